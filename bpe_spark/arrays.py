@@ -1,0 +1,94 @@
+"""Names for the array types that cross module boundaries, and a batch of byte strings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Array = NDArray[Any]
+U8 = NDArray[np.uint8]
+U32 = NDArray[np.uint32]
+U64 = NDArray[np.uint64]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+
+# Kernels load up to this many bytes at once, from any position inside a string.
+PADDING = 64
+
+
+def padded(data: bytes | bytearray | memoryview | U8) -> U8:
+    """A writable copy that a kernel may read past. A read-only array would compile anew."""
+    source = np.frombuffer(data, np.uint8)
+    copy = np.empty(len(source) + PADDING, np.uint8)
+    copy[: len(source)] = source
+    copy[len(source) :] = 0
+    return copy
+
+
+def offsets_of(lengths: Array | list[int]) -> I64:
+    """Where each of these lengths starts when they lie end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Byte strings end to end, as Arrow lays them out: i is `data[offsets[i] : offsets[i + 1]]`.
+
+    `offsets` starts at 0. `data` is writable and goes on, with any content, for at least PADDING
+    bytes after the last string.
+    """
+
+    data: U8
+    offsets: I64
+
+    @classmethod
+    def of(cls, strings: Iterable[bytes]) -> Self:
+        items = list(strings)
+        return cls(padded(b"".join(items)), offsets_of([len(item) for item in items]))
+
+    @classmethod
+    def from_arrow(cls, column: "pa.Array | pa.ChunkedArray") -> Self:
+        """Copy a string or binary column. A null becomes an empty string."""
+        import pyarrow as pa
+
+        if len(column) == 0:
+            return cls.of([])
+        array = column.cast(pa.large_binary())
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        if array.null_count:
+            array = array.fill_null(b"")
+        _, offset_buffer, data = array.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
+        return cls(padded(memoryview(data or b"")[offsets[0] : offsets[-1]]), offsets - offsets[0])
+
+    def to_arrow(self) -> "pa.LargeBinaryArray":
+        """A view of the same memory."""
+        import pyarrow as pa
+
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data[: self.nbytes])]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+    def to_list(self) -> list[bytes]:
+        data = self.data[: self.nbytes].tobytes()
+        return [data[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def take(self, indices: Array) -> Self:
+        import pyarrow as pa
+
+        return self.from_arrow(self.to_arrow().take(pa.array(indices)))
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.offsets[-1])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1

@@ -1,0 +1,1 @@
+"""What every compiled kernel builds on: the decorator, its cache, and the intrinsics."""

@@ -1,0 +1,1 @@
+"""From text to pieces: normalizers, pre-tokenizers and Unicode tables."""

@@ -1,0 +1,122 @@
+"""Cut texts into pieces, the words that merges never cross."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Texts
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.patterns import (
+    DEFAULT_PATTERN,
+    NAMED_PATTERNS,
+    UNICODE_VERSION,
+    canonical_pattern,
+    regex_of,
+)
+
+SeamFinder = Callable[[bytes, int], int | None]
+
+# Places where every named pattern ends a piece, whatever comes before and after.
+_SEAM = re.compile(
+    rb"[!-~](?= )"  # visible ASCII, then a space
+    rb"|[0-9A-Za-z](?=[\t\n\r!-&(-/:-@])"  # an ASCII letter or digit, then a break or punctuation
+    rb"|[\xc3-\xdf][\x80-\xbf](?= )"  # U+00C0 to U+07FF, then a space
+    rb"|[\xe0\xe4-\xef][\x80-\xbf]{2}(?= )"  # Indic scripts, Thai, Han or Hangul, then a space
+    rb"|[\xe5-\xe9][\x80-\xbf]{2}(?=[\t\n\r]|\xe3\x80[\x81\x82]|\xef\xbc\x8c)"  # Han, then a stop
+)
+
+
+@dataclass(frozen=True)
+class PreTokenizer:
+    """`pattern` is the name of a compiled scanner, or a regex."""
+
+    pattern: str = DEFAULT_PATTERN
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pattern", canonical_pattern(self.pattern))
+        if not self.is_compiled:
+            _compile(self.pattern)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.pattern in NAMED_PATTERNS
+
+    @property
+    def regex(self) -> str:
+        return regex_of(self.pattern)
+
+    @property
+    def unicode_version(self) -> str:
+        """Whose character classes decide: our table's, or those of a release of `regex`."""
+        if self.is_compiled:
+            return UNICODE_VERSION
+        import regex
+
+        return f"regex {regex.__version__}"
+
+    @property
+    def find_seam(self) -> SeamFinder | None:
+        """How to find places where a text may be cut in two without changing its pieces."""
+        return _find_seam if self.is_compiled else None
+
+    def chunks(self, texts: Texts) -> Iterator[I64]:
+        """Yield arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.
+
+        The pieces are not empty, tile the texts in order, and never span two of them. A chunk
+        starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
+        """
+        from bpe_spark.text.scanner import CHUNK_PIECES, scan
+
+        if self.is_compiled:
+            yield from scan(self.pattern, texts)
+            return
+        ends, position = _regex_piece_ends(_compile(self.pattern), texts), 0
+        while chunk := list(islice(ends, CHUNK_PIECES)):
+            yield np.array([position, *chunk], np.int64)
+            position = chunk[-1]
+
+    def split(self, text: str) -> list[str]:
+        texts = Texts.of([text.encode()])
+        chunks = (Texts(texts.data[b[0] :], b - b[0]) for b in self.chunks(texts))
+        return [piece.decode() for chunk in chunks for piece in chunk.to_list()]
+
+
+def _find_seam(data: bytes, start: int) -> int | None:
+    match = _SEAM.search(data, start)
+    return match.end() if match else None
+
+
+@functools.cache
+def _compile(pattern: str) -> Any:
+    import regex
+
+    names = ", ".join(NAMED_PATTERNS)
+    if re.fullmatch(r"[\w-]*", pattern):  # a misspelt name is a valid regex that splits nothing
+        raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
+    try:
+        return regex.compile(pattern)
+    except regex.error as error:
+        raise BpeSparkError(
+            f"The pattern {pattern!r} is not a valid regex: {error}. Mend it, or use {names}."
+        ) from error
+
+
+def _regex_piece_ends(pattern: Any, texts: Texts) -> Iterator[int]:
+    """Matches are pieces, and so is each stretch between them."""
+    position = 0
+    for data in texts.to_list():
+        text, done = data.decode(), 0
+        for match in pattern.finditer(text):
+            for cut in match.span():
+                if cut > done:
+                    position += len(text[done:cut].encode())
+                    done = cut
+                    yield position
+        if done < len(text):
+            position += len(text[done:].encode())
+            yield position
