@@ -1,0 +1,29 @@
+"""What a reader yields."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bpe_spark.arrays import I64, Texts
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+BATCH_BYTES = 2 << 20
+BATCH_ROWS = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class DocumentBatch:
+    """Consecutive documents of one file: valid UTF-8, none empty. The caller may keep a batch.
+
+    `file` indexes `Corpus.files`. `lines` holds each document's line or row, counted from 1 at the
+    start of its segment.
+    """
+
+    texts: Texts
+    file: int
+    lines: I64
+    ids: "pa.StringArray | None" = None
+
+    def __len__(self) -> int:
+        return len(self.texts)

@@ -1,0 +1,94 @@
+"""Open a file and take off its compression, byte order mark and encoding."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from bpe_spark.corpus import formats, streams
+from bpe_spark.corpus.formats import HEAD_BYTES
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import InputFile
+from bpe_spark.errors import BpeSparkError, printable
+
+_REMOTE_BLOCK_BYTES = 4 << 20
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # begins like UTF-16's, so it goes first
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+@dataclass(frozen=True)
+class Content:
+    """`stream` is at the first record, which is at byte `offset`. Any text in it is UTF-8.
+
+    If `is_plain`, the stream is the stored file itself, and can seek.
+    """
+
+    format: str
+    stream: IO[bytes]
+    is_plain: bool
+    encoding: str = "utf-8"
+    offset: int = 0
+
+
+@contextmanager
+def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
+    """Raises UnreadableError for a format that we do not read; explains every other failure."""
+    location = file.location
+
+    def open_file() -> Any:
+        if location.is_local:
+            return open(location.url, "rb")  # noqa: PTH123
+        return location.fs.open(location.path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+
+    try:
+        with location.attempt("read", open_file) as stored:
+            if file.size and stored.seek(0, io.SEEK_END) != file.size:
+                raise streams.DamagedError("it changed during the job. Run the command again")
+            stored.seek(0)
+            yield _unwrap(stored, location.name, options)
+    except streams.DamagedError as error:
+        raise BpeSparkError(printable(f"Cannot read {location}: {error}.")) from error
+    except OSError as error:
+        raise location.failure("read", error) from error
+
+
+def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
+    stream, head = stored, stored.read(HEAD_BYTES)
+    stored.seek(0)
+    if len(head) < 10 and formats.compression_of_name(name) and not head.endswith(b"\n"):
+        raise streams.DamagedError("its compressed data is cut short. Fetch or write it again")
+    while compression := streams.compression_of(head):
+        stream = inner = streams.decompressed(stream, compression)
+        head = inner.peek(HEAD_BYTES)
+    if table := formats.table_format(head, options):
+        return Content(table, stream, stream is stored)
+    formats.refuse_binary(head)
+    mark = next((mark for mark in _BYTE_ORDER_MARKS if head.startswith(mark)), b"")
+    encoding = _BYTE_ORDER_MARKS.get(mark) or options.encoding or "utf-8"
+    stream.read(len(mark))
+    head = head[len(mark) :]
+    if encoding != "utf-8":
+        stream = inner = streams.transcoded(stream, encoding)
+        head = inner.peek(HEAD_BYTES)
+    elif not mark and not options.encoding:
+        _refuse_unmarked_utf16(head)
+    text_format = formats.text_format(head, name, options)
+    return Content(text_format, stream, stream is stored, encoding, len(mark))
+
+
+def _refuse_unmarked_utf16(head: bytes) -> None:
+    """ASCII in UTF-16 is also valid UTF-8, with a NUL beside each letter."""
+    even, odd = head[0:512:2], head[1:512:2]
+    for encoding, low, high in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
+        mostly_ascii = high.count(0) > max(3, len(high) // 2) and 0 not in low
+        if mostly_ascii and "".join(head[:512].decode(encoding, "ignore").split()).isprintable():
+            raise streams.DamagedError(
+                f"it looks like UTF-16 with no byte order mark. Use --encoding {encoding}"
+            )

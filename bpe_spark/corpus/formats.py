@@ -1,0 +1,121 @@
+"""Decide a file's format from its first bytes, with its name to settle doubts."""
+
+import csv
+import io
+import re
+from contextlib import suppress
+from itertools import islice
+
+from bpe_spark.corpus.options import ReadOptions
+
+HEAD_BYTES = 1 << 16
+DELIMITERS = ",\t;|"
+COMPRESSION_SUFFIXES = {
+    **dict.fromkeys(("gz", "gzip", "bgz"), "gzip"),
+    **dict.fromkeys(("zst", "zstd"), "zstd"),
+    **dict.fromkeys(("bz2", "bzip2"), "bz2"),
+    "xz": "xz",
+}
+_FORMAT_SUFFIXES = {
+    **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines", "ldjson"), "json"),
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("txt", "text", "md", "rst"), "text"),
+    **dict.fromkeys(("tsv", "tab"), "tsv"),
+    "csv": "csv",
+}
+_TABLE_MAGIC = {
+    "parquet": re.compile(rb"PAR1[\x00-\x08\x15-\x1f]"),
+    "arrow": re.compile(rb"ARROW1\0\0|\xff\xff\xff\xff...\0.\0\0\0", re.DOTALL),
+}
+_ARCHIVE = re.compile(
+    rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|.{257}ustar(\0|  \0)", re.S
+)
+_OTHER_BINARY = re.compile(rb"%PDF-\d|\x89PNG|\xff\xd8\xff|\x7fELF|\x93NUMPY|SQLite format 3\0")
+_CONTROL_BYTES = bytes([*range(8), *range(14, 27), *range(28, 32)])
+_OPENS_RECORD = re.compile(r'(\[\s*)?\{\s*"')
+
+
+class UnreadableError(Exception):
+    """The file is in no format that we read. The message says why."""
+
+
+def compression_of_name(name: str) -> str | None:
+    return COMPRESSION_SUFFIXES.get(name.rpartition(".")[2].lower())
+
+
+def format_of_name(name: str) -> str | None:
+    suffixes = [part for part in name.lower().split(".")[1:] if part not in COMPRESSION_SUFFIXES]
+    return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
+
+
+def table_format(head: bytes, options: ReadOptions) -> str | None:
+    if options.input_format in _TABLE_MAGIC:
+        return options.input_format
+    return next((name for name, magic in _TABLE_MAGIC.items() if magic.match(head)), None)
+
+
+def refuse_binary(head: bytes) -> None:
+    if _ARCHIVE.match(head):
+        raise UnreadableError("it is an archive; unpack it first")
+    if _OTHER_BINARY.match(head):
+        raise UnreadableError("it is not text; extract its text first")
+
+
+def text_format(head: bytes, name: str, options: ReadOptions) -> str:
+    """The format of a file that is no binary table. `head` is its start, as UTF-8."""
+    suffix = format_of_name(name)
+    if options.input_format not in (None, "json"):
+        return str(options.input_format)
+    text = head.decode(errors="replace").lstrip("\ufeff \t\r\n")
+    if options.input_format == "json":
+        return "json"
+    if suffix == "json":
+        return _json_layout(text)
+    if suffix in (None, "text") and options.split_on and not _is_binary(head):
+        return "text"
+    field = re.escape(options.text_field.rpartition(".")[2])
+    if _OPENS_RECORD.match(text) and (suffix != "text" or re.search(rf'"{field}"\s*:', text)):
+        return _json_layout(text)
+    if suffix in ("csv", "tsv"):
+        return suffix
+    if _is_table(text, options.text_field):
+        return "csv"
+    if suffix in ("parquet", "arrow") and head:
+        return suffix  # damaged, as its reader will say
+    if suffix is None and _is_binary(head):
+        raise UnreadableError("it is not text; if it is, use --input-format text")
+    return "text"
+
+
+def _json_layout(text: str) -> str:
+    """`jsonl` if each record keeps to a line, else `json`."""
+    first, newline, rest = text.partition("\n")
+    if not newline:
+        return "json" if text[:1] == "[" or re.search(r'\}\s*\{\s*"', text) else "jsonl"
+    if text[0] == "[":
+        return "jsonl" if first.rstrip().endswith("]") and rest[:1] == "{" else "json"
+    is_open = text[0] == "{" and not first.rstrip().endswith("}")
+    return "json" if is_open and rest.lstrip()[:1] == '"' else "jsonl"
+
+
+def _is_table(text: str, field: str) -> bool:
+    """Whether a header names the text field, above rows that are as wide as itself."""
+    if field not in text.partition("\n")[0]:
+        return False
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):
+            rows = list(islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), 5))
+            widths = {len(row) for row in rows[: max(2, len(rows) - 1)] if row}
+            if len(rows) > 1 and len(rows[0]) > 1 and field in rows[0] and len(widths) == 1:
+                return True
+    return False
+
+
+def _is_binary(head: bytes) -> bool:
+    """A few control characters do not make a text binary, nor does another encoding."""
+    controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
+    if controls == 0:
+        return False
+    undecodable = head[:-3].decode(errors="replace").count("\ufffd")
+    return controls > max(4, len(head) // 4) or (undecodable > 0 and controls > len(head) // 50)

@@ -1,0 +1,51 @@
+"""The parts of a plan that travel to tasks."""
+
+from dataclasses import dataclass
+
+from bpe_spark.storage import Location
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """`source` names the input that it came from, and `named` says that it was that input.
+
+    `version` is its modification time or entity tag.
+    """
+
+    location: Location
+    size: int
+    source: str
+    version: str = ""
+    named: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A whole file, or its part from `start` up to `end`. The last part has no `end`.
+
+    The two count row groups in Parquet, record batches in Arrow, and otherwise bytes. A reader
+    moves a byte position on to the next line or seam. `file` indexes `Corpus.files`.
+    """
+
+    file: int
+    input: InputFile
+    nbytes: int
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.end is None
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """The work of one task."""
+
+    index: int
+    segments: tuple[Segment, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """As stored, so before decompression."""
+        return sum(segment.nbytes for segment in self.segments)

@@ -1,0 +1,127 @@
+"""The count of everything that a task read, and the sums that the driver makes of them."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import IO, Any, NamedTuple, Self
+
+from bpe_spark.corpus.splits import Split
+
+
+class Reject(NamedTuple):
+    """`file` indexes `Corpus.files`, and `line` counts from the start of the segment."""
+
+    file: int
+    line: int
+    cause: str
+
+
+@dataclass
+class Counts:
+    documents: int = 0
+    empty: int = 0
+    rejected: int = 0
+    text_bytes: int = 0
+    replaced_surrogates: int = 0
+
+    @property
+    def records(self) -> int:
+        return self.documents + self.empty + self.rejected
+
+    def counts(self) -> dict[str, int]:
+        return {"records": self.records} | {name: getattr(self, name) for name in _COUNT_NAMES}
+
+    def add(self, other: "Counts") -> None:
+        for name in _COUNT_NAMES:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+_COUNT_NAMES = [count.name for count in fields(Counts)]
+
+
+@dataclass
+class Tally(Counts):
+    """Counts in all and by source. They are complete once the split has been read to its end.
+
+    `lines` holds, by file index, the lines of each segment that a later split goes on from.
+    `unread` holds (file, why). Given a `spill` file, rejects go there and not into `rejects`.
+    """
+
+    sources: dict[str, Counts] = field(default_factory=dict)
+    rejects: list[Reject] = field(default_factory=list)
+    unread: list[tuple[str, str]] = field(default_factory=list)
+    lines: dict[int, int] = field(default_factory=dict)
+    spill: IO[bytes] | None = field(default=None, compare=False, repr=False)
+
+    def add_source(self, source: str, counts: Counts) -> None:
+        self.add(counts)
+        self.sources.setdefault(source, Counts()).add(counts)
+
+    def list_reject(self, reject: Reject) -> None:
+        if self.spill is None:
+            self.rejects.append(reject)
+        else:
+            self.spill.write(json.dumps(reject).encode() + b"\n")
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"]) -> Self:
+        """Sum counts and unread files. Rejects stay with their splits: see `reject_lines`."""
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+            total.unread += tally.unread
+            for source, counts in tally.sources.items():
+                total.sources.setdefault(source, Counts()).add(counts)
+        return total
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.counts(),
+            "sources": {source: counts.counts() for source, counts in self.sources.items()},
+            "rejects": [list(reject) for reject in self.rejects],
+            "unread": [list(pair) for pair in self.unread],
+            "lines": {str(file): lines for file, lines in self.lines.items()},
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        def counts(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: values[name] for name in _COUNT_NAMES}
+
+        return cls(
+            **counts(data),
+            sources={name: Counts(**counts(values)) for name, values in data["sources"].items()},
+            rejects=[Reject(*reject) for reject in data["rejects"]],
+            unread=[(file, why) for file, why in data["unread"]],
+            lines={int(file): lines for file, lines in data["lines"].items()},
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"spill": None}
+
+
+def line_offsets(splits: Sequence[Split], tallies: Sequence[Tally]) -> list[dict[int, int]]:
+    """For each split, by file index: what makes its line numbers count from the file's start."""
+    passed: Counter[int] = Counter()
+    offsets = []
+    for split, tally in zip(splits, tallies, strict=True):
+        offsets.append({segment.file: passed[segment.file] for segment in split.segments})
+        passed.update(tally.lines)
+    return offsets
+
+
+def reject_lines(
+    splits: Sequence[Split],
+    tallies: Sequence[Tally],
+    spilled: Callable[[Split], Iterable[bytes]] | None = None,
+) -> Iterator[bytes]:
+    """The rejects as JSON Lines. `spilled` gives the lines of a split's spill file."""
+    for split, tally, offsets in zip(splits, tallies, line_offsets(splits, tallies), strict=True):
+        if not tally.rejected:
+            continue
+        names = {segment.file: str(segment.input.location) for segment in split.segments}
+        rejects = tally.rejects if spilled is None else map(json.loads, spilled(split))
+        for file, line, cause in rejects:
+            entry = {"file": names[file], "line": offsets[file] + line, "cause": cause}
+            yield json.dumps(entry).encode() + b"\n"
