@@ -1,0 +1,49 @@
+"""Set digits apart before the pattern runs, so that no piece mixes them with other characters.
+
+The bytes stay where they are, and only the offsets get finer. The parts are the matches of
+`\\p{N}|\\P{N}+` or, for whole runs, of `\\p{N}+|\\P{N}+`.
+"""
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U8, Texts
+from bpe_spark.kernels.intrinsics import get, put, range_mask, trailing_zeros
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.characters import NUMBER, class_table, read_character, skip_run
+
+
+def split_digits(texts: Texts, each: bool) -> tuple[Texts, I64]:
+    """The parts, and the index of each text's first part (and one past the last)."""
+    ends = np.zeros(texts.nbytes + 1, np.int64)  # what is never written takes no memory
+    first_parts = np.zeros(len(texts) + 1, np.int64)
+    _split(class_table(), texts.data, texts.offsets, each, ends, first_parts)
+    return Texts(texts.data, ends[: first_parts[-1] + 1]), first_parts
+
+
+@inline
+def _next_digit(classes: U8, data: U8, position: int, end: int) -> int:
+    while position < end:
+        if get(data, position) < 0x80:
+            maybe = range_mask(data, position, 0x30, 0x39) | range_mask(data, position, 0x80, 0xFF)
+            position += trailing_zeros(maybe)
+        kind, after = read_character(classes, data, position, end)
+        if kind == NUMBER:
+            return position
+        position = after
+    return end
+
+
+@kernel
+def _split(classes: U8, data: U8, offsets: I64, each: bool, ends: I64, first_parts: I64) -> None:
+    count = 0
+    for text in range(len(offsets) - 1):
+        position, end = get(offsets, text), get(offsets, text + 1)
+        while position < end:
+            kind, position = read_character(classes, data, position, end)
+            if kind != NUMBER:
+                position = _next_digit(classes, data, position, end)
+            elif not each:
+                position = skip_run(classes, data, position, end, NUMBER)
+            count += 1
+            put(ends, count, position)
+        put(first_parts, text + 1, count)

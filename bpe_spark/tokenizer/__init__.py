@@ -1,0 +1,1 @@
+"""The model, encoding and decoding, and other libraries' files."""

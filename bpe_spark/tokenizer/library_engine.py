@@ -1,0 +1,89 @@
+"""Any other tokenizer.json, through the `tokenizers` library, 0.23 or 1.0."""
+
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import orjson
+
+from bpe_spark.arrays import I64, Array, Texts, offsets_of
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.engine import Encoded, Piece
+
+_MAX_ID = 1 << 24
+
+
+class LibraryEngine:
+    name = "tokenizers"
+    eos: str | None = None
+
+    def __init__(self, document: dict[str, Any], obstacle: str) -> None:
+        """`obstacle` is what keeps the file off our kernel."""
+        try:
+            import tokenizers
+        except ImportError:
+            raise BpeSparkError(
+                f"It has {obstacle}, so it runs on the tokenizers library. "
+                "Install that, on executors too: pip install 'bpe-spark[tokenizers]'."
+            ) from None
+        model = document["model"]
+        if model.get("dropout"):
+            model["dropout"] = None
+        self._json = orjson.dumps(document | {"truncation": None, "padding": None})
+        try:
+            library: Any = tokenizers.Tokenizer.from_str(self._json.decode())
+            self._is_compiled = hasattr(library, "compile")  # 1.0 and later
+            self._library = library.compile() if self._is_compiled else library
+        except Exception as error:  # the library raises nothing more specific
+            raise ValueError(error) from error
+        self._ids: dict[str, int] = self._library.get_vocab()
+        highest = max(self._ids.values())
+        if highest >= _MAX_ID:
+            raise ValueError(f"the ID {highest} is not below {_MAX_ID:,}")
+        self.tokens = [b""] * (highest + 1)
+        for token, id_ in self._ids.items():
+            self.tokens[id_] = token.encode()
+        self.special_tokens = {
+            token["content"]: self._ids[token["content"]]
+            for token in document.get("added_tokens", [])
+            if token["special"]
+        }
+        self._unknown_id = model.get("unk_id", self._ids.get(model.get("unk_token")))
+
+    def token_id(self, token: str) -> int | None:
+        return self._ids.get(token)
+
+    def serialize(self) -> bytes:
+        return self._json
+
+    def tokenizer_json(self) -> bytes:
+        return self._json
+
+    def encode(self, texts: Texts, allow_special: bool) -> Encoded:
+        strings = [text.decode() for text in texts.to_list()]
+        try:
+            rows = [encoding.ids for encoding in self._encodings(strings, allow_special)]
+        except Exception as error:
+            raise BpeSparkError(f"The tokenizers library cannot encode a text: {error}.") from error
+        offsets = offsets_of([len(row) for row in rows])
+        ids = np.fromiter(chain.from_iterable(rows), np.uint32, offsets[-1])
+        unknown = 0 if self._unknown_id is None else int(np.count_nonzero(ids == self._unknown_id))
+        return Encoded(ids, offsets, {"unknown_tokens": unknown} if unknown else {})
+
+    def pieces(self, text: Texts, allow_special: bool) -> list[Piece]:
+        """A piece for each token, as the vocabulary spells it."""
+        return [(self.tokens[id_], [id_]) for id_ in self.encode(text, allow_special).ids.tolist()]
+
+    def decode(self, ids: Array, offsets: I64) -> Texts:
+        rows = (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))
+        return Texts.of(
+            self._library.decode(row, skip_special_tokens=False).encode() for row in rows
+        )
+
+    def _encodings(self, strings: list[str], allow_special: bool) -> Any:
+        if self._is_compiled:
+            return self._library.encode_batch(
+                strings, add_special_tokens=False, encode_special_tokens=not allow_special
+            )
+        self._library.encode_special_tokens = not allow_special
+        return self._library.encode_batch_fast(strings, add_special_tokens=False)

@@ -1,0 +1,157 @@
+"""Merge the bytes of one word into tokens: always the pair of lowest rank, the leftmost first.
+
+The word's symbols stay in their places, from 1 on, with NO_TOKEN on either side, and a merged token
+takes the place of its left part. Each place has a bid: the rank of the pair that starts there,
+above the place itself. The lowest bid is thus the next merge.
+
+A short word keeps its live places in a bit mask and scans all its bids. A long one links its places
+and keeps the bids as the leaves of a tournament tree, so it takes n log n steps.
+`reference.merge_word` is the plain version.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, U8, U32
+from bpe_spark.kernels.intrinsics import (
+    clear_lowest_bit,
+    get,
+    leading_zeros,
+    put,
+    trailing_zeros,
+)
+from bpe_spark.kernels.jit import inline, subroutine
+from bpe_spark.tokenizer.pair_table import NO_RANK, NO_TOKEN, PairTable, pair_rank
+
+_SHORT_WORD = 48
+_PLACE_BITS = 32
+_PLACE_MASK = (1 << _PLACE_BITS) - 1
+_NO_BID = NO_RANK << _PLACE_BITS
+_LANES = 4
+
+
+class Workspace(NamedTuple):
+    symbols: I32
+    bids: I64
+    before: I32
+    after: I32
+
+
+def workspace_for(length: int) -> Workspace:
+    """Room for a word of up to `length` bytes."""
+    size = length + 2 + _LANES
+    symbols, before, after = np.empty((3, size), np.int32)
+    return Workspace(symbols, np.empty(2 * size, np.int64), before, after)
+
+
+@inline
+def fits(space: Workspace, length: int) -> bool:
+    return length + 2 + _LANES <= len(space.symbols)
+
+
+@inline
+def _bid(table: PairTable, left: int, right: int, place: int) -> int:
+    return pair_rank(table, left, right) << _PLACE_BITS | place
+
+
+@inline
+def _read_symbols(table: PairTable, space: Workspace, data: U8, start: int, end: int) -> int:
+    """Set the first symbols and bids. Bytes with no token are left out; return how many remain."""
+    count = previous = 0
+    for position in range(start, end):
+        byte = get(data, position)
+        symbol = get(table.byte_ids, byte)
+        if symbol != NO_TOKEN:
+            rank = get(table.byte_ranks, previous << 8 | byte)
+            put(space.bids, count, rank << _PLACE_BITS | count)
+            count += 1
+            put(space.symbols, count, symbol)
+            previous = byte
+    put(space.symbols, 0, NO_TOKEN)
+    put(space.symbols, count + 1, NO_TOKEN)
+    put(space.bids, 0, _NO_BID)
+    for lane in range(_LANES):
+        put(space.bids, count + lane, _NO_BID)
+    return count
+
+
+@inline
+def _lowest_bid(bids: I64, count: int) -> int:
+    lowest, place = _NO_BID, 1
+    while place < count:
+        pair = min(get(bids, place), get(bids, place + 1))
+        lowest = min(lowest, min(pair, min(get(bids, place + 2), get(bids, place + 3))))
+        place += _LANES
+    return lowest
+
+
+@inline
+def _merge_short(table: PairTable, space: Workspace, count: int, ids: U32, out: int) -> int:
+    symbols, bids = space.symbols, space.bids
+    live = (4 << count) - 1
+    while (bid := _lowest_bid(bids, count)) < _NO_BID:
+        place = bid & _PLACE_MASK
+        later = live & -2 << place
+        gone, after = trailing_zeros(later), trailing_zeros(clear_lowest_bit(later))
+        before = 63 - leading_zeros(live & (1 << place) - 1)
+        live ^= 1 << gone
+        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        put(symbols, place, merged)
+        put(bids, gone, _NO_BID)
+        put(bids, before, _bid(table, get(symbols, before), merged, before))
+        put(bids, place, _bid(table, merged, get(symbols, after), place))
+    live &= (2 << count) - 2
+    while live:
+        put(ids, out, get(symbols, trailing_zeros(live)))
+        live = clear_lowest_bit(live)
+        out += 1
+    return out
+
+
+@inline
+def _set_leaf(tree: I64, node: int, bid: int) -> None:
+    put(tree, node, bid)
+    while node > 1:
+        bid = min(bid, get(tree, node ^ 1))
+        node >>= 1
+        put(tree, node, bid)
+
+
+@subroutine
+def _merge_long(table: PairTable, space: Workspace, count: int, ids: U32, out: int) -> int:
+    symbols, tree, leaves = space.symbols, space.bids, count + 1
+    for place in range(leaves):
+        put(tree, leaves + place, get(tree, place))
+        put(space.after, place, place + 1)
+        put(space.before, place + 1, place)
+    for node in range(leaves - 1, 0, -1):
+        put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
+    while (bid := get(tree, 1)) < _NO_BID:
+        place = bid & _PLACE_MASK
+        before, gone = get(space.before, place), get(space.after, place)
+        after = get(space.after, gone)
+        put(space.after, place, after)
+        put(space.before, after, place)
+        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        put(symbols, place, merged)
+        _set_leaf(tree, leaves + gone, _NO_BID)
+        _set_leaf(tree, leaves + before, _bid(table, get(symbols, before), merged, before))
+        _set_leaf(tree, leaves + place, _bid(table, merged, get(symbols, after), place))
+    place = get(space.after, 0)
+    while place <= count:
+        put(ids, out, get(symbols, place))
+        place = get(space.after, place)
+        out += 1
+    return out
+
+
+@inline
+def merge_word(
+    table: PairTable, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+) -> tuple[int, int]:
+    """Write the tokens from `ids[out]` on. Return where they end, and how many bytes had none."""
+    count = _read_symbols(table, space, data, start, end)
+    if count <= _SHORT_WORD:
+        return _merge_short(table, space, count, ids, out), end - start - count
+    return _merge_long(table, space, count, ids, out), end - start - count

@@ -1,0 +1,165 @@
+"""The public tokenizer. It starts no JVM, and imports Numba only when it first encodes."""
+
+import hashlib
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.storage import Location, PathLike, StorageOptions
+from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
+from bpe_spark.tokenizer.kernel_engine import KernelEngine
+from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
+from bpe_spark.tokenizer.model import BpeModel
+
+__all__ = ["Encoded", "Tokenizer"]
+
+
+class Tokenizer:
+    """Text to IDs and back, with no template tokens, padding or truncation.
+
+    Text that spells a special token is ordinary text unless `allow_special` is set. Threads may
+    share a tokenizer; they take turns to encode, since they share its word cache too.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls,
+        source: PathLike | Location,
+        *,
+        pattern: str | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> Self:
+        """Load a folder, a model file, tokenizer.json, vocab.json, a tiktoken file or a Hub name.
+
+        `pattern` is for the files that hold none: vocab.json and tiktoken's.
+        """
+        return cls(load_engine(source, pattern, storage_options))
+
+    @classmethod
+    def from_model(cls, model: BpeModel) -> Self:
+        return cls(KernelEngine(model))
+
+    @classmethod
+    def deserialize(cls, data: bytes) -> Self:
+        tokenizer = cls(deserialize_engine(data))
+        tokenizer._serialized = bytes(data)
+        return tokenizer
+
+    def serialize(self) -> bytes:
+        """Self-contained JSON that `deserialize` reads, and `load` too."""
+        return self._serialized
+
+    def tokenizer_json(self) -> bytes | None:
+        """A tokenizer.json that gives the same IDs."""
+        return self._engine.tokenizer_json()
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.serialize()).hexdigest()
+
+    @property
+    def engine(self) -> str:
+        """What encodes: "kernel" or "tokenizers"."""
+        return self._engine.name
+
+    @property
+    def vocab_size(self) -> int:
+        """The highest ID plus one."""
+        return len(self._engine.tokens)
+
+    @property
+    def eos(self) -> str | None:
+        """The end-of-document token, which only our own model file records."""
+        return self._engine.eos
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        return dict(self._engine.special_tokens)
+
+    def token_id(self, token: str) -> int | None:
+        """The ID of the token with this text or, failing that, this name in the vocabulary."""
+        return self._engine.token_id(token)
+
+    def token_bytes(self, id: int) -> bytes:
+        return self._engine.tokens[self._checked([id])[0]]
+
+    def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
+        return self.encode_batch([text], allow_special=allow_special)[0]
+
+    def encode_batch(self, texts: Iterable[str], *, allow_special: bool = False) -> list[list[int]]:
+        if isinstance(texts, str):
+            raise TypeError("encode_batch takes several texts. Use encode for one.")
+        encoded = self.encode_texts(Texts.of(map(_utf8, texts)), allow_special=allow_special)
+        return [
+            encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets.tolist())
+        ]
+
+    def encode_texts(self, texts: Texts, *, allow_special: bool = False) -> Encoded:
+        """Encode valid UTF-8, with no Python object per token."""
+        with self._lock:
+            return self._engine.encode(texts, allow_special)
+
+    def pieces(self, text: str, *, allow_special: bool = False) -> list[Piece]:
+        """Each piece that the text is cut into, with its IDs."""
+        with self._lock:
+            return self._engine.pieces(Texts.of([_utf8(text)]), allow_special)
+
+    def decode(self, ids: Sequence[int] | Array) -> str:
+        """IDs that start or end inside a character give U+FFFD there."""
+        return self.decode_bytes(ids).decode(errors="replace")
+
+    def decode_bytes(self, ids: Sequence[int] | Array) -> bytes:
+        return self.decode_texts(ids, np.array([0, len(ids)])).to_list()[0]
+
+    def decode_texts(self, ids: Sequence[int] | Array, offsets: I64) -> Texts:
+        """Text i of the result is the decoding of `ids[offsets[i] : offsets[i + 1]]`."""
+        used = self._checked(ids[offsets[0] : offsets[-1]])
+        return self._engine.decode(used, offsets - offsets[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.deserialize, (self.serialize(),)
+
+    def __repr__(self) -> str:
+        return f"Tokenizer(vocab_size={self.vocab_size}, engine={self.engine!r})"
+
+    @cached_property
+    def _serialized(self) -> bytes:
+        return self._engine.serialize()
+
+    @cached_property
+    def _is_used(self) -> Array:
+        return np.fromiter(map(bool, self._engine.tokens), bool)
+
+    def _checked(self, ids: Sequence[int] | Array) -> Array:
+        array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)
+        if array.ndim != 1 or array.dtype.kind not in "iu":
+            raise BpeSparkError("Token IDs must be a flat sequence of integers.")
+        known = (array >= 0) & (array < self.vocab_size)
+        if known.all():
+            known = self._is_used[array]
+        if not known.all():
+            raise BpeSparkError(
+                f"This tokenizer has no token with the ID {array[known.argmin()]}. "
+                "Decode with the tokenizer that encoded."
+            )
+        return array
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return str.encode(text)
+    except UnicodeEncodeError as error:
+        raise BpeSparkError(
+            f"The text holds a lone surrogate at character {error.start}, which UTF-8 cannot "
+            "express. Replace it with U+FFFD, or read the text in its true encoding."
+        ) from None

@@ -1,0 +1,51 @@
+"""Find a word in the vocabulary, for models that do so before they merge.
+
+An open-addressed table of IDs, by the hash of each token's bytes. Other models have an empty one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, U8, Texts
+from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.word_keys import key_hash, same_bytes, word_key
+
+ABSENT = -1
+
+
+class WholeWords(NamedTuple):
+    ids: I32
+    data: U8
+    offsets: I64
+
+
+def build_whole_words(model: BpeModel) -> WholeWords:
+    tokens = Texts.of(model.tokens if model.ignore_merges else ())
+    size = 2 << len(tokens).bit_length() if len(tokens) else 0
+    words = WholeWords(np.full(size, ABSENT, np.int32), tokens.data, tokens.offsets)
+    if size:
+        _fill(words)
+    return words
+
+
+@inline
+def find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
+    """Where `words.ids` holds this word's ID, or else ABSENT."""
+    low, high = word_key(data, start, length)
+    slot = key_hash(low, high) & len(words.ids) - 1
+    while (id_ := get(words.ids, slot)) != ABSENT:
+        first, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
+        if end - first == length and same_bytes(data, start, words.data, first, length):
+            break
+        slot = slot + 1 & len(words.ids) - 1
+    return slot
+
+
+@kernel
+def _fill(words: WholeWords) -> None:
+    for id_ in range(len(words.offsets) - 1):
+        start, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
+        put(words.ids, find_slot(words, words.data, start, end - start), id_)

@@ -1,0 +1,43 @@
+"""A word as two 64-bit halves, for hash tables.
+
+A word of up to 15 bytes is its own key: the bytes, zeros, and the length in the low four bits of
+the last byte. A longer word's key is a hash of it and its length, with those four bits clear, so
+equal keys there still call for `same_bytes`. The top four bits are left free for a table's own use.
+"""
+
+from bpe_spark.arrays import U8
+from bpe_spark.kernels.intrinsics import fold_multiply, load64, low_bits
+from bpe_spark.kernels.jit import inline
+
+SHORT_KEY = 15
+KEY_BITS = 60  # of the high half
+_LENGTH_SHIFT = 56
+_MIX_LOW, _MIX_HIGH = 0x243F6A8885A308D3, 0x73198A2E03707344
+
+
+@inline
+def key_hash(low: int, high: int) -> int:
+    return fold_multiply(low ^ _MIX_LOW, high ^ _MIX_HIGH)
+
+
+@inline
+def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
+    if length <= SHORT_KEY:
+        low = load64(data, start) & low_bits(8 * length)
+        return low, load64(data, start + 8) & low_bits(8 * length - 64) | length << _LENGTH_SHIFT
+    last = start + length - 16
+    digest = key_hash(load64(data, last), load64(data, last + 8))
+    while start < last:
+        digest = key_hash(load64(data, start) ^ digest, load64(data, start + 8))
+        start += 16
+    return digest, length
+
+
+@inline
+def same_bytes(data: U8, start: int, other: U8, other_start: int, length: int) -> bool:
+    difference = done = 0
+    while done < length:
+        unequal = load64(data, start + done) ^ load64(other, other_start + done)
+        difference |= unequal & low_bits(8 * (length - done))
+        done += 8
+    return difference == 0
