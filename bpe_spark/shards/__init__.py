@@ -1,0 +1,1 @@
+"""Token shards: how they are cut, written, read back and checked."""

@@ -1,0 +1,97 @@
+"""Encoded documents in flight: Arrow record batches with a row for each document.
+
+input_ids  the tokens, with their separators; never empty
+file       the index of the input file
+line       its line or row in that file
+id         the record's own ID, or null
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.arrays import I64, Array
+
+Batch = pa.RecordBatch
+BATCH_WEIGHT = 2**20
+# Besides its tokens, a document takes about as much memory as this many more.
+DOCUMENT_WEIGHT = 16
+
+
+def make_batch(tokens: Array, offsets: I64, file: int, lines: Array, ids: pa.Array | None) -> Batch:
+    count = len(offsets) - 1
+    return Batch.from_pydict(
+        {
+            "input_ids": pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(tokens)),
+            "file": to_arrow(np.full(count, file, np.int32)),
+            "line": to_arrow(np.asarray(lines, np.int64)),
+            "id": (pa.nulls(count) if ids is None else ids).cast(pa.large_string()),
+        }
+    )
+
+
+def to_arrow(numbers: Array) -> pa.Array:
+    """A view of the same memory. `pa.array` would import pandas, which takes half a second."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def to_numpy(numbers: pa.Array) -> Array:
+    """A view of a column of integers without nulls."""
+    return np.from_dlpack(numbers)
+
+
+def tokens_of(batch: Batch) -> Array:
+    """All tokens end to end, without a copy."""
+    column = batch["input_ids"]
+    offsets = to_numpy(column.offsets)
+    return to_numpy(column.values)[offsets[0] : offsets[-1]]
+
+
+def lengths_of(batch: Batch) -> I64:
+    return np.diff(to_numpy(batch["input_ids"].offsets))
+
+
+def weight(tokens: int, documents: int) -> int:
+    """A measure of memory, in tokens."""
+    return tokens + DOCUMENT_WEIGHT * documents
+
+
+def joined(batches: list[Batch]) -> Batch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+class Gatherer:
+    """Joins small batches, in order, so that what follows works on few large ones."""
+
+    def __init__(self, least_weight: int = BATCH_WEIGHT // 4) -> None:
+        self._least_weight = least_weight
+        self._held: list[Batch] = []
+        self._weight = 0
+
+    def add(self, batch: Batch) -> list[Batch]:
+        """Take a batch, and give back one if enough has come together."""
+        if len(batch):
+            self._held.append(batch)
+            self._weight += weight(len(tokens_of(batch)), len(batch))
+        return self.flush() if self._weight >= self._least_weight else []
+
+    def flush(self) -> list[Batch]:
+        held, self._held, self._weight = self._held, [], 0
+        return [joined(held)] if held else []
+
+    def gather(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            yield from self.add(batch)
+        yield from self.flush()
+
+
+def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
+    """Cut documents into ranges of at most `size` tokens, or of one longer document."""
+    start = 0
+    while start < len(offsets) - 1:
+        fitting = int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1
+        stop = max(fitting, start + 1)
+        yield start, stop
+        start = stop

@@ -1,0 +1,45 @@
+"""The files of datatrove, which nanotron trains on.
+
+`.ds` holds the tokens and `.ds.index` each document's end, in tokens, as uint64. `.ds.metadata` has
+three lines: the tokenizer's name with the bytes per token, the token count, and the same in short.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from bpe_spark.arrays import I64
+from bpe_spark.shards.batches import Batch, lengths_of
+from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.shards.shard import Shard
+
+
+class Nanotron(FlatFormat):
+    suffixes = (".ds", ".ds.index", ".ds.metadata")
+
+    @contextmanager
+    def index_writer(self, shard: Shard) -> Iterator[Write]:
+        before = 0
+
+        def write(batch: Batch) -> None:
+            nonlocal before
+            ends = before + np.cumsum(lengths_of(batch))
+            before = int(ends[-1])
+            index.write(ends)
+
+        with shard.create(f"{shard.name}.ds.index") as index:
+            yield write
+        with shard.create(f"{shard.name}.ds.metadata") as file:
+            file.write(_metadata(shard))
+
+    def index_agrees(self, shard: Shard, ends: I64) -> bool:
+        stored = [shard.file(suffix).read_bytes() for suffix in self.suffixes[1:]]
+        return stored == [ends.tobytes(), _metadata(shard)]
+
+
+def _metadata(shard: Shard) -> bytes:
+    layout, tokens = shard.layout, shard.tokens
+    scale = min((len(str(tokens)) - 1) // 3, 4)
+    short = f"{tokens / 1000**scale:.4g} {['', 'k', 'M', 'G', 'T'][scale]}T"
+    return f"{layout.tokenizer_name}|{layout.token_type.itemsize}\n{tokens}\n{short}".encode()

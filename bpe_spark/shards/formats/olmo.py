@@ -1,0 +1,60 @@
+"""The files of OLMo: a `.npy` of bare tokens, which has no NumPy header, and a `.csv.gz`.
+
+The CSV has no header row, and a line `start,end,id,file,line` for each document.
+"""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.shards.batches import Batch, lengths_of, to_arrow
+from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.shards.shard import Shard, open_arrow
+
+_COLUMNS = ["start", "end", "id", "file", "line"]
+
+
+class Olmo(FlatFormat):
+    suffixes = (".npy", ".csv.gz")
+
+    @contextmanager
+    def index_writer(self, shard: Shard) -> Iterator[Write]:
+        before = 0
+
+        def write(batch: Batch) -> None:
+            nonlocal before
+            offsets = before + offsets_of(lengths_of(batch))
+            before = int(offsets[-1])
+            columns = [to_arrow(offsets[:-1]), to_arrow(offsets[1:])]
+            columns += [_as_cell(batch["id"]), _as_cell(batch["file"]), batch["line"]]
+            options = pyarrow.csv.WriteOptions(include_header=False)
+            pyarrow.csv.write_csv(pa.record_batch(columns, _COLUMNS), packed, options)
+
+        with (
+            shard.create(f"{shard.name}.csv.gz") as file,
+            gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
+        ):
+            yield write
+
+    def index_agrees(self, shard: Shard, ends: I64) -> bool:
+        with open_arrow(shard.file(".csv.gz")) as file:
+            table = pyarrow.csv.read_csv(
+                pa.CompressedInputStream(file, "gzip"),
+                pyarrow.csv.ReadOptions(column_names=_COLUMNS, block_size=2**28),
+                convert_options=pyarrow.csv.ConvertOptions(include_columns=_COLUMNS[:2]),
+            )
+        return np.array_equal(table["end"], ends) and np.array_equal(
+            table["start"], np.append(0, ends[:-1])
+        )
+
+
+def _as_cell(texts: pa.Array) -> pa.Array:
+    """OLMo splits lines before it minds quotes, and a spreadsheet would run a formula."""
+    one_line = pc.replace_substring_regex(texts, r"[\p{Cc}\x{2028}\x{2029}]", "\ufffd")
+    return pc.replace_substring_regex(one_line, r"^([=+@]|-.*[^0-9])", r"'\1")

@@ -1,0 +1,143 @@
+"""Parquet, with a row for each document, or packed into rows of one length.
+
+A document's row has `id`, `source` and `input_ids`. A packed row has `input_ids`, `length` (how
+many of them are not padding) and `document_ends` (the place after each document that ends in the
+row). Documents run on from row to row, so only a shard's last row is ever padded.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.shards.batches import Batch, lengths_of, to_arrow, to_numpy, tokens_of
+from bpe_spark.shards.formats.base import Format, ReadTokens, Write
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.shard import Shard, open_arrow
+from bpe_spark.storage import Location
+
+_ROW_GROUPS_KEPT = 16
+_REPEATING = ["source", "file"]
+
+
+class Parquet(Format):
+    suffixes = (".parquet",)
+
+    @contextmanager
+    def writer(self, shard: Shard) -> Iterator[Write]:
+        schema = _schema(shard.layout)
+        with table_writer(shard, f"{shard.name}.parquet", schema) as write:
+            if shard.layout.pack is None:
+                yield write
+            else:
+                packer = _Packer(shard.layout, shard.layout.pack, write)
+                yield packer.add
+                packer.pad(shard.layout.padding(shard.tokens))
+
+    def reader(self, shard: Shard) -> ReadTokens:
+        location = shard.file(".parquet")
+        offsets = _row_group_offsets(location)
+
+        def read(start: int, stop: int) -> Array:
+            first = int(np.searchsorted(offsets, start, "right")) - 1
+            return np.concatenate(
+                [
+                    _row_group(location, group, read)[max(start - offset, 0) : stop - offset]
+                    for group, offset in enumerate(offsets[first:].tolist(), first)
+                    if offset < stop
+                ]
+            )
+
+        return read
+
+    def agrees(self, shard: Shard, ends: I64) -> bool:
+        location, pack = shard.file(".parquet"), shard.layout.pack
+        found, before = [], 0
+        with open_arrow(location) as file:
+            table = pq.ParquetFile(file)
+            for group in range(table.num_row_groups):
+                rows = table.read_row_group(group, ["document_ends" if pack else "input_ids"])
+                column = rows.column(0).combine_chunks()
+                if pack:
+                    starts = before + pack * to_numpy(column.value_parent_indices())
+                    found.append(starts + to_numpy(column.flatten()))
+                    before += pack * len(column)
+                else:
+                    found.append(before + np.cumsum(to_numpy(column.value_lengths())))
+                    before = int(found[-1][-1])
+        stored = shard.tokens + shard.layout.padding(shard.tokens)
+        return _row_group_offsets(location)[-1] == stored and np.array_equal(
+            np.concatenate(found), ends
+        )
+
+
+@contextmanager
+def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Write]:
+    """Write the schema's columns of each batch as a row group."""
+    with (
+        shard.create(name) as file,
+        pq.ParquetWriter(
+            file, schema, compression="zstd", use_dictionary=_REPEATING, write_statistics=False
+        ) as writer,
+    ):
+        yield lambda batch: writer.write_batch(batch.select(schema.names).cast(schema))
+
+
+def _schema(layout: Layout) -> pa.Schema:
+    tokens = pa.list_(pa.from_numpy_dtype(layout.token_type))
+    if layout.pack is None:
+        return pa.schema({"id": pa.string(), "source": pa.string(), "input_ids": tokens})
+    return pa.schema(
+        {"input_ids": tokens, "length": pa.int32(), "document_ends": pa.list_(pa.int32())}
+    )
+
+
+class _Packer:
+    """Holds the tokens, and the document ends among them, that do not yet fill a row."""
+
+    def __init__(self, layout: Layout, width: int, write: Write) -> None:
+        self._layout, self._width, self._write = layout, width, write
+        self._tokens = np.empty(0, layout.token_type)
+        self._ends = np.empty(0, np.int64)
+
+    def add(self, batch: Batch) -> None:
+        self._ends = np.append(self._ends, len(self._tokens) + np.cumsum(lengths_of(batch)))
+        self._write_full_rows(tokens_of(batch), padding=0)
+
+    def pad(self, count: int) -> None:
+        self._write_full_rows(np.full(count, self._layout.pad_id, self._tokens.dtype), count)
+
+    def _write_full_rows(self, more: Array, padding: int) -> None:
+        tokens = np.concatenate([self._tokens, more])
+        edges = np.arange(0, len(tokens) + 1, self._width)
+        firsts = np.searchsorted(self._ends, edges, "right")
+        ends = (self._ends[: firsts[-1]] - 1) % self._width + 1
+        if len(edges) > 1:
+            columns = {
+                "input_ids": pa.LargeListArray.from_arrays(to_arrow(edges), to_arrow(tokens)),
+                "length": to_arrow(np.diff(np.minimum(edges, len(tokens) - padding))),
+                "document_ends": pa.LargeListArray.from_arrays(to_arrow(firsts), to_arrow(ends)),
+            }
+            self._write(Batch.from_pydict(columns))
+        self._tokens, self._ends = tokens[edges[-1] :], self._ends[firsts[-1] :] - edges[-1]
+
+
+def _row_group_offsets(location: Location) -> I64:
+    """How many tokens come before each row group."""
+    with open_arrow(location) as file:
+        table = pq.ParquetFile(file)
+        column = table.schema_arrow.get_field_index("input_ids")
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        return offsets_of([group.column(column).num_values for group in groups])
+
+
+@functools.lru_cache(_ROW_GROUPS_KEPT)
+def _row_group(location: Location, group: int, reader: object) -> Array:
+    """One bound for all shards. `reader` is in the key because a file may be written anew."""
+    with open_arrow(location) as file:
+        rows = pq.ParquetFile(file).read_row_group(group, ["input_ids"], use_threads=False)
+    return to_numpy(rows.column(0).combine_chunks().flatten())

@@ -1,0 +1,137 @@
+"""Parts: encoded documents that wait in the work folder until the shards have been cut.
+
+A part is an Arrow IPC file of batches. The driver knows it only as a list of blocks: runs of whole
+documents, small against a shard, between which it may cut.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.shards.batches import Batch, Gatherer, lengths_of, to_arrow, to_numpy, tokens_of
+from bpe_spark.shards.shard import open_arrow
+from bpe_spark.storage import Location
+
+BLOCKS_PER_SHARD = 128
+
+
+@dataclass
+class Part:
+    """A part without documents has no file."""
+
+    name: str
+    batch_documents: list[int] = field(default_factory=list)
+    block_documents: list[int] = field(default_factory=list)
+    block_tokens: list[int] = field(default_factory=list)
+    # A task counts lines from where its split starts. These, by file, make them the file's own.
+    line_offsets: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def documents(self) -> int:
+        return sum(self.block_documents)
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.block_tokens)
+
+    def extend_blocks(self, lengths: I64, size: int) -> None:
+        """Fill blocks up to `size` tokens, the same way however the documents come batched."""
+        offsets, start = offsets_of(lengths), 0
+        while start < len(lengths):
+            if not self.block_tokens or self.block_tokens[-1] + lengths[start] > size:
+                self.block_documents.append(0)
+                self.block_tokens.append(0)
+            reach = offsets[start] + size - self.block_tokens[-1]
+            stop = max(int(np.searchsorted(offsets, reach, "right")) - 1, start + 1)
+            self.block_documents[-1] += stop - start
+            self.block_tokens[-1] += int(offsets[stop] - offsets[start])
+            start = stop
+
+
+class PartWriter:
+    """Enter it and write batches. `part` is complete, and its file there, once it is left."""
+
+    def __init__(self, work: Location, name: str, shard_tokens: int) -> None:
+        self.part = Part(name)
+        self._location = work / name
+        self._block_size = shard_tokens // BLOCKS_PER_SHARD
+        self._gatherer = Gatherer()
+        self._stack = ExitStack()
+        self._file: pa.ipc.RecordBatchFileWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with self._stack:
+            if error is not None:
+                raise error
+            self._store(self._gatherer.flush())
+
+    def write(self, batch: Batch) -> None:
+        self._store(self._gatherer.add(batch))
+
+    def _store(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            if self._file is None:
+                sink = self._stack.enter_context(self._location.create())
+                self._file = self._stack.enter_context(pa.ipc.new_file(sink, batch.schema))
+            self._file.write_batch(batch, custom_metadata={"xxh3": _checksum(batch)})
+            self.part.batch_documents.append(len(batch))
+            self.part.extend_blocks(lengths_of(batch), self._block_size)
+
+
+def read_part(work: Location, part: Part, start: int, stop: int) -> Iterator[Batch]:
+    """Documents `start` to `stop` of a part, a batch at a time."""
+    if start == stop:
+        return
+    location, offsets = work / part.name, offsets_of(part.batch_documents)
+    first = int(np.searchsorted(offsets, start, "right")) - 1
+    last = int(np.searchsorted(offsets, stop, "left"))
+    batches = _stored_batches(location, range(first, last))
+    for offset, batch in zip(offsets[first:last].tolist(), batches, strict=True):
+        yield _with_line_offsets(batch[max(start - offset, 0) : stop - offset], part.line_offsets)
+
+
+def _stored_batches(location: Location, indices: range) -> Iterator[Batch]:
+    with open_arrow(location) as file:
+        try:
+            reader = pa.ipc.open_file(file)
+            for index in indices:
+                batch, metadata = reader.get_batch_with_custom_metadata(index)
+                batch.validate(full=True)
+                if (metadata or {}).get(b"xxh3") != _checksum(batch):
+                    raise ValueError("its checksum does not match")
+                yield batch
+        except ValueError as error:
+            raise BpeSparkError(
+                f"{location} is damaged: {error}. Delete that file and run the command again."
+            ) from error
+        except OSError as error:
+            raise location.failure("read", error) from error
+
+
+def _checksum(batch: Batch) -> bytes:
+    digest = xxhash.xxh3_64()
+    for numbers in (tokens_of(batch), lengths_of(batch), *map(to_numpy, batch.columns[1:3])):
+        digest.update(numbers.data)
+    return digest.hexdigest().encode()
+
+
+def _with_line_offsets(batch: Batch, line_offsets: dict[int, int]) -> Batch:
+    if not line_offsets:
+        return batch
+    files, lines = to_numpy(batch["file"]), to_numpy(batch["line"]).copy()
+    for file, offset in line_offsets.items():
+        lines[files == file] += offset
+    return batch.set_column(batch.schema.get_field_index("line"), "line", to_arrow(lines))

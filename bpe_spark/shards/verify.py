@@ -1,0 +1,57 @@
+"""Check a folder of shards against its manifest."""
+
+from typing import Any
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.outputs.folder import WORK_FOLDER
+from bpe_spark.outputs.manifest import MANIFEST_NAME, REWRITE, verify_files
+from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.provenance import read_ends
+from bpe_spark.shards.shard import Shard
+from bpe_spark.storage import Location
+
+
+def verify_shards(folder: Location) -> dict[str, Any]:
+    """Read every file, and give back the manifest if nothing is wrong."""
+    opened = ShardFolder.open(folder)
+    manifest, shards = opened.manifest, opened.shards()
+    verify_files(folder, manifest["files"])
+    _refuse_strays(opened)
+    for shard in shards:
+        _verify_structure(shard)
+    records = manifest["records"]
+    if (
+        manifest["tokens"] != sum(shard.tokens for shard in shards)
+        or records["written"] != sum(shard.documents for shard in shards)
+        or records["read"] != records["written"] + records["empty"] + records["rejected"]
+    ):
+        raise BpeSparkError(f"The totals in {folder / MANIFEST_NAME} do not add up. {REWRITE}")
+    return manifest
+
+
+def _refuse_strays(folder: ShardFolder) -> None:
+    """A trainer that takes a folder or a glob would read these too."""
+    listed = {MANIFEST_NAME, *(record["name"] for record in folder.manifest["files"])}
+    strays = [
+        name
+        for name in folder.location.files()
+        if name not in listed
+        and not name.startswith(f"{WORK_FOLDER}/")
+        and not name.rpartition("/")[2].startswith(".")
+    ]
+    if strays:
+        more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
+        raise BpeSparkError(
+            f"{folder.location} holds {strays[0]}{more}, which its manifest does not list and a "
+            "trainer may take for shards. Move away what does not belong."
+        )
+
+
+def _verify_structure(shard: Shard) -> None:
+    ends, form = read_ends(shard), format_named(shard.layout.format)
+    if len(ends) != shard.documents or ends[-1] != shard.tokens or not form.agrees(shard, ends):
+        raise BpeSparkError(
+            f"{shard.file(form.suffixes[0])} does not hold the {shard.documents:,} documents and "
+            f"{shard.tokens:,} tokens that its manifest lists. {REWRITE}"
+        )

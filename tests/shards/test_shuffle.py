@@ -1,0 +1,48 @@
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from bpe_spark.arrays import Texts
+from bpe_spark.shards.batches import make_batch, tokens_of
+from bpe_spark.shards.shuffle import in_validation, scatter, shuffle_keys, sort_bucket
+
+
+def shuffled(count, seed, buckets, step):
+    batch = make_batch(
+        np.arange(count, dtype="u2"), np.arange(count + 1), 0, np.arange(count), None
+    )
+    messages = defaultdict(list)
+    for start in reversed(range(0, count, step)):
+        for bucket, message in scatter([batch[start : start + step]], start, seed, buckets):
+            messages[bucket].append(message)
+    return [
+        [token for batch in sort_bucket(messages[bucket]) for token in tokens_of(batch).tolist()]
+        for bucket in range(buckets)
+    ]
+
+
+def test_keys_are_splitmix64():
+    assert shuffle_keys(0, 2, seed=0).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+@pytest.mark.parametrize(("buckets", "step"), [(1, 7), (3, 500), (900, 100)])
+def test_the_order_depends_on_the_seed_alone(buckets, step):
+    order = [token for bucket in shuffled(500, 5, buckets, step) for token in bucket]
+    assert order == np.argsort(shuffle_keys(0, 500, 5)).tolist()
+    assert order != shuffled(500, 6, 1, 500)[0]
+
+
+def test_buckets_are_even_and_documents_travel_far():
+    buckets = shuffled(40_000, 1, 8, 10_000)
+    assert all(4700 < len(bucket) < 5300 for bucket in buckets)
+    order = np.concatenate(buckets)
+    assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.02
+    assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
+
+
+def test_validation_takes_its_share_and_keeps_duplicates_together():
+    texts = [b"text %d" % number for number in range(20_000)]
+    held = in_validation(Texts.of(texts), 0.1)
+    assert 0.09 < held.mean() < 0.11
+    assert (in_validation(Texts.of(texts[::-1]), 0.1) == held[::-1]).all()
