@@ -90,7 +90,10 @@ def _lowest_bid(bids: I64, count: int) -> int:
 def _merge_short(table: PairTable, space: Workspace, count: int, ids: U32, out: int) -> int:
     symbols, bids = space.symbols, space.bids
     live = (4 << count) - 1
-    while (bid := _lowest_bid(bids, count)) < _NO_BID:
+    while True:
+        bid = _lowest_bid(bids, count)
+        if bid >= _NO_BID:
+            break
         place = bid & _PLACE_MASK
         later = live & -2 << place
         gone, after = trailing_zeros(later), trailing_zeros(clear_lowest_bit(later))
@@ -127,7 +130,8 @@ def _merge_long(table: PairTable, space: Workspace, count: int, ids: U32, out: i
         put(space.before, place + 1, place)
     for node in range(leaves - 1, 0, -1):
         put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
-    while (bid := get(tree, 1)) < _NO_BID:
+    while get(tree, 1) < _NO_BID:
+        bid = get(tree, 1)
         place = bid & _PLACE_MASK
         before, gone = get(space.before, place), get(space.after, place)
         after = get(space.after, gone)

@@ -144,7 +144,10 @@ def _encode_chunk(
     while piece < len(bounds) - 1:
         first, last = piece, min(piece + _BATCH, len(bounds) - 1)
         _prepare_keys(cache.slots, keys, data, bounds, first, last)
-        while (piece := _copy_hits(cache.slots, keys, first, piece, last, ids, ends)) < last:
+        while True:
+            piece = _copy_hits(cache.slots, keys, first, piece, last, ids, ends)
+            if piece == last:
+                break
             start, end, out = get(bounds, piece), get(bounds, piece + 1), get(ends, piece)
             index = (piece - first) * _KEY_FIELDS
             low, high = get(keys, index), get(keys, index + 1)

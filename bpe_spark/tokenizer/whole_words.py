@@ -36,7 +36,8 @@ def find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
     """Where `words.ids` holds this word's ID, or else ABSENT."""
     low, high = word_key(data, start, length)
     slot = key_hash(low, high) & len(words.ids) - 1
-    while (id_ := get(words.ids, slot)) != ABSENT:
+    while get(words.ids, slot) != ABSENT:
+        id_ = get(words.ids, slot)
         first, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
         if end - first == length and same_bytes(data, start, words.data, first, length):
             break
