@@ -1,0 +1,1 @@
+"""The stages wired to Spark. No other package imports pyspark."""

@@ -1,0 +1,112 @@
+"""What executors do to make a word table.
+
+A map task counts its splits in one capped table, and sends it through Spark's shuffle as blocks
+of flat arrays, keyed by partition. Its tallies go the same way, so that they are summed exactly
+when its words are. A reduce task adds up one partition and writes it.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.tally import Tally
+from bpe_spark.outputs.manifest import FileRecord
+from bpe_spark.storage import Location
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.words.block import WordBlock
+from bpe_spark.words.table import part_name
+
+if TYPE_CHECKING:
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import RowGroup
+
+Shuffled = tuple[int, WordBlock | dict[int, Tally]]
+# PySpark buffers a number of records and not of bytes, so records stay small.
+_WORDS_PER_RECORD = 1 << 16
+
+
+@dataclass
+class WrittenPart:
+    file: FileRecord
+    totals: dict[str, int]
+    tallies: dict[int, Tally] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CountTask:
+    options: ReadOptions
+    pre_tokenizer: PreTokenizer
+    partitions: int
+    table_bytes: int
+    work: Location
+
+    def __call__(self, splits: Iterable[Split]) -> Iterator[Shuffled]:
+        from bpe_spark.words.counter import WordCounter
+
+        counter, tallies = WordCounter(), {}
+        for split in splits:
+            listing = self.options.on_error == "skip"
+            with self.rejects(split).create() if listing else nullcontext() as spill:
+                tallies[split.index] = Tally(spill=spill)
+                yield from self._count(split, tallies[split.index], counter)
+        yield from _flush(counter, self.partitions)
+        yield 0, tallies
+
+    def rejects(self, split: Split) -> Location:
+        return self.work / f"rejects/{split.index}.jsonl"
+
+    def _count(self, split: Split, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
+        from bpe_spark.corpus.read import read_split
+
+        for batch in read_split(split, self.options, tally, find_seam=self.pre_tokenizer.find_seam):
+            for bounds in self.pre_tokenizer.chunks(batch.texts):
+                if counter.bytes_after(bounds) > self.table_bytes:
+                    yield from _flush(counter, self.partitions)
+                counter.add(batch.texts.data, bounds)
+
+
+def deal_words(partitions: int, group: "RowGroup") -> Iterator[Shuffled]:
+    """Send one row group of an existing table through the shuffle."""
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import read_words
+
+    counter = WordCounter()
+    for block in read_words(group.file, [group.number]):
+        counter.add_block(block)
+    return _flush(counter, partitions)
+
+
+def reread_steps(steps: list[Location], partition: int) -> Iterator[Shuffled]:
+    from bpe_spark.words.parquet import read_words
+
+    for step in steps:
+        for block in read_words(step / part_name(partition)):
+            yield partition, block
+
+
+def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> list[WrittenPart]:
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import write_words
+
+    counter, tallies = WordCounter(), {}
+    for _, item in items:
+        if isinstance(item, WordBlock):
+            counter.add_block(item)
+        else:
+            tallies.update(item)
+    block = counter.sorted_block()
+    totals = {
+        "distinct_words": len(block),
+        "word_bytes": block.words.nbytes,
+        "words": int(block.counts.sum()),
+        "text_bytes": block.text_bytes,
+    }
+    return [WrittenPart(write_words(folder, part_name(partition), block), totals, tallies)]
+
+
+def _flush(counter: "WordCounter", partitions: int) -> Iterator[Shuffled]:
+    yield from counter.partitions(partitions, _WORDS_PER_RECORD)
+    counter.clear()

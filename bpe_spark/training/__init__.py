@@ -1,0 +1,1 @@
+"""Learning merges: the driver's loop, an executor's slice, and a plain reference."""

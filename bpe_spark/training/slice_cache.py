@@ -1,0 +1,70 @@
+"""Keep a slice between Spark jobs, in memory-mapped files on the executor's scratch disk.
+
+It is only a cache. `state.json` exists while the files are whole and says which merge they have
+reached; a slice that is missing, half written or ahead of the request is built again.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bpe_spark.arrays import I32, Array
+from bpe_spark.training.goal import BASE_TOKENS
+from bpe_spark.training.messages import Ask, Request
+from bpe_spark.training.share import Share
+from bpe_spark.training.slice import Slice
+from bpe_spark.training.slice_kernels import SliceArrays
+
+
+def answer_from_cache(run: str, index: int, share: Share, request: Request, pairs: I32) -> bytes:
+    folder = _run_folder(run) / str(index)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # another attempt has the files, and may be stuck
+            return share.load().answer(request, pairs)
+        usable = request.first - BASE_TOKENS if request.ask == Ask.MERGE else len(pairs) // 2
+        words = _take(folder, usable) or share.load(partial(_new_array, folder))
+        answer = words.answer(request, pairs[2 * words.merges :])
+        types = {name: array.dtype.str for name, array in words.state._asdict().items()}
+        state = {"merges": words.merges, "totals": words.totals, "types": types}
+        (folder / "state.json").write_text(json.dumps(state))
+        return answer
+
+
+def forget_run(run: str) -> None:
+    shutil.rmtree(_run_folder(run), ignore_errors=True)
+
+
+def _run_folder(run: str) -> Path:
+    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir()
+    return Path(scratch, f"bpe-spark-{run}")
+
+
+def _take(folder: Path, most_merges: int) -> Slice | None:
+    """Open the slice and mark it as being changed."""
+    try:
+        text = (folder / "state.json").read_text()
+        (folder / "state.json").unlink()
+        state = json.loads(text)
+        arrays: dict[str, Any] = {
+            name: np.asarray(np.memmap(folder / name, dtype, "r+"))
+            for name, dtype in state["types"].items()
+        }
+    except (OSError, ValueError):
+        return None
+    if state["merges"] > most_merges:
+        return None
+    return Slice(SliceArrays(**arrays), state["totals"], state["merges"])
+
+
+def _new_array(folder: Path, name: str, length: int, dtype: Any) -> Array:
+    return np.asarray(np.memmap(folder / name, dtype, "w+", shape=max(length, 1)))[:length]

@@ -1,0 +1,1 @@
+"""Counting words, and the word table on disk."""

@@ -1,0 +1,109 @@
+"""Count words in memory, with no Python object per word."""
+
+import secrets
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from bpe_spark.arrays import I64, PADDING, U8, Texts, offsets_of
+from bpe_spark.words import slots
+from bpe_spark.words.block import WordBlock
+
+_FIRST_CAPACITY = 1 << 12
+_ADDED_AT_ONCE = 1 << 15
+_SLOT_BYTES = 8 * slots.SLOT_FIELDS
+_UNWEIGHTED = np.empty(0, np.int64)
+
+
+class WordCounter:
+    def __init__(self) -> None:
+        # Words arrive in the slot order of other counters, which under one seed would cluster.
+        self._seed = secrets.randbits(63)
+        self._masks = np.empty(2 * (slots.INLINE_BYTES + 1), np.int64)
+        self._keys = np.empty(3 * slots.BATCH, np.int64)
+        slots.fill_masks(self._masks)
+        self.clear()
+
+    def clear(self) -> None:
+        self._slots = _empty_slots(_FIRST_CAPACITY)
+        self._arena: U8 = np.empty(PADDING, np.uint8)
+        self._arena_used = self._words = 0
+
+    def __len__(self) -> int:
+        return self._words
+
+    def bytes_after(self, bounds: I64) -> int:
+        """The most that the table can take once these words are added."""
+        arena = self._arena_used + int(bounds[-1] - bounds[0])
+        return _SLOT_BYTES * self._capacity_for(len(bounds) - 1) + arena
+
+    def add(self, data: U8, bounds: I64, weights: I64 = _UNWEIGHTED) -> None:
+        """Count each `data[bounds[i] : bounds[i + 1]]`. None is empty."""
+        self._make_room(len(bounds) - 1, int(bounds[-1] - bounds[0]))
+        table = (self._slots, self._arena, self._arena_used, self._seed)
+        new_words, self._arena_used = slots.add_words(
+            *table, self._masks, self._keys, data, bounds, weights
+        )
+        self._words += new_words
+
+    def add_block(self, block: WordBlock) -> None:
+        for first in range(0, len(block), _ADDED_AT_ONCE):
+            last = first + _ADDED_AT_ONCE
+            bounds = block.words.offsets[first : last + 1]
+            self.add(block.words.data, bounds, block.counts[first:last])
+
+    def partitions(self, count: int, block_words: int) -> Iterator[tuple[int, WordBlock]]:
+        """The words in blocks, split by a hash that depends on the word alone."""
+        places, hashes, lengths, counts = self._list()
+        partition = (hashes % count).astype(np.min_scalar_type(count))
+        order = np.argsort(partition, kind="stable")
+        edges = offsets_of(np.bincount(partition, minlength=count)).tolist()
+        for index, (first, last) in enumerate(pairwise(edges)):
+            for start in range(first, last, block_words):
+                rows = order[start : min(start + block_words, last)]
+                yield index, WordBlock(self._spell(places[rows], lengths[rows]), counts[rows])
+
+    def sorted_block(self) -> WordBlock:
+        """The words, most frequent first, in an order that depends on the words alone."""
+        places, hashes, lengths, counts = self._list()
+        order = np.argsort(hashes)
+        hashes_collide = not np.diff(hashes[order]).all()
+        order = order[np.argsort(-counts[order], kind="stable")]
+        block = WordBlock(self._spell(places[order], lengths[order]), counts[order])
+        return block.sorted_by_spelling() if hashes_collide else block
+
+    def _list(self) -> tuple[I64, I64, I64, I64]:
+        places, hashes, lengths, counts = np.empty((4, self._words), np.int64)
+        slots.list_words(self._slots, places, hashes, lengths, counts)
+        return places, hashes, lengths, counts
+
+    def _spell(self, places: I64, lengths: I64) -> Texts:
+        offsets = offsets_of(lengths)
+        data = np.empty(offsets[-1] + PADDING, np.uint8)
+        slots.spell_words(self._slots, self._arena, places, data, offsets)
+        return Texts(data, offsets)
+
+    def _capacity_for(self, more_words: int) -> int:
+        capacity = len(self._slots) // slots.SLOT_FIELDS
+        while 8 * (self._words + more_words) > 5 * capacity:
+            capacity *= 2
+        return capacity
+
+    def _make_room(self, more_words: int, more_bytes: int) -> None:
+        capacity = self._capacity_for(more_words)
+        if capacity * slots.SLOT_FIELDS > len(self._slots):
+            old, self._slots = self._slots, _empty_slots(capacity)
+            slots.move_slots(old, self._slots, self._seed)
+        needed = self._arena_used + more_bytes + PADDING
+        if needed > len(self._arena):
+            arena = np.empty(2 * needed, np.uint8)
+            arena[: self._arena_used] = self._arena[: self._arena_used]
+            self._arena = arena
+
+
+def _empty_slots(capacity: int) -> I64:
+    """Aligned, so that no slot straddles two cache lines."""
+    memory = np.zeros((capacity + 1) * slots.SLOT_FIELDS, np.int64)
+    skip = -memory.ctypes.data % _SLOT_BYTES // 8
+    return memory[skip : skip + capacity * slots.SLOT_FIELDS]

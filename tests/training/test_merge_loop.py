@@ -1,0 +1,109 @@
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.alphabet import BYTE_ORDER
+from bpe_spark.training.driver import Trainer
+from bpe_spark.training.goal import UNLIMITED, Goal
+from bpe_spark.training.in_process import InProcessExchange
+from bpe_spark.training.reference import train_reference
+from bpe_spark.words.block import WordBlock
+
+pytestmark = pytest.mark.kernel
+
+runs = st.builds(
+    lambda unit, times: unit * times,
+    st.sampled_from([b"a", b"b", b"c", b"d", b"e", b"ab", b"ba", b"aab", b"cd", b"\xff"]),
+    st.integers(1, 6),
+)
+words = st.lists(runs, min_size=1, max_size=5).map(b"".join)
+tables = st.dictionaries(words, st.integers(1, 3), max_size=25)
+
+
+def train(counts, goal, slices=1, max_pairs=1000, resumed=()):
+    exchange = InProcessExchange(WordBlock.of(counts), goal.tokens, slices)
+    trainer = Trainer(exchange, goal, max_pairs, resumed)
+    for _ in trainer.rounds():
+        pass
+    return trainer
+
+
+def spellings(merges):
+    tokens = [bytes([byte]) for byte in BYTE_ORDER]
+    for left, right, _ in merges:
+        tokens.append(tokens[left] + tokens[right])
+    return tokens[256:]
+
+
+def zipf_words(count, seed):
+    generator = random.Random(seed)
+    letters, odds = b"etaoinshrdlucmfwyp", [1 / rank for rank in range(1, 19)]
+    return {
+        bytes(generator.choices(letters, odds, k=generator.randint(1, 12))): count // rank
+        for rank in range(1, count + 1)
+    }
+
+
+@settings(max_examples=400)
+@given(
+    tables,
+    st.integers(0, 80),
+    st.integers(1, 3),
+    st.sampled_from([1, 2, 3, 5, UNLIMITED, UNLIMITED]),
+    st.integers(1, 3),
+    st.sampled_from([2, 7, 1000]),
+)
+def test_merges_equal_the_reference(counts, merges, min_frequency, longest, slices, max_pairs):
+    goal = Goal(merges, min_frequency, longest)
+    assert train(counts, goal, slices, max_pairs).merges == train_reference(counts, goal)
+
+
+def test_reserved_spellings_are_passed_over_exactly():
+    generator = random.Random(5)
+    for _ in range(300):
+        counts = Counter(
+            bytes(generator.choices(b"abcdefgh", k=generator.randint(2, 5))) for _ in range(25)
+        )
+        learned = spellings(train_reference(counts, Goal(10, 1)))
+        goal = Goal(30, 1, reserved=frozenset(generator.sample(learned, 4)))
+        merges = train(counts, goal, max_pairs=generator.choice([2, 1000])).merges
+        assert merges == train_reference(counts, goal)
+        assert not goal.reserved & set(spellings(merges))
+
+
+@given(tables, st.integers(0, 30))
+def test_resuming_gives_the_same_merges(counts, done):
+    goal = Goal(60, 1, max_token_length=9)
+    whole = train(counts, goal).merges
+    assert train(counts, goal, slices=2, resumed=whole[:done]).merges == whole
+
+
+def test_counts_are_64_bit():
+    merges = train({b"xy": 2**32 + 1, b"pq": 9}, Goal(2)).merges
+    assert spellings(merges) == [b"xy", b"pq"]
+    assert merges[0].frequency == 2**32 + 1
+
+
+def test_counts_that_would_overflow_are_refused():
+    with pytest.raises(BpeSparkError, match="Scale the counts down"):
+        train({b"aaaa": 2**62}, Goal(2))
+
+
+def test_a_cap_of_a_tenth_of_the_pairs_changes_no_merge():
+    counts, goal = zipf_words(20_000, seed=1), Goal(6000)
+    free = train(counts, goal, max_pairs=10**7)
+    capped = train(counts, goal, slices=3, max_pairs=free.table.most_pairs // 20)
+    assert capped.merges == free.merges
+    assert capped.table.most_pairs <= free.table.most_pairs // 10
+    assert capped.traffic["counts"] > free.traffic["counts"] == 1
+    assert free.traffic["rounds"] < len(free.merges) / 3
+
+
+@pytest.mark.parametrize("letter", [b"a", b" ", b"~"])
+def test_a_million_of_one_byte(letter):
+    learned = spellings(train({letter * 10**6: 1}, Goal(100)).merges)
+    assert learned == [letter * 2**power for power in range(1, 19)] + [letter * 2**19]
