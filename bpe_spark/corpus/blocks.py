@@ -45,7 +45,7 @@ def line_blocks(content: Content, limit: int, size_hint: int) -> Iterator[Block]
             larger[:filled] = data[:filled]
             data = larger
             continue
-        count = stream.readinto(memoryview(data)[filled : filled + min(room, BATCH_BYTES)])
+        count = stream.readinto(data.data[filled : filled + min(room, BATCH_BYTES)])
         if count == 0:
             break
         if dropping:

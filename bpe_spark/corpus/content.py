@@ -55,14 +55,18 @@ def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
             yield _unwrap(stored, location.name, options)
     except streams.DamagedError as error:
         raise BpeSparkError(printable(f"Cannot read {location}: {error}.")) from error
-    except OSError as error:
+    except (BpeSparkError, formats.UnreadableError):
+        raise
+    except Exception as error:  # each store's client has exceptions of its own
+        if location.is_local and not isinstance(error, OSError):
+            raise
         raise location.failure("read", error) from error
 
 
 def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
     stream, head = stored, stored.read(HEAD_BYTES)
     stored.seek(0)
-    if len(head) < 10 and formats.compression_of_name(name) and not head.endswith(b"\n"):
+    if formats.compression_of_name(name) and streams.is_cut_magic(head):
         raise streams.DamagedError("its compressed data is cut short. Fetch or write it again")
     while compression := streams.compression_of(head):
         stream = inner = streams.decompressed(stream, compression)

@@ -118,4 +118,4 @@ def _is_binary(head: bytes) -> bool:
     if controls == 0:
         return False
     undecodable = head[:-3].decode(errors="replace").count("\ufffd")
-    return controls > max(4, len(head) // 4) or (undecodable > 0 and controls > len(head) // 50)
+    return controls > max(4, len(head) // 16) or (undecodable > 0 and controls > len(head) // 50)

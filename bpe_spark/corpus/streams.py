@@ -43,6 +43,12 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, magic in _COMPRESSION_MAGIC.items() if magic.match(head)), None)
 
 
+def is_cut_magic(data: bytes) -> bool:
+    """Whether this is all that is left of a compressed file: too little to recognise it by."""
+    starts = (b"\x1f", b"\x28\xb5\x2f", b"\xfd7zXZ", b"BZh" + data[3:4] + b"1AY&S")
+    return any(start.startswith(data) for start in starts)
+
+
 def decompressed(file: IO[bytes], compression: str) -> io.BufferedReader:
     return _stream(_decompress(file, compression))
 
