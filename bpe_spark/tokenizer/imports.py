@@ -78,7 +78,7 @@ def from_vocab_and_merges(vocabulary: Json, merges: str, pattern: str) -> BpeMod
 
 
 def from_tiktoken(data: bytes, pattern: str) -> BpeModel:
-    """tiktoken joins the two neighbours that make the lowest ID: every cut of a token is a merge."""
+    """tiktoken joins the neighbours that make the lowest ID: every cut of a token is a merge."""
     ids: dict[bytes, int] = {}
     for number, line in enumerate(data.splitlines(), 1):
         if line.strip():

@@ -37,7 +37,7 @@ def write_model(model: BpeModel) -> bytes:
 def read_model(document: dict[str, Any]) -> BpeModel:
     if document["version"] > VERSION or document["model"] != MODEL_KIND:
         raise BpeSparkError(
-            f"It is a {document['model']!r} model of format version {document['version']}, and this "
+            f"It is a {document['model']!r} model of format version {document['version']}. This "
             f"release reads {MODEL_KIND!r} up to version {VERSION}. Upgrade bpe-spark."
         )
     if document["split_digits"] not in (None, *get_args(DigitSplit)):
