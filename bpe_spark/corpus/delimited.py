@@ -23,6 +23,10 @@ class _Header(NamedTuple):
     names: list[str]
     dialect: dict[str, Any]
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
 
 class _Lines:
     """The file's lines, counted. An undecodable byte comes as a lone surrogate."""
@@ -131,10 +135,10 @@ def _rows(lines: _Lines, header: _Header, ledger: Ledger) -> Iterator[tuple[int,
 
 
 def _find_header(head: list[str], file_format: str, ledger: Ledger) -> _Header | None:
-    """The first line that names the text field. None if the file is blank."""
+    """The first line that names the text field, with only narrower ones, titles, above it."""
     delimiters = {"csv": DELIMITERS, "tsv": "\t" + DELIMITERS}.get(file_format, "\t")
     quoting = csv.QUOTE_NONE if file_format == "unquoted-tsv" else csv.QUOTE_MINIMAL
-    first = None
+    widest = None
     for line, text in enumerate(head, 1):
         if hint := _EXCEL_HINT.fullmatch(text):
             delimiters = hint[1]
@@ -148,15 +152,17 @@ def _find_header(head: list[str], file_format: str, ledger: Ledger) -> _Header |
         headers = [_Header(line, next(csv.reader([text], **each)), each) for each in dialects]
         headers.sort(key=lambda header: -len(header.names))
         for header in headers:
-            if _column(header.names, ledger.options.text_field) is not None:
+            is_wider = widest is None or header.filled > widest.filled
+            if is_wider and _column(header.names, ledger.options.text_field) is not None:
                 return header
-        first = first or headers[0]
-    if first is None:
+        if widest is None or headers[0].filled > widest.filled:
+            widest = headers[0]
+    if widest is None:
         return None
-    cause = missing_field(ledger.options.text_field, first.names)
-    if any(map(_UNDECODED.search, first.names)):
+    cause = missing_field(ledger.options.text_field, widest.names)
+    if any(map(_UNDECODED.search, widest.names)):
         cause += ", or name the file's encoding with --encoding"
-    raise ledger.failure(first.line, cause)
+    raise ledger.failure(widest.line, cause)
 
 
 def _is_padded(header: str, delimiter: str) -> bool:

@@ -23,10 +23,13 @@ _HIDDEN_OR_MARKER = re.compile(
     r"|_delta_log|__MACOSX|.*_\$folder\$|Thumbs\.db|desktop\.ini",
     re.DOTALL,
 )
+_METADATA = re.compile(
+    r"(dataset_infos?|dataset_dict|state|_?manifest)\.json|cache-[0-9a-f]{16}.*\.arrow"
+    r"|(md5|sha\d+)sums(\.txt)?|.*\.(md5|sha1|sha256|sha512|crc|lock)",
+    re.IGNORECASE,
+)
 _DESCRIPTION = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation|(md5|sha\d+)sums|checksums?)"
-    r"(\.(md|txt|rst|cff))?|(dataset_infos?|dataset_dict|state|_?manifest)\.json"
-    r"|cache-[0-9a-f]{16}.*\.arrow|.*\.(md5|sha1|sha256|sha512|crc|lock)",
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|checksums?)(\.(md|txt|rst|cff))?",
     re.IGNORECASE,
 )
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
@@ -70,15 +73,20 @@ def _expand(path: Location) -> tuple[list[InputFile], Unread]:
         else:
             version = next((str(entry[key]) for key in _VERSION_KEYS if entry.get(key)), "")
             files.append(InputFile(location, int(entry.get("size") or 0), source, version, named))
-    if named:
-        return files, unread
-    data = [file for file in files if not _DESCRIPTION.fullmatch(file.location.name)]
-    if all(format_of_name(file.location.name) == "text" for file in data):
-        return files, unread  # among texts, a README is one more text
+    asides = _asides({file.location.name for file in files})
     why = "it describes the data; name it with --input to read it"
-    return data, unread + [
-        (str(file.location), why) for file in files if _DESCRIPTION.fullmatch(file.location.name)
-    ]
+    unread += [(str(file.location), why) for file in files if file.location.name in asides]
+    return [file for file in files if file.location.name not in asides], unread
+
+
+def _asides(names: set[str]) -> set[str]:
+    """Files that lie beside the data. Among texts, or alone, a README is one more text."""
+    metadata = set(filter(_METADATA.fullmatch, names))
+    descriptions = set(filter(_DESCRIPTION.fullmatch, names))
+    formats = set(map(format_of_name, names - metadata - descriptions))
+    if not formats:
+        return metadata if descriptions else set()
+    return metadata if formats - {None} == {"text"} else metadata | descriptions
 
 
 def _matches(pattern: Location) -> _Listing:

@@ -34,6 +34,8 @@ _ARCHIVE = re.compile(
 _OTHER_BINARY = re.compile(rb"%PDF-\d|\x89PNG|\xff\xd8\xff|\x7fELF|\x93NUMPY|SQLite format 3\0")
 _CONTROL_BYTES = bytes([*range(8), *range(14, 27), *range(28, 32)])
 _OPENS_RECORD = re.compile(r'(\[\s*)?\{\s*"')
+_OPENS_INDENTED = re.compile(r'^[\[{]\r?\n[ \t]+["{]', re.MULTILINE)
+_COLUMN_NAME = re.compile(r"([\w.:-]+( [\w.:-]+){0,2})?")
 
 
 class UnreadableError(Exception):
@@ -93,6 +95,8 @@ def _json_layout(text: str) -> str:
     first, newline, rest = text.partition("\n")
     if not newline:
         return "json" if text[:1] == "[" or re.search(r'\}\s*\{\s*"', text) else "jsonl"
+    if _OPENS_INDENTED.search(rest):
+        return "json"
     if text[0] == "[":
         return "jsonl" if first.rstrip().endswith("]") and rest[:1] == "{" else "json"
     is_open = text[0] == "{" and not first.rstrip().endswith("}")
@@ -107,7 +111,8 @@ def _is_table(text: str, field: str) -> bool:
         with suppress(csv.Error):
             rows = list(islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), 5))
             widths = {len(row) for row in rows[: max(2, len(rows) - 1)] if row}
-            if len(rows) > 1 and len(rows[0]) > 1 and field in rows[0] and len(widths) == 1:
+            is_header = field in rows[0] and all(map(_COLUMN_NAME.fullmatch, rows[0]))
+            if is_header and len(rows) > 1 and len(rows[0]) > 1 and len(widths) == 1:
                 return True
     return False
 

@@ -22,7 +22,7 @@ from bpe_spark.corpus.utf8 import next_invalid_text
 
 _RETURN = ord("\r")
 _BLANK_LINES = re.compile(rb"\n(?:[ \t]*+\r?\n)++")
-_LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\r?\n)*+")
+_LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\r?(?:\n|\Z))*")
 # How far back a search goes on from, in case a separator lay across the end of a read.
 _BLANK_LINE_BYTES = 1 << 12
 

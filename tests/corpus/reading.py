@@ -1,0 +1,65 @@
+"""Plan and read a corpus the way the stages do, and keep all that comes of it."""
+
+import json
+import pickle
+from dataclasses import dataclass, field
+
+import pytest
+
+from bpe_spark.arrays import PADDING
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.plan import Corpus, plan_corpus
+from bpe_spark.corpus.read import read_split
+from bpe_spark.corpus.tally import Tally, line_offsets, reject_lines
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.storage import Location
+
+
+@dataclass
+class Result:
+    corpus: Corpus
+    tally: Tally
+    rejects: list
+    texts: list = field(default_factory=list)
+    ids: list = field(default_factory=list)
+    lines: list = field(default_factory=list)
+
+    @property
+    def rejected_lines(self):
+        return [reject["line"] for reject in self.rejects]
+
+
+def read(*paths, split_bytes=None, find_seam=None, **options):
+    options = ReadOptions(**options)
+    locations = [path if isinstance(path, Location) else Location.of(path) for path in paths]
+    corpus = plan_corpus(locations, options, seams=bool(find_seam), split_bytes=split_bytes)
+    splits, batches, tallies = pickle.loads(pickle.dumps(corpus.splits)), [], []
+    for split in splits:
+        tally = Tally()
+        batches.append(list(read_split(split, options, tally, find_seam=find_seam, with_ids=True)))
+        tallies.append(Tally.from_json(json.loads(json.dumps(tally.to_json()))))
+    rejects = [json.loads(line) for line in reject_lines(splits, tallies)]
+    result = Result(corpus, Tally.total(tallies), rejects)
+    for of_split, offsets in zip(batches, line_offsets(splits, tallies), strict=True):
+        for batch in of_split:
+            assert batch.texts.data.flags.writeable
+            assert len(batch.texts.data) >= batch.texts.nbytes + PADDING
+            result.texts += [text.decode() for text in batch.texts.to_list()]
+            result.ids += batch.ids.to_pylist()
+            result.lines += (batch.lines + offsets[batch.file]).tolist()
+    assert all(result.texts)
+    assert len(result.texts) == len(result.ids) == len(result.lines)
+    assert find_seam or result.tally.documents == len(result.texts)
+    assert result.tally.text_bytes == sum(len(text.encode()) for text in result.texts)
+    assert result.tally.rejected == len(rejects)
+    return result
+
+
+def refusal(*paths, **options):
+    with pytest.raises(BpeSparkError) as caught:
+        read(*paths, **options)
+    return str(caught.value)
+
+
+def jsonl(texts, **dump_options):
+    return "".join(json.dumps({"text": text}, **dump_options) + "\n" for text in texts).encode()
