@@ -1,3 +1,31 @@
-"""Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark."""
+"""Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark.
+
+These names are the public API. They load on first use, so that importing the package is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bpe_spark.errors import BpeSparkError
+    from bpe_spark.shards.reader import ShardReader
+    from bpe_spark.spark.api import count, encode, train
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
+__all__ = ["BpeSparkError", "ShardReader", "Tokenizer", "count", "encode", "train"]
+
+_MODULES = {
+    "BpeSparkError": "errors",
+    "ShardReader": "shards.reader",
+    "Tokenizer": "tokenizer.tokenizer",
+    "count": "spark.api",
+    "encode": "spark.api",
+    "train": "spark.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -100,7 +100,7 @@ class Cluster:
 
     @property
     def is_local(self) -> bool:
-        return re.fullmatch(r"local(\[.*)?", self.context.master) is not None
+        return re.fullmatch(r"local(\[.*)?", str(self.context.master)) is not None
 
     @property
     def slots(self) -> int:
@@ -108,7 +108,7 @@ class Cluster:
         setting = self.context.getConf().get
         cpus = int(setting("spark.task.cpus") or 1)
         if self.is_local:
-            threads = re.search(r"\d+|\*", self.context.master.partition(",")[0])
+            threads = re.search(r"\d+|\*", str(self.context.master).partition(",")[0])
             cores = threads[0] if threads else "1"
             return max((_usable_cores() if cores == "*" else int(cores)) // cpus, 1)
         executor_cores = int(setting("spark.executor.cores") or 1)

@@ -160,7 +160,8 @@ def _grouped(splits: list[Split], step_bytes: int) -> Iterator[list[Split]]:
 
 
 def _finished_steps(folder: Location) -> tuple[list[Location], dict[int, Tally]]:
-    steps, tallies = [], {}
+    steps: list[Location] = []
+    tallies: dict[int, Tally] = {}
     for name in folder.files():
         if name.endswith("/tallies.json"):
             marker = read_sealed(folder / name)

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
 
     conf = SparkConf(loadDefaults=False).setAll(list(_properties(settings, submitted).items()))
     with tempfile.TemporaryFile() as console:
-        gateway = None
+        gateway, on_interrupt = None, signal.getsignal(signal.SIGINT)
         try:
             try:
                 sink: Any = console if settings.log_level == "OFF" else sys.stderr
@@ -56,6 +57,8 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
                 context = SparkContext(gateway=gateway, conf=_with_defaults(full_conf, settings))
             except Exception as error:
                 raise _start_failure(error, console) from error
+            # PySpark's own handler calls the JVM, and may cut into another call to it.
+            signal.signal(signal.SIGINT, on_interrupt)
             try:
                 yield context
             finally:

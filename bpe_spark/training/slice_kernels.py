@@ -205,7 +205,7 @@ def index_base_tokens(state: SliceArrays, cursors: I64, sums: I64) -> None:
 
 @kernel
 def apply_merges(state: SliceArrays, pairs: I32, token: int, sums: I64) -> tuple[int, int]:
-    """Make tokens from `token` on, as long as `sums` has room. Return how many, and how many sums."""
+    """Make tokens from `token` on while `sums` has room. Return how many, and how many sums."""
     merge = written = 0
     while 2 * merge < len(pairs) and written + 2 * token + 2 <= len(sums):
         left, right = get(pairs, 2 * merge), get(pairs, 2 * merge + 1)

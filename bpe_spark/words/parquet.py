@@ -105,7 +105,7 @@ def _checked_block(location: Location, batch: pa.RecordBatch, first_row: int) ->
     counts = batch["count"].cast(pa.int64())
     if counts.null_count:
         counts = counts.fill_null(-1)
-    values = np.from_dlpack(counts).copy()
+    values = np.from_dlpack(counts).astype(np.int64)
     bad = values < 0
     if batch["word"].null_count:
         bad |= batch["word"].is_null().to_numpy(zero_copy_only=False)

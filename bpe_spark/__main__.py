@@ -1,0 +1,3 @@
+from bpe_spark.cli.main import main
+
+main()

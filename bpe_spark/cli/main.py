@@ -1,0 +1,55 @@
+"""The entry point: one message and an exit code for whatever goes wrong."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from bpe_spark import __version__
+from bpe_spark.cli import spark_commands, tool_commands
+from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.progress import log
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="bpe-spark")
+def cli() -> None:
+    """Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark."""
+
+
+for _command in (*spark_commands.COMMANDS, *tool_commands.COMMANDS):
+    cli.add_command(_command)
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        return clear_bar + label + printable(record.getMessage())
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The stages use no linear algebra, and its threads cost every process time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        sys.exit(cli.main(arguments, "bpe-spark", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (BpeSparkError, OSError) as error:
+        log.error(str(error))
+        sys.exit(1)
+    except (click.Abort, KeyboardInterrupt):
+        log.error("Interrupted. The same command goes on from what is finished.")
+        sys.exit(130)

@@ -1,0 +1,75 @@
+"""The three stages as functions on the caller's SparkSession.
+
+`input` is a path, a list of paths, or a DataFrame with a text column. Further keyword arguments
+are the command line's flags, with underscores for dashes. Each function returns the manifest of
+its output, and raises BpeSparkError for a problem that the caller can mend.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from bpe_spark.outputs.manifest import Manifest
+from bpe_spark.spark.cluster import Cluster
+from bpe_spark.spark.stages import Documents, Paths, Stages
+from bpe_spark.storage import PathLike, StorageOptions
+from bpe_spark.text.patterns import DEFAULT_PATTERN
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def count(
+    spark: "SparkSession",
+    input: Documents,
+    output: PathLike,
+    *,
+    pattern: str = DEFAULT_PATTERN,
+    overwrite: bool = False,
+    storage_options: StorageOptions | None = None,
+    **options: Any,
+) -> Manifest:
+    """Count the words of `input` into a Parquet table in the folder `output`."""
+    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
+    return stages.count(input, output, **options)
+
+
+def train(
+    spark: "SparkSession",
+    *,
+    output: PathLike,
+    vocab_size: int,
+    words: Paths | None = None,
+    input: "Documents | None" = None,
+    pattern: str | None = None,
+    special_tokens: Sequence[str] = (DEFAULT_SPECIAL_TOKEN,),
+    overwrite: bool = False,
+    storage_options: StorageOptions | None = None,
+    **options: Any,
+) -> Manifest:
+    """Train on word tables, or on documents, and write the tokenizer's files to `output`."""
+    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
+    return stages.train(
+        input, words, output, vocab_size=vocab_size, special_tokens=special_tokens, **options
+    )
+
+
+def encode(
+    spark: "SparkSession",
+    input: Documents,
+    tokenizer: Tokenizer | PathLike,
+    output: PathLike,
+    *,
+    pattern: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions | None = None,
+    **options: Any,
+) -> Manifest:
+    """Encode `input` into token shards in the folder `output`."""
+    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
+    return stages.encode(input, tokenizer, output, **options)
+
+
+def _cluster(spark: "SparkSession") -> Cluster:
+    return Cluster(lambda: spark.sparkContext)
