@@ -7,13 +7,14 @@ id         the record's own ID, or null
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array
 
-Batch = pa.RecordBatch
+Batch: TypeAlias = pa.RecordBatch
 BATCH_WEIGHT = 2**20
 # Besides its tokens, a document takes about as much memory as this many more.
 DOCUMENT_WEIGHT = 16

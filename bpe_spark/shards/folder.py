@@ -8,10 +8,10 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
 
-KIND = "bpe-spark shard folder"
+FORMAT = "shard folder"
 VERSION = 1
 TOKENIZER_FOLDER = "_tokenizer"
-TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/model"
+TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class ShardFolder:
 
     @classmethod
     def open(cls, location: Location) -> Self:
-        return cls(location, read_manifest(location, KIND, VERSION))
+        return cls(location, read_manifest(location, FORMAT, VERSION))
 
     @property
     def layout(self) -> Layout:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bpe_spark.outputs.folder import WORK_FOLDER
-from bpe_spark.outputs.manifest import seal
+from bpe_spark.outputs.manifest import seal, write_sealed
 from bpe_spark.storage import Location
 
 
@@ -19,8 +19,8 @@ class Markers:
     def write(self, task: str, result: Any, files: Iterable[str]) -> None:
         """Call it last. `result` is JSON, and holds only while these files keep their sizes."""
         sizes = {name: ((self.folder / name).info() or {}).get("size", -1) for name in files}
-        marker = seal(json.loads(json.dumps({"result": result, "files": sizes})))
-        (self.folder / _name(task)).write_bytes(json.dumps(marker).encode())
+        marker = json.loads(json.dumps({"result": result, "files": sizes}))  # keys become text
+        write_sealed(self.folder / _name(task), marker)
 
     def read(self, tasks: Sequence[str]) -> dict[str, Any]:
         """The results of those that are finished. A damaged marker only means doing it again."""

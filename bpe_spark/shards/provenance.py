@@ -17,7 +17,13 @@ from bpe_spark.shards.formats.parquet import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
 
 _SCHEMA = pa.schema(
-    {"source": pa.string(), "file": pa.string(), "line": pa.int64(), "id": pa.string(), "tokens": pa.int64()}
+    {
+        "source": pa.string(),
+        "file": pa.string(),
+        "line": pa.int64(),
+        "id": pa.string(),
+        "tokens": pa.int64(),
+    }
 )
 
 

@@ -1,0 +1,73 @@
+"""The work of one encode task: documents in, a part for each split out."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.shards.batches import lengths_of, make_batch, to_arrow
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.parts import Part, PartWriter
+from bpe_spark.shards.shuffle import in_validation
+from bpe_spark.storage import Location
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+@dataclass
+class EncodedSplit:
+    """`parts` is by train or validation, and the two counts are by the index of the input file."""
+
+    parts: dict[str, Part] = field(default_factory=dict)
+    tokens: Counter[int] = field(default_factory=Counter)
+    without_tokens: Counter[int] = field(default_factory=Counter)
+    losses: Counter[str] = field(default_factory=Counter)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"parts": {split: vars(part) for split, part in self.parts.items()}}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        def by_file(name: str) -> Counter[int]:
+            return Counter({int(file): count for file, count in data[name].items()})
+
+        parts = {split: Part(**part) for split, part in data["parts"].items()}
+        return cls(parts, by_file("tokens"), by_file("without_tokens"), Counter(data["losses"]))
+
+
+def encode_to_parts(
+    documents: Iterable[DocumentBatch],
+    tokenizer: Tokenizer,
+    layout: Layout,
+    options: EncodeOptions,
+    work: Location,
+    name: str,
+) -> EncodedSplit:
+    from bpe_spark.shards.framing import frame  # the driver has no need of Numba
+
+    result = EncodedSplit()
+    with ExitStack() as stack:
+        writers = {
+            split: stack.enter_context(PartWriter(work, f"{name}-{split}", options.shard_tokens))
+            for split in options.splits
+        }
+        for read in documents:
+            encoded = tokenizer.encode_texts(read.texts, allow_special=options.allow_special)
+            tokens, offsets = frame(encoded.ids, encoded.offsets, layout)
+            batch = make_batch(tokens, offsets, read.file, read.lines, read.ids)
+            kept = lengths_of(batch) > 0
+            result.tokens[read.file] += len(tokens)
+            result.without_tokens[read.file] += len(kept) - int(kept.sum())
+            result.losses.update(encoded.losses)
+            chosen = {"train": kept}
+            if options.validation_fraction:
+                held = in_validation(read.texts, options.validation_fraction)
+                chosen = {"train": kept & ~held, "validation": kept & held}
+            for split, rows in chosen.items():
+                writers[split].write(
+                    batch if rows.all() else batch.take(to_arrow(rows.nonzero()[0]))
+                )
+    result.parts = {split: writer.part for split, writer in writers.items()}
+    return result
