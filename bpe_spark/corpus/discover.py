@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,16 +66,20 @@ def _expand(path: Location) -> tuple[list[InputFile], Unread]:
     prefix = "" if named or path.is_local else path.url.removesuffix(path.path)
     files, unread = [], []
     for name, entry in sorted(dict(entries).items()):
-        location = path if named else replace(path, url=name if "://" in name else prefix + name)
+        location = (
+            path if named else Location(name if "://" in name else prefix + name, path.options)
+        )
         if "problem" in entry:
             unread.append((str(location), entry["problem"]))
         else:
             version = next((str(entry[key]) for key in _VERSION_KEYS if entry.get(key)), "")
             files.append(InputFile(location, int(entry.get("size") or 0), source, version, named))
-    asides = _asides({file.location.name for file in files})
+    names = [file.location.name for file in files]
+    asides = _asides(set(names))
     why = "it describes the data; name it with --input to read it"
-    unread += [(str(file.location), why) for file in files if file.location.name in asides]
-    return [file for file in files if file.location.name not in asides], unread
+    named_files = list(zip(names, files, strict=True))
+    unread += [(str(file.location), why) for name, file in named_files if name in asides]
+    return [file for name, file in named_files if name not in asides], unread
 
 
 def _asides(names: set[str]) -> set[str]:
@@ -125,7 +128,7 @@ def _walk(folder: str, ancestors: frozenset[str]) -> _Listing:
         yield folder, {"problem": "it is a link to a folder above it"}
         return
     with os.scandir(folder) as entries:
-        names = [entry.path for entry in entries if not _is_passed_over(entry.name)]
+        names = [entry.path for entry in entries if not _HIDDEN_OR_MARKER.fullmatch(entry.name)]
     for name in names:
         info = _local_info(name)
         if info.get("type") == "directory":
@@ -136,7 +139,7 @@ def _walk(folder: str, ancestors: frozenset[str]) -> _Listing:
 
 def _local_info(name: str) -> dict[str, Any]:
     try:
-        status = Path(name).stat()
+        status = os.stat(name)  # noqa: PTH116 (a Path would double the time of a long listing)
     except OSError as error:
         if not Path(name).is_symlink():
             raise

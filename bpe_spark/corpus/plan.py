@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from bpe_spark.corpus.content import Content, open_content
 from bpe_spark.corpus.discover import discover
@@ -23,7 +23,8 @@ __all__ = ["Corpus", "InputFile", "Segment", "Split", "plan_corpus"]
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, _MAX_SPLIT_BYTES = 4 << 20, 128 << 20
-_COMPRESSION_RATIO, _PARQUET_RATIO = 4, 2
+# About how many bytes of text a stored byte holds.
+_PLAIN, _PARQUET, _COMPRESSED = 1, 2, 4
 _OPENING_COST_BYTES = 4 << 10
 _THREADS = 16
 
@@ -56,37 +57,36 @@ def plan_corpus(
 ) -> Corpus:
     """With `seams`, a large text is cut too, and `read_split` then needs its `find_seam`."""
     files, unread = discover(paths)
+    ratios = [_expansion(file.location.name) for file in files]
+    total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
+    target = split_bytes or min(max(total // _TARGET_SPLITS, _MIN_SPLIT_BYTES), _MAX_SPLIT_BYTES)
     wholes = [Segment(index, file, file.size) for index, file in enumerate(files)]
-    share = sum(map(_work, wholes)) // _TARGET_SPLITS
-    target = split_bytes or min(max(share, _MIN_SPLIT_BYTES), _MAX_SPLIT_BYTES)
-    large = [whole for whole in wholes if _part_count(whole, target) > 1]
     with ThreadPoolExecutor(_THREADS) as pool:
-        parts = pool.map(lambda whole: _cut(whole, options, seams, target), large)
-        cut = {whole.file: segments for whole, segments in zip(large, parts, strict=True)}
-    segments = (segment for whole in wholes for segment in cut.get(whole.file, [whole]))
-    splits = [Split(index, group) for index, group in enumerate(_pack(segments, target))]
+        cuts = {
+            whole.file: pool.submit(_cut, whole, count, options, seams)
+            for whole, ratio in zip(wholes, ratios, strict=True)
+            if ratio != _COMPRESSED and (count := round(whole.nbytes * ratio / target)) > 1
+        }
+    segments = chain.from_iterable(
+        cuts[whole.file].result() if whole.file in cuts else [whole] for whole in wholes
+    )
+    splits = [Split(index, group) for index, group in enumerate(_pack(segments, ratios, target))]
     return Corpus(files, splits, unread)
 
 
-def _work(segment: Segment) -> int:
-    """About how many bytes of text it holds."""
-    name = segment.input.location.name
-    ratio = _PARQUET_RATIO if format_of_name(name) == "parquet" else 1
-    ratio = _COMPRESSION_RATIO if compression_of_name(name) else ratio
-    return max(segment.nbytes * ratio, _OPENING_COST_BYTES)
+def _expansion(name: str) -> int:
+    if format_of_name(name) == "parquet":
+        return _PARQUET
+    return _COMPRESSED if compression_of_name(name) else _PLAIN
 
 
-def _part_count(whole: Segment, target: int) -> int:
-    name = whole.input.location.name
-    if compression_of_name(name) and format_of_name(name) != "parquet":
-        return 1
-    return round(
-        whole.nbytes * (_PARQUET_RATIO if format_of_name(name) == "parquet" else 1) / target
-    )
+def _work(stored_bytes: int, ratio: int) -> int:
+    return max(stored_bytes * ratio, _OPENING_COST_BYTES)
 
 
-def _cut(whole: Segment, options: ReadOptions, seams: bool, target: int) -> list[Segment]:
-    count, size = _part_count(whole, target), whole.nbytes
+def _cut(whole: Segment, count: int, options: ReadOptions, seams: bool) -> list[Segment]:
+    """About `count` even parts, if the format allows it."""
+    size = whole.nbytes
     try:
         with open_content(whole.input, options) as content:
             if content.is_plain and content.format in ("parquet", "arrow"):
@@ -126,12 +126,14 @@ def _table_starts(content: Content, size: int, count: int) -> dict[int, int]:
     return starts
 
 
-def _pack(segments: Iterable[Segment], target: int) -> Iterator[tuple[Segment, ...]]:
+def _pack(
+    segments: Iterable[Segment], ratios: list[int], target: int
+) -> Iterator[tuple[Segment, ...]]:
     """Group neighbours to come near the target. Two parts of a file never share a split."""
     group: list[Segment] = []
     filled = 0
     for segment in segments:
-        work = _work(segment)
+        work = _work(segment.nbytes, ratios[segment.file])
         if group and (segment.start or filled + work // 2 > target):
             yield tuple(group)
             group, filled = [], 0

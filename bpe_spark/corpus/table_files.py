@@ -93,6 +93,11 @@ def open_table(content: Content) -> Iterator[ParquetTable | ArrowFile | ArrowStr
                 yield ParquetTable(file)
             else:
                 yield ArrowFile(file) if has_index else ArrowStream(file)
+        except MemoryError as error:
+            raise DamagedError(
+                "a group of its rows is damaged or too large for memory. "
+                "Write it again with fewer rows in a group"
+            ) from error
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise

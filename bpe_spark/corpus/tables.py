@@ -1,6 +1,7 @@
 """Read the documents of a Parquet or Arrow table."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +39,7 @@ def read_table(content: Content, ledger: Ledger) -> Iterator[DocumentBatch]:
         passed = 0
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({*text_path[:1], *id_path[:1]})).validate()
-            column = _column(rows, text_path).cast(pa.large_binary())
-            column.validate(full=True)
+            column = _column(rows, text_path)
             ids = _id_strings(_column(rows, id_path)) if id_path else None
             for start, end in _runs(column):
                 lines = np.arange(passed + start + 1, passed + end + 1)
@@ -67,31 +67,34 @@ def _text_path(columns: _Columns, name: str) -> list[str]:
     path, kind = columns[name]
     if not path:
         raise DamagedError(f"it has two fields named {name!r}. Rename one")
-    if (kind.value_type if pa.types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
+    if not _holds_text(kind):
         raise DamagedError(
             f"the field {name!r} holds {kind}, not strings. Choose another with --text-field"
         )
     return path
 
 
+def _holds_text(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return False
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+
+
 def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
+    """Text comes as large binary. Arrow trusts a file's offsets, so they are checked here."""
     column = rows.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
+    if _holds_text(column.type):
+        column = column.cast(pa.large_binary())
+    column.validate(full=True)
     return column
 
 
 def _id_strings(column: pa.Array) -> pa.StringArray:
-    if not isinstance(column.type, pa.BaseExtensionType):
-        try:
-            strings = column.cast(pa.string())
-            strings.validate(full=True)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-        else:
-            return strings
-    if column.type in _TEXT_TYPES:
-        column = column.cast(pa.large_binary())
+    if not isinstance(column.type, pa.BaseExtensionType):  # a UUID would be cast as its bytes
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return column.cast(pa.string())
     values = (value.hex() if isinstance(value, bytes) else value for value in column.to_pylist())
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
