@@ -4,6 +4,8 @@ The bytes stay where they are, and only the offsets get finer. The parts are the
 `\\p{N}|\\P{N}+` or, for whole runs, of `\\p{N}+|\\P{N}+`.
 """
 
+import functools
+
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, Texts
@@ -11,12 +13,22 @@ from bpe_spark.kernels.intrinsics import get, put, range_mask, trailing_zeros
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import NUMBER, class_table, read_character, skip_run
 
+# `tokenizers` splits digits by Unicode 17, which has these beyond those of our table.
+_NEWER_DIGITS = [*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)]
+
+
+@functools.cache
+def _classes() -> U8:
+    classes = class_table().copy()
+    classes[_NEWER_DIGITS] = NUMBER
+    return classes
+
 
 def split_digits(texts: Texts, each: bool) -> tuple[Texts, I64]:
     """The parts, and the index of each text's first part (and one past the last)."""
     ends = np.zeros(texts.nbytes + 1, np.int64)  # what is never written takes no memory
     first_parts = np.zeros(len(texts) + 1, np.int64)
-    _split(class_table(), texts.data, texts.offsets, each, ends, first_parts)
+    _split(_classes(), texts.data, texts.offsets, each, ends, first_parts)
     return Texts(texts.data, ends[: first_parts[-1] + 1]), first_parts
 
 

@@ -15,7 +15,7 @@ _BYTES = {ord(character): byte for byte, character in enumerate(_CHARACTERS)}
 
 def spell(token: bytes) -> str:
     """How tokenizer.json writes a token: b" a" is "Ġa"."""
-    return codecs.charmap_decode(token, "strict", _CHARACTERS)[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(token, "strict", _CHARACTERS)[0]
 
 
 def unspell(spelling: str) -> bytes | None:

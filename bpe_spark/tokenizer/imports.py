@@ -62,10 +62,15 @@ def from_vocab_and_merges(vocabulary: Json, merges: str, pattern: str) -> BpeMod
         r.endswith("</w>") for *_, r in pairs[:99]
     ):
         raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
-    unmade = vocabulary.keys() - _reachable(pairs)
+    made = _reachable(pairs)
+    unmade = vocabulary.keys() - made
     special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
-    if len(unmade - special) > max(len(vocabulary) // 100, 8):
-        raise BpeSparkError("Many tokens have no merge, so merges.txt is cut short. Copy it again.")
+    for name in sorted(unmade - special):
+        if any(name[:cut] in made and name[cut:] in made for cut in range(1, len(name))):
+            raise BpeSparkError(
+                f"No merge makes the token {name!r}, so merges.txt may be cut short. "
+                "Copy it again, or name the tokenizer's tokenizer.json."
+            )
     added = (
         AddedToken(vocabulary[name], name) for name in sorted(special, key=vocabulary.__getitem__)
     )

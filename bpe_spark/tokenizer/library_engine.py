@@ -48,7 +48,9 @@ class LibraryEngine:
             for token in document.get("added_tokens", [])
             if token["special"]
         }
-        self._unknown_id = model.get("unk_id", self._ids.get(model.get("unk_token")))
+        unknown = model.get("unk_id", self._ids.get(model.get("unk_token")))
+        self._unknown_ids = [] if unknown is None else [unknown]
+        self._control_ids = [id_ for id_ in self.special_tokens.values() if id_ != unknown]
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
@@ -67,8 +69,10 @@ class LibraryEngine:
             raise BpeSparkError(f"The tokenizers library cannot encode a text: {error}.") from error
         offsets = offsets_of([len(row) for row in rows])
         ids = np.fromiter(chain.from_iterable(rows), np.uint32, offsets[-1])
-        unknown = 0 if self._unknown_id is None else int(np.count_nonzero(ids == self._unknown_id))
-        return Encoded(ids, offsets, {"unknown_tokens": unknown} if unknown else {})
+        losses = {"unknown_tokens": int(np.isin(ids, self._unknown_ids).sum())}
+        if not allow_special:  # a Unigram model finds its special tokens in ordinary text too
+            losses["special_tokens_in_text"] = int(np.isin(ids, self._control_ids).sum())
+        return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
 
     def pieces(self, text: Texts, allow_special: bool) -> list[Piece]:
         """A piece for each token, as the vocabulary spells it."""

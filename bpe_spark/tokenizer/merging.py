@@ -18,6 +18,7 @@ from bpe_spark.kernels.intrinsics import (
     clear_lowest_bit,
     get,
     leading_zeros,
+    prefetch,
     put,
     trailing_zeros,
 )
@@ -52,7 +53,9 @@ def fits(space: Workspace, length: int) -> bool:
 
 @inline
 def _bid(table: PairTable, left: int, right: int, place: int) -> int:
-    return pair_rank(table, left, right) << _PLACE_BITS | place
+    rank = pair_rank(table, left, right)
+    prefetch(table.merged_ids, rank if rank != NO_RANK else 0)
+    return rank << _PLACE_BITS | place
 
 
 @inline

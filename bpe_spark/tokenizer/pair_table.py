@@ -1,8 +1,11 @@
-"""The rank of a pair of tokens, in two loads and no branch.
+"""The rank of a pair of tokens, in two loads and no probing.
 
 A perfect hash table. A pair's key is its two IDs side by side. The key's hash picks a bucket of a
 few pairs, and the bucket's seed was chosen to send each of them to an entry of its own. An entry
 is the key above the rank, so a pair that is no merge finds some other key there.
+
+Most pairs are no merge, and the entries outgrow the processor's nearer caches. So a bucket also has
+16 filter bits, one set for each of its pairs, and a pair whose bit is clear reads entry 0 instead.
 """
 
 from itertools import chain
@@ -10,20 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I32, I64, Array, offsets_of
+from bpe_spark.arrays import I32, I64, U32, offsets_of
 from bpe_spark.kernels.intrinsics import fold_multiply, get, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.tokenizer.memory import aligned_zeros
 from bpe_spark.tokenizer.model import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS, BpeModel
 
 NO_TOKEN, NO_RANK = MAX_VOCAB_SIZE, MAX_MERGES
 _EMPTY = -1  # reads as NO_TOKEN twice, with NO_RANK
-_SEEDS = 1 << 16
+_SEEDS, _FILTER_BITS = 1 << 16, 16
 _BUCKET_MIX, _ENTRY_MIX, _SEED_MIX = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x1B873593CC9E
 _LOW_HALF = 0xFFFFFFFF
 
 
 class PairTable(NamedTuple):
-    seeds: Array  # uint16, by bucket
+    buckets: U32  # the seed above the filter
     entries: I64
     merged_ids: I32  # by rank
     byte_ids: I32  # by byte; NO_TOKEN if the vocabulary lacks it
@@ -43,21 +47,24 @@ def build_pair_table(model: BpeModel) -> PairTable:
     byte_ranks = np.full(1 << 16, NO_RANK, np.int32)
     byte_ranks[left[of_bytes] << 8 | right[of_bytes]] = of_bytes
 
-    seeds, entries = _perfect_hash(keys, ranks)
-    return PairTable(seeds, entries, np.array(model.merged_ids, np.int32), byte_ids, byte_ranks)
+    buckets, entries = _perfect_hash(keys, ranks)
+    return PairTable(buckets, entries, np.array(model.merged_ids, np.int32), byte_ids, byte_ranks)
 
 
-def _perfect_hash(keys: I64, ranks: I64) -> tuple[Array, I64]:
-    bucket_count, size = len(keys) // 3 + 1, len(keys) * 5 // 4 + 16
+def _perfect_hash(keys: I64, ranks: I64) -> tuple[U32, I64]:
+    # The same arithmetic as in `pair_rank`; NumPy's products wrap as the kernel's do.
+    hashes = keys * _BUCKET_MIX >> 32 & _LOW_HALF
+    count, size = len(keys) // 4 + 1, len(keys) * 9 // 8 + 16
     while True:
-        # The same arithmetic as in `pair_rank`; NumPy's products wrap as the kernel's do.
-        buckets = (keys * _BUCKET_MIX >> 32 & _LOW_HALF) * bucket_count >> 32
-        sizes = np.bincount(buckets, minlength=bucket_count)
-        items = (keys << RANK_BITS | ranks)[np.argsort(buckets)]
-        seeds, entries = np.zeros(bucket_count, np.uint16), np.full(size, _EMPTY, np.int64)
-        if _place_buckets(items, offsets_of(sizes), np.argsort(-sizes), seeds, entries):
-            return seeds, entries
-        bucket_count, size = bucket_count * 2 + 1, size * 2
+        homes = hashes * count >> 32
+        buckets, entries = np.zeros(count, np.uint32), aligned_zeros(size, np.int64)
+        np.bitwise_or.at(buckets, homes, (1 << hashes % _FILTER_BITS).astype(np.uint32))
+        entries[:] = _EMPTY
+        items = (keys << RANK_BITS | ranks)[np.argsort(homes)]
+        sizes = np.bincount(homes, minlength=count)
+        if _place_buckets(items, offsets_of(sizes), np.argsort(-sizes), buckets, entries):
+            return buckets, entries
+        count, size = count * 2 + 1, size * 2
 
 
 @inline
@@ -68,18 +75,22 @@ def _entry_index(key: int, seed: int, size: int) -> int:
 @inline
 def pair_rank(table: PairTable, left: int, right: int) -> int:
     key = left << ID_BITS | right
-    seed = get(table.seeds, shift_right(key * _BUCKET_MIX, 32) * len(table.seeds) >> 32)
-    entry = get(table.entries, _entry_index(key, seed, len(table.entries)))
+    hashed = shift_right(key * _BUCKET_MIX, 32)
+    bucket = get(table.buckets, hashed * len(table.buckets) >> 32)
+    maybe = bucket >> (hashed & _FILTER_BITS - 1) & 1
+    entry = get(
+        table.entries, _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
+    )
     return entry & NO_RANK if shift_right(entry, RANK_BITS) == key else NO_RANK
 
 
 @kernel
-def _place_buckets(items: I64, starts: I64, order: I64, seeds: Array, entries: I64) -> bool:
+def _place_buckets(items: I64, starts: I64, order: I64, buckets: U32, entries: I64) -> bool:
     """Find each bucket a seed, the fullest first. Return False if one has none."""
     for turn in range(len(order)):
         bucket = get(order, turn)
         first, end = get(starts, bucket), get(starts, bucket + 1)
-        seed, item = get(seeds, bucket), first
+        seed, item = get(buckets, bucket) >> _FILTER_BITS, first
         while item < end:
             index = _entry_index(shift_right(get(items, item), RANK_BITS), seed, len(entries))
             if get(entries, index) == _EMPTY:
@@ -93,5 +104,5 @@ def _place_buckets(items: I64, starts: I64, order: I64, seeds: Array, entries: I
             seed += 1
             if seed == _SEEDS:
                 return False
-        put(seeds, bucket, seed)
+        put(buckets, bucket, get(buckets, bucket) | seed << _FILTER_BITS)
     return True

@@ -32,7 +32,7 @@ from bpe_spark.tokenizer.word_keys import word_key
 
 _BATCH = 256
 _KEY_FIELDS = 3  # the two halves, and the line
-_OUTPUT_ROOM = 8  # wide copies write this many IDs, however few are meant
+_OUTPUT_ROOM = 16  # wide copies write this many IDs, however few are meant
 
 
 class PieceEncoder:
@@ -166,7 +166,7 @@ def _encode_chunk(
                     after = out + 1
                 dropped += lost
                 if end - start <= LONGEST_WORD and not lost:  # a hit would not count the loss
-                    store(cache, low, high, data, start, end, ids, out, after - out)
+                    store(cache, low, high, data, start, ids, out, after - out)
             piece += 1
             put(ends, piece, after)
     return piece, dropped

@@ -91,7 +91,7 @@ class Tokenizer:
         return self._engine.token_id(token)
 
     def token_bytes(self, id: int) -> bytes:
-        return self._engine.tokens[self._checked([id])[0]]
+        return self._engine.tokens[int(self._checked([id])[0])]
 
     def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
         return self.encode_batch([text], allow_special=allow_special)[0]

@@ -13,17 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I64, U8, U32
-from bpe_spark.kernels.intrinsics import copy16, copy32, get, put, shift_right
+from bpe_spark.arrays import I64, U8, U32, Array
+from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.tokenizer.word_keys import KEY_BITS, SHORT_KEY, key_hash, same_bytes
+from bpe_spark.tokenizer.memory import aligned_zeros
+from bpe_spark.tokenizer.word_keys import KEY_BITS, key_hash, same_bytes
 
 MISS = -1
 LONGEST_WORD = 1 << 10
 _SLOT, _LINE = 4, 8
 _INLINE_TOKENS = 4
 _KEY_MASK = (1 << KEY_BITS) - 1
-_RECORD_ROOM = 5 * LONGEST_WORD + 64  # a record runs on past the ring's end, and never wraps
+_RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
 _HEAD, _STORED = range(2)
 
 _FIRST_LINES, _GROWTH = 1 << 10, 4
@@ -39,23 +40,17 @@ class WordCache(NamedTuple):
 def new_cache(arena_bytes: int = ARENA_BYTES) -> WordCache:
     """The arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
-    return WordCache(_empty_slots(_FIRST_LINES), arena, np.zeros(2, np.int64))
+    return WordCache(aligned_zeros(_FIRST_LINES * _LINE, np.int64), arena, np.zeros(2, np.int64))
 
 
 def grown(cache: WordCache, max_lines: int) -> WordCache:
     """The same cache, or a larger one if it is crowded: memory is slow on its first use."""
     lines = len(cache.slots) // _LINE
-    if lines >= max_lines or 2 * cache.counters[_STORED] < lines:
+    if lines >= max_lines or cache.counters[_STORED] < lines:
         return cache
-    slots = _empty_slots(min(lines * _GROWTH, max_lines))
+    slots = aligned_zeros(min(lines * _GROWTH, max_lines) * _LINE, np.int64)
     _move_slots(cache.slots, slots)
     return cache._replace(slots=slots)
-
-
-def _empty_slots(lines: int) -> I64:
-    memory = np.zeros((lines + 1) * _LINE, np.int64)
-    misalignment = -memory.ctypes.data // 8 % _LINE
-    return memory[misalignment : misalignment + lines * _LINE]
 
 
 @inline
@@ -83,8 +78,23 @@ def read_inline(slots: I64, slot: int, low: int, high: int, ids: U32, out: int) 
 
 
 @inline
+def _hashed_length(high: int) -> int:
+    """The length of a word whose key is a hash, or else 0."""
+    return high if high <= LONGEST_WORD else 0
+
+
+@inline
 def _record_start(cache: WordCache, position: int) -> int:
     return position & len(cache.arena) - _RECORD_ROOM - 1
+
+
+@inline
+def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
+    """Copy `size` bytes, and up to 64 more: then the loop seldom runs, and is well predicted."""
+    copy64(target, to, source, start)
+    while size > 64:
+        to, start, size = to + 64 // target.itemsize, start + 64 // source.itemsize, size - 64
+        copy64(target, to, source, start)
 
 
 @inline
@@ -98,34 +108,23 @@ def read_record(
     if get(cache.counters, _HEAD) - position > len(cache.arena) - 2 * _RECORD_ROOM:
         return MISS
     record = _record_start(cache, position)
-    is_hashed = high <= LONGEST_WORD  # such a key's high half is the bare length
-    if is_hashed and not same_bytes(data, start, cache.arena, record + 4 * count, high):
+    length = _hashed_length(high)
+    if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
         return MISS
-    done = 0
-    while done < count:
-        copy32(ids, out + done, cache.arena, record + 4 * done)
-        done += 8
+    _copy(ids, out, cache.arena, record, 4 * count)
     return out + count
 
 
 @inline
 def store(
-    cache: WordCache,
-    low: int,
-    high: int,
-    data: U8,
-    start: int,
-    end: int,
-    ids: U32,
-    out: int,
-    count: int,
+    cache: WordCache, low: int, high: int, data: U8, start: int, ids: U32, out: int, count: int
 ) -> None:
-    """Remember that `data[start:end]`, which has this key, is the `count` tokens at `ids[out]`."""
+    """Remember that the word at `data[start]` is the `count` tokens at `ids[out]`."""
     slots, line = cache.slots, line_of(cache.slots, low, high)
     copy32(slots, line + _SLOT, slots, line)
     put(slots, line, low)
     put(cache.counters, _STORED, get(cache.counters, _STORED) + 1)
-    length = end - start if end - start > SHORT_KEY else 0
+    length = _hashed_length(high)
     if count <= _INLINE_TOKENS and not length:
         put(slots, line + 1, high | count << KEY_BITS)
         copy16(slots, line + 2, ids, out)
@@ -136,10 +135,8 @@ def store(
     put(slots, line + 3, count)
     put(cache.counters, _HEAD, position + 4 * count + length)
     record = _record_start(cache, position)
-    for done in range(0, count, 8):
-        copy32(cache.arena, record + 4 * done, ids, out + done)
-    for done in range(0, length, 32):
-        copy32(cache.arena, record + 4 * count + done, data, start + done)
+    _copy(cache.arena, record, ids, out, 4 * count)
+    _copy(cache.arena, record + 4 * count, data, start, length)
 
 
 @kernel

@@ -5,6 +5,8 @@ the last byte. A longer word's key is a hash of it and its length, with those fo
 equal keys there still call for `same_bytes`. The top four bits are left free for a table's own use.
 """
 
+import numpy as np
+
 from bpe_spark.arrays import U8
 from bpe_spark.kernels.intrinsics import fold_multiply, load64, low_bits
 from bpe_spark.kernels.jit import inline
@@ -13,6 +15,7 @@ SHORT_KEY = 15
 KEY_BITS = 60  # of the high half
 _LENGTH_SHIFT = 56
 _MIX_LOW, _MIX_HIGH = 0x243F6A8885A308D3, 0x73198A2E03707344
+_MASKS = np.tril(np.full((16, 16), 0xFF, np.uint8), -1)  # row n keeps n bytes
 
 
 @inline
@@ -23,8 +26,9 @@ def key_hash(low: int, high: int) -> int:
 @inline
 def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
     if length <= SHORT_KEY:
-        low = load64(data, start) & low_bits(8 * length)
-        return low, load64(data, start + 8) & low_bits(8 * length - 64) | length << _LENGTH_SHIFT
+        low = load64(data, start) & load64(_MASKS, 16 * length)
+        high = load64(data, start + 8) & load64(_MASKS, 16 * length + 8)
+        return low, high | length << _LENGTH_SHIFT
     last = start + length - 16
     digest = key_hash(load64(data, last), load64(data, last + 8))
     while start < last:
@@ -35,9 +39,8 @@ def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
 
 @inline
 def same_bytes(data: U8, start: int, other: U8, other_start: int, length: int) -> bool:
-    difference = done = 0
-    while done < length:
-        unequal = load64(data, start + done) ^ load64(other, other_start + done)
-        difference |= unequal & low_bits(8 * (length - done))
-        done += 8
-    return difference == 0
+    while length > 8:
+        if load64(data, start) != load64(other, other_start):
+            return False
+        start, other_start, length = start + 8, other_start + 8, length - 8
+    return (load64(data, start) ^ load64(other, other_start)) & low_bits(8 * length) == 0

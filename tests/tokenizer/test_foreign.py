@@ -170,3 +170,8 @@ def test_any_rank_file_gives_tiktokens_ids(seed, tmp_path):
     assert_same_ids(ours, ours.tokenizer_json().decode(), documents)
     with pytest.raises(BpeSparkError, match="--pattern"):
         Tokenizer.load(file)
+
+
+def test_special_ids_that_a_model_makes_of_ordinary_text_are_counted():
+    encoded = published(XLM).encode_texts(Texts.of([b"a </s> b"]))
+    assert encoded.losses == {"special_tokens_in_text": 1}

@@ -113,3 +113,10 @@ def test_nfc_equals_the_librarys_on_every_mark_and_composite():
     for character in regex.findall(r"[\p{M}\p{dt=canonical}\p{NFC_QC=M}]", everything):
         text = f"a\u0345{character}\u0334\u0301 {character} \U00011935{character}"
         assert nfc(text) == library.normalize_str(text), ascii(character)
+
+
+def test_the_digits_are_the_librarys():
+    text = "a".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))
+    parts, _ = split_digits(Texts.of([text.encode()]), each=True)
+    expected = tokenizers.pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str(text)
+    assert parts.to_list() == [part.encode() for part, _ in expected]

@@ -146,3 +146,10 @@ def test_a_wrong_value_anywhere_is_refused_or_harmless(name):
             damaged.tokenizer_json()
             refused -= 1
     assert refused > 50
+
+
+def test_merges_that_lack_their_last_line_are_refused(folder):
+    lines = (folder / "merges.txt").read_bytes().splitlines(keepends=True)
+    (folder / "merges.txt").write_bytes(b"".join(lines[:-1]))
+    with pytest.raises(BpeSparkError, match="cut short"):
+        Tokenizer.load(folder / "vocab.json")
