@@ -123,7 +123,7 @@ training = _group(
     _flag("--min-word-count", int, "Leave out words rarer than this. Default: 1."),
     _flag("--workers", int, "Slices of the word table. Default: up to one a slot."),
     _flag("--exchange", EXCHANGES, "How the driver reaches the slices. Default: resident."),
-    _flag("--max-pairs", Amount(), "The cap on the driver's table. Default: 16 a token."),
+    _flag("--max-pairs", Amount(), "The cap on the driver's table. Default: 4 a token."),
     _flag("--checkpoint-seconds", float, "Time between checkpoints. Default: 60."),
     _flag("--connect-timeout", float, "Seconds to wait for a slice's slot. Default: 30."),
     _flag("--slice-timeout", float, "Seconds to wait for a slice's answer. Default: 600."),

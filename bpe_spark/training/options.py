@@ -76,7 +76,7 @@ class TrainOptions:
 
     @property
     def pair_cap(self) -> int:
-        return self.max_pairs or max(16 * self.vocab_size, 1 << 20)
+        return self.max_pairs or max(4 * self.vocab_size, 1 << 18)
 
     @property
     def identity(self) -> dict[str, Any]:

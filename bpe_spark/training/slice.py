@@ -35,7 +35,7 @@ class Slice:
         totals["text_bytes"] = block.text_bytes
         built = cls(_lay_out(block, tokens, allocate), totals)
         del block  # the index can have its memory
-        kernels.index_base_tokens(built.state, np.zeros(BASE_TOKENS + 1, np.int64), built._sums)
+        kernels.index_base_tokens(built.state, np.zeros(BASE_TOKENS * kernels.BASE_KEYS, np.int64))
         return built
 
     def answer(self, request: Request, unseen_pairs: I32) -> bytes:

@@ -19,11 +19,12 @@ from typing import NamedTuple
 
 from bpe_spark.arrays import I32, I64, U8, U32
 from bpe_spark.kernels.intrinsics import get, prefetch, put
-from bpe_spark.kernels.jit import inline, kernel, subroutine
+from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.training.goal import BASE_TOKENS
-from bpe_spark.training.neighbours import LEFT, RIGHT, pair_of
+from bpe_spark.training.neighbours import LEFT, RIGHT, key_of, pair_of
 
 GAP = -1
+BASE_KEYS = 2 * BASE_TOKENS
 WEIGHT_BLOCK_BITS = 8
 _LOOKAHEAD = 12
 
@@ -86,8 +87,7 @@ def _run_bounds(state: SliceArrays, owner: int, run: int) -> tuple[int, int]:
 
 @inline
 def _find_run(state: SliceArrays, left: int, right: int) -> tuple[int, int]:
-    owner = max(left, right)
-    key = 2 * right + RIGHT if owner == left else 2 * left + LEFT
+    owner, key = max(left, right), key_of(left, right)
     for run in range(get(state.first_run, owner), get(state.first_run, owner + 1)):
         if get(state.run_keys, run) == key:
             return _run_bounds(state, owner, run)
@@ -168,7 +168,7 @@ def _fill_runs(state: SliceArrays, token: int, start: int, end: int) -> None:
             _append(state, 2 * after + RIGHT, position)
 
 
-@subroutine
+@inline
 def _index_token(state: SliceArrays, token: int, start: int, end: int, sums: I64, at: int) -> int:
     """Write the runs of the token at `positions[start:end]`, and their weights from `sums[at]`."""
     _tally_neighbours(state, token, start, end)
@@ -183,24 +183,42 @@ def _index_token(state: SliceArrays, token: int, start: int, end: int, sums: I64
     return at
 
 
+@inline
+def _base_pair_cell(state: SliceArrays, position: int) -> int:
+    """The pair at a position, as `owner * BASE_KEYS + key`. A GAP makes it negative."""
+    left, right = get(state.symbols, position), get(state.symbols, position + 1)
+    return max(left, right) * BASE_KEYS + key_of(left, right) if min(left, right) > GAP else -1
+
+
+@inline
+def _lay_out_base_runs(state: SliceArrays, cursors: I64) -> None:
+    run = cursor = 0
+    for owner in range(BASE_TOKENS):
+        for key in range(BASE_KEYS):
+            size = get(cursors, owner * BASE_KEYS + key)
+            put(cursors, owner * BASE_KEYS + key, cursor)
+            if size:
+                cursor += size
+                put(state.run_keys, run, key)
+                put(state.run_ends, run, cursor - get(state.first_position, owner))
+                run += 1
+        put(state.first_run, owner + 1, run)
+        put(state.first_position, owner + 1, cursor)
+
+
 @kernel
-def index_base_tokens(state: SliceArrays, cursors: I64, sums: I64) -> None:
-    """Sort the positions by symbol, in a part of `positions` not needed yet, and index each."""
-    cells = len(state.symbols)
-    for position in range(cells):
-        bucket = get(state.symbols, position) - GAP
-        put(cursors, bucket, get(cursors, bucket) + 1)
-    start = cells
-    for bucket in range(len(cursors)):
-        size = get(cursors, bucket)
-        put(cursors, bucket, start)
-        start += size
-    for position in range(cells):
-        bucket = get(state.symbols, position) - GAP
-        put(state.positions, get(cursors, bucket), position)
-        put(cursors, bucket, get(cursors, bucket) + 1)
-    for token in range(BASE_TOKENS):
-        _index_token(state, token, get(cursors, token), get(cursors, token + 1), sums, 0)
+def index_base_tokens(state: SliceArrays, cursors: I64) -> None:
+    """Write the runs of all pairs of bytes by a counting sort, in two passes over the symbols."""
+    for position in range(len(state.symbols) - 1):
+        cell = _base_pair_cell(state, position)
+        if cell >= 0:
+            put(cursors, cell, get(cursors, cell) + 1)
+    _lay_out_base_runs(state, cursors)
+    for position in range(len(state.symbols) - 1):
+        cell = _base_pair_cell(state, position)
+        if cell >= 0:
+            put(state.positions, get(cursors, cell), position)
+            put(cursors, cell, get(cursors, cell) + 1)
 
 
 @kernel

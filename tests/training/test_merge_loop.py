@@ -25,7 +25,7 @@ tables = st.dictionaries(words, st.integers(1, 3), max_size=25)
 
 
 def train(counts, goal, slices=1, max_pairs=1000, resumed=()):
-    exchange = InProcessExchange(WordBlock.of(counts), goal.tokens, slices)
+    exchange = InProcessExchange.of(WordBlock.of(counts), goal.tokens, slices)
     trainer = Trainer(exchange, goal, max_pairs, resumed)
     for _ in trainer.rounds():
         pass

@@ -1,0 +1,1 @@
+"""bpe-spark beside its peers. `python -m benchmarks --help` says how to run it."""

@@ -1,0 +1,64 @@
+"""Run the suites and print their tables."""
+
+import json
+import subprocess
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from benchmarks import encoding, footprint, scale, training
+from benchmarks.corpora import Corpora
+from benchmarks.harness import Bench
+from benchmarks.report import DOCS, Table, publish
+
+SUITES = {
+    "startup": footprint.startup,
+    "train": training.train,
+    "kernel": encoding.kernel,
+    "job": encoding.job,
+    "workers": scale.workers,
+    "memory": footprint.memory,
+    "zipf": scale.zipf,
+    "slices": scale.slices,
+    "exactness": training.exactness,
+}
+_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--work", type=_FOLDER, default="build/bench", help="For peers, copies and outputs.")
+@click.option("--corpus", type=_FOLDER, help="Holds text/ and code/, or gets them built.")
+@click.option("--repeats", default=3, help="Runs of each program; the median counts.")
+@click.option("--publish", "to_docs", is_flag=True, help="Put the results into docs/.")
+def main(suites: list[str], work: Path, corpus: Path | None, repeats: int, to_docs: bool) -> None:
+    """Run these suites, or all."""
+    work.mkdir(parents=True, exist_ok=True)
+    bench = Bench(Corpora(corpus or work / "corpus", work), work, repeats)
+    sample = DOCS.parent / "examples/sample.jsonl"
+    bench.ours("run", "--input", sample, "--output", bench.output("warm-up"), "--vocab-size", 600)
+    tables = {}
+    for suite in suites or SUITES:
+        tables[suite] = SUITES[suite](bench)
+        (work / f"{suite}.json").write_text(json.dumps(asdict(tables[suite])))
+        if to_docs:
+            publish(suite, tables[suite])
+    for suite, table in tables.items():
+        print(f"\n## {suite}\n\n{table.markdown()}")
+    if to_docs:
+        _draw_chart(bench)
+
+
+def _draw_chart(bench: Bench) -> None:
+    """From each suite's latest results."""
+    speedups = {}
+    for suite in SUITES:
+        if (saved := bench.work / f"{suite}.json").exists():
+            speedups |= Table(**json.loads(saved.read_text())).speedups
+    script, picture = Path(__file__).with_name("chart.py"), DOCS / "benchmarks.png"
+    python = bench.environment("matplotlib")
+    subprocess.run([python, "-P", script, json.dumps(speedups), picture], check=True)
+
+
+main()

@@ -1,0 +1,128 @@
+"""Run programs side by side, and take their time and their whole process tree's memory."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.corpora import Corpora
+
+ENVIRONMENTS = {
+    "gigabpe": ["gigabpe==0.1.0"],
+    "gigatoken": ["gigatoken==0.10.0", "xxhash"],
+    "rustbpe": ["rustbpe==0.1.0", "orjson"],
+    "tokenizers-0.23": ["tokenizers==0.23.3", "orjson"],
+    "tokenizers-1.0": ["tokenizers==1.0.0", "numpy", "orjson", "xxhash"],
+    "tiktoken": ["tiktoken==0.14.0", "numpy", "orjson", "xxhash"],
+    "datatrove": ["datatrove==0.10.1", "tokenizers<1", "orjson", "regex"],
+    "matplotlib": ["matplotlib"],
+}
+_SAMPLE_SECONDS = 0.25
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_bytes: int = 0  # the sum over the process tree
+    own_peak_bytes: int = 0  # the first process alone
+    facts: dict[str, Any] = field(default_factory=dict)  # the JSON that the program printed last
+
+
+@dataclass
+class Bench:
+    corpora: Corpora
+    work: Path
+    repeats: int
+
+    def output(self, name: str) -> Path:
+        """A path at which nothing is."""
+        path = self.work / "out" / name
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(exist_ok=True)
+        return path
+
+    def ours(self, *arguments: object) -> Run:
+        return measure([sys.executable, "-m", "bpe_spark", *arguments])
+
+    def peer(self, name: str, program: str, **arguments: object) -> Run:
+        """Call a function of `programs.py` in a peer's environment, or in ours."""
+        python = sys.executable if name == "bpe-spark" else self.environment(name)
+        script = Path(__file__).with_name("programs.py")
+        return measure([python, "-P", script, program, json.dumps(arguments, default=str)])
+
+    def environment(self, name: str) -> Path:
+        folder, wanted = self.work / "envs" / name, " ".join(ENVIRONMENTS[name])
+        stamp = folder / "installed"
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Installing {wanted}", flush=True)
+            subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+            pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python")]
+            subprocess.run([*pip, "install", "-qq", *ENVIRONMENTS[name]], check=True)
+            stamp.write_text(wanted)
+        return folder / "bin/python"
+
+    def alternate(
+        self, title: str, programs: dict[str, Callable[[], Run]], once: tuple[str, ...] = ()
+    ) -> dict[str, Run]:
+        """Take turns, so that a slow spell of the machine hits all alike. Return the medians."""
+        runs: dict[str, list[Run]] = {name: [] for name in programs}
+        for repeat in range(self.repeats):
+            for name, program in programs.items():
+                if repeat == 0 or name not in once:
+                    runs[name].append(program())
+                    print(f"{title}: {name} {runs[name][-1].seconds:.2f} s", flush=True)
+        return {
+            name: Run(
+                statistics.median(run.seconds for run in own),
+                max(run.peak_bytes for run in own),
+                max(run.own_peak_bytes for run in own),
+                own[-1].facts,
+            )
+            for name, own in runs.items()
+        }
+
+
+def measure(command: list[Any], environment: dict[str, str] | None = None) -> Run:
+    """A program that prints `seconds` has timed the part that matters itself."""
+    run, ended = Run(0), threading.Event()
+    with tempfile.TemporaryFile() as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=environment
+        )
+        threading.Thread(target=_watch_memory, args=(process.pid, run, ended), daemon=True).start()
+        printed = process.communicate()[0].splitlines()
+        run.seconds = time.perf_counter() - started
+        ended.set()
+        if process.returncode:
+            errors.seek(0)
+            raise SystemExit(f"{command[:4]} failed:\n{errors.read().decode()[-3000:]}")
+    if printed and printed[-1].startswith(b"{"):
+        run.facts = json.loads(printed[-1])
+        run.seconds = run.facts.get("seconds", run.seconds)
+    return run
+
+
+def require(agreement: bool, what: str) -> None:
+    if not agreement:
+        raise SystemExit(f"The outputs do not agree: {what}")
+
+
+def _watch_memory(pid: int, run: Run, ended: threading.Event) -> None:
+    while not ended.wait(_SAMPLE_SECONDS):
+        with suppress(psutil.Error):
+            root = psutil.Process(pid)
+            sizes = [each.memory_info().rss for each in (root, *root.children(recursive=True))]
+            run.peak_bytes = max(run.peak_bytes, sum(sizes))
+            run.own_peak_bytes = max(run.own_peak_bytes, sizes[0])

@@ -1,0 +1,137 @@
+"""The merge loop as workers, words and slices grow."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import Bench, Run, measure, require
+from benchmarks.report import Table, gigabytes
+from benchmarks.zipf import zipf_table
+from bpe_spark.arrays import I32
+from bpe_spark.storage import Location
+from bpe_spark.training.driver import Trainer
+from bpe_spark.training.in_process import InProcessExchange
+from bpe_spark.training.messages import Request
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.share import Shares
+from bpe_spark.words.block import WordBlock
+from bpe_spark.words.table import open_table
+
+OPTIONS = TrainOptions(131_072)
+
+
+def workers(bench: Bench) -> Table:
+    programs = {
+        f"{n} worker{'s' * (n > 1)}": partial(_probe, "loop", _words(bench), n) for n in (1, 2)
+    }
+    runs = bench.alternate("merge loop", programs)
+    one, two = runs.values()
+    require(one.facts["merges"] == two.facts["merges"], "the merges of one worker and of two")
+    table = Table(["Workers", "Merge loop", "Speed-up", "Of it on the driver", "With loading"])
+    for name, run in runs.items():
+        times = (f"{run.facts[key]:.2f} s" for key in ("driver_seconds", "total_seconds"))
+        table.add(name, f"{run.seconds:.2f} s", f"{one.seconds / run.seconds:.2f}", *times)
+    return table
+
+
+def slices(bench: Bench) -> Table:
+    table = Table(["Slices", "Rounds", "Sent to the driver", "Driver's CPU", "Slices' CPU, in all"])
+    runs = {count: _probe("slices", _words(bench), count).facts for count in (2, 8, 32)}
+    require(len({facts["merges"] for facts in runs.values()}) == 1, "the merges across slices")
+    for count, facts in runs.items():
+        times = (f"{facts[key]:.1f} s" for key in ("driver_seconds", "slice_seconds"))
+        table.add(count, f"{facts['rounds']:,}", f"{facts['bytes'] / 1e6:.0f} MB", *times)
+    return table
+
+
+def zipf(bench: Bench) -> Table:
+    columns = ["Distinct words", "Their bytes", "Time", "Driver", "Executors and JVM"]
+    table = Table([*columns, "Slice, per byte"])
+    for words in (3_000_000, 30_000_000):
+        folder, output = zipf_table(bench.work / f"zipf-{words}", words), bench.output("zipf")
+        arguments = ["--words", folder, "--pattern", "gpt2", "--output", output]
+        run = bench.ours("train", *arguments, "--vocab-size", OPTIONS.vocab_size)
+        size = json.loads((output / "_manifest.json").read_text())["totals"]["word_bytes"]
+        per_byte = _probe("slice_memory", folder, 1).facts["bytes"] / size
+        memory = map(gigabytes, (run.own_peak_bytes, run.peak_bytes - run.own_peak_bytes))
+        table.add(f"{words:,}", gigabytes(size), f"{run.seconds:.1f} s", *memory, f"{per_byte:.1f}")
+    return table
+
+
+def _words(bench: Bench) -> Path:
+    folder = bench.work / "words-all"
+    corpus = bench.corpora.copies("all", 1)
+    bench.ours("count", "--input", corpus, "--output", folder, "--pattern", "gpt2", "--overwrite")
+    return folder
+
+
+def _probe(name: str, words: Path, count: int) -> Run:
+    return measure([sys.executable, "-m", "benchmarks.scale", name, words, count])
+
+
+class _TimedExchange(InProcessExchange):
+    seconds = 0.0
+
+    def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
+        started = time.process_time()
+        answers = super().ask(request, pairs)
+        self.seconds += time.process_time() - started
+        return answers
+
+
+def _train(exchange: object, options: TrainOptions = OPTIONS) -> dict[str, float]:
+    """Times count from the end of the first round, by when the slices have loaded."""
+    trainer = Trainer(exchange, options.goal, options.pair_cap)
+    launched, rounds = time.perf_counter(), trainer.rounds()
+    next(rounds)
+    started, cpu = time.perf_counter(), time.process_time()
+    for _ in rounds:
+        pass
+    return {
+        "seconds": time.perf_counter() - started,
+        "total_seconds": time.perf_counter() - launched,
+        "driver_seconds": time.process_time() - cpu,
+        "merges": hash(tuple(trainer.merges)),
+        **trainer.traffic,
+    }
+
+
+def _probe_loop(shares: Shares, count: int) -> dict[str, float]:
+    from bpe_spark.spark.cluster import Cluster
+    from bpe_spark.spark.launch import SparkSettings
+    from bpe_spark.spark.resident_exchange import ResidentExchange
+
+    with Cluster.launch(SparkSettings()) as cluster:
+        exchange = ResidentExchange(cluster, shares, count, OPTIONS)
+        facts = _train(exchange)
+        exchange.close(finished=True)
+    return facts
+
+
+def _probe_slices(shares: Shares, count: int) -> dict[str, float]:
+    exchange = _TimedExchange([share.load() for share in shares.deal(count)])
+    started = time.process_time()
+    facts = _train(exchange)
+    driver_seconds = time.process_time() - started - exchange.seconds
+    return facts | {"slice_seconds": exchange.seconds, "driver_seconds": driver_seconds}
+
+
+def _probe_slice_memory(shares: Shares, count: int) -> dict[str, float]:
+    """All that loading and training add to the process's peak, the driver's table included."""
+    small = TrainOptions(260)
+    _train(InProcessExchange.of(WordBlock.of({b"aaab": 3}), small.goal.tokens, 1), small)
+    before = psutil.Process().memory_info().rss
+    _train(InProcessExchange([share.load() for share in shares.deal(count)]))
+    return {"bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before}
+
+
+if __name__ == "__main__":
+    _, probe, words, count = sys.argv
+    table_shares = Shares(open_table(Location.of(words)).files, OPTIONS.goal.tokens, 1)
+    print(json.dumps(globals()[f"_probe_{probe}"](table_shares, int(count))))

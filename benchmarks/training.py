@@ -1,0 +1,92 @@
+"""Training, whole process, and the exactness checks that need a real corpus."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import regex
+
+from benchmarks.corpora import texts_of
+from benchmarks.harness import Bench, Run, require
+from benchmarks.report import Table, gigabytes
+from bpe_spark import Tokenizer
+from bpe_spark.text.patterns import NAMED_PATTERNS
+from bpe_spark.text.pretokenizer import PreTokenizer
+
+_SLOW_PEERS = ("rustbpe", "tokenizers-0.23")
+_LEAST_SHARED_VOCABULARY = 0.9
+
+
+def train(bench: Bench) -> Table:
+    table = Table(["Task", "Tool", "Time", "Our time ÷ its", "Peak memory", "Our tokens it has"])
+    for corpus, size, slow_peers in (("all", 131_072, ()), ("text", 32_768, _SLOW_PEERS)):
+        task, peers = f"{size:,} on {corpus}", ("gigabpe", "gigatoken", *slow_peers)
+        programs = {"bpe-spark": partial(train_ours, bench, corpus, size, "gpt2")}
+        programs |= {
+            peer: partial(_train_peer, bench, peer, corpus, size, "gpt2") for peer in peers
+        }
+        runs = bench.alternate(f"train {task}", programs, once=slow_peers)
+        ours = _vocabulary(tokenizer_file(bench, corpus, "gpt2"))
+        for tool, run in runs.items():
+            theirs = ours if tool == "bpe-spark" else _vocabulary(_peer_file(bench, tool))
+            shared = len(ours & theirs) / len(ours)
+            require(shared >= _LEAST_SHARED_VOCABULARY, f"{tool} has {shared:.1%} of our tokens")
+            ratio = runs["bpe-spark"].seconds / run.seconds
+            cells = f"{run.seconds:.1f} s", f"{ratio:.2f}", gigabytes(run.peak_bytes)
+            table.add(task, tool, *cells, f"{shared:.2%}")
+        best = min(runs[peer].seconds for peer in peers)
+        table.speedups[f"Train {task}"] = best / runs["bpe-spark"].seconds
+    return table
+
+
+def exactness(bench: Bench) -> Table:
+    table = Table(["Pattern", "Merges equal to tokenizers 0.23's", "Pieces equal to the regex's"])
+    for pattern, expression in NAMED_PATTERNS.items():
+        train_ours(bench, "text", 32_768, pattern)
+        _train_peer(bench, "tokenizers-0.23", "text", 32_768, pattern)
+        merges = _merges(tokenizer_file(bench, "text", pattern))
+        require(merges == _merges(_peer_file(bench, "tokenizers-0.23")), f"{pattern}'s merges")
+        scanner, compiled, pieces = PreTokenizer(pattern), regex.compile(expression), 0
+        for text in texts_of(bench.corpora.files("text")):
+            expected = compiled.findall(text)
+            require(scanner.split(text) == expected, f"{pattern}'s pieces of {text[:80]!r}")
+            pieces += len(expected)
+        table.add(pattern, f"all {len(merges):,}", f"all {pieces:,}")
+    return table
+
+
+def tokenizer_file(bench: Bench, corpus: str, pattern: str) -> Path:
+    return bench.work / f"out/tokenizer-{corpus}-{pattern}/tokenizer.json"
+
+
+def train_ours(bench: Bench, corpus: str, size: int, pattern: str) -> Run:
+    output = bench.output(tokenizer_file(bench, corpus, pattern).parent.name)
+    arguments = ["--input", bench.corpora.copies(corpus, 1), "--output", output]
+    return bench.ours("train", *arguments, "--vocab-size", size, "--pattern", pattern)
+
+
+def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -> Run:
+    arguments: dict[str, object] = {"vocab_size": size, "output": _peer_file(bench, peer)}
+    if peer == "gigabpe":
+        arguments["plain"] = bench.corpora.plain_text(corpus, "\n")
+    else:
+        arguments["files"] = bench.corpora.files(corpus)
+    if peer in _SLOW_PEERS:
+        arguments["regex"] = NAMED_PATTERNS[pattern]
+    return bench.peer(peer, f"train_{peer.partition('-')[0]}", **arguments)
+
+
+def _peer_file(bench: Bench, peer: str) -> Path:
+    return bench.work / f"out/{peer}.json"
+
+
+def _merges(path: Path) -> list[list[str]]:
+    return json.loads(path.read_text())["model"]["merges"]
+
+
+def _vocabulary(path: Path) -> set[bytes]:
+    content = json.loads(path.read_text())
+    if isinstance(content, list):
+        return set(map(bytes.fromhex, content))
+    tokenizer = Tokenizer.load(path)
+    return set(map(tokenizer.token_bytes, range(tokenizer.vocab_size)))

@@ -1,0 +1,114 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from bpe_spark import Tokenizer
+from tests.support import SAMPLE, bpe_spark, contents, sample_texts
+
+# Any attempt to start Spark fails here, with a message about Java.
+NO_JAVA = {**os.environ, "JAVA_HOME": "/no/java/here"}
+
+
+def assert_refused(result, *phrases):
+    assert result.returncode != 0
+    assert result.stderr.count("\n") == 1, result.stderr
+    for phrase in phrases:
+        assert phrase in result.stderr
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    result = bpe_spark("run", "--input", SAMPLE, "--output", folder, "--vocab-size", 500)
+    assert result.returncode == 0, result.stderr
+    summaries = [line for line in result.stderr.splitlines() if ": " not in line[:14]]
+    assert [line.split()[0] for line in summaries] == ["Counted", "Trained", "Encoded"]
+    return folder
+
+
+def test_decode_gives_back_every_document(out):
+    lines = bpe_spark("decode", out / "shards", env=NO_JAVA).stdout.splitlines()
+    assert [json.loads(line)["text"] for line in lines] == sample_texts()
+
+
+def test_verify_finds_a_changed_byte(out, tmp_path):
+    assert bpe_spark("verify", out, env=NO_JAVA).stdout.count("intact") == 3
+    shards = shutil.copytree(out / "shards", tmp_path / "shards")
+    (shard,) = shards.glob("*.bin")
+    shard.write_bytes(b"\1\1" + shard.read_bytes()[2:])
+    assert_refused(bpe_spark("verify", shards), shard.name, "damaged")
+
+
+def test_tokenize_shows_pieces_as_harmless_text(out):
+    text = "The river\x1b[2J 河"
+    ids = Tokenizer.load(out / "tokenizer").encode(text)
+    shown = bpe_spark("tokenize", "--tokenizer", out / "tokenizer", text, env=NO_JAVA).stdout
+    assert shown.startswith('"The"')
+    assert shown.endswith(f"IDs: {ids}\n")
+    assert "\x1b" not in shown
+    piped = bpe_spark("tokenize", "--tokenizer", out / "tokenizer", "--json", "-", input=text)
+    assert json.loads(piped.stdout)["ids"] == ids
+
+
+def test_the_same_command_skips_and_another_is_refused(out):
+    before, command = contents(out), ["run", "--input", SAMPLE, "--output", out, "--vocab-size"]
+    again = bpe_spark(*command, 500, env=NO_JAVA)
+    assert (again.returncode, again.stderr.count("already finished")) == (0, 3)
+    other = bpe_spark(*command, 501, env=NO_JAVA)
+    assert other.returncode == 1
+    assert "vocab size was 500 and is now 501" in other.stderr
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ("count --input {sample}", "Spark needs Java 17"),
+        ("count --input {sample}.missing", "sample.jsonl.missing"),
+        ("count --input {sample} --pattern gpt4", "no pattern named"),
+        ("train --input {sample} --vocab-size 256", "at least 257"),
+        ("train --vocab-size 300", "either --words or --input"),
+        ("train --words {out}/shards --vocab-size 300", "not a word table"),
+        ("encode --input {sample} --tokenizer {out}/tokenizer --eos </s>", "</s>"),
+        ("run --input {sample} --vocab-size 300 --eos </s>", "--special-token"),
+        ("run --input {sample} --vocab-size 65537 --dtype uint16", "do not fit"),
+    ],
+)
+def test_refusals_come_before_spark(out, tmp_path, arguments, phrase):
+    words = [word.format(sample=SAMPLE, out=out) for word in arguments.split()]
+    assert_refused(bpe_spark(*words, "--output", tmp_path / "new", env=NO_JAVA), phrase)
+
+
+def test_flags_override_the_config_file(out, tmp_path):
+    config = tmp_path / "job.toml"
+    config.write_text(f'input = "{SAMPLE}"\nformat = "megatron"\n[run]\nvocab_size = 501\n')
+    command = ["run", "--config", config, "--output", out]
+    assert "is now 501" in bpe_spark(*command, env=NO_JAVA).stderr
+    assert bpe_spark(*command, "--vocab-size", 500, env=NO_JAVA).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        ("vocab-sise = 300", "Did you mean 'vocab-size'?"),
+        ("[count]\nformat = 'npy'", "[count]: there is no key 'format'"),
+        ("workers = 2.5", "workers cannot be 2.5"),
+        ("pattern = ", "line 1"),
+    ],
+)
+def test_a_bad_config_file_is_refused(tmp_path, content, phrase):
+    (tmp_path / "job.toml").write_text(content + "\n")
+    assert_refused(bpe_spark("count", "--config", tmp_path / "job.toml"), "job.toml", phrase)
+
+
+def test_help_and_loading_a_tokenizer_import_nothing_heavy(out):
+    program = (
+        "import sys, bpe_spark, bpe_spark.cli.main;"
+        f"bpe_spark.Tokenizer.load({str(out / 'tokenizer')!r});"
+        "print(sorted({'pyspark', 'numba', 'pyarrow'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -1,0 +1,44 @@
+"""The package as a user installs it, away from the checkout."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, SAMPLE
+
+
+def build_wheel(folder):
+    build = [sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [build_wheel, git_url])
+def test_an_installed_package_runs_the_main_job(tmp_path, package):
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    environment = tmp_path / "env"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    python = environment / "bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package(tmp_path))
+    # The dependencies are borrowed. Python reads no .pth file there, so the checkout stays out.
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    origin = run(python, "-c", "import bpe_spark; print(bpe_spark.__file__)")
+    assert Path(origin.strip()).is_relative_to(environment)
+    shutil.copy(SAMPLE, tmp_path)
+    command = [shutil.which("env"), "-u", "PYSPARK_PYTHON", environment / "bin/bpe-spark"]
+    run(*command, "run", "--input", SAMPLE.name, "--output", "out", "--vocab-size", "400")
+    assert run(*command, "verify", "out").count("intact") == 3

@@ -1,0 +1,42 @@
+"""Small corpora, and ways to run the product as a user does."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "examples/sample.jsonl"
+
+
+def sample_texts():
+    return [json.loads(line)["text"] for line in SAMPLE.read_bytes().splitlines()]
+
+
+def make_texts(count, seed=0):
+    """The sample's words, cut and joined at random, so that there are many rare ones."""
+    generator = random.Random(seed)
+    words = " ".join(sample_texts()).split(" ")
+    gaps = [" "] * 12 + ["", "  ", "\n", "\r\n", "'s ", ".\n\n", "\t", " 2024 ", "/"]
+
+    def word():
+        return generator.choice(words)[: generator.randint(1, 14)] + generator.choice(gaps)
+
+    return ["".join(word() for _ in range(generator.randint(1, 60))) for _ in range(count)]
+
+
+def write_jsonl(path, texts):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+def contents(folder, *, without=()):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in without)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def bpe_spark(*arguments, **settings):
+    command = [sys.executable, "-m", "bpe_spark", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **settings)
