@@ -1,0 +1,65 @@
+from dataclasses import asdict
+
+import pyarrow as pa
+import pytest
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.plan import plan_corpus
+from bpe_spark.corpus.read import read_split
+from bpe_spark.corpus.tally import Tally
+from bpe_spark.outputs.folder import OutputFolder
+from bpe_spark.outputs.manifest import write_recorded
+from bpe_spark.shards.assembly import plan_shards, write_shard
+from bpe_spark.shards.encoding import encode_to_parts
+from bpe_spark.shards.folder import FORMAT, TOKENIZER_MODEL, VERSION
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.spark.encode_report import describe
+from bpe_spark.spark.encode_tasks import EncodeTasks
+from bpe_spark.storage import Location
+from tests.shards.building import make_tokenizer, write_jsonl
+
+
+@pytest.fixture(scope="session")
+def tokenizers_by_width():
+    return {"uint16": make_tokenizer(65_536), "uint32": make_tokenizer(65_537)}
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory, tokenizers_by_width):
+    """Run the steps of encode in this process, with a file for each third of the texts."""
+
+    def build(texts, width="uint16", tokenizer=None, output=None, **settings):
+        root, options = tmp_path_factory.mktemp("build"), EncodeOptions(**settings)
+        output, tokenizer = (
+            Location.of(output or root / "out"),
+            tokenizer or tokenizers_by_width[width],
+        )
+        third = -(-len(texts) // 3)
+        for index, name in enumerate("abc"):
+            write_jsonl(root / "in" / f"{name}.jsonl", texts[index * third : (index + 1) * third])
+        corpus = plan_corpus([Location.of(root / "in")], ReadOptions(), split_bytes=4096)
+        layout = Layout.settle(options, tokenizer, "some/tokenizer")
+        origins = pa.RecordBatch.from_pylist(
+            [{"source": "in", "file": file.location.name} for file in corpus.files]
+        )
+        with OutputFolder(output, FORMAT, VERSION, asdict(options)) as folder:
+            tally, encoded = Tally(), []
+            for split in corpus.splits:
+                read = read_split(split, ReadOptions(), tally, with_ids=True)
+                name = str(split.index)
+                encoded.append(encode_to_parts(read, tokenizer, layout, options, folder.work, name))
+            plans = [
+                plan
+                for side in options.splits
+                for plan in plan_shards(
+                    output, layout, options, side, [e.parts[side] for e in encoded]
+                )
+            ]
+            files = [file for plan in plans for file in write_shard(plan, folder.work, origins)]
+            files.append(write_recorded(output, TOKENIZER_MODEL, tokenizer.serialize()))
+            tasks = EncodeTasks(output, ReadOptions(), options, layout, tokenizer.sha256)
+            folder.finish(describe(tasks, tokenizer.engine, corpus, tally, encoded, plans), files)
+        return output
+
+    return build

@@ -1,0 +1,140 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.outputs.manifest import MANIFEST_NAME, seal
+from bpe_spark.shards.batches import make_batch
+from bpe_spark.shards.decode import decode_documents
+from bpe_spark.shards.markers import Markers
+from bpe_spark.shards.options import FORMATS, EncodeOptions
+from bpe_spark.shards.parts import PartWriter, read_part
+from bpe_spark.shards.reader import ShardReader
+from bpe_spark.shards.verify import verify_shards
+from bpe_spark.storage import Location
+from tests.shards.building import make_texts
+
+TEXTS = make_texts(30)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"format": "tar"}, "no format 'tar'"),
+        ({"dtype": "int8"}, "no --dtype"),
+        ({"eos": "x", "no_eos": True}, "contradict"),
+        ({"shard_tokens": 0}, "--shard-tokens"),
+        ({"format": "llmc", "shard_tokens": 2**31}, "llmc shard"),
+        ({"shuffle": True, "seed": -1}, "--seed must"),
+        ({"seed": 1}, "Add --shuffle"),
+        ({"validation_fraction": 1.0}, "below 1"),
+        ({"validation_fraction": float("nan")}, "below 1"),
+        ({"pack": 8}, "--format parquet"),
+        ({"format": "parquet", "pack": 0}, "--pack must"),
+        ({"format": "parquet", "pack": 9, "shard_tokens": 8}, "fits in a shard"),
+        ({"format": "parquet", "pack": 8, "no_eos": True}, "--pad"),
+        ({"pad": "x"}, "Add --pack"),
+        ({"tokenizer_name": "gpt2"}, "--format nanotron"),
+        ({"format": "nanotron", "tokenizer_name": "a|b"}, "one line"),
+    ],
+)
+def test_options_that_cannot_work(settings, message):
+    with pytest.raises(BpeSparkError, match=message):
+        EncodeOptions(**settings)
+
+
+def flip(path, place):
+    data = bytearray(path.read_bytes())
+    data[place] ^= 1
+    path.write_bytes(data)
+
+
+def edit_manifest(folder, edit):
+    path = Path(folder.url, MANIFEST_NAME)
+    manifest = json.loads(path.read_text())
+    edit(manifest)
+    path.write_text(json.dumps(seal(manifest)))
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_any_changed_or_missing_file_is_named(build, form):
+    folder = build(TEXTS, format=form)
+    for record in verify_shards(folder)["files"]:
+        path = Path(folder.url, record["name"])
+        intact = path.read_bytes()
+        for damage in (lambda p: flip(p, -1), lambda p: p.write_bytes(b""), Path.unlink):
+            damage(path)
+            for use in (verify_shards, lambda place: next(decode_documents(place))):
+                with pytest.raises(BpeSparkError, match=f"{record['name']} is (damaged|missing)"):
+                    use(folder)
+        path.write_bytes(intact)
+
+
+@pytest.mark.parametrize(
+    ("form", "suffix"),
+    [
+        ("megatron", ".idx"),
+        ("nanotron", ".ds.index"),
+        ("olmo", ".csv.gz"),
+        ("llmc", ".bin"),
+        ("npy", ".npy"),
+        ("parquet", ".parquet"),
+    ],
+)
+def test_a_file_of_other_documents_is_found_even_with_its_own_checksum(build, form, suffix):
+    folder, name = build(TEXTS, format=form), f"shard-00000{suffix}"
+    other = (build([*TEXTS[1:], "x"], format=form) / name).read_bytes()
+    (folder / name).write_bytes(other)
+
+    def edit(manifest):
+        [record] = [record for record in manifest["files"] if record["name"] == name]
+        record.update(bytes=len(other), xxh3_128=xxhash.xxh3_128_hexdigest(other))
+
+    edit_manifest(folder, edit)
+    with pytest.raises(BpeSparkError, match="does not hold the 30 documents"):
+        verify_shards(folder)
+
+
+def test_a_stray_shard_is_named(build):
+    folder = build(TEXTS)
+    (folder / "shard-00007.bin").write_bytes(b"\0\0")
+    with pytest.raises(BpeSparkError, match=r"holds shard-00007\.bin"):
+        verify_shards(folder)
+
+
+def test_a_newer_folder_is_refused(build):
+    folder = build(TEXTS)
+    edit_manifest(folder, lambda manifest: manifest.update(version=2))
+    with pytest.raises(BpeSparkError, match="Upgrade"):
+        ShardReader(folder.url)
+
+
+def test_a_damaged_part_never_reaches_a_shard(tmp_path):
+    work = Location.of(tmp_path)
+    with PartWriter(work, "part", 1000) as writer:
+        writer.write(make_batch(np.arange(9000, dtype="u2"), np.array([0, 9000]), 0, [1], None))
+    flip(tmp_path / "part", 9000)
+    with pytest.raises(BpeSparkError, match="part is damaged"):
+        list(read_part(work, writer.part, 0, 1))
+
+
+def test_a_failed_task_leaves_no_part(tmp_path):
+    big = make_batch(np.zeros(2**20, "u2"), np.array([0, 2**20]), 0, [1], None)
+    with pytest.raises(KeyError), PartWriter(Location.of(tmp_path), "part", 1000) as writer:
+        writer.write(big)
+        raise KeyError
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_marker_holds_only_while_it_and_its_files_are_whole(tmp_path):
+    markers = Markers(Location.of(tmp_path))
+    for name in "abcd":
+        (tmp_path / name).write_text("data")
+        markers.write(name, {1: name}, [name])
+    (tmp_path / "a").unlink()
+    (tmp_path / "b").write_text("dat")
+    flip(next(tmp_path.rglob("c.json")), 20)
+    assert markers.read("abcde") == {"d": {"1": "d"}}

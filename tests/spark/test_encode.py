@@ -1,0 +1,153 @@
+import json
+import logging
+from pathlib import Path
+
+import pytest
+
+from bpe_spark.corpus import plan
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.outputs.folder import WORK_FOLDER, OutputFolder
+from bpe_spark.shards import shuffle
+from bpe_spark.shards.decode import decode_documents
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.reader import ShardReader
+from bpe_spark.shards.verify import verify_shards
+from bpe_spark.spark.cluster import Cluster
+from bpe_spark.spark.encode import encode_dataset
+from bpe_spark.spark.source import FrameSource, Source
+from bpe_spark.storage import Location
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+from tests.shards.building import make_texts, make_tokenizer, write_jsonl
+
+TEXTS = make_texts(600)
+TOKENIZER = make_tokenizer()
+NO_SPARK = Cluster(lambda: pytest.fail("Spark was started"))
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A file that is cut into several splits and ends in a bad record, and a folder."""
+    monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 8000)
+    large = write_jsonl(tmp_path / "large.jsonl", [*TEXTS[:500], ""])
+    large.write_text(large.read_text() + "{broken\n")
+    write_jsonl(tmp_path / "more" / "small.jsonl", TEXTS[500:])
+    paths = [Location.of(large), Location.of(tmp_path / "more")]
+    return Source(paths, ReadOptions(on_error="skip"))
+
+
+def encode(cluster, source, output, tokenizer=TOKENIZER, overwrite=False, **settings):
+    options = EncodeOptions(**{"shard_tokens": 3000} | settings)
+    return encode_dataset(
+        cluster, source, tokenizer, Location.of(output), options, overwrite=overwrite
+    )
+
+
+def decoded(output):
+    return [document.decode() for document in decode_documents(Location.of(output))]
+
+
+def contents(output):
+    return {str(f.relative_to(output)): f.read_bytes() for f in output.rglob("*") if f.is_file()}
+
+
+def traced_texts(reader):
+    """Each document's text, fetched from the file and line that its provenance names."""
+    traces = map(reader.provenance, range(len(reader)))
+    return [json.loads(Path(t.file).read_text().split("\n")[t.line - 1])["text"] for t in traces]
+
+
+def test_shards_keep_the_order_and_the_manifest_reconciles(cluster, source, tmp_path):
+    output = tmp_path / "out"
+    manifest = encode(cluster, source, output)
+    assert len(source.corpus(cluster, None).splits) > 3
+    assert verify_shards(Location.of(output)) == manifest
+    assert decoded(output) == traced_texts(ShardReader(output)) == TEXTS
+    assert manifest["records"] == {
+        "read": 602,
+        "written": 600,
+        "empty": 1,
+        "rejected": 1,
+        "without_tokens": 0,
+    }
+    assert json.loads((output / manifest["input"]["rejects_file"]).read_text())["line"] == 502
+    lengths = [len(ids) + 1 for ids in TOKENIZER.encode_batch(TEXTS)]
+    assert manifest["sources"] == {
+        str(tmp_path / "large.jsonl"): {"documents": 500, "tokens": sum(lengths[:500])},
+        str(tmp_path / "more"): {"documents": 100, "tokens": sum(lengths[500:])},
+    }
+    sizes = [shard["tokens"] for shard in manifest["shards"]]
+    assert max(sizes) <= 3000 and max(sizes) - min(sizes) < 2 * max(lengths)
+    assert Tokenizer.load(output / "_tokenizer").sha256 == manifest["tokenizer"]["sha256"]
+
+    assert encode(NO_SPARK, source, output) == manifest
+    with pytest.raises(BpeSparkError, match="--overwrite"):
+        encode(NO_SPARK, source, output, format="npy")
+    encode(cluster, source, output, overwrite=True, format="npy")
+    assert verify_shards(Location.of(output))["layout"]["format"] == "npy"
+
+
+def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
+    cluster, source, tmp_path, monkeypatch, caplog
+):
+    class OneSlot(Cluster):
+        slots = 1
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 8000)
+    settings = {"format": "olmo", "shuffle": True, "seed": 3, "validation_fraction": 0.2}
+    clean, resumed = tmp_path / "clean", tmp_path / "resumed"
+    encode(cluster, source, clean, **settings)
+    texts = decoded(clean)
+    assert sorted(texts) == sorted(TEXTS)
+    assert max(map(TEXTS.index, texts[:30])) > 400
+    sides = [traced_texts(ShardReader(clean, split=side)) for side in ("train", "validation")]
+    assert sides[0] + sides[1] == texts
+    assert not set(sides[0]) & set(sides[1])
+
+    one_slot = OneSlot(lambda: cluster.context)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(OutputFolder, "finish", interrupt)
+        encode(one_slot, source, resumed, **settings)
+    for lost in ("parts/1-train", "done/buckets/1.json", "../train/shard-00001.npy"):
+        (resumed / WORK_FOLDER / lost).unlink()
+    kept = (resumed / "train/shard-00000.npy").stat()
+    with caplog.at_level(logging.INFO, "bpe_spark"):
+        encode(one_slot, source, resumed, **settings)
+    assert caplog.text.count("are already done") == 3
+    assert (resumed / "train/shard-00000.npy").stat().st_mtime_ns == kept.st_mtime_ns
+    assert contents(resumed) == contents(clean)
+
+
+def test_a_dataframe_becomes_parquet_that_spark_reads(spark, cluster, tmp_path):
+    frame = spark.range(0, 40, 1, 2).selectExpr("id", "concat('text ', id) as text")
+    encode(cluster, FrameSource(frame, ReadOptions()), tmp_path, format="parquet", shard_tokens=100)
+    rows = spark.read.parquet(str(tmp_path)).collect()
+    eos = TOKENIZER.vocab_size - 1
+    assert sorted(map(tuple, rows)) == sorted(
+        (str(n), "DataFrame", [*TOKENIZER.encode(f"text {n}"), eos]) for n in range(40)
+    )
+    assert ShardReader(tmp_path).provenance(-1)[1:] == ("dataframe/rows-000001.parquet", 20, "39")
+
+
+def test_a_bad_record_stops_the_job_and_leaves_no_manifest(cluster, source, tmp_path):
+    with pytest.raises(BpeSparkError, match=r"large\.jsonl.*502"):
+        encode(cluster, Source(source.paths, ReadOptions()), tmp_path / "out")
+    with pytest.raises(BpeSparkError, match="not a finished output"):
+        ShardReader(tmp_path / "out")
+
+
+def test_what_the_tokenizer_cannot_do_is_refused_before_spark(source, tmp_path):
+    foreign = Tokenizer.deserialize(TOKENIZER.tokenizer_json())
+    for settings, message in [
+        ({"eos": "<none>"}, "no token '<none>'. Give --eos"),
+        ({"bos": "<none>"}, "Give --bos"),
+        ({"format": "parquet", "pack": 4, "pad": "<none>"}, "Give --pad"),
+        ({"tokenizer": foreign}, "Name it with --eos"),
+        ({"tokenizer": make_tokenizer(65_537), "dtype": "uint16"}, "65,536, does not fit"),
+    ]:
+        with pytest.raises(BpeSparkError, match=message):
+            encode(NO_SPARK, source, tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()
