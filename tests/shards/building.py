@@ -2,9 +2,9 @@
 
 import json
 import random
-from itertools import islice, product
 
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.model import BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -13,8 +13,24 @@ WORDS = ["the", " cat", " naïve", " 猫が", " 🙂", "\n", "\0", "\u2028", " 1
 
 
 def make_tokenizer(vocab_size=9000):
-    """Its merges are pairs of bytes. The separator has the highest ID."""
-    pairs = list(islice(product(range(256), repeat=2), vocab_size - 258))
+    """Random merges, and last some that the texts use. The separator has the highest ID.
+
+    A regular vocabulary will not do: tokenizers 1.0.0 can fail to build its perfect hash of one.
+    """
+    chance, ids = random.Random(0), {bytes([byte]): id_ for id_, byte in enumerate(BYTE_ORDER)}
+    used = [(b"t", b"h"), (b"th", b"e"), (b" ", b"c"), (b"a", b"t"), (b"~", b"~")]
+    tokens, pairs = [bytes([byte]) for byte in range(128, 256)], []
+
+    def merge(left, right):
+        if left + right not in ids:
+            pairs.append((ids[left], ids[right]))
+            ids[left + right] = len(ids)
+            tokens.append(left + right)
+
+    while len(ids) < vocab_size - len(used) - 2:
+        merge(chance.choice(tokens), chance.choice(tokens[:1000]))
+    for pair in used:
+        merge(*pair)
     model = BpeModel.from_merges(pairs, [], PreTokenizer("gpt2"), [BOS, EOS], EOS)
     return Tokenizer.from_model(model)
 

@@ -31,10 +31,8 @@ def build(tmp_path_factory, tokenizers_by_width):
 
     def build(texts, width="uint16", tokenizer=None, output=None, **settings):
         root, options = tmp_path_factory.mktemp("build"), EncodeOptions(**settings)
-        output, tokenizer = (
-            Location.of(output or root / "out"),
-            tokenizer or tokenizers_by_width[width],
-        )
+        output = output or Location.of(root / "out")
+        tokenizer = tokenizer or tokenizers_by_width[width]
         third = -(-len(texts) // 3)
         for index, name in enumerate("abc"):
             write_jsonl(root / "in" / f"{name}.jsonl", texts[index * third : (index + 1) * third])

@@ -163,7 +163,7 @@ def test_an_id_cannot_break_olmos_csv_or_become_a_formula(tmp_path):
 @pytest.mark.parametrize("kind", [{"format": "llmc"}, KINDS[1], KINDS[-1]], ids=str)
 @pytest.mark.parametrize("remote", [False, True])
 def test_windows_cover_the_tokens_once(build, tmp_path, kind, remote):
-    output = f"memory://{tmp_path}" if remote else None
+    output = Location.of(f"memory://{tmp_path}") if remote else None
     folder = build(TEXTS, output=output, shard_tokens=200, **kind)
     tokens = list(chain.from_iterable(item["input_ids"] for item in ShardReader(folder.url)))
     windows = list(ShardReader(folder.url, sequence_length=333))

@@ -1,0 +1,27 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shards")
+    script = Path(__file__).with_name("make_shards.py")
+    subprocess.run([os.environ["BPE_SPARK_PYTHON"], script, folder], check=True)
+    return folder
+
+
+@pytest.fixture(params=["uint16", "uint32"])
+def case(made, request):
+    """A folder with shards of each format, and the tokens that `tokenizers` 0.23 gives."""
+    folder = made / request.param
+    expected = json.loads((folder / "expected.json").read_text())
+    return SimpleNamespace(folder=folder, dtype=request.param, **expected)

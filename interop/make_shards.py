@@ -1,0 +1,44 @@
+"""Write shards for the tests into the folder given. It runs in bpe-spark's own environment."""
+
+import json
+import sys
+from pathlib import Path
+
+import tokenizers
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.spark.cluster import Cluster
+from bpe_spark.spark.encode import encode_dataset
+from bpe_spark.spark.launch import SparkSettings
+from bpe_spark.spark.source import Source
+from bpe_spark.storage import Location
+from tests.shards.building import EOS, make_texts, make_tokenizer, write_jsonl
+
+
+def main(root):
+    texts = [text.replace(EOS, "end") for text in make_texts(300)]
+    source = Source([Location.of(write_jsonl(root / 'a,"b.jsonl', texts))], ReadOptions())
+    with Cluster.launch(SparkSettings(master="local[2]")) as cluster:
+        for dtype, vocab_size in [("uint16", 65_536), ("uint32", 65_700)]:
+            tokenizer, shard_documents = make_tokenizer(vocab_size), {}
+            for form in ("megatron", "nanotron", "olmo", "parquet"):
+                output = Location.of(root / dtype / form)
+                options = EncodeOptions(format=form, shard_tokens=2000)
+                manifest = encode_dataset(cluster, source, tokenizer, output, options)
+                shard_documents[form] = [shard["documents"] for shard in manifest["shards"]]
+            judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
+            eos = judge.token_to_id(EOS)
+            expected = {
+                "texts": texts,
+                "documents": [[*judge.encode(text).ids, eos] for text in texts],
+                "eos": eos,
+                "shard_documents": shard_documents,
+            }
+            (root / dtype / "expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

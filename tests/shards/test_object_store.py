@@ -1,0 +1,29 @@
+import pytest
+from moto.server import ThreadedMotoServer
+
+from bpe_spark.shards.decode import decode_documents
+from bpe_spark.shards.reader import ShardReader
+from bpe_spark.shards.verify import verify_shards
+from bpe_spark.storage import Location
+from tests.shards.building import make_texts
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    options = {"endpoint_url": endpoint, "key": "dummy-key", "secret": "dummy-secret"}
+    location = Location.of("s3://shard-tests", options)
+    location.fs.mkdir(location.path)
+    yield location
+    server.stop()
+
+
+@pytest.mark.parametrize("form", ["megatron", "olmo", "parquet"])
+def test_parts_and_shards_live_on_s3(build, bucket, form):
+    texts = make_texts(20)
+    folder = build(texts, output=bucket / form, format=form, shard_tokens=200)
+    assert len(verify_shards(folder)["shards"]) > 1
+    assert [document.decode() for document in decode_documents(folder)] == texts
+    assert ShardReader(folder.url, storage_options=folder.options).provenance(-1).id == "c-6"
