@@ -8,14 +8,13 @@ says so and is called again. State travels as a NamedTuple of arrays.
 import functools
 import hashlib
 import inspect
-import os
 import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from bpe_spark.cache import private_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -40,27 +39,6 @@ def inline(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a step that is too large or too rare to copy into its callers."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
-
-
-@functools.cache
-def private_folder(name: str) -> Path:
-    """A cache folder that only this user can write: Numba runs what it finds there."""
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    roots = [os.environ.get("NUMBA_CACHE_DIR"), user_cache, tempfile.gettempdir()]
-    for root in filter(None, roots):
-        folder = Path(root, f"bpe-spark-{name}-{os.getuid()}")
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = folder.lstat()
-        except OSError:
-            continue
-        if (
-            status.st_uid == os.getuid()
-            and not status.st_mode & 0o022
-            and os.access(folder, os.W_OK)
-        ):
-            return folder
-    return Path(tempfile.mkdtemp(prefix="bpe-spark-"))
 
 
 @functools.cache

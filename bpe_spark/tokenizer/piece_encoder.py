@@ -12,6 +12,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer import word_cache
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.merging import Workspace, fits, merge_word, workspace_for
@@ -28,7 +29,6 @@ from bpe_spark.tokenizer.word_cache import (
     slot_for,
     store,
 )
-from bpe_spark.tokenizer.word_keys import word_key
 
 _BATCH = 256
 _KEY_FIELDS = 3  # the two halves, and the line

@@ -10,8 +10,8 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.word_keys import key_hash, same_bytes, word_key
 from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.word_keys import key_hash, same_bytes, word_key
 
 ABSENT = -1
 

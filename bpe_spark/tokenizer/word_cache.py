@@ -16,8 +16,8 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32, Array
 from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.word_keys import KEY_BITS, key_hash, same_bytes
 from bpe_spark.tokenizer.memory import aligned_zeros
-from bpe_spark.tokenizer.word_keys import KEY_BITS, key_hash, same_bytes
 
 MISS = -1
 LONGEST_WORD = 1 << 10

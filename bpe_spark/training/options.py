@@ -8,7 +8,6 @@ from bpe_spark.training.goal import BASE_TOKENS, UNLIMITED, Goal
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
 EXCHANGES = ("resident", "jobs")
-_MOST_TOKENS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class TrainOptions:
     driver_port: int = 0
 
     def __post_init__(self) -> None:
-        from bpe_spark.tokenizer.model import check_special_tokens
+        from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, check_special_tokens
 
         tokens = self.special_tokens
         object.__setattr__(
@@ -51,8 +50,8 @@ class TrainOptions:
             slice_timeout=0.1,
             driver_port=0,
         )
-        if self.vocab_size > _MOST_TOKENS:
-            raise BpeSparkError(f"--vocab-size is above {_MOST_TOKENS:,}. Give a smaller one.")
+        if self.vocab_size > MAX_VOCAB_SIZE:
+            raise BpeSparkError(f"--vocab-size is above {MAX_VOCAB_SIZE:,}. Give a smaller one.")
         if self.exchange not in EXCHANGES:
             raise BpeSparkError(f"--exchange cannot be {self.exchange!r}. Use resident or jobs.")
 

@@ -20,9 +20,7 @@ class WordCounter:
     def __init__(self) -> None:
         # Words arrive in the slot order of other counters, which under one seed would cluster.
         self._seed = secrets.randbits(63)
-        self._masks = np.empty(2 * (slots.INLINE_BYTES + 1), np.int64)
         self._keys = np.empty(3 * slots.BATCH, np.int64)
-        slots.fill_masks(self._masks)
         self.clear()
 
     def clear(self) -> None:
@@ -42,9 +40,7 @@ class WordCounter:
         """Count each `data[bounds[i] : bounds[i + 1]]`. None is empty."""
         self._make_room(len(bounds) - 1, int(bounds[-1] - bounds[0]))
         table = (self._slots, self._arena, self._arena_used, self._seed)
-        new_words, self._arena_used = slots.add_words(
-            *table, self._masks, self._keys, data, bounds, weights
-        )
+        new_words, self._arena_used = slots.add_words(*table, self._keys, data, bounds, weights)
         self._words += new_words
 
     def add_block(self, block: WordBlock) -> None:

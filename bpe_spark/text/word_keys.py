@@ -38,6 +38,16 @@ def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
 
 
 @inline
+def is_short(high: int) -> bool:
+    return high >> _LENGTH_SHIFT != 0
+
+
+@inline
+def key_length(high: int) -> int:
+    return high >> _LENGTH_SHIFT if is_short(high) else high
+
+
+@inline
 def same_bytes(data: U8, start: int, other: U8, other_start: int, length: int) -> bool:
     while length > 8:
         if load64(data, start) != load64(other, other_start):

@@ -1,0 +1,27 @@
+"""Where this machine keeps what makes the next run start sooner."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+
+@functools.cache
+def private_folder(name: str) -> Path:
+    """A cache folder that only this user can write: what is found there gets run."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    roots = [os.environ.get("NUMBA_CACHE_DIR"), user_cache, tempfile.gettempdir()]
+    for root in filter(None, roots):
+        folder = Path(root, f"bpe-spark-{name}-{os.getuid()}")
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = folder.lstat()
+        except OSError:
+            continue
+        if (
+            status.st_uid == os.getuid()
+            and not status.st_mode & 0o022
+            and os.access(folder, os.W_OK)
+        ):
+            return folder
+    return Path(tempfile.mkdtemp(prefix="bpe-spark-"))
