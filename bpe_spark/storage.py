@@ -134,8 +134,11 @@ class Location:
 
     def write_bytes(self, data: bytes) -> None:
         def write() -> None:
-            with self._create() as file:
-                file.write(data)
+            if self.protocol in _OBJECT_STORES:  # one request, where a stream takes three
+                self.fs.pipe_file(self.path, data)
+            else:
+                with self._create() as file:
+                    file.write(data)
 
         self.attempt("write", write)
 

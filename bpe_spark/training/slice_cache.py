@@ -34,8 +34,8 @@ def answer_from_cache(run: str, index: int, share: Share, request: Request, pair
         usable = request.first - BASE_TOKENS if request.ask == Ask.MERGE else len(pairs) // 2
         words = _take(folder, usable) or share.load(partial(_new_array, folder))
         answer = words.answer(request, pairs[2 * words.merges :])
-        types = {name: array.dtype.str for name, array in words.state._asdict().items()}
-        state = {"merges": words.merges, "totals": words.totals, "types": types}
+        shapes = {name: (len(a), a.dtype.str) for name, a in words.state._asdict().items()}
+        state = {"merges": words.merges, "totals": words.totals, "shapes": shapes}
         (folder / "state.json").write_text(json.dumps(state))
         return answer
 
@@ -56,8 +56,7 @@ def _take(folder: Path, most_merges: int) -> Slice | None:
         (folder / "state.json").unlink()
         state = json.loads(text)
         arrays: dict[str, Any] = {
-            name: np.asarray(np.memmap(folder / name, dtype, "r+"))
-            for name, dtype in state["types"].items()
+            name: _mapped(folder / name, *shape) for name, shape in state["shapes"].items()
         }
     except (OSError, ValueError):
         return None
@@ -67,4 +66,16 @@ def _take(folder: Path, most_merges: int) -> Slice | None:
 
 
 def _new_array(folder: Path, name: str, length: int, dtype: Any) -> Array:
-    return np.asarray(np.memmap(folder / name, dtype, "w+", shape=max(length, 1)))[:length]
+    size = max(length, 1) * np.dtype(dtype).itemsize
+    with (folder / name).open("wb") as file:
+        file.truncate(size)
+        if hasattr(os, "posix_fallocate"):  # or a full disk would be a bus error in a kernel
+            os.posix_fallocate(file.fileno(), 0, size)
+    return _mapped(folder / name, length, dtype)
+
+
+def _mapped(path: Path, length: int, dtype: Any) -> Array:
+    array = np.asarray(np.memmap(path, dtype, "r+"))
+    if len(array) != max(length, 1):  # kernels check no bounds
+        raise ValueError(f"{path} has another length than it was written with")
+    return array[:length]
