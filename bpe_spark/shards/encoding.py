@@ -24,6 +24,7 @@ class EncodedSplit:
     tokens: Counter[int] = field(default_factory=Counter)
     without_tokens: Counter[int] = field(default_factory=Counter)
     losses: Counter[str] = field(default_factory=Counter)
+    without_id: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"parts": {split: vars(part) for split, part in self.parts.items()}}
@@ -34,7 +35,8 @@ class EncodedSplit:
             return Counter({int(file): count for file, count in data[name].items()})
 
         parts = {split: Part(**part) for split, part in data["parts"].items()}
-        return cls(parts, by_file("tokens"), by_file("without_tokens"), Counter(data["losses"]))
+        counts = by_file("tokens"), by_file("without_tokens"), Counter(data["losses"])
+        return cls(parts, *counts, data["without_id"])
 
 
 def encode_to_parts(
@@ -60,6 +62,7 @@ def encode_to_parts(
             kept = lengths_of(batch) > 0
             result.tokens[read.file] += len(tokens)
             result.without_tokens[read.file] += len(kept) - int(kept.sum())
+            result.without_id += batch["id"].null_count
             result.losses.update(encoded.losses)
             chosen = {"train": kept}
             if options.validation_fraction:

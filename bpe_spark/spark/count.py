@@ -13,13 +13,11 @@ from typing import TYPE_CHECKING
 
 from bpe_spark.corpus.plan import Corpus
 from bpe_spark.corpus.splits import Split
-from bpe_spark.corpus.tally import Tally, reject_lines
+from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.outputs.folder import OutputFolder
 from bpe_spark.outputs.manifest import (
-    FileRecord,
     Manifest,
-    create_recorded,
     read_sealed,
     write_sealed,
 )
@@ -33,7 +31,7 @@ from bpe_spark.spark.count_tasks import (
     reread_steps,
     write_part,
 )
-from bpe_spark.spark.reading import REJECTS_NAME, reading_record, warn_of_reading
+from bpe_spark.spark.reading import list_rejects, reading_record, warn_of_reading
 from bpe_spark.spark.source import Source
 from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
@@ -71,7 +69,7 @@ def count_words(
         task = CountTask(
             source.options, pre_tokenizer, partitions, options.table_bytes, folder.work
         )
-        folder.announce([*map(table.part_name, range(partitions)), REJECTS_NAME])
+        folder.announce(map(table.part_name, range(partitions)))
         parts, tallies = _count_in_steps(cluster, corpus, task, folder, options.step_bytes)
 
         reading = reading_record(corpus, Tally.total(tallies))
@@ -85,7 +83,7 @@ def count_words(
             )
         files = [part.file for part in parts]
         if reading["rejected"]:
-            files.append(_list_rejects(output, task, corpus.splits, tallies))
+            files.append(list_rejects(folder, corpus.splits, tallies))
         manifest = folder.finish({**rules, "totals": totals, "input": reading}, files)
     if warn:
         warn_of_reading(reading, output)
@@ -168,16 +166,3 @@ def _finished_steps(folder: Location) -> tuple[list[Location], dict[int, Tally]]
             steps.append((folder / name).parent)
             tallies |= {int(i): Tally.from_json(t) for i, t in marker["tallies"].items()}
     return steps, tallies
-
-
-def _list_rejects(
-    output: Location, task: CountTask, splits: list[Split], tallies: list[Tally]
-) -> FileRecord:
-    def spilled(split: Split) -> Iterator[bytes]:
-        with task.rejects(split).open() as lines:
-            yield from lines
-
-    with create_recorded(output, REJECTS_NAME) as file:
-        for line in reject_lines(splits, tallies, spilled):
-            file.write(line)
-    return file.record

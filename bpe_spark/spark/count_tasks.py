@@ -6,7 +6,6 @@ when its words are. A reduce task adds up one partition and writes it.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import Split
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.outputs.manifest import FileRecord
+from bpe_spark.spark.reading import tallying
 from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.words.block import WordBlock
@@ -48,15 +48,10 @@ class CountTask:
 
         counter, tallies = WordCounter(), {}
         for split in splits:
-            listing = self.options.on_error == "skip"
-            with self.rejects(split).create() if listing else nullcontext() as spill:
-                tallies[split.index] = Tally(spill=spill)
+            with tallying(self.work, split, self.options) as tallies[split.index]:
                 yield from self._count(split, tallies[split.index], counter)
         yield from _flush(counter, self.partitions)
         yield 0, tallies
-
-    def rejects(self, split: Split) -> Location:
-        return self.work / f"rejects/{split.index}.jsonl"
 
     def _count(self, split: Split, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
         from bpe_spark.corpus.read import read_split

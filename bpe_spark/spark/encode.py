@@ -16,10 +16,10 @@ import pyarrow as pa
 from bpe_spark.arrays import Texts, offsets_of
 from bpe_spark.corpus.plan import Corpus
 from bpe_spark.corpus.splits import Split
-from bpe_spark.corpus.tally import Tally, line_offsets, reject_lines
+from bpe_spark.corpus.tally import Tally, line_offsets
 from bpe_spark.errors import printable
 from bpe_spark.outputs.folder import OutputFolder
-from bpe_spark.outputs.manifest import FileRecord, Manifest, create_recorded, write_recorded
+from bpe_spark.outputs.manifest import FileRecord, Manifest, write_recorded
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import ShardPlan, plan_shards
 from bpe_spark.shards.encoding import EncodedSplit
@@ -40,7 +40,7 @@ from bpe_spark.spark.encode_tasks import (
     part_step,
     shard_step,
 )
-from bpe_spark.spark.reading import REJECTS_NAME
+from bpe_spark.spark.reading import list_rejects
 from bpe_spark.spark.source import Source
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -87,7 +87,7 @@ def encode_dataset(
         body = describe(tasks, tokenizer.engine, corpus, Tally.total(tallies), encoded, plans)
         files = run.assemble(corpus, plans) + run.save_tokenizer(tokenizer)
         if body["records"]["rejected"]:
-            files.append(run.list_rejects(corpus.splits, tallies))
+            files.append(list_rejects(folder, corpus.splits, tallies))
         manifest = folder.finish(body, files)
     summarize(manifest, output, time.monotonic() - started)
     return manifest
@@ -154,16 +154,6 @@ class _Run:
             )
         self._folder.announce(files)
         return [write_recorded(self._folder.location, *file) for file in files.items()]
-
-    def list_rejects(self, splits: list[Split], tallies: list[Tally]) -> FileRecord:
-        def spilled(split: Split) -> Iterator[bytes]:
-            with self._tasks.rejects(split).open() as lines:
-                yield from lines
-
-        self._folder.announce([REJECTS_NAME])
-        with create_recorded(self._folder.location, REJECTS_NAME) as file:
-            file.writelines(reject_lines(splits, tallies, spilled))
-        return file.record
 
     def _complete(
         self,

@@ -46,6 +46,7 @@ def describe(
     without_tokens = total.documents - written["documents"]
     return {
         **written,
+        "documents_without_id": sum(split.without_id for split in encoded),
         "padding_tokens": sum(tasks.layout.padding(plan.shard.tokens) for plan in plans),
         "records": {
             "read": total.records,
@@ -79,6 +80,9 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         log.warning(f"The tokenizer loses text, which decode cannot give back ({counts}).")
     if count := manifest["records"]["without_tokens"]:
         log.warning(f"Documents that gave no token, counted as empty: {count:,}.")
+    field, count = manifest["identity"].get("id_field"), manifest["documents_without_id"]
+    if field and count:
+        log.warning(f"Documents with no {field!r} for --id-field, and so no ID: {count:,}.")
     for split, totals in manifest["splits"].items():
         if not totals["documents"]:
             log.warning(f"The {split} split has no documents, and so no shard.")

@@ -1,7 +1,6 @@
 """What executors do to make shards. Each step writes its files whole, and then a marker."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +9,6 @@ import pyarrow as pa
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.splits import Split
-from bpe_spark.corpus.tally import Tally
 from bpe_spark.outputs.folder import WORK_FOLDER
 from bpe_spark.shards.assembly import ShardPlan, write_shard
 from bpe_spark.shards.encoding import encode_to_parts
@@ -19,6 +17,7 @@ from bpe_spark.shards.markers import Markers
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.parts import Part, PartWriter, read_part
 from bpe_spark.shards.shuffle import scatter, sort_bucket
+from bpe_spark.spark.reading import spilled_rejects, tallying
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -64,22 +63,17 @@ class EncodeTasks:
     def work(self) -> Location:
         return self.output / WORK_FOLDER
 
-    def rejects(self, split: Split) -> Location:
-        return self.work / f"rejects/{split.index}.jsonl"
-
     def encode(self, serialized: "Broadcast[bytes]", split: Split) -> Done:
         if self.tokenizer_sha256 not in _tokenizers:
             _tokenizers.clear()
             _tokenizers[self.tokenizer_sha256] = Tokenizer.deserialize(serialized.value)
         tokenizer, step = _tokenizers[self.tokenizer_sha256], part_step(split)
-        listing = self.reading.on_error == "skip"
-        with self.rejects(split).create() if listing else nullcontext() as spill:
-            tally = Tally(spill=spill)
+        with tallying(self.work, split, self.reading) as tally:
             read = read_split(split, self.reading, tally, with_ids=True)
             encoded = encode_to_parts(read, tokenizer, self.layout, self.options, self.work, step)
         files = _files_of(encoded.parts.values())
         if tally.rejected:
-            files.append(self.rejects(split).url.removeprefix(f"{self.output.url}/"))
+            files.append(spilled_rejects(self.work, split).url.removeprefix(f"{self.output.url}/"))
         return self._done(step, {"tally": tally.to_json(), **encoded.to_json()}, files)
 
     def scatter(self, partitions: dict[int, int], item: Scattered) -> Iterator[tuple[int, bytes]]:

@@ -1,14 +1,43 @@
-"""What a stage says about the input that it read, in its manifest and in its summary."""
+"""How a stage accounts for the input that it read: tallies, rejects, manifest and summary."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.plan import Corpus
-from bpe_spark.corpus.tally import Tally
+from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.tally import Tally, reject_lines
+from bpe_spark.outputs.folder import OutputFolder
+from bpe_spark.outputs.manifest import FileRecord, create_recorded
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 
 REJECTS_NAME = "_rejects.jsonl"
 _UNREAD_SHOWN = 5
+
+
+def spilled_rejects(work: Location, split: Split) -> Location:
+    return work / f"rejects/{split.index}.jsonl"
+
+
+@contextmanager
+def tallying(work: Location, split: Split, options: ReadOptions) -> Iterator[Tally]:
+    """A task's tally of one split, whose rejects go to the work folder and not to the driver."""
+    listing = options.on_error == "skip"
+    with spilled_rejects(work, split).create() if listing else nullcontext() as spill:
+        yield Tally(spill=spill)
+
+
+def list_rejects(folder: OutputFolder, splits: list[Split], tallies: list[Tally]) -> FileRecord:
+    def spilled(split: Split) -> Iterator[bytes]:
+        with spilled_rejects(folder.work, split).open() as lines:
+            yield from lines
+
+    folder.announce([REJECTS_NAME])
+    with create_recorded(folder.location, REJECTS_NAME) as file:
+        file.writelines(reject_lines(splits, tallies, spilled))
+    return file.record
 
 
 def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:

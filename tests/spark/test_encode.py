@@ -151,3 +151,10 @@ def test_what_the_tokenizer_cannot_do_is_refused_before_spark(source, tmp_path):
         with pytest.raises(BpeSparkError, match=message):
             encode(NO_SPARK, source, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_mistyped_id_field_is_counted_and_warned_of(cluster, tmp_path, caplog):
+    corpus = Location.of(write_jsonl(tmp_path / "a.jsonl", TEXTS[:7]))
+    manifest = encode(cluster, Source([corpus], ReadOptions(id_field="ulr")), tmp_path / "out")
+    assert manifest["documents_without_id"] == 7
+    assert "no 'ulr' for --id-field, and so no ID: 7" in caplog.text
