@@ -1,6 +1,7 @@
 """Files on any fsspec file system: where they are, and writes that appear whole or not at all."""
 
 import errno
+import io
 import os
 import re
 import time
@@ -126,11 +127,12 @@ class Location:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Read the file; it can seek."""
-        opener = (
-            Path(self.url).open if self.is_local else lambda mode: self.fs.open(self.path, mode)
-        )
-        with self.attempt("read", lambda: opener("rb")) as file:
-            yield file
+        if self.is_local:
+            with self.attempt("read", lambda: Path(self.url).open("rb")) as file:
+                yield file
+        else:
+            with self.attempt("read", lambda: self.fs.open(self.path, "rb")) as remote:
+                yield io.BufferedReader(_RemoteReader(self, remote))
 
     def write_bytes(self, data: bytes) -> None:
         def write() -> None:
@@ -238,6 +240,27 @@ class Location:
             with suppress(Exception):
                 fs.rm_file(temporary)
             raise
+
+
+class _RemoteReader(io.RawIOBase):
+    """Retries and explains each read, so that no parser takes a store's failure for damage."""
+
+    def __init__(self, location: Location, file: Any) -> None:
+        self._location, self._file = location, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._location.attempt("read", lambda: self._file.read(len(buffer)))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def _secrets(options: StorageOptions) -> Iterator[str]:

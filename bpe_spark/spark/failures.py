@@ -5,7 +5,7 @@ import re
 from bpe_spark.errors import BpeSparkError
 
 _OUR_MESSAGE = re.compile(
-    r"^bpe_spark\.errors\.BpeSparkError: (.*?)(?:\n\n|\n\tat |\Z)", re.M | re.S
+    r"^bpe_spark\.errors\.BpeSparkError: (.*?)(?:\n\n|\n\tat |\s*SQLSTATE: |\Z)", re.M | re.S
 )
 _CAUSES = [
     r"^(\w+(?:\.\w+)*Error: .*)",  # Python's last word

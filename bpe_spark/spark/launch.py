@@ -49,6 +49,7 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
     conf = SparkConf(loadDefaults=False).setAll(list(_properties(settings, submitted).items()))
     with tempfile.TemporaryFile() as console:
         gateway, on_interrupt = None, signal.getsignal(signal.SIGINT)
+        older_children = set(psutil.Process().children())
         try:
             try:
                 sink: Any = console if settings.log_level == "OFF" else sys.stderr
@@ -65,7 +66,12 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
                 with suppress(Exception):  # the JVM may be what failed
                     context.stop()
         finally:
-            if gateway is not None and gateway.proc is not None:
+            if gateway is None:  # a JVM that is still starting ignores Ctrl-C
+                for child in set(psutil.Process().children()) - older_children:
+                    _kill_descendants(child.pid)
+                    with suppress(psutil.Error):
+                        child.kill()
+            elif gateway.proc is not None:
                 _end_processes(gateway.proc)
 
 
@@ -116,12 +122,16 @@ def _start_failure(error: Exception, console: IO[bytes]) -> BpeSparkError:
 
 def _end_processes(jvm: "subprocess.Popen[bytes]") -> None:
     """Leave nothing running. The context has stopped, so the JVM has only its exit hooks to run."""
-    with suppress(psutil.Error):
-        for worker in psutil.Process(jvm.pid).children(recursive=True):
-            with suppress(psutil.Error):
-                worker.kill()
+    _kill_descendants(jvm.pid)
     jvm.terminate()
     try:
         jvm.wait(10)
     except subprocess.TimeoutExpired:
         jvm.kill()
+
+
+def _kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
