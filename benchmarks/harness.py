@@ -36,6 +36,7 @@ class Run:
     seconds: float
     peak_bytes: int = 0  # the sum over the process tree
     own_peak_bytes: int = 0  # the first process alone
+    gave_up: bool = False
     facts: dict[str, Any] = field(default_factory=dict)  # the JSON that the program printed last
 
 
@@ -55,11 +56,13 @@ class Bench:
     def ours(self, *arguments: object) -> Run:
         return measure([sys.executable, "-m", "bpe_spark", *arguments])
 
-    def peer(self, name: str, program: str, **arguments: object) -> Run:
+    def peer(self, name: str, program: str, limit: float | None = None, **arguments: object) -> Run:
         """Call a function of `programs.py` in a peer's environment, or in ours."""
         python = sys.executable if name == "bpe-spark" else self.environment(name)
         script = Path(__file__).with_name("programs.py")
-        return measure([python, "-P", script, program, json.dumps(arguments, default=str)])
+        return measure(
+            [python, "-P", script, program, json.dumps(arguments, default=str)], limit=limit
+        )
 
     def environment(self, name: str) -> Path:
         folder, wanted = self.work / "envs" / name, " ".join(ENVIRONMENTS[name])
@@ -87,13 +90,16 @@ class Bench:
                 statistics.median(run.seconds for run in own),
                 max(run.peak_bytes for run in own),
                 max(run.own_peak_bytes for run in own),
+                own[-1].gave_up,
                 own[-1].facts,
             )
             for name, own in runs.items()
         }
 
 
-def measure(command: list[Any], environment: dict[str, str] | None = None) -> Run:
+def measure(
+    command: list[Any], environment: dict[str, str] | None = None, limit: float | None = None
+) -> Run:
     """A program that prints `seconds` has timed the part that matters itself."""
     run, ended = Run(0), threading.Event()
     with tempfile.TemporaryFile() as errors:
@@ -102,10 +108,14 @@ def measure(command: list[Any], environment: dict[str, str] | None = None) -> Ru
             list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=environment
         )
         threading.Thread(target=_watch_memory, args=(process.pid, run, ended), daemon=True).start()
-        printed = process.communicate()[0].splitlines()
+        try:
+            printed = process.communicate(timeout=limit)[0].splitlines()
+        except subprocess.TimeoutExpired:
+            process.kill()
+            printed, run.gave_up = [], True
         run.seconds = time.perf_counter() - started
         ended.set()
-        if process.returncode:
+        if process.wait() and not run.gave_up:
             errors.seek(0)
             raise SystemExit(f"{command[:4]} failed:\n{errors.read().decode()[-3000:]}")
     if printed and printed[-1].startswith(b"{"):

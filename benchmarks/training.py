@@ -13,14 +13,15 @@ from bpe_spark import Tokenizer
 from bpe_spark.text.patterns import NAMED_PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 
-_SLOW_PEERS = ("rustbpe", "tokenizers-0.23")
+_SLOW_PEERS = ("gigatoken", "rustbpe", "tokenizers-0.23")
 _LEAST_SHARED_VOCABULARY = 0.9
+_GIGATOKEN_SECONDS = 120  # it can run for minutes on a few megabytes
 
 
 def train(bench: Bench) -> Table:
     table = Table(["Task", "Tool", "Time", "Our time ÷ its", "Peak memory", "Our tokens it has"])
     for corpus, size, slow_peers in (("all", 131_072, ()), ("text", 32_768, _SLOW_PEERS)):
-        task, peers = f"{size:,} on {corpus}", ("gigabpe", "gigatoken", *slow_peers)
+        task, peers = f"{size:,} on {corpus}", ("gigabpe", *slow_peers)
         programs = {"bpe-spark": partial(train_ours, bench, corpus, size, "gpt2")}
         programs |= {
             peer: partial(_train_peer, bench, peer, corpus, size, "gpt2") for peer in peers
@@ -28,6 +29,9 @@ def train(bench: Bench) -> Table:
         runs = bench.alternate(f"train {task}", programs, once=slow_peers)
         ours = _vocabulary(tokenizer_file(bench, corpus, "gpt2"))
         for tool, run in runs.items():
+            if run.gave_up:
+                table.add(task, tool, f"stopped at {run.seconds:.0f} s", "", "", "")
+                continue
             theirs = ours if tool == "bpe-spark" else _vocabulary(_peer_file(bench, tool))
             shared = len(ours & theirs) / len(ours)
             require(shared >= _LEAST_SHARED_VOCABULARY, f"{tool} has {shared:.1%} of our tokens")
@@ -71,9 +75,10 @@ def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -
         arguments["plain"] = bench.corpora.plain_text(corpus, "\n")
     else:
         arguments["files"] = bench.corpora.files(corpus)
-    if peer in _SLOW_PEERS:
+    if peer not in ("gigabpe", "gigatoken"):
         arguments["regex"] = NAMED_PATTERNS[pattern]
-    return bench.peer(peer, f"train_{peer.partition('-')[0]}", **arguments)
+    limit = _GIGATOKEN_SECONDS if peer == "gigatoken" else None
+    return bench.peer(peer, f"train_{peer.partition('-')[0]}", limit, **arguments)
 
 
 def _peer_file(bench: Bench, peer: str) -> Path:

@@ -20,7 +20,7 @@ class WordBlock:
 
     @classmethod
     def join(cls, parts: Iterable["WordBlock"]) -> Self:
-        blocks = [cls.of({}), *parts]
+        blocks: list[WordBlock] = [cls.of({}), *parts]
         data = [block.words.data[: block.words.nbytes] for block in blocks]
         offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
         words = Texts(np.concatenate([*data, np.zeros(PADDING, np.uint8)]), offsets)
