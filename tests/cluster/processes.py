@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -124,6 +125,8 @@ class Standalone:
     def stop(self):
         for daemon in self._daemons:
             daemon.end()
+        for unpacked in self.folder.glob("*/app-*/*/environment"):  # half a gigabyte each
+            shutil.rmtree(unpacked)
 
     def family(self):
         return [process for daemon in self._daemons for process in daemon.family()]
