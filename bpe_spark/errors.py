@@ -17,9 +17,8 @@ def require_at_least(options: object, **minimums: float) -> None:
     for name, minimum in minimums.items():
         value = getattr(options, name)
         whole = isinstance(minimum, int)
-        if value is not None and not (
-            isinstance(value, Integral if whole else Real) and value >= minimum
-        ):
+        is_number = isinstance(value, Integral if whole else Real)
+        if value is not None and not (is_number and value >= minimum):
             raise BpeSparkError(
                 f"--{name.replace('_', '-')} cannot be {value!r}. "
                 f"Give it a {'whole ' if whole else ''}number of at least {minimum:,}."

@@ -16,7 +16,9 @@ from typing import IO, TYPE_CHECKING, Any
 import psutil
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
+from bpe_spark.spark.quick_start import QuickStart
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -26,8 +28,7 @@ _INSTALL_JAVA = (
     "Install it with `sudo apt-get install openjdk-17-jre-headless` "
     "(macOS: `brew install openjdk@17`), or point JAVA_HOME at it."
 )
-# In local mode the JVM only schedules, so a quick start matters more than its peak speed.
-_LOCAL_JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto"
+_EXIT_SECONDS, _ARCHIVING_SECONDS = 5, 60
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,22 @@ class SparkSettings:
 
 @contextmanager
 def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if not submitted:
-        require_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    properties = {"spark.master": settings.master} if settings.master else {}
+    properties |= settings.properties
+    quick = None
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
+        java = require_java()
+        if re.fullmatch(r"local(\[.*)?", properties.get("spark.master", "local")):
+            quick = QuickStart(java)
+            properties = quick.properties | properties
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
 
-    conf = SparkConf(loadDefaults=False).setAll(list(_properties(settings, submitted).items()))
+    conf = SparkConf(loadDefaults=False).setAll(list(properties.items()))
     with tempfile.TemporaryFile() as console:
         gateway, on_interrupt = None, signal.getsignal(signal.SIGINT)
+        patience = _EXIT_SECONDS
         older_children = set(psutil.Process().children())
         try:
             try:
@@ -62,6 +69,9 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
             signal.signal(signal.SIGINT, on_interrupt)
             try:
                 yield context
+                if quick and quick.writes_archive:
+                    log.info("Saving Spark's classes, once, so that later runs start sooner.")
+                    patience = _ARCHIVING_SECONDS
             finally:
                 with suppress(Exception):  # the JVM may be what failed
                     context.stop()
@@ -72,10 +82,13 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
                     with suppress(psutil.Error):
                         child.kill()
             elif gateway.proc is not None:
-                _end_processes(gateway.proc)
+                exited = _end_processes(gateway.proc, patience)
+                if quick:
+                    quick.finish(exited)
 
 
-def require_java() -> None:
+def require_java() -> str:
+    """Return what it says of its version."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
     version = 0
@@ -86,14 +99,7 @@ def require_java() -> None:
     if version < 17:
         state = f"Java {version}" if version else f"none in {home}" if home else "none"
         raise BpeSparkError(f"Spark needs Java 17 or later, and found {state}. {_INSTALL_JAVA}")
-
-
-def _properties(settings: SparkSettings, submitted: bool) -> dict[str, str]:
-    """What must be known before the JVM starts."""
-    properties = {"spark.master": settings.master} if settings.master else {}
-    if not submitted and re.fullmatch(r"local(\[.*)?", settings.master or "local"):
-        properties["spark.driver.defaultJavaOptions"] = _LOCAL_JAVA_OPTIONS
-    return properties | dict(settings.properties)
+    return report.stderr
 
 
 def _with_defaults(conf: Any, settings: SparkSettings) -> Any:
@@ -120,14 +126,17 @@ def _start_failure(error: Exception, console: IO[bytes]) -> BpeSparkError:
     )
 
 
-def _end_processes(jvm: "subprocess.Popen[bytes]") -> None:
-    """Leave nothing running. The context has stopped, so the JVM has only its exit hooks to run."""
+def _end_processes(jvm: "subprocess.Popen[bytes]", patience: float) -> bool:
+    """Leave nothing running. Return whether the JVM got through its exit hooks in time."""
     _kill_descendants(jvm.pid)
     jvm.terminate()
     try:
-        jvm.wait(10)
+        jvm.wait(patience)
     except subprocess.TimeoutExpired:
+        return False
+    finally:
         jvm.kill()
+    return True
 
 
 def _kill_descendants(pid: int) -> None:

@@ -1,0 +1,15 @@
+"""PySpark's worker daemon, importing pyspark as installed.
+
+Spark puts zip files ahead of it on the path. Python keeps no bytecode for those, and compiling them
+anew costs every run about a second.
+"""
+
+import sys
+from pathlib import PurePath
+
+if __name__ == "__main__":
+    _BUNDLES = ("pyspark.zip", "py4j-*-src.zip", "spark-core_*.jar")
+    sys.path[:] = [entry for entry in sys.path if not any(map(PurePath(entry).match, _BUNDLES))]
+    from pyspark.daemon import manager
+
+    manager()
