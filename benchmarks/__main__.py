@@ -37,7 +37,9 @@ def main(suites: list[str], work: Path, corpus: Path | None, repeats: int, to_do
     work.mkdir(parents=True, exist_ok=True)
     bench = Bench(Corpora(corpus or work / "corpus", work), work, repeats)
     sample = DOCS.parent / "examples/sample.jsonl"
-    bench.ours("run", "--input", sample, "--output", bench.output("warm-up"), "--vocab-size", 600)
+    for _ in range(2):  # the second run archives the JVM's classes
+        output = bench.output("warm-up")
+        bench.ours("run", "--input", sample, "--output", output, "--vocab-size", 600)
     tables = {}
     for suite in suites or SUITES:
         tables[suite] = SUITES[suite](bench)

@@ -25,7 +25,7 @@ class Table:
 def publish(suite: str, table: Table) -> None:
     page = DOCS / "benchmarks.md"
     block = re.compile(f"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.S)
-    page.write_text(block.sub(lambda _: table.markdown(), page.read_text()))
+    page.write_text(block.sub(lambda _: table.markdown(), page.read_text(), count=1))
 
 
 def gigabytes(nbytes: float) -> str:

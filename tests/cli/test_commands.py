@@ -25,7 +25,8 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     result = bpe_spark("run", "--input", SAMPLE, "--output", folder, "--vocab-size", 500)
     assert result.returncode == 0, result.stderr
-    summaries = [line for line in result.stderr.splitlines() if ": " not in line[:14]]
+    lines = [line for line in result.stderr.splitlines() if not line.startswith("Saving Spark")]
+    summaries = [line for line in lines if ": " not in line[:14]]
     assert [line.split()[0] for line in summaries] == ["Counted", "Trained", "Encoded"]
     return folder
 
