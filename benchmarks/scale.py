@@ -16,14 +16,18 @@ from benchmarks.zipf import zipf_table
 from bpe_spark.arrays import I32
 from bpe_spark.storage import Location
 from bpe_spark.training.driver import Trainer
+from bpe_spark.training.goal import Goal
 from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.messages import Request
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.share import Shares
+from bpe_spark.training.slice import Slice
 from bpe_spark.words.block import WordBlock
 from bpe_spark.words.table import open_table
 
 OPTIONS = TrainOptions(131_072)
+GOAL = Goal(131_072 - 257)
+BUILD = partial(Slice.build, tokens=GOAL.tokens)
 
 
 def workers(bench: Bench) -> Table:
@@ -85,9 +89,9 @@ class _TimedExchange(InProcessExchange):
         return answers
 
 
-def _train(exchange: object, options: TrainOptions = OPTIONS) -> dict[str, float]:
+def _train(exchange: object, goal: Goal = GOAL) -> dict[str, float]:
     """Times count from the end of the first round, by when the slices have loaded."""
-    trainer = Trainer(exchange, options.goal, options.pair_cap)
+    trainer = Trainer(exchange, goal, 4 * GOAL.tokens)
     launched, rounds = time.perf_counter(), trainer.rounds()
     next(rounds)
     started, cpu = time.perf_counter(), time.process_time()
@@ -108,14 +112,14 @@ def _probe_loop(shares: Shares, count: int) -> dict[str, float]:
     from bpe_spark.spark.resident_exchange import ResidentExchange
 
     with Cluster.launch(SparkSettings()) as cluster:
-        exchange = ResidentExchange(cluster, shares, count, OPTIONS)
+        exchange = ResidentExchange(cluster, shares, BUILD, count, OPTIONS)
         facts = _train(exchange)
         exchange.close(finished=True)
     return facts
 
 
 def _probe_slices(shares: Shares, count: int) -> dict[str, float]:
-    exchange = _TimedExchange([share.load() for share in shares.deal(count)])
+    exchange = _TimedExchange([share.load(BUILD) for share in shares.deal(count)])
     started = time.process_time()
     facts = _train(exchange)
     driver_seconds = time.process_time() - started - exchange.seconds
@@ -124,14 +128,13 @@ def _probe_slices(shares: Shares, count: int) -> dict[str, float]:
 
 def _probe_slice_memory(shares: Shares, count: int) -> dict[str, float]:
     """All that loading and training add to the process's peak, the driver's table included."""
-    small = TrainOptions(260)
-    _train(InProcessExchange.of(WordBlock.of({b"aaab": 3}), small.goal.tokens, 1), small)
+    _train(InProcessExchange.of(WordBlock.of({b"aaab": 3}), BUILD, 1), Goal(3))
     before = psutil.Process().memory_info().rss
-    _train(InProcessExchange([share.load() for share in shares.deal(count)]))
+    _train(InProcessExchange([share.load(BUILD) for share in shares.deal(count)]))
     return {"bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before}
 
 
 if __name__ == "__main__":
     _, probe, words, count = sys.argv
-    table_shares = Shares(open_table(Location.of(words)).files, OPTIONS.goal.tokens, 1)
+    table_shares = Shares(dict.fromkeys(open_table(Location.of(words)).files, 1), 1)
     print(json.dumps(globals()[f"_probe_{probe}"](table_shares, int(count))))

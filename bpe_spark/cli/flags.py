@@ -9,7 +9,8 @@ import click
 
 from bpe_spark.corpus.options import ERROR_POLICIES, INPUT_FORMATS
 from bpe_spark.shards.options import DTYPES, FORMATS
-from bpe_spark.training.options import EXCHANGES
+from bpe_spark.text.patterns import NORMALIZERS
+from bpe_spark.training.options import CHOICES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -75,8 +76,24 @@ output = _group(
     _flag("--output", "DIR", "The folder to write.", required=True),
     _flag("--overwrite", bool, "Replace what another run wrote there."),
 )
-pattern = _group(
-    _flag("--pattern", "PATTERN", "gpt2, cl100k, o200k (the default) or a regex."),
+rules = _group(
+    _flag("--model", CHOICES["model"], "Default: byte-bpe. It sets the default pattern."),
+    _flag(
+        "--pattern",
+        "PATTERN",
+        "gpt2, cl100k, o200k, whitespace, sentencepiece, bert, none or a regex.",
+    ),
+    _flag("--normalize", NORMALIZERS, "Repeatable; applied in order.", multiple=True),
+    _flag("--digits", ("single", "triples"), "Set digits apart before the pattern runs."),
+    _flag(
+        "--special-token",
+        "T",
+        "Repeatable. Default: <|endoftext|>.",
+        "special_tokens",
+        multiple=True,
+    ),
+    _flag("--reserved-tokens", int, "Spare special tokens, <|reserved_0|> and on."),
+    _flag("--initial-alphabet", "CHARACTERS", "Characters to have, seen or not."),
 )
 tokenizer = _group(
     _flag("--tokenizer", "T", "A folder, a tokenizer's file or a Hub name.", required=True),
@@ -110,19 +127,27 @@ counting = _group(
     _flag("--step-bytes", Amount(), "Input between resume points. Default: 1GiB a slot or more."),
 )
 training = _group(
-    _flag("--vocab-size", Amount(), "Bytes, merges and special tokens in all.", required=True),
     _flag(
-        "--special-token",
-        "T",
-        "Repeatable. Default: <|endoftext|>.",
-        "special_tokens",
+        "--vocab-size",
+        Amount(),
+        "All tokens, special ones included. Repeatable. Default: until no pair repeats.",
         multiple=True,
     ),
+    _flag("--weight", float, "One for each input or table, in order.", "weights", multiple=True),
+    _flag("--temperature", float, "Above 1, evens out the shares of the inputs or tables."),
+    _flag("--extend", "T", "A byte-level BPE to continue."),
+    _flag("--end-of-word", CHOICES["end_of_word"], "char-bpe's </w>. Default: separate."),
+    _flag("--ties", CHOICES["ties"], "Which of two equal pairs wins in BPE. Default: ids."),
+    _flag("--score", CHOICES["score"], "What wordpiece merges by. Default: likelihood."),
+    _flag("--character-coverage", float, "The alphabet's share of the text. Default: by model."),
+    _flag("--byte-fallback/--no-byte-fallback", bool, "Spell rare characters. Default: on."),
     _flag("--min-frequency", int, "Stop when no pair is this frequent. Default: 2."),
     _flag("--max-token-length", int, "In bytes, inclusive. Default: no limit."),
     _flag("--min-word-count", int, "Leave out words rarer than this. Default: 1."),
     _flag("--workers", int, "Slices of the word table. Default: up to one a slot."),
-    _flag("--exchange", EXCHANGES, "How the driver reaches the slices. Default: resident."),
+    _flag(
+        "--exchange", CHOICES["exchange"], "How the driver reaches the slices. Default: resident."
+    ),
     _flag("--max-pairs", Amount(), "The cap on the driver's table. Default: 4 a token."),
     _flag("--checkpoint-seconds", float, "Time between checkpoints. Default: 60."),
     _flag("--connect-timeout", float, "Seconds to wait for a slice's slot. Default: 30."),

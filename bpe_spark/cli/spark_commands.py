@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 @click.command()
 @flags.documents()
 @flags.output
-@flags.pattern
+@flags.rules
 @flags.reading
 @flags.counting
 @flags.spark
 @config.flag
 def count(input: tuple[str, ...], output: str, **given: Any) -> None:
     """Count a corpus's words into a Parquet table."""
-    with _stages(given) as (stages, options):
+    with stages_for(given) as (stages, options):
         stages.count(input, output, **options)
 
 
@@ -31,7 +31,7 @@ def count(input: tuple[str, ...], output: str, **given: Any) -> None:
 @flags.words
 @flags.documents(required=False)
 @flags.output
-@flags.pattern
+@flags.rules
 @flags.training
 @flags.reading
 @flags.counting
@@ -44,7 +44,7 @@ def train(words: tuple[str, ...], input: tuple[str, ...], output: str, **given: 
         words, input = (
             (words, ()) if origin("words") == ParameterSource.COMMANDLINE else ((), input)
         )
-    with _stages(given) as (stages, options):
+    with stages_for(given) as (stages, options):
         stages.train(input or None, words or None, output, **options)
 
 
@@ -58,14 +58,14 @@ def train(words: tuple[str, ...], input: tuple[str, ...], output: str, **given: 
 @config.flag
 def encode(input: tuple[str, ...], tokenizer: str, output: str, **given: Any) -> None:
     """Encode a corpus into token shards."""
-    with _stages(given) as (stages, options):
+    with stages_for(given) as (stages, options):
         stages.encode(input, tokenizer, output, **options)
 
 
 @click.command()
 @flags.documents()
 @flags.output
-@flags.pattern
+@flags.rules
 @flags.training
 @flags.encoding
 @flags.reading
@@ -74,12 +74,12 @@ def encode(input: tuple[str, ...], tokenizer: str, output: str, **given: Any) ->
 @config.flag
 def run(input: tuple[str, ...], output: str, **given: Any) -> None:
     """Count, train and encode, into DIR/words, tokenizer and shards."""
-    with _stages(given) as (stages, options):
+    with stages_for(given) as (stages, options):
         stages.run(input, output, **options)
 
 
 @contextmanager
-def _stages(given: dict[str, Any]) -> Iterator[tuple["Stages", dict[str, Any]]]:
+def stages_for(given: dict[str, Any]) -> Iterator[tuple["Stages", dict[str, Any]]]:
     """The stages on a Spark of our own, and the options that the user set for them."""
     from bpe_spark.spark.cluster import Cluster
     from bpe_spark.spark.launch import SparkSettings
@@ -93,9 +93,9 @@ def _stages(given: dict[str, Any]) -> Iterator[tuple["Stages", dict[str, Any]]]:
         options.pop("spark_log_level", "OFF"),
     )
     storage = config.storage_options(context) | options.pop("storage_options")
-    pattern, overwrite = options.pop("pattern", None), options.pop("overwrite", False)
+    overwrite = options.pop("overwrite", False)
     with Cluster.launch(settings) as cluster:
-        yield Stages(cluster, pattern, overwrite, storage), options
+        yield Stages(cluster, overwrite, storage), options
 
 
 COMMANDS = (count, train, encode, run)

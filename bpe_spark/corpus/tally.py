@@ -52,6 +52,8 @@ class Tally(Counts):
     rejects: list[Reject] = field(default_factory=list)
     unread: list[tuple[str, str]] = field(default_factory=list)
     lines: dict[int, int] = field(default_factory=dict)
+    normalized: int = 0  # texts that a normalizer changed
+    added_bytes: int = 0  # by doing so; it may be negative
     spill: IO[bytes] | None = field(default=None, compare=False, repr=False)
 
     def add_source(self, source: str, counts: Counts) -> None:
@@ -71,6 +73,8 @@ class Tally(Counts):
         for tally in tallies:
             total.add(tally)
             total.unread += tally.unread
+            total.normalized += tally.normalized
+            total.added_bytes += tally.added_bytes
             for source, counts in tally.sources.items():
                 total.sources.setdefault(source, Counts()).add(counts)
         return total
@@ -82,6 +86,8 @@ class Tally(Counts):
             "rejects": [list(reject) for reject in self.rejects],
             "unread": [list(pair) for pair in self.unread],
             "lines": {str(file): lines for file, lines in self.lines.items()},
+            "normalized": self.normalized,
+            "added_bytes": self.added_bytes,
         }
 
     @classmethod
@@ -95,6 +101,8 @@ class Tally(Counts):
             rejects=[Reject(*reject) for reject in data["rejects"]],
             unread=[(file, why) for file, why in data["unread"]],
             lines={int(file): lines for file, lines in data["lines"].items()},
+            normalized=data["normalized"],
+            added_bytes=data["added_bytes"],
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,9 +12,7 @@ from bpe_spark.outputs.manifest import Manifest
 from bpe_spark.spark.cluster import Cluster
 from bpe_spark.spark.stages import Documents, Paths, Stages
 from bpe_spark.storage import PathLike, StorageOptions
-from bpe_spark.text.patterns import DEFAULT_PATTERN
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -25,33 +23,39 @@ def count(
     input: Documents,
     output: PathLike,
     *,
-    pattern: str = DEFAULT_PATTERN,
+    pattern: str | None = None,
     overwrite: bool = False,
     storage_options: StorageOptions | None = None,
     **options: Any,
 ) -> Manifest:
     """Count the words of `input` into a Parquet table in the folder `output`."""
-    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
-    return stages.count(input, output, **options)
+    stages = Stages(_cluster(spark), overwrite, storage_options)
+    return stages.count(input, output, pattern=pattern, **options)
 
 
 def train(
     spark: "SparkSession",
     *,
     output: PathLike,
-    vocab_size: int,
+    vocab_size: int | Sequence[int] | None = None,
     words: Paths | None = None,
     input: "Documents | None" = None,
     pattern: str | None = None,
-    special_tokens: Sequence[str] = (DEFAULT_SPECIAL_TOKEN,),
+    special_tokens: Sequence[str] | None = None,
     overwrite: bool = False,
     storage_options: StorageOptions | None = None,
     **options: Any,
 ) -> Manifest:
     """Train on word tables, or on documents, and write the tokenizer's files to `output`."""
-    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
+    stages = Stages(_cluster(spark), overwrite, storage_options)
     return stages.train(
-        input, words, output, vocab_size=vocab_size, special_tokens=special_tokens, **options
+        input,
+        words,
+        output,
+        pattern=pattern,
+        vocab_size=vocab_size,
+        special_tokens=special_tokens,
+        **options,
     )
 
 
@@ -67,8 +71,8 @@ def encode(
     **options: Any,
 ) -> Manifest:
     """Encode `input` into token shards in the folder `output`."""
-    stages = Stages(_cluster(spark), pattern, overwrite, storage_options)
-    return stages.encode(input, tokenizer, output, **options)
+    stages = Stages(_cluster(spark), overwrite, storage_options)
+    return stages.encode(input, tokenizer, output, pattern, **options)
 
 
 def _cluster(spark: "SparkSession") -> Cluster:

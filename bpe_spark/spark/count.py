@@ -7,7 +7,7 @@ counted in steps, each a partial table in the work folder, so that a rerun loses
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,7 @@ from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.words import table
 from bpe_spark.words.options import CountOptions
+from bpe_spark.words.rules import Rules
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -53,10 +54,11 @@ def count_words(
     output: Location,
     options: CountOptions,
     *,
+    vocabulary: Rules | None = None,
     overwrite: bool = False,
     warn: bool = True,
 ) -> Manifest:
-    rules = {"pattern": pre_tokenizer.pattern, "unicode_version": pre_tokenizer.unicode_version}
+    rules = pre_tokenizer.to_json() | (vocabulary or {})
     identity = source.identity | rules | {"partitions": options.partitions}
     with OutputFolder(
         output, table.FORMAT, table.VERSION, identity, inputs=source.paths, overwrite=overwrite
@@ -72,14 +74,15 @@ def count_words(
         folder.announce(map(table.part_name, range(partitions)))
         parts, tallies = _count_in_steps(cluster, corpus, task, folder, options.step_bytes)
 
-        reading = reading_record(corpus, Tally.total(tallies))
-        totals: Counter[str] = Counter()
+        total = Tally.total(tallies)
+        reading, expected = reading_record(corpus, total), total.text_bytes + total.added_bytes
+        totals = Counter(normalized_texts=total.normalized)
         for part in parts:
             totals.update(part.totals)
-        if totals["text_bytes"] != reading["text_bytes"]:
+        if totals["text_bytes"] != expected:
             raise BpeSparkError(
                 f"The words in {output} add up to {totals['text_bytes']:,} bytes, but "
-                f"{reading['text_bytes']:,} were read. Delete the folder and count again."
+                f"{expected:,} were read. Delete the folder and count again."
             )
         files = [part.file for part in parts]
         if reading["rejected"]:
@@ -87,6 +90,8 @@ def count_words(
         manifest = folder.finish({**rules, "totals": totals, "input": reading}, files)
     if warn:
         warn_of_reading(reading, output)
+    if total.normalized:
+        log.info(f"Texts that --normalize changed: {total.normalized:,}.")
     log.info(
         f"Counted {totals['words']:,} words, {totals['distinct_words']:,} distinct, in "
         f"{reading['documents']:,} documents ({size_text(totals['text_bytes'])}) "
@@ -95,14 +100,17 @@ def count_words(
     return manifest
 
 
-def combine_tables(cluster: Cluster, files: Sequence[Location], folder: Location) -> list[Location]:
-    """Add up word tables, so that each word has one row."""
+def combine_tables(
+    cluster: Cluster, weights: Mapping[Location, int], folder: Location
+) -> list[Location]:
+    """Add up weighted files of words, so that each word has one row."""
     from bpe_spark.words.parquet import row_groups
 
-    groups = row_groups(files)
+    groups = row_groups(list(weights))
     nbytes = sum(group.nbytes for group in groups)
     partitions = nbytes // _COMBINED_PARTITION_BYTES + 1
-    words = cluster.spread(groups, nbytes).flatMap(partial(deal_words, partitions))
+    weighted = [(group, weights[group.file]) for group in groups]
+    words = cluster.spread(weighted, nbytes).flatMap(partial(deal_words, partitions))
     parts = _write_parts(cluster, "combine", words.partitionBy(partitions, int), folder)
     return [folder / part.file["name"] for part in parts]
 

@@ -57,19 +57,22 @@ class CountTask:
         from bpe_spark.corpus.read import read_split
 
         for batch in read_split(split, self.options, tally, find_seam=self.pre_tokenizer.find_seam):
-            for bounds in self.pre_tokenizer.chunks(batch.texts):
+            texts, changed = self.pre_tokenizer.normalized(batch.texts)
+            tally.normalized += len(changed)
+            tally.added_bytes += texts.nbytes - batch.texts.nbytes
+            for bounds in self.pre_tokenizer.chunks(texts):
                 if counter.bytes_after(bounds) > self.table_bytes:
                     yield from _flush(counter, self.partitions)
-                counter.add(batch.texts.data, bounds)
+                counter.add(texts.data, bounds)
 
 
-def deal_words(partitions: int, group: "RowGroup") -> Iterator[Shuffled]:
+def deal_words(partitions: int, weighted: tuple["RowGroup", int]) -> Iterator[Shuffled]:
     """Send one row group of an existing table through the shuffle."""
     from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import read_words
 
-    counter = WordCounter()
-    for block in read_words(group.file, [group.number]):
+    counter, (group, weight) = WordCounter(), weighted
+    for block in read_words(group.file, [group.number], weight):
         counter.add_block(block)
     return _flush(counter, partitions)
 

@@ -9,23 +9,23 @@ from typing import Any
 from bpe_spark.arrays import I32
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.spark.cluster import Cluster
-from bpe_spark.training.messages import Request
+from bpe_spark.training.messages import Request, SliceBuilder
 from bpe_spark.training.share import Share, Shares
 
 
 class JobExchange:
-    def __init__(self, cluster: Cluster, shares: Shares, slices: int) -> None:
-        self._cluster, self.slices = cluster, slices
+    def __init__(self, cluster: Cluster, shares: Shares, build: SliceBuilder, slices: int) -> None:
+        self._cluster, self._build, self.slices = cluster, build, slices
         self._run = uuid.uuid4().hex
         # Spark prefers the executor that caches a partition, which is where its scratch files are.
         numbered = list(enumerate(shares.deal(slices)))
         self._shares = cluster.context.parallelize(numbered, slices).cache()
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
-        merges = self._cluster.context.broadcast(pairs)
-        answers = self._shares.map(partial(_answer, self._run, request, merges))
+        message = self._cluster.context.broadcast((self._build, request, pairs))
+        answers = self._shares.map(partial(_answer, self._run, message))
         results = self._cluster.collect("train", answers, show_progress=False)
-        merges.destroy()
+        message.destroy()
         return results
 
     def close(self, finished: bool) -> None:
@@ -36,11 +36,12 @@ class JobExchange:
             self._shares.unpersist()
 
 
-def _answer(run: str, request: Request, merges: Any, numbered_share: tuple[int, Share]) -> bytes:
+def _answer(run: str, message: Any, numbered_share: tuple[int, Share]) -> bytes:
     from bpe_spark.training.slice_cache import answer_from_cache
 
     index, share = numbered_share
-    return answer_from_cache(run, index, share, request, merges.value.copy())
+    build, request, pairs = message.value
+    return answer_from_cache(run, index, share, build, request, pairs.copy())
 
 
 def _forget(run: str, _: object) -> None:

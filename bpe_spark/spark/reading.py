@@ -1,6 +1,6 @@
 """How a stage accounts for the input that it read: tallies, rejects, manifest and summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -49,6 +49,18 @@ def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
         "sources": {source: counts.counts() for source, counts in total.sources.items()},
         "unread": [{"file": file, "why": why} for file, why in corpus.unread + total.unread],
     }
+
+
+def add_readings(readings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One record for sources that were read apart."""
+    total = dict(readings[0])
+    for reading in readings[1:]:
+        for name, value in reading.items():
+            if name == "rejects_file":
+                total[name] = total[name] or value
+            else:
+                total[name] = total[name] | value if name == "sources" else total[name] + value
+    return total
 
 
 def warn_of_reading(reading: dict[str, Any], output: Location) -> None:

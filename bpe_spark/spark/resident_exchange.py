@@ -19,7 +19,7 @@ from bpe_spark.spark.cluster import Cluster, Job
 from bpe_spark.spark.failures import JobError
 from bpe_spark.spark.job_exchange import JobExchange
 from bpe_spark.training.channel import FINISHED, UNREACHABLE, Link, Listener, serve_slice
-from bpe_spark.training.messages import Request, pack_request
+from bpe_spark.training.messages import Request, SliceBuilder, pack_request
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.share import Shares
 
@@ -28,8 +28,15 @@ _MOST_FAILURES_IN_A_ROW = 3
 
 
 class ResidentExchange:
-    def __init__(self, cluster: Cluster, shares: Shares, slices: int, options: TrainOptions):
-        self._cluster, self._shares, self.slices = cluster, shares, slices
+    def __init__(
+        self,
+        cluster: Cluster,
+        shares: Shares,
+        build: SliceBuilder,
+        slices: int,
+        options: TrainOptions,
+    ) -> None:
+        self._cluster, self._shares, self._build, self.slices = cluster, shares, build, slices
         self._connect_seconds, self._answer_seconds = options.connect_timeout, options.slice_timeout
         setting = cluster.context.getConf().get
         host = "127.0.0.1" if cluster.is_local else setting("spark.driver.host") or "127.0.0.1"
@@ -151,7 +158,7 @@ class ResidentExchange:
         except BpeSparkError as error:
             if UNREACHABLE in str(error):
                 log.warning(f"{error} Going on with --exchange jobs, which is slower.")
-                self._fallback = JobExchange(self._cluster, self._shares, self.slices)
+                self._fallback = JobExchange(self._cluster, self._shares, self._build, self.slices)
             elif isinstance(error, JobError) and self._failures < _MOST_FAILURES_IN_A_ROW:
                 self._note_failure("The slices' job failed.", "")
             else:
@@ -166,7 +173,7 @@ class ResidentExchange:
     def _launch(self) -> Job[None]:
         self._generation += 1
         shares = list(enumerate(self._shares.deal(self.slices)))
-        serve = partial(serve_slice, self._listener.address, self._generation)
+        serve = partial(serve_slice, self._listener.address, self._generation, self._build)
         return Job("train", self._cluster.context.parallelize(shares, len(shares)).map(serve))
 
     def _stop_job(self) -> None:

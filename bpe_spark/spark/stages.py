@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bpe_spark.corpus.options import ReadOptions
@@ -16,12 +16,15 @@ from bpe_spark.spark.encode import encode_dataset
 from bpe_spark.spark.source import FrameSource, Source
 from bpe_spark.spark.train import train_from_documents, train_from_tables
 from bpe_spark.storage import Location, PathLike, StorageOptions
-from bpe_spark.text.patterns import DEFAULT_PATTERN
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.kinds import BYTE_BPE, DEFAULT_PATTERNS
+from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training.extension import load_extensible
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.recipe import Recipe
 from bpe_spark.words.options import CountOptions
-from bpe_spark.words.table import open_table, shared_pre_tokenizer
+from bpe_spark.words.rules import RuleOptions, agreed_rules, pre_tokenizer_of, vocabulary_rules
+from bpe_spark.words.table import WordTable, open_table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -33,35 +36,50 @@ Documents: TypeAlias = "Paths | DataFrame"
 @dataclass(frozen=True)
 class Stages:
     cluster: Cluster
-    pattern: str | None = None
     overwrite: bool = False
     storage_options: StorageOptions | None = None
 
-    def count(self, documents: Documents, output: PathLike, **options: Any) -> Manifest:
-        reading, counting = _sort_options(options, ReadOptions, CountOptions)
-        return self._count(documents, self._location(output), reading, counting)
+    def count(
+        self, documents: Documents, output: PathLike, model: str = BYTE_BPE, **options: Any
+    ) -> Manifest:
+        """`model` only chooses the default pattern."""
+        reading, counting, given = sort_options(options, ReadOptions, CountOptions, RuleOptions)
+        rules = agreed_rules([("", given.rules)])
+        vocabulary = vocabulary_rules(rules)
+        recipe = self._recipe(TrainOptions(MAX_VOCAB_SIZE, model, **vocabulary), given)
+        source = self._counted_source(documents, reading, recipe)
+        return count_words(
+            self.cluster,
+            source,
+            recipe.pre_tokenizer,
+            self.location(output),
+            counting,
+            vocabulary=vocabulary,
+            overwrite=self.overwrite,
+        )
 
     def train(
         self, documents: "Documents | None", words: Paths | None, output: PathLike, **options: Any
     ) -> Manifest:
-        reading, counting, training = _sort_options(
-            options, ReadOptions, CountOptions, TrainOptions
+        reading, counting, training, given = sort_options(
+            options, ReadOptions, CountOptions, TrainOptions, RuleOptions
         )
         if (documents is None) == (words is None):
             raise BpeSparkError("Give either --words or --input to train on.")
-        folder = self._location(output)
-        if words is not None:
-            return self._train(self._locations(words), folder, training)
-        assert documents is not None
-        source, pre_tokenizer = self._counted_source(documents, reading)
+        folder = self.location(output)
+        if documents is None:
+            assert words is not None
+            tables = list(map(open_table, self._locations(words)))
+            _check_weights(training, len(tables), "--words")
+            names = [str(table.location) for table in tables]
+            recipe = self._recipe(training, given, tables)
+            return train_from_tables(
+                self.cluster, tables, recipe, folder, names=names, overwrite=self.overwrite
+            )
+        recipe = self._recipe(training, given)
+        sources = self._weighable_sources(documents, reading, recipe)
         return train_from_documents(
-            self.cluster,
-            source,
-            pre_tokenizer,
-            folder,
-            training,
-            counting,
-            overwrite=self.overwrite,
+            self.cluster, sources, recipe, folder, counting, overwrite=self.overwrite
         )
 
     def encode(
@@ -69,44 +87,69 @@ class Stages:
         documents: Documents,
         tokenizer: Tokenizer | PathLike,
         output: PathLike,
+        pattern: str | None = None,
         **options: Any,
     ) -> Manifest:
-        reading, encoding = _sort_options(options, ReadOptions, EncodeOptions)
-        source = self._source(documents, reading)
+        reading, encoding = sort_options(options, ReadOptions, EncodeOptions)
+        source = self.source(documents, reading)
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.load(
-                tokenizer, pattern=self.pattern, storage_options=self.storage_options
+                tokenizer, pattern=pattern, storage_options=self.storage_options
             )
-        return self._encode(source, tokenizer, self._location(output), encoding)
+        return self._encode(source, tokenizer, self.location(output), encoding)
 
     def run(self, documents: Paths, output: PathLike, **options: Any) -> Manifest:
-        reading, counting, training, encoding = _sort_options(
-            options, ReadOptions, CountOptions, TrainOptions, EncodeOptions
+        reading, counting, training, encoding, given = sort_options(
+            options, ReadOptions, CountOptions, TrainOptions, EncodeOptions, RuleOptions
         )
-        folder = self._location(output)
-        refuse_overlap(folder, self._locations(documents))
-        _check_encoding_ahead(training, encoding)
-        self._count(documents, folder / "words", reading, counting)
-        self._train([folder / "words"], folder / "tokenizer", training)
-        tokenizer = Tokenizer.load(folder / "tokenizer")
-        return self._encode(
-            self._source(documents, reading), tokenizer, folder / "shards", encoding
+        folder, paths = self.location(output), self._locations(documents)
+        refuse_overlap(folder, paths)
+        recipe = self._recipe(training, given)
+        _check_encoding_ahead(recipe, encoding)
+        sources, tables = self._weighable_sources(documents, reading, recipe), []
+        for number, source in enumerate(sources, start=1):
+            words = folder / (f"words-{number}" if training.is_weighted else "words")
+            count_words(
+                self.cluster,
+                source,
+                recipe.pre_tokenizer,
+                words,
+                counting,
+                overwrite=self.overwrite,
+            )
+            tables.append(open_table(words))
+        trained, names = folder / "tokenizer", list(map(str, paths))
+        train_from_tables(
+            self.cluster, tables, recipe, trained, names=names, overwrite=self.overwrite
         )
+        source = self.source(documents, reading)
+        return self._encode(source, Tokenizer.load(trained), folder / "shards", encoding)
 
-    def _count(
-        self, documents: Documents, output: Location, reading: ReadOptions, options: CountOptions
-    ) -> Manifest:
-        source, pre_tokenizer = self._counted_source(documents, reading)
-        return count_words(
-            self.cluster, source, pre_tokenizer, output, options, overwrite=self.overwrite
-        )
+    def _recipe(
+        self, options: TrainOptions, given: RuleOptions, tables: Sequence[WordTable] = ()
+    ) -> Recipe:
+        claims, parent = [("the command has", given.rules)], None
+        if options.extend is not None:
+            parent = load_extensible(options.extend, given.pattern, self.storage_options)
+            claims.append((f"{options.extend} has", asdict(parent.pre_tokenizer)))
+        claims += [(f"{table.location} was counted with", table.rules) for table in tables]
+        rules = agreed_rules(claims)
+        bare = [table for table in tables if table.is_bare]
+        if bare and options.model == BYTE_BPE and given.pattern is None and parent is None:
+            raise BpeSparkError(
+                f"{bare[0].location} has no manifest to say how its words were split. "
+                "Name the pattern with --pattern."
+            )
+        pre_tokenizer = pre_tokenizer_of(rules, DEFAULT_PATTERNS[options.model])
+        return Recipe(replace(options, **vocabulary_rules(rules)), pre_tokenizer, parent)
 
-    def _train(self, words: list[Location], output: Location, options: TrainOptions) -> Manifest:
-        tables = [open_table(location) for location in words]
-        pre_tokenizer = shared_pre_tokenizer(tables, self.pattern)
-        return train_from_tables(
-            self.cluster, tables, pre_tokenizer, output, options, overwrite=self.overwrite
-        )
+    def _weighable_sources(
+        self, documents: Documents, options: ReadOptions, recipe: Recipe
+    ) -> list[Source]:
+        apart = recipe.options.is_weighted and _is_paths(documents)
+        inputs: list[Any] = _listed(documents) if apart else [documents]
+        _check_weights(recipe.options, len(inputs), "--input")
+        return [self._counted_source(each, options, recipe) for each in inputs]
 
     def _encode(
         self, source: Source, tokenizer: Tokenizer, output: Location, options: EncodeOptions
@@ -115,28 +158,41 @@ class Stages:
             self.cluster, source, tokenizer, output, options, overwrite=self.overwrite
         )
 
-    def _counted_source(
-        self, documents: Documents, options: ReadOptions
-    ) -> tuple[Source, PreTokenizer]:
-        pre_tokenizer = PreTokenizer(DEFAULT_PATTERN if self.pattern is None else self.pattern)
-        return self._source(documents, options, pre_tokenizer.find_seam is not None), pre_tokenizer
+    def _counted_source(self, documents: Documents, options: ReadOptions, recipe: Recipe) -> Source:
+        return self.source(documents, options, recipe.pre_tokenizer.find_seam is not None)
 
-    def _source(self, documents: Documents, options: ReadOptions, seams: bool = False) -> Source:
-        if isinstance(documents, str | os.PathLike | Sequence):
+    def source(self, documents: Any, options: ReadOptions, seams: bool = False) -> Source:
+        if _is_paths(documents):
             return Source(self._locations(documents), options, seams=seams)
         return FrameSource(documents, options)
 
-    def _location(self, path: PathLike) -> Location:
+    def location(self, path: PathLike) -> Location:
         return Location.of(path, self.storage_options)
 
     def _locations(self, paths: Paths) -> list[Location]:
-        listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        if not listed:
-            raise BpeSparkError("The list of paths is empty. Name a file or a folder.")
-        return [self._location(path) for path in listed]
+        return [self.location(path) for path in _listed(paths)]
 
 
-def _sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
+def _is_paths(documents: Documents) -> bool:
+    return isinstance(documents, str | os.PathLike | Sequence)
+
+
+def _listed(paths: Any) -> list[PathLike]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise BpeSparkError("The list of paths is empty. Name a file or a folder.")
+    return listed
+
+
+def _check_weights(options: TrainOptions, sources: int, flag: str) -> None:
+    if options.weights and len(options.weights) != sources:
+        raise BpeSparkError(
+            f"--weight is given {len(options.weights)} times and {flag} {sources} times. "
+            "Give one weight for each, in the same order."
+        )
+
+
+def sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
     """Build each dataclass from the options that are its fields."""
     names = [{field.name for field in fields(group)} for group in groups]
     if unknown := options.keys() - set().union(*names):
@@ -147,16 +203,21 @@ def _sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
     ]
 
 
-def _check_encoding_ahead(training: TrainOptions, encoding: EncodeOptions) -> None:
+def _check_encoding_ahead(recipe: Recipe, encoding: EncodeOptions) -> None:
     """Refuse now what the last stage would refuse hours later."""
+    known = {*recipe.special_tokens, *(recipe.parent.special_tokens if recipe.parent else ())}
+    if recipe.eos is None and encoding.eos is None and not encoding.no_eos:
+        raise BpeSparkError(
+            "The tokenizer will have no end-of-document token. Name one with --special-token or "
+            "--eos, or pass --no-eos."
+        )
     for flag in ("eos", "bos", "pad"):
         token = getattr(encoding, flag)
-        if token is not None and token not in training.special_tokens and len(token.encode()) != 1:
+        if token is not None and token not in known and len(token.encode()) != 1:
             raise BpeSparkError(
                 f"The tokenizer will have no token {token!r} for --{flag}. "
                 "Add it with --special-token."
             )
-    if encoding.dtype == "uint16" and training.vocab_size > 1 << 16:
-        raise BpeSparkError(
-            f"{training.vocab_size:,} token IDs do not fit in --dtype uint16. Leave --dtype out."
-        )
+    size = recipe.options.largest_size or 0
+    if encoding.dtype == "uint16" and size > 1 << 16:
+        raise BpeSparkError(f"{size:,} token IDs do not fit in --dtype uint16. Leave --dtype out.")

@@ -4,148 +4,170 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.outputs.folder import OutputFolder
 from bpe_spark.outputs.manifest import FileRecord, Manifest, create_recorded, write_recorded
 from bpe_spark.progress import Progress, log
 from bpe_spark.spark.cluster import Cluster
-from bpe_spark.spark.count import combine_tables, count_words
+from bpe_spark.spark.count import count_words
 from bpe_spark.spark.job_exchange import JobExchange
-from bpe_spark.spark.reading import REJECTS_NAME, warn_of_reading
+from bpe_spark.spark.reading import REJECTS_NAME, add_readings, warn_of_reading
 from bpe_spark.spark.resident_exchange import ResidentExchange
 from bpe_spark.spark.source import Source
+from bpe_spark.spark.train_words import count_characters, shares_of, weigh_tables
 from bpe_spark.storage import Location
-from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.exports import tokenizer_files
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.subword_model import Model
 from bpe_spark.training.checkpoint import load_checkpoint, save_checkpoint
-from bpe_spark.training.goal import Merge
-from bpe_spark.training.messages import Exchange
+from bpe_spark.training.learner import Learner
+from bpe_spark.training.messages import Exchange, SliceBuilder
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.recipe import Recipe
 from bpe_spark.training.share import Shares
+from bpe_spark.training.summary import summarize_training
 from bpe_spark.words.options import CountOptions
 from bpe_spark.words.table import WordTable, open_table
-
-if TYPE_CHECKING:
-    from bpe_spark.training.driver import Trainer
 
 FORMAT = "tokenizer"
 VERSION = 1
 # The driver sums every slice's answer, so by default a small table is not spread thin.
 _LEAST_SLICE_BYTES = 8 << 20
+# The word tables, and the record of what was read if they were counted just now.
 _WordSupply = Callable[[OutputFolder], tuple[Sequence[WordTable], dict[str, Any] | None]]
 
 
 def train_from_tables(
     cluster: Cluster,
     tables: Sequence[WordTable],
-    pre_tokenizer: PreTokenizer,
+    recipe: Recipe,
     output: Location,
-    options: TrainOptions,
     *,
+    names: Sequence[str],
     overwrite: bool = False,
 ) -> Manifest:
-    identity = {"word_table": [table.fingerprint for table in tables]}
+    identity = {"word_table": [table.fingerprint for table in tables]} | recipe.identity
     inputs = [table.location for table in tables]
-    folder = _folder(output, identity, inputs, pre_tokenizer, options, overwrite)
-    return _train(cluster, folder, lambda _: (tables, None), pre_tokenizer, options)
+    folder = OutputFolder(output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite)
+    return _train(cluster, folder, lambda _: (tables, None), names, recipe)
 
 
 def train_from_documents(
     cluster: Cluster,
-    source: Source,
-    pre_tokenizer: PreTokenizer,
+    sources: Sequence[Source],
+    recipe: Recipe,
     output: Location,
-    options: TrainOptions,
     count_options: CountOptions,
     *,
     overwrite: bool = False,
 ) -> Manifest:
+    """Each source gets a table of its own, so that it can have a weight."""
+
     def count(folder: OutputFolder) -> tuple[list[WordTable], dict[str, Any]]:
-        words = folder.work / "words"
-        counted = count_words(
-            cluster, source, pre_tokenizer, words, count_options, overwrite=True, warn=False
-        )
-        return [open_table(words)], counted["input"]
+        places = [folder.work / f"words-{index}" for index in range(len(sources))]
+        readings = [
+            count_words(
+                cluster,
+                source,
+                recipe.pre_tokenizer,
+                place,
+                count_options,
+                overwrite=True,
+                warn=False,
+            )["input"]
+            for source, place in zip(sources, places, strict=True)
+        ]
+        return list(map(open_table, places)), add_readings(readings)
 
-    folder = _folder(output, source.identity, source.paths, pre_tokenizer, options, overwrite)
-    return _train(cluster, folder, count, pre_tokenizer, options)
-
-
-def _folder(
-    output: Location,
-    words: dict[str, Any],
-    inputs: Sequence[Location],
-    pre_tokenizer: PreTokenizer,
-    options: TrainOptions,
-    overwrite: bool,
-) -> OutputFolder:
-    identity = words | options.identity | {"pattern": pre_tokenizer.pattern}
-    return OutputFolder(output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite)
+    fingerprints = " ".join(source.identity["input"] for source in sources)
+    identity = sources[0].identity | {"input": fingerprints} | recipe.identity
+    inputs = [path for source in sources for path in source.paths]
+    folder = OutputFolder(output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite)
+    return _train(cluster, folder, count, list(map(str, inputs)) or ["DataFrame"], recipe)
 
 
 def _train(
     cluster: Cluster,
     folder: OutputFolder,
     supply: _WordSupply,
-    pre_tokenizer: PreTokenizer,
-    options: TrainOptions,
+    names: Sequence[str],
+    recipe: Recipe,
 ) -> Manifest:
+    options = recipe.options
     with folder:
         if folder.finished:
             return folder.finished
-        resumed = load_checkpoint(folder.work / "checkpoint.json")
+        checkpoint = load_checkpoint(folder.work / "checkpoint.json")
         tables, reading = supply(folder)
         started = time.monotonic()
-        shares = _shares(cluster, tables, folder.work, options)
-        with _exchange(cluster, shares, options) as exchange:
-            trainer = _run_rounds(exchange, folder, options, resumed)
-        if not trainer.totals["words"]:
-            raise BpeSparkError(
-                "There are no words to train on. Check the input, --text-field and "
-                "--min-word-count."
-            )
-        files = _write_tokenizer(folder, trainer.merges, pre_tokenizer, options)
+        weighed = weigh_tables(cluster, tables, names, recipe)
+        shares = shares_of(cluster, tables, weighed, folder.work, recipe)
+        learner = _learn(cluster, shares, folder, recipe, checkpoint)
+        model = learner.model(options.largest_size)
+        records = _write_tokenizer(folder, "", model)
+        for size in options.sizes[:-1]:
+            records += _write_tokenizer(folder, f"vocab-{size}/", learner.model(size))
         if reading and reading["rejected"]:
-            files.append(_keep_rejects(folder))
-        missing = options.goal.merges - len(trainer.merges)
+            records.append(_keep_rejects(folder, tables))
         body = {
-            "vocab_size": options.vocab_size - missing,
-            "merges": len(trainer.merges),
-            "pairs_ran_out": missing > 0,
-            "totals": dict(trainer.totals),
+            "model": options.model,
+            "vocab_size": model.vocab_size,
+            "merges": len(model.merges),
+            "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
+            "totals": learner.totals(),
+            "count_unit": recipe.count_unit,
+            "weights": weighed,
             "input": reading,
         }
-        manifest = folder.finish(body, files)
+        manifest = folder.finish(body, records)
     if reading:
         warn_of_reading(reading, folder.location)
-    _summarize(manifest, options, folder.location, time.monotonic() - started)
+    summarize_training(manifest, model, recipe, folder.location, time.monotonic() - started)
     return manifest
 
 
-def _shares(
-    cluster: Cluster, tables: Sequence[WordTable], work: Location, options: TrainOptions
-) -> Shares:
-    files = [file for table in tables for file in table.files]
-    words_may_repeat = len(tables) > 1 or tables[0].pattern is None
-    if options.min_word_count > 1 and words_may_repeat:  # rare means rare in the sum
-        files = combine_tables(cluster, files, work / "combined")
-    return Shares(files, options.goal.tokens, options.min_word_count)
+def _learn(
+    cluster: Cluster,
+    shares: Shares,
+    folder: OutputFolder,
+    recipe: Recipe,
+    checkpoint: dict[str, Any] | None,
+) -> Learner:
+    from bpe_spark.training.learners import NO_WORDS, learner_for
+
+    options = recipe.options
+    slices = options.workers or min(cluster.slots, shares.nbytes // _LEAST_SLICE_BYTES + 1)
+    learner = learner_for(recipe, partial(count_characters, cluster, shares.deal(slices)))
+    with (
+        _exchange(cluster, shares, learner.build_slice, slices, options) as exchange,
+        Progress("train", learner.unit) as progress,
+    ):
+        saved_at = time.monotonic()
+        for done, total in learner.rounds(exchange, checkpoint):
+            progress.update(done, total)
+            if time.monotonic() - saved_at >= options.checkpoint_seconds:
+                folder.check_lock()
+                save_checkpoint(folder.work / "checkpoint.json", learner.checkpoint())
+                saved_at = time.monotonic()
+    if not learner.totals()["words"]:
+        raise BpeSparkError(NO_WORDS)
+    return learner
 
 
 @contextmanager
-def _exchange(cluster: Cluster, shares: Shares, options: TrainOptions) -> Iterator[Exchange]:
-    slices = options.workers or min(cluster.slots, shares.nbytes // _LEAST_SLICE_BYTES + 1)
+def _exchange(
+    cluster: Cluster, shares: Shares, build: SliceBuilder, slices: int, options: TrainOptions
+) -> Iterator[Exchange]:
     exchange: JobExchange | ResidentExchange
     if options.exchange == "jobs":
-        exchange = JobExchange(cluster, shares, slices)
+        exchange = JobExchange(cluster, shares, build, slices)
     else:
         if cluster.is_local and slices > cluster.slots:
             slices = cluster.slots
             log.warning(f"There are slots for {slices} of {options.workers} workers. Going on.")
-        exchange = ResidentExchange(cluster, shares, slices, options)
+        exchange = ResidentExchange(cluster, shares, build, slices, options)
     finished = False
     try:
         yield exchange
@@ -154,57 +176,17 @@ def _exchange(cluster: Cluster, shares: Shares, options: TrainOptions) -> Iterat
         exchange.close(finished)
 
 
-def _run_rounds(
-    exchange: Exchange, folder: OutputFolder, options: TrainOptions, resumed: list[Merge]
-) -> "Trainer":
-    from bpe_spark.training.driver import Trainer
-
-    if resumed:
-        log.info(f"Going on from the checkpoint at merge {len(resumed):,}.")
-    goal = options.goal
-    trainer = Trainer(exchange, goal, options.pair_cap, resumed)
-    saved_at = time.monotonic()
-    with Progress("train", "merges") as progress:
-        for _ in trainer.rounds():
-            progress.update(len(trainer.merges), goal.merges)
-            if time.monotonic() - saved_at >= options.checkpoint_seconds:
-                folder.check_lock()
-                save_checkpoint(folder.work / "checkpoint.json", trainer.merges)
-                saved_at = time.monotonic()
-    return trainer
-
-
-def _write_tokenizer(
-    folder: OutputFolder, merges: list[Merge], pre_tokenizer: PreTokenizer, options: TrainOptions
-) -> list[FileRecord]:
-    model = BpeModel.from_merges(
-        [(merge.left, merge.right) for merge in merges],
-        [merge.frequency for merge in merges],
-        pre_tokenizer,
-        options.special_tokens,
-        options.eos,
-    )
-    files = tokenizer_files(model)
-    folder.announce([*files, REJECTS_NAME])
+def _write_tokenizer(folder: OutputFolder, prefix: str, model: Model) -> list[FileRecord]:
+    files = {prefix + name: data for name, data in tokenizer_files(model).items()}
+    folder.announce(files)
     return [write_recorded(folder.location, name, data) for name, data in files.items()]
 
 
-def _keep_rejects(folder: OutputFolder) -> FileRecord:
-    with (
-        (folder.work / f"words/{REJECTS_NAME}").open() as listed,
-        create_recorded(folder.location, REJECTS_NAME) as kept,
-    ):
-        shutil.copyfileobj(listed, kept)
+def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:
+    folder.announce([REJECTS_NAME])
+    with create_recorded(folder.location, REJECTS_NAME) as kept:
+        for table in tables:
+            if (table.location / REJECTS_NAME).exists():
+                with (table.location / REJECTS_NAME).open() as listed:
+                    shutil.copyfileobj(listed, kept)
     return kept.record
-
-
-def _summarize(manifest: Manifest, options: TrainOptions, output: Location, seconds: float) -> None:
-    pruned, kept = (manifest["totals"][name] for name in ("pruned_text_bytes", "text_bytes"))
-    if options.min_word_count > 1:
-        log.warning(f"--min-word-count left out {pruned / (pruned + kept):.3%} of the text.")
-    if manifest["pairs_ran_out"]:
-        log.warning(
-            f"Pairs ran out at {manifest['vocab_size']:,} of {options.vocab_size:,} tokens. "
-            "For more, add text or lower --min-frequency."
-        )
-    log.info(f"Trained {manifest['vocab_size']:,} tokens in {seconds:.1f} s: {output}")

@@ -24,11 +24,11 @@ def _classes() -> U8:
     return classes
 
 
-def split_digits(texts: Texts, each: bool) -> tuple[Texts, I64]:
+def split_digits(texts: Texts, digits: str) -> tuple[Texts, I64]:
     """The parts, and the index of each text's first part (and one past the last)."""
     ends = np.zeros(texts.nbytes + 1, np.int64)  # what is never written takes no memory
     first_parts = np.zeros(len(texts) + 1, np.int64)
-    _split(_classes(), texts.data, texts.offsets, each, ends, first_parts)
+    _split(_classes(), texts.data, texts.offsets, digits == "single", ends, first_parts)
     return Texts(texts.data, ends[: first_parts[-1] + 1]), first_parts
 
 

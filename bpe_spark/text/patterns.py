@@ -5,6 +5,8 @@ None has a possessive quantifier, because Oniguruma takes `{1,3}+` for a repeat.
 
 UNICODE_VERSION = "16.0.0"
 DEFAULT_PATTERN = "o200k"
+NORMALIZERS = ("nfc", "nfkc", "lowercase")
+DIGIT_SPLITS = ("single", "triples", "runs")
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"

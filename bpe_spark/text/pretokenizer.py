@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from bpe_spark.arrays import I64, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.patterns import (
     DEFAULT_PATTERN,
+    DIGIT_SPLITS,
     NAMED_PATTERNS,
+    NORMALIZERS,
     UNICODE_VERSION,
     canonical_pattern,
     regex_of,
@@ -33,14 +35,31 @@ _SEAM = re.compile(
 
 @dataclass(frozen=True)
 class PreTokenizer:
-    """`pattern` is the name of a compiled scanner, or a regex."""
+    """All that decides a text's pieces: it is normalized, digits are set apart, a pattern cuts it.
+
+    `pattern` is the name of a compiled scanner, or a regex.
+    """
 
     pattern: str = DEFAULT_PATTERN
+    normalize: tuple[str, ...] = ()  # of NORMALIZERS, applied in this order
+    digits: str | None = None  # of DIGIT_SPLITS
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "normalize", tuple(self.normalize))
+        if not {*self.normalize} <= {*NORMALIZERS} or self.digits not in (None, *DIGIT_SPLITS):
+            raise BpeSparkError(
+                f"--normalize takes {', '.join(NORMALIZERS)}, and --digits single or triples."
+            )
         object.__setattr__(self, "pattern", canonical_pattern(self.pattern))
         if not self.is_compiled:
             _compile(self.pattern)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(data["pattern"], data["normalize"], data["digits"])
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"unicode_version": self.unicode_version}
 
     @property
     def is_compiled(self) -> bool:
@@ -63,6 +82,12 @@ class PreTokenizer:
     def find_seam(self) -> SeamFinder | None:
         """How to find places where a text may be cut in two without changing its pieces."""
         return _find_seam if self.is_compiled else None
+
+    def normalized(self, texts: Texts) -> tuple[Texts, I64]:
+        """What `chunks` is to be given, and the indices of the texts that changed."""
+        from bpe_spark.text.normalizers import normalize_texts
+
+        return normalize_texts(texts) if self.normalize else (texts, np.empty(0, np.int64))
 
     def chunks(self, texts: Texts) -> Iterator[I64]:
         """Yield arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.

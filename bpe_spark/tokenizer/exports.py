@@ -65,7 +65,7 @@ def _tokenizer_json(model: BpeModel, names: list[str], vocabulary: dict[str, int
         "truncation": None,
         "padding": None,
         "added_tokens": [asdict(token) | {"single_word": False} for token in model.added_tokens],
-        "normalizer": {"type": "NFC"} if model.nfc else None,
+        "normalizer": {"type": "NFC"} if model.pre_tokenizer.normalize else None,
         "pre_tokenizer": _pre_tokenizer(model),
         "post_processor": None,
         "decoder": _byte_level(),
@@ -96,8 +96,8 @@ def _byte_level(*, add_prefix_space: bool = False, use_regex: bool = True) -> di
 
 def _pre_tokenizer(model: BpeModel) -> dict[str, Any]:
     steps: list[dict[str, Any]] = []
-    if model.split_digits:
-        steps.append({"type": "Digits", "individual_digits": model.split_digits == "each"})
+    if digits := model.pre_tokenizer.digits:
+        steps.append({"type": "Digits", "individual_digits": digits == "single"})
     is_built_in = model.pre_tokenizer.pattern == "gpt2"
     if not is_built_in:
         pattern = {"Regex": for_oniguruma(model.pre_tokenizer.regex)}

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
@@ -26,7 +27,7 @@ def from_tokenizer_json(document: Json) -> BpeModel:
         raise NeedsLibraryError("a model other than BPE")
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise NeedsLibraryError("word prefixes or suffixes")
-    splitting = _splitting(_steps(document.get("pre_tokenizer"), "pretokenizers"))
+    pre_tokenizer, add_space = _splitting(_steps(document.get("pre_tokenizer"), "pretokenizers"))
     normalizers = {step["type"] for step in _steps(document.get("normalizer"), "normalizers")}
     if normalizers - {"NFC"}:
         raise NeedsLibraryError("a normalizer other than NFC")
@@ -45,10 +46,10 @@ def from_tokenizer_json(document: Json) -> BpeModel:
     return BpeModel(
         _tokens(vocabulary, hidden),
         _merges(pairs, vocabulary),
-        added_tokens=added,
-        nfc=bool(normalizers),
+        replace(pre_tokenizer, normalize=("nfc",) if normalizers else ()),
+        added,
+        add_prefix_space=add_space,
         ignore_merges=ignore_merges,
-        **splitting,
     )
 
 
@@ -113,11 +114,11 @@ def _steps(step: Json | None, field: str) -> list[Json]:
     return [step]
 
 
-def _splitting(steps: list[Json]) -> Json:
-    """Our model's fields for: digits if any, then one regex, then the byte alphabet."""
+def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
+    """Digits if any, then one regex, then the byte alphabet; and whether a space is put first."""
     digits = None
     if steps and steps[0]["type"] == "Digits":
-        digits = "each" if steps.pop(0)["individual_digits"] else "runs"
+        digits = "single" if steps.pop(0)["individual_digits"] else "runs"
     kinds = [step["type"] for step in steps]
     if kinds not in (["ByteLevel"], ["Split", "ByteLevel"]):
         raise NeedsLibraryError("another kind of pre-tokenizer")
@@ -128,7 +129,7 @@ def _splitting(steps: list[Json]) -> Json:
         pre_tokenizer = _split_pattern(steps[0])
     else:
         raise NeedsLibraryError("several splitting steps, or none")
-    return {"pre_tokenizer": pre_tokenizer, "split_digits": digits, "add_prefix_space": add_space}
+    return replace(pre_tokenizer, digits=digits), add_space
 
 
 def _split_pattern(step: Json) -> PreTokenizer:

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import ClassVar, Self
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.alphabet import BYTE_ORDER, unspell
+from bpe_spark.tokenizer.kinds import BYTE_BPE
 
 # The encoder packs two IDs and a rank into 64 bits, and keeps the top value of each for "none".
 ID_BITS, RANK_BITS = 21, 22
 MAX_VOCAB_SIZE, MAX_MERGES = (1 << ID_BITS) - 1, (1 << RANK_BITS) - 1
-
-DigitSplit = Literal["each", "runs"]
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,13 @@ class BpeModel:
     `merges` holds pairs of IDs by rank, and `counts` how often each occurred, if we trained it.
     """
 
+    kind: ClassVar[str] = BYTE_BPE
     tokens: tuple[bytes, ...]
     merges: tuple[tuple[int, int], ...]
     pre_tokenizer: PreTokenizer
     added_tokens: tuple[AddedToken, ...] = ()
     counts: tuple[int, ...] = ()
     eos: str | None = None
-    nfc: bool = False
-    split_digits: DigitSplit | None = None
     add_prefix_space: bool = False
     ignore_merges: bool = False  # a piece that is a token is that token, whatever the merges say
 

@@ -1,31 +1,33 @@
 """Our own model file, `bpe-spark.json`."""
 
 from dataclasses import fields
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.alphabet import spell, unspell
-from bpe_spark.tokenizer.model import AddedToken, BpeModel, DigitSplit
+from bpe_spark.tokenizer.kinds import BYTE_BPE, KINDS
+from bpe_spark.tokenizer.model import AddedToken, BpeModel
+from bpe_spark.tokenizer.subword_model import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
-FORMAT, VERSION, MODEL_KIND = "bpe-spark-tokenizer", 1, "byte-bpe"
-_SWITCHES = ("nfc", "add_prefix_space", "ignore_merges")
+FORMAT, VERSION = "bpe-spark-tokenizer", 1
+_SWITCHES = ("add_prefix_space", "ignore_merges")
+_BYTE_FIELDS = (*_SWITCHES, "added_tokens")
+_SUBWORD_FIELDS = ("end_of_word", "byte_fallback", "specials", "scores")
 
 
-def write_model(model: BpeModel) -> bytes:
+def write_model(model: Model) -> bytes:
+    own = _BYTE_FIELDS if isinstance(model, BpeModel) else _SUBWORD_FIELDS
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "model": MODEL_KIND,
-        "pattern": model.pre_tokenizer.pattern,
-        "unicode_version": model.pre_tokenizer.unicode_version,
-        **{name: getattr(model, name) for name in _SWITCHES},
-        "split_digits": model.split_digits,
+        "model": model.kind,
+        **model.pre_tokenizer.to_json(),
         "eos": model.eos,
-        "added_tokens": model.added_tokens,
+        **{name: getattr(model, name) for name in own},
         "tokens": [spell(token) for token in model.tokens],
         "merges": model.merges,
         "counts": model.counts,
@@ -34,23 +36,32 @@ def write_model(model: BpeModel) -> bytes:
     return b"{\n" + b",\n".join(lines) + b"\n}\n"
 
 
-def read_model(document: dict[str, Any]) -> BpeModel:
-    if document["version"] > VERSION or document["model"] != MODEL_KIND:
+def read_model(document: dict[str, Any]) -> Model:
+    if document["version"] > VERSION or document["model"] not in KINDS:
         raise BpeSparkError(
             f"It is a {document['model']!r} model of format version {document['version']}. This "
-            f"release reads {MODEL_KIND!r} up to version {VERSION}. Upgrade bpe-spark."
+            f"release reads {', '.join(KINDS)} up to version {VERSION}. Upgrade bpe-spark."
         )
-    if document["split_digits"] not in (None, *get_args(DigitSplit)):
-        raise ValueError("split_digits has an unknown value")
-    return BpeModel(
-        tokens=tuple(expect(bytes, unspell(token)) for token in document["tokens"]),
-        merges=tuple((left, right) for left, right in document["merges"]),
-        pre_tokenizer=PreTokenizer(document["pattern"]),
-        added_tokens=tuple(map(read_added_token, document["added_tokens"])),
-        counts=tuple(document["counts"]),
-        eos=document["eos"],
-        split_digits=document["split_digits"],
-        **{name: expect(bool, document[name]) for name in _SWITCHES},
+    shared: dict[str, Any] = {
+        "tokens": tuple(expect(bytes, unspell(token)) for token in document["tokens"]),
+        "merges": tuple((left, right) for left, right in document["merges"]),
+        "pre_tokenizer": PreTokenizer.from_json(document),
+        "counts": tuple(document["counts"]),
+        "eos": document["eos"],
+    }
+    if document["model"] == BYTE_BPE:
+        return BpeModel(
+            added_tokens=tuple(map(read_added_token, document["added_tokens"])),
+            **{name: expect(bool, document[name]) for name in _SWITCHES},
+            **shared,
+        )
+    return SubwordModel(
+        document["model"],
+        specials=tuple(expect(str, token) for token in document["specials"]),
+        scores=tuple(expect(int, score) for score in document["scores"]),
+        end_of_word=document["end_of_word"],
+        byte_fallback=expect(bool, document["byte_fallback"]),
+        **shared,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer import word_cache
 from bpe_spark.tokenizer.engine import Encoded
@@ -44,7 +45,7 @@ class PieceEncoder:
         max_lines: int = word_cache.MAX_LINES,
         arena_bytes: int = word_cache.ARENA_BYTES,
     ) -> None:
-        self._pre_tokenizer = model.pre_tokenizer
+        self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
         self._table = build_pair_table(model)
         self._words = build_whole_words(model)
         self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines

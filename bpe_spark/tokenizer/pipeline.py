@@ -13,7 +13,7 @@ import numpy as np
 
 from bpe_spark.arrays import Array, Texts
 from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import add_prefix_space, nfc, normalize_texts
+from bpe_spark.text.normalizers import add_prefix_space, nfc
 from bpe_spark.tokenizer.added_tokens import AddedTokenFinder
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.model import BpeModel
@@ -27,7 +27,9 @@ class Pipeline:
         self._raw = AddedTokenFinder([t for t in model.added_tokens if not t.normalized])
         self._normalized = AddedTokenFinder(
             [
-                replace(token, content=nfc(token.content)) if model.nfc else token
+                replace(token, content=nfc(token.content))
+                if model.pre_tokenizer.normalize
+                else token
                 for token in model.added_tokens
                 if token.normalized
             ]
@@ -59,11 +61,10 @@ class Pipeline:
     ) -> Encoded:
         model, parts = self._model, _Parts(texts)
         parts.cut(self._raw, allow_special)
-        if model.nfc:
-            parts.change(normalize_texts)
+        parts.change(model.pre_tokenizer.normalized)
         parts.cut(self._normalized, allow_special)
-        if model.split_digits:
-            parts.split_digits(each=model.split_digits == "each")
+        if model.pre_tokenizer.digits:
+            parts.split_digits(model.pre_tokenizer.digits)
         if model.add_prefix_space:
             parts.change(add_prefix_space)
         return parts.rejoin(encode(parts.texts))
@@ -85,8 +86,8 @@ class _Parts:
             self._stripped_bytes += cut.stripped_bytes
             self._joins.append(cut.rejoin)
 
-    def split_digits(self, each: bool) -> None:
-        self.texts, first_parts = split_digits(self.texts, each)
+    def split_digits(self, digits: str) -> None:
+        self.texts, first_parts = split_digits(self.texts, digits)
         self._first_parts = first_parts[self._first_parts]
         self._joins.append(lambda parts: replace(parts, offsets=parts.offsets[first_parts]))
 

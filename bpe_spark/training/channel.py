@@ -15,7 +15,7 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.training.messages import unpack_request
+from bpe_spark.training.messages import SliceBuilder, unpack_request
 from bpe_spark.training.share import Share
 
 UNREACHABLE = "cannot reach the driver"
@@ -89,13 +89,15 @@ class Listener:
             self.arrivals.put(Link(generation, index, connection))
 
 
-def serve_slice(address: Address, generation: int, numbered_share: tuple[int, Share]) -> None:
+def serve_slice(
+    address: Address, generation: int, build: SliceBuilder, numbered_share: tuple[int, Share]
+) -> None:
     """A slice's whole task. It connects first, so the driver soon knows how many slots it has."""
     index, share = numbered_share
     with _connect(address, _HELLO.pack(generation, index)) as connection:
         words = None
         while (message := connection.recv_bytes()) != FINISHED:
-            words = words or share.load()
+            words = words or share.load(build)
             connection.send_bytes(words.answer(*unpack_request(message)))
 
 

@@ -11,12 +11,14 @@ import numpy as np
 
 from bpe_spark.arrays import I32, I64, offsets_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER
-from bpe_spark.training.goal import BASE_TOKENS, Goal, Merge
+from bpe_spark.training.goal import Goal, Merge
+from bpe_spark.training.lexical_table import LexicalTable
+from bpe_spark.training.likelihood_table import LikelihoodTable
 from bpe_spark.training.messages import Ask, Exchange, Request, Survey, Tallies
 from bpe_spark.training.pair_table import PairTable
 
 _RECOUNTED_AT_ONCE = 1 << 22
+_RIGHT_BITS = (1 << 32) - 1
 
 
 class Trainer:
@@ -24,22 +26,34 @@ class Trainer:
         self, exchange: Exchange, goal: Goal, max_pairs: int, resumed: Sequence[Merge] = ()
     ) -> None:
         self._exchange, self._goal = exchange, goal
-        self.merges: list[Merge] = []
+        self.done = 0  # merges
         self.totals: Counter[str] = Counter()
         self.traffic: Counter[str] = Counter()
-        self._tokens = [bytes([byte]) for byte in BYTE_ORDER]
+        self.tokens = list(goal.base)
         self._pairs = np.empty(2 * goal.merges, np.int32)
+        self._counts = np.empty(goal.merges, np.int64)
         self._banned_lefts: set[int] = set()
         self._banned_rights: set[int] = set()
-        for merge in resumed:
-            self._accept(merge, self._tokens[merge.left] + self._tokens[merge.right])
-        self.table = PairTable(goal, max_pairs, self._pairs_so_far())
+        for left, right, _ in resumed:
+            self.tokens.append(self.tokens[left] + self.tokens[right])
+        self._record(np.array([(m.left << 32 | m.right, m.frequency) for m in resumed], np.int64))
+        self.table: PairTable | LikelihoodTable
+        if goal.order in ("likelihood", "ratio"):
+            self.table = LikelihoodTable(goal, self.tokens)
+        else:
+            kind = LexicalTable if goal.order == "lexical" else PairTable
+            self.table = kind(goal, max_pairs, self.tokens)
+
+    @property
+    def merges(self) -> list[Merge]:
+        lefts, rights = self._pairs_so_far().reshape(-1, 2).T.tolist()
+        return list(map(Merge, lefts, rights, self._counts[: self.done].tolist()))
 
     def rounds(self) -> Iterator[None]:
         """Train, pausing after each round. `merges` grows until the goal or the pairs run out."""
         self._recount()
-        while len(self.merges) < self._goal.merges:
-            batch = self.table.pop_batch(self._goal.merges - len(self.merges))
+        while self.done < self._goal.merges:
+            batch = self.table.pop_batch(self._goal.merges - self.done)
             if len(batch):
                 self._merge(batch)
             elif self.table.forgot_pairs:
@@ -48,54 +62,83 @@ class Trainer:
                 return
             yield
 
+    def text_lengths(self) -> tuple[int, int]:
+        """How many base symbols the words stand for, and how many tokens they are now."""
+        spans = [1] * len(self._goal.base)
+        for left, right, _ in self.merges:
+            spans.append(spans[left] + spans[right])
+        counts = self._token_counts()
+        return int(counts @ np.array(spans)), int(counts.sum())
+
     def _merge(self, batch: I64) -> None:
-        first = len(self._tokens)
+        first = len(self.tokens)
         looked_at = self._admit(batch)
-        if looked_at < len(batch):
+        if isinstance(self.table, PairTable) and looked_at < len(batch):
             self.table.push_back(batch[looked_at:])
-        if len(self._tokens) > first:
-            tallies = self._tallies(Ask.MERGE, first, len(self._tokens))
-            self.table.absorb(first, tallies, self._pairs_so_far()[2 * (first - BASE_TOKENS) :])
+        if len(self.tokens) > first:
+            tallies = self._tallies(Ask.MERGE, first, len(self.tokens))
+            pairs = self._pairs_so_far()[2 * (first - len(self._goal.base)) :]
+            self.table.absorb(first, tallies, pairs)
             self.traffic["rounds"] += 1
 
     def _admit(self, batch: I64) -> int:
         """Accept the batch as far as reserved spellings allow. Return how much of it is used up."""
-        for index, (pair, count) in enumerate(batch.tolist(), start=1):
-            left, right = pair >> 32, pair & 0xFFFFFFFF
-            spelling = self._tokens[left] + self._tokens[right]
-            if spelling in self._goal.reserved:
+        tokens = self.tokens
+        spellings = [
+            tokens[pair >> 32] + tokens[pair & _RIGHT_BITS] for pair in batch[:, 0].tolist()
+        ]
+        accepted = used = len(batch)
+        if self._banned_lefts or self._goal.forbids_any(spellings):
+            accepted, used = self._cut_at_bans(batch[:, 0].tolist(), spellings)
+        tokens += spellings[:accepted]
+        self._record(batch[:accepted])
+        return used
+
+    def _cut_at_bans(self, pairs: list[int], spellings: list[bytes]) -> tuple[int, int]:
+        for index, (pair, spelling) in enumerate(zip(pairs, spellings, strict=True)):
+            left, right = pair >> 32, pair & _RIGHT_BITS
+            if self._goal.forbids(spelling):
                 self.table.ban(pair)
                 self._banned_lefts.add(left)
                 self._banned_rights.add(right)
-                return index
-            self._accept(Merge(left, right, count), spelling)
+                return index, index + 1
             # A new pair counts no more than the one it displaces. If that one is banned, it may
             # rank ahead of this batch, and so may the new pair.
             if left in self._banned_rights or right in self._banned_lefts:
-                return index
-        return len(batch)
+                return index + 1, index + 1
+        return len(pairs), len(pairs)
 
-    def _accept(self, merge: Merge, spelling: bytes) -> None:
-        cell = 2 * len(self.merges)
-        self._pairs[cell], self._pairs[cell + 1] = merge.left, merge.right
-        self.merges.append(merge)
-        self._tokens.append(spelling)
+    def _record(self, rows: I64) -> None:
+        pairs, counts = rows.reshape(-1, 2).T
+        start, self.done = self.done, self.done + len(counts)
+        self._pairs[2 * start : 2 * self.done : 2] = pairs >> 32
+        self._pairs[2 * start + 1 : 2 * self.done : 2] = pairs & _RIGHT_BITS
+        self._counts[start : self.done] = counts
 
     def _recount(self) -> None:
         """Count every pair afresh, a range of owners at a time so that the answers stay small."""
-        self.table.reset()
+        if isinstance(self.table, PairTable):
+            self.table.reset()
         runs_before = offsets_of(self._survey())
         first = 0
-        while first < len(self._tokens):
+        while first < len(self.tokens):
             fitting = np.searchsorted(runs_before, runs_before[first] + _RECOUNTED_AT_ONCE, "right")
             last = max(int(fitting) - 1, first + 1)
             self.table.absorb(first, self._tallies(Ask.RECOUNT, first, last))
             first = last
+        if isinstance(self.table, LikelihoodTable):
+            self.table.score(self._token_counts())
         self.traffic["counts"] += 1
+
+    def _token_counts(self) -> I64:
+        counts = np.zeros(len(self.tokens), np.int64)
+        for answer in self._ask(Request(Ask.WEIGH)):
+            counts += np.frombuffer(answer, np.int64)
+        return counts
 
     def _survey(self) -> I64:
         self.totals.clear()
-        runs = np.zeros(len(self._tokens), np.int64)
+        runs = np.zeros(len(self.tokens), np.int64)
         for survey in map(Survey.from_bytes, self._ask(Request(Ask.SURVEY))):
             self.totals.update(survey.totals)
             runs += survey.runs
@@ -116,4 +159,4 @@ class Trainer:
         return answers
 
     def _pairs_so_far(self) -> I32:
-        return self._pairs[: 2 * len(self.merges)]
+        return self._pairs[: 2 * self.done]

@@ -1,9 +1,13 @@
-"""What training is asked for, and what it learns."""
+"""What the merge loop is asked for, and what it learns."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-BASE_TOKENS = 256
+from bpe_spark.tokenizer.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.kinds import BYTE_BPE, CHAR_BPE, WORDPIECE
+from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START, name_of
+
+BYTES = tuple(bytes([byte]) for byte in BYTE_ORDER)
 UNLIMITED = 1 << 62
 
 
@@ -15,13 +19,43 @@ class Merge(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    """With the words, this decides the merges."""
+    """With the words, this decides the merges.
+
+    `order` says which pair wins: the highest count, with ties to the smallest "ids" or "lexical"
+    names; or the highest "likelihood" or "ratio" score, with ties to the smallest IDs.
+    """
 
     merges: int
     min_frequency: int = 2
     max_token_length: int = UNLIMITED
-    reserved: frozenset[bytes] = frozenset()  # what no learned token may spell
+    reserved: frozenset[bytes] = frozenset()  # the names that no learned token may have
+    reserved_parts: tuple[bytes, ...] = ()  # what none may contain
+    base: tuple[bytes, ...] = BYTES
+    kind: str = BYTE_BPE
+    order: str = "ids"
 
     @property
     def tokens(self) -> int:
-        return BASE_TOKENS + self.merges
+        return len(self.base) + self.merges
+
+    def name(self, token: bytes) -> bytes:
+        return token if self.kind == BYTE_BPE else name_of(self.kind, token).encode()
+
+    def length(self, token: bytes) -> int:
+        """In bytes of text, so without the marks of a word's start and end."""
+        return len(token if self.kind == BYTE_BPE else token.strip(WORD_START + WORD_END))
+
+    def forbids_any(self, tokens: list[bytes]) -> bool:
+        if self.kind == BYTE_BPE and not self.reserved_parts:
+            return not self.reserved.isdisjoint(tokens)
+        return any(map(self.forbids, tokens))
+
+    def forbids(self, token: bytes) -> bool:
+        """Whether the token would pass for another, here or in an export."""
+        if self.kind == CHAR_BPE and b"</w>" in token:
+            return True
+        if self.kind == WORDPIECE and token.startswith(WORD_START + b"##"):
+            return True
+        if self.reserved_parts and any(part in token for part in self.reserved_parts):
+            return True
+        return self.name(token) in self.reserved

@@ -1,4 +1,4 @@
-"""Slices in the driver's own process, to test and measure the loop without Spark."""
+"""Slices in the driver's own process, to test and measure training without Spark."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -6,19 +6,19 @@ from typing import Self
 import numpy as np
 
 from bpe_spark.arrays import I32
-from bpe_spark.training.messages import Request
-from bpe_spark.training.slice import Slice
+from bpe_spark.training.messages import Answerer, Request, SliceBuilder, in_memory
 from bpe_spark.words.block import WordBlock
 
 
 class InProcessExchange:
-    def __init__(self, slices: Sequence[Slice]) -> None:
-        self._slices = slices
+    def __init__(self, slices: Sequence[Answerer]) -> None:
+        self._slices, self._sent = slices, 0
 
     @classmethod
-    def of(cls, block: WordBlock, tokens: int, slices: int) -> Self:
+    def of(cls, block: WordBlock, build: SliceBuilder, slices: int) -> Self:
         shares = (np.arange(index, len(block), slices) for index in range(slices))
-        return cls([Slice.build(block.take(rows), tokens) for rows in shares])
+        return cls([build(block.take(rows), in_memory) for rows in shares])
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
-        return [part.answer(request, pairs[2 * part.merges :]) for part in self._slices]
+        unseen, self._sent = pairs[self._sent :], len(pairs)
+        return [part.answer(request, unseen) for part in self._slices]

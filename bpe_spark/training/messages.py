@@ -1,25 +1,32 @@
 """What the driver asks of the slices and what they answer, as raw little-endian arrays."""
 
 import json
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bpe_spark.arrays import I32, I64
+from bpe_spark.arrays import I32, I64, Array
+from bpe_spark.words.block import WordBlock
+
+_HEADER = struct.Struct("<4I")
 
 
 class Ask(IntEnum):
     SURVEY = 0  # answered by a Survey
     RECOUNT = 1  # by the Tallies of the tokens in [first, last)
     MERGE = 2  # likewise, after making those tokens
+    WEIGH = 3  # by each token's count, as int64
+    UNIGRAM = 4  # see `unigram`: its requests hold all that their answers depend on
 
 
 class Request(NamedTuple):
     ask: int
     first: int = 0
     last: int = 0
+    payload: bytes = b""
 
 
 class Exchange(Protocol):
@@ -29,6 +36,22 @@ class Exchange(Protocol):
         `pairs` is the left and right ID of every merge so far, this request's included, so that
         any slice can be rebuilt.
         """
+
+
+class Answerer(Protocol):
+    """A slice of any model's."""
+
+    totals: dict[str, int]
+
+    def answer(self, request: Request, unseen_pairs: I32) -> bytes: ...
+
+
+Allocator = Callable[[str, int, Any], Array]  # zeros of a name, a length and a type
+SliceBuilder = Callable[[WordBlock, Allocator], Answerer]
+
+
+def in_memory(name: str, length: int, dtype: Any) -> Array:
+    return np.zeros(length, dtype)
 
 
 class Tallies(NamedTuple):
@@ -49,6 +72,16 @@ class Tallies(NamedTuple):
         return cls(cuts, weights, keys)
 
 
+def join_tallies(parts: Sequence[Tallies]) -> Tallies:
+    """The slices' tallies end to end, so that `cuts` has a row for each slice."""
+    cuts, entries = [], 0
+    for part in parts:
+        cuts.append(part.cuts + entries)
+        entries += len(part.keys)
+    weights, keys = [part.weights for part in parts], [part.keys for part in parts]
+    return Tallies(np.concatenate(cuts), np.concatenate(weights), np.concatenate(keys))
+
+
 class Survey(NamedTuple):
     totals: dict[str, int]  # figures that add up across slices
     runs: I64  # how many tallies each token has
@@ -63,9 +96,11 @@ class Survey(NamedTuple):
 
 
 def pack_request(request: Request, unseen_pairs: I32) -> bytes:
-    return np.array(request, np.int32).tobytes() + unseen_pairs.tobytes()
+    header = _HEADER.pack(request.ask, request.first, request.last, len(unseen_pairs))
+    return b"".join((header, unseen_pairs.data, request.payload))
 
 
 def unpack_request(data: bytes) -> tuple[Request, I32]:
-    values = np.frombuffer(data, np.int32)
-    return Request(*values[:3].tolist()), values[3:].copy()
+    ask, first, last, cells = _HEADER.unpack_from(data)
+    pairs = np.frombuffer(data, np.int32, cells, _HEADER.size).copy()
+    return Request(ask, first, last, data[_HEADER.size + pairs.nbytes :]), pairs

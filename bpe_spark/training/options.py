@@ -1,23 +1,60 @@
-"""What to train, and how to run it."""
+"""What a user may ask of the train stage. Each name, with dashes, is a flag."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from types import SimpleNamespace
 
 from bpe_spark.errors import BpeSparkError, require_at_least
-from bpe_spark.training.goal import BASE_TOKENS, UNLIMITED, Goal
+from bpe_spark.storage import PathLike
+from bpe_spark.tokenizer.kinds import (
+    BYTE_BPE,
+    CHAR_BPE,
+    END_OF_WORD,
+    KINDS,
+    SENTENCEPIECE_BPE,
+    UNIGRAM,
+    WORDPIECE,
+)
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
-EXCHANGES = ("resident", "jobs")
+CHOICES = {
+    "model": KINDS,
+    "end_of_word": END_OF_WORD,
+    "ties": ("ids", "lexical"),
+    "score": ("likelihood", "ratio"),
+    "exchange": ("resident", "jobs"),
+}
+_MODELS_THAT_TAKE = {
+    "extend": (BYTE_BPE,),
+    "end_of_word": (CHAR_BPE,),
+    "ties": (BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE),
+    "max_pairs": (BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE),
+    "score": (WORDPIECE,),
+    "byte_fallback": (SENTENCEPIECE_BPE, UNIGRAM),
+    "character_coverage": KINDS[1:],
+}
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    # These decide the tokenizer.
-    vocab_size: int
-    special_tokens: tuple[str, ...] = (DEFAULT_SPECIAL_TOKEN,)
+    # These decide the tokenizer. None leaves the choice to the model, or to the word table.
+    vocab_size: int | Sequence[int] | None = None
+    model: str = BYTE_BPE
+    special_tokens: Sequence[str] | None = None
+    reserved_tokens: int | None = None
+    initial_alphabet: str | None = None
     min_frequency: int = 2
     max_token_length: int | None = None
     min_word_count: int = 1
+    weights: Sequence[float] = ()  # one for each input or word table
+    temperature: float | None = None
+    extend: PathLike | None = None
+    end_of_word: str | None = None
+    ties: str | None = None
+    score: str | None = None
+    byte_fallback: bool | None = None
+    character_coverage: float | None = None
     # These decide only how it is trained.
     workers: int | None = None
     exchange: str = "resident"
@@ -30,16 +67,14 @@ class TrainOptions:
     driver_port: int = 0
 
     def __post_init__(self) -> None:
-        from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, check_special_tokens
-
-        tokens = self.special_tokens
-        object.__setattr__(
-            self, "special_tokens", (tokens,) if isinstance(tokens, str) else (*tokens,)
-        )
-        check_special_tokens(self.special_tokens)
+        if (tokens := self.special_tokens) is not None:
+            listed = (tokens,) if isinstance(tokens, str) else (*tokens,)
+            object.__setattr__(self, "special_tokens", listed)
+        object.__setattr__(self, "weights", tuple(self.weights))
+        self._check_sizes()
         require_at_least(
             self,
-            vocab_size=BASE_TOKENS + len(self.special_tokens),
+            reserved_tokens=0,
             min_frequency=0,
             max_token_length=1,
             min_word_count=1,
@@ -50,34 +85,63 @@ class TrainOptions:
             slice_timeout=0.1,
             driver_port=0,
         )
-        if self.vocab_size > MAX_VOCAB_SIZE:
-            raise BpeSparkError(f"--vocab-size is above {MAX_VOCAB_SIZE:,}. Give a smaller one.")
-        if self.exchange not in EXCHANGES:
-            raise BpeSparkError(f"--exchange cannot be {self.exchange!r}. Use resident or jobs.")
+        if problem := self._problem():
+            raise BpeSparkError(problem)
 
     @property
-    def eos(self) -> str | None:
-        """The end-of-document token: the usual one if it is there, else the first special one."""
-        if DEFAULT_SPECIAL_TOKEN in self.special_tokens:
-            return DEFAULT_SPECIAL_TOKEN
-        return next(iter(self.special_tokens), None)
+    def sizes(self) -> tuple[int, ...]:
+        """Ascending. Without any, training goes on until no pair is frequent enough."""
+        given = self.vocab_size
+        return () if given is None else (*given,) if isinstance(given, Sequence) else (given,)
 
     @property
-    def goal(self) -> Goal:
-        from bpe_spark.tokenizer.model import reserved_spellings
+    def largest_size(self) -> int | None:
+        return max(self.sizes, default=None)
 
-        return Goal(
-            self.vocab_size - BASE_TOKENS - len(self.special_tokens),
-            min(self.min_frequency, UNLIMITED),
-            min(self.max_token_length or UNLIMITED, UNLIMITED),
-            frozenset(reserved_spellings(self.special_tokens)),
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weights) or self.temperature is not None
+
+    def _check_sizes(self) -> None:
+        from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE
+
+        for size in self.sizes:
+            require_at_least(SimpleNamespace(vocab_size=size), vocab_size=1)
+        sizes = tuple(sorted(set(map(int, self.sizes))))
+        object.__setattr__(
+            self, "vocab_size", sizes if len(sizes) > 1 else max(sizes, default=None)
         )
+        for name, most in (
+            ("vocab_size", self.largest_size),
+            ("reserved_tokens", self.reserved_tokens),
+        ):
+            if isinstance(most, int) and most > MAX_VOCAB_SIZE:
+                raise BpeSparkError(f"{_flag(name)} is above {MAX_VOCAB_SIZE:,}. Lower it.")
 
-    @property
-    def pair_cap(self) -> int:
-        return self.max_pairs or max(4 * self.vocab_size, 1 << 18)
+    def _problem(self) -> str | None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                return f"{_flag(name)} cannot be {value!r}. Choose from {', '.join(choices)}."
+        for name, models in _MODELS_THAT_TAKE.items():
+            if getattr(self, name) is not None and self.model not in models:
+                return (
+                    f"{_flag(name)} is for --model {' or '.join(models)}, not {self.model}. "
+                    "Leave it out."
+                )
+        temperatures = () if self.temperature is None else (self.temperature,)
+        for flag, values in ("--weight", self.weights), ("--temperature", temperatures):
+            for value in values:
+                if not (isinstance(value, Real) and 0.001 <= float(value) <= 1e9):
+                    return f"{flag} cannot be {value!r}. Give a number from 0.001 to 1e9."
+        coverage = self.character_coverage
+        if coverage is not None and not (isinstance(coverage, Real) and 0 < float(coverage) <= 1):
+            return f"--character-coverage cannot be {coverage!r}. Give a share above 0, up to 1."
+        if any("\ud800" <= character <= "\udfff" for character in self.initial_alphabet or ""):
+            return "--initial-alphabet is not valid Unicode. Retype it."
+        if self.model == UNIGRAM and len(self.sizes) != 1:
+            return "Unigram prunes its way down to one size. Give --vocab-size once."
+        return None
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        names = "vocab_size special_tokens min_frequency max_token_length min_word_count"
-        return {name: getattr(self, name) for name in names.split()}
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bpe_spark.arrays import I32, I64
 from bpe_spark.kernels.intrinsics import fold_multiply, get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.training.neighbours import LEFT, pair_of
+from bpe_spark.training.neighbours import LEFT, pair_of, sum_slices
 
 EMPTY = -1
 # The cells of `registers`.
@@ -141,6 +141,27 @@ def pop_batch(state: PairArrays, batch: I64, limit: int) -> int:
     return taken
 
 
+@kernel
+def pop_ties(state: PairArrays, batch: I64, least: int) -> int:
+    """Take the pairs with the highest count, if it is at least `least`, while `batch` has room."""
+    taken = 0
+    while 2 * taken < len(batch) and _settle_top(state) and get(state.heap, 1) >= least:
+        least = get(state.heap, 1)
+        _place(batch, 2 * taken, get(state.heap, 0), least)
+        _pop(state)
+        taken += 1
+    return taken
+
+
+@kernel
+def confirm(state: PairArrays, pair: int, count: int) -> bool:
+    """Whether a pair that was taken still has this count. If not, it returns to the heap."""
+    present = get(state.table, _slot(state.table, pair) + 1)
+    if present != count and not _below_floor(state, pair, present):
+        _push(state, pair, present)
+    return present == count
+
+
 @subroutine
 def _insert(state: PairArrays, pair: int, count: int) -> None:
     slot = _slot(state.table, pair)
@@ -161,20 +182,6 @@ def insert_pairs(state: PairArrays, entries: I64) -> None:
 def push_back(state: PairArrays, entries: I64) -> None:
     for cell in range(0, len(entries), 2):
         _push(state, get(entries, cell), get(entries, cell + 1))
-
-
-@inline
-def _sum_slices(state: PairArrays, cuts: I64, weights: I64, keys: I32, index: int, row: int) -> int:
-    """Add up one token's tallies. `cuts` has a row per slice. Return how many keys there are."""
-    touched = 0
-    for cell in range(index, len(cuts), row):
-        for entry in range(get(cuts, cell), get(cuts, cell + 1)):
-            key, weight = get(keys, entry), get(weights, entry)
-            total = get(state.sums, key)
-            put(state.sums, key, total + weight)
-            put(state.touched, touched, key)
-            touched += (total == 0) & (weight != 0)
-    return touched
 
 
 @inline
@@ -222,7 +229,7 @@ def absorb(
     """
     while at < row - 1 and get(state.registers, TABLE_SIZE) <= get(state.registers, ROOM):
         token = first + at
-        touched = _sum_slices(state, cuts, weights, keys, at, row)
+        touched = sum_slices(state.sums, state.touched, cuts, weights, keys, at, row)
         if len(pairs):
             left, right = get(pairs, 2 * at), get(pairs, 2 * at + 1)
             put(state.spans, token, get(state.spans, left) + get(state.spans, right))

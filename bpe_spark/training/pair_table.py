@@ -6,8 +6,8 @@ import numpy as np
 
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training import pair_kernels as kernels
-from bpe_spark.training.goal import BASE_TOKENS, UNLIMITED, Goal
-from bpe_spark.training.messages import Tallies
+from bpe_spark.training.goal import UNLIMITED, Goal
+from bpe_spark.training.messages import Tallies, join_tallies
 from bpe_spark.training.pair_kernels import (
     EMPTY,
     FLOOR_COUNT,
@@ -21,29 +21,26 @@ from bpe_spark.training.pair_kernels import (
 
 _FIRST_ROOM = 1 << 19
 _LONGEST_BATCH = 1 << 12
-_NO_PAIRS = np.empty(0, np.int32)
+NO_PAIRS = np.empty(0, np.int32)
 
 
 class PairTable:
     """It holds at most `cap` pairs, plus those of one token. Past that it keeps the better half."""
 
-    def __init__(self, goal: Goal, cap: int, pairs: I32) -> None:
-        """`pairs` are the merges so far."""
+    def __init__(self, goal: Goal, cap: int, tokens: Sequence[bytes]) -> None:
         self._goal, self._cap = goal, cap
         self._banned: set[int] = set()
         self._batch = np.empty(2 * _LONGEST_BATCH, np.int64)
-        spans = [1] * BASE_TOKENS
-        for left, right in pairs.reshape(-1, 2).tolist():
-            spans.append(spans[left] + spans[right])
         self._state = PairArrays(
             table=np.empty(0, np.int64),
             heap=np.empty(0, np.int64),
             registers=np.zeros(kernels.REGISTERS, np.int64),
-            spans=np.array(spans + [0] * (goal.tokens - len(spans)), np.int64),
+            spans=np.zeros(goal.tokens, np.int64),
             sums=np.zeros(2 * goal.tokens, np.int64),
             touched=np.zeros(2 * goal.tokens + 1, np.int32),
             last_batch=np.zeros(2 * goal.tokens, np.int32),
         )
+        self._state.spans[: len(tokens)] = [goal.length(token) for token in tokens]
         self._state.registers[MAX_SPAN] = goal.max_token_length
         self.most_pairs = 0
         self.forgot_pairs = False
@@ -55,17 +52,11 @@ class PairTable:
         self.forgot_pairs = False
         self._refill(np.empty((0, 2), np.int64), min(_FIRST_ROOM, self._cap))
 
-    def absorb(self, first: int, tallies: Sequence[Tallies], pairs: I32 = _NO_PAIRS) -> None:
+    def absorb(self, first: int, tallies: Sequence[Tallies], pairs: I32 = NO_PAIRS) -> None:
         """Add up the slices' tallies for the tokens from `first` on, which `pairs` just made."""
-        cuts, entries = [], 0
-        for tally in tallies:
-            cuts.append(tally.cuts + entries)
-            entries += len(tally.keys)
-        weights = np.concatenate([tally.weights for tally in tallies])
-        keys = np.concatenate([tally.keys for tally in tallies])
-        joined, row, done = np.concatenate(cuts), len(cuts[0]), 0
+        joined, row, done = join_tallies(tallies), len(tallies[0].cuts), 0
         while True:
-            done = kernels.absorb(self._state, joined, weights, keys, pairs, first, row, done)
+            done = kernels.absorb(self._state, *joined, pairs, first, row, done)
             self.most_pairs = max(self.most_pairs, int(self._state.registers[TABLE_SIZE]))
             if done == row - 1:
                 return
@@ -91,17 +82,20 @@ class PairTable:
         rows = rows.compress(keep & ~np.isin(rows[:, 0], list(self._banned)), axis=0)
         if len(rows) > self._cap // 2:
             rows = self._raise_floor(rows, self._cap // 2)
-        self._refill(rows, min(max(4 * len(rows), _FIRST_ROOM), self._cap))
+        room = min(max(4 * len(rows), _FIRST_ROOM), self._cap)
+        self._refill(rows, max(room, 2 * len(rows)))
 
     def _raise_floor(self, rows: I64, kept: int) -> I64:
         pairs, counts = rows.T
         floor_count = np.partition(counts, -kept)[-kept]
         above, level = counts > floor_count, counts == floor_count
-        last_tie = kept - int(above.sum()) - 1
-        floor_pair = np.partition(pairs[level], last_tie)[last_tie]
+        floor_pair = self._last_tie_kept(pairs[level], kept - int(above.sum()))
         self._state.registers[[FLOOR_PAIR, FLOOR_COUNT]] = floor_pair, floor_count
         self.forgot_pairs = True
         return rows.compress(above | (level & (pairs <= floor_pair)), axis=0)
+
+    def _last_tie_kept(self, pairs: I64, room: int) -> int:
+        return int(np.partition(pairs, room - 1)[room - 1])
 
     def _refill(self, rows: I64, room: int) -> None:
         most = room + 2 * self._goal.tokens  # one token's pairs may come on top

@@ -1,41 +1,97 @@
-"""The definition of BPE training: recount everything for every merge. Tests hold the rest to it."""
+"""The definition of training by merges: recount everything each time. Tests hold the rest to it."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER
+import regex
+
+from bpe_spark.tokenizer.kinds import BYTE_BPE, SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START
 from bpe_spark.training.goal import Goal, Merge
 
 Pair = tuple[int, int]
+Words = list[tuple[list[int], int]]
+_UNKNOWN = -1
 
 
-def train_reference(counts: Mapping[bytes, int], goal: Goal) -> list[Merge]:
-    tokens = [bytes([byte]) for byte in BYTE_ORDER]
-    words = [([BYTE_ORDER.index(byte) for byte in word], count) for word, count in counts.items()]
+def train_reference(
+    counts: Mapping[bytes, int], goal: Goal, end_of_word: str = "none"
+) -> list[Merge]:
+    tokens = list(goal.base)
+    ids = {token: id_ for id_, token in enumerate(tokens)}
+    words = [
+        ([ids.get(symbol, _UNKNOWN) for symbol in word], count)
+        for piece, count in counts.items()
+        for word in base_symbols(piece, goal.kind, end_of_word)
+    ]
     merges: list[Merge] = []
-    while len(merges) < goal.merges:
-        candidates = [
-            (-count, left, right)
-            for (left, right), count in count_pairs(words).items()
-            if count >= goal.min_frequency
-            and len(tokens[left] + tokens[right]) <= goal.max_token_length
-            and tokens[left] + tokens[right] not in goal.reserved
-        ]
-        if not candidates:
-            break
-        negated_count, left, right = min(candidates)
-        words = [(merge_pair(word, (left, right), len(tokens)), count) for word, count in words]
-        tokens.append(tokens[left] + tokens[right])
-        merges.append(Merge(left, right, -negated_count))
+    while len(merges) < goal.merges and (merge := best_merge(words, tokens, goal)):
+        words = [(merge_pair(word, merge[:2], len(tokens)), count) for word, count in words]
+        tokens.append(tokens[merge.left] + tokens[merge.right])
+        merges.append(merge)
     return merges
 
 
-def count_pairs(words: list[tuple[list[int], int]]) -> Counter[Pair]:
+def base_symbols(piece: bytes, kind: str, end_of_word: str) -> list[list[bytes]]:
+    """The words of a piece, each as its base tokens."""
+    if kind == BYTE_BPE:
+        return [[bytes([byte]) for byte in piece]]
+    text = piece.decode()
+    parts = [text] if kind in SPACE_KEEPING else regex.findall(r"\S+", text)
+    words = [[character.encode() for character in part] for part in parts]
+    if kind == WORDPIECE:
+        return [[WORD_START + word[0], *word[1:]] for word in words]
+    if end_of_word == "attached":
+        return [[*word[:-1], word[-1] + WORD_END] for word in words]
+    return [[*word, WORD_END] for word in words] if end_of_word == "separate" else words
+
+
+def best_merge(words: Words, tokens: list[bytes], goal: Goal) -> Merge | None:
+    singles = count_tokens(words)
+
+    def rank(merge: Merge) -> tuple[Any, ...]:
+        left, right, count = merge
+        if goal.order == "lexical":
+            return -count, goal.name(tokens[left]), goal.name(tokens[right])
+        if goal.order == "ids":
+            return -count, left, right
+        return -score(goal.order, count, singles[left], singles[right], total), left, right
+
+    total = singles.total()
+    candidates = [
+        Merge(left, right, count)
+        for (left, right), count in count_pairs(words).items()
+        if count >= goal.min_frequency
+        and goal.length(tokens[left] + tokens[right]) <= goal.max_token_length
+        and not goal.forbids(tokens[left] + tokens[right])
+    ]
+    return min(candidates, key=rank, default=None)
+
+
+def score(order: str, count: int, left_count: int, right_count: int, total: int) -> float:
+    """With p as a count over the total, p(ab) / (p(a) p(b)) is `ratio * total`."""
+    ratio = count / (float(left_count) * float(right_count))
+    return ratio if order == "ratio" else count * math.log(ratio * total)
+
+
+def count_tokens(words: Words) -> Counter[int]:
+    tokens: Counter[int] = Counter()
+    for word, count in words:
+        for token in word:
+            tokens[token] += count
+    del tokens[_UNKNOWN]
+    return tokens
+
+
+def count_pairs(words: Words) -> Counter[Pair]:
     pairs: Counter[Pair] = Counter()
     for word, count in words:
         for pair in pairwise(word):
-            pairs[pair] += count
+            if _UNKNOWN not in pair:
+                pairs[pair] += count
     return pairs
 
 

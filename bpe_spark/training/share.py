@@ -1,16 +1,17 @@
 """Which words of the tables each slice loads."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpe_spark.storage import Location
+from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
 from bpe_spark.words.block import WordBlock
 
 if TYPE_CHECKING:
-    from bpe_spark.training.slice import Allocator, Slice
     from bpe_spark.words.parquet import RowGroup
 
 # With fewer row groups than this for each slice, whole ones would share out unevenly.
@@ -22,41 +23,39 @@ class Share:
     """Row groups by file, and of those every `stride`-th row from `first_row` on."""
 
     groups: dict[Location, list[int]]
-    tokens: int
+    weights: dict[Location, int]
     min_word_count: int
     first_row: int = 0
     stride: int = 1
 
-    def load(self, allocate: "Allocator | None" = None) -> "Slice":
-        from bpe_spark.training.slice import Slice, in_memory
-
-        pruned_bytes = 0
-
-        def kept_blocks() -> Iterator[WordBlock]:
-            nonlocal pruned_bytes
-            for block in self._blocks():
-                kept = block.where(block.counts >= self.min_word_count)
-                pruned_bytes += 0 if kept is block else block.text_bytes - kept.text_bytes
-                yield kept
-
-        loaded = Slice.build(WordBlock.join(kept_blocks()), self.tokens, allocate or in_memory)
-        loaded.totals["pruned_text_bytes"] = pruned_bytes
+    def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
+        pruned = Counter(pruned_text_bytes=0)
+        loaded = build(WordBlock.join(self.kept_blocks(pruned)), allocate)
+        loaded.totals.update(pruned)
         return loaded
+
+    def kept_blocks(self, pruned: Counter[str]) -> Iterator[WordBlock]:
+        for block in self._blocks():
+            kept = block.where(block.counts >= self.min_word_count)
+            if kept is not block:
+                pruned["pruned_text_bytes"] += block.text_bytes - kept.text_bytes
+            yield kept
 
     def _blocks(self) -> Iterator[WordBlock]:
         from bpe_spark.words.parquet import read_words
 
         for location, groups in self.groups.items():
-            for block in read_words(location, groups):
+            for block in read_words(location, groups, self.weights[location]):
                 yield block.where(np.arange(len(block)) % self.stride == self.first_row)
 
 
 class Shares:
-    def __init__(self, files: Sequence[Location], tokens: int, min_word_count: int) -> None:
+    def __init__(self, weights: Mapping[Location, int], min_word_count: int) -> None:
+        """`weights` has each file, and what its counts are multiplied by."""
         from bpe_spark.words.parquet import row_groups
 
-        self._groups = sorted(row_groups(files), key=lambda group: -group.nbytes)
-        self._tokens, self._min_word_count = tokens, min_word_count
+        self._groups = sorted(row_groups(list(weights)), key=lambda group: -group.nbytes)
+        self._weights, self._min_word_count = weights, min_word_count
         self.nbytes = sum(group.nbytes for group in self._groups)
 
     def deal(self, slices: int) -> list[Share]:
@@ -68,4 +67,5 @@ class Shares:
         by_file: dict[Location, list[int]] = {}
         for group in groups:
             by_file.setdefault(group.file, []).append(group.number)
-        return Share(by_file, self._tokens, self._min_word_count, first_row, stride)
+        weights = {file: self._weights[file] for file in by_file}
+        return Share(by_file, weights, self._min_word_count, first_row, stride)

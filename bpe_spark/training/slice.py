@@ -1,6 +1,5 @@
 """An executor's share of the words, which answers the driver's requests."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,33 +8,34 @@ from bpe_spark.arrays import I32, I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.alphabet import BYTE_ORDER
 from bpe_spark.training import slice_kernels as kernels
-from bpe_spark.training.goal import BASE_TOKENS
-from bpe_spark.training.messages import Ask, Request, Survey, Tallies
-from bpe_spark.training.slice_kernels import SliceArrays
+from bpe_spark.training.alphabet import Alphabet
+from bpe_spark.training.messages import Allocator, Ask, Request, Survey, Tallies
+from bpe_spark.training.slice_kernels import BYTE_KEYS, BYTE_TOKENS, SliceArrays
 from bpe_spark.words.block import WordBlock
 
-Allocator = Callable[[str, int, Any], Array]  # zeros of a name, a length and a type
 _MOST_CELLS = (1 << 32) - 1
 _BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
 
 
-def in_memory(name: str, length: int, dtype: Any) -> Array:
-    return np.zeros(length, dtype)
-
-
 class Slice:
-    def __init__(self, state: SliceArrays, totals: dict[str, int], merges: int = 0) -> None:
-        self.state, self.totals, self.merges = state, totals, merges
+    def __init__(
+        self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
+    ) -> None:
+        self.state, self.totals, self.base, self.merges = state, totals, base, merges
         self._sums = np.empty(4 * len(state.spans), np.int64)
 
     @classmethod
-    def build(cls, block: WordBlock, tokens: int, allocate: Allocator = in_memory) -> Self:
-        """Index words for a vocabulary of up to `tokens`."""
-        totals = {"words": len(block), "word_bytes": block.words.nbytes}
-        totals["text_bytes"] = block.text_bytes
-        built = cls(_lay_out(block, tokens, allocate), totals)
+    def build(
+        cls, block: WordBlock, allocate: Allocator, tokens: int, alphabet: Alphabet | None = None
+    ) -> Self:
+        """Index words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
+        base = len(alphabet.codes) if alphabet else BYTE_TOKENS
+        built = cls(_lay_out(block, alphabet, base, tokens, allocate), block.totals, base)
         del block  # the index can have its memory
-        kernels.index_base_tokens(built.state, np.zeros(BASE_TOKENS * kernels.BASE_KEYS, np.int64))
+        if alphabet:
+            kernels.index_characters(built.state, np.zeros(base + 1, np.int64), built._sums)
+        else:
+            kernels.index_bytes(built.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
         return built
 
     def answer(self, request: Request, unseen_pairs: I32) -> bytes:
@@ -47,13 +47,17 @@ class Slice:
             unseen_pairs, replayed = unseen_pairs[2 * done :], replayed - 2 * done
         if request.ask == Ask.SURVEY:
             return self._survey().to_bytes()
+        if request.ask == Ask.WEIGH:
+            counts = np.zeros(self.base + self.merges, np.int64)
+            kernels.weigh_tokens(self.state, counts)
+            return counts.tobytes()
         first, last = request.first, request.last
         weights = self._merge(unseen_pairs) if asked else self._recount(first, last)
         runs = self.state.first_run[first : last + 1]
         return Tallies(runs - runs[0], weights, self.state.run_keys[runs[0] : runs[-1]]).to_bytes()
 
     def _apply(self, pairs: I32) -> tuple[int, I64]:
-        done, sums = kernels.apply_merges(self.state, pairs, BASE_TOKENS + self.merges, self._sums)
+        done, sums = kernels.apply_merges(self.state, pairs, self.base + self.merges, self._sums)
         self.merges += done
         return done, self._sums[:sums]
 
@@ -72,18 +76,16 @@ class Slice:
         return sums
 
     def _survey(self) -> Survey:
-        return Survey(self.totals, np.diff(self.state.first_run[: BASE_TOKENS + self.merges + 1]))
+        return Survey(self.totals, np.diff(self.state.first_run[: self.base + self.merges + 1]))
 
 
-def _lay_out(block: WordBlock, tokens: int, allocate: Allocator) -> SliceArrays:
-    cells = block.words.nbytes + len(block) + 1
-    if cells > _MOST_CELLS:
-        raise BpeSparkError(
-            f"A slice of the word table has {cells:,} bytes, and the limit is 4 GiB. Give the job "
-            "more task slots and --workers, or prune with --min-word-count."
-        )
+def _lay_out(
+    block: WordBlock, alphabet: Alphabet | None, base: int, tokens: int, allocate: Allocator
+) -> SliceArrays:
     order = np.argsort(-block.counts, kind="stable")
-    weights, weight_ends = _weight_table(block.counts[order], block.lengths[order])
+    symbols, word_ends = _spell(block, order, alphabet, allocate)
+    cells = len(symbols)
+    weights, weight_ends = _weight_table(block.counts[order], word_ends)
     block_starts = np.arange(0, cells, 1 << kernels.WEIGHT_BLOCK_BITS)
 
     def filled(name: str, values: Array, dtype: Any) -> Array:
@@ -93,9 +95,9 @@ def _lay_out(block: WordBlock, tokens: int, allocate: Allocator) -> SliceArrays:
 
     # A merged occurrence uses up a cell and adds at most two positions, in at most two runs.
     # These are the worst cases; pages that are never written take no memory.
-    runs = min(2 * cells, tokens * tokens) + BASE_TOKENS**2 + 1
-    state = SliceArrays(
-        symbols=allocate("symbols", cells, np.int32),
+    runs = min(2 * cells, tokens * tokens) + min(cells, base * base) + 1
+    return SliceArrays(
+        symbols=symbols,
         spans=filled("spans", np.ones(tokens), np.int64),
         weights=filled("weights", weights, np.int64),
         weight_ends=filled("weight_ends", weight_ends, np.int64),
@@ -109,11 +111,28 @@ def _lay_out(block: WordBlock, tokens: int, allocate: Allocator) -> SliceArrays:
         first_run=allocate("first_run", tokens + 1, np.int64),
         scratch=allocate("scratch", 4 * tokens, np.int64),
     )
-    kernels.write_symbols(block.words.data, block.words.offsets, order, _BYTE_IDS, state.symbols)
-    return state
 
 
-def _weight_table(counts: I64, lengths: I64) -> tuple[I64, I64]:
+def _spell(
+    block: WordBlock, order: I64, alphabet: Alphabet | None, allocate: Allocator
+) -> tuple[I32, I64]:
+    """The symbols, and the cell at which each word ends."""
+    spelled, ends = alphabet.spell(block, order) if alphabet else (None, None)
+    cells = block.words.nbytes + len(block) + 1 if spelled is None else len(spelled)
+    if cells > _MOST_CELLS:
+        raise BpeSparkError(
+            f"A slice of the word table has {cells:,} symbols, and the limit is 4 Gi. Give the job "
+            "more task slots and --workers, or prune with --min-word-count."
+        )
+    symbols = allocate("symbols", cells, np.int32)
+    if ends is not None:
+        symbols[:] = spelled
+        return symbols, ends
+    kernels.write_symbols(block.words.data, block.words.offsets, order, _BYTE_IDS, symbols)
+    return symbols, offsets_of(block.lengths[order] + 1)[1:]
+
+
+def _weight_table(counts: I64, word_ends: I64) -> tuple[I64, I64]:
     """The distinct counts of words in descending order, and the cell at which each one ends."""
     last_rows = np.flatnonzero(np.diff(counts, append=-1))
-    return counts[last_rows], offsets_of(lengths + 1)[last_rows + 1]
+    return counts[last_rows], word_ends[last_rows]

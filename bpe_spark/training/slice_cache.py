@@ -1,7 +1,8 @@
 """Keep a slice between Spark jobs, in memory-mapped files on the executor's scratch disk.
 
 It is only a cache. `state.json` exists while the files are whole and says which merge they have
-reached; a slice that is missing, half written or ahead of the request is built again.
+reached; a slice that is missing, half written or ahead of the request is built again. Unigram's
+slices owe nothing to earlier requests, so each Python worker just keeps its last one in memory.
 """
 
 import fcntl
@@ -16,31 +17,41 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import I32, Array
-from bpe_spark.training.goal import BASE_TOKENS
-from bpe_spark.training.messages import Ask, Request
+from bpe_spark.training.messages import Answerer, Ask, Request, SliceBuilder
 from bpe_spark.training.share import Share
 from bpe_spark.training.slice import Slice
 from bpe_spark.training.slice_kernels import SliceArrays
 
+_stateless: dict[tuple[str, int], Answerer] = {}
 
-def answer_from_cache(run: str, index: int, share: Share, request: Request, pairs: I32) -> bytes:
+
+def answer_from_cache(
+    run: str, index: int, share: Share, build: SliceBuilder, request: Request, pairs: I32
+) -> bytes:
+    if request.ask == Ask.UNIGRAM:
+        if (run, index) not in _stateless:
+            _stateless.clear()
+            _stateless[run, index] = share.load(build)
+        return _stateless[run, index].answer(request, pairs)
     folder = _run_folder(run) / str(index)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:  # another attempt has the files, and may be stuck
-            return share.load().answer(request, pairs)
-        usable = request.first - BASE_TOKENS if request.ask == Ask.MERGE else len(pairs) // 2
-        words = _take(folder, usable) or share.load(partial(_new_array, folder))
+            return share.load(build).answer(request, pairs)
+        usable = len(pairs) // 2 - (request.last - request.first) * (request.ask == Ask.MERGE)
+        words = _take(folder, usable) or share.load(build, partial(_new_array, folder))
+        assert isinstance(words, Slice)
         answer = words.answer(request, pairs[2 * words.merges :])
         shapes = {name: (len(a), a.dtype.str) for name, a in words.state._asdict().items()}
-        state = {"merges": words.merges, "totals": words.totals, "shapes": shapes}
-        (folder / "state.json").write_text(json.dumps(state))
+        state = {name: getattr(words, name) for name in ("totals", "base", "merges")}
+        (folder / "state.json").write_text(json.dumps(state | {"shapes": shapes}))
         return answer
 
 
 def forget_run(run: str) -> None:
+    _stateless.clear()
     shutil.rmtree(_run_folder(run), ignore_errors=True)
 
 
@@ -62,7 +73,7 @@ def _take(folder: Path, most_merges: int) -> Slice | None:
         return None
     if state["merges"] > most_merges:
         return None
-    return Slice(SliceArrays(**arrays), state["totals"], state["merges"])
+    return Slice(SliceArrays(**arrays), state["totals"], state["base"], state["merges"])
 
 
 def _new_array(folder: Path, name: str, length: int, dtype: Any) -> Array:

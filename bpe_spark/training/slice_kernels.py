@@ -1,8 +1,8 @@
 """Apply merges to a slice of the word table, at the cost of their occurrences alone.
 
-`symbols` has a cell per byte and a GAP around each word. A token's ID stands in its first and last
-cell, so both of its neighbours are one step away. Heavy words come first, so a position's weight
-follows from a short table of where each weight ends.
+`symbols` has a cell per base symbol and a GAP around each word. A token's ID stands in its first
+and last cell, so both of its neighbours are one step away. Heavy words come first, so a position's
+weight follows from a short table of where each weight ends.
 
 A pair is *owned* by its newer token, because all its occurrences arise when that token is made.
 Each token therefore writes, once, a *run* of positions for each neighbour that it has:
@@ -20,11 +20,11 @@ from typing import NamedTuple
 from bpe_spark.arrays import I32, I64, U8, U32
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.training.goal import BASE_TOKENS
 from bpe_spark.training.neighbours import LEFT, RIGHT, key_of, pair_of
 
 GAP = -1
-BASE_KEYS = 2 * BASE_TOKENS
+BYTE_TOKENS = 256
+BYTE_KEYS = 2 * BYTE_TOKENS
 WEIGHT_BLOCK_BITS = 8
 _LOOKAHEAD = 12
 
@@ -184,19 +184,19 @@ def _index_token(state: SliceArrays, token: int, start: int, end: int, sums: I64
 
 
 @inline
-def _base_pair_cell(state: SliceArrays, position: int) -> int:
-    """The pair at a position, as `owner * BASE_KEYS + key`. A GAP makes it negative."""
+def _byte_pair_cell(state: SliceArrays, position: int) -> int:
+    """The pair at a position, as `owner * BYTE_KEYS + key`. A GAP makes it negative."""
     left, right = get(state.symbols, position), get(state.symbols, position + 1)
-    return max(left, right) * BASE_KEYS + key_of(left, right) if min(left, right) > GAP else -1
+    return max(left, right) * BYTE_KEYS + key_of(left, right) if min(left, right) > GAP else -1
 
 
 @inline
-def _lay_out_base_runs(state: SliceArrays, cursors: I64) -> None:
+def _lay_out_byte_runs(state: SliceArrays, cursors: I64) -> None:
     run = cursor = 0
-    for owner in range(BASE_TOKENS):
-        for key in range(BASE_KEYS):
-            size = get(cursors, owner * BASE_KEYS + key)
-            put(cursors, owner * BASE_KEYS + key, cursor)
+    for owner in range(BYTE_TOKENS):
+        for key in range(BYTE_KEYS):
+            size = get(cursors, owner * BYTE_KEYS + key)
+            put(cursors, owner * BYTE_KEYS + key, cursor)
             if size:
                 cursor += size
                 put(state.run_keys, run, key)
@@ -207,18 +207,55 @@ def _lay_out_base_runs(state: SliceArrays, cursors: I64) -> None:
 
 
 @kernel
-def index_base_tokens(state: SliceArrays, cursors: I64) -> None:
+def index_bytes(state: SliceArrays, cursors: I64) -> None:
     """Write the runs of all pairs of bytes by a counting sort, in two passes over the symbols."""
     for position in range(len(state.symbols) - 1):
-        cell = _base_pair_cell(state, position)
+        cell = _byte_pair_cell(state, position)
         if cell >= 0:
             put(cursors, cell, get(cursors, cell) + 1)
-    _lay_out_base_runs(state, cursors)
+    _lay_out_byte_runs(state, cursors)
     for position in range(len(state.symbols) - 1):
-        cell = _base_pair_cell(state, position)
+        cell = _byte_pair_cell(state, position)
         if cell >= 0:
             put(state.positions, get(cursors, cell), position)
             put(cursors, cell, get(cursors, cell) + 1)
+
+
+@kernel
+def index_characters(state: SliceArrays, cursors: I64, sums: I64) -> None:
+    """Write the runs of an alphabet that is too large for a table of all its pairs.
+
+    The positions are sorted by token into the last third of `positions`, which is not yet in use.
+    Each token is then indexed as if it had just been made.
+    """
+    symbols, tokens = state.symbols, len(cursors) - 1
+    for position in range(len(symbols)):
+        put(cursors, get(symbols, position) + 1, get(cursors, get(symbols, position) + 1) + 1)
+    start = end = 2 * len(symbols)
+    for token in range(tokens):
+        put(cursors, token, end)
+        end += get(cursors, token + 1)
+    for position in range(len(symbols)):
+        token = get(symbols, position)
+        if token != GAP:
+            put(state.positions, get(cursors, token), position)
+            put(cursors, token, get(cursors, token) + 1)
+    for token in range(tokens):
+        _index_token(state, token, start, get(cursors, token), sums, 0)
+        start = get(cursors, token)
+
+
+@kernel
+def weigh_tokens(state: SliceArrays, counts: I64) -> None:
+    position = weight_index = 0
+    while position < len(state.symbols):
+        token = get(state.symbols, position)
+        if token == GAP:
+            position += 1
+            continue
+        weight_index = _weight_index(state, position, weight_index)
+        put(counts, token, get(counts, token) + get(state.weights, weight_index))
+        position += get(state.spans, token)
 
 
 @kernel

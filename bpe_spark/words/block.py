@@ -41,6 +41,10 @@ class WordBlock:
             return int(lengths @ self.counts)
         return int(lengths.astype(object) @ self.counts.astype(object))
 
+    @property
+    def totals(self) -> dict[str, int]:
+        return {"words": len(self), "word_bytes": self.words.nbytes, "text_bytes": self.text_bytes}
+
     def take(self, rows: Array) -> Self:
         return type(self)(self.words.take(rows), self.counts[rows])
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.outputs.folder import WORK_FOLDER
 from bpe_spark.outputs.manifest import REWRITE, FileRecord, create_recorded
 from bpe_spark.storage import Location
 from bpe_spark.words.block import WordBlock
@@ -62,7 +63,9 @@ def row_groups(files: Sequence[Location]) -> list[RowGroup]:
         ]
 
 
-def read_words(location: Location, groups: Sequence[int] | None = None) -> Iterator[WordBlock]:
+def read_words(
+    location: Location, groups: Sequence[int] | None = None, weight: int = 1
+) -> Iterator[WordBlock]:
     """Yield blocks without the rows that stand for no text: an empty word, or a count of 0."""
     with _open(location) as file:
         rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
@@ -71,7 +74,17 @@ def read_words(location: Location, groups: Sequence[int] | None = None) -> Itera
             for batch in file.iter_batches(1 << 18, [group], ["word", "count"], use_threads=False):
                 block = _checked_block(location, batch, first_row)
                 first_row += len(block)
-                yield block.where((block.counts > 0) & (block.lengths > 0))
+                block = block.where((block.counts > 0) & (block.lengths > 0))
+                yield block if weight == 1 else _weighted(location, block, weight)
+
+
+def _weighted(location: Location, block: WordBlock, weight: int) -> WordBlock:
+    if int(block.counts.max(initial=1)) * weight >= 1 << 63:
+        raise BpeSparkError(
+            f"The counts in {location} do not fit in 64 bits once weighted. "
+            "Give smaller weights, with fewer decimals."
+        )
+    return WordBlock(block.words, block.counts * weight)
 
 
 @contextmanager
@@ -83,9 +96,15 @@ def _open(location: Location) -> Iterator[pq.ParquetFile]:
             yield file
         except (pa.ArrowException, OSError) as error:
             cause = " ".join(str(error).split()).rstrip(".")
+            remedy = _remedy(location)
             raise BpeSparkError(
-                f"{location} is damaged or is not a Parquet word table: {cause}. {REWRITE}"
+                f"{location} is damaged or is not a Parquet word table: {cause}. {remedy}"
             ) from error
+
+
+def _remedy(location: Location) -> str:
+    output, in_work, _ = str(location).partition(f"/{WORK_FOLDER}/")
+    return f"Delete {output}, and run the command again." if in_work else REWRITE
 
 
 def _check_columns(location: Location, schema: pa.Schema) -> None:

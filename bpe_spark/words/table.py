@@ -1,7 +1,6 @@
 """Word tables on disk: ours, with a manifest, and bare Parquet files of words and counts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import xxhash
@@ -10,8 +9,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.outputs.folder import WORK_FOLDER
 from bpe_spark.outputs.manifest import MANIFEST_NAME, read_manifest, verify_sizes
 from bpe_spark.storage import Location
-from bpe_spark.text.patterns import canonical_pattern
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.words.rules import SPLITTING, VOCABULARY, Rules
 
 FORMAT = "word table"
 VERSION = 1
@@ -23,8 +21,13 @@ class WordTable:
     location: Location
     files: list[Location]
     fingerprint: str
-    pattern: str | None = None  # a bare table has none, and may repeat a word
-    unicode_version: str | None = None
+    rules: Rules = field(default_factory=dict)
+    text_bytes: int | None = None
+
+    @property
+    def is_bare(self) -> bool:
+        """If so, it has no manifest, and may repeat a word."""
+        return self.text_bytes is None
 
 
 def part_name(partition: int) -> str:
@@ -40,8 +43,8 @@ def open_table(location: Location) -> WordTable:
             location,
             [location / part["name"] for part in parts],
             _digest([part["xxh3_128"] for part in parts]),
-            manifest["pattern"],
-            manifest["unicode_version"],
+            {name: manifest[name] for name in (*SPLITTING, *VOCABULARY) if name in manifest},
+            manifest["totals"]["text_bytes"],
         )
     files = _bare_files(location)
     if not files:
@@ -52,25 +55,6 @@ def open_table(location: Location) -> WordTable:
     infos = [file.info() or {} for file in files]
     marks = [[str(info.get(mark)) for mark in _CHANGE_MARKS] for info in infos]
     return WordTable(location, files, _digest([list(map(str, files)), marks]))
-
-
-def shared_pre_tokenizer(tables: Sequence[WordTable], pattern: str | None) -> PreTokenizer:
-    """The pre-tokenizer that made all these tables. `pattern` is the user's word on it."""
-    wanted, witness = pattern and canonical_pattern(pattern), "--pattern says"
-    for table in tables:
-        if table.pattern is None and pattern is None:
-            raise BpeSparkError(
-                f"{table.location} has no manifest to say how its words were split. "
-                "Name the pattern with --pattern."
-            )
-        if wanted is None:
-            wanted, witness = table.pattern, f"{table.location} was counted with"
-        elif table.pattern not in (None, wanted):
-            raise BpeSparkError(
-                f"{table.location} was counted with the pattern {table.pattern!r}, but {witness} "
-                f"{wanted!r}. Count again with one pattern."
-            )
-    return PreTokenizer(wanted or "")
 
 
 def _bare_files(location: Location) -> list[Location]:

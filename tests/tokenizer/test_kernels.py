@@ -99,7 +99,9 @@ def test_added_tokens_are_cut_as_by_the_reference(contents, flags, documents, al
 
 @given(st.lists(texts, max_size=4), st.booleans())
 def test_digits_are_split_as_by_the_regex(documents, each):
-    parts, first_parts = split_digits(Texts.of(map(str.encode, documents)), each)
+    parts, first_parts = split_digits(
+        Texts.of(map(str.encode, documents)), "single" if each else "runs"
+    )
     strings = [part.decode() for part in parts.to_list()]
     pattern = r"\p{N}|\P{N}+" if each else r"\p{N}+|\P{N}+"
     assert [strings[start:end] for start, end in pairwise(first_parts)] == [
@@ -117,6 +119,6 @@ def test_nfc_equals_the_librarys_on_every_mark_and_composite():
 
 def test_the_digits_are_the_librarys():
     text = "a".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))
-    parts, _ = split_digits(Texts.of([text.encode()]), each=True)
+    parts, _ = split_digits(Texts.of([text.encode()]), "single")
     expected = tokenizers.pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str(text)
     assert parts.to_list() == [part.encode() for part, _ in expected]

@@ -7,11 +7,9 @@ from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.alphabet import BYTE_ORDER
-from bpe_spark.training.driver import Trainer
 from bpe_spark.training.goal import UNLIMITED, Goal
-from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.reference import train_reference
-from bpe_spark.words.block import WordBlock
+from tests.training.support import train
 
 pytestmark = pytest.mark.kernel
 
@@ -22,14 +20,6 @@ runs = st.builds(
 )
 words = st.lists(runs, min_size=1, max_size=5).map(b"".join)
 tables = st.dictionaries(words, st.integers(1, 3), max_size=25)
-
-
-def train(counts, goal, slices=1, max_pairs=1000, resumed=()):
-    exchange = InProcessExchange.of(WordBlock.of(counts), goal.tokens, slices)
-    trainer = Trainer(exchange, goal, max_pairs, resumed)
-    for _ in trainer.rounds():
-        pass
-    return trainer
 
 
 def spellings(merges):

@@ -1,0 +1,71 @@
+"""Training by merges, for every model but Unigram: from a recipe to a goal, and on to a model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from bpe_spark.progress import log
+from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, BpeModel
+from bpe_spark.tokenizer.subword_model import Model
+from bpe_spark.training.alphabet import Alphabet
+from bpe_spark.training.driver import Trainer
+from bpe_spark.training.extension import Extension
+from bpe_spark.training.goal import BYTES, Merge
+from bpe_spark.training.messages import Exchange, SliceBuilder
+from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.slice import Slice
+
+
+class MergeLearner:
+    unit = "merges"
+
+    def __init__(self, recipe: Recipe, alphabet: Alphabet | None) -> None:
+        self._recipe = recipe
+        self._extension = recipe.parent and Extension(recipe.parent, recipe.special_tokens)
+        self._base = alphabet.tokens if alphabet else BYTES
+        self._inherited = self._extension.merges if self._extension else []
+        self._fixed = self._extension.size if self._extension else recipe.fixed_size(self._base)
+        recipe.require_room(self._fixed)
+        self.goal = recipe.goal(self._base, self._merges_in(recipe.options.largest_size))
+        if self._extension:
+            self.goal = self._extension.restrict(self.goal)
+        self.build_slice: SliceBuilder = partial(
+            Slice.build, tokens=self.goal.tokens, alphabet=alphabet
+        )
+
+    def rounds(
+        self, exchange: Exchange, checkpoint: dict[str, Any] | None
+    ) -> Iterator[tuple[int, int]]:
+        resumed = [Merge(*merge) for merge in checkpoint["merges"]] if checkpoint else []
+        if resumed:
+            log.info(f"Going on from the checkpoint at merge {len(resumed):,}.")
+        options = self._recipe.options
+        cap = options.max_pairs or max(4 * self.goal.tokens, 1 << 18)
+        self._trainer = trainer = Trainer(exchange, self.goal, cap, resumed or self._inherited)
+        for _ in trainer.rounds():
+            yield trainer.done, self.goal.merges
+        if options.largest_size is None:
+            trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"merges": self._trainer.merges}
+
+    def totals(self) -> dict[str, int]:
+        return dict(self._trainer.totals)
+
+    def model(self, vocab_size: int | None) -> Model:
+        recipe, merges = self._recipe, self._trainer.merges[: self._merges_in(vocab_size)]
+        pairs = tuple((merge.left, merge.right) for merge in merges)
+        counts = tuple(merge.frequency for merge in merges)
+        if self._extension:
+            return replace(self._extension.model(merges), eos=recipe.eos)
+        if self._base is BYTES:
+            return BpeModel.from_merges(
+                pairs, counts, recipe.pre_tokenizer, recipe.special_tokens, recipe.eos
+            )
+        tokens = self._trainer.tokens[: len(self._base) + len(merges)]
+        return recipe.subword_model(tokens, merges=pairs, counts=counts)
+
+    def _merges_in(self, vocab_size: int | None) -> int:
+        return len(self._inherited) + (vocab_size or MAX_VOCAB_SIZE) - self._fixed

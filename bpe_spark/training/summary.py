@@ -1,0 +1,39 @@
+"""What the train stage says when it ends."""
+
+from bpe_spark.outputs.manifest import Manifest
+from bpe_spark.progress import log
+from bpe_spark.storage import Location
+from bpe_spark.tokenizer.kinds import BYTE_BPE
+from bpe_spark.tokenizer.subword_model import Model
+from bpe_spark.training.recipe import Recipe
+
+
+def summarize_training(
+    manifest: Manifest,
+    model: Model,
+    recipe: Recipe,
+    output: Location,
+    seconds: float,
+) -> None:
+    options, totals = recipe.options, manifest["totals"]
+    if options.min_word_count > 1:
+        pruned, kept = totals["pruned_text_bytes"], totals["text_bytes"]
+        log.warning(f"--min-word-count left out {pruned / (pruned + kept):.3%} of the text.")
+    if manifest["pairs_ran_out"]:
+        log.warning(
+            f"{'Pairs' if model.merges else 'Candidates'} ran out at {model.vocab_size:,} of "
+            f"{options.largest_size:,} tokens. For more, add text or lower --min-frequency."
+        )
+    if options.largest_size is None:
+        log.info(_saving(totals, len(model.merges), options.model, recipe.count_unit))
+    log.info(f"Trained {model.vocab_size:,} tokens in {seconds:.1f} s: {output}")
+
+
+def _saving(totals: dict[str, int], merges: int, kind: str, count_unit: int) -> str:
+    """As for Gage's compressor: the text gets shorter, and each merge costs two symbols to list."""
+    symbols, tokens = totals["symbols"] // count_unit, totals["tokens"] // count_unit
+    saving, unit = symbols - tokens - 2 * merges, "bytes" if kind == BYTE_BPE else "symbols"
+    return (
+        f"{symbols:,} {unit} became {tokens:,} tokens and a table of {merges:,} pairs: "
+        f"a net saving of {saving:,} symbols ({saving / max(symbols, 1):.1%})."
+    )

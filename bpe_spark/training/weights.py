@@ -1,0 +1,38 @@
+"""Source weights as whole numbers, so that pair counts stay exact.
+
+Each source's counts are multiplied by its weight times a common *unit*, and so are the thresholds.
+"""
+
+import math
+from collections.abc import Sequence
+from decimal import Context, Decimal
+from fractions import Fraction
+
+_TEMPERATURE_UNIT = 1 << 10
+_DECIMALS = Context(prec=30)  # not floats, whose powers differ between platforms
+
+
+def count_unit(weights: Sequence[float], temperature: float | None) -> int:
+    unit = math.lcm(*(Fraction(str(weight)).denominator for weight in weights))
+    return unit if temperature is None else unit * _TEMPERATURE_UNIT
+
+
+def multipliers(
+    sizes: Sequence[int], weights: Sequence[float], temperature: float | None
+) -> list[int]:
+    """At a temperature T, shares go as size ** (1 / T), and the largest source counts once."""
+    unit = count_unit(weights, temperature)
+    scaled = [Fraction(str(weight)) * unit for weight in weights or [1] * len(sizes)]
+    if temperature is not None:
+        scaled = [
+            weight * _boost(max(sizes), size, temperature)
+            for weight, size in zip(scaled, sizes, strict=True)
+        ]
+    return [max(round(weight), 1) for weight in scaled]
+
+
+def _boost(largest: int, size: int, temperature: float) -> Fraction:
+    if not size:
+        return Fraction(1)
+    exponent = _DECIMALS.subtract(1, _DECIMALS.divide(1, Decimal(str(temperature))))
+    return Fraction(_DECIMALS.power(_DECIMALS.divide(largest, size), exponent))

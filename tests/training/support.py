@@ -1,0 +1,37 @@
+"""Training without Spark."""
+
+from functools import partial
+
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.training.alphabet import choose_alphabet, count_codes, marking_of
+from bpe_spark.training.driver import Trainer
+from bpe_spark.training.in_process import InProcessExchange
+from bpe_spark.training.learners import learner_for
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.slice import Slice
+from bpe_spark.words.block import WordBlock
+
+
+def train(counts, goal, slices=1, max_pairs=1000, resumed=(), alphabet=None):
+    build = partial(Slice.build, tokens=goal.tokens, alphabet=alphabet)
+    exchange = InProcessExchange.of(WordBlock.of(counts), build, slices)
+    trainer = Trainer(exchange, goal, max_pairs, resumed)
+    for _ in trainer.rounds():
+        pass
+    return trainer
+
+
+def alphabet_of(counts, kind, end_of_word="none", **settings):
+    marking = marking_of(kind, end_of_word)
+    return choose_alphabet(count_codes([WordBlock.of(counts)], marking), marking, **settings)
+
+
+def learn(counts, pre_tokenizer=None, parent=None, slices=1, **options):
+    """The model that the train stage would make of these words, with the flags as keywords."""
+    recipe = Recipe(TrainOptions(**options), pre_tokenizer or PreTokenizer(), parent)
+    block = WordBlock.of(counts)
+    learner = learner_for(recipe, partial(count_codes, [block]))
+    for _ in learner.rounds(InProcessExchange.of(block, learner.build_slice, slices), None):
+        pass
+    return learner.model(recipe.options.largest_size)
