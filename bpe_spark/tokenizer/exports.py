@@ -10,10 +10,13 @@ from bpe_spark.tokenizer.alphabet import spell
 from bpe_spark.tokenizer.dialect import for_oniguruma
 from bpe_spark.tokenizer.model import BpeModel
 from bpe_spark.tokenizer.model_file import MODEL_FILE, write_model
+from bpe_spark.tokenizer.subword_model import Model
 
 
-def tokenizer_files(model: BpeModel) -> dict[str, bytes]:
+def tokenizer_files(model: Model) -> dict[str, bytes]:
     """The content of each file, by name. The same model always gives the same bytes."""
+    if not isinstance(model, BpeModel):
+        return {MODEL_FILE: write_model(model)}
     names = [spell(token) for token in model.tokens]
     vocabulary = _vocabulary(model, names)
     merges = [f"{names[left]} {names[right]}" for left, right in model.merges]
