@@ -1,24 +1,28 @@
 """Set digits apart before the pattern runs, so that no piece mixes them with other characters.
 
 The bytes stay where they are, and only the offsets get finer. The parts are the matches of
-`\\p{N}|\\P{N}+` or, for whole runs, of `\\p{N}+|\\P{N}+`.
+`\\p{N}|\\P{N}+` or, for triples and whole runs, of the same with `\\p{N}{1,3}` and `\\p{N}+`.
 """
 
 import functools
+import sys
 
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, put, range_mask, trailing_zeros
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.characters import NUMBER, class_table, read_character, skip_run
+from bpe_spark.text.characters import NUMBER, class_table, read_character
 
-# `tokenizers` splits digits by Unicode 17, which has these beyond those of our table.
+_LONGEST_PART = {"single": 1, "triples": 3, "runs": sys.maxsize}
+
+# The `Digits` step of `tokenizers` goes by Unicode 17, which has these beyond those of our table.
+# Triples are exported as a regex, and so go by the table.
 _NEWER_DIGITS = [*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)]
 
 
 @functools.cache
-def _classes() -> U8:
+def _newer_classes() -> U8:
     classes = class_table().copy()
     classes[_NEWER_DIGITS] = NUMBER
     return classes
@@ -28,7 +32,8 @@ def split_digits(texts: Texts, digits: str) -> tuple[Texts, I64]:
     """The parts, and the index of each text's first part (and one past the last)."""
     ends = np.zeros(texts.nbytes + 1, np.int64)  # what is never written takes no memory
     first_parts = np.zeros(len(texts) + 1, np.int64)
-    _split(_classes(), texts.data, texts.offsets, digits == "single", ends, first_parts)
+    classes = class_table() if digits == "triples" else _newer_classes()
+    _split(classes, texts.data, texts.offsets, _LONGEST_PART[digits], ends, first_parts)
     return Texts(texts.data, ends[: first_parts[-1] + 1]), first_parts
 
 
@@ -45,8 +50,18 @@ def _next_digit(classes: U8, data: U8, position: int, end: int) -> int:
     return end
 
 
+@inline
+def _skip_digits(classes: U8, data: U8, position: int, end: int, most: int) -> int:
+    for _ in range(most):
+        kind, after = read_character(classes, data, position, end)
+        if kind != NUMBER:
+            break
+        position = after
+    return position
+
+
 @kernel
-def _split(classes: U8, data: U8, offsets: I64, each: bool, ends: I64, first_parts: I64) -> None:
+def _split(classes: U8, data: U8, offsets: I64, longest: int, ends: I64, first_parts: I64) -> None:
     count = 0
     for text in range(len(offsets) - 1):
         position, end = get(offsets, text), get(offsets, text + 1)
@@ -54,8 +69,8 @@ def _split(classes: U8, data: U8, offsets: I64, each: bool, ends: I64, first_par
             kind, position = read_character(classes, data, position, end)
             if kind != NUMBER:
                 position = _next_digit(classes, data, position, end)
-            elif not each:
-                position = skip_run(classes, data, position, end, NUMBER)
+            else:
+                position = _skip_digits(classes, data, position, end, longest - 1)
             count += 1
             put(ends, count, position)
         put(first_parts, text + 1, count)

@@ -26,6 +26,15 @@ _AFTER_UNICODE_9 = re.compile(
 )
 
 
+def normalize_string(text: str, steps: tuple[str, ...]) -> str:
+    for step in steps:
+        if step == "lowercase":
+            text = text.replace("Σ", "σ").lower()
+        else:
+            text = nfc(text) if step == "nfc" else unicodedata.normalize("NFKC", text)
+    return text
+
+
 def nfc(text: str) -> str:
     if unicodedata.is_normalized("NFC", text):
         return text
@@ -34,10 +43,9 @@ def nfc(text: str) -> str:
     return "".join(parts)
 
 
-def normalize_texts(texts: Texts) -> tuple[Texts, I64]:
-    """Bring texts to NFC."""
+def normalize_texts(texts: Texts, steps: tuple[str, ...]) -> tuple[Texts, I64]:
     before = texts.to_list()
-    after = [text if text.isascii() else nfc(text.decode()).encode() for text in before]
+    after = [normalize_string(text.decode(), steps).encode() for text in before]
     changed = np.flatnonzero([old != new for old, new in zip(before, after, strict=True)])
     return Texts.of(after) if len(changed) else texts, changed
 

@@ -36,11 +36,22 @@ NAMED_PATTERNS = {
     ),
 }
 
+_PUNCTUATION = r"!-/:-@\[-`{-~\p{P}"
+
+# For the models of characters. Whether a piece ends depends on two adjacent characters alone.
+SIMPLE_PATTERNS = {
+    "whitespace": r"\S+|\s+",
+    "sentencepiece": r" *[\p{L}\p{M}]+| *\p{N}+| *[^\s\p{L}\p{M}\p{N}]+| +|[^\S ]+",
+    "bert": rf"[^\s{_PUNCTUATION}]+|\s+|\S",
+    "none": r"[\s\S]+",
+}
+ALL_PATTERNS = NAMED_PATTERNS | SIMPLE_PATTERNS
+
 
 def canonical_pattern(pattern: str) -> str:
     """The name of a pattern that has one, else the regex as given."""
-    return next((name for name, regex in NAMED_PATTERNS.items() if regex == pattern), pattern)
+    return next((name for name, regex in ALL_PATTERNS.items() if regex == pattern), pattern)
 
 
 def regex_of(pattern: str) -> str:
-    return NAMED_PATTERNS.get(pattern, pattern)
+    return ALL_PATTERNS.get(pattern, pattern)

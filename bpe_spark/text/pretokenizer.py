@@ -12,6 +12,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.patterns import (
+    ALL_PATTERNS,
     DEFAULT_PATTERN,
     DIGIT_SPLITS,
     NAMED_PATTERNS,
@@ -63,7 +64,7 @@ class PreTokenizer:
 
     @property
     def is_compiled(self) -> bool:
-        return self.pattern in NAMED_PATTERNS
+        return self.pattern in ALL_PATTERNS
 
     @property
     def regex(self) -> str:
@@ -81,13 +82,20 @@ class PreTokenizer:
     @property
     def find_seam(self) -> SeamFinder | None:
         """How to find places where a text may be cut in two without changing its pieces."""
-        return _find_seam if self.is_compiled else None
+        return _find_seam if self.pattern in NAMED_PATTERNS else None
 
     def normalized(self, texts: Texts) -> tuple[Texts, I64]:
         """What `chunks` is to be given, and the indices of the texts that changed."""
         from bpe_spark.text.normalizers import normalize_texts
 
-        return normalize_texts(texts) if self.normalize else (texts, np.empty(0, np.int64))
+        if not self.normalize:
+            return texts, np.empty(0, np.int64)
+        return normalize_texts(texts, self.normalize)
+
+    def normalize_string(self, text: str) -> str:
+        from bpe_spark.text.normalizers import normalize_string
+
+        return normalize_string(text, self.normalize)
 
     def chunks(self, texts: Texts) -> Iterator[I64]:
         """Yield arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.
@@ -97,10 +105,14 @@ class PreTokenizer:
         """
         from bpe_spark.text.scanner import CHUNK_PIECES, scan
 
-        if self.is_compiled:
+        if self.digits:
+            from bpe_spark.text.digits import split_digits
+
+            texts, _ = split_digits(texts, self.digits)
+        if self.pattern in NAMED_PATTERNS:
             yield from scan(self.pattern, texts)
             return
-        ends, position = _regex_piece_ends(_compile(self.pattern), texts), 0
+        ends, position = _regex_piece_ends(_compile(self.regex), texts), 0
         while chunk := list(islice(ends, CHUNK_PIECES)):
             yield np.array([position, *chunk], np.int64)
             position = chunk[-1]
@@ -120,7 +132,7 @@ def _find_seam(data: bytes, start: int) -> int | None:
 def _compile(pattern: str) -> Any:
     import regex
 
-    names = ", ".join(NAMED_PATTERNS)
+    names = ", ".join(ALL_PATTERNS)
     if re.fullmatch(r"[\w-]*", pattern):  # a misspelt name is a valid regex that splits nothing
         raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
     try:
