@@ -1,13 +1,13 @@
 """Run the suites and print their tables."""
 
 import json
-import subprocess
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from benchmarks import encoding, footprint, scale, training
+from benchmarks import encoding, footprint, models, scale, training
+from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
 from benchmarks.report import DOCS, Table, publish
@@ -15,6 +15,8 @@ from benchmarks.report import DOCS, Table, publish
 SUITES = {
     "startup": footprint.startup,
     "train": training.train,
+    "models": models.models,
+    "compression": models.compression,
     "kernel": encoding.kernel,
     "job": encoding.job,
     "workers": scale.workers,
@@ -58,9 +60,7 @@ def _draw_chart(bench: Bench) -> None:
     for suite in SUITES:
         if (saved := bench.work / f"{suite}.json").exists():
             speedups |= Table(**json.loads(saved.read_text())).speedups
-    script, picture = Path(__file__).with_name("chart.py"), DOCS / "benchmarks.png"
-    python = bench.environment("matplotlib")
-    subprocess.run([python, "-P", script, json.dumps(speedups), picture], check=True)
+    draw_speedups(speedups, DOCS / "benchmarks.png")
 
 
 main()

@@ -26,7 +26,8 @@ ENVIRONMENTS = {
     "tokenizers-1.0": ["tokenizers==1.0.0", "numpy", "orjson", "xxhash"],
     "tiktoken": ["tiktoken==0.14.0", "numpy", "orjson", "xxhash"],
     "datatrove": ["datatrove==0.10.1", "tokenizers<1", "orjson", "regex"],
-    "matplotlib": ["matplotlib"],
+    "sentencepiece": ["sentencepiece==0.2.3"],
+    "subword-nmt": ["subword-nmt==0.3.8"],
 }
 _SAMPLE_SECONDS = 0.25
 
@@ -111,7 +112,8 @@ def measure(
         try:
             printed = process.communicate(timeout=limit)[0].splitlines()
         except subprocess.TimeoutExpired:
-            process.kill()
+            for each in (*psutil.Process(process.pid).children(recursive=True), process):
+                each.kill()
             printed, run.gave_up = [], True
         run.seconds = time.perf_counter() - started
         ended.set()

@@ -64,6 +64,66 @@ def train_tokenizers(files: list[str], vocab_size: int, regex: str, output: str)
     tokenizer.save(output)
 
 
+def train_subword_nmt(lines: str, vocab_size: int, output: str) -> None:
+    from subword_nmt.learn_bpe import learn_bpe
+
+    with Path(lines).open() as text, Path(output).open("w") as codes:
+        learn_bpe(text, codes, vocab_size, total_symbols=True, num_workers=os.cpu_count())
+
+
+def train_sentencepiece_bpe(**arguments: Any) -> Facts:
+    return _train_sentencepiece("bpe", **arguments)
+
+
+def train_sentencepiece_unigram(**arguments: Any) -> Facts:
+    return _train_sentencepiece("unigram", **arguments)
+
+
+def _train_sentencepiece(
+    kind: str, lines: str, vocab_size: int, output: str, held_out: str | None = None
+) -> Facts:
+    """Set up to be lossless, as ours is."""
+    import sentencepiece
+
+    sentencepiece.SentencePieceTrainer.train(
+        input=lines,
+        model_prefix=output,
+        model_type=kind,
+        vocab_size=vocab_size,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        max_sentence_length=1 << 16,
+        num_threads=os.cpu_count(),
+        minloglevel=2,
+    )
+    loaded = sentencepiece.SentencePieceProcessor(f"{output}.model")
+    return {"tokens": sum(map(len, loaded.encode(_lines(held_out))))}
+
+
+def train_wordpiece(lines: str, vocab_size: int, output: str, held_out: str | None = None) -> Facts:
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    model = models.WordPiece(unk_token="[UNK]", max_input_chars_per_word=1 << 16)
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=vocab_size,
+        min_frequency=2,
+        special_tokens=["[UNK]", SEPARATOR],
+        show_progress=False,
+    )
+    tokenizer.train([lines], trainer)
+    tokenizer.save(output)
+    return {"tokens": sum(map(len, tokenizer.encode_batch_fast(_lines(held_out))))}
+
+
+def _lines(path: str | None) -> list[str]:
+    return Path(path).read_text().split("\n") if path else []
+
+
 def encode_bpe_spark(tokenizer: str, files: list[str]) -> Facts:
     from bpe_spark import Tokenizer
     from bpe_spark.arrays import Texts

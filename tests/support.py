@@ -32,6 +32,14 @@ def write_jsonl(path, texts):
     return path
 
 
+def bare_table(path, counts):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"word": list(counts), "count": list(counts.values())}), path)
+    return path
+
+
 def contents(folder, *, without=()):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name not in without)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -12,7 +12,7 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.storage import Location
 from bpe_spark.text.patterns import NAMED_PATTERNS
-from tests.support import contents, make_texts, write_jsonl
+from tests.support import bare_table, contents, make_texts, write_jsonl
 
 TEXTS = make_texts(1500)
 
@@ -39,11 +39,6 @@ def peer_merges(pattern, vocab_size, **settings):
     )
     peer.train_from_iterator(TEXTS, trainer)
     return json.loads(peer.to_str())["model"]["merges"]
-
-
-def bare_table(path, counts):
-    pq.write_table(pa.table({"word": list(counts), "count": list(counts.values())}), path)
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +144,7 @@ def test_a_bad_table_is_refused(spark, tmp_path, columns, cause):
 
 
 def test_a_table_of_another_pattern_is_refused(spark, words, tmp_path):
-    with pytest.raises(BpeSparkError, match="counted with the pattern 'o200k', but --pattern says"):
+    with pytest.raises(BpeSparkError, match="with --pattern 'o200k', but the command has"):
         bpe_spark.train(spark, words=words, output=tmp_path, vocab_size=300, pattern="gpt2")
 
 
