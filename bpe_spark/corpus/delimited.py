@@ -82,7 +82,7 @@ def _records(lines: _Lines, header: _Header, ledger: Ledger) -> Iterator[Record]
     options, names = ledger.options, header.names
     text_column, id_column = _column(names, options.text_field), _column(names, options.id_name)
     if options.id_field and id_column is None:
-        raise ledger.failure(header.line, missing_field(options.id_field, names, "--id-field"))
+        raise ledger.failure(header.line, missing_field(options.id_field, names, options.id_flag))
     if text_column is None or names.count(names[text_column]) > 1:
         raise ledger.failure(
             header.line, f"two fields are named {options.text_field!r}. Rename one"

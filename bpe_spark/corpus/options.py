@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
+from typing import ClassVar
 
 from bpe_spark.errors import BpeSparkError
 
@@ -14,6 +15,7 @@ MAX_DOCUMENT_BYTES = 256 << 20
 class ReadOptions:
     """With no `id_field`, a field named `id` is used where there is one."""
 
+    id_flag: ClassVar[str] = "--id-field"
     text_field: str = "text"
     id_field: str | None = None
     encoding: str | None = None
@@ -28,8 +30,8 @@ class ReadOptions:
             if value is None and name != "text_field":
                 continue
             if not isinstance(value, str) or not value or not _is_unicode(value):
-                flag = name.replace("_", "-")
-                raise BpeSparkError(f"--{flag} cannot be {value!r}. Give it some text.")
+                flag = self.id_flag if name == "id_field" else "--" + name.replace("_", "-")
+                raise BpeSparkError(f"{flag} cannot be {value!r}. Give it some text.")
         _check_choice("on-error", self.on_error, ERROR_POLICIES)
         if self.input_format is not None:
             _check_choice("input-format", self.input_format, INPUT_FORMATS)
@@ -44,6 +46,12 @@ class ReadOptions:
     @property
     def id_name(self) -> str:
         return self.id_field or "id"
+
+
+class GroupedReadOptions(ReadOptions):
+    """Reads each document's group where the readers would read its ID."""
+
+    id_flag = "--group-field"
 
 
 def _is_unicode(text: str) -> bool:

@@ -31,7 +31,7 @@ def read_table(content: Content, ledger: Ledger) -> Iterator[DocumentBatch]:
             return
         text_path = _text_path(columns, options.text_field)
         if options.id_field and options.id_field not in columns:
-            raise DamagedError(missing_field(options.id_field, columns, "--id-field"))
+            raise DamagedError(missing_field(options.id_field, columns, options.id_flag))
         id_path = (
             columns[options.id_name][0] if ledger.with_ids and options.id_name in columns else []
         )
