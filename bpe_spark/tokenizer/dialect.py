@@ -1,6 +1,9 @@
-"""Where Oniguruma, the regex engine of `tokenizers`, and Python's `regex` read a pattern apart."""
+"""How `tokenizers` spells our rules, and where its regex engine, Oniguruma, differs from ours."""
 
 import re
+
+NORMALIZER_TYPES = {"nfc": "NFC", "nfkc": "NFKC", "lowercase": "Lowercase"}
+DIGIT_TRIPLES = r"\p{N}{1,3}"
 
 _ATOM = re.compile(r"\\[pPx]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d*,?\d*\}\+|.", re.DOTALL)
 _ANCHORS = {"^": r"\A", "$": r"\Z", r"\Z": r"\z"}

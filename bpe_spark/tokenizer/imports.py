@@ -9,12 +9,13 @@ from typing import Any
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.dialect import reads_alike
+from bpe_spark.tokenizer.dialect import DIGIT_TRIPLES, NORMALIZER_TYPES, reads_alike
 from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, AddedToken, BpeModel
 from bpe_spark.tokenizer.model_file import expect, read_added_token
 
 Json = dict[str, Any]
 _BYTE_NAMES = frozenset(spell(BYTE_ORDER))
+_NORMALIZERS = {type_: name for name, type_ in NORMALIZER_TYPES.items()}
 
 
 class NeedsLibraryError(Exception):
@@ -28,9 +29,9 @@ def from_tokenizer_json(document: Json) -> BpeModel:
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise NeedsLibraryError("word prefixes or suffixes")
     pre_tokenizer, add_space = _splitting(_steps(document.get("pre_tokenizer"), "pretokenizers"))
-    normalizers = {step["type"] for step in _steps(document.get("normalizer"), "normalizers")}
-    if normalizers - {"NFC"}:
-        raise NeedsLibraryError("a normalizer other than NFC")
+    normalizers = [step["type"] for step in _steps(document.get("normalizer"), "normalizers")]
+    if normalizers - _NORMALIZERS.keys():
+        raise NeedsLibraryError("a normalizer other than NFC, NFKC and Lowercase")
     vocabulary = expect(dict, model["vocab"])
     if (model.get("unk_token") or model.get("byte_fallback")) and _BYTE_NAMES - vocabulary.keys():
         raise NeedsLibraryError("a stand-in for missing bytes")
@@ -46,7 +47,7 @@ def from_tokenizer_json(document: Json) -> BpeModel:
     return BpeModel(
         _tokens(vocabulary, hidden),
         _merges(pairs, vocabulary),
-        replace(pre_tokenizer, normalize=("nfc",) if normalizers else ()),
+        replace(pre_tokenizer, normalize=tuple(_NORMALIZERS[type_] for type_ in normalizers)),
         added,
         add_prefix_space=add_space,
         ignore_merges=ignore_merges,
@@ -115,21 +116,27 @@ def _steps(step: Json | None, field: str) -> list[Json]:
 
 
 def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
-    """Digits if any, then one regex, then the byte alphabet; and whether a space is put first."""
-    digits = None
-    if steps and steps[0]["type"] == "Digits":
-        digits = "single" if steps.pop(0)["individual_digits"] else "runs"
+    """Digits and one regex, if any, then the byte alphabet; and whether a space is put first."""
+    if digits := _digits(steps[0]) if steps else None:
+        del steps[0]
     kinds = [step["type"] for step in steps]
     if kinds not in (["ByteLevel"], ["Split", "ByteLevel"]):
         raise NeedsLibraryError("another kind of pre-tokenizer")
     use_regex, add_space = steps[-1].get("use_regex", True), bool(steps[-1]["add_prefix_space"])
-    if len(steps) == 1 and use_regex:
-        pre_tokenizer = PreTokenizer("gpt2")
-    elif len(steps) == 2 and not use_regex and not add_space:
+    if len(steps) == 1:
+        pre_tokenizer = PreTokenizer("gpt2" if use_regex else "none")
+    elif not use_regex and not add_space:
         pre_tokenizer = _split_pattern(steps[0])
     else:
-        raise NeedsLibraryError("several splitting steps, or none")
+        raise NeedsLibraryError("several splitting steps")
     return replace(pre_tokenizer, digits=digits), add_space
+
+
+def _digits(step: Json) -> str | None:
+    if step["type"] == "Digits":
+        return "single" if step["individual_digits"] else "runs"
+    is_triples = step.get("pattern") == {"Regex": DIGIT_TRIPLES} and step["behavior"] == "Isolated"
+    return "triples" if is_triples else None
 
 
 def _split_pattern(step: Json) -> PreTokenizer:
