@@ -10,17 +10,32 @@ if TYPE_CHECKING:
     from bpe_spark.errors import BpeSparkError
     from bpe_spark.shards.reader import ShardReader
     from bpe_spark.spark.api import count, encode, train
+    from bpe_spark.spark.column import token_ids
+    from bpe_spark.spark.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["BpeSparkError", "ShardReader", "Tokenizer", "count", "encode", "train"]
+__all__ = [
+    "BpeSparkError",
+    "ShardReader",
+    "Tokenizer",
+    "TokenizerEstimator",
+    "TokenizerModel",
+    "count",
+    "encode",
+    "token_ids",
+    "train",
+]
 
 _MODULES = {
     "BpeSparkError": "errors",
     "ShardReader": "shards.reader",
     "Tokenizer": "tokenizer.tokenizer",
+    "TokenizerEstimator": "spark.ml",
+    "TokenizerModel": "spark.ml",
     "count": "spark.api",
     "encode": "spark.api",
+    "token_ids": "spark.column",
     "train": "spark.api",
 }
 
