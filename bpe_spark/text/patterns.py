@@ -3,6 +3,8 @@
 None has a possessive quantifier, because Oniguruma takes `{1,3}+` for a repeat.
 """
 
+from bpe_spark.text.library_characters import regex_ranges
+
 UNICODE_VERSION = "16.0.0"
 DEFAULT_PATTERN = "o200k"
 NORMALIZERS = ("nfc", "nfkc", "lowercase")
@@ -36,13 +38,13 @@ NAMED_PATTERNS = {
     ),
 }
 
-_PUNCTUATION = r"!-/:-@\[-`{-~\p{P}"
 
 # For the models of characters. Whether a piece ends depends on two adjacent characters alone.
 SIMPLE_PATTERNS = {
     "whitespace": r"\S+|\s+",
     "sentencepiece": r" *[\p{L}\p{M}]+| *\p{N}+| *[^\s\p{L}\p{M}\p{N}]+| +|[^\S ]+",
-    "bert": rf"[^\s{_PUNCTUATION}]+|\s+|\S",
+    # Spelt out, since `BertPreTokenizer` knows less punctuation than any engine's `\p{P}`.
+    "bert": rf"[^\s{regex_ranges('punctuation')}]+|\s+|\S",
     "none": r"[\s\S]+",
 }
 ALL_PATTERNS = NAMED_PATTERNS | SIMPLE_PATTERNS

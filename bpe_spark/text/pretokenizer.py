@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.normalizers import normalize_string, normalize_texts
 from bpe_spark.text.patterns import (
     ALL_PATTERNS,
     DEFAULT_PATTERN,
@@ -21,17 +22,7 @@ from bpe_spark.text.patterns import (
     canonical_pattern,
     regex_of,
 )
-
-SeamFinder = Callable[[bytes, int], int | None]
-
-# Places where every named pattern ends a piece, whatever comes before and after.
-_SEAM = re.compile(
-    rb"[!-~](?= )"  # visible ASCII, then a space
-    rb"|[0-9A-Za-z](?=[\t\n\r!-&(-/:-@])"  # an ASCII letter or digit, then a break or punctuation
-    rb"|[\xc3-\xdf][\x80-\xbf](?= )"  # U+00C0 to U+07FF, then a space
-    rb"|[\xe0\xe4-\xef][\x80-\xbf]{2}(?= )"  # Indic scripts, Thai, Han or Hangul, then a space
-    rb"|[\xe5-\xe9][\x80-\xbf]{2}(?=[\t\n\r]|\xe3\x80[\x81\x82]|\xef\xbc\x8c)"  # Han, then a stop
-)
+from bpe_spark.text.seams import SeamFinder, seam_finder
 
 
 @dataclass(frozen=True)
@@ -82,19 +73,13 @@ class PreTokenizer:
     @property
     def find_seam(self) -> SeamFinder | None:
         """How to find places where a text may be cut in two without changing its pieces."""
-        return _find_seam if self.pattern in NAMED_PATTERNS else None
+        return seam_finder(self.pattern)
 
     def normalized(self, texts: Texts) -> tuple[Texts, I64]:
         """What `chunks` is to be given, and the indices of the texts that changed."""
-        from bpe_spark.text.normalizers import normalize_texts
-
-        if not self.normalize:
-            return texts, np.empty(0, np.int64)
         return normalize_texts(texts, self.normalize)
 
     def normalize_string(self, text: str) -> str:
-        from bpe_spark.text.normalizers import normalize_string
-
         return normalize_string(text, self.normalize)
 
     def chunks(self, texts: Texts) -> Iterator[I64]:
@@ -103,14 +88,15 @@ class PreTokenizer:
         The pieces are not empty, tile the texts in order, and never span two of them. A chunk
         starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
         """
+        from bpe_spark.text.digits import split_digits
         from bpe_spark.text.scanner import CHUNK_PIECES, scan
+        from bpe_spark.text.simple_scanner import scan_simple
 
         if self.digits:
-            from bpe_spark.text.digits import split_digits
-
             texts, _ = split_digits(texts, self.digits)
-        if self.pattern in NAMED_PATTERNS:
-            yield from scan(self.pattern, texts)
+        if self.is_compiled:
+            scanner = scan if self.pattern in NAMED_PATTERNS else scan_simple
+            yield from scanner(self.pattern, texts)
             return
         ends, position = _regex_piece_ends(_compile(self.regex), texts), 0
         while chunk := list(islice(ends, CHUNK_PIECES)):
@@ -118,14 +104,10 @@ class PreTokenizer:
             position = chunk[-1]
 
     def split(self, text: str) -> list[str]:
+        """The pieces of a text that is already normalized."""
         texts = Texts.of([text.encode()])
         chunks = (Texts(texts.data[b[0] :], b - b[0]) for b in self.chunks(texts))
         return [piece.decode() for chunk in chunks for piece in chunk.to_list()]
-
-
-def _find_seam(data: bytes, start: int) -> int | None:
-    match = _SEAM.search(data, start)
-    return match.end() if match else None
 
 
 @functools.cache

@@ -1,42 +1,42 @@
-import random
-import sys
 from importlib import resources
+from itertools import accumulate
 
 import pytest
 import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Regex, pre_tokenizers
+from tokenizers import pre_tokenizers
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import NAMED_PATTERNS, UNICODE_VERSION
+from bpe_spark.text.patterns import (
+    ALL_PATTERNS,
+    DIGIT_SPLITS,
+    NAMED_PATTERNS,
+    SIMPLE_PATTERNS,
+    UNICODE_VERSION,
+)
 from bpe_spark.text.pretokenizer import PreTokenizer
+from tests.text.support import (
+    ASCII,
+    WIDE,
+    characters_of_used_planes,
+    every_character,
+    library_pieces,
+    oniguruma_pieces,
+    random_texts,
+    split_step,
+)
 
 pytestmark = pytest.mark.kernel
-each_pattern = pytest.mark.parametrize("pattern", NAMED_PATTERNS)
-
-ASCII = [*"aabstdmSTDAZ019  \n\n\r\t\v\x1c\0//.,'-_", "re", "ve", "ll", "LL", "    ", "1234567"]
-WIDE = [*"éÉǅʰ中字。，ſ\u0301\u093eक٣½²\x85\xa0\u2028\u3000😀\U0001d400\U00020000’한", "'ſ"]
-
-
-def oniguruma_pieces(pattern, text):
-    split = pre_tokenizers.Split(Regex(PreTokenizer(pattern).regex), "isolated")
-    return [piece for piece, _ in split.pre_tokenize_str(text)]
-
-
-def random_texts(alphabet, count, seed):
-    generator = random.Random(seed)
-    for _ in range(count):
-        few = generator.sample(alphabet, generator.randint(2, len(alphabet)))
-        yield "".join(generator.choices(few, k=generator.randint(0, 150)))
+each_pattern = pytest.mark.parametrize("pattern", ALL_PATTERNS)
 
 
 @each_pattern
 @pytest.mark.parametrize("alphabet", [ASCII, ASCII * 8 + WIDE, ASCII + WIDE], ids=len)
 def test_scanner_equals_the_regex(pattern, alphabet):
-    scanner, reference = PreTokenizer(pattern), regex.compile(NAMED_PATTERNS[pattern])
-    for text in random_texts(alphabet, 4000, seed=1):
+    scanner, reference = PreTokenizer(pattern), regex.compile(ALL_PATTERNS[pattern])
+    for text in random_texts(alphabet, 4000 if pattern in NAMED_PATTERNS else 1000, seed=1):
         assert scanner.split(text) == reference.findall(text)
 
 
@@ -48,10 +48,9 @@ def test_scanner_equals_oniguruma(pattern, text):
 
 
 def test_every_code_point_has_the_class_that_oniguruma_gives_it():
-    chars = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
-    text = "".join(f"a{char}Aa.{char}{char}1 " for char in chars[:0x33500] + chars[0xDF800:0xDFA00])
+    text = "".join(f"a{char}Aa.{char}{char}1 " for char in characters_of_used_planes())
     assert PreTokenizer("o200k").split(text) == oniguruma_pieces("o200k", text)
-    text = "".join(chars)
+    text = "".join(every_character())
     assert PreTokenizer("gpt2").split(text) == oniguruma_pieces("gpt2", text)
 
 
@@ -60,10 +59,12 @@ def test_the_table_is_of_the_version_that_we_record():
     assert table.startswith(f"# Unicode {UNICODE_VERSION}:")
 
 
-@pytest.mark.parametrize("pattern", [*NAMED_PATTERNS, r"\p{L}+|\d"])
+@pytest.mark.parametrize("pattern", [*ALL_PATTERNS, r"\p{L}+|\d"])
 def test_pieces_stay_inside_their_text_across_chunks(pattern):
     scanner = PreTokenizer(pattern)
     documents = list(random_texts(ASCII * 4 + WIDE, 3000, seed=2))
+    if pattern == "none":
+        documents *= 12
     texts = Texts.of(document.encode() for document in documents)
     chunks = [bounds.tolist() for bounds in scanner.chunks(texts)]
     pieces = [
@@ -75,16 +76,42 @@ def test_pieces_stay_inside_their_text_across_chunks(pattern):
     assert pieces == [piece for document in documents for piece in scanner.split(document)]
 
 
-@each_pattern
-def test_cutting_at_a_seam_changes_no_piece(pattern):
-    scanner, cuts = PreTokenizer(pattern), 0
-    for text in random_texts(ASCII + WIDE, 1000, seed=3):
-        data, seam = text.encode(), 0
-        while (seam := scanner.find_seam(data, seam)) is not None:
-            halves = scanner.split(data[:seam].decode()) + scanner.split(data[seam:].decode())
-            assert halves == scanner.split(text)
-            cuts += 1
-    assert cuts > 1000
+def test_sentencepiece_bounds_depend_on_two_characters_alone():
+    split = PreTokenizer("sentencepiece").split
+    for text in random_texts(ASCII + WIDE, 200, seed=5):
+        bounds = [end for end in range(1, len(text)) if len(split(text[end - 1 : end + 1])) == 2]
+        assert list(accumulate(map(len, split(text))))[:-1] == bounds
+
+
+def test_bert_equals_the_librarys_step_on_every_code_point():
+    for text in ["a".join(every_character()), *random_texts(ASCII + WIDE, 500, seed=6)]:
+        words = [
+            piece for piece in PreTokenizer("bert").split(text) if not regex.match(r"\s", piece)
+        ]
+        assert words == library_pieces(pre_tokenizers.BertPreTokenizer(), text)
+
+
+@pytest.mark.parametrize("pattern", SIMPLE_PATTERNS)
+def test_a_simple_pattern_equals_oniguruma_on_every_character(pattern):
+    text = "a".join(characters_of_used_planes()) + "1".join(every_character()[:0x20000])
+    assert PreTokenizer(pattern).split(text) == oniguruma_pieces(pattern, text)
+
+
+def test_the_bert_regex_means_the_same_to_both_engines():
+    splitter, text = PreTokenizer("bert"), "a".join(characters_of_used_planes())
+    assert splitter.split(text) == regex.findall(splitter.regex, text)
+
+
+@pytest.mark.parametrize("pattern", [*ALL_PATTERNS, r"\p{L}+|\d\d"])
+@pytest.mark.parametrize("digits", DIGIT_SPLITS)
+def test_digits_are_set_apart_as_the_library_does(pattern, digits):
+    first = pre_tokenizers.Digits(individual_digits=digits == "single")
+    if digits == "triples":
+        first = split_step(r"\p{N}{1,3}")
+    steps = pre_tokenizers.Sequence([first, split_step(pattern)])
+    newest_digit = "\U00011de0" if pattern in ALL_PATTERNS else "7"
+    for text in random_texts([*ASCII, *WIDE, newest_digit], 200, seed=7):
+        assert PreTokenizer(pattern, digits=digits).split(text) == library_pieces(steps, text)
 
 
 def test_text_that_a_regex_does_not_match_is_kept():
