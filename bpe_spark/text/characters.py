@@ -10,7 +10,7 @@ from importlib import resources
 
 import numpy as np
 
-from bpe_spark.arrays import U8
+from bpe_spark.arrays import U8, Array
 from bpe_spark.kernels.intrinsics import get
 from bpe_spark.kernels.jit import inline
 
@@ -34,8 +34,11 @@ def class_table() -> U8:
 
 
 @inline
-def read_character(classes: U8, data: U8, position: int, end: int) -> tuple[int, int]:
-    """The class of the character at `position`, and where the next one starts."""
+def read_character(classes: Array, data: U8, position: int, end: int) -> tuple[int, int]:
+    """The class of the character at `position`, and where the next one starts.
+
+    Any other table of integers by code point can stand in for the classes.
+    """
     if position >= end:
         return NOTHING, end
     lead = get(data, position)
