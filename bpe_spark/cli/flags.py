@@ -10,6 +10,7 @@ import click
 from bpe_spark.corpus.options import ERROR_POLICIES, INPUT_FORMATS
 from bpe_spark.shards.options import DTYPES, FORMATS
 from bpe_spark.text.patterns import NORMALIZERS
+from bpe_spark.tokenizer.modes import SEGMENTATIONS
 from bpe_spark.training.options import CHOICES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -156,16 +157,21 @@ training = _group(
     _flag("--bind-address", "HOST", "Where the driver listens. Default: as Spark's driver."),
     _flag("--driver-port", int, "The port that it listens on. Default: any free one."),
 )
+modes = _group(
+    _flag("--dropout", float, "BPE-dropout: the chance of skipping a merge. Default: 0."),
+    _flag("--seed", int, "Of the dropout and of a shuffle. Default: 0."),
+    _flag("--segmentation", SEGMENTATIONS, "shortest takes the fewest tokens for each piece."),
+)
 encoding = _group(
     _flag("--format", FORMATS, "Of the shards. Default: megatron."),
     _flag("--eos", "T", "The document separator. Default: the tokenizer's own."),
     _flag("--no-eos", bool, "Write no separator."),
     _flag("--bos", "T", "A token to write before each document."),
     allow_special,
+    modes,
     _flag("--dtype", DTYPES, "Of the IDs. Default: the narrowest that fits."),
     _flag("--shard-tokens", Amount(), "The most tokens in a shard. Default: 256Mi."),
     _flag("--shuffle", bool, "Shuffle the documents globally."),
-    _flag("--seed", int, "Of the shuffle. Default: 0."),
     _flag("--validation-fraction", float, "The share of documents to hold out, by their hash."),
     _flag("--pack", int, "Write Parquet rows of this many tokens."),
     _flag("--pad", "T", "What fills the last packed row. Default: the separator."),

@@ -56,7 +56,9 @@ def encode_to_parts(
             for split in options.splits
         }
         for read in documents:
-            encoded = tokenizer.encode_texts(read.texts, allow_special=options.allow_special)
+            encoded = tokenizer.encode_texts(
+                read.texts, allow_special=options.allow_special, **vars(options.mode)
+            )
             tokens, offsets = frame(encoded.ids, encoded.offsets, layout)
             batch = make_batch(tokens, offsets, read.file, read.lines, read.ids)
             kept = lengths_of(batch) > 0

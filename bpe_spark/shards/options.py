@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.modes import DEFAULT, Mode
 
 FORMATS = ("megatron", "parquet", "nanotron", "llmc", "olmo", "npy")
 DTYPES = ("uint16", "uint32")
@@ -23,6 +24,8 @@ class EncodeOptions:
     no_eos: bool = False
     bos: str | None = None
     allow_special: bool = False
+    dropout: float | None = None
+    segmentation: str = DEFAULT
     dtype: str | None = None
     shard_tokens: int = DEFAULT_SHARD_TOKENS
     shuffle: bool = False
@@ -47,10 +50,10 @@ class EncodeOptions:
             return f"--shard-tokens must be at least 1 and below 2**62, not {self.shard_tokens}."
         if self.format == "llmc" and self.shard_tokens > _INT32_MAX:
             return f"An llmc shard holds at most {_INT32_MAX:,} tokens. Lower --shard-tokens."
-        if not 0 <= self.seed < 2**64:
-            return f"--seed must be at least 0 and below 2**64, not {self.seed}."
-        if self.seed and not self.shuffle:
-            return "--seed orders a shuffle. Add --shuffle, or leave --seed out."
+        if self.mode.seed and not self.shuffle and self.dropout is None:
+            return (
+                "--seed is for a shuffle or dropout. Add --shuffle or --dropout, or leave it out."
+            )
         if not 0 <= self.validation_fraction < 1:
             return (
                 "--validation-fraction must be at least 0 and below 1, "
@@ -78,6 +81,11 @@ class EncodeOptions:
                 "With --no-eos there is no token to fill the last packed row. Name it with --pad."
             )
         return None
+
+    @property
+    def mode(self) -> Mode:
+        """It refuses values that no tokenizer could take."""
+        return Mode(float(self.dropout or 0), self.seed, self.segmentation)
 
     @property
     def splits(self) -> tuple[str, ...]:

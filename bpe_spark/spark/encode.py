@@ -61,10 +61,13 @@ def encode_dataset(
     *,
     overwrite: bool = False,
 ) -> Manifest:
+    options.mode.check(tokenizer.kind, tokenizer.engine)
     layout = Layout.settle(options, tokenizer, saved_as=str(output / TOKENIZER_FOLDER))
     identity = source.identity | asdict(options) | {"tokenizer": tokenizer.sha256}
     # Options that spell out a default make the same run.
     identity |= {"dtype": layout.dtype, "eos": layout.eos_id, "pad": layout.pad_id}
+    seed = options.seed if options.shuffle or options.dropout else 0
+    identity |= {"dropout": options.mode.dropout, "seed": seed}
     with OutputFolder(
         output, FORMAT, VERSION, identity, inputs=source.paths, overwrite=overwrite
     ) as folder:
@@ -151,6 +154,11 @@ class _Run:
             files[f"{TOKENIZER_FOLDER}/tokenizer.json"] = exported
             files[f"{TOKENIZER_FOLDER}/tokenizer_config.json"] = (
                 b'{"tokenizer_class": "PreTrainedTokenizerFast"}\n'
+            )
+        elif self._tasks.layout.format == "nanotron" and not self._tasks.options.tokenizer_name:
+            log.warning(
+                "No tokenizer.json can express this tokenizer, so nanotron cannot load the one "
+                "that the shards' metadata names. Give --tokenizer-name one that it can load."
             )
         self._folder.announce(files)
         return [write_recorded(self._folder.location, *file) for file in files.items()]

@@ -1,14 +1,18 @@
-"""Byte-level BPE on our own kernel. Numba is imported by the first text to encode."""
+"""A model on our own kernels. Numba is imported by the first text to encode."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.tokenizer.alphabet import unspell
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.exports import tokenizer_json
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.kinds import SPACE_KEEPING
 from bpe_spark.tokenizer.model_file import write_model
+from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.subword_model import ENDS_WORD, STARTS_WORD, Model, SubwordModel
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.pipeline import Pipeline
@@ -20,9 +24,10 @@ _FEW_IDS = 1 << 12
 class KernelEngine:
     name = "kernel"
 
-    def __init__(self, model: BpeModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self.eos = model.eos
+        self.kind, self.eos = model.kind, model.eos
+        self.unknown_id = model.unknown_id if isinstance(model, SubwordModel) else None
         self.special_tokens = model.special_tokens
         self.tokens = model.decoded_tokens
         self._added_ids = {token.content: token.id for token in model.added_tokens}
@@ -30,31 +35,58 @@ class KernelEngine:
     def token_id(self, token: str) -> int | None:
         if token in self._added_ids:
             return self._added_ids[token]
-        as_text = self.model.ids.get(token.encode(errors="surrogatepass"))
+        text = token.encode(errors="surrogatepass")
+        if isinstance(self.model, SubwordModel):
+            return self._ids_by_name.get(token, self._ids_by_text.get(text))
+        as_text = self.model.ids.get(text)
         return self.model.ids.get(unspell(token) or b"") if as_text is None else as_text
+
+    def token_name(self, id_: int) -> str:
+        return self.model.names[id_]
 
     def serialize(self) -> bytes:
         return write_model(self.model)
 
-    def tokenizer_json(self) -> bytes:
+    def tokenizer_json(self) -> bytes | None:
         return tokenizer_json(self.model)
 
-    def encode(self, texts: Texts, allow_special: bool) -> Encoded:
-        return self._pipeline.encode(texts, allow_special)
+    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
+        return self._pipeline.encode(texts, allow_special, mode)
 
-    def pieces(self, text: Texts, allow_special: bool) -> list[Piece]:
-        return self._pipeline.pieces(text, allow_special)
+    def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
+        return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
+        if isinstance(self.model, SubwordModel) and not self.model.keeps_spaces:
+            edges = self.model.word_edges[ids]
+            spaced = np.zeros(len(ids) + 1, bool)
+            spaced[1:-1] = edges[:-1] & ENDS_WORD | edges[1:] & STARTS_WORD
+            spaced[offsets] = False
+            ids = ids.astype(np.int64) + len(self.tokens) * spaced[:-1]
         if len(ids) < _FEW_IDS:
-            tokens = Texts.of(self.tokens[id_] for id_ in ids.tolist())
+            tokens = Texts.of(map(self._spellings.__getitem__, ids.tolist()))
         else:
-            tokens = self._token_texts.take(ids)
+            tokens = self._spelling_texts.take(ids)
         return Texts(tokens.data, tokens.offsets[offsets])
 
     @cached_property
-    def _token_texts(self) -> Texts:
-        return Texts.of(self.tokens)
+    def _spellings(self) -> list[bytes]:
+        """Each token and then, for a model that keeps no spaces, each with a space before it."""
+        if self.kind in SPACE_KEEPING:
+            return self.tokens
+        return [*self.tokens, *(b" " + token for token in self.tokens)]
+
+    @cached_property
+    def _spelling_texts(self) -> Texts:
+        return Texts.of(self._spellings)
+
+    @cached_property
+    def _ids_by_name(self) -> dict[str, int]:
+        return {name: id_ for id_, name in reversed(list(enumerate(self.model.names)))}
+
+    @cached_property
+    def _ids_by_text(self) -> dict[bytes, int]:
+        return {text: id_ for id_, text in reversed(list(enumerate(self.tokens))) if text}
 
     @cached_property
     def _pipeline(self) -> "Pipeline":

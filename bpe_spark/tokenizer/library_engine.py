@@ -9,6 +9,7 @@ import orjson
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.modes import Mode
 
 _MAX_ID = 1 << 24
 
@@ -16,6 +17,7 @@ _MAX_ID = 1 << 24
 class LibraryEngine:
     name = "tokenizers"
     eos: str | None = None
+    model = None
 
     def __init__(self, document: dict[str, Any], obstacle: str) -> None:
         """`obstacle` is what keeps the file off our kernel."""
@@ -27,6 +29,7 @@ class LibraryEngine:
                 "Install that, on executors too: pip install 'bpe-spark[tokenizers]'."
             ) from None
         model = document["model"]
+        self.kind = _kind_of(model)
         if model.get("dropout"):
             model["dropout"] = None
         self._json = orjson.dumps(document | {"truncation": None, "padding": None})
@@ -49,11 +52,15 @@ class LibraryEngine:
             if token["special"]
         }
         unknown = model.get("unk_id", self._ids.get(model.get("unk_token")))
+        self.unknown_id: int | None = unknown
         self._unknown_ids = [] if unknown is None else [unknown]
         self._control_ids = [id_ for id_ in self.special_tokens.values() if id_ != unknown]
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
+
+    def token_name(self, id_: int) -> str:
+        return self.tokens[id_].decode()
 
     def serialize(self) -> bytes:
         return self._json
@@ -61,7 +68,7 @@ class LibraryEngine:
     def tokenizer_json(self) -> bytes:
         return self._json
 
-    def encode(self, texts: Texts, allow_special: bool) -> Encoded:
+    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         strings = [text.decode() for text in texts.to_list()]
         try:
             rows = [encoding.ids for encoding in self._encodings(strings, allow_special)]
@@ -74,9 +81,10 @@ class LibraryEngine:
             losses["special_tokens_in_text"] = int(np.isin(ids, self._control_ids).sum())
         return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
 
-    def pieces(self, text: Texts, allow_special: bool) -> list[Piece]:
+    def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
         """A piece for each token, as the vocabulary spells it."""
-        return [(self.tokens[id_], [id_]) for id_ in self.encode(text, allow_special).ids.tolist()]
+        ids = self.encode(text, allow_special, mode).ids.tolist()
+        return [(self.tokens[id_], [id_]) for id_ in ids]
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
         rows = (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))
@@ -91,3 +99,10 @@ class LibraryEngine:
             )
         self._library.encode_special_tokens = not allow_special
         return self._library.encode_batch_fast(strings, add_special_tokens=False)
+
+
+def _kind_of(model: dict[str, Any]) -> str:
+    """By the fields, since an older file does not name its type."""
+    kinds = {"merges": "bpe", "max_input_chars_per_word": "wordpiece", "unk_id": "unigram"}
+    found = (kind for field, kind in kinds.items() if field in model)
+    return str(model.get("type") or next(found, "wordlevel")).lower()

@@ -1,19 +1,19 @@
-"""Merge the bytes of one word into tokens: always the pair of lowest rank, the leftmost first.
+"""Merge the symbols of one word into tokens: always the pair of lowest rank, the leftmost first.
 
 The word's symbols stay in their places, from 1 on, with NO_TOKEN on either side, and a merged token
 takes the place of its left part. Each place has a bid: the rank of the pair that starts there,
 above the place itself. The lowest bid is thus the next merge.
 
 A short word keeps its live places in a bit mask and scans all its bids. A long one links its places
-and keeps the bids as the leaves of a tournament tree, so it takes n log n steps.
-`reference.merge_word` is the plain version.
+and keeps the bids as the leaves of a tournament tree, so it takes n log n steps. Dropout uses the
+tree for every word. `reference.merge_word` is the plain version.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I32, I64, U8, U32
+from bpe_spark.arrays import I32, I64, PADDING, U8, U32
 from bpe_spark.kernels.intrinsics import (
     clear_lowest_bit,
     get,
@@ -23,7 +23,9 @@ from bpe_spark.kernels.intrinsics import (
     trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, subroutine
+from bpe_spark.tokenizer.dropout import Dice, drops
 from bpe_spark.tokenizer.pair_table import NO_RANK, NO_TOKEN, PairTable, pair_rank
+from bpe_spark.tokenizer.whole_words import ABSENT, WholeWords, find_slot
 
 _SHORT_WORD = 48
 _PLACE_BITS = 32
@@ -32,18 +34,30 @@ _NO_BID = NO_RANK << _PLACE_BITS
 _LANES = 4
 
 
+class ByteMerges(NamedTuple):
+    table: PairTable
+    words: WholeWords  # taken whole before any merging
+
+
+class DroppedMerges(NamedTuple):
+    table: PairTable
+    dice: Dice
+
+
 class Workspace(NamedTuple):
     symbols: I32
-    bids: I64
+    bids: I64  # the tree, and at the far end the bids that dropout holds back
     before: I32
     after: I32
+    text: U8
 
 
 def workspace_for(length: int) -> Workspace:
-    """Room for a word of up to `length` bytes."""
+    """Room for a word of up to `length` bytes, and a mark."""
     size = length + 2 + _LANES
     symbols, before, after = np.empty((3, size), np.int32)
-    return Workspace(symbols, np.empty(2 * size, np.int64), before, after)
+    text = np.empty(size + PADDING, np.uint8)
+    return Workspace(symbols, np.empty(3 * size, np.int64), before, after, text)
 
 
 @inline
@@ -77,6 +91,19 @@ def _read_symbols(table: PairTable, space: Workspace, data: U8, start: int, end:
     for lane in range(_LANES):
         put(space.bids, count + lane, _NO_BID)
     return count
+
+
+@inline
+def _first_bids(table: PairTable, space: Workspace, count: int) -> None:
+    """For symbols that are already in their places."""
+    put(space.symbols, 0, NO_TOKEN)
+    put(space.symbols, count + 1, NO_TOKEN)
+    put(space.bids, 0, _NO_BID)
+    for place in range(1, count):
+        left, right = get(space.symbols, place), get(space.symbols, place + 1)
+        put(space.bids, place, _bid(table, left, right, place))
+    for place in range(count, count + _LANES):
+        put(space.bids, place, _NO_BID)
 
 
 @inline
@@ -124,8 +151,24 @@ def _set_leaf(tree: I64, node: int, bid: int) -> None:
         put(tree, node, bid)
 
 
+@inline
+def _surviving_bid(tree: I64, leaves: int, dice: Dice) -> int:
+    """Draw for each bid, the lowest first, until one is not dropped. A drop lasts for one step."""
+    held = len(tree)
+    while get(tree, 1) < _NO_BID and drops(dice):
+        held -= 1
+        put(tree, held, get(tree, 1))
+        _set_leaf(tree, leaves + (get(tree, 1) & _PLACE_MASK), _NO_BID)
+    survivor = get(tree, 1)
+    for index in range(held, len(tree)):
+        _set_leaf(tree, leaves + (get(tree, index) & _PLACE_MASK), get(tree, index))
+    return survivor
+
+
 @subroutine
-def _merge_long(table: PairTable, space: Workspace, count: int, ids: U32, out: int) -> int:
+def _merge_long(
+    table: PairTable, space: Workspace, count: int, ids: U32, out: int, dice: Dice | None
+) -> int:
     symbols, tree, leaves = space.symbols, space.bids, count + 1
     for place in range(leaves):
         put(tree, leaves + place, get(tree, place))
@@ -133,8 +176,10 @@ def _merge_long(table: PairTable, space: Workspace, count: int, ids: U32, out: i
         put(space.before, place + 1, place)
     for node in range(leaves - 1, 0, -1):
         put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
-    while get(tree, 1) < _NO_BID:
-        bid = get(tree, 1)
+    while True:
+        bid = get(tree, 1) if dice is None else _surviving_bid(tree, leaves, dice)
+        if bid >= _NO_BID:
+            break
         place = bid & _PLACE_MASK
         before, gone = get(space.before, place), get(space.after, place)
         after = get(space.after, gone)
@@ -155,10 +200,34 @@ def _merge_long(table: PairTable, space: Workspace, count: int, ids: U32, out: i
 
 @inline
 def merge_word(
-    table: PairTable, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+    merges: ByteMerges, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
 ) -> tuple[int, int]:
     """Write the tokens from `ids[out]` on. Return where they end, and how many bytes had none."""
+    table, words = merges
+    if len(words.ids):
+        id_ = get(words.ids, find_slot(words, data, start, end - start))
+        if id_ != ABSENT:
+            put(ids, out, id_)
+            return out + 1, 0
     count = _read_symbols(table, space, data, start, end)
     if count <= _SHORT_WORD:
         return _merge_short(table, space, count, ids, out), end - start - count
-    return _merge_long(table, space, count, ids, out), end - start - count
+    return _merge_long(table, space, count, ids, out, None), end - start - count
+
+
+@subroutine
+def merge_run(
+    table: PairTable, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
+) -> int:
+    _first_bids(table, space, count)
+    if count <= _SHORT_WORD:
+        return _merge_short(table, space, count, ids, out)
+    return _merge_long(table, space, count, ids, out, None)
+
+
+@subroutine
+def merge_run_with_dropout(
+    merges: DroppedMerges, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
+) -> int:
+    _first_bids(merges.table, space, count)
+    return _merge_long(merges.table, space, count, ids, out, merges.dice)

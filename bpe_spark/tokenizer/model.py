@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER, unspell
+from bpe_spark.tokenizer.alphabet import BYTE_ORDER, spell, unspell
 from bpe_spark.tokenizer.kinds import BYTE_BPE
 
 # The encoder packs two IDs and a rank into 64 bits, and keeps the top value of each for "none".
@@ -107,6 +107,14 @@ class BpeModel:
     @cached_property
     def special_tokens(self) -> dict[str, int]:
         return {token.content: token.id for token in self.added_tokens if token.special}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each ID as tokenizer.json spells it; "" for an unused ID."""
+        names = [*map(spell, self.tokens), *[""] * (self.vocab_size - len(self.tokens))]
+        for token in self.added_tokens:
+            names[token.id] = token.content
+        return names
 
     @cached_property
     def decoded_tokens(self) -> list[bytes]:

@@ -17,7 +17,8 @@ from bpe_spark.arrays import I32, I64, U32, offsets_of
 from bpe_spark.kernels.intrinsics import fold_multiply, get, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.tokenizer.memory import aligned_zeros
-from bpe_spark.tokenizer.model import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS, BpeModel
+from bpe_spark.tokenizer.model import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
+from bpe_spark.tokenizer.subword_model import Model
 
 NO_TOKEN, NO_RANK = MAX_VOCAB_SIZE, MAX_MERGES
 _EMPTY = -1  # reads as NO_TOKEN twice, with NO_RANK
@@ -34,7 +35,7 @@ class PairTable(NamedTuple):
     byte_ranks: I32  # by two bytes: every word starts with these look-ups, so they are direct
 
 
-def build_pair_table(model: BpeModel) -> PairTable:
+def build_pair_table(model: Model) -> PairTable:
     pairs = np.fromiter(chain.from_iterable(model.merges), np.int64).reshape(-1, 2)
     keys, last = np.unique((pairs[:, 0] << ID_BITS | pairs[:, 1])[::-1], return_index=True)
     ranks = len(pairs) - 1 - last

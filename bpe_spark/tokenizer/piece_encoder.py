@@ -2,7 +2,8 @@
 
 A chunk of pieces is taken in small batches. One pass makes each piece's key and asks the processor
 for its line of the word cache; by the second pass the lines have arrived. Only a word that the
-cache lacks is merged. `ends[i]` records where the IDs of the chunk's first i pieces end.
+cache lacks is segmented. `ends[i]` records where the IDs of the chunk's first i pieces end.
+Dropout passes the cache by.
 """
 
 from collections.abc import Iterator
@@ -15,11 +16,15 @@ from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer import word_cache
+from bpe_spark.tokenizer.dropout import Dice, Draws, reseed
 from bpe_spark.tokenizer.engine import Encoded
-from bpe_spark.tokenizer.merging import Workspace, fits, merge_word, workspace_for
-from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.pair_table import PairTable, build_pair_table
-from bpe_spark.tokenizer.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
+from bpe_spark.tokenizer.kinds import CHAR_BPE
+from bpe_spark.tokenizer.merging import DroppedMerges, Workspace, fits, workspace_for
+from bpe_spark.tokenizer.modes import DEFAULT
+from bpe_spark.tokenizer.pair_table import PairTable
+from bpe_spark.tokenizer.segmenters import build_segmenter
+from bpe_spark.tokenizer.spellers import Speller, build_speller, encode_piece
+from bpe_spark.tokenizer.subword_model import Model, SubwordModel
 from bpe_spark.tokenizer.word_cache import (
     LONGEST_WORD,
     MISS,
@@ -41,59 +46,80 @@ class PieceEncoder:
 
     def __init__(
         self,
-        model: BpeModel,
+        model: Model,
+        segmentation: str = DEFAULT,
         max_lines: int = word_cache.MAX_LINES,
         arena_bytes: int = word_cache.ARENA_BYTES,
     ) -> None:
+        self._model = model
         self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
-        self._table = build_pair_table(model)
-        self._words = build_whole_words(model)
+        self._segmenter = build_segmenter(model, segmentation)
+        self._speller = build_speller(model, self._segmenter)
+        self._dropping: Speller | None = None
         self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
         self._space = workspace_for(LONGEST_WORD)
         self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)
 
-    def encode(self, texts: Texts) -> Encoded:
-        ids = _output_for(texts)
+    def encode(self, texts: Texts, draws: Draws | None = None) -> Encoded:
+        ids = self._output_for(texts)
         offsets = np.zeros(len(texts) + 1, np.int64)
         text = dropped = 0
-        for bounds, ends, dropped_here in self._chunks(texts, ids):
+        for bounds, ends, dropped_here in self._chunks(texts, draws, ids):
             reached = texts.offsets.searchsorted(bounds[-1], "right")
             offsets[text:reached] = ends[bounds.searchsorted(texts.offsets[text:reached])]
             text, dropped = int(reached), dropped + dropped_here
         ids.resize(offsets[-1], refcheck=False)
-        return Encoded(ids, offsets, {"dropped_bytes": dropped} if dropped else {})
+        losses = {"dropped_bytes": dropped}
+        if isinstance(self._model, SubwordModel):
+            losses["unknown_tokens"] = int(np.count_nonzero(ids == self._model.unknown_id))
+        return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
 
-    def pieces(self, texts: Texts) -> Iterator[tuple[int, int, list[int]]]:
+    def pieces(self, texts: Texts, draws: Draws | None) -> Iterator[tuple[int, int, list[int]]]:
         """Where each piece starts and ends, and its IDs."""
-        ids = _output_for(texts)
-        for bounds, ends, _ in self._chunks(texts, ids):
+        ids = self._output_for(texts)
+        for bounds, ends, _ in self._chunks(texts, draws, ids):
             for i in range(len(bounds) - 1):
                 yield int(bounds[i]), int(bounds[i + 1]), ids[ends[i] : ends[i + 1]].tolist()
 
-    def _chunks(self, texts: Texts, ids: U32) -> Iterator[tuple[I64, I64, int]]:
+    def _output_for(self, texts: Texts) -> U32:
+        """Room for a token and a `</w>` for each byte. What is never written takes no memory."""
+        per_byte = 2 if self._model.kind == CHAR_BPE else 1
+        return np.empty(per_byte * texts.nbytes + _OUTPUT_ROOM, np.uint32)
+
+    def _chunks(
+        self, texts: Texts, draws: Draws | None, ids: U32
+    ) -> Iterator[tuple[I64, I64, int]]:
         """Fill `ids`, and yield each chunk's bounds, its ends, and the bytes that had no token."""
         written = 0
         for bounds in self._pre_tokenizer.chunks(texts):
-            self._cache = word_cache.grown(self._cache, self._max_lines)
             ends = np.empty(len(bounds), np.int64)
             ends[0] = written
-            space, done, dropped = self._space, 0, 0
-            while True:
-                done, lost = _encode_chunk(
-                    self._table, self._words, self._cache, space, self._keys,
-                    texts.data, bounds, done, ids, ends,
-                )  # fmt: skip
-                dropped += lost
-                if done == len(bounds) - 1:
-                    break
-                space = workspace_for(int(np.diff(bounds).max()))
+            if draws is None:
+                dropped = self._fill_cached(texts.data, bounds, ids, ends)
+            else:
+                dropped = self._fill_at_random(draws, texts.data, bounds, ids, ends)
             written = ends[-1]
             yield bounds, ends, dropped
 
+    def _fill_cached(self, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+        self._cache = word_cache.grown(self._cache, self._max_lines)
+        space, done, dropped = self._space, 0, 0
+        while True:
+            done, lost = _encode_chunk(
+                self._speller, self._cache, space, self._keys, data, bounds, done, ids, ends
+            )
+            dropped += lost
+            if done == len(bounds) - 1:
+                return dropped
+            space = workspace_for(int(np.diff(bounds).max()))
 
-def _output_for(texts: Texts) -> U32:
-    """Room for a token a byte. What is never written takes no memory."""
-    return np.empty(texts.nbytes + _OUTPUT_ROOM, np.uint32)
+    def _fill_at_random(self, draws: Draws, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+        assert isinstance(self._segmenter, PairTable)
+        merges = DroppedMerges(self._segmenter, draws.dice)
+        self._dropping = self._dropping or build_speller(self._model, merges)
+        speller = self._dropping._replace(segmenter=merges)  # type: ignore[call-arg]
+        space, seeds = workspace_for(int(np.diff(bounds).max())), draws.seeds(bounds[:-1])
+        return _encode_each(speller, draws.dice, seeds, space, data, bounds, ids, ends)
 
 
 @inline
@@ -129,8 +155,7 @@ def _copy_hits(
 
 @kernel
 def _encode_chunk(
-    table: PairTable,
-    words: WholeWords,
+    speller: Speller,
     cache: WordCache,
     space: Workspace,
     keys: I64,
@@ -157,17 +182,33 @@ def _encode_chunk(
             if after == MISS:
                 if not fits(space, end - start):
                     return piece, dropped
-                id_, lost = ABSENT, 0
-                if len(words.ids):
-                    id_ = get(words.ids, find_slot(words, data, start, end - start))
-                if id_ == ABSENT:
-                    after, lost = merge_word(table, space, data, start, end, ids, out)
-                else:
-                    put(ids, out, id_)
-                    after = out + 1
+                after, lost = encode_piece(speller, space, data, start, end, ids, out)
                 dropped += lost
-                if end - start <= LONGEST_WORD and not lost:  # a hit would not count the loss
+                # A hit would not count a loss, and a slot cannot hold no tokens.
+                if end - start <= LONGEST_WORD and not lost and after > out:
                     store(cache, low, high, data, start, ids, out, after - out)
             piece += 1
             put(ends, piece, after)
     return piece, dropped
+
+
+@kernel
+def _encode_each(
+    speller: Speller,
+    dice: Dice,
+    seeds: I64,
+    space: Workspace,
+    data: U8,
+    bounds: I64,
+    ids: U32,
+    ends: I64,
+) -> int:
+    """The speller's segmenter throws these dice. Return the bytes dropped."""
+    dropped = 0
+    for piece in range(len(seeds)):
+        reseed(dice, get(seeds, piece))
+        start, end = get(bounds, piece), get(bounds, piece + 1)
+        after, lost = encode_piece(speller, space, data, start, end, ids, get(ends, piece))
+        put(ends, piece + 1, after)
+        dropped += lost
+    return dropped

@@ -11,41 +11,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from bpe_spark.arrays import Array, Texts
+from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import add_prefix_space, nfc
+from bpe_spark.text.normalizers import add_prefix_space
 from bpe_spark.tokenizer.added_tokens import AddedTokenFinder
+from bpe_spark.tokenizer.dropout import Draws
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.modes import Mode
 from bpe_spark.tokenizer.piece_encoder import PieceEncoder
+from bpe_spark.tokenizer.spacing import count_respaced
+from bpe_spark.tokenizer.subword_model import Model, SubwordModel
 
 
 class Pipeline:
-    def __init__(self, model: BpeModel) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
-        self._encoder = PieceEncoder(model)
+        self._encoders: dict[str, PieceEncoder] = {}  # by segmentation, each with its own cache
         self._raw = AddedTokenFinder([t for t in model.added_tokens if not t.normalized])
         self._normalized = AddedTokenFinder(
             [
-                replace(token, content=nfc(token.content))
-                if model.pre_tokenizer.normalize
-                else token
+                replace(token, content=model.pre_tokenizer.normalize_string(token.content))
                 for token in model.added_tokens
                 if token.normalized
             ]
         )
 
-    def encode(self, texts: Texts, allow_special: bool) -> Encoded:
-        return self._run(texts, allow_special, self._encoder.encode)
+    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
+        model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
+        if not isinstance(model, SubwordModel) or model.keeps_spaces:
+            return encoded
+        respaced = Counter(respaced_documents=count_respaced(model, texts, encoded))
+        return replace(encoded, losses=dict(Counter(encoded.losses) + respaced))
 
-    def pieces(self, text: Texts, allow_special: bool) -> list[Piece]:
+    def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
         """Run the same steps, with each piece standing as one ID past the vocabulary."""
         tokens = self._model.decoded_tokens
         pieces: list[Piece] = []
 
-        def number_pieces(parts: Texts) -> Encoded:
+        def number_pieces(encoder: PieceEncoder, parts: Texts, draws: Draws | None) -> Encoded:
             starts = []
-            for start, end, ids in self._encoder.pieces(parts):
+            for start, end, ids in encoder.pieces(parts, draws):
                 starts.append(start)
                 pieces.append((parts.data[start:end].tobytes(), ids))
             numbers = np.arange(len(tokens), len(tokens) + len(starts), dtype=np.uint32)
@@ -53,11 +58,15 @@ class Pipeline:
 
         return [
             (tokens[id_], [id_]) if id_ < len(tokens) else pieces[id_ - len(tokens)]
-            for id_ in self._run(text, allow_special, number_pieces).ids.tolist()
+            for id_ in self._run(text, allow_special, mode, number_pieces).ids.tolist()
         ]
 
     def _run(
-        self, texts: Texts, allow_special: bool, encode: Callable[[Texts], Encoded]
+        self,
+        texts: Texts,
+        allow_special: bool,
+        mode: Mode,
+        encode: Callable[[PieceEncoder, Texts, Draws | None], Encoded],
     ) -> Encoded:
         model, parts = self._model, _Parts(texts)
         parts.cut(self._raw, allow_special)
@@ -67,7 +76,10 @@ class Pipeline:
             parts.split_digits(model.pre_tokenizer.digits)
         if model.add_prefix_space:
             parts.change(add_prefix_space)
-        return parts.rejoin(encode(parts.texts))
+        if mode.segmentation not in self._encoders:
+            self._encoders[mode.segmentation] = PieceEncoder(model, mode.segmentation)
+        draws = Draws.of(mode, texts, parts.document_starts) if mode.dropout else None
+        return parts.rejoin(encode(self._encoders[mode.segmentation], parts.texts, draws))
 
 
 class _Parts:
@@ -79,6 +91,10 @@ class _Parts:
         self._changed = np.zeros(len(texts), bool)  # by document
         self._stripped_bytes = 0
         self._joins: list[Callable[[Encoded], Encoded]] = []
+
+    @property
+    def document_starts(self) -> I64:
+        return self.texts.offsets[self._first_parts[:-1]]
 
     def cut(self, finder: AddedTokenFinder, allow_special: bool) -> None:
         if cut := finder.cut(self.texts, allow_special):

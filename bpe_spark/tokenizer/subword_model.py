@@ -9,7 +9,11 @@ IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then th
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
+import numpy as np
+
+from bpe_spark.arrays import U8
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.kinds import (
@@ -24,12 +28,14 @@ from bpe_spark.tokenizer.kinds import (
 from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, AddedToken, BpeModel, check_special_tokens
 
 WORD_START, WORD_END = b"\xfe", b"\xff"
+STARTS_WORD, ENDS_WORD = 1, 2
 SPACE_SIGN = "▁"  # other libraries' name for a space. No token holds it: it is spelled in bytes.
 SCORE_UNIT = 1 << 10  # a Unigram score is a whole number of these parts, so its sums are exact
 
 
 @dataclass(frozen=True, repr=False)
 class SubwordModel:
+    add_prefix_space: ClassVar[bool] = False
     kind: str
     tokens: tuple[bytes, ...]  # the alphabet, then what was learned
     pre_tokenizer: PreTokenizer
@@ -58,6 +64,7 @@ class SubwordModel:
             "The tokens and their scores differ in number.": (
                 len(self.scores) != len(self.tokens) * (self.kind == UNIGRAM)
             ),
+            "A score is out of range.": max(map(abs, self.scores), default=0) >= 1 << 31,
             "The end of a word cannot be marked that way.": (
                 self.end_of_word not in (END_OF_WORD if self.kind == CHAR_BPE else ("none",))
             ),
@@ -108,6 +115,25 @@ class SubwordModel:
     @cached_property
     def special_tokens(self) -> dict[str, int]:
         return {token.content: token.id for token in self.added_tokens}
+
+    @cached_property
+    def decoded_tokens(self) -> list[bytes]:
+        """Each ID's text, without marks."""
+        bare = (token.removeprefix(WORD_START).removesuffix(WORD_END) for token in self.tokens)
+        fallback = (bytes([byte]) for byte in range(256 * self.byte_fallback))
+        return [*bare, *fallback, *map(str.encode, self.special_tokens)]
+
+    @cached_property
+    def word_edges(self) -> U8:
+        """By ID, STARTS_WORD and ENDS_WORD: where decoding puts a space, unless `keeps_spaces`."""
+        edges = np.full(self.vocab_size, STARTS_WORD | ENDS_WORD, np.uint8)
+        edges[: len(self.tokens)] = [
+            STARTS_WORD * token.startswith(WORD_START) | ENDS_WORD * token.endswith(WORD_END)
+            for token in self.tokens
+        ]
+        if self.kind == CHAR_BPE:  # its unknown token is a character, not a word
+            edges[self.unknown_id] = 0
+        return edges
 
     @cached_property
     def names(self) -> list[str]:

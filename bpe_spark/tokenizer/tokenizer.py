@@ -14,8 +14,10 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
+from bpe_spark.tokenizer.kinds import CHAR_BPE
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.modes import DEFAULT, Mode
+from bpe_spark.tokenizer.subword_model import Model
 
 __all__ = ["Encoded", "Tokenizer"]
 
@@ -25,6 +27,9 @@ class Tokenizer:
 
     Text that spells a special token is ordinary text unless `allow_special` is set. Threads may
     share a tokenizer; they take turns to encode, since they share its word cache too.
+
+    `dropout` is the chance that BPE skips a merge; the same text and `seed` give the same IDs.
+    `segmentation="shortest"` gives each piece the fewest tokens that the vocabulary allows.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -46,7 +51,7 @@ class Tokenizer:
         return cls(load_engine(source, pattern, storage_options))
 
     @classmethod
-    def from_model(cls, model: BpeModel) -> Self:
+    def from_model(cls, model: Model) -> Self:
         return cls(KernelEngine(model))
 
     @classmethod
@@ -60,7 +65,7 @@ class Tokenizer:
         return self._serialized
 
     def tokenizer_json(self) -> bytes | None:
-        """A tokenizer.json that gives the same IDs."""
+        """A tokenizer.json that gives the same IDs, or None if that format cannot."""
         return self._engine.tokenizer_json()
 
     @cached_property
@@ -71,6 +76,20 @@ class Tokenizer:
     def engine(self) -> str:
         """What encodes: "kernel" or "tokenizers"."""
         return self._engine.name
+
+    @property
+    def kind(self) -> str:
+        """As `--model` names it; on the library, "bpe", "wordpiece", "unigram" or "wordlevel"."""
+        return self._engine.kind
+
+    @property
+    def model(self) -> Model | None:
+        """The tokens and merges as plain data, or None on the library."""
+        return self._engine.model
+
+    @property
+    def unknown_id(self) -> int | None:
+        return self._engine.unknown_id
 
     @property
     def vocab_size(self) -> int:
@@ -87,32 +106,83 @@ class Tokenizer:
         return dict(self._engine.special_tokens)
 
     def token_id(self, token: str) -> int | None:
-        """The ID of the token with this text or, failing that, this name in the vocabulary."""
+        """The ID of the token with this text, or this name in the vocabulary."""
         return self._engine.token_id(token)
 
     def token_bytes(self, id: int) -> bytes:
+        """The token's text, without the marks of a word's start or end."""
         return self._engine.tokens[int(self._checked([id])[0])]
 
-    def encode(self, text: str, *, allow_special: bool = False) -> list[int]:
-        return self.encode_batch([text], allow_special=allow_special)[0]
+    def token_name(self, id: int) -> str:
+        """The vocabulary's spelling: `Ġthe`, `▁the`, `##ing`, `est</w>`."""
+        return self._engine.token_name(int(self._checked([id])[0]))
 
-    def encode_batch(self, texts: Iterable[str], *, allow_special: bool = False) -> list[list[int]]:
+    def encode(
+        self,
+        text: str,
+        *,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> list[int]:
+        return self.encode_batch(
+            [text],
+            allow_special=allow_special,
+            dropout=dropout,
+            seed=seed,
+            segmentation=segmentation,
+        )[0]
+
+    def encode_batch(
+        self,
+        texts: Iterable[str],
+        *,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> list[list[int]]:
         if isinstance(texts, str):
             raise TypeError("encode_batch takes several texts. Use encode for one.")
-        encoded = self.encode_texts(Texts.of(map(_utf8, texts)), allow_special=allow_special)
+        encoded = self.encode_texts(
+            Texts.of(map(_utf8, texts)),
+            allow_special=allow_special,
+            dropout=dropout,
+            seed=seed,
+            segmentation=segmentation,
+        )
         return [
             encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets.tolist())
         ]
 
-    def encode_texts(self, texts: Texts, *, allow_special: bool = False) -> Encoded:
+    def encode_texts(
+        self,
+        texts: Texts,
+        *,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> Encoded:
         """Encode valid UTF-8, with no Python object per token."""
+        mode = self._possible(Mode(dropout, seed, segmentation))
         with self._lock:
-            return self._engine.encode(texts, allow_special)
+            return self._engine.encode(texts, allow_special, mode)
 
-    def pieces(self, text: str, *, allow_special: bool = False) -> list[Piece]:
+    def pieces(
+        self,
+        text: str,
+        *,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> list[Piece]:
         """Each piece that the text is cut into, with its IDs."""
+        mode = self._possible(Mode(dropout, seed, segmentation))
         with self._lock:
-            return self._engine.pieces(Texts.of([_utf8(text)]), allow_special)
+            return self._engine.pieces(Texts.of([_utf8(text)]), allow_special, mode)
 
     def decode(self, ids: Sequence[int] | Array) -> str:
         """IDs that start or end inside a character give U+FFFD there."""
@@ -138,7 +208,12 @@ class Tokenizer:
 
     @cached_property
     def _is_used(self) -> Array:
-        return np.fromiter(map(bool, self._engine.tokens), bool)
+        has_text = np.fromiter(map(bool, self._engine.tokens), bool)
+        return has_text | (self.kind == CHAR_BPE)  # which has no gaps, but a bare `</w>`
+
+    def _possible(self, mode: Mode) -> Mode:
+        mode.check(self.kind, self.engine)
+        return mode
 
     def _checked(self, ids: Sequence[int] | Array) -> Array:
         array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)

@@ -1,8 +1,9 @@
-"""Find a word in the vocabulary, for models that do so before they merge.
+"""Find bytes in a vocabulary: a word before it is merged, or a symbol in the alphabet.
 
-An open-addressed table of IDs, by the hash of each token's bytes. Other models have an empty one.
+An open-addressed table of IDs, by the hash of each token's bytes. With no tokens it has no slots.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from bpe_spark.arrays import I32, I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.word_keys import key_hash, same_bytes, word_key
-from bpe_spark.tokenizer.model import BpeModel
 
 ABSENT = -1
 
@@ -22,8 +22,8 @@ class WholeWords(NamedTuple):
     offsets: I64
 
 
-def build_whole_words(model: BpeModel) -> WholeWords:
-    tokens = Texts.of(model.tokens if model.ignore_merges else ())
+def build_whole_words(vocabulary: Sequence[bytes]) -> WholeWords:
+    tokens = Texts.of(vocabulary)
     size = 2 << len(tokens).bit_length() if len(tokens) else 0
     words = WholeWords(np.full(size, ABSENT, np.int32), tokens.data, tokens.offsets)
     if size:
