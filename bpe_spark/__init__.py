@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bpe_spark.errors import BpeSparkError
     from bpe_spark.shards.reader import ShardReader
-    from bpe_spark.spark.api import count, encode, train
+    from bpe_spark.spark.api import count, encode, evaluate, train
     from bpe_spark.spark.column import token_ids
     from bpe_spark.spark.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -23,6 +23,7 @@ __all__ = [
     "TokenizerModel",
     "count",
     "encode",
+    "evaluate",
     "token_ids",
     "train",
 ]
@@ -35,6 +36,7 @@ _MODULES = {
     "TokenizerModel": "spark.ml",
     "count": "spark.api",
     "encode": "spark.api",
+    "evaluate": "spark.api",
     "token_ids": "spark.column",
     "train": "spark.api",
 }

@@ -1,8 +1,8 @@
 """`--config FILE.toml`: defaults for the flags.
 
 A key is a flag's name. At the top level it serves every command that has the flag, and in
-`[count]`, `[train]`, `[encode]` or `[run]` that command alone. `[spark]` holds Spark properties
-and `[storage]` fsspec options.
+`[count]`, `[train]`, `[encode]`, `[run]` or `[evaluate]` that command alone. `[spark]` holds Spark
+properties and `[storage]` fsspec options.
 """
 
 import difflib
@@ -15,7 +15,7 @@ import click
 
 from bpe_spark.errors import BpeSparkError
 
-_COMMAND_TABLES = ("count", "train", "encode", "run")
+_COMMAND_TABLES = ("count", "train", "encode", "run", "evaluate")
 
 
 def spark_properties(context: click.Context) -> dict[str, str]:
@@ -47,10 +47,13 @@ def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
     for name in _COMMAND_TABLES:
         _check_keys(f"{path}, [{name}]", tables[name], flags[name])
     own = _flags_of(context.command)
+    given = content | tables.get(context.command.name or "", {})
+    given = {key: value for key, value in given.items() if key.replace("_", "-") in own}
+    _check_keys(path, given, own)  # a flag may repeat in one command and not in another
     context.default_map = {
         str(flag.name): [value] if flag.multiple and not isinstance(value, list) else value
-        for key, value in (content | tables.get(context.command.name or "", {})).items()
-        if (flag := own.get(key.replace("_", "-")))
+        for key, value in given.items()
+        if (flag := own[key.replace("_", "-")])
     }
 
 

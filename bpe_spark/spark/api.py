@@ -1,4 +1,4 @@
-"""The three stages as functions on the caller's SparkSession.
+"""The stages as functions on the caller's SparkSession.
 
 `input` is a path, a list of paths, or a DataFrame with a text column. Further keyword arguments
 are the command line's flags, with underscores for dashes. Each function returns the manifest of
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bpe_spark.outputs.manifest import Manifest
 from bpe_spark.spark.cluster import Cluster
+from bpe_spark.spark.evaluate import Tokenizers, evaluate_tokenizers
 from bpe_spark.spark.stages import Documents, Paths, Stages
 from bpe_spark.storage import PathLike, StorageOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -73,6 +74,25 @@ def encode(
     """Encode `input` into token shards in the folder `output`."""
     stages = Stages(_cluster(spark), overwrite, storage_options)
     return stages.encode(input, tokenizer, output, pattern, **options)
+
+
+def evaluate(
+    spark: "SparkSession",
+    input: Documents,
+    tokenizers: Tokenizers,
+    output: PathLike,
+    *,
+    group_field: str | None = None,
+    baseline: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions | None = None,
+    **options: Any,
+) -> Manifest:
+    """Compare tokenizers on `input`, and write report.json and report.html to `output`."""
+    stages = Stages(_cluster(spark), overwrite, storage_options)
+    return evaluate_tokenizers(
+        stages, input, tokenizers, output, group_field=group_field, baseline=baseline, **options
+    )
 
 
 def _cluster(spark: "SparkSession") -> Cluster:

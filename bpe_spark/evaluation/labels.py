@@ -1,0 +1,73 @@
+"""Figures and users' names as short text, for the page, its charts and the terminal."""
+
+import os.path
+import unicodedata
+from itertools import accumulate
+
+from bpe_spark.errors import printable
+from bpe_spark.evaluation.folder import Json
+
+NO_FIGURE = "n/a"
+
+
+def group_labels(report: Json) -> list[str]:
+    """Inputs lose the folder that they share."""
+    names = [group["name"] for group in report["groups"] if group["name"] is not None]
+    shared = os.path.commonprefix([name.rstrip("/") for name in names])
+    start = 0 if report["group_field"] else shared.rfind("/") + 1
+
+    def label(group: Json) -> str:
+        if count := group["other_groups"]:
+            return f"({count:,} other{'s' * (count != 1)})"
+        return "(no group)" if group["name"] is None else printable(group["name"][start:])
+
+    return list(map(label, report["groups"]))
+
+
+def group_index(report: Json, name: str | None) -> int:
+    return [group["name"] for group in report["groups"]].index(name)
+
+
+def dearest(report: Json, tokenizer: Json) -> tuple[float, str] | None:
+    """The highest cost of any group, and that group's label."""
+    costs = [group["cost"][report["cost_per"]] for group in tokenizer["groups"]]
+    known = [pair for pair in zip(costs, group_labels(report), strict=True) if pair[0] is not None]
+    return max(known, key=lambda pair: pair[0]) if len(known) > 1 else None
+
+
+def fixed(value: float | None, unit: str = "") -> str:
+    return NO_FIGURE if value is None else f"{value:,.2f}{unit}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return NO_FIGURE
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def compact(value: float) -> str:
+    for unit in ("", "k", "M", "B"):
+        if value < 999.5:
+            return f"{value:.3g}{unit}"
+        value /= 1000
+    return f"{value:.3g}T"
+
+
+def columns(text: str) -> int:
+    """How wide it is on a terminal, and roughly in a chart."""
+    return sum(map(_width, text))
+
+
+def shortened(text: str, most: int) -> str:
+    """Names often differ only at one end, so the middle goes."""
+    if columns(text) <= most:
+        return text
+    head = sum(width <= most // 2 for width in accumulate(map(_width, text)))
+    tail = sum(width <= (most - 1) // 2 for width in accumulate(map(_width, reversed(text))))
+    return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def _width(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -1,0 +1,104 @@
+"""The work of a task: batches of documents in, sums by group and by tokenizer out."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import xxhash
+
+from bpe_spark.arrays import I64, U8, Array, Texts
+from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.evaluation.round_trip import RoundTrip
+from bpe_spark.evaluation.sums import (
+    EXCERPTS_KEPT,
+    FAILURES_KEPT,
+    Excerpt,
+    Failure,
+    GroupSums,
+    TokenSums,
+    first_failures,
+)
+from bpe_spark.evaluation.text_counts import count_characters_and_words
+from bpe_spark.evaluation.token_counts import count_tokens
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_EXCERPT_BYTES, _LONGEST_NAME = 280, 200
+_CUT_WORDS = re.compile(r"\A\S{0,24}\s+|\s+\S{0,24}\Z")
+
+
+class TokenizerMeter:
+    """Runs one tokenizer over a task's batches."""
+
+    def __init__(self, tokenizer: Tokenizer, traits: U8, allow_special: bool) -> None:
+        self._tokenizer, self._traits, self._allow_special = tokenizer, traits.copy(), allow_special
+        self._uses = np.zeros(tokenizer.vocab_size, np.int64)
+        self._failures: list[Failure] = []
+
+    @property
+    def sums(self) -> TokenSums:
+        return TokenSums(self._uses, self._failures)
+
+    def measure(self, batch: DocumentBatch, split: int) -> list[Array]:
+        """A column for each of TOKEN_COUNTS, with a value for each document."""
+        encoded = self._tokenizer.encode_texts(batch.texts, allow_special=self._allow_special)
+        tokens = np.diff(encoded.offsets)
+        by_trait = count_tokens(encoded.ids, encoded.offsets, self._traits, self._uses)
+        trip = RoundTrip(batch.texts, self._tokenizer.decode_texts(encoded.ids, encoded.offsets))
+        found = [
+            Failure(sort, split, batch.file, int(batch.lines[row]), *trip.excerpts(row))
+            for sort in (False, True)
+            for row in np.flatnonzero(trip.failed & (trip.whitespace_only == sort))[:FAILURES_KEPT]
+        ]
+        self._failures = first_failures(self._failures + found)
+        return [tokens, *by_trait, tokens == 0, trip.failed, trip.whitespace_only]
+
+
+def measure_groups(
+    batch: DocumentBatch, split: int, source: str | None, meters: Sequence[TokenizerMeter]
+) -> Iterator[tuple[str | None, GroupSums]]:
+    """All are in the group `source` or, if that is None, in the groups that their IDs name."""
+    lengths = np.diff(batch.texts.offsets)
+    characters, words = count_characters_and_words(batch.texts)
+    columns = [np.ones_like(lengths), lengths, characters, words]
+    columns += [column for meter in meters for column in meter.measure(batch, split)]
+
+    names, codes = _groups_of(batch, source)
+    draws = _draws(lengths, characters, words)
+    order = np.lexsort((draws, codes))
+    bounds = np.searchsorted(codes[order], np.arange(len(names) + 1))
+    sums = np.stack([np.add.reduceat(c[order], bounds[:-1], dtype=np.int64) for c in columns], 1)
+    for name, counts, (start, end) in zip(names, sums, pairwise(bounds.tolist()), strict=True):
+        rows = order[start:end][:EXCERPTS_KEPT]
+        excerpts = {Excerpt(int(draws[row]), _excerpt(batch.texts, row)) for row in rows}
+        yield name, GroupSums(counts, sorted(excerpts))
+
+
+def _groups_of(batch: DocumentBatch, source: str | None) -> tuple[list[str | None], Array]:
+    if source is not None or batch.ids is None:
+        return [source], np.zeros(len(batch), np.int32)
+    coded = batch.ids.dictionary_encode(null_encoding="encode")
+    names = [_bounded(name) if name else None for name in coded.dictionary.to_pylist()]
+    return names, np.from_dlpack(coded.indices)
+
+
+def _bounded(name: str) -> str:
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[:_LONGEST_NAME]}…{xxhash.xxh3_64_hexdigest(name.encode())}"
+
+
+def _draws(lengths: I64, characters: I64, words: I64) -> I64:
+    """A lottery that needs no second pass over the text. Texts too short to show come last."""
+    mixed = (lengths + (characters << 21) + (words << 42)) * 0x5851F42D4C957F2D
+    return np.maximum(_EXCERPT_BYTES - lengths, 0) << 32 | (mixed >> 32) & 0xFFFFFFFF
+
+
+def _excerpt(texts: Texts, row: int) -> str:
+    """The middle of a text, since its ends are often a header and a footer."""
+    text = texts.data[texts.offsets[row] : texts.offsets[row + 1]]
+    if len(text) <= _EXCERPT_BYTES:
+        return text.tobytes().decode()
+    start = (len(text) - _EXCERPT_BYTES) // 2
+    middle = text[start : start + _EXCERPT_BYTES].tobytes().decode(errors="ignore")
+    return _CUT_WORDS.sub("", middle) or middle

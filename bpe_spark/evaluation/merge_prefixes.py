@@ -1,0 +1,73 @@
+"""The tokens that a BPE would give with only its first merges, without encoding again.
+
+Without a merge, each token that it made falls apart into its two halves. So a token's count is
+pushed down to its halves, latest merge first, and what has reached a token by its turn is the
+number of tokens that its merge saves.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.evaluation.vocabulary import Merge, Vocabulary
+
+
+def tokens_by_size(vocabulary: Vocabulary, uses: I64) -> tuple[I64, I64]:
+    """Every vocabulary size from no merge to all, and the corpus's tokens at each."""
+    tree = _merge_tree(vocabulary)
+    counts = uses.tolist()
+    for left, right, made in reversed(tree):
+        counts[left] += counts[made]
+        counts[right] += counts[made]
+    added = offsets_of([counts[merge.made] for merge in reversed(tree)])
+    return len(uses) - np.arange(len(added))[::-1], (uses.sum() + added)[::-1]
+
+
+def _merge_tree(vocabulary: Vocabulary) -> list[Merge]:
+    """The merge that makes each token, in the order in which prefixes come to make them.
+
+    For a trained model that is its list of merges. One converted from a list of tokens has several
+    merges for a token, some ranked before those of their own halves.
+    """
+    ranks = {(merge.left, merge.right): rank for rank, merge in enumerate(vocabulary.merges)}
+    makers: dict[int, list[Merge]] = {}
+    for merge in vocabulary.merges:
+        if merge.made != merge.left:  # as it is when the right half is a bare mark
+            makers.setdefault(merge.made, []).append(merge)
+    tree: dict[int, Merge] = {}
+    needed: dict[int, int] = {}  # the highest rank on the way to a token
+    # A token is longer than its halves, marks aside; and an end-of-word mark may have no text.
+    for made in sorted(makers, key=lambda id_: (len(vocabulary.texts[id_]), id_)):
+        merge = makers[made][0]
+        if len(makers[made]) > 1:
+            merge = _last_merge(_leaves(merge, tree), vocabulary.merges, ranks) or merge
+        tree[made] = merge._replace(made=made)
+        halves = merge.left, merge.right
+        needed[made] = max(ranks[halves], *(needed.get(half, -1) for half in halves))
+    return sorted(tree.values(), key=lambda merge: needed[merge.made])
+
+
+def _leaves(merge: Merge, tree: dict[int, Merge]) -> list[int]:
+    leaves, stack = [], [merge.right, merge.left]
+    while stack:
+        token = stack.pop()
+        if token in tree:
+            stack += tree[token].right, tree[token].left
+        else:
+            leaves.append(token)
+    return leaves
+
+
+def _last_merge(
+    symbols: list[int], merges: Sequence[Merge], ranks: dict[tuple[int, int], int]
+) -> Merge | None:
+    """Encode a token's own symbols. None if the merges never join them all."""
+    while len(symbols) > 1:
+        found = [(ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in ranks]
+        if not found:
+            return None
+        rank, at = min(found)
+        symbols[at : at + 2] = [merges[rank].made]
+    return merges[rank]

@@ -1,0 +1,195 @@
+"""From the sums to report.json. The page and the terminal's table are drawn from that alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bpe_spark.arrays import I64
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.evaluation.artifacts import common_words, describe_numbers, describe_word_forms
+from bpe_spark.evaluation.candidate import Candidate
+from bpe_spark.evaluation.folder import FORMAT, VERSION, Json
+from bpe_spark.evaluation.merge_prefixes import tokens_by_size
+from bpe_spark.evaluation.options import EvaluateOptions
+from bpe_spark.evaluation.sums import (
+    TEXT_COUNTS,
+    TOKEN_COUNTS,
+    Failure,
+    GroupSums,
+    LargestGroups,
+    TokenSums,
+)
+from bpe_spark.evaluation.usage import describe_usage, evenly
+
+_GROUPS_SAMPLED, _FEWEST_SAMPLES, _NAMES_LISTED = 6, 3, 12
+# Each power of two, and the size halfway to the next.
+_SIZES = sorted(base << shift for base in (2, 3) for shift in range(4, 24))
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`place_of` gives a failure's file and line."""
+
+    groups: LargestGroups
+    tokens: Sequence[TokenSums]
+    place_of: Callable[[Failure], tuple[str, int]]
+
+
+def build_report(
+    measured: Measured, candidates: Sequence[Candidate], options: EvaluateOptions, reading: Json
+) -> Json:
+    named, rest = measured.groups.result()
+    baseline = _baseline(list(named), options)
+    rows = [*named.items(), *([(None, rest)] if rest else [])]
+    total = sum((sums.counts for _, sums in rows[1:]), rows[0][1].counts)
+    words = common_words(excerpt.text for sums in named.values() for excerpt in sums.excerpts)
+
+    tokenizers = []
+    for index, (candidate, sums) in enumerate(zip(candidates, measured.tokens, strict=True)):
+        groups = [{"name": name} | _figures(group.counts, index) for name, group in rows]
+        _add_costs(groups, groups[baseline])
+        tokenizers.append(
+            _describe_tokenizer(candidate, options)
+            | {
+                "total": _figures(total, index),
+                "groups": groups,
+                "vocabulary": describe_usage(candidate.vocabulary, sums.uses),
+                "numbers": describe_numbers(candidate),
+                "word_forms": describe_word_forms(candidate, words),
+                "round_trip_examples": [_describe_failure(f, measured) for f in sums.failures],
+                "sizes": _describe_sizes(candidate, sums.uses, reading["text_bytes"], options),
+            }
+        )
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "group_field": options.group_field,
+        "baseline": rows[baseline][0],
+        "cost_per": options.cost_per,
+        "model_width": options.model_width,
+        "corpus": _text_counts(total)
+        | {"groups": sum(sums.groups for _, sums in rows)}
+        | {"empty_records": reading["empty"], "rejected_records": reading["rejected"]},
+        "groups": [
+            {"name": name, "other_groups": sums.groups if sums is rest else 0}
+            | _text_counts(sums.counts)
+            for name, sums in rows
+        ],
+        "tokenizers": tokenizers,
+        "samples": [
+            {"group": name, "given": given, "text": text}
+            | {"pieces": [candidate.pieces(text) for candidate in candidates]}
+            for name, given, text in [
+                *((None, True, text) for text in options.samples),
+                *((name, False, text) for name, text in _samples(named, baseline, candidates)),
+            ]
+        ],
+    }
+
+
+def check_baseline(names: Sequence[str | None], baseline: str | None) -> None:
+    if baseline is not None and baseline not in names:
+        known = [repr(name) for name in names if name is not None]
+        shown = ", ".join(known[:_NAMES_LISTED] + ["..."] * (len(known) > _NAMES_LISTED))
+        raise BpeSparkError(
+            f"No document is in the group {baseline!r}; the groups are {shown}. "
+            "Name one of them with --baseline, or leave it out."
+        )
+
+
+def _baseline(names: list[str | None], options: EvaluateOptions) -> int:
+    check_baseline(names, options.baseline)
+    if options.baseline is not None:
+        return names.index(options.baseline)
+    return next((index for index, name in enumerate(names) if name is not None), 0)
+
+
+def _ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if bottom and top is not None else None
+
+
+def _text_counts(counts: I64) -> Json:
+    return dict(zip(TEXT_COUNTS, counts.tolist(), strict=False))
+
+
+def _figures(counts: I64, tokenizer: int) -> Json:
+    own = counts[len(TEXT_COUNTS) :].reshape(-1, len(TOKEN_COUNTS))[tokenizer]
+    found = _text_counts(counts) | dict(zip(TOKEN_COUNTS, own.tolist(), strict=True))
+    return found | {
+        "bytes_per_token": _ratio(found["bytes"], found["tokens"]),
+        "fertility": _ratio(found["tokens"], found["words"]),
+        **{
+            f"{trait}_share": _ratio(found[f"{trait}_tokens"], found["tokens"])
+            for trait in ("unknown", "single_byte", "partial_utf8")
+        },
+    }
+
+
+def _add_costs(groups: list[Json], baseline: Json) -> None:
+    for group in groups:
+        group["cost"] = {
+            units.removesuffix("s"): _ratio(
+                _ratio(group["tokens"], group[units]), _ratio(baseline["tokens"], baseline[units])
+            )
+            for units in TEXT_COUNTS
+        }
+
+
+def _describe_tokenizer(candidate: Candidate, options: EvaluateOptions) -> Json:
+    tokenizer = candidate.tokenizer
+    return {
+        "name": candidate.name,
+        "kind": candidate.vocabulary.kind,
+        "engine": tokenizer.engine,
+        "sha256": tokenizer.sha256,
+        "vocab_size": tokenizer.vocab_size,
+        "embedding_parameters": tokenizer.vocab_size * options.model_width,
+    }
+
+
+def _describe_failure(failure: Failure, measured: Measured) -> Json:
+    file, line = measured.place_of(failure)
+    shown = ("whitespace_only", "before", "text", "decoded")
+    return {"file": file, "line": line} | {key: getattr(failure, key) for key in shown}
+
+
+def _describe_sizes(
+    candidate: Candidate, uses: I64, nbytes: int, options: EvaluateOptions
+) -> Json | None:
+    if not candidate.vocabulary.merges:
+        return None
+    sizes, tokens = (column.tolist() for column in tokens_by_size(candidate.vocabulary, uses))
+    chosen = [sizes[0], *(size for size in _SIZES if sizes[0] < size < sizes[-1]), sizes[-1]]
+    return {
+        "exact": candidate.vocabulary.merges_decide,
+        "points": [
+            {
+                "vocab_size": size,
+                "tokens": tokens[size - sizes[0]],
+                "bytes_per_token": _ratio(nbytes, tokens[size - sizes[0]]),
+                "embedding_parameters": size * options.model_width,
+            }
+            for size in chosen
+        ],
+    }
+
+
+def _samples(
+    named: dict[str | None, GroupSums], baseline: int, candidates: Sequence[Candidate]
+) -> list[tuple[str | None, str]]:
+    """From the baseline and from cheap to dear groups, the excerpts most like their group."""
+    groups = list(named.items())
+
+    def density(sums: GroupSums) -> float:
+        return int(sums.counts[len(TEXT_COUNTS) :: len(TOKEN_COUNTS)].sum()) / sums.nbytes
+
+    def most_typical(sums: GroupSums) -> list[str]:
+        def distance(text: str) -> float:
+            tokens = sum(candidate.lengths([text])[0] for candidate in candidates)
+            return abs(tokens / len(text.encode()) - density(sums))
+
+        return sorted(dict.fromkeys(excerpt.text for excerpt in sums.excerpts), key=distance)
+
+    others = sorted({*range(len(groups))} - {baseline}, key=lambda i: (density(groups[i][1]), i))
+    chosen = [groups[index] for index in (baseline, *evenly(others, _GROUPS_SAMPLED - 1))]
+    each = max(_FEWEST_SAMPLES // len(chosen), 1)
+    return [(name, text) for name, sums in chosen for text in most_typical(sums)[:each]]

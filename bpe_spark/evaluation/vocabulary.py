@@ -1,0 +1,144 @@
+"""One view of any tokenizer's tokens and merges, whatever its kind and engine."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import orjson
+
+from bpe_spark.arrays import U8
+from bpe_spark.tokenizer.alphabet import unspell
+from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START, Model, SubwordModel
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_BYTE_NAME = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Merge(NamedTuple):
+    left: int
+    right: int
+    made: int
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """By ID, `texts` has the bytes that a token stands for, and `spellings` what a reader is shown.
+
+    The two differ where a token carries a mark, as `##ing` does. An unused ID has no spelling.
+    """
+
+    kind: str
+    texts: list[bytes]
+    spellings: list[bytes]
+    special: frozenset[int]
+    unknown_id: int | None
+    merges: list[Merge]
+    merges_decide: bool = True  # else a whole word is looked up before the merges apply
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer) -> Self:
+        model = tokenizer.model
+        special, unknown = frozenset(tokenizer.special_tokens.values()), tokenizer.unknown_id
+        if isinstance(model, BpeModel):
+            texts = model.decoded_tokens
+            merges = _own_merges(model)
+            return cls(model.kind, texts, texts, special, unknown, merges, not model.ignore_merges)
+        if isinstance(model, SubwordModel):
+            return cls(model.kind, *_subword_tokens(model), special, unknown, _own_merges(model))
+        document = orjson.loads(tokenizer.serialize())
+        ids = _library_ids(document["model"])
+        return cls(
+            tokenizer.kind,
+            *_library_tokens(document, ids, tokenizer),
+            special,
+            unknown,
+            list(_library_merges(document["model"], ids)),
+            not document["model"].get("ignore_merges"),
+        )
+
+    @cached_property
+    def ordinary(self) -> list[int]:
+        """The IDs that text is meant to encode to."""
+        apart = self.special | {self.unknown_id}
+        return [id_ for id_, spelling in enumerate(self.spellings) if spelling and id_ not in apart]
+
+    def traits(self) -> U8:
+        """What `count_tokens` takes."""
+        traits = np.zeros(len(self.texts), np.uint8)
+        texts = (self.texts[id_] for id_ in self.ordinary)
+        traits[self.ordinary] = [(len(text) == 1) << 1 | is_partial(text) << 2 for text in texts]
+        if self.unknown_id is not None:
+            traits[self.unknown_id] = 1
+        return traits
+
+
+def is_partial(data: bytes) -> bool:
+    """Whether it starts or ends inside a character."""
+    return len(data.decode(errors="ignore").encode()) != len(data)
+
+
+def readable(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _own_merges(model: Model) -> list[Merge]:
+    return [Merge(*pair, made) for pair, made in zip(model.merges, model.merged_ids, strict=True)]
+
+
+def _subword_tokens(model: SubwordModel) -> tuple[list[bytes], list[bytes]]:
+    texts = [token.removeprefix(WORD_START).removesuffix(WORD_END) for token in model.tokens]
+    texts += [bytes([byte]) for byte in range(256 * model.byte_fallback)]
+    texts += [token.encode() for token in model.special_tokens]
+    return texts, texts if model.keeps_spaces else [name.encode() for name in model.names]
+
+
+def _library_ids(model: dict[str, Any]) -> dict[str, int]:
+    vocab = model["vocab"]
+    return vocab if isinstance(vocab, dict) else {name: id_ for id_, (name, _) in enumerate(vocab)}
+
+
+def _library_tokens(
+    document: dict[str, Any], ids: dict[str, int], tokenizer: Tokenizer
+) -> tuple[list[bytes], list[bytes]]:
+    model = document["model"]
+    steps = list(_steps([document.get("pre_tokenizer"), document.get("decoder")]))
+    is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
+    space = next((step["replacement"] for step in steps if "replacement" in step), "▁")
+    prefix, suffix = _marks(model)
+
+    def data_of(name: str) -> bytes:
+        if is_byte_level:
+            return unspell(name) or name.encode()
+        if model.get("byte_fallback") and (byte := _BYTE_NAME.fullmatch(name)):
+            return bytes.fromhex(byte[1])
+        return name.replace(space, " ").encode()
+
+    texts, spellings = [b""] * tokenizer.vocab_size, [b""] * tokenizer.vocab_size
+    for name, id_ in ids.items():
+        texts[id_] = data_of(name.removeprefix(prefix).removesuffix(suffix))
+        spellings[id_] = data_of(name)
+    for token in document.get("added_tokens", []):
+        if (added := tokenizer.token_id(token["content"])) is not None:
+            texts[added] = spellings[added] = token["content"].encode()
+    return texts, spellings
+
+
+def _library_merges(model: dict[str, Any], ids: dict[str, int]) -> Iterator[Merge]:
+    prefix, _ = _marks(model)
+    for merge in model.get("merges", []):
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        yield Merge(ids[left], ids[right], ids[left + right[len(prefix) :]])
+
+
+def _marks(model: dict[str, Any]) -> tuple[str, str]:
+    return model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
+
+
+def _steps(steps: list[Any]) -> Iterator[dict[str, Any]]:
+    for step in filter(None, steps):
+        yield step
+        yield from _steps(step.get("pretokenizers") or step.get("decoders") or [])
