@@ -12,6 +12,7 @@ import click
 from bpe_spark import __version__
 from bpe_spark.cli import spark_commands, tool_commands
 from bpe_spark.cli.evaluate_command import evaluate
+from bpe_spark.cli.tokenize_command import tokenize
 from bpe_spark.errors import BpeSparkError, printable
 from bpe_spark.progress import log
 
@@ -22,7 +23,7 @@ def cli() -> None:
     """Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark."""
 
 
-for _command in (*spark_commands.COMMANDS, evaluate, *tool_commands.COMMANDS):
+for _command in (*spark_commands.COMMANDS, evaluate, tokenize, *tool_commands.COMMANDS):
     cli.add_command(_command)
 
 

@@ -149,7 +149,7 @@ def _split_pattern(step: Json) -> PreTokenizer:
     keeps_matches = (step["behavior"], step["invert"]) == ("Removed", True)
     if step["behavior"] != "Isolated" and not (keeps_matches and pre_tokenizer.is_compiled):
         raise NeedsLibraryError("a split that joins or removes text")
-    if pre_tokenizer.regex != regex or not reads_alike(regex):
+    if pre_tokenizer.regex != regex or not (pre_tokenizer.is_compiled or reads_alike(regex)):
         raise NeedsLibraryError("a pattern in Oniguruma's own dialect")
     return pre_tokenizer
 

@@ -28,6 +28,7 @@ Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model an
 
 # These never leave a bracket, the letters after it and the next bracket in one piece.
 _PATTERNS_THAT_CUT_MARKERS = (*NAMED_PATTERNS, "sentencepiece", "bert")
+_SIGNED = {" ": SPACE_SIGN, r"\s": rf"[\s{SPACE_SIGN}]", r"\S": rf"[^\s{SPACE_SIGN}]"}
 _NO_WORD_LIMIT = (1 << 31) - 1
 
 
@@ -52,6 +53,8 @@ def write(model: Model) -> bytes:
     else:
         steps, inner, decoder = _PARTS[model.kind](model)
     normalizers = [{"type": NORMALIZER_TYPES[name]} for name in model.pre_tokenizer.normalize]
+    if _signs_come_first(model):
+        normalizers.append(_replace(" ", SPACE_SIGN))
     document = {
         "version": "1.0",
         "truncation": None,
@@ -173,15 +176,28 @@ def _words(model: SubwordModel) -> list[Json]:
     return [*_splits(model.pre_tokenizer, implied="whitespace"), {"type": "WhitespaceSplit"}]
 
 
+def _signs_come_first(model: Model) -> bool:
+    """Release 1.0 cannot put ▁ for a space after a split, and only our own patterns can follow."""
+    return model.kind in (SENTENCEPIECE_BPE, UNIGRAM) and model.pre_tokenizer.is_compiled
+
+
 def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Parts:
-    sign = {"replacement": SPACE_SIGN, "prepend_scheme": "never", "split": False}
-    decoders: list[Json] = [
-        {"type": "Replace", "pattern": {"String": SPACE_SIGN}, "content": " "},
-        *[{"type": "ByteFallback"}] * model.byte_fallback,
-        {"type": "Fuse"},
-    ]
-    steps = [*_splits(model.pre_tokenizer), *cuts, {"type": "Metaspace", **sign}]
+    steps = [*_splits(model.pre_tokenizer), *cuts]
+    if _signs_come_first(model):
+        for pattern in (step["pattern"] for step in steps if step["type"] == "Split"):
+            pattern["Regex"] = re.sub(
+                r" |\\[sS]", lambda found: _SIGNED[found[0]], pattern["Regex"]
+            )
+    else:
+        sign = {"replacement": SPACE_SIGN, "prepend_scheme": "never", "split": False}
+        steps.append({"type": "Metaspace", **sign})
+    fallback = [{"type": "ByteFallback"}] * model.byte_fallback
+    decoders = [_replace(SPACE_SIGN, " "), *fallback, {"type": "Fuse"}]
     return steps, inner, {"type": "Sequence", "decoders": decoders}
+
+
+def _replace(old: str, new: str) -> Json:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
 
 
 def _splits(rules: PreTokenizer, implied: str = "none") -> list[Json]:

@@ -1,0 +1,74 @@
+"""What `tokenize --explain` prints of a piece, as lines or as JSON."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from bpe_spark.cli.spelling import label, quoted, readable
+from bpe_spark.tokenizer.engine import Piece
+from bpe_spark.tokenizer.explain import Explainer, Match, Path, Tree
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_REST_SHOWN = 40  # characters
+
+
+class Narrator:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        assert tokenizer.model is not None
+        self._tokenizer, self._explainer = tokenizer, Explainer(tokenizer.model)
+
+    def json(self, piece: Piece) -> dict[str, Any]:
+        explanation = self._explainer.explain(piece)
+        return {
+            "method": explanation.method,
+            "steps": [_step_json(step) for step in explanation.steps],
+            "trees": list(map(self._tree_json, explanation.tokens)),
+        }
+
+    def lines(self, piece: Piece) -> Iterator[str]:
+        explanation = self._explainer.explain(piece)
+        if explanation.method in ("added token", "whole piece"):
+            yield f"taken as it is ({explanation.method})"
+        for step in explanation.steps:
+            yield self._step_line(step)
+        if any(tree.parts for tree in explanation.tokens):
+            yield from self._tree_lines(explanation.tokens)
+
+    def _tree_json(self, tree: Tree) -> dict[str, Any]:
+        token = {"id": tree.id, "token": readable(label(self._tokenizer, tree.id))}
+        made = {"rank": tree.rank, "parts": list(map(self._tree_json, tree.parts))}
+        return token | made if tree.parts else token
+
+    def _step_line(self, step: Tree | Match | Path) -> str:
+        if isinstance(step, Tree):
+            parts = self._names((part.id for part in step.parts), " + ")
+            return f"rank {step.rank:<7} {parts} -> {self._names([step.id])}"
+        if isinstance(step, Match):
+            rest = quoted(step.rest[:_REST_SHOWN].encode()) + "..." * (len(step.rest) > _REST_SHOWN)
+            taken = self._names(step.ids[:1]) or "no token, so the whole word is unknown"
+            shorter = f", not the shorter {self._names(step.ids[1:])}" if step.ids[1:] else ""
+            return f"{rest} starts with {taken}{shorter}"
+        scored = zip(step.ids, step.scores, strict=True)
+        terms = "  ".join(f"{self._names([id_])} {score:.3f}" for id_, score in scored)
+        return f"{'best' if step.is_best else 'next'} {sum(step.scores):8.3f} = {terms}"
+
+    def _tree_lines(self, trees: list[Tree]) -> Iterator[str]:
+        pending = [("", "", tree) for tree in reversed(trees)]
+        while pending:
+            branch, indent, tree = pending.pop()
+            rank = f"  (rank {tree.rank})" if tree.parts else ""
+            yield f"{branch}{tree.id} {self._names([tree.id])}{rank}"
+            if tree.parts:
+                left, right = tree.parts
+                pending.append((f"{indent}└─ ", f"{indent}   ", right))
+                pending.append((f"{indent}├─ ", f"{indent}│  ", left))
+
+    def _names(self, ids: Iterable[int], between: str = " ") -> str:
+        return between.join(quoted(label(self._tokenizer, id_)) for id_ in ids)
+
+
+def _step_json(step: Tree | Match | Path) -> dict[str, Any]:
+    if isinstance(step, Tree):
+        left, right = step.parts
+        return {"rank": step.rank, "left": left.id, "right": right.id, "id": step.id}
+    return asdict(step)

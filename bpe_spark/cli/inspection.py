@@ -1,0 +1,195 @@
+"""The facts that `inspect` reports of a folder, as JSON."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
+from typing import Any
+
+from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
+from bpe_spark.cli.spelling import label, readable
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.evaluation import folder as evaluation
+from bpe_spark.outputs.folder import WORK_FOLDER
+from bpe_spark.outputs.manifest import (
+    MANIFEST_NAME,
+    Manifest,
+    read_manifest,
+    read_sealed,
+    verify_sizes,
+)
+from bpe_spark.shards import folder as shards
+from bpe_spark.storage import Location
+from bpe_spark.tokenizer.exports import left_out
+from bpe_spark.tokenizer.model_file import MODEL_FILE
+from bpe_spark.tokenizer.subword_model import SubwordModel
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training.checkpoint import load_checkpoint
+from bpe_spark.words import table
+from bpe_spark.words.rules import SPLITTING, VOCABULARY
+
+Facts = dict[str, Any]
+SHOWN = 10  # words, merges or tokens
+_READING = ("files", "documents", "text_bytes", "empty", "rejected")
+_ENCODE_STEPS = {
+    "parts": "splits_encoded",
+    "buckets": "buckets_shuffled",
+    "shards": "shards_written",
+}
+
+
+def inspect_folder(folder: Location) -> Facts:
+    if not folder.exists():
+        raise BpeSparkError(f"{folder} does not exist. Name a folder that bpe-spark wrote.")
+    if stages := stages_of_run(folder):
+        parts = [_stage(stage) for stage in stages]
+        state = "finished" if all(part["state"] == "finished" for part in parts) else "unfinished"
+        return _heading(folder, "run", state) | {"stages": parts}
+    if is_output(folder):
+        return _stage(folder)
+    if (folder / MODEL_FILE).exists():  # one of several sizes, or the copy beside shards
+        return _heading(folder, "tokenizer", "finished") | _model(folder)
+    raise BpeSparkError(
+        f"{folder} has no {MANIFEST_NAME} and no unfinished work of bpe-spark. "
+        "Name a folder that was given as --output."
+    )
+
+
+def _heading(folder: Location, kind: str | None, state: str) -> Facts:
+    return {"folder": str(folder), "format": kind, "state": state}
+
+
+def _stage(folder: Location) -> Facts:
+    if not is_output(folder):
+        return _heading(folder, None, "not started")
+    if not (folder / MANIFEST_NAME).exists():
+        return _unfinished(folder)
+    kind = read_manifest(folder)["format"]
+    if kind not in _FORMATS:
+        raise BpeSparkError(f"{folder} holds a {kind!r}, which is newer. Upgrade bpe-spark.")
+    version, describe = _FORMATS[kind]
+    manifest = read_manifest(folder, kind, version)
+    verify_sizes(folder, manifest["files"])
+    facts = _heading(folder, kind, "finished") | describe(folder, manifest)
+    if reading := manifest.get("input"):
+        facts["input"] = _pick(reading, *_READING) | {"unread_files": len(reading["unread"])}
+    sizes = [record["bytes"] for record in manifest["files"]]
+    return facts | {"stored": {"files": len(sizes), "bytes": sum(sizes)}}
+
+
+def _pick(source: Facts, *names: str) -> Facts:
+    return {name: source[name] for name in names if name in source}
+
+
+def _word_table(folder: Location, manifest: Manifest) -> Facts:
+    from bpe_spark.words.parquet import read_words
+
+    def most_frequent(file: Location) -> list[tuple[bytes, int]]:
+        """Each file is sorted, so its first rows will do."""
+        rows = (row for block in read_words(file) for row in block.to_dict().items())
+        return list(islice(rows, SHOWN))
+
+    with ThreadPoolExecutor(8) as pool:
+        leaders = chain.from_iterable(pool.map(most_frequent, table.open_table(folder).files))
+    top = heapq.nsmallest(SHOWN, leaders, key=lambda row: (-row[1], row[0]))
+    return {
+        **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
+        **_pick(manifest["totals"], "words", "distinct_words", "text_bytes"),
+        "top_words": [{"word": readable(word), "count": count} for word, count in top],
+    }
+
+
+def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
+    names = [record["name"] for record in manifest["files"]]
+    sizes = (name.partition("/")[0] for name in names if "/" in name)
+    return _model(folder) | {
+        **_pick(manifest, "pairs_ran_out", "weights"),
+        "count_unit": manifest["count_unit"] if manifest["weights"] else None,
+        "files": [name for name in names if "/" not in name],
+        "smaller_sizes": list(dict.fromkeys(sizes)),
+    }
+
+
+def _model(folder: Location) -> Facts:
+    tokenizer = Tokenizer.load(folder)
+    facts: Facts = {
+        "vocab_size": tokenizer.vocab_size,
+        "eos": tokenizer.eos,
+        "special_tokens": [{"id": n, "token": t} for t, n in tokenizer.special_tokens.items()],
+    }
+    if (model := tokenizer.model) is None:
+        return facts
+
+    def name(id_: int) -> str:
+        return readable(label(tokenizer, id_))
+
+    facts = {"model": model.kind, **model.pre_tokenizer.to_json(), **facts}
+    if isinstance(model, SubwordModel):
+        setting = "byte_fallback" if model.keeps_spaces else "end_of_word"
+        facts[setting] = getattr(model, setting)
+        likeliest = heapq.nlargest(SHOWN, enumerate(model.scores), key=lambda entry: entry[1])
+        facts["likeliest_tokens"] = [{"id": id_, "token": name(id_)} for id_, _ in likeliest]
+    merges = zip(model.merges[:SHOWN], model.counts or [None] * SHOWN, strict=False)
+    return facts | {
+        "merges": len(model.merges),
+        "first_merges": [{"left": name(a), "right": name(b), "count": n} for (a, b), n in merges],
+        "left_out": [{"file": file, "reason": why} for file, why in left_out(model).items()],
+    }
+
+
+def _shards(_: Location, manifest: Manifest) -> Facts:
+    layout, counts = manifest["layout"], Counter(shard["split"] for shard in manifest["shards"])
+    return {
+        "shard_format": layout["format"],
+        **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "pad_id"),
+        **_pick(manifest, "documents", "tokens", "padding_tokens"),
+        "splits": [
+            {"split": split, "shards": counts[split], **totals}
+            for split, totals in manifest["splits"].items()
+        ],
+        "sources": [{"source": name, **totals} for name, totals in manifest["sources"].items()],
+        "tokenizer_sha256": manifest["tokenizer"]["sha256"],
+        **_pick(manifest["tokenizer"], "engine", "losses"),
+    }
+
+
+def _evaluation(folder: Location, manifest: Manifest) -> Facts:
+    return {
+        **_pick(manifest, "documents", "text_bytes", "groups"),
+        "tokenizers": [
+            {name: value for name, value in tokenizer.items() if name != "sha256"}
+            for tokenizer in manifest["tokenizers"]
+        ],
+        "page": str(folder / evaluation.PAGE_NAME),
+    }
+
+
+def _unfinished(folder: Location) -> Facts:
+    run = read_sealed(folder / RUN_FILE, f"Delete {folder} and run its command again.")
+    done = dict(_work_done(folder / WORK_FOLDER))
+    return _heading(folder, run["format"], "unfinished") | {
+        "release": run["release"],
+        **_pick(run["identity"] or {}, "model", "vocab_size"),
+        "saved": {name: count for name, count in done.items() if count},
+    }
+
+
+def _work_done(work: Location) -> Iterator[tuple[str, int]]:
+    """What the same command would not have to do again."""
+    names = list(work.files())
+    steps = [name for name in names if name.endswith("/tallies.json")]
+    yield "splits_counted", sum(len(read_sealed(work / name)["tallies"]) for name in steps)
+    yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
+    checkpoint = load_checkpoint(work / "checkpoint.json") or {}
+    yield "merges", len(checkpoint.get("merges", ()))
+    for kind, meaning in _ENCODE_STEPS.items():
+        yield meaning, sum(name.startswith(f"done/{kind}/") for name in names)
+
+
+_FORMATS: dict[str, tuple[int, Callable[[Location, Manifest], Facts]]] = {
+    table.FORMAT: (table.VERSION, _word_table),
+    "tokenizer": (1, _tokenizer),
+    shards.FORMAT: (shards.VERSION, _shards),
+    evaluation.FORMAT: (evaluation.VERSION, _evaluation),
+}

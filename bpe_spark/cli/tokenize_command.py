@@ -1,0 +1,94 @@
+"""`tokenize`: how one string is cut and encoded."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bpe_spark.cli import config, flags
+from bpe_spark.cli.spelling import label, quoted, readable
+from bpe_spark.cli.tool_commands import json_flag, storage_of
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.modes import DEFAULT
+
+if TYPE_CHECKING:
+    from bpe_spark.tokenizer.engine import Piece
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+@click.command()
+@click.argument("text")
+@flags.tokenizer
+@flags.allow_special
+@flags.modes
+@click.option("--explain", is_flag=True, help="Show each step, and what each token is made of.")
+@json_flag
+@flags.storage
+@config.flag
+def tokenize(
+    text: str,
+    tokenizer: str,
+    pattern: str | None,
+    explain: bool,
+    as_json: bool,
+    storage_options: dict[str, Any],
+    **given: Any,
+) -> None:
+    """Show a string's pieces and IDs. With -, read standard input."""
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+    try:
+        text = sys.stdin.buffer.read().decode() if text == "-" else text.encode().decode()
+    except UnicodeError as error:
+        raise BpeSparkError("The text is not valid UTF-8. Convert it first.") from error
+    options = {name: value for name, value in given.items() if value is not None}
+    loaded = Tokenizer.load(tokenizer, pattern=pattern, storage_options=storage_of(storage_options))
+    if explain:
+        _require_explainable(loaded, options)
+    pieces = loaded.pieces(text, **options)
+    ids = [id_ for _, own in pieces for id_ in own]
+    if not as_json:
+        for line in _lines(loaded, pieces, explain):
+            click.echo(line)
+        click.echo(f"IDs: {ids}")
+        return
+    try:
+        click.echo(json.dumps({"ids": ids, "pieces": list(_entries(loaded, pieces, explain))}))
+    except RecursionError:
+        raise BpeSparkError("A token's tree is too deep for JSON. Leave out --json.") from None
+
+
+def _require_explainable(tokenizer: "Tokenizer", options: dict[str, Any]) -> None:
+    if tokenizer.model is None:
+        raise BpeSparkError(
+            "This tokenizer runs on the tokenizers library, which does not show its steps. Leave "
+            "out --explain, or name a byte-level BPE or a folder that bpe-spark trained."
+        )
+    if options.get("dropout") or options.get("segmentation", DEFAULT) != DEFAULT:
+        raise BpeSparkError(
+            "--explain shows the model's own steps. Leave out --dropout and --segmentation."
+        )
+
+
+def _lines(tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool) -> Iterator[str]:
+    from bpe_spark.cli.explanations import Narrator
+
+    narrator = Narrator(tokenizer) if explain else None
+    for data, ids in pieces:
+        tokens = "  ".join(f"{id_} {quoted(label(tokenizer, id_))}" for id_ in ids)
+        yield f"{quoted(data):<20}  {tokens}".rstrip()
+        if narrator:
+            yield from (f"    {line}" for line in narrator.lines((data, ids)))
+
+
+def _entries(
+    tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool
+) -> Iterator[dict[str, Any]]:
+    from bpe_spark.cli.explanations import Narrator
+
+    narrator = Narrator(tokenizer) if explain else None
+    for data, ids in pieces:
+        entry = {"text": readable(data), "ids": ids, "names": list(map(tokenizer.token_name, ids))}
+        yield entry | narrator.json((data, ids)) if narrator else entry

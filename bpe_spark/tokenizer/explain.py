@@ -1,0 +1,146 @@
+"""Encode one piece slowly, and keep each decision: a merge, a longest match, or a best path."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+import regex
+
+from bpe_spark.tokenizer.engine import Piece
+from bpe_spark.tokenizer.kinds import UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.subword_model import SCORE_UNIT, WORD_START, Model, SubwordModel
+from bpe_spark.tokenizer.subword_reference import encode_piece
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A token and, if a merge made it here, that merge's rank and two parts."""
+
+    id: int
+    rank: int | None = None
+    parts: tuple["Tree", ...] = ()
+
+
+@dataclass(frozen=True)
+class Match:
+    """The tokens that the rest of a word starts with, longest first. The first is taken."""
+
+    rest: str
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Path:
+    """A way to spell a run of known characters, with each token's log probability."""
+
+    is_best: bool
+    ids: tuple[int, ...]
+    scores: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    method: str
+    tokens: list[Tree]
+    steps: list[Tree] | list[Match] | list[Path]  # a merge is the tree that it makes
+
+
+class Explainer:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._ranks = {pair: rank for rank, pair in enumerate(model.merges)}
+        self._longest = max(map(len, model.tokens), default=0)
+        self._added = {token.id: token.content.encode() for token in model.added_tokens}
+
+    def explain(self, piece: Piece) -> Explanation:
+        """Of one of `Tokenizer.pieces`. Its IDs serve only to tell an added token from text."""
+        model, (data, ids) = self._model, piece
+        if len(ids) == 1 and self._added.get(ids[0]) == data:
+            return Explanation("added token", [Tree(ids[0])], [])
+        if isinstance(model, BpeModel):
+            symbols = [model.ids[b] for byte in data if (b := bytes([byte])) in model.ids]
+            merged = self._merge([symbols])
+            whole = model.ids.get(data) if model.ignore_merges else None
+            if whole is None or [whole] == [tree.id for tree in merged.tokens]:
+                return merged
+            return Explanation("whole piece", [Tree(whole)], [])
+        if model.kind == UNIGRAM:
+            return self._score(model, data.decode())
+        words = [data.decode()] if model.keeps_spaces else regex.findall(r"\S+", data.decode())
+        if model.kind == WORDPIECE:
+            return self._match(model, words)
+        return self._merge([self._base_symbols(word) for word in words])
+
+    @cached_property
+    def _unmerged(self) -> SubwordModel:
+        model = self._model
+        assert isinstance(model, SubwordModel)
+        return replace(model, tokens=model.tokens[: model.alphabet_size], merges=(), counts=())
+
+    def _base_symbols(self, word: str) -> list[int]:
+        size, gap = len(self._unmerged.tokens), len(self._model.merges)
+        return [id_ + gap * (id_ >= size) for id_ in encode_piece(self._unmerged, word)]
+
+    def _merge(self, words: list[list[int]]) -> Explanation:
+        tokens: list[Tree] = []
+        merges: list[Tree] = []
+        for symbols in words:
+            trees = list(map(Tree, symbols))
+            while bids := list(self._bids(trees)):
+                rank, place = min(bids)
+                parts = tuple(trees[place : place + 2])
+                merges.append(Tree(self._model.merged_ids[rank], rank, parts))
+                trees[place : place + 2] = merges[-1:]
+            tokens += trees
+        return Explanation("merges", tokens, merges)
+
+    def _bids(self, trees: list[Tree]) -> Iterator[tuple[int, int]]:
+        for place in range(len(trees) - 1):
+            if (rank := self._ranks.get((trees[place].id, trees[place + 1].id))) is not None:
+                yield rank, place
+
+    def _match(self, model: SubwordModel, words: list[str]) -> Explanation:
+        ids: list[int] = []
+        matches: list[Match] = []
+        for word in words:
+            first, rest = len(ids), WORD_START + word.encode()
+            while rest:
+                starts = (rest[:end] for end in range(min(len(rest), self._longest), 0, -1))
+                found = tuple(model.ids[start] for start in starts if start in model.ids)
+                matches.append(Match(rest.removeprefix(WORD_START).decode(), found))
+                if not found:
+                    ids[first:] = [model.unknown_id]
+                    break
+                ids.append(found[0])
+                rest = rest.removeprefix(model.tokens[found[0]])
+        return Explanation("longest matches", list(map(Tree, ids)), matches)
+
+    def _score(self, model: SubwordModel, text: str) -> Explanation:
+        ids: list[int] = []
+        paths: list[Path] = []
+        for is_known, run in groupby(text, lambda character: character.encode() in model.ids):
+            if not is_known:
+                ids += encode_piece(model, "".join(run))
+                continue
+            two_best = self._two_best(model, "".join(run))
+            ids += two_best[0]
+            for place, path in enumerate(two_best):
+                scores = tuple(model.scores[id_] / SCORE_UNIT for id_ in path)
+                paths.append(Path(place == 0, path, scores))
+        return Explanation("scores", list(map(Tree, ids)), paths)
+
+    def _two_best(self, model: SubwordModel, text: str) -> list[tuple[int, ...]]:
+        """A tie goes to the longer last token."""
+        by_end: list[list[tuple[int, tuple[int, ...]]]] = [[(0, ())]]
+        for end in range(1, len(text) + 1):
+            choices = (
+                (score + model.scores[id_], (*ids, id_))
+                for start in range(max(end - self._longest, 0), end)
+                if (id_ := model.ids.get(text[start:end].encode())) is not None
+                for score, ids in by_end[start]
+            )
+            by_end.append(heapq.nlargest(2, choices, key=lambda choice: choice[0]))
+        return [ids for _, ids in by_end[-1]]
