@@ -183,6 +183,7 @@ def _work_done(work: Location) -> Iterator[tuple[str, int]]:
     yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
     checkpoint = load_checkpoint(work / "checkpoint.json") or {}
     yield "merges", len(checkpoint.get("merges", ()))
+    yield "rounds", checkpoint.get("round", 0)
     for kind, meaning in _ENCODE_STEPS.items():
         yield meaning, sum(name.startswith(f"done/{kind}/") for name in names)
 

@@ -72,4 +72,4 @@ def _spelled(name: str, value: Any) -> str:
             return ", ".join(f"{_words(k)}: {_spelled(k, v)}" for k, v in value.items() if v)
         case list() | tuple():
             return ", ".join(_spelled(name, item) for item in value)
-    return f'"{value}"' if name in _USERS_TEXT else str(value)
+    return '"' + value.replace('"', '\\"') + '"' if name in _USERS_TEXT else str(value)
