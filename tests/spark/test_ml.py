@@ -1,8 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
+import pyspark
 import pytest
 import tokenizers
 from pyspark.ml import Pipeline, PipelineModel
@@ -167,6 +170,8 @@ spark = (
     SparkSession.builder.master("local-cluster[1,1,1024]")
     .config("spark.ui.enabled", "false")
     .config("spark.driver.host", "127.0.0.1")
+    .config("spark.driver.defaultJavaOptions", "-XX:TieredStopAtLevel=1")
+    .config("spark.executor.defaultJavaOptions", "-XX:TieredStopAtLevel=1")
     .getOrCreate()
 )
 frame = spark.sql("SELECT 'aa aa' AS text")
@@ -181,8 +186,11 @@ spark.stop()
 
 
 def test_a_cluster_needs_a_work_folder(tmp_path):
-    command = [sys.executable, "-c", ON_A_CLUSTER, tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    for name in ("bin", "jars", "python"):  # a local cluster leaves its logs in Spark's home
+        (tmp_path / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    command = [sys.executable, "-c", ON_A_CLUSTER, tmp_path / "shared"]
+    home = os.environ | {"SPARK_HOME": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=home)
     assert done.returncode == 0, done.stderr
     refusal, ids = done.stdout.splitlines()
     assert "Set workDir" in refusal
