@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
-from bpe_spark.tokenizer.kinds import BYTE_BPE
+from bpe_spark.tokenizer.kinds import BYTE_BPE, UNIGRAM
 from bpe_spark.training.alphabet import choose_alphabet, marking_of
 from bpe_spark.training.learner import Learner
 from bpe_spark.training.merge_learner import MergeLearner
 from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.unigram.learner import UnigramLearner
 
 NO_WORDS = "There are no words to train on. Check the input, --text-field and --min-word-count."
 
@@ -31,4 +32,6 @@ def learner_for(recipe: Recipe, count_codes: Callable[[int], Mapping[int, int]])
         options.initial_alphabet or "",
         recipe.special_tokens,
     )
+    if options.model == UNIGRAM:
+        return UnigramLearner(recipe, alphabet)
     return MergeLearner(recipe, alphabet)
