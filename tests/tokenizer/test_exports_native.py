@@ -18,6 +18,7 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.exports import left_out, tokenizer_files
 from bpe_spark.tokenizer.model import AddedToken, BpeModel
 from bpe_spark.tokenizer.reference import merge_word
+from bpe_spark.tokenizer.subword_model import SCORE_UNIT
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.export_support import DOCUMENTS, awkward_texts, model_of, words_of
 from tests.tokenizer.support import EOS, library_ids, write_folder
@@ -56,6 +57,17 @@ def test_sentencepiece_gives_our_ids(kind, pattern, options, texts):
     rows = ours.encode_batch(texts)
     assert [library.encode(text) for text in texts] == rows
     assert list(map(library.decode, rows)) == list(map(ours.decode, rows))
+
+
+def test_a_trained_unigram_is_exact_as_far_as_floats_are():
+    rules = PreTokenizer("sentencepiece")
+    model = learn(words_of(DOCUMENTS, rules), rules, model="unigram", vocab_size=600)
+    ours, text = Tokenizer.from_model(model), "".join(DOCUMENTS)
+    library = tokenizers.Tokenizer.from_str(ours.tokenizer_json().decode())
+    assert library_ids(library, [text], False) == [ours.encode(text)]
+    worst = -min(model.scores) / SCORE_UNIT + 10  # what SentencePiece charges for an unknown
+    start = ours.decode(ours.encode(text)[: int(16384 / worst)])
+    assert processor_of(model).encode(start) == ours.encode(start)
 
 
 def test_the_model_is_a_proto_with_our_special_ids():

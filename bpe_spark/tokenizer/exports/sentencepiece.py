@@ -2,6 +2,9 @@
 
 That library has no pre-tokenizer, and needs none if our pieces end between certain pairs of
 characters wherever they stand: no token holds such a pair, so no token can span two pieces.
+
+It sums Unigram scores over the whole text in 32-bit floats, which hold ours exactly down to
+-16,384, some 1,500 tokens. Past that it may decide a near tie the other way.
 """
 
 import struct
