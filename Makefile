@@ -17,6 +17,7 @@ demo: setup
 	$(BIN)/bpe-spark tokenize --tokenizer build/demo/tokenizer 'The river rises. Река поднимается. 河水上涨。'
 
 test: setup
+	@scripts/ensure_chromium.sh
 	$(BIN)/pytest -q
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m kernel
 

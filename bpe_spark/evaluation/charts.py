@@ -65,7 +65,8 @@ def _vocabulary_charts(report: Json) -> dict[str, str]:
     usages = [each["vocabulary"] for each in report["tokenizers"]]
     charts = {
         "use": plots.stacked_bars(names, list(map(_use_shares, usages)), _percent),
-        "scripts": _script_chart(usages),
+        "scripts": _script_chart(usages, "tokens"),
+        "script_uses": _script_chart(usages, "uses"),
         "lengths": plots.line_plot(
             [[(r["bytes"], r["tokens"] / u["tokens"]) for r in u["by_length"]] for u in usages],
             f"bytes in the token; {LONG_TOKEN} stands for more too",
@@ -89,8 +90,9 @@ def _use_shares(usage: Json) -> list[float]:
     return [part / max(usage["tokens"], 1) for part in (common, usage["rare"], usage["never_seen"])]
 
 
-def _script_chart(usages: list[Json]) -> str:
-    shares = [{r["script"]: r["tokens"] / u["tokens"] for r in u["by_script"]} for u in usages]
+def _script_chart(usages: list[Json], key: str) -> str:
+    counts = [Counter({row["script"]: row[key] for row in usage["by_script"]}) for usage in usages]
+    shares = [{script: count / own.total() for script, count in (+own).items()} for own in counts]
     overall: Counter[str] = sum(map(Counter, shares), Counter())
     scripts = [script for script, _ in overall.most_common(_SCRIPTS_SHOWN)]
     series = [[own.get(script, 0) for script in scripts] for own in shares]

@@ -1,8 +1,7 @@
 """Figures and users' names as short text, for the page, its charts and the terminal."""
 
-import os.path
 import unicodedata
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import Json
@@ -13,8 +12,9 @@ NO_FIGURE = "n/a"
 def group_labels(report: Json) -> list[str]:
     """Inputs lose the folder that they share."""
     names = [group["name"] for group in report["groups"] if group["name"] is not None]
-    shared = os.path.commonprefix([name.rstrip("/") for name in names])
-    start = 0 if report["group_field"] else shared.rfind("/") + 1
+    folders = zip(*(name.rstrip("/").split("/")[:-1] for name in names), strict=False)
+    shared = takewhile(lambda steps: len(set(steps)) == 1, folders)
+    start = 0 if report["group_field"] else sum(len(steps[0]) + 1 for steps in shared)
 
     def label(group: Json) -> str:
         if count := group["other_groups"]:

@@ -26,4 +26,6 @@ class EvaluateOptions:
                 f"--cost-per cannot be {self.cost_per!r}. Use one of {', '.join(COST_UNITS)}."
             )
         samples = (self.samples,) if isinstance(self.samples, str) else tuple(self.samples)
+        if any("\ud800" <= character <= "\udfff" for text in samples for character in text):
+            raise BpeSparkError("A --sample is not valid Unicode. Retype it.")
         object.__setattr__(self, "samples", samples)

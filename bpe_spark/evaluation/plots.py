@@ -5,6 +5,7 @@ browser finds the glyphs that matplotlib's own font lacks. There is a series for
 """
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ _COLOURS = ("#2563c9", "#e0701a", "#14917a", "#b03fa0", "#c9a100", "#5b6472", "#
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 _INK, _MUTED, _GRID = "#1d2430", "#5d6675", "#e4e7ec"
 # In points, which the page shows as about a pixel each.
-_WIDTH, _ROW, _AXIS, _COLUMN, _LABEL_COLUMNS = 340, 21, 24, 6.9, 18
+_WIDTH, _ROW, _AXIS, _WIDEST_LABEL = 340, 21, 24, 130
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -37,7 +38,8 @@ _STYLE: dict[Any, Any] = {
     "grid.color": _GRID,
     **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
-    **{f"{axis}tick.major.pad": 6 for axis in "xy"},
+    "xtick.major.pad": 6,
+    "ytick.major.pad": 9,
     **{f"{axis}tick.color": _MUTED for axis in "xy"},
 }
 
@@ -65,7 +67,7 @@ def dot_plot(
     reference: float | None = None,
 ) -> str:
     """A row for each label, with a dot for each series."""
-    axes = _rows(labels, tick)
+    axes = _rows(labels, tick, 1.05 * max((v for own in series for v in own if v), default=1))
     for row, values in enumerate(zip(*series, strict=True)):
         if known := [value for value in values if value is not None]:
             axes.plot([min(known), max(known)], [row, row], color="#c5cad3", linewidth=1.5)
@@ -75,24 +77,22 @@ def dot_plot(
         axes.plot(values, rows, linestyle="", markersize=8.5, clip_on=False, **_look(index))
     if reference is not None:
         axes.axvline(reference, color=_MUTED, linewidth=1, linestyle=(0, (3, 2)), zorder=1)
-    axes.set_xlim(0, 1.05 * max((v for own in series for v in own if v), default=1))
     return _svg(axes)
 
 
 def stacked_bars(labels: Sequence[str], shares: Sequence[Sequence[float]], tick: Format) -> str:
     """A bar for each series, of three parts that fade from its colour to grey."""
-    axes = _rows(labels, tick, row_height=max(200 // len(labels), _ROW))
+    axes = _rows(labels, tick, 1)
     for row, parts in enumerate(shares):
         looks = (colour_of(row), "white"), (f"{colour_of(row)}66", _INK), (_GRID, _INK)
         for index, (share, (fill, ink)) in enumerate(zip(parts, looks, strict=True)):
             left = sum(parts[:index])
-            axes.barh(row, share, min(0.2 * len(labels), 0.7), left, color=fill)
+            axes.barh(row, share, 0.62, left, color=fill)
             if share > 0.15:
                 axes.text(
                     left + share / 2, row, f"{share:.0%}", ha="center", va="center", color=ink
                 )
     axes.grid(False)
-    axes.set_xlim(0, 1)
     return _svg(axes)
 
 
@@ -122,18 +122,18 @@ def size_plot(series: Sequence[Points], model_width: int) -> str:
     axes.set_xscale("log")
     axes.set_ylim(bottom=0)
     sizes = [size for points in series for size, _ in points]
-    base = 4 if max(sizes) > 32 * min(sizes) else 2
+    base = 2 ** math.ceil((math.log2(max(sizes) / min(sizes)) + 1) / 5)  # five ticks at most
     axes.set_xlim(min(sizes) / 1.45, max(sizes) * 1.45)
     above = axes.secondary_xaxis("top")
     above.set_xlabel("embedding parameters", labelpad=6)
-    _tick_logarithmic(axes.xaxis, base, compact)
+    _tick_logarithmic(axes.xaxis, base, "{:,.0f}".format)
     _tick_logarithmic(above.xaxis, base, lambda size: compact(size * model_width))
     return _svg(axes)
 
 
 def _lines(series: Sequence[Points], x_label: str, top: int = 8) -> Axes:
     """A line for each series, with its marker at its end."""
-    axes = _axes(height=250, left=44, top=top, bottom=_AXIS + 20)
+    axes = _axes(height=250, left=48, top=top, bottom=_AXIS + 20)
     for index, points in enumerate(series):
         if points:
             look = _look(index) | {"markevery": [-1], "markersize": 8.5}
@@ -160,21 +160,34 @@ def _formatter(tick: Format) -> FuncFormatter:
 
 def _axes(height: float, left: float, top: float, bottom: float) -> Axes:
     figure = Figure((_WIDTH / 72, height / 72))
-    right = 18
+    right = 22
     return figure.add_axes(
         (left / _WIDTH, bottom / height, 1 - (left + right) / _WIDTH, 1 - (top + bottom) / height)
     )
 
 
-def _rows(labels: Sequence[str], tick: Format, row_height: int = _ROW) -> Axes:
-    labels = [shortened(label, _LABEL_COLUMNS) for label in labels]
-    left = 14 + _COLUMN * max(map(columns, labels))
+def _label_width(label: str) -> float:
+    """On the generous side, since the browser chooses the font."""
+    return 7 * columns(label) + sum(5 if c in "MWmw@%…" else 2 * c.isupper() for c in label)
+
+
+def _fitted(label: str) -> str:
+    shorter = (shortened(label, most) for most in range(20, 0, -1))
+    return next(text for text in shorter if _label_width(text) <= _WIDEST_LABEL)
+
+
+def _rows(labels: Sequence[str], tick: Format, end: float) -> Axes:
+    row_height = min(max(190 // len(labels), _ROW), 64)
+    labels = list(map(_fitted, labels))
+    left = 16 + max(map(_label_width, labels))
     axes = _axes(row_height * len(labels) + _AXIS + 4, left, top=_AXIS, bottom=4)
     axes.set_yticks(range(len(labels)), labels, color=_INK)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.spines["bottom"].set_visible(False)
     axes.xaxis.tick_top()
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.set_xlim(0, end)
+    tick_width = 64 if end < 0.02 else 44  # a small share takes many digits
+    axes.xaxis.set_major_locator(MaxNLocator(int((_WIDTH - left) / tick_width), steps=[1, 2, 5]))
     axes.xaxis.set_major_formatter(_formatter(tick))
     axes.grid(True, axis="x")
     axes.grid(True, axis="y", color="#f2f4f7")

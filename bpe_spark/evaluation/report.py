@@ -180,12 +180,13 @@ def _samples(
     groups = list(named.items())
 
     def density(sums: GroupSums) -> float:
-        return int(sums.counts[len(TEXT_COUNTS) :: len(TOKEN_COUNTS)].sum()) / sums.nbytes
+        tokens = sums.counts[len(TEXT_COUNTS) :: len(TOKEN_COUNTS)].sum()
+        return float(tokens / sums.counts[TEXT_COUNTS.index("characters")])
 
     def most_typical(sums: GroupSums) -> list[str]:
         def distance(text: str) -> float:
             tokens = sum(candidate.lengths([text])[0] for candidate in candidates)
-            return abs(tokens / len(text.encode()) - density(sums))
+            return abs(tokens / len(text) - density(sums))
 
         return sorted(dict.fromkeys(excerpt.text for excerpt in sums.excerpts), key=distance)
 

@@ -11,8 +11,9 @@ import orjson
 
 from bpe_spark.arrays import U8
 from bpe_spark.tokenizer.alphabet import unspell
+from bpe_spark.tokenizer.kinds import SPACE_KEEPING, WORDPIECE
 from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START, Model, SubwordModel
+from bpe_spark.tokenizer.subword_model import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _BYTE_NAME = re.compile(r"<0x([0-9A-F]{2})>")
@@ -43,12 +44,11 @@ class Vocabulary:
     def of(cls, tokenizer: Tokenizer) -> Self:
         model = tokenizer.model
         special, unknown = frozenset(tokenizer.special_tokens.values()), tokenizer.unknown_id
-        if isinstance(model, BpeModel):
+        if model is not None:
             texts = model.decoded_tokens
-            merges = _own_merges(model)
-            return cls(model.kind, texts, texts, special, unknown, merges, not model.ignore_merges)
-        if isinstance(model, SubwordModel):
-            return cls(model.kind, *_subword_tokens(model), special, unknown, _own_merges(model))
+            spellings = texts if model.kind in SPACE_KEEPING else _names(tokenizer)
+            decide = not (isinstance(model, BpeModel) and model.ignore_merges)
+            return cls(model.kind, texts, spellings, special, unknown, _own_merges(model), decide)
         document = orjson.loads(tokenizer.serialize())
         ids = _library_ids(document["model"])
         return cls(
@@ -86,14 +86,13 @@ def readable(data: bytes) -> str:
 
 
 def _own_merges(model: Model) -> list[Merge]:
+    if model.kind == WORDPIECE:  # it is trained by merges, but encodes by the longest match
+        return []
     return [Merge(*pair, made) for pair, made in zip(model.merges, model.merged_ids, strict=True)]
 
 
-def _subword_tokens(model: SubwordModel) -> tuple[list[bytes], list[bytes]]:
-    texts = [token.removeprefix(WORD_START).removesuffix(WORD_END) for token in model.tokens]
-    texts += [bytes([byte]) for byte in range(256 * model.byte_fallback)]
-    texts += [token.encode() for token in model.special_tokens]
-    return texts, texts if model.keeps_spaces else [name.encode() for name in model.names]
+def _names(tokenizer: Tokenizer) -> list[bytes]:
+    return [tokenizer.token_name(id_).encode() for id_ in range(tokenizer.vocab_size)]
 
 
 def _library_ids(model: dict[str, Any]) -> dict[str, int]:

@@ -90,7 +90,6 @@ def _load(
             pattern = None if own == OWN_PATTERN else own
             each = Tokenizer.load(each, pattern=pattern, storage_options=stages.storage_options)
         candidates.append(Candidate(name, each, options.allow_special))
-        candidates[-1].lengths(options.samples)  # refuses a bad sample before the job, not after
     return candidates
 
 
