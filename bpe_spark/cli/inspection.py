@@ -25,6 +25,7 @@ from bpe_spark.tokenizer.exports import left_out
 from bpe_spark.tokenizer.model_file import MODEL_FILE
 from bpe_spark.tokenizer.subword_model import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training import folder as trained
 from bpe_spark.training.checkpoint import load_checkpoint
 from bpe_spark.words import table
 from bpe_spark.words.rules import SPLITTING, VOCABULARY
@@ -49,7 +50,7 @@ def inspect_folder(folder: Location) -> Facts:
     if is_output(folder):
         return _stage(folder)
     if (folder / MODEL_FILE).exists():  # one of several sizes, or the copy beside shards
-        return _heading(folder, "tokenizer", "finished") | _model(folder)
+        return _heading(folder, trained.FORMAT, "finished") | _model(folder)
     raise BpeSparkError(
         f"{folder} has no {MANIFEST_NAME} and no unfinished work of bpe-spark. "
         "Name a folder that was given as --output."
@@ -181,7 +182,7 @@ def _work_done(work: Location) -> Iterator[tuple[str, int]]:
     steps = [name for name in names if name.endswith("/tallies.json")]
     yield "splits_counted", sum(len(read_sealed(work / name)["tallies"]) for name in steps)
     yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
-    checkpoint = load_checkpoint(work / "checkpoint.json") or {}
+    checkpoint = load_checkpoint(work / trained.CHECKPOINT_NAME) or {}
     yield "merges", len(checkpoint.get("merges", ()))
     yield "rounds", checkpoint.get("round", 0)
     for kind, meaning in _ENCODE_STEPS.items():
@@ -190,7 +191,7 @@ def _work_done(work: Location) -> Iterator[tuple[str, int]]:
 
 _FORMATS: dict[str, tuple[int, Callable[[Location, Manifest], Facts]]] = {
     table.FORMAT: (table.VERSION, _word_table),
-    "tokenizer": (1, _tokenizer),
+    trained.FORMAT: (trained.VERSION, _tokenizer),
     shards.FORMAT: (shards.VERSION, _shards),
     evaluation.FORMAT: (evaluation.VERSION, _evaluation),
 }

@@ -19,9 +19,10 @@ from bpe_spark.spark.resident_exchange import ResidentExchange
 from bpe_spark.spark.source import Source
 from bpe_spark.spark.train_words import count_characters, shares_of, weigh_tables
 from bpe_spark.storage import Location
-from bpe_spark.tokenizer.exports import tokenizer_files
+from bpe_spark.tokenizer.exports import left_out, tokenizer_files
 from bpe_spark.tokenizer.subword_model import Model
 from bpe_spark.training.checkpoint import load_checkpoint, save_checkpoint
+from bpe_spark.training.folder import CHECKPOINT_NAME, FORMAT, VERSION
 from bpe_spark.training.learner import Learner
 from bpe_spark.training.messages import Exchange, SliceBuilder
 from bpe_spark.training.options import TrainOptions
@@ -31,8 +32,6 @@ from bpe_spark.training.summary import summarize_training
 from bpe_spark.words.options import CountOptions
 from bpe_spark.words.table import WordTable, open_table
 
-FORMAT = "tokenizer"
-VERSION = 1
 # The driver sums every slice's answer, so by default a small table is not spread thin.
 _LEAST_SLICE_BYTES = 8 << 20
 # The word tables, and the record of what was read if they were counted just now.
@@ -99,7 +98,7 @@ def _train(
     with folder:
         if folder.finished:
             return folder.finished
-        checkpoint = load_checkpoint(folder.work / "checkpoint.json")
+        checkpoint = load_checkpoint(folder.work / CHECKPOINT_NAME)
         tables, reading = supply(folder)
         started = time.monotonic()
         weighed = weigh_tables(cluster, tables, names, recipe)
@@ -116,6 +115,7 @@ def _train(
             "vocab_size": model.vocab_size,
             "merges": len(model.merges),
             "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
+            "left_out": left_out(model),
             "totals": learner.totals(),
             "count_unit": recipe.count_unit,
             "weights": weighed,
@@ -149,7 +149,7 @@ def _learn(
             progress.update(done, total)
             if time.monotonic() - saved_at >= options.checkpoint_seconds:
                 folder.check_lock()
-                save_checkpoint(folder.work / "checkpoint.json", learner.checkpoint())
+                save_checkpoint(folder.work / CHECKPOINT_NAME, learner.checkpoint())
                 saved_at = time.monotonic()
     if not learner.totals()["words"]:
         raise BpeSparkError(NO_WORDS)

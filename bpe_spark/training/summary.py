@@ -24,6 +24,9 @@ def summarize_training(
             f"{'Pairs' if model.merges else 'Candidates'} ran out at {model.vocab_size:,} of "
             f"{options.largest_size:,} tokens. For more, add text or lower --min-frequency."
         )
+    for reason in dict.fromkeys(manifest["left_out"].values()):
+        names = " and ".join(name for name, why in manifest["left_out"].items() if why == reason)
+        log.warning(f"Left out {names}: {reason}.")
     if options.largest_size is None:
         log.info(_saving(totals, len(model.merges), options.model, recipe.count_unit))
     log.info(f"Trained {model.vocab_size:,} tokens in {seconds:.1f} s: {output}")
