@@ -24,14 +24,18 @@ _STEP, _MIX_1, _MIX_2 = (
 
 class Dice(NamedTuple):
     state: I64  # of one generator
-    threshold: int  # a draw below it drops a merge
+    threshold: I64  # one value: a draw below it drops a merge
+
+
+def new_dice() -> Dice:
+    return Dice(np.zeros(1, np.int64), np.zeros(1, np.int64))
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
     """The randomness of a batch of documents."""
 
-    dice: Dice
+    threshold: int
     keys: I64  # by document
     starts: I64  # by document: where it starts in the text that is cut into pieces
 
@@ -39,8 +43,8 @@ class Draws:
     def of(cls, mode: Mode, documents: Texts, starts: I64) -> Self:
         data, bounds = documents.data.data, pairwise(documents.offsets.tolist())
         hashes = (xxhash.xxh3_64_intdigest(data[start:end], mode.seed) for start, end in bounds)
-        dice = Dice(np.zeros(1, np.int64), int(mode.dropout * 2**_DRAW_BITS))
-        return cls(dice, np.fromiter(hashes, np.uint64, len(documents)).view(np.int64), starts)
+        keys = np.fromiter(hashes, np.uint64, len(documents)).view(np.int64)
+        return cls(int(mode.dropout * 2**_DRAW_BITS), keys, starts)
 
     def seeds(self, piece_starts: I64) -> I64:
         documents = self.starts.searchsorted(piece_starts, "right") - 1
@@ -63,4 +67,4 @@ def reseed(dice: Dice, seed: int) -> None:
 def drops(dice: Dice) -> bool:
     state = wrapping_add(get(dice.state, 0), _STEP)
     put(dice.state, 0, state)
-    return shift_right(_mix(state), 64 - _DRAW_BITS) < dice.threshold
+    return shift_right(_mix(state), 64 - _DRAW_BITS) < get(dice.threshold, 0)

@@ -3,7 +3,8 @@
 The tokens form an Aho-Corasick automaton. A node is a prefix of a token, node 0 the empty one, and
 an open-addressed table finds a node by its parent and last byte. One pass over a word then meets
 every token that ends at each place, the longest first, however long the tokens are.
-`subword_reference` has the plain versions.
+Both ways are segmenters, with the arguments that `segmenters` describes. `subword_reference` has
+the plain versions.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import fold_multiply, get, put
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.tokenizer.merging import Workspace
+from bpe_spark.tokenizer.workspace import Workspace
 
 NO_PATH = -1
 _NONE = -1

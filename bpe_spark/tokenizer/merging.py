@@ -5,15 +5,14 @@ takes the place of its left part. Each place has a bid: the rank of the pair tha
 above the place itself. The lowest bid is thus the next merge.
 
 A short word keeps its live places in a bit mask and scans all its bids. A long one links its places
-and keeps the bids as the leaves of a tournament tree, so it takes n log n steps. Dropout uses the
-tree for every word. `reference.merge_word` is the plain version.
+and keeps the bids as the leaves of a tournament tree, so it takes n log n steps. With dice, each
+step draws for the bids, the lowest first, until one survives; those dropped bid again in the next.
+`reference.merge_word` is the plain version.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
-from bpe_spark.arrays import I32, I64, PADDING, U8, U32
+from bpe_spark.arrays import I64, U8, U32
 from bpe_spark.kernels.intrinsics import (
     clear_lowest_bit,
     get,
@@ -26,12 +25,12 @@ from bpe_spark.kernels.jit import inline, subroutine
 from bpe_spark.tokenizer.dropout import Dice, drops
 from bpe_spark.tokenizer.pair_table import NO_RANK, NO_TOKEN, PairTable, pair_rank
 from bpe_spark.tokenizer.whole_words import ABSENT, WholeWords, find_slot
+from bpe_spark.tokenizer.workspace import LANES, Workspace
 
 _SHORT_WORD = 48
 _PLACE_BITS = 32
 _PLACE_MASK = (1 << _PLACE_BITS) - 1
 _NO_BID = NO_RANK << _PLACE_BITS
-_LANES = 4
 
 
 class ByteMerges(NamedTuple):
@@ -42,27 +41,6 @@ class ByteMerges(NamedTuple):
 class DroppedMerges(NamedTuple):
     table: PairTable
     dice: Dice
-
-
-class Workspace(NamedTuple):
-    symbols: I32
-    bids: I64  # the tree, and at the far end the bids that dropout holds back
-    before: I32
-    after: I32
-    text: U8
-
-
-def workspace_for(length: int) -> Workspace:
-    """Room for a word of up to `length` bytes, and a mark."""
-    size = length + 2 + _LANES
-    symbols, before, after = np.empty((3, size), np.int32)
-    text = np.empty(size + PADDING, np.uint8)
-    return Workspace(symbols, np.empty(3 * size, np.int64), before, after, text)
-
-
-@inline
-def fits(space: Workspace, length: int) -> bool:
-    return length + 2 + _LANES <= len(space.symbols)
 
 
 @inline
@@ -88,7 +66,7 @@ def _read_symbols(table: PairTable, space: Workspace, data: U8, start: int, end:
     put(space.symbols, 0, NO_TOKEN)
     put(space.symbols, count + 1, NO_TOKEN)
     put(space.bids, 0, _NO_BID)
-    for lane in range(_LANES):
+    for lane in range(LANES):
         put(space.bids, count + lane, _NO_BID)
     return count
 
@@ -102,7 +80,7 @@ def _first_bids(table: PairTable, space: Workspace, count: int) -> None:
     for place in range(1, count):
         left, right = get(space.symbols, place), get(space.symbols, place + 1)
         put(space.bids, place, _bid(table, left, right, place))
-    for place in range(count, count + _LANES):
+    for place in range(count, count + LANES):
         put(space.bids, place, _NO_BID)
 
 
@@ -112,16 +90,31 @@ def _lowest_bid(bids: I64, count: int) -> int:
     while place < count:
         pair = min(get(bids, place), get(bids, place + 1))
         lowest = min(lowest, min(pair, min(get(bids, place + 2), get(bids, place + 3))))
-        place += _LANES
+        place += LANES
     return lowest
 
 
 @inline
-def _merge_short(table: PairTable, space: Workspace, count: int, ids: U32, out: int) -> int:
+def _surviving_bid(bids: I64, count: int, dice: Dice) -> int:
+    held, bid = len(bids), _lowest_bid(bids, count)
+    while bid < _NO_BID and drops(dice):
+        held -= 1
+        put(bids, held, bid)
+        put(bids, bid & _PLACE_MASK, _NO_BID)
+        bid = _lowest_bid(bids, count)
+    for index in range(held, len(bids)):
+        put(bids, get(bids, index) & _PLACE_MASK, get(bids, index))
+    return bid
+
+
+@inline
+def _merge_short(
+    table: PairTable, space: Workspace, count: int, ids: U32, out: int, dice: Dice | None
+) -> int:
     symbols, bids = space.symbols, space.bids
     live = (4 << count) - 1
     while True:
-        bid = _lowest_bid(bids, count)
+        bid = _lowest_bid(bids, count) if dice is None else _surviving_bid(bids, count, dice)
         if bid >= _NO_BID:
             break
         place = bid & _PLACE_MASK
@@ -152,8 +145,7 @@ def _set_leaf(tree: I64, node: int, bid: int) -> None:
 
 
 @inline
-def _surviving_bid(tree: I64, leaves: int, dice: Dice) -> int:
-    """Draw for each bid, the lowest first, until one is not dropped. A drop lasts for one step."""
+def _surviving_leaf(tree: I64, leaves: int, dice: Dice) -> int:
     held = len(tree)
     while get(tree, 1) < _NO_BID and drops(dice):
         held -= 1
@@ -177,7 +169,7 @@ def _merge_long(
     for node in range(leaves - 1, 0, -1):
         put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
     while True:
-        bid = get(tree, 1) if dice is None else _surviving_bid(tree, leaves, dice)
+        bid = get(tree, 1) if dice is None else _surviving_leaf(tree, leaves, dice)
         if bid >= _NO_BID:
             break
         place = bid & _PLACE_MASK
@@ -211,7 +203,7 @@ def merge_word(
             return out + 1, 0
     count = _read_symbols(table, space, data, start, end)
     if count <= _SHORT_WORD:
-        return _merge_short(table, space, count, ids, out), end - start - count
+        return _merge_short(table, space, count, ids, out, None), end - start - count
     return _merge_long(table, space, count, ids, out, None), end - start - count
 
 
@@ -221,7 +213,7 @@ def merge_run(
 ) -> int:
     _first_bids(table, space, count)
     if count <= _SHORT_WORD:
-        return _merge_short(table, space, count, ids, out)
+        return _merge_short(table, space, count, ids, out, None)
     return _merge_long(table, space, count, ids, out, None)
 
 
@@ -230,4 +222,6 @@ def merge_run_with_dropout(
     merges: DroppedMerges, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
     _first_bids(merges.table, space, count)
+    if count <= _SHORT_WORD:
+        return _merge_short(merges.table, space, count, ids, out, merges.dice)
     return _merge_long(merges.table, space, count, ids, out, merges.dice)

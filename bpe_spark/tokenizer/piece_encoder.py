@@ -7,6 +7,7 @@ Dropout passes the cache by.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer import word_cache
-from bpe_spark.tokenizer.dropout import Dice, Draws, reseed
+from bpe_spark.tokenizer.dropout import Dice, Draws, new_dice, reseed
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.kinds import CHAR_BPE
-from bpe_spark.tokenizer.merging import DroppedMerges, Workspace, fits, workspace_for
+from bpe_spark.tokenizer.merging import DroppedMerges
 from bpe_spark.tokenizer.modes import DEFAULT
 from bpe_spark.tokenizer.pair_table import PairTable
 from bpe_spark.tokenizer.segmenters import build_segmenter
@@ -35,6 +36,7 @@ from bpe_spark.tokenizer.word_cache import (
     slot_for,
     store,
 )
+from bpe_spark.tokenizer.workspace import Workspace, fits, workspace_for
 
 _BATCH = 256
 _KEY_FIELDS = 3  # the two halves, and the line
@@ -55,7 +57,7 @@ class PieceEncoder:
         self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
         self._segmenter = build_segmenter(model, segmentation)
         self._speller = build_speller(model, self._segmenter)
-        self._dropping: Speller | None = None
+        self._dice = new_dice()
         self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
         self._space = workspace_for(LONGEST_WORD)
         self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)
@@ -114,12 +116,14 @@ class PieceEncoder:
             space = workspace_for(int(np.diff(bounds).max()))
 
     def _fill_at_random(self, draws: Draws, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
-        assert isinstance(self._segmenter, PairTable)
-        merges = DroppedMerges(self._segmenter, draws.dice)
-        self._dropping = self._dropping or build_speller(self._model, merges)
-        speller = self._dropping._replace(segmenter=merges)  # type: ignore[call-arg]
+        self._dice.threshold[0] = draws.threshold
         space, seeds = workspace_for(int(np.diff(bounds).max())), draws.seeds(bounds[:-1])
-        return _encode_each(speller, draws.dice, seeds, space, data, bounds, ids, ends)
+        return _encode_each(self._dropping, self._dice, seeds, space, data, bounds, ids, ends)
+
+    @cached_property
+    def _dropping(self) -> Speller:
+        assert isinstance(self._segmenter, PairTable)
+        return build_speller(self._model, DroppedMerges(self._segmenter, self._dice))
 
 
 @inline

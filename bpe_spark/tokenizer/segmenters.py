@@ -34,8 +34,9 @@ segment = by_class(
 
 def build_segmenter(model: Model, segmentation: str) -> Segmenter:
     if segmentation == SHORTEST:
-        special = set(model.special_tokens.values())  # another library's vocabulary may hold them
-        tokens = [b"" if id_ in special else token for id_, token in enumerate(model.tokens)]
+        # Another library's vocabulary may hold its special tokens, which text must not become.
+        special = set(model.special_tokens.values())
+        tokens = [b"" if id_ in special and t[1:] else t for id_, t in enumerate(model.tokens)]
         return Lattice(build_vocabulary(tokens), np.full(len(tokens), -1, np.int32))
     if isinstance(model, SubwordModel) and model.kind == UNIGRAM:
         return Lattice(build_vocabulary(model.tokens), np.array(model.scores, np.int32))

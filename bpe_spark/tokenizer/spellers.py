@@ -14,12 +14,13 @@ from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
 from bpe_spark.tokenizer.dispatch import by_class
 from bpe_spark.tokenizer.kinds import WORDPIECE
 from bpe_spark.tokenizer.lattice import NO_PATH
-from bpe_spark.tokenizer.merging import ByteMerges, Workspace, merge_word
+from bpe_spark.tokenizer.merging import ByteMerges, merge_word
 from bpe_spark.tokenizer.model import BpeModel
 from bpe_spark.tokenizer.pair_table import PairTable
 from bpe_spark.tokenizer.segmenters import Segmenter, segment
 from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START, Model
 from bpe_spark.tokenizer.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
+from bpe_spark.tokenizer.workspace import Workspace
 
 _START_MARK, _END_MARK = WORD_START[0], WORD_END[0]
 

@@ -56,6 +56,12 @@ class SubwordModel:
                 self.vocab_size > MAX_VOCAB_SIZE
             ),
             "A token is empty or occurs twice.": len(self.ids.keys() - {b""}) != len(self.tokens),
+            "A token is not UTF-8.": not all(map(_is_text, self.tokens)),
+            "A token has a mark of another kind of model.": (
+                any(token.startswith(WORD_START) for token in self.tokens)
+                > (self.kind == WORDPIECE)
+                or any(token.endswith(WORD_END) for token in self.tokens) > (self.kind == CHAR_BPE)
+            ),
             "The merges do not make the tokens.": (
                 joined != list(self.tokens[self.alphabet_size :])
                 or any(min(pair) < 0 for pair in self.merges)
@@ -119,9 +125,8 @@ class SubwordModel:
     @cached_property
     def decoded_tokens(self) -> list[bytes]:
         """Each ID's text, without marks."""
-        bare = (token.removeprefix(WORD_START).removesuffix(WORD_END) for token in self.tokens)
         fallback = (bytes([byte]) for byte in range(256 * self.byte_fallback))
-        return [*bare, *fallback, *map(str.encode, self.special_tokens)]
+        return [*map(_unmarked, self.tokens), *fallback, *map(str.encode, self.special_tokens)]
 
     @cached_property
     def word_edges(self) -> U8:
@@ -143,6 +148,14 @@ class SubwordModel:
 
 
 Model = BpeModel | SubwordModel
+
+
+def _unmarked(token: bytes) -> bytes:
+    return token.removeprefix(WORD_START).removesuffix(WORD_END)
+
+
+def _is_text(token: bytes) -> bool:
+    return _unmarked(token).decode(errors="ignore").encode() == _unmarked(token)
 
 
 def name_of(kind: str, token: bytes) -> str:

@@ -1,29 +1,32 @@
 """How a model of characters encodes one piece, in plain Python. Tests hold the kernels to it."""
 
-from collections.abc import Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import regex
 
-from bpe_spark.tokenizer.kinds import CHAR_BPE, UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.kinds import UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.reference import NO_DROPS, merge_ids
 from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START, SubwordModel
 
 
-def encode_piece(model: SubwordModel, piece: str) -> list[int]:
+def encode_piece(model: SubwordModel, piece: str, drops: Iterator[bool] = NO_DROPS) -> list[int]:
     if model.keeps_spaces:
-        return _encode_with_fallback(model, piece)
-    encode = {CHAR_BPE: _encode_classic, WORDPIECE: _longest_matches}[model.kind]
-    return [id_ for word in regex.findall(r"\S+", piece) for id_ in encode(model, word)]
+        return _encode_with_fallback(model, piece, drops)
+    words = regex.findall(r"\S+", piece)
+    if model.kind == WORDPIECE:
+        return [id_ for word in words for id_ in _longest_matches(model, word)]
+    return [id_ for word in words for id_ in _encode_classic(model, word, drops)]
 
 
-def _encode_with_fallback(model: SubwordModel, piece: str) -> list[int]:
+def _encode_with_fallback(model: SubwordModel, piece: str, drops: Iterator[bool]) -> list[int]:
     """A run of characters outside the alphabet is its bytes, or else one unknown token."""
     ids: list[int] = []
     for known, run in groupby(map(str.encode, piece), model.ids.__contains__):
         if known and model.kind == UNIGRAM:
             ids += _likeliest(model, list(run))
         elif known:
-            ids += _merge(model, [model.ids[character] for character in run])
+            ids += merge_ids(model, [model.ids[character] for character in run], drops)
         elif model.byte_fallback:
             ids += [len(model.tokens) + byte for byte in b"".join(run)]
         else:
@@ -31,20 +34,16 @@ def _encode_with_fallback(model: SubwordModel, piece: str) -> list[int]:
     return ids
 
 
-def _encode_classic(model: SubwordModel, word: str) -> list[int]:
+def _encode_classic(model: SubwordModel, word: str, drops: Iterator[bool]) -> list[int]:
+    """Each symbol outside the alphabet is an unknown token."""
     symbols = [character.encode() for character in word]
     if model.end_of_word == "separate":
         symbols.append(WORD_END)
     elif model.end_of_word == "attached":
         symbols[-1] += WORD_END
-    return _merge(model, [model.ids.get(symbol, model.unknown_id) for symbol in symbols])
-
-
-def _merge(model: SubwordModel, ids: list[int]) -> list[int]:
-    ranks = {pair: rank for rank, pair in enumerate(model.merges)}
-    while bids := [(ranks[pair], i) for i, pair in enumerate(pairwise(ids)) if pair in ranks]:
-        rank, place = min(bids)
-        ids[place : place + 2] = [model.merged_ids[rank]]
+    ids: list[int] = []
+    for _, run in groupby(symbols, model.ids.__contains__):
+        ids += merge_ids(model, [model.ids.get(symbol, model.unknown_id) for symbol in run], drops)
     return ids
 
 

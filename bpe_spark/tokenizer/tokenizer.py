@@ -208,8 +208,9 @@ class Tokenizer:
 
     @cached_property
     def _is_used(self) -> Array:
-        has_text = np.fromiter(map(bool, self._engine.tokens), bool)
-        return has_text | (self.kind == CHAR_BPE)  # which has no gaps, but a bare `</w>`
+        if self.kind == CHAR_BPE:  # it has no gaps, but a bare `</w>` has no text
+            return np.ones(self.vocab_size, bool)
+        return np.fromiter(map(bool, self._engine.tokens), bool)
 
     def _possible(self, mode: Mode) -> Mode:
         mode.check(self.kind, self.engine)

@@ -19,6 +19,7 @@ from bpe_spark.spark.source import FrameSource, Source
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
+from tests.tokenizer.subwords import subword_model
 
 TEXTS = make_texts(600)
 TOKENIZER = make_tokenizer()
@@ -41,6 +42,14 @@ def encode(cluster, source, output, tokenizer=TOKENIZER, overwrite=False, **sett
     return encode_dataset(
         cluster, source, tokenizer, Location.of(output), options, overwrite=overwrite
     )
+
+
+def subword_tokenizer(name):
+    return Tokenizer.from_model(subword_model(name))
+
+
+def stored_ids(output):
+    return [row["input_ids"][:-1].tolist() for row in ShardReader(output)]
 
 
 def decoded(output):
@@ -147,10 +156,45 @@ def test_what_the_tokenizer_cannot_do_is_refused_before_spark(source, tmp_path):
         ({"format": "parquet", "pack": 4, "pad": "<none>"}, "Give --pad"),
         ({"tokenizer": foreign}, "Name it with --eos"),
         ({"tokenizer": make_tokenizer(65_537), "dtype": "uint16"}, "65,536, does not fit"),
+        ({"tokenizer": subword_tokenizer("unigram"), "dropout": 0.1}, "Leave --dropout out"),
+        ({"dropout": 0.1, "segmentation": "shortest"}, "Give one of them"),
+        ({"seed": 1}, "Add --shuffle or --dropout"),
     ]:
         with pytest.raises(BpeSparkError, match=message):
             encode(NO_SPARK, source, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_dropout_gives_each_document_the_ids_that_it_has_alone(cluster, source, tmp_path):
+    manifest = encode(cluster, source, tmp_path / "out", dropout=0.3, seed=5)
+    assert stored_ids(tmp_path / "out") == [TOKENIZER.encode(t, dropout=0.3, seed=5) for t in TEXTS]
+    assert manifest["tokens"] > sum(len(ids) + 1 for ids in TOKENIZER.encode_batch(TEXTS))
+    assert decoded(tmp_path / "out") == TEXTS
+    for changed in ({"dropout": 0.3, "seed": 6}, {"dropout": 0.2, "seed": 5}):
+        with pytest.raises(BpeSparkError, match="--overwrite"):
+            encode(NO_SPARK, source, tmp_path / "out", **changed)
+
+
+def test_unigram_shards_decode_to_the_text(cluster, source, tmp_path):
+    tokenizer, output = subword_tokenizer("unigram"), tmp_path / "out"
+    manifest = encode(cluster, source, output, tokenizer, segmentation="shortest")
+    assert stored_ids(output) == tokenizer.encode_batch(TEXTS, segmentation="shortest")
+    assert decoded(output) == TEXTS
+    assert manifest["tokenizer"]["losses"] == {}
+
+
+def test_classic_bpe_warns_of_its_losses_and_that_nanotron_cannot_load_it(
+    cluster, tmp_path, caplog
+):
+    corpus = write_jsonl(tmp_path / "a.jsonl", ["the fox", " the\nfox", "a ☃", "\n"])
+    source, output = Source([Location.of(corpus)], ReadOptions()), tmp_path / "out"
+    encode(cluster, source, output, subword_tokenizer("separate"), format="nanotron")
+    assert decoded(output) == ["the fox", "the fox", "a <unk>", ""]
+    losses = verify_shards(Location.of(output))["tokenizer"]["losses"]
+    assert losses == {"respaced_documents": 2, "unknown_tokens": 1}
+    assert "respaced documents: 2, unknown tokens: 1" in caplog.text
+    assert "nanotron cannot load" in caplog.text
+    assert Tokenizer.load(output / "_tokenizer").kind == "char-bpe"
 
 
 def test_a_mistyped_id_field_is_counted_and_warned_of(cluster, tmp_path, caplog):

@@ -1,4 +1,4 @@
-"""Small models of characters, and whole texts encoded by the plain references."""
+"""Small models of characters, trained and random."""
 
 import functools
 import random
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START
 from tests.tokenizer.support import sample_documents
 from tests.training.support import learn
 
@@ -36,3 +37,30 @@ def subword_model(name):
     pieces = (piece for text in sample_documents() for piece in pre_tokenizer.split(text))
     counts = Counter(map(str.encode, pieces))
     return learn(counts, pre_tokenizer, vocab_size=700, character_coverage=0.97, **options)
+
+
+def random_model(rng, name):
+    """Tokens of `a`, `b` and `é` that overlap in every way, and some symbols missing."""
+    shape = subword_model(name)
+    alphabet = [b"a", b"b", "é".encode(), *[b" "] * shape.keeps_spaces]
+    if shape.kind == "wordpiece":
+        alphabet += [WORD_START + symbol for symbol in alphabet]
+    if shape.end_of_word == "attached":
+        alphabet += [symbol + WORD_END for symbol in alphabet]
+    tokens = [symbol for symbol in alphabet if rng.random() < 0.9] or alphabet
+    tokens += [WORD_END] * (shape.end_of_word == "separate")
+    merges = []
+    for _ in range(rng.randrange(60)):
+        left, right = (rng.randrange(1 + rng.randrange(len(tokens))) for _ in range(2))
+        joined = tokens[left] + tokens[right]
+        if joined not in tokens and WORD_START not in joined[1:] and WORD_END not in joined[:-1]:
+            tokens.append(joined)
+            merges.append((left, right))
+    learned = {"merges": tuple(merges), "counts": (1,) * len(merges)}
+    if shape.kind == "unigram":
+        learned = {"scores": tuple(-rng.randint(1, 5) for _ in tokens)}
+    return replace(shape, tokens=tuple(tokens), pre_tokenizer=PreTokenizer("none"), **learned)
+
+
+def random_words(rng, lengths):
+    return ["".join(rng.choices("aabbé ☃"[: rng.randint(1, 7)], k=length)) for length in lengths]
