@@ -1,5 +1,6 @@
 """`bpe-spark evaluate`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,7 +10,9 @@ from bpe_spark.cli.spark_commands import stages_for
 from bpe_spark.evaluation.options import COST_UNITS, OWN_PATTERN
 
 
-def _repeatable(flag: str, metavar: str, text: str, **settings: Any) -> Any:
+def _repeatable(
+    flag: str, metavar: str, text: str, **settings: Any
+) -> Callable[[flags.Command], flags.Command]:
     name = flag.removeprefix("--") + "s"
     return click.option(flag, name, metavar=metavar, help=text, multiple=True, **settings)
 

@@ -30,6 +30,10 @@ def group_order(report: Json) -> list[int]:
     return sorted(range(len(report["groups"])), key=rank)
 
 
+def _names(report: Json) -> list[str]:
+    return [printable(each["name"]) for each in report["tokenizers"]]
+
+
 def _plain(value: float) -> str:
     return f"{value:g}"
 
@@ -45,6 +49,8 @@ def _group_charts(report: Json) -> dict[str, str]:
         figure: Callable[[Json], float | None], tick: plots.Format, reference: float | None = None
     ) -> str:
         series = [[figure(each["groups"][i]) for i in order] for each in report["tokenizers"]]
+        if len(order) == 1:
+            return plots.bars(_names(report), [own[0] or 0 for own in series], tick)
         return plots.dot_plot([labels[index] for index in order], series, tick, reference)
 
     charts = {
@@ -61,10 +67,9 @@ def _group_charts(report: Json) -> dict[str, str]:
 
 
 def _vocabulary_charts(report: Json) -> dict[str, str]:
-    names = [printable(each["name"]) for each in report["tokenizers"]]
     usages = [each["vocabulary"] for each in report["tokenizers"]]
     charts = {
-        "use": plots.stacked_bars(names, list(map(_use_shares, usages)), _percent),
+        "use": plots.stacked_bars(_names(report), list(map(_use_shares, usages)), _percent),
         "scripts": _script_chart(usages, "tokens"),
         "script_uses": _script_chart(usages, "uses"),
         "lengths": plots.line_plot(
@@ -78,7 +83,7 @@ def _vocabulary_charts(report: Json) -> dict[str, str]:
             "rank",
         ),
     }
-    sizes = [each["sizes"]["points"] if each["sizes"] else [] for each in report["tokenizers"]]
+    sizes: list[list[Json]] = [(t["sizes"] or {}).get("points", []) for t in report["tokenizers"]]
     curves = [[(p["vocab_size"], p["bytes_per_token"] or 0) for p in points] for points in sizes]
     if any(curves):
         charts["sizes"] = plots.size_plot(curves, report["model_width"])

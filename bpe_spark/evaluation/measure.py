@@ -90,8 +90,9 @@ def _bounded(name: str) -> str:
 
 def _draws(lengths: I64, characters: I64, words: I64) -> I64:
     """A lottery that needs no second pass over the text. Texts too short to show come last."""
-    mixed = (lengths + (characters << 21) + (words << 42)) * 0x5851F42D4C957F2D
-    return np.maximum(_EXCERPT_BYTES - lengths, 0) << 32 | (mixed >> 32) & 0xFFFFFFFF
+    mixed: I64 = (lengths + (characters << 21) + (words << 42)) * 0x5851F42D4C957F2D
+    shortfall: I64 = np.maximum(_EXCERPT_BYTES - lengths, 0)
+    return shortfall << 32 | (mixed >> 32) & 0xFFFFFFFF
 
 
 def _excerpt(texts: Texts, row: int) -> str:

@@ -32,6 +32,7 @@ def render_page(report: Json) -> str:
         fixed=labels.fixed,
         percent=labels.percent,
         compact=labels.compact,
+        shortened=labels.shortened,
         size=size_text,
         spaces_shown=_spaces_shown,
     )

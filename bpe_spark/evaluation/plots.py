@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -80,6 +80,15 @@ def dot_plot(
     return _svg(axes)
 
 
+def bars(labels: Sequence[str], values: Sequence[float], tick: Format) -> str:
+    """A bar for each series."""
+    axes = _rows(labels, tick, 1.3 * max(values) or 1, tallest_row=40)
+    rows = range(len(values))
+    drawn = axes.barh(rows, values, 0.62, color=list(map(colour_of, rows)))
+    axes.bar_label(drawn, [tick(float(f"{value:.3g}")) for value in values], padding=5, color=_INK)
+    return _svg(axes)
+
+
 def stacked_bars(labels: Sequence[str], shares: Sequence[Sequence[float]], tick: Format) -> str:
     """A bar for each series, of three parts that fade from its colour to grey."""
     axes = _rows(labels, tick, 1)
@@ -101,17 +110,16 @@ def line_plot(series: Sequence[Points], x_label: str, x_tick: Format, y_tick: Fo
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.xaxis.set_major_formatter(_formatter(x_tick))
     axes.yaxis.set_major_formatter(_formatter(y_tick))
-    axes.set_ylim(bottom=0)
+    _start_at_zero(axes)
     return _svg(axes)
 
 
 def log_log_plot(series: Sequence[Points], x_label: str) -> str:
     axes = _lines(series, x_label)
     axes.set(xscale="log", yscale="log")
-    for side, (axis, set_limits) in enumerate(
-        ((axes.xaxis, axes.set_xlim), (axes.yaxis, axes.set_ylim))
-    ):
-        set_limits(0.8, 1.5 * max([10, *(point[side] for points in series for point in points)]))
+    highest = [max([10, *(point[side] for own in series for point in own)]) for side in (0, 1)]
+    axes.set(xlim=(0.8, 1.5 * highest[0]), ylim=(0.8, 1.5 * highest[1]))
+    for axis in (axes.xaxis, axes.yaxis):
         _tick_logarithmic(axis, 10, compact)
     return _svg(axes)
 
@@ -120,7 +128,7 @@ def size_plot(series: Sequence[Points], model_width: int) -> str:
     """Vocabulary sizes below, and the embedding parameters that they cost above."""
     axes = _lines(series, "vocabulary size", top=_AXIS + 20)
     axes.set_xscale("log")
-    axes.set_ylim(bottom=0)
+    _start_at_zero(axes)
     sizes = [size for points in series for size, _ in points]
     base = 2 ** math.ceil((math.log2(max(sizes) / min(sizes)) + 1) / 5)  # five ticks at most
     axes.set_xlim(min(sizes) / 1.45, max(sizes) * 1.45)
@@ -136,11 +144,15 @@ def _lines(series: Sequence[Points], x_label: str, top: int = 8) -> Axes:
     axes = _axes(height=250, left=48, top=top, bottom=_AXIS + 20)
     for index, points in enumerate(series):
         if points:
-            look = _look(index) | {"markevery": [-1], "markersize": 8.5}
+            look: dict[str, Any] = _look(index) | {"markevery": [-1], "markersize": 8.5}
             axes.plot(*zip(*points, strict=True), linewidth=2, clip_on=False, **look)
     axes.set_xlabel(x_label)
     axes.grid(True)
     return axes
+
+
+def _start_at_zero(axes: Axes) -> None:
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
 
 
 def _tick_logarithmic(axis: Axis, base: int, tick: Format) -> None:
@@ -176,8 +188,8 @@ def _fitted(label: str) -> str:
     return next(text for text in shorter if _label_width(text) <= _WIDEST_LABEL)
 
 
-def _rows(labels: Sequence[str], tick: Format, end: float) -> Axes:
-    row_height = min(max(190 // len(labels), _ROW), 64)
+def _rows(labels: Sequence[str], tick: Format, end: float, tallest_row: int = 64) -> Axes:
+    row_height = min(max(190 // len(labels), _ROW), tallest_row)
     labels = list(map(_fitted, labels))
     left = 16 + max(map(_label_width, labels))
     axes = _axes(row_height * len(labels) + _AXIS + 4, left, top=_AXIS, bottom=4)
@@ -198,6 +210,6 @@ def _svg(axes: Axes) -> str:
     file = io.StringIO()
     metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
     with matplotlib.rc_context({"svg.hashsalt": "bpe-spark"}):  # else IDs are random
-        axes.figure.savefig(file, format="svg", transparent=True, metadata=metadata)
+        cast(Figure, axes.figure).savefig(file, format="svg", transparent=True, metadata=metadata)
     svg = file.getvalue()
     return re.sub(r'<g id="\w+\.?\w*"', "<g", svg[svg.index("<svg") :])
