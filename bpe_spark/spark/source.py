@@ -89,7 +89,8 @@ def _text_and_id(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
         return functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
 
     has_ids = options.id_field is not None or "id" in frame.columns
-    ids = column(options.id_name, "id_field") if has_ids else functions.lit(None)
+    id_option = options.id_flag[2:].replace("-", "_")
+    ids = column(options.id_name, id_option) if has_ids else functions.lit(None)
     return frame.select(column(options.text_field, "text_field").cast("binary"), ids.cast("string"))
 
 

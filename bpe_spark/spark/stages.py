@@ -205,6 +205,7 @@ def sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
 
 def _check_encoding_ahead(recipe: Recipe, encoding: EncodeOptions) -> None:
     """Refuse now what the last stage would refuse hours later."""
+    encoding.mode.check(recipe.options.model)
     known = {*recipe.special_tokens, *(recipe.parent.special_tokens if recipe.parent else ())}
     if recipe.eos is None and encoding.eos is None and not encoding.no_eos:
         raise BpeSparkError(
