@@ -49,7 +49,7 @@ def token_ids(
     A `tokenizer` that is a path or a Hub name is loaded now, on the driver, as by `Tokenizer.load`.
     """
     require_arrow_functions()
-    from pyspark.sql.functions import arrow_udf
+    from pyspark.sql.pandas.functions import arrow_udf
 
     if on_error not in ERROR_POLICIES:
         raise BpeSparkError(
@@ -135,7 +135,7 @@ def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
 
 
 def _invalid(text: bytes) -> BpeSparkError:
-    at = first_invalid_byte(text)
+    at = first_invalid_byte(text) or 0
     return BpeSparkError(
         f"A text has invalid UTF-8 at byte offset {at:,}, in {text[max(at - 20, 0) : at + 20]!r}. "
         'Mend the column with make_valid_utf8, or pass on_error="skip" to get null for such rows.'

@@ -23,6 +23,7 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 
 _PREFIX = "bpe-spark-fit-"
+_STAGED_FILE = re.compile(r"^.*/dataframe/rows-0*(\d+)\.parquet")
 
 
 class _Encoding(StoredStage):
@@ -143,7 +144,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
                 **(self.getTrainOptions() or {}),
             )
             model = TokenizerModel(Tokenizer.load(folder))
-        self._copyValues(model)  # type: ignore[type-var]
+        self._copyValues(model)
         return model
 
     @contextmanager
@@ -177,14 +178,16 @@ _TRAINING = {
 
 @contextmanager
 def _naming_params(stage: StoredStage) -> Iterator[None]:
-    """The stages' messages name flags, and the reader of these has params."""
+    """The stages' messages name flags and work files. This reader has params and a DataFrame."""
 
     def rename(flag: re.Match[str]) -> str:
         name = re.sub(r"[-_](\w)", lambda letter: letter[1].upper(), flag[0].removeprefix("--"))
+        name = "inputCol" if name == "textField" else name
         return next(filter(stage.hasParam, (name, f"{name}s")), flag[0])
 
     try:
         yield
     except BpeSparkError as error:
-        error.args = (re.sub(r"(?<!\S)(--[a-z-]+|on_error)", rename, str(error)),)
+        message = _STAGED_FILE.sub(r"Partition \1 of the DataFrame", str(error))
+        error.args = (re.sub(r"(?<!\S)(--[a-z-]+|on_error)", rename, message),)
         raise
