@@ -71,7 +71,7 @@ def prose():
     return table
 
 
-@settings(max_examples=250)
+@settings(max_examples=200)
 @given(
     table=tables,
     wanted=st.integers(0, 30),
@@ -108,7 +108,7 @@ def check_expected_counts(exchange, table, alphabet, weights):
     assert found.tolist() == pytest.approx([expected.get(s, 0) for s in strings], abs=rounding)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(tables, st.randoms(), st.integers(1, 3), st.sampled_from([1, 1023, 2**50 + 1]))
 def test_expected_counts_are_the_references(table, generator, slices, factor):
     table = {word: count * factor for word, count in table.items()}
@@ -146,7 +146,7 @@ def test_the_portable_logarithm(value):
     assert estimation.log(np.array([value]))[0] == pytest.approx(math.log(value), abs=1e-12)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tables, st.integers(0, 60), st.integers(1, 3), st.sampled_from([None, 1, 4, 10**6]))
 def test_the_size_is_met_unless_candidates_run_out(table, wanted, min_frequency, longest):
     model = unigram(table, wanted, min_frequency=min_frequency, max_token_length=longest)

@@ -37,7 +37,8 @@ def chances_of(counts: Array) -> Array:
 
 def scores_of(chances: Array) -> I64:
     """Meaningless where the chance is 0."""
-    return np.rint(log(chances) * SCORE_UNIT).astype(np.int64)
+    scores: I64 = np.rint(log(chances) * SCORE_UNIT).astype(np.int64)
+    return scores
 
 
 def losses(trie: Trie, counts: Array, learned: I64) -> Array:

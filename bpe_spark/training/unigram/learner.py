@@ -116,7 +116,7 @@ class UnigramLearner:
         expected = expected_counts(exchange, self._trie, self._values)
         counts = self._floored(expected - discount) * (self._values > 0)
         if len(learned) > self._wanted:
-            in_use = np.count_nonzero(expected[learned] > discount)
+            in_use = int(np.count_nonzero(expected[learned] > discount))
             kept = max(min(int(_KEPT_BY_PRUNING * len(learned)), in_use), self._wanted)
             counts[learned[~highest(losses(self._trie, counts, learned), kept)]] = 0
         else:

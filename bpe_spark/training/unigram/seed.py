@@ -57,8 +57,8 @@ class Seeder:
         allowed = ~np.fromiter(map(self.goal.forbids, trie.texts(self.goal.base)), bool)
         allowed[: trie.first_learned] = False
         inner = _inner(trie, counts, np.flatnonzero(allowed))
-        chosen, spare = allowed & ~inner, np.flatnonzero(allowed & inner)
-        chosen[chosen.copy()] = highest(counts[chosen], self.size)
+        chosen, outer, spare = np.zeros(len(trie), bool), allowed & ~inner, allowed & inner
+        chosen[outer] = highest(counts[outer], self.size)
         chosen[spare] = highest(counts[spare], self.goal.merges - int(chosen.sum()))
         return chosen
 
@@ -98,7 +98,7 @@ def highest(values: Array, most: int) -> Array:
     if not 0 < most < len(values):
         return np.full(len(values), most > 0)
     least = np.partition(values, -most)[-most]
-    chosen = values > least
+    chosen: Array = values > least
     chosen[np.flatnonzero(values == least)[: most - chosen.sum()]] = True
     return chosen
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Self
 
 import numpy as np
+import pyarrow.compute as pc
 
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.alphabet import Alphabet
@@ -35,8 +36,10 @@ class UnigramSlice:
 
     @classmethod
     def build(cls, block: WordBlock, allocate: Allocator, alphabet: Alphabet) -> Self:
-        symbols, ends = alphabet.spell(block, np.arange(len(block)))
-        counts, totals = np.array(block.counts), block.totals
+        # With words that start alike side by side, a step of EM takes half the time.
+        order = pc.sort_indices(block.words.to_arrow()).to_numpy().astype(np.int64)
+        symbols, ends = alphabet.spell(block, order)
+        counts, totals = block.counts[order], block.totals
         del block  # the lattice can have its memory
         symbols -= GAP
         return cls(Lattice(symbols, ends, len(alphabet.codes)), counts, totals)
@@ -45,9 +48,7 @@ class UnigramSlice:
         if request.first == Question.SURVEY:
             return self._survey()
         if request.first == Question.EXTENSIONS:
-            return self._page(
-                *PAGE.unpack_from(request.payload), packed=request.payload[PAGE.size :]
-            )
+            return self._page(request.payload)
         self._extensions.clear()
         trie, chances = unpack(request.payload, np.float32)
         self._lattice.match(trie)
@@ -59,7 +60,8 @@ class UnigramSlice:
         add_weights(lattice.symbols, lattice.ends, self._counts, counts)
         return Survey(self.totals, counts[1:]).to_bytes()
 
-    def _page(self, least_key: int, most: int, packed: bytes) -> bytes:
+    def _page(self, payload: bytes) -> bytes:
+        (least_key, most), packed = PAGE.unpack_from(payload), payload[PAGE.size :]
         if packed not in self._extensions:
             self._extensions.clear()
             self._lattice.match(unpack(packed)[0])

@@ -40,7 +40,7 @@ class Trie:
 
     @cached_property
     def levels(self) -> list[slice]:
-        """The nodes of one character, of two, and so on. The first level may be empty."""
+        """The nodes of one character, of two, and so on."""
         levels = [slice(1, int(np.searchsorted(self.parents, 1)))]
         while (start := levels[-1].stop) < len(self):
             levels.append(slice(start, int(np.searchsorted(self.parents, start))))
