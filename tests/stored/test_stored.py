@@ -1,0 +1,56 @@
+"""What a release wrote opens in every later one. Add samples; never change those that are here."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+
+import bpe_spark
+from bpe_spark import ShardReader, Tokenizer
+from tests.support import bpe_spark as command
+
+V1 = Path(__file__).with_name("v1")
+TEXTS = [json.loads(line)["text"] for line in (V1 / "corpus.jsonl").read_bytes().splitlines()]
+IDS = json.loads((V1 / "ids.json").read_text())
+FORMATS = ["megatron", "parquet", "nanotron", "llmc", "olmo", "npy"]
+
+
+@pytest.mark.parametrize("folder", ["words", "tokenizers/unigram", "shards/olmo", "evaluation"])
+def test_verify_and_inspect_read_the_manifests(folder):
+    assert "intact" in command("verify", V1 / folder).stdout
+    assert json.loads(command("inspect", "--json", V1 / folder).stdout)["state"] == "finished"
+
+
+@pytest.mark.parametrize("model", IDS)
+def test_a_tokenizer_gives_the_ids_that_it_gave(model):
+    assert Tokenizer.load(V1 / "tokenizers" / model).encode_batch(TEXTS) == IDS[model]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_shards_give_their_documents(format):
+    reader, separator = ShardReader(V1 / "shards" / format), [267]
+    expected = [separator + ids if format == "llmc" else ids + separator for ids in IDS["byte-bpe"]]
+    assert [reader[row]["input_ids"].tolist() for row in range(len(reader))] == expected
+    assert (reader.provenance(2).line, reader.provenance(2).id) == (3, "d2")
+    lines = command("decode", V1 / "shards" / format).stdout.splitlines()
+    assert [json.loads(line)["text"] for line in lines] == TEXTS
+
+
+@pytest.mark.parametrize(("model", "size"), [("byte-bpe", 268), ("unigram", 285)])
+def test_a_checkpoint_resumes_on_its_word_table(spark, tmp_path, caplog, model, size):
+    options = {"words": V1 / "words", "model": model, "vocab_size": size}
+    bpe_spark.train(spark, output=tmp_path / "afresh", **options)
+    resumed = shutil.copytree(V1 / "unfinished" / model, tmp_path / "resumed")
+    with caplog.at_level("INFO", "bpe_spark"):
+        bpe_spark.train(spark, output=resumed, **options)
+    assert "Going on from the checkpoint" in caplog.text
+    assert Tokenizer.load(resumed).sha256 == Tokenizer.load(tmp_path / "afresh").sha256
+
+
+def test_saved_pipelines_load(spark):
+    frame = spark.createDataFrame([(text,) for text in TEXTS], "text string")
+    fitted = PipelineModel.load(str(V1 / "ml/fitted"))
+    assert [row.input_ids for row in fitted.transform(frame).collect()] == IDS["byte-bpe"]
+    assert Pipeline.load(str(V1 / "ml/pipeline")).getStages()[0].getVocabSize() == 268
