@@ -8,9 +8,11 @@ from bpe_spark.arrays import I32, I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.alphabet import BYTE_ORDER
 from bpe_spark.training import slice_kernels as kernels
+from bpe_spark.training import slice_setup as setup
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.messages import Allocator, Ask, Request, Survey, Tallies
-from bpe_spark.training.slice_kernels import BYTE_KEYS, BYTE_TOKENS, SliceArrays
+from bpe_spark.training.slice_kernels import SliceArrays
+from bpe_spark.training.slice_setup import BYTE_KEYS, BYTE_TOKENS
 from bpe_spark.words.block import WordBlock
 
 _MOST_CELLS = (1 << 32) - 1
@@ -33,9 +35,9 @@ class Slice:
         built = cls(_lay_out(block, alphabet, base, tokens, allocate), block.totals, base)
         del block  # the index can have its memory
         if alphabet:
-            kernels.index_characters(built.state, np.zeros(base + 1, np.int64), built._sums)
+            setup.index_characters(built.state, np.zeros(base + 1, np.int64), built._sums)
         else:
-            kernels.index_bytes(built.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
+            setup.index_bytes(built.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
         return built
 
     def answer(self, request: Request, unseen_pairs: I32) -> bytes:
@@ -128,7 +130,7 @@ def _spell(
     if ends is not None:
         symbols[:] = spelled
         return symbols, ends
-    kernels.write_symbols(block.words.data, block.words.offsets, order, _BYTE_IDS, symbols)
+    setup.write_symbols(block.words.data, block.words.offsets, order, _BYTE_IDS, symbols)
     return symbols, offsets_of(block.lengths[order] + 1)[1:]
 
 
