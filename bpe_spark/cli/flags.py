@@ -100,6 +100,9 @@ tokenizer = _group(
     _flag("--tokenizer", "T", "A folder, a tokenizer's file or a Hub name.", required=True),
     _flag("--pattern", "PATTERN", "The pattern of a tiktoken file, which holds none."),
 )
+eos = _group(
+    _flag("--eos", "T", "The token that ends documents. Default: the tokenizer's own."),
+)
 allow_special = _group(
     _flag("--allow-special", bool, "Let text that spells a special token be it.")
 )
@@ -164,7 +167,6 @@ modes = _group(
 )
 encoding = _group(
     _flag("--format", FORMATS, "Of the shards. Default: megatron."),
-    _flag("--eos", "T", "The document separator. Default: the tokenizer's own."),
     _flag("--no-eos", bool, "Write no separator."),
     _flag("--bos", "T", "A token to write before each document."),
     allow_special,

@@ -1,4 +1,4 @@
-"""The facts that `inspect` reports of a folder, as JSON."""
+"""The facts that `inspect` reports of a folder, as JSON, but with words and tokens as bytes."""
 
 import heapq
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
-from bpe_spark.cli.spelling import label, readable
+from bpe_spark.cli.spelling import label
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.evaluation import folder as evaluation
 from bpe_spark.outputs.folder import WORK_FOLDER
@@ -97,7 +97,7 @@ def _word_table(folder: Location, manifest: Manifest) -> Facts:
     return {
         **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
         **_pick(manifest["totals"], "words", "distinct_words", "text_bytes"),
-        "top_words": [{"word": readable(word), "count": count} for word, count in top],
+        "top_words": [{"word": word, "count": count} for word, count in top],
     }
 
 
@@ -122,8 +122,8 @@ def _model(folder: Location) -> Facts:
     if (model := tokenizer.model) is None:
         return facts
 
-    def name(id_: int) -> str:
-        return readable(label(tokenizer, id_))
+    def name(id_: int) -> bytes:
+        return label(tokenizer, id_)
 
     facts = {"model": model.kind, **model.pre_tokenizer.to_json(), **facts}
     if isinstance(model, SubwordModel):

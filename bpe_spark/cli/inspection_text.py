@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from bpe_spark.cli.spelling import quoted
 from bpe_spark.errors import printable
 from bpe_spark.progress import size_text
 
 _MOST_ROWS = 20
-_USERS_TEXT = ("word", "token", "left", "right", "eos", "special_tokens", "initial_alphabet")
+_USERS_TEXT = ("token", "eos", "special_tokens", "initial_alphabet")
 _HEADING = ("folder", "format", "state", "stages")
 
 
@@ -48,7 +49,10 @@ def _table(rows: list[dict[str, Any]]) -> Iterator[str]:
     columns = []
     for name, first in rows[0].items():
         cells = [_words(name), *(printable(_spelled(name, row[name])) for row in rows[:_MOST_ROWS])]
-        align, width = str.ljust if isinstance(first, str) else str.rjust, max(map(len, cells))
+        align, width = (
+            str.ljust if isinstance(first, str | bytes) else str.rjust,
+            max(map(len, cells)),
+        )
         columns.append([align(cell, width) for cell in cells])
     for line in zip(*columns, strict=True):
         yield "  ".join(line).rstrip()
@@ -72,4 +76,6 @@ def _spelled(name: str, value: Any) -> str:
             return ", ".join(f"{_words(k)}: {_spelled(k, v)}" for k, v in value.items() if v)
         case list() | tuple():
             return ", ".join(_spelled(name, item) for item in value)
-    return '"' + value.replace('"', '\\"') + '"' if name in _USERS_TEXT else str(value)
+        case bytes():
+            return quoted(value)
+    return quoted(value.encode()) if name in _USERS_TEXT else str(value)

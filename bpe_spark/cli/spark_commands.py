@@ -32,6 +32,7 @@ def count(input: tuple[str, ...], output: str, **given: Any) -> None:
 @flags.documents(required=False)
 @flags.output
 @flags.rules
+@flags.eos
 @flags.training
 @flags.reading
 @flags.counting
@@ -52,6 +53,7 @@ def train(words: tuple[str, ...], input: tuple[str, ...], output: str, **given: 
 @flags.documents()
 @flags.tokenizer
 @flags.output
+@flags.eos
 @flags.encoding
 @flags.reading
 @flags.spark
@@ -66,6 +68,7 @@ def encode(input: tuple[str, ...], tokenizer: str, output: str, **given: Any) ->
 @flags.documents()
 @flags.output
 @flags.rules
+@flags.eos
 @flags.training
 @flags.encoding
 @flags.reading

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from bpe_spark.cli import config, flags
-from bpe_spark.errors import printable
+from bpe_spark.cli.spelling import readable
+from bpe_spark.errors import BpeSparkError, printable
 from bpe_spark.storage import Location
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
@@ -23,10 +24,12 @@ def decode(folder: str, storage_options: dict[str, Any]) -> None:
     """Print a shard folder's documents as JSON Lines."""
     import orjson
 
+    from bpe_spark.cli.folders import stages_of_run
     from bpe_spark.shards.decode import decode_documents
 
+    root = Location.of(folder, storage_of(storage_options))
     on_terminal = sys.stdout.isatty()
-    for document in decode_documents(Location.of(folder, storage_of(storage_options))):
+    for document in decode_documents(root / "shards" if stages_of_run(root) else root):
         line = orjson.dumps({"text": document.decode(errors="replace")})
         if on_terminal:
             line = _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: b"\\u%04x" % found[0][-1], line)
@@ -44,15 +47,22 @@ def verify(folder: str, storage_options: dict[str, Any]) -> None:
     from bpe_spark.outputs.manifest import read_manifest, verify_files
     from bpe_spark.shards.folder import FORMAT
     from bpe_spark.shards.verify import verify_shards
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     root = Location.of(folder, storage_of(storage_options))
-    for location in stages_of_run(root) or [root]:
+    stages = stages_of_run(root)
+    for location in stages or [root]:
         manifest = read_manifest(location)
         if manifest["format"] == FORMAT:
             verify_shards(location)
         else:
             verify_files(location, manifest["files"])
         click.echo(printable(f"{location}: all {len(manifest['files']):,} files are intact."))
+    if stages and manifest["tokenizer"]["sha256"] != Tokenizer.load(root / "tokenizer").sha256:
+        raise BpeSparkError(
+            f"{root / 'shards'} was encoded with another tokenizer than {root / 'tokenizer'}. "
+            "Encode it again, with --overwrite."
+        )
 
 
 @click.command()
@@ -66,7 +76,7 @@ def inspect(folder: str, as_json: bool, storage_options: dict[str, Any]) -> None
     from bpe_spark.cli.inspection_text import fact_lines
 
     facts = inspect_folder(Location.of(folder, storage_of(storage_options)))
-    click.echo(json.dumps(facts) if as_json else "\n".join(fact_lines(facts)))
+    click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
 
 
 def storage_of(flagged: dict[str, Any]) -> dict[str, Any]:

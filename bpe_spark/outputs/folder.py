@@ -33,7 +33,7 @@ from bpe_spark.storage import TEMPORARY_PREFIX, Location
 WORK_FOLDER = "_bpe-spark-work"
 _LEASES = f"{WORK_FOLDER}/leases"
 _RUN = f"{WORK_FOLDER}/run.json"
-_RUN_VERSION = 1
+_RUN_VERSION = 1  # of all that any stage keeps in the work folder
 
 
 class OutputFolder:
@@ -149,11 +149,12 @@ class OutputFolder:
         return manifest
 
     def _may_resume(self, run: dict[str, Any], names: Iterable[str]) -> bool:
-        has_work = any(name != _RUN and not name.startswith(_LEASES) for name in names)
+        # A stage may run another inside its work folder, whose claim is no work either.
+        has_work = any(not name.endswith(_RUN) and _LEASES not in name for name in names)
         if run["identity"] is None or not has_work:
             return False
         difference = self._difference(run)
-        if run["release"] != __version__:  # another release may lay out its work differently
+        if run["version"] != _RUN_VERSION:
             difference = difference or f"it was started by bpe-spark {run['release']}"
         if difference and not self._overwrite:
             raise BpeSparkError(

@@ -5,7 +5,7 @@ import operator
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeAlias
 
 from bpe_spark.corpus.options import GroupedReadOptions, ReadOptions
@@ -45,7 +45,11 @@ def evaluate_tokenizers(
     if options.group_field is not None:
         reading = GroupedReadOptions(**asdict(reading) | {"id_field": options.group_field})
     source, location = stages.source(documents, reading), stages.location(output)
-    candidates = _load(stages, tokenizers, names, patterns, options)
+    candidates = _load(stages, tokenizers, names, patterns, options, location)
+    if options.group_field is None and options.baseline:  # however its path is spelled
+        url = stages.location(options.baseline).url
+        spellings = (str(path) for path in source.paths if path.url == url)
+        options = replace(options, baseline=next(spellings, options.baseline))
     identity = source.identity | asdict(options) | {"id_field": None}
     identity["tokenizers"] = [[each.name, each.tokenizer.sha256] for each in candidates]
     with OutputFolder(
@@ -69,6 +73,7 @@ def _load(
     names: Sequence[str],
     patterns: Sequence[str],
     options: EvaluateOptions,
+    output: Location,
 ) -> list[Candidate]:
     listed = [tokenizers] if isinstance(tokenizers, Tokenizer | str | os.PathLike) else tokenizers
     if not listed:
@@ -86,6 +91,7 @@ def _load(
     )
     candidates = []
     for each, name, own in zip(listed, names, patterns or [OWN_PATTERN] * len(names), strict=True):
+        stages.protect(each, output)
         if not isinstance(each, Tokenizer):
             pattern = None if own == OWN_PATTERN else own
             each = Tokenizer.load(each, pattern=pattern, storage_options=stages.storage_options)

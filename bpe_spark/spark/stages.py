@@ -40,13 +40,13 @@ class Stages:
     storage_options: StorageOptions | None = None
 
     def count(
-        self, documents: Documents, output: PathLike, model: str = BYTE_BPE, **options: Any
+        self, documents: Documents, output: PathLike, model: str | None = None, **options: Any
     ) -> Manifest:
         """`model` only chooses the default pattern."""
         reading, counting, given = sort_options(options, ReadOptions, CountOptions, RuleOptions)
         rules = agreed_rules([("", given.rules)])
         vocabulary = vocabulary_rules(rules)
-        recipe = self._recipe(TrainOptions(MAX_VOCAB_SIZE, model, **vocabulary), given)
+        recipe = self._recipe(TrainOptions(MAX_VOCAB_SIZE, model or BYTE_BPE, **vocabulary), given)
         source = self._counted_source(documents, reading, recipe)
         return count_words(
             self.cluster,
@@ -67,6 +67,7 @@ class Stages:
         if (documents is None) == (words is None):
             raise BpeSparkError("Give either --words or --input to train on.")
         folder = self.location(output)
+        self.protect(training.extend, folder)
         if documents is None:
             assert words is not None
             tables = list(map(open_table, self._locations(words)))
@@ -92,6 +93,7 @@ class Stages:
     ) -> Manifest:
         reading, encoding = sort_options(options, ReadOptions, EncodeOptions)
         source = self.source(documents, reading)
+        self.protect(tokenizer, self.location(output))
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.load(
                 tokenizer, pattern=pattern, storage_options=self.storage_options
@@ -104,6 +106,10 @@ class Stages:
         )
         folder, paths = self.location(output), self._locations(documents)
         refuse_overlap(folder, paths)
+        for stage in ("tokenizer", "shards"):
+            self.protect(training.extend, folder / stage)
+        if len((training.eos or "").encode()) == 1:  # a plain byte separates the shards only
+            training = replace(training, eos=None)
         recipe = self._recipe(training, given)
         _check_encoding_ahead(recipe, encoding)
         sources, tables = self._weighable_sources(documents, reading, recipe), []
@@ -166,6 +172,14 @@ class Stages:
             return Source(self._locations(documents), options, seams=seams)
         return FrameSource(documents, options)
 
+    def protect(self, tokenizer: Tokenizer | PathLike | None, output: Location) -> None:
+        """With --overwrite, the output would remove the tokenizer that it is made from."""
+        if isinstance(tokenizer, str | os.PathLike) and output.contains(self.location(tokenizer)):
+            raise BpeSparkError(
+                f"The tokenizer {tokenizer} lies inside the output {output}. "
+                "Choose another --output."
+            )
+
     def location(self, path: PathLike) -> Location:
         return Location.of(path, self.storage_options)
 
@@ -181,6 +195,11 @@ def _listed(paths: Any) -> list[PathLike]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not listed:
         raise BpeSparkError("The list of paths is empty. Name a file or a folder.")
+    if not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise BpeSparkError(
+            "A list may hold only paths. Join DataFrames with union, or count each into a word "
+            "table of its own."
+        )
     return listed
 
 
@@ -193,12 +212,13 @@ def _check_weights(options: TrainOptions, sources: int, flag: str) -> None:
 
 
 def sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
-    """Build each dataclass from the options that are its fields."""
+    """Build each dataclass from the options that are its fields. None asks for the default."""
     names = [{field.name for field in fields(group)} for group in groups]
     if unknown := options.keys() - set().union(*names):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = {name for name, value in options.items() if value is not None}
     return [
-        group(**{name: options[name] for name in own & options.keys()})
+        group(**{name: options[name] for name in own & given})
         for group, own in zip(groups, names, strict=True)
     ]
 
@@ -206,13 +226,12 @@ def sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
 def _check_encoding_ahead(recipe: Recipe, encoding: EncodeOptions) -> None:
     """Refuse now what the last stage would refuse hours later."""
     encoding.mode.check(recipe.options.model)
-    known = {*recipe.special_tokens, *(recipe.parent.special_tokens if recipe.parent else ())}
+    known = recipe.all_special_tokens
     if recipe.eos is None and encoding.eos is None and not encoding.no_eos:
         raise BpeSparkError(
-            "The tokenizer will have no end-of-document token. Name one with --special-token or "
-            "--eos, or pass --no-eos."
+            "The tokenizer will have no end-of-document token. Give --eos or --no-eos."
         )
-    for flag in ("eos", "bos", "pad"):
+    for flag in ("bos", "pad"):
         token = getattr(encoding, flag)
         if token is not None and token not in known and len(token.encode()) != 1:
             raise BpeSparkError(

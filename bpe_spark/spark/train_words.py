@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
 from bpe_spark.spark.cluster import Cluster
 from bpe_spark.spark.count import combine_tables
@@ -25,6 +26,10 @@ def weigh_tables(
     sizes = [_text_bytes(cluster, table) for table in tables]
     factors = multipliers(sizes, options.weights, options.temperature)
     total = sum(size * factor for size, factor in zip(sizes, factors, strict=True)) or 1
+    if total >= 1 << 63:
+        raise BpeSparkError(
+            "The weighted counts do not fit in 64 bits. Give weights that are closer to 1."
+        )
     sources: list[dict[str, Any]] = []
     for name, size, factor in zip(names, sizes, factors, strict=True):
         share = size * factor / total

@@ -232,8 +232,10 @@ class Tokenizer:
 
 
 def _utf8(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"A text to encode is a str, not {type(text).__name__}.")
     try:
-        return str.encode(text)
+        return text.encode()
     except UnicodeEncodeError as error:
         raise BpeSparkError(
             f"The text holds a lone surrogate at character {error.start}, which UTF-8 cannot "

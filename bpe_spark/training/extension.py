@@ -10,21 +10,24 @@ from dataclasses import replace
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import PathLike, StorageOptions
-from bpe_spark.tokenizer.loading import load_engine
 from bpe_spark.tokenizer.model import AddedToken, BpeModel, reserved_spellings
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.goal import BYTES, Goal, Merge
 
 
 def load_extensible(
-    source: PathLike, pattern: str | None, options: StorageOptions | None
+    source: Tokenizer | PathLike, pattern: str | None, options: StorageOptions | None
 ) -> BpeModel:
-    model = getattr(load_engine(source, pattern, options), "model", None)
+    model = (
+        source
+        if isinstance(source, Tokenizer)
+        else Tokenizer.load(source, pattern=pattern, storage_options=options)
+    ).model
     if not isinstance(model, BpeModel):
         raise BpeSparkError(
             f"{source} is not a byte-level BPE that runs on our kernel, so it cannot be extended. "
             "Name another, or train afresh."
         )
-    Extension(model, ())  # refuses what it cannot replay, before anything is counted
     return model
 
 
@@ -41,7 +44,8 @@ class Extension:
         spellings = reserved_spellings(self._new_specials) - reserved_spellings(())
         if clashes := spellings.intersection(parent.ids):
             raise BpeSparkError(
-                f"The tokenizer to extend has the ordinary token {min(clashes)!r}. "
+                "The tokenizer to extend has the ordinary token "
+                f"{min(clashes).decode(errors='backslashreplace')!r}. "
                 "Choose another --special-token."
             )
 

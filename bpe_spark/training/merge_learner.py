@@ -10,7 +10,6 @@ from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE, BpeModel
 from bpe_spark.tokenizer.subword_model import Model
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.driver import Trainer
-from bpe_spark.training.extension import Extension
 from bpe_spark.training.goal import BYTES, Merge
 from bpe_spark.training.messages import Exchange, SliceBuilder
 from bpe_spark.training.recipe import Recipe
@@ -22,7 +21,7 @@ class MergeLearner:
 
     def __init__(self, recipe: Recipe, alphabet: Alphabet | None) -> None:
         self._recipe = recipe
-        self._extension = recipe.parent and Extension(recipe.parent, recipe.special_tokens)
+        self._extension = recipe.extension
         self._base = alphabet.tokens if alphabet else BYTES
         self._inherited = self._extension.merges if self._extension else []
         self._fixed = self._extension.size if self._extension else recipe.fixed_size(self._base)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 from bpe_spark.errors import BpeSparkError, require_at_least
 from bpe_spark.storage import PathLike
@@ -16,6 +17,9 @@ from bpe_spark.tokenizer.kinds import (
     UNIGRAM,
     WORDPIECE,
 )
+
+if TYPE_CHECKING:
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
 CHOICES = {
@@ -42,6 +46,7 @@ class TrainOptions:
     vocab_size: int | Sequence[int] | None = None
     model: str = BYTE_BPE
     special_tokens: Sequence[str] | None = None
+    eos: str | None = None
     reserved_tokens: int | None = None
     initial_alphabet: str | None = None
     min_frequency: int = 2
@@ -49,7 +54,7 @@ class TrainOptions:
     min_word_count: int = 1
     weights: Sequence[float] = ()  # one for each input or word table
     temperature: float | None = None
-    extend: PathLike | None = None
+    extend: "Tokenizer | PathLike | None" = None
     end_of_word: str | None = None
     ties: str | None = None
     score: str | None = None
@@ -92,7 +97,9 @@ class TrainOptions:
     def sizes(self) -> tuple[int, ...]:
         """Ascending. Without any, training goes on until no pair is frequent enough."""
         given = self.vocab_size
-        return () if given is None else (*given,) if isinstance(given, Sequence) else (given,)
+        if isinstance(given, Sequence) and not isinstance(given, str):
+            return (*given,)
+        return () if given is None else (given,)
 
     @property
     def largest_size(self) -> int | None:
@@ -124,9 +131,9 @@ class TrainOptions:
                 return f"{_flag(name)} cannot be {value!r}. Choose from {', '.join(choices)}."
         for name, models in _MODELS_THAT_TAKE.items():
             if getattr(self, name) is not None and self.model not in models:
+                flag = _flag(f"no_{name}" if getattr(self, name) is False else name)
                 return (
-                    f"{_flag(name)} is for --model {' or '.join(models)}, not {self.model}. "
-                    "Leave it out."
+                    f"{flag} is for --model {' or '.join(models)}, not {self.model}. Leave it out."
                 )
         temperatures = () if self.temperature is None else (self.temperature,)
         for flag, values in ("--weight", self.weights), ("--temperature", temperatures):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import xxhash
@@ -12,11 +13,13 @@ from bpe_spark.tokenizer.kinds import BYTE_BPE, CHAR_BPE, SPACE_KEEPING, WORDPIE
 from bpe_spark.tokenizer.model import BpeModel, check_special_tokens, reserved_spellings
 from bpe_spark.tokenizer.model_file import write_model
 from bpe_spark.tokenizer.subword_model import SubwordModel
+from bpe_spark.training.extension import Extension
 from bpe_spark.training.goal import BYTES, UNLIMITED, Goal
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
 
 _SENTENCEPIECE_COVERAGE = 0.9995
+_USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,17 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_special_tokens(self.special_tokens)
-        is_bytes = self.options.model == BYTE_BPE
-        least = self.fixed_size(BYTES if is_bytes else ())
-        self.require_room(self.parent.vocab_size if self.parent else least)
+        eos = self.options.eos
+        if eos is not None and eos not in self.all_special_tokens:
+            raise BpeSparkError(
+                f"The tokenizer will have no token {eos!r} for --eos. Add it with --special-token."
+            )
+        least = self.fixed_size(BYTES if self.options.model == BYTE_BPE else ())
+        self.require_room(self.extension.size if self.extension else least)
+
+    @cached_property
+    def extension(self) -> Extension | None:
+        return Extension(self.parent, self.special_tokens) if self.parent else None
 
     @property
     def special_tokens(self) -> tuple[str, ...]:
@@ -42,12 +53,21 @@ class Recipe:
         return (*named, *(f"<|reserved_{n}|>" for n in range(options.reserved_tokens or 0)))
 
     @property
+    def all_special_tokens(self) -> set[str]:
+        """With the parent's, and the unknown token."""
+        if self.options.model != BYTE_BPE:
+            return {unknown_token(self.options.model), *self.special_tokens}
+        return {*self.special_tokens, *(self.parent.special_tokens if self.parent else ())}
+
+    @property
     def eos(self) -> str | None:
-        """The end-of-document token: the parent's, the usual one, or else the first one named."""
-        if self.parent and self.parent.eos:
+        """The end-of-document token. That of another library's tokenizer is never guessed."""
+        if self.options.eos is not None:
+            return self.options.eos
+        if self.parent:
             return self.parent.eos
         named = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
-        return DEFAULT_SPECIAL_TOKEN if DEFAULT_SPECIAL_TOKEN in named else next(iter(named), None)
+        return next((token for token in (*_USUAL_EOS, *named) if token in named), None)
 
     @property
     def count_unit(self) -> int:
@@ -80,7 +100,7 @@ class Recipe:
         options, rules = self.options, self.pre_tokenizer
         given = "model vocab_size min_frequency max_token_length min_word_count initial_alphabet"
         given += " weights temperature"
-        derived = "special_tokens end_of_word byte_fallback character_coverage order"
+        derived = "special_tokens eos end_of_word byte_fallback character_coverage order"
         return {
             **{name: getattr(options, name) for name in given.split()},
             **{name: getattr(self, name) for name in derived.split()},
@@ -96,7 +116,8 @@ class Recipe:
     def require_room(self, fixed_size: int) -> None:
         smallest = min(self.options.sizes, default=fixed_size)
         if smallest < fixed_size:
-            other_way = "" if self.options.model == BYTE_BPE else ", or lower --character-coverage"
+            may_shrink = self.options.model != BYTE_BPE and smallest > self.fixed_size(())
+            other_way = ", or lower --character-coverage" * may_shrink
             raise BpeSparkError(
                 f"--vocab-size cannot be {smallest:,}: the tokens that are not learned need at "
                 f"least {fixed_size:,}. Raise it{other_way}."
@@ -104,12 +125,11 @@ class Recipe:
 
     def goal(self, base: tuple[bytes, ...], merges: int) -> Goal:
         options = self.options
-        unknown = () if options.model == BYTE_BPE else (unknown_token(options.model),)
         return Goal(
             merges,
             min(options.min_frequency * self.count_unit, UNLIMITED),
             min(options.max_token_length or UNLIMITED, UNLIMITED),
-            frozenset(reserved_spellings((*self.special_tokens, *unknown))),
+            frozenset(reserved_spellings([*self.all_special_tokens])),
             base=base,
             kind=options.model,
             order=self.order,

@@ -29,7 +29,13 @@ def summarize_training(
         log.warning(f"Left out {names}: {reason}.")
     if options.largest_size is None:
         log.info(_saving(totals, len(model.merges), options.model, recipe.count_unit))
-    log.info(f"Trained {model.vocab_size:,} tokens in {seconds:.1f} s: {output}")
+    if recipe.parent and not recipe.parent.counts:
+        log.warning(
+            "Only the vocabulary was extended. If you need the parent's post-processor, chat "
+            "template or names of special tokens, copy them from its files."
+        )
+    ending = "no end-of-document token" if model.eos is None else f"{model.eos} to end documents"
+    log.info(f"Trained {model.vocab_size:,} tokens, with {ending}, in {seconds:.1f} s: {output}")
 
 
 def _saving(totals: dict[str, int], merges: int, kind: str, count_unit: int) -> str:

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 
-_TEMPERATURE_UNIT = 1 << 10
+_STEPS = 1 << 10  # in the smallest weight, where weights have to be rounded
 _DECIMALS = Context(prec=30)  # not floats, whose powers differ between platforms
 
 
 def count_unit(weights: Sequence[float], temperature: float | None) -> int:
     unit = math.lcm(*(Fraction(str(weight)).denominator for weight in weights))
-    return unit if temperature is None else unit * _TEMPERATURE_UNIT
+    if temperature is None and unit <= _STEPS:
+        return unit
+    return _STEPS * math.ceil(1 / min([1, *weights]))
 
 
 def multipliers(

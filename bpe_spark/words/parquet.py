@@ -75,16 +75,7 @@ def read_words(
                 block = _checked_block(location, batch, first_row)
                 first_row += len(block)
                 block = block.where((block.counts > 0) & (block.lengths > 0))
-                yield block if weight == 1 else _weighted(location, block, weight)
-
-
-def _weighted(location: Location, block: WordBlock, weight: int) -> WordBlock:
-    if int(block.counts.max(initial=1)) * weight >= 1 << 63:
-        raise BpeSparkError(
-            f"The counts in {location} do not fit in 64 bits once weighted. "
-            "Give smaller weights, with fewer decimals."
-        )
-    return WordBlock(block.words, block.counts * weight)
+                yield block if weight == 1 else WordBlock(block.words, block.counts * weight)
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def open_table(location: Location) -> WordTable:
             {name: manifest[name] for name in (*SPLITTING, *VOCABULARY) if name in manifest},
             manifest["totals"]["text_bytes"],
         )
+    if location.is_folder() and (location / "words" / MANIFEST_NAME).exists():
+        raise BpeSparkError(f"{location} is not a word table. Did you mean {location / 'words'}?")
     files = _bare_files(location)
     if not files:
         raise BpeSparkError(

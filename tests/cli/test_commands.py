@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bpe_spark import Tokenizer
-from tests.support import SAMPLE, bpe_spark, contents, sample_texts
+from tests.support import ROOT, SAMPLE, bpe_spark, contents, sample_texts
 
 # Any attempt to start Spark fails here, with a message about Java.
 NO_JAVA = {**os.environ, "JAVA_HOME": "/no/java/here"}
@@ -32,7 +32,7 @@ def out(tmp_path_factory):
 
 
 def test_decode_gives_back_every_document(out):
-    lines = bpe_spark("decode", out / "shards", env=NO_JAVA).stdout.splitlines()
+    lines = bpe_spark("decode", out, env=NO_JAVA).stdout.splitlines()
     assert [json.loads(line)["text"] for line in lines] == sample_texts()
 
 
@@ -42,6 +42,12 @@ def test_verify_finds_a_changed_byte(out, tmp_path):
     (shard,) = shards.glob("*.bin")
     shard.write_bytes(b"\1\1" + shard.read_bytes()[2:])
     assert_refused(bpe_spark("verify", shards), shard.name, "damaged")
+
+
+def test_verify_finds_shards_of_another_tokenizer(out, tmp_path):
+    mixed = shutil.copytree(out, tmp_path / "mixed", ignore=shutil.ignore_patterns("tokenizer"))
+    shutil.copytree(ROOT / "tests/stored/v1/tokenizers/byte-bpe", mixed / "tokenizer")
+    assert_refused(bpe_spark("verify", mixed), "another tokenizer")
 
 
 def test_tokenize_shows_pieces_as_harmless_text(out):
@@ -74,6 +80,7 @@ def test_the_same_command_skips_and_another_is_refused(out):
         ("train --input {sample} --vocab-size 256", "at least 257"),
         ("train --vocab-size 300", "either --words or --input"),
         ("train --words {out}/shards --vocab-size 300", "not a word table"),
+        ("train --words {out} --vocab-size 300", "Did you mean"),
         ("encode --input {sample} --tokenizer {out}/tokenizer --eos </s>", "</s>"),
         ("run --input {sample} --vocab-size 300 --eos </s>", "--special-token"),
         ("run --input {sample} --vocab-size 65537 --dtype uint16", "do not fit"),

@@ -7,6 +7,9 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.recipe import Recipe
 from bpe_spark.training.weights import count_unit, multipliers
 from tests.support import bare_table, contents, make_texts, write_jsonl
 
@@ -65,6 +68,46 @@ def test_multipliers_are_whole_and_exact_where_they_can_be():
     assert (multipliers([7, 9], [0.25, 1.1], None), count_unit([0.25, 1.1], None)) == ([5, 22], 20)
     assert multipliers([1600, 100, 0], [], 2) == [1024, 4096, 1024]
     assert multipliers([1600, 100], [1, 3], 1) == [1024, 3072]
+    assert multipliers([7, 9], [1 / 3, 2 / 3], None) == [1024, 2048]
+
+
+@pytest.mark.parametrize(
+    ("options", "eos"),
+    [
+        ({"special_tokens": ["<s>", "</s>"]}, "</s>"),
+        ({"special_tokens": ["[PAD]", "[UNK]", "[SEP]"], "model": "wordpiece"}, "[SEP]"),
+        ({"special_tokens": ["<|doc|>", "<|pad|>"], "reserved_tokens": 2}, "<|doc|>"),
+        ({"special_tokens": ["<s>", "</s>"], "eos": "<s>"}, "<s>"),
+        ({"special_tokens": [], "reserved_tokens": 2}, None),
+    ],
+)
+def test_the_end_of_document_token(options, eos):
+    assert Recipe(TrainOptions(**options), PreTokenizer()).eos == eos
+
+
+def test_a_foreign_end_of_document_token_is_never_guessed():
+    parent = Tokenizer.load("openai-community/gpt2").model
+    assert Recipe(TrainOptions(special_tokens=["<|pad|>"]), PreTokenizer(), parent).eos is None
+
+
+def test_no_output_replaces_the_tokenizer_that_it_is_made_from(spark, trained, inputs, tmp_path):
+    before, folder = trained("own", input=inputs, vocab_size=300), tmp_path / "own"
+    for stage in (
+        lambda: trained("own", input=inputs, extend=folder, overwrite=True),
+        lambda: bpe_spark.encode(spark, inputs, folder / "tokenizer.json", folder, overwrite=True),
+        lambda: bpe_spark.evaluate(spark, inputs, folder, folder, overwrite=True),
+    ):
+        with pytest.raises(BpeSparkError, match="lies inside the output"):
+            stage()
+    assert contents(folder, without=["_manifest.json"]) == before
+    assert trained("more", input=inputs, extend=Tokenizer.load(folder), vocab_size=310) != before
+
+
+def test_a_run_that_saved_nothing_does_not_block_the_mended_command(trained, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"text": "abab"}\n{"text": \n')
+    with pytest.raises(BpeSparkError, match="--on-error skip"):
+        trained("out", input=tmp_path / "in.jsonl")
+    assert "_rejects.jsonl" in trained("out", input=tmp_path / "in.jsonl", on_error="skip")
 
 
 def test_each_of_several_sizes_equals_training_that_size(trained, words):
@@ -89,7 +132,7 @@ def test_extension_inherits_the_pattern_and_refuses_another(spark, inputs, words
     options = {"extend": "openai-community/gpt2", "vocab_size": 50_300, "output": tmp_path}
     with pytest.raises(BpeSparkError, match=r"--pattern 'o200k', but .*gpt2 has --pattern 'gpt2'"):
         bpe_spark.train(spark, words=words, **options)
-    bpe_spark.train(spark, input=inputs, special_tokens=["<|endoftext|>"], **options)
+    bpe_spark.train(spark, input=inputs, eos="<|endoftext|>", **options)
     tokenizer = Tokenizer.load(tmp_path)
     assert (tokenizer.vocab_size, tokenizer.token_id(tokenizer.eos)) == (50_300, 50_256)
     assert tokenizer.encode("Hello world") == [15496, 995]
@@ -139,6 +182,9 @@ def test_the_job_exchange_trains_models_of_characters(trained, tmp_path, model):
         ({"temperature": float("nan")}, "--temperature cannot be nan"),
         ({"score": "ratio"}, "--score is for --model wordpiece, not byte-bpe"),
         ({"model": "unigram"}, "Give --vocab-size once"),
+        ({"vocab_size": "400", "weights": None}, "--vocab-size cannot be '400'"),
+        ({"eos": "</s>"}, "no token '</s>' for --eos"),
+        ({"weights": [1e9, 0.0011], "temperature": 1e9}, "do not fit in 64 bits"),
         ({"model": "bpe"}, "--model cannot be 'bpe'"),
         ({"model": "unigram", "vocab_size": 900, "character_coverage": 2}, "above 0, up to 1"),
         ({"normalize": ["nfd"]}, "--normalize"),

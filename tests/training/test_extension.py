@@ -66,5 +66,5 @@ def test_what_cannot_be_extended_is_refused(tmp_path):
     parent = load_extensible("openai-community/gpt2", None, None)
     with pytest.raises(BpeSparkError, match="at least 50,257"):
         learn({b"ab": 2}, parent=parent, vocab_size=1000)
-    with pytest.raises(BpeSparkError, match="has the ordinary token b'hello'"):
+    with pytest.raises(BpeSparkError, match="has the ordinary token 'hello'"):
         learn({b"ab": 2}, parent=parent, vocab_size=60_000, special_tokens=["hello"])
