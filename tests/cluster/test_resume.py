@@ -71,7 +71,7 @@ def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseli
     ("stage", "change", "message"),
     [
         ("count", ("--pattern", "gpt2"), "its pattern was 'o200k' and is now 'gpt2'"),
-        ("train", ("--vocab-size", 300), "its vocab size was 320 and is now 300"),
+        ("train", ("--min-frequency", 3), "its min frequency was 2 and is now 3"),
         ("encode", ("--format", "npy"), "its format was 'megatron' and is now 'npy'"),
     ],
 )

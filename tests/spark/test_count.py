@@ -55,6 +55,7 @@ def test_mixed_files_give_a_table_that_spark_and_duckdb_open(spark, tmp_path):
     assert manifest["unicode_version"] == "16.0.0"
     assert manifest["input"]["documents"] == len(TEXTS)
     assert manifest["totals"] == {
+        "normalized_texts": 0,
         "distinct_words": len(expected),
         "word_bytes": sum(map(len, expected)),
         "words": expected.total(),

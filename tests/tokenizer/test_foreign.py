@@ -124,7 +124,7 @@ def split(pattern, behavior="Isolated", invert=False):
         (split(r"\p{L}+", "Removed", invert=True), "tokenizers"),
         (split(r"\p{N}{1,3}+|\p{L}+$"), "tokenizers"),
         (split("gpt2"), "tokenizers"),
-        ({"normalizer": {"type": "Lowercase"}}, "tokenizers"),
+        ({"normalizer": {"type": "NFD"}}, "tokenizers"),
         ({"added_tokens": [added("the", 5000, single_word=True)]}, "tokenizers"),
         ({"added_tokens": [added("<mask>", 5000)]}, "tokenizers"),
     ],
@@ -136,7 +136,7 @@ def test_the_kernel_takes_only_what_it_matches(change, engine):
     assert_same_ids(ours, content)
 
 
-@pytest.mark.parametrize("normalizer", [None, {"type": "Lowercase"}])
+@pytest.mark.parametrize("normalizer", [None, {"type": "NFD"}])
 def test_padding_truncation_and_dropout_are_ignored(normalizer):
     plain = json.dumps(small_document() | {"normalizer": normalizer})
     library = tokenizers.Tokenizer.from_str(plain)
@@ -148,7 +148,7 @@ def test_padding_truncation_and_dropout_are_ignored(normalizer):
 
 def test_the_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    content = json.dumps(small_document() | {"normalizer": {"type": "Lowercase"}})
+    content = json.dumps(small_document() | {"normalizer": {"type": "NFD"}})
     with pytest.raises(BpeSparkError, match=r"normalizer.*bpe-spark\[tokenizers\]"):
         Tokenizer.deserialize(content.encode())
 
