@@ -31,16 +31,17 @@ BUILD = partial(Slice.build, tokens=GOAL.tokens)
 
 
 def workers(bench: Bench) -> Table:
-    programs = {
-        f"{n} worker{'s' * (n > 1)}": partial(_probe, "loop", _words(bench), n) for n in (1, 2)
-    }
-    runs = bench.alternate("merge loop", programs)
-    one, two = runs.values()
-    require(one.facts["merges"] == two.facts["merges"], "the merges of one worker and of two")
-    table = Table(["Workers", "Merge loop", "Speed-up", "Of it on the driver", "With loading"])
-    for name, run in runs.items():
-        times = (f"{run.facts[key]:.2f} s" for key in ("driver_seconds", "total_seconds"))
-        table.add(name, f"{run.seconds:.2f} s", f"{one.seconds / run.seconds:.2f}", *times)
+    table = Table(["Words", "Workers", "Merge loop", "Speed-up", "Driver's CPU", "With loading"])
+    tables = {"all": _words(bench), "30 million, Zipf": _zipf(bench, 30_000_000)}
+    for label, words in tables.items():
+        programs = {str(count): partial(_probe, "loop", words, count) for count in (1, 2)}
+        runs = bench.alternate("merge loop", programs, once=() if label == "all" else (*programs,))
+        one, two = runs.values()
+        require(one.facts["merges"] == two.facts["merges"], "the merges of one worker and of two")
+        for name, run in runs.items():
+            times = (f"{run.facts[key]:.1f} s" for key in ("driver_seconds", "total_seconds"))
+            speedup = f"{one.seconds / run.seconds:.2f}"
+            table.add(label, name, f"{run.seconds:.1f} s", speedup, *times)
     return table
 
 
@@ -58,7 +59,7 @@ def zipf(bench: Bench) -> Table:
     columns = ["Distinct words", "Their bytes", "Time", "Driver", "Executors and JVM"]
     table = Table([*columns, "Slice, per byte"])
     for words in (3_000_000, 30_000_000):
-        folder, output = zipf_table(bench.work / f"zipf-{words}", words), bench.output("zipf")
+        folder, output = _zipf(bench, words), bench.output("zipf")
         arguments = ["--words", folder, "--pattern", "gpt2", "--output", output]
         run = bench.ours("train", *arguments, "--vocab-size", OPTIONS.vocab_size)
         size = json.loads((output / "_manifest.json").read_text())["totals"]["word_bytes"]
@@ -66,6 +67,10 @@ def zipf(bench: Bench) -> Table:
         memory = map(gigabytes, (run.own_peak_bytes, run.peak_bytes - run.own_peak_bytes))
         table.add(f"{words:,}", gigabytes(size), f"{run.seconds:.1f} s", *memory, f"{per_byte:.1f}")
     return table
+
+
+def _zipf(bench: Bench, words: int) -> Path:
+    return zipf_table(bench.work / f"zipf-{words}", words)
 
 
 def _words(bench: Bench) -> Path:
