@@ -32,7 +32,7 @@ def startup(bench: Bench) -> Table:
         arguments = ["--input", sample, "--output", bench.output("demo"), "--vocab-size", 600]
         return measure([sys.executable, "-m", "bpe_spark", "run", *arguments], cache).seconds
 
-    cold, warm = demo(), demo()
+    cold, _, warm = demo(), demo(), demo()  # the second archives the JVM's classes
     programs = {
         "`bpe-spark --help`": partial(bench.ours, "--help"),
         "`bpe-spark tokenize` with GPT-2": partial(
@@ -43,5 +43,5 @@ def startup(bench: Bench) -> Table:
     for name, run in bench.alternate("start", programs).items():
         table.add(name, f"{run.seconds:.2f} s")
     table.add("`bpe-spark run` on the demo's sample", f"{warm:.1f} s")
-    table.add("Compiling the kernels, added to the first such run", f"{cold - warm:.1f} s")
+    table.add("Added to the first such run, mostly to compile the kernels", f"{cold - warm:.1f} s")
     return table
