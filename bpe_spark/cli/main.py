@@ -1,5 +1,7 @@
 """The entry point: one message and an exit code for whatever goes wrong."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -44,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The stages use no linear algebra, and its threads cost every process time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and models are many objects that stay, and collecting would only walk them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(cli.main(arguments, "bpe-spark", standalone_mode=False))
     except click.ClickException as error:

@@ -1,7 +1,5 @@
 """`tokenize`: how one string is cut and encoded."""
 
-import atexit
-import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -41,9 +39,6 @@ def tokenize(
     """Show a string's pieces and IDs. With -, read standard input."""
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-    # This short process makes many objects that it keeps, and collecting would only walk them.
-    gc.disable()
-    atexit.register(gc.freeze)
     try:
         text = sys.stdin.buffer.read().decode() if text == "-" else text.encode().decode()
     except UnicodeError as error:
