@@ -226,18 +226,14 @@ def sort_options(options: dict[str, Any], *groups: type) -> list[Any]:
 def _check_encoding_ahead(recipe: Recipe, encoding: EncodeOptions) -> None:
     """Refuse now what the last stage would refuse hours later."""
     encoding.mode.check(recipe.options.model)
-    known = recipe.all_special_tokens
     if recipe.eos is None and encoding.eos is None and not encoding.no_eos:
         raise BpeSparkError(
             "The tokenizer will have no end-of-document token. Give --eos or --no-eos."
         )
     for flag in ("bos", "pad"):
         token = getattr(encoding, flag)
-        if token is not None and token not in known and len(token.encode()) != 1:
-            raise BpeSparkError(
-                f"The tokenizer will have no token {token!r} for --{flag}. "
-                "Add it with --special-token."
-            )
+        if token is not None and len(token.encode()) != 1:
+            recipe.require_special(token, f"--{flag}")
     size = recipe.options.largest_size or 0
     if encoding.dtype == "uint16" and size > 1 << 16:
         raise BpeSparkError(f"{size:,} token IDs do not fit in --dtype uint16. Leave --dtype out.")

@@ -28,10 +28,6 @@ def normalize_string(text: str, steps: tuple[str, ...]) -> str:
     return text
 
 
-def nfc(text: str) -> str:
-    return normalize_string(text, ("nfc",))
-
-
 @functools.cache
 def _normalizing_run() -> re.Pattern[str]:
     """`tokenizers` normalizes by Unicode 9, and leaves later characters as and where they are."""

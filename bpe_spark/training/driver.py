@@ -15,10 +15,10 @@ from bpe_spark.training.goal import Goal, Merge
 from bpe_spark.training.lexical_table import LexicalTable
 from bpe_spark.training.likelihood_table import LikelihoodTable
 from bpe_spark.training.messages import Ask, Exchange, Request, Survey, Tallies
+from bpe_spark.training.neighbours import RIGHT_BITS
 from bpe_spark.training.pair_table import PairTable
 
 _RECOUNTED_AT_ONCE = 1 << 22
-_RIGHT_BITS = (1 << 32) - 1
 
 
 class Trainer:
@@ -85,7 +85,7 @@ class Trainer:
         """Accept the batch as far as reserved spellings allow. Return how much of it is used up."""
         tokens = self.tokens
         spellings = [
-            tokens[pair >> 32] + tokens[pair & _RIGHT_BITS] for pair in batch[:, 0].tolist()
+            tokens[pair >> 32] + tokens[pair & RIGHT_BITS] for pair in batch[:, 0].tolist()
         ]
         accepted = used = len(batch)
         if self._banned_lefts or self._goal.forbids_any(spellings):
@@ -96,7 +96,7 @@ class Trainer:
 
     def _cut_at_bans(self, pairs: list[int], spellings: list[bytes]) -> tuple[int, int]:
         for index, (pair, spelling) in enumerate(zip(pairs, spellings, strict=True)):
-            left, right = pair >> 32, pair & _RIGHT_BITS
+            left, right = pair >> 32, pair & RIGHT_BITS
             if self._goal.forbids(spelling):
                 self.table.ban(pair)
                 self._banned_lefts.add(left)
@@ -112,7 +112,7 @@ class Trainer:
         pairs, counts = rows.reshape(-1, 2).T
         start, self.done = self.done, self.done + len(counts)
         self._pairs[2 * start : 2 * self.done : 2] = pairs >> 32
-        self._pairs[2 * start + 1 : 2 * self.done : 2] = pairs & _RIGHT_BITS
+        self._pairs[2 * start + 1 : 2 * self.done : 2] = pairs & RIGHT_BITS
         self._counts[start : self.done] = counts
 
     def _recount(self) -> None:

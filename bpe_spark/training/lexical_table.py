@@ -11,6 +11,7 @@ import numpy as np
 from bpe_spark.arrays import I64
 from bpe_spark.training import pair_kernels as kernels
 from bpe_spark.training.goal import UNLIMITED, Goal
+from bpe_spark.training.neighbours import RIGHT_BITS
 from bpe_spark.training.pair_table import PairTable
 
 
@@ -34,7 +35,7 @@ class LexicalTable(PairTable):
     def _gather_ties(self) -> bool:
         while taken := kernels.pop_ties(self._state, self._batch, self._level()):
             for pair, count in self._batch[: 2 * taken].reshape(-1, 2).tolist():
-                left, right = self._names[pair >> 32], self._names[pair & 0xFFFFFFFF]
+                left, right = self._names[pair >> 32], self._names[pair & RIGHT_BITS]
                 heapq.heappush(self._tied, (-count, left, right, pair))
         return bool(self._tied)
 

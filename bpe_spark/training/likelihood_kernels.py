@@ -19,13 +19,12 @@ from numpy.typing import NDArray
 from bpe_spark.arrays import I32, I64
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.training.neighbours import LEFT, RIGHT, pair_of, sum_slices
+from bpe_spark.training.neighbours import LEFT, RIGHT, RIGHT_BITS, pair_of, sum_slices
 
 PAIR, COUNT, LINKS, RECORD = 0, 1, 2, 4  # the cells of a record
 NONE = -1
 # The cells of `registers`.
 USED, ALL_TOKENS, VERSION, MIN_COUNT, MAX_SPAN, BY_RATIO, REGISTERS = range(7)
-_RIGHT_BITS = (1 << 32) - 1
 
 
 class ScoreArrays(NamedTuple):
@@ -46,7 +45,7 @@ class ScoreArrays(NamedTuple):
 def _score(state: ScoreArrays, pair: int, count: int) -> float:
     """The same operations in the same order as `reference.score`, so the same roundings."""
     counts = state.token_counts
-    ratio = count / (float(get(counts, pair >> 32)) * float(get(counts, pair & _RIGHT_BITS)))
+    ratio = count / (float(get(counts, pair >> 32)) * float(get(counts, pair & RIGHT_BITS)))
     if get(state.registers, BY_RATIO):
         return ratio
     return count * math.log(ratio * get(state.registers, ALL_TOKENS))
@@ -153,7 +152,7 @@ def _subtract_displaced(state: ScoreArrays, token: int, left: int, right: int) -
         record = get(pairs, record + LINKS + RIGHT)
     record = get(state.heads, 2 * right + LEFT)
     while record != NONE:
-        neighbour = get(pairs, record + PAIR) & _RIGHT_BITS
+        neighbour = get(pairs, record + PAIR) & RIGHT_BITS
         weight = get(state.sums, 2 * neighbour + RIGHT)
         if neighbour == left:
             weight += get(state.sums, 2 * token + RIGHT)
@@ -167,7 +166,7 @@ def absorb_merge(
 ) -> None:
     """Take in the tallies of the token that the pair in `record` has just made."""
     pair, made = get(state.pairs, record + PAIR), get(state.pairs, record + COUNT)
-    left, right, counts = pair >> 32, pair & _RIGHT_BITS, state.token_counts
+    left, right, counts = pair >> 32, pair & RIGHT_BITS, state.token_counts
     touched = sum_slices(state.sums, state.touched, cuts, weights, keys, 0, 2)
     if left == right:  # in a run, the pairs that were not merged now follow a merged one
         made -= get(state.sums, 2 * token + RIGHT) + get(state.sums, 2 * left + RIGHT)

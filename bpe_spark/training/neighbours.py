@@ -5,6 +5,7 @@ from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline
 
 LEFT, RIGHT = 0, 1  # the side of the owner on which the neighbour stands
+RIGHT_BITS = (1 << 32) - 1  # of a pair in the driver's tables, which is `left << 32 | right`
 
 
 @inline

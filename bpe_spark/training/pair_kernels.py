@@ -12,13 +12,12 @@ from typing import NamedTuple
 from bpe_spark.arrays import I32, I64
 from bpe_spark.kernels.intrinsics import fold_multiply, get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.training.neighbours import LEFT, pair_of, sum_slices
+from bpe_spark.training.neighbours import LEFT, RIGHT_BITS, pair_of, sum_slices
 
 EMPTY = -1
 # The cells of `registers`.
 TABLE_SIZE, ROOM, HEAP_SIZE, FLOOR_PAIR, FLOOR_COUNT, MAX_SPAN, BATCH_NUMBER, REGISTERS = range(8)
 _MIX = 0x2545F4914F6CDD1D
-_RIGHT_BITS = (1 << 32) - 1
 _LOOKAHEAD = 16
 
 
@@ -127,7 +126,7 @@ def pop_batch(state: PairArrays, batch: I64, limit: int) -> int:
     taken = 0
     while taken < limit and _settle_top(state):
         pair = get(state.heap, 0)
-        left, right = pair >> 32, pair & _RIGHT_BITS
+        left, right = pair >> 32, pair & RIGHT_BITS
         as_left, as_right = get(state.last_batch, 2 * right), get(state.last_batch, 2 * left + 1)
         if as_left == number or as_right == number:
             break

@@ -17,6 +17,7 @@ from bpe_spark.training.extension import Extension
 from bpe_spark.training.goal import BYTES, UNLIMITED, Goal
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
+from bpe_spark.words.rules import SPLITTING
 
 _SENTENCEPIECE_COVERAGE = 0.9995
 _USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
@@ -30,11 +31,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_special_tokens(self.special_tokens)
-        eos = self.options.eos
-        if eos is not None and eos not in self.all_special_tokens:
-            raise BpeSparkError(
-                f"The tokenizer will have no token {eos!r} for --eos. Add it with --special-token."
-            )
+        if self.options.eos is not None:
+            self.require_special(self.options.eos, "--eos")
         least = self.fixed_size(BYTES if self.options.model == BYTE_BPE else ())
         self.require_room(self.extension.size if self.extension else least)
 
@@ -104,7 +102,7 @@ class Recipe:
         return {
             **{name: getattr(options, name) for name in given.split()},
             **{name: getattr(self, name) for name in derived.split()},
-            **{name: getattr(rules, name) for name in ("pattern", "normalize", "digits")},
+            **{name: getattr(rules, name) for name in SPLITTING},
             "extend": self.parent and xxhash.xxh3_128_hexdigest(write_model(self.parent)),
         }
 
@@ -112,6 +110,13 @@ class Recipe:
         """How many tokens are not learned."""
         has_unknown = self.options.model != BYTE_BPE
         return len(base) + 256 * self.byte_fallback + has_unknown + len(self.special_tokens)
+
+    def require_special(self, token: str, flag: str) -> None:
+        if token not in self.all_special_tokens:
+            raise BpeSparkError(
+                f"The tokenizer will have no token {token!r} for {flag}. "
+                "Add it with --special-token."
+            )
 
     def require_room(self, fixed_size: int) -> None:
         smallest = min(self.options.sizes, default=fixed_size)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts
 from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import nfc
+from bpe_spark.text.normalizers import normalize_string
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer import reference
 from bpe_spark.tokenizer.added_tokens import NO_TOKEN, AddedTokenFinder
@@ -114,7 +114,7 @@ def test_nfc_equals_the_librarys_on_every_mark_and_composite():
     library = tokenizers.normalizers.NFC()
     for character in regex.findall(r"[\p{M}\p{dt=canonical}\p{NFC_QC=M}]", everything):
         text = f"a\u0345{character}\u0334\u0301 {character} \U00011935{character}"
-        assert nfc(text) == library.normalize_str(text), ascii(character)
+        assert normalize_string(text, ("nfc",)) == library.normalize_str(text), ascii(character)
 
 
 def test_the_digits_are_the_librarys():
