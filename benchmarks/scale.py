@@ -15,19 +15,19 @@ from benchmarks.report import Table, gigabytes
 from benchmarks.zipf import zipf_table
 from bpe_spark.arrays import I32
 from bpe_spark.storage import Location
-from bpe_spark.training.driver import Trainer
-from bpe_spark.training.goal import Goal
+from bpe_spark.training.criteria import Criteria
 from bpe_spark.training.in_process import InProcessExchange
+from bpe_spark.training.merges.driver import Trainer
+from bpe_spark.training.merges.slice import Slice
 from bpe_spark.training.messages import Request
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.share import Shares
-from bpe_spark.training.slice import Slice
-from bpe_spark.words.block import WordBlock
+from bpe_spark.training.slicing import Slicer
+from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import open_table
 
 OPTIONS = TrainOptions(131_072)
-GOAL = Goal(131_072 - 257)
-BUILD = partial(Slice.build, tokens=GOAL.tokens)
+CRITERIA = Criteria(131_072 - 257)
+BUILD = partial(Slice.build, tokens=CRITERIA.tokens)
 
 
 def workers(bench: Bench) -> Table:
@@ -94,9 +94,9 @@ class _TimedExchange(InProcessExchange):
         return answers
 
 
-def _train(exchange: object, goal: Goal = GOAL) -> dict[str, float]:
+def _train(exchange: object, criteria: Criteria = CRITERIA) -> dict[str, float]:
     """Times count from the end of the first round, by when the slices have loaded."""
-    trainer = Trainer(exchange, goal, 4 * GOAL.tokens)
+    trainer = Trainer(exchange, criteria, 4 * CRITERIA.tokens)
     launched, rounds = time.perf_counter(), trainer.rounds()
     next(rounds)
     started, cpu = time.perf_counter(), time.process_time()
@@ -111,8 +111,8 @@ def _train(exchange: object, goal: Goal = GOAL) -> dict[str, float]:
     }
 
 
-def _probe_loop(shares: Shares, count: int) -> dict[str, float]:
-    from bpe_spark.spark.cluster import Cluster
+def _probe_loop(shares: Slicer, count: int) -> dict[str, float]:
+    from bpe_spark.spark.classic import Cluster
     from bpe_spark.spark.launch import SparkSettings
     from bpe_spark.spark.resident_exchange import ResidentExchange
 
@@ -123,7 +123,7 @@ def _probe_loop(shares: Shares, count: int) -> dict[str, float]:
     return facts
 
 
-def _probe_slices(shares: Shares, count: int) -> dict[str, float]:
+def _probe_slices(shares: Slicer, count: int) -> dict[str, float]:
     exchange = _TimedExchange([share.load(BUILD) for share in shares.deal(count)])
     started = time.process_time()
     facts = _train(exchange)
@@ -131,9 +131,9 @@ def _probe_slices(shares: Shares, count: int) -> dict[str, float]:
     return facts | {"slice_seconds": exchange.seconds, "driver_seconds": driver_seconds}
 
 
-def _probe_slice_memory(shares: Shares, count: int) -> dict[str, float]:
+def _probe_slice_memory(shares: Slicer, count: int) -> dict[str, float]:
     """All that loading and training add to the process's peak, the driver's table included."""
-    _train(InProcessExchange.of(WordBlock.of({b"aaab": 3}), BUILD, 1), Goal(3))
+    _train(InProcessExchange.of(WordBatch.of({b"aaab": 3}), BUILD, 1), Criteria(3))
     before = psutil.Process().memory_info().rss
     _train(InProcessExchange([share.load(BUILD) for share in shares.deal(count)]))
     return {"bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before}
@@ -141,5 +141,5 @@ def _probe_slice_memory(shares: Shares, count: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     _, probe, words, count = sys.argv
-    table_shares = Shares(dict.fromkeys(open_table(Location.of(words)).files, 1), 1)
+    table_shares = Slicer(dict.fromkeys(open_table(Location.of(words)).files, 1), 1)
     print(json.dumps(globals()[f"_probe_{probe}"](table_shares, int(count))))

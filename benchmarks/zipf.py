@@ -6,7 +6,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, U8, Texts, offsets_of, padded
 from bpe_spark.storage import Location
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.parquet import write_words
 
 _WORDS_PER_FILE = 1_000_000
@@ -18,7 +18,7 @@ def zipf_table(folder: Path, words: int) -> Path:
     for part, first in enumerate(range(0, words, _WORDS_PER_FILE)):
         if not (folder / f"{part}.parquet").exists():
             ranks = np.arange(first + 1, min(first + _WORDS_PER_FILE, words) + 1)
-            block = WordBlock(_spell(ranks, np.random.default_rng(part)), words // ranks)
+            block = WordBatch(_spell(ranks, np.random.default_rng(part)), words // ranks)
             write_words(Location.of(folder), f"{part}.parquet", block)
     return folder
 

@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bpe_spark.api import count, encode, evaluate, train
+    from bpe_spark.dataframes.column import token_ids
+    from bpe_spark.dataframes.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.errors import BpeSparkError
     from bpe_spark.shards.reader import ShardReader
-    from bpe_spark.spark.api import count, encode, evaluate, train
-    from bpe_spark.spark.column import token_ids
-    from bpe_spark.spark.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
@@ -32,13 +32,13 @@ _MODULES = {
     "BpeSparkError": "errors",
     "ShardReader": "shards.reader",
     "Tokenizer": "tokenizer.tokenizer",
-    "TokenizerEstimator": "spark.ml",
-    "TokenizerModel": "spark.ml",
-    "count": "spark.api",
-    "encode": "spark.api",
-    "evaluate": "spark.api",
-    "token_ids": "spark.column",
-    "train": "spark.api",
+    "TokenizerEstimator": "dataframes.ml",
+    "TokenizerModel": "dataframes.ml",
+    "count": "api",
+    "encode": "api",
+    "evaluate": "api",
+    "token_ids": "dataframes.column",
+    "train": "api",
 }
 
 

@@ -10,10 +10,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.spark.cluster import Cluster
-from bpe_spark.spark.encode import encode_dataset
+from bpe_spark.spark.classic import Cluster
+from bpe_spark.spark.frames import Source
 from bpe_spark.spark.launch import SparkSettings
-from bpe_spark.spark.source import Source
+from bpe_spark.stages.encode import encode_dataset
 from bpe_spark.storage import Location
 from tests.shards.building import EOS, make_texts, make_tokenizer, write_jsonl
 

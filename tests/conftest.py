@@ -38,6 +38,6 @@ def spark():
 
 @pytest.fixture(scope="session")
 def cluster(spark):
-    from bpe_spark.spark.cluster import Cluster
+    from bpe_spark.spark.classic import Cluster
 
     return Cluster(lambda: spark.sparkContext)

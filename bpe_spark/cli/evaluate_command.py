@@ -39,8 +39,8 @@ def evaluate(
     """Compare tokenizers on a corpus, into report.html and report.json."""
     from bpe_spark.evaluation.folder import JSON_NAME
     from bpe_spark.evaluation.terminal import summary_lines
-    from bpe_spark.outputs.manifest import read_json
-    from bpe_spark.spark.evaluate import evaluate_tokenizers
+    from bpe_spark.stages.evaluate import evaluate_tokenizers
+    from bpe_spark.storage.manifest import read_json
 
     with stages_for(given) as (stages, options):
         evaluate_tokenizers(stages, input, tokenizers, output, **options)

@@ -11,19 +11,19 @@ from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
 from bpe_spark.cli.spelling import label
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.evaluation import folder as evaluation
-from bpe_spark.outputs.folder import WORK_FOLDER
-from bpe_spark.outputs.manifest import (
+from bpe_spark.shards import folder as shards
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     Manifest,
     read_manifest,
     read_sealed,
     verify_sizes,
 )
-from bpe_spark.shards import folder as shards
-from bpe_spark.storage import Location
-from bpe_spark.tokenizer.exports import left_out
-from bpe_spark.tokenizer.model_file import MODEL_FILE
-from bpe_spark.tokenizer.subword_model import SubwordModel
+from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.tokenizer.files.native import MODEL_FILE
+from bpe_spark.tokenizer.files.registry import left_out
+from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training import folder as trained
 from bpe_spark.training.checkpoint import load_checkpoint
@@ -88,7 +88,7 @@ def _word_table(folder: Location, manifest: Manifest) -> Facts:
 
     def most_frequent(file: Location) -> list[tuple[bytes, int]]:
         """Each file is sorted, so its first rows will do."""
-        rows = (row for block in read_words(file) for row in block.to_dict().items())
+        rows = (row for batch in read_words(file) for row in batch.to_dict().items())
         return list(islice(rows, SHOWN))
 
     with ThreadPoolExecutor(8) as pool:

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from bpe_spark.cli import config, flags
 
 if TYPE_CHECKING:
-    from bpe_spark.spark.stages import Stages
+    from bpe_spark.stages.run import Stages
 
 
 @click.command()
@@ -84,9 +84,9 @@ def run(input: tuple[str, ...], output: str, **given: Any) -> None:
 @contextmanager
 def stages_for(given: dict[str, Any]) -> Iterator[tuple["Stages", dict[str, Any]]]:
     """The stages on a Spark of our own, and the options that the user set for them."""
-    from bpe_spark.spark.cluster import Cluster
+    from bpe_spark.spark.classic import Cluster
     from bpe_spark.spark.launch import SparkSettings
-    from bpe_spark.spark.stages import Stages
+    from bpe_spark.stages.run import Stages
 
     context = click.get_current_context()
     options = {name: value for name, value in given.items() if value not in (None, ())}

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from bpe_spark.errors import printable
-from bpe_spark.tokenizer.kinds import BYTE_BPE
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer

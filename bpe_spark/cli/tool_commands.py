@@ -44,9 +44,9 @@ def decode(folder: str, storage_options: dict[str, Any]) -> None:
 def verify(folder: str, storage_options: dict[str, Any]) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
     from bpe_spark.cli.folders import stages_of_run
-    from bpe_spark.outputs.manifest import read_manifest, verify_files
     from bpe_spark.shards.folder import FORMAT
     from bpe_spark.shards.verify import verify_shards
+    from bpe_spark.storage.manifest import read_manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     root = Location.of(folder, storage_of(storage_options))

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from bpe_spark.corpus import formats, streams
-from bpe_spark.corpus.formats import HEAD_BYTES
+from bpe_spark.corpus import streams
+from bpe_spark.corpus.formats import detection as formats
+from bpe_spark.corpus.formats.detection import HEAD_BYTES
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import BpeSparkError, printable

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from bpe_spark.corpus.batch import DocumentBatch
-from bpe_spark.corpus.blocks import CutFinder
 from bpe_spark.corpus.content import Content, open_content
-from bpe_spark.corpus.formats import UnreadableError
-from bpe_spark.corpus.ledger import Ledger
+from bpe_spark.corpus.formats.detection import UnreadableError
+from bpe_spark.corpus.lines import CutFinder
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.sink import RecordSink
+from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import BpeSparkError, printable
 
 
 def read_split(
-    split: Split,
+    split: InputSplit,
     options: ReadOptions,
     tally: Tally,
     *,
@@ -29,38 +29,40 @@ def read_split(
         file = segment.input
         try:
             with open_content(file, options) as content:
-                ledger = Ledger(segment, options, tally, with_ids, content.encoding)
-                yield from _read(content, ledger, find_seam)
+                sink = RecordSink(segment, options, tally, with_ids, content.encoding)
+                yield from _read(content, sink, find_seam)
         except UnreadableError as error:
             if file.named:
                 raise BpeSparkError(printable(f"Cannot read {file.location}: {error}.")) from error
             tally.unread.append((str(file.location), str(error)))
             continue
-        if segment.is_whole and ledger.counts.records == 0:
-            ledger.counts.empty = 1
-        tally.add_source(file.source, ledger.counts)
+        if segment.is_whole and sink.counts.records == 0:
+            sink.counts.empty = 1
+        tally.add_source(file.source, sink.counts)
 
 
-def _read(content: Content, ledger: Ledger, find_seam: CutFinder | None) -> Iterator[DocumentBatch]:
+def _read(
+    content: Content, sink: RecordSink, find_seam: CutFinder | None
+) -> Iterator[DocumentBatch]:
     # Each reader is imported when needed, since Numba and pyarrow are slow to load.
     match content.format:
         case "jsonl":
-            from bpe_spark.corpus.json_lines import read_json_lines
+            from bpe_spark.corpus.formats.json_lines import read_json_lines
 
-            return read_json_lines(content, ledger)
+            return read_json_lines(content, sink)
         case "json":
-            from bpe_spark.corpus.json_stream import read_json_stream
+            from bpe_spark.corpus.formats.json_stream import read_json_stream
 
-            return read_json_stream(content, ledger)
+            return read_json_stream(content, sink)
         case "parquet" | "arrow":
-            from bpe_spark.corpus.tables import read_table
+            from bpe_spark.corpus.formats.tables import read_table
 
-            return read_table(content, ledger)
+            return read_table(content, sink)
         case "text":
-            from bpe_spark.corpus.plain_text import read_text
+            from bpe_spark.corpus.formats.plain_text import read_text
 
-            return read_text(content, ledger, find_seam)
+            return read_text(content, sink, find_seam)
         case _:
-            from bpe_spark.corpus.delimited import read_delimited
+            from bpe_spark.corpus.formats.delimited import read_delimited
 
-            return read_delimited(content, ledger)
+            return read_delimited(content, sink)

@@ -39,7 +39,7 @@ class Segment:
 
 
 @dataclass(frozen=True, slots=True)
-class Split:
+class InputSplit:
     """The work of one task."""
 
     index: int

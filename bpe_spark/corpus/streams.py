@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
-from bpe_spark.corpus.formats import HEAD_BYTES
+from bpe_spark.corpus.formats.detection import HEAD_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import IO, Any, NamedTuple, Self
 
-from bpe_spark.corpus.splits import Split
+from bpe_spark.corpus.splits import InputSplit
 
 
 class Reject(NamedTuple):
@@ -109,7 +109,7 @@ class Tally(Counts):
         return vars(self) | {"spill": None}
 
 
-def line_offsets(splits: Sequence[Split], tallies: Sequence[Tally]) -> list[dict[int, int]]:
+def line_offsets(splits: Sequence[InputSplit], tallies: Sequence[Tally]) -> list[dict[int, int]]:
     """For each split, by file index: what makes its line numbers count from the file's start."""
     passed: Counter[int] = Counter()
     offsets = []
@@ -120,9 +120,9 @@ def line_offsets(splits: Sequence[Split], tallies: Sequence[Tally]) -> list[dict
 
 
 def reject_lines(
-    splits: Sequence[Split],
+    splits: Sequence[InputSplit],
     tallies: Sequence[Tally],
-    spilled: Callable[[Split], Iterable[bytes]] | None = None,
+    spilled: Callable[[InputSplit], Iterable[bytes]] | None = None,
 ) -> Iterator[bytes]:
     """The rejects as JSON Lines. `spilled` gives the lines of a split's spill file."""
     for split, tally, offsets in zip(splits, tallies, line_offsets(splits, tallies), strict=True):

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from bpe_spark.arrays import I64, offsets_of
-from bpe_spark.evaluation.vocabulary import Merge, Vocabulary
+from bpe_spark.evaluation.vocabulary import MergeRule, Vocabulary
 
 
 def tokens_by_size(vocabulary: Vocabulary, uses: I64) -> tuple[I64, I64]:
@@ -25,18 +25,18 @@ def tokens_by_size(vocabulary: Vocabulary, uses: I64) -> tuple[I64, I64]:
     return len(uses) - np.arange(len(added))[::-1], (uses.sum() + added)[::-1]
 
 
-def _merge_tree(vocabulary: Vocabulary) -> list[Merge]:
+def _merge_tree(vocabulary: Vocabulary) -> list[MergeRule]:
     """The merge that makes each token, in the order in which prefixes come to make them.
 
     For a trained model that is its list of merges. One converted from a list of tokens has several
     merges for a token, some ranked before those of their own halves.
     """
     ranks = {(merge.left, merge.right): rank for rank, merge in enumerate(vocabulary.merges)}
-    makers: dict[int, list[Merge]] = {}
+    makers: dict[int, list[MergeRule]] = {}
     for merge in vocabulary.merges:
         if merge.made != merge.left:  # as it is when the right half is a bare mark
             makers.setdefault(merge.made, []).append(merge)
-    tree: dict[int, Merge] = {}
+    tree: dict[int, MergeRule] = {}
     needed: dict[int, int] = {}  # the highest rank on the way to a token
     # A token is longer than its halves, marks aside; and an end-of-word mark may have no text.
     for made in sorted(makers, key=lambda id_: (len(vocabulary.texts[id_]), id_)):
@@ -49,7 +49,7 @@ def _merge_tree(vocabulary: Vocabulary) -> list[Merge]:
     return sorted(tree.values(), key=lambda merge: needed[merge.made])
 
 
-def _leaves(merge: Merge, tree: dict[int, Merge]) -> list[int]:
+def _leaves(merge: MergeRule, tree: dict[int, MergeRule]) -> list[int]:
     leaves, stack = [], [merge.right, merge.left]
     while stack:
         token = stack.pop()
@@ -61,8 +61,8 @@ def _leaves(merge: Merge, tree: dict[int, Merge]) -> list[int]:
 
 
 def _last_merge(
-    symbols: list[int], merges: Sequence[Merge], ranks: dict[tuple[int, int], int]
-) -> Merge | None:
+    symbols: list[int], merges: Sequence[MergeRule], ranks: dict[tuple[int, int], int]
+) -> MergeRule | None:
     """Encode a token's own symbols. None if the merges never join them all."""
     while len(symbols) > 1:
         found = [(ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in ranks]

@@ -10,16 +10,16 @@ import numpy as np
 import orjson
 
 from bpe_spark.arrays import U8
-from bpe_spark.tokenizer.alphabet import unspell
-from bpe_spark.tokenizer.kinds import SPACE_KEEPING, WORDPIECE
-from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.subword_model import Model
+from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _BYTE_NAME = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-class Merge(NamedTuple):
+class MergeRule(NamedTuple):
     left: int
     right: int
     made: int
@@ -37,7 +37,7 @@ class Vocabulary:
     spellings: list[bytes]
     special: frozenset[int]
     unknown_id: int | None
-    merges: list[Merge]
+    merges: list[MergeRule]
     merges_decide: bool = True  # else a whole word is looked up before the merges apply
 
     @classmethod
@@ -85,10 +85,12 @@ def readable(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def _own_merges(model: Model) -> list[Merge]:
+def _own_merges(model: Model) -> list[MergeRule]:
     if model.kind == WORDPIECE:  # it is trained by merges, but encodes by the longest match
         return []
-    return [Merge(*pair, made) for pair, made in zip(model.merges, model.merged_ids, strict=True)]
+    return [
+        MergeRule(*pair, made) for pair, made in zip(model.merges, model.merged_ids, strict=True)
+    ]
 
 
 def _names(tokenizer: Tokenizer) -> list[bytes]:
@@ -126,11 +128,11 @@ def _library_tokens(
     return texts, spellings
 
 
-def _library_merges(model: dict[str, Any], ids: dict[str, int]) -> Iterator[Merge]:
+def _library_merges(model: dict[str, Any], ids: dict[str, int]) -> Iterator[MergeRule]:
     prefix, _ = _marks(model)
     for merge in model.get("merges", []):
         left, right = merge.split(" ") if isinstance(merge, str) else merge
-        yield Merge(ids[left], ids[right], ids[left + right[len(prefix) :]])
+        yield MergeRule(ids[left], ids[right], ids[left + right[len(prefix) :]])
 
 
 def _marks(model: dict[str, Any]) -> tuple[str, str]:

@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import offsets_of
-from bpe_spark.outputs.manifest import FileRecord
 from bpe_spark.shards.batches import Batch, Gatherer
-from bpe_spark.shards.cutting import cut_evenly
 from bpe_spark.shards.formats.registry import format_named
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.ordering.cutting import cut_evenly
 from bpe_spark.shards.parts import Part, read_part
 from bpe_spark.shards.provenance import provenance_writer
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord
 
 
-class Piece(NamedTuple):
+class PartRange(NamedTuple):
     """Documents `start` to `stop` of a part."""
 
     part: Part
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 class ShardPlan:
     split: str
     shard: Shard
-    pieces: list[Piece]
+    ranges: list[PartRange]
 
 
 def plan_shards(
@@ -49,27 +49,27 @@ def plan_shards(
     stem = f"{split}/shard-" if options.validation_fraction else "shard-"
     digits = max(len(str(len(tokens) - 1)), 5)
 
-    def pieces(start: int, stop: int) -> Iterator[Piece]:
+    def ranges(start: int, stop: int) -> Iterator[PartRange]:
         first = int(np.searchsorted(part_offsets, start, "right")) - 1
         for index in range(first, int(np.searchsorted(part_offsets, stop, "left"))):
             low, high = part_offsets[index : index + 2].tolist()
             blockless = replace(parts[index], block_documents=[], block_tokens=[])
-            yield Piece(blockless, max(start, low) - low, min(stop, high) - low)
+            yield PartRange(blockless, max(start, low) - low, min(stop, high) - low)
 
     return [
         ShardPlan(
             split,
             Shard(folder, layout, f"{stem}{index:0{digits}}", stop - start, tokens[index]),
-            list(pieces(start, stop)),
+            list(ranges(start, stop)),
         )
         for index, (start, stop) in enumerate(pairwise(documents.tolist()))
     ]
 
 
 def write_shard(plan: ShardPlan, work: Location, origins: pa.RecordBatch) -> list[FileRecord]:
-    """Stream the pieces into the shard's files. `origins` has each input's `source` and `file`."""
+    """Stream the ranges into the shard's files. `origins` has each input's `source` and `file`."""
     shard = replace(plan.shard, written=[])
-    batches = chain.from_iterable(read_part(work, *piece) for piece in plan.pieces)
+    batches = chain.from_iterable(read_part(work, *part_range) for part_range in plan.ranges)
     with (
         provenance_writer(shard) as trace,
         format_named(shard.layout.format).writer(shard) as write,

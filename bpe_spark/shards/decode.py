@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.outputs.manifest import verify_files
 from bpe_spark.shards.batches import BATCH_WEIGHT, runs
 from bpe_spark.shards.folder import TOKENIZER_MODEL, ShardFolder
 from bpe_spark.shards.formats.registry import format_named
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.provenance import read_ends
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import verify_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 

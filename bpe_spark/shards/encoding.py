@@ -10,8 +10,8 @@ from bpe_spark.corpus.batch import DocumentBatch
 from bpe_spark.shards.batches import lengths_of, make_batch, to_arrow
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.ordering.shuffle import in_validation
 from bpe_spark.shards.parts import Part, PartWriter
-from bpe_spark.shards.shuffle import in_validation
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from bpe_spark.outputs.manifest import Manifest, read_manifest
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import Manifest, read_manifest
 
 FORMAT = "shard folder"
 VERSION = 1

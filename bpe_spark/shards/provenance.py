@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.manifest import REWRITE
 from bpe_spark.shards.batches import lengths_of, to_arrow, to_numpy
 from bpe_spark.shards.formats.base import Write
 from bpe_spark.shards.formats.parquet import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
+from bpe_spark.storage.manifest import REWRITE
 
 _SCHEMA = pa.schema(
     {

@@ -8,12 +8,12 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.manifest import verify_sizes
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import format_named
 from bpe_spark.shards.provenance import Provenance, read_ends, read_provenance
 from bpe_spark.storage import Location, PathLike, StorageOptions
+from bpe_spark.storage.manifest import verify_sizes
 
 
 class ShardReader:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from bpe_spark.outputs.manifest import FileRecord, RecordedFile, create_recorded
 from bpe_spark.shards.layout import Layout
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord, RecordedFile, create_recorded
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.folder import WORK_FOLDER
-from bpe_spark.outputs.manifest import MANIFEST_NAME, REWRITE, verify_files
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import format_named
 from bpe_spark.shards.provenance import read_ends
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
+from bpe_spark.storage.output import WORK_FOLDER
 
 
 def verify_shards(folder: Location) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The stages wired to Spark. No other package imports pyspark."""
+"""How tasks get run: the `Runner` protocol, classic Spark behind it, and the two exchanges."""

@@ -8,22 +8,22 @@ from typing import Any
 
 from bpe_spark.arrays import I32
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.spark.cluster import Cluster
+from bpe_spark.spark.classic import Cluster
 from bpe_spark.training.messages import Request, SliceBuilder
-from bpe_spark.training.share import Share, Shares
+from bpe_spark.training.slicing import Slicer, SliceRows
 
 
 class JobExchange:
-    def __init__(self, cluster: Cluster, shares: Shares, build: SliceBuilder, slices: int) -> None:
+    def __init__(self, cluster: Cluster, slicer: Slicer, build: SliceBuilder, slices: int) -> None:
         self._cluster, self._build, self.slices = cluster, build, slices
         self._run = uuid.uuid4().hex
         # Spark prefers the executor that caches a partition, which is where its scratch files are.
-        numbered = list(enumerate(shares.deal(slices)))
-        self._shares = cluster.context.parallelize(numbered, slices).cache()
+        numbered = list(enumerate(slicer.deal(slices)))
+        self._slicer = cluster.context.parallelize(numbered, slices).cache()
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
         message = self._cluster.context.broadcast((self._build, request, pairs))
-        answers = self._shares.map(partial(_answer, self._run, message))
+        answers = self._slicer.map(partial(_answer, self._run, message))
         results = self._cluster.collect("train", answers, show_progress=False)
         message.destroy()
         return results
@@ -31,17 +31,17 @@ class JobExchange:
     def close(self, finished: bool) -> None:
         if finished:  # otherwise Spark removes its scratch folders when the application ends
             with suppress(BpeSparkError):
-                forget = self._shares.map(partial(_forget, self._run))
+                forget = self._slicer.map(partial(_forget, self._run))
                 self._cluster.collect("train", forget, show_progress=False)
-            self._shares.unpersist()
+            self._slicer.unpersist()
 
 
-def _answer(run: str, message: Any, numbered_share: tuple[int, Share]) -> bytes:
+def _answer(run: str, message: Any, numbered_rows: tuple[int, SliceRows]) -> bytes:
     from bpe_spark.training.slice_cache import answer_from_cache
 
-    index, share = numbered_share
+    index, rows = numbered_rows
     build, request, pairs = message.value
-    return answer_from_cache(run, index, share, build, request, pairs.copy())
+    return answer_from_cache(run, index, rows, build, request, pairs.copy())
 
 
 def _forget(run: str, _: object) -> None:

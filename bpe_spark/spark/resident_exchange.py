@@ -15,13 +15,13 @@ from functools import partial
 from bpe_spark.arrays import I32
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
-from bpe_spark.spark.cluster import Cluster, Job
+from bpe_spark.spark.channel import FINISHED, UNREACHABLE, Link, Listener, serve_slice
+from bpe_spark.spark.classic import Cluster, Job
 from bpe_spark.spark.failures import JobError
 from bpe_spark.spark.job_exchange import JobExchange
-from bpe_spark.training.channel import FINISHED, UNREACHABLE, Link, Listener, serve_slice
 from bpe_spark.training.messages import Request, SliceBuilder, pack_request
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.share import Shares
+from bpe_spark.training.slicing import Slicer
 
 _POLL_MILLISECONDS = 20
 _MOST_FAILURES_IN_A_ROW = 3
@@ -31,12 +31,12 @@ class ResidentExchange:
     def __init__(
         self,
         cluster: Cluster,
-        shares: Shares,
+        slicer: Slicer,
         build: SliceBuilder,
         slices: int,
         options: TrainOptions,
     ) -> None:
-        self._cluster, self._shares, self._build, self.slices = cluster, shares, build, slices
+        self._cluster, self._slicer, self._build, self.slices = cluster, slicer, build, slices
         self._connect_seconds, self._answer_seconds = options.connect_timeout, options.slice_timeout
         setting = cluster.context.getConf().get
         host = "127.0.0.1" if cluster.is_local else setting("spark.driver.host") or "127.0.0.1"
@@ -158,7 +158,7 @@ class ResidentExchange:
         except BpeSparkError as error:
             if UNREACHABLE in str(error):
                 log.warning(f"{error} Going on with --exchange jobs, which is slower.")
-                self._fallback = JobExchange(self._cluster, self._shares, self._build, self.slices)
+                self._fallback = JobExchange(self._cluster, self._slicer, self._build, self.slices)
             elif isinstance(error, JobError) and self._failures < _MOST_FAILURES_IN_A_ROW:
                 self._note_failure("The slices' job failed.", "")
             else:
@@ -172,9 +172,9 @@ class ResidentExchange:
 
     def _launch(self) -> Job[None]:
         self._generation += 1
-        shares = list(enumerate(self._shares.deal(self.slices)))
+        slicer = list(enumerate(self._slicer.deal(self.slices)))
         serve = partial(serve_slice, self._listener.address, self._generation, self._build)
-        return Job("train", self._cluster.context.parallelize(shares, len(shares)).map(serve))
+        return Job("train", self._cluster.context.parallelize(slicer, len(slicer)).map(serve))
 
     def _stop_job(self) -> None:
         self._job.cancel()

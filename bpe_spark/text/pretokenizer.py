@@ -89,8 +89,8 @@ class PreTokenizer:
         starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
         """
         from bpe_spark.text.digits import split_digits
-        from bpe_spark.text.scanner import CHUNK_PIECES, scan
-        from bpe_spark.text.simple_scanner import scan_simple
+        from bpe_spark.text.scanners.adjacent import scan_simple
+        from bpe_spark.text.scanners.windowed import CHUNK_PIECES, scan
 
         if self.digits:
             texts, _ = split_digits(texts, self.digits)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bpe_spark.arrays import I64, U32, Array, Texts
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.modes import Mode
-from bpe_spark.tokenizer.subword_model import Model
 
 Piece = tuple[bytes, list[int]]
 

@@ -8,11 +8,11 @@ from itertools import groupby
 
 import regex
 
+from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
-from bpe_spark.tokenizer.kinds import UNIGRAM, WORDPIECE
-from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.subword_model import SCORE_UNIT, WORD_START, Model, SubwordModel
-from bpe_spark.tokenizer.subword_reference import encode_piece
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
-from bpe_spark.tokenizer.alphabet import unspell
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.exports import tokenizer_json
-from bpe_spark.tokenizer.kinds import SPACE_KEEPING
-from bpe_spark.tokenizer.model_file import write_model
+from bpe_spark.tokenizer.files.native import write_model
+from bpe_spark.tokenizer.files.registry import tokenizer_json
+from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING
+from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model, SubwordModel
 from bpe_spark.tokenizer.modes import Mode
-from bpe_spark.tokenizer.subword_model import ENDS_WORD, STARTS_WORD, Model, SubwordModel
 
 if TYPE_CHECKING:
-    from bpe_spark.tokenizer.pipeline import Pipeline
+    from bpe_spark.tokenizer.encoder.pipeline import Pipeline
 
 # Fewer IDs than this decode faster in Python than pyarrow can be imported or called.
 _FEW_IDS = 1 << 12
@@ -90,6 +90,6 @@ class KernelEngine:
 
     @cached_property
     def _pipeline(self) -> "Pipeline":
-        from bpe_spark.tokenizer.pipeline import Pipeline
+        from bpe_spark.tokenizer.encoder.pipeline import Pipeline
 
         return Pipeline(self.model)

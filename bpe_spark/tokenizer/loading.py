@@ -10,11 +10,11 @@ import orjson
 from bpe_spark.errors import BpeSparkError, printable
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.text.patterns import canonical_pattern
-from bpe_spark.tokenizer import imports
 from bpe_spark.tokenizer.engine import Engine
+from bpe_spark.tokenizer.files.hugging_face import reading as imports
+from bpe_spark.tokenizer.files.native import FORMAT, MODEL_FILE, read_model
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.library_engine import LibraryEngine
-from bpe_spark.tokenizer.model_file import FORMAT, MODEL_FILE, read_model
 
 _VOCAB, _MERGES = "vocab.json", "merges.txt"
 _MAIN_FILES = (MODEL_FILE, "tokenizer.json", _VOCAB, "tokenizer.tiktoken")  # the best first

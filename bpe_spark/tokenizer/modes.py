@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.kinds import BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE
 
 SEGMENTATIONS = ("default", "shortest")
 DEFAULT, SHORTEST = SEGMENTATIONS

@@ -14,10 +14,10 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
-from bpe_spark.tokenizer.kinds import CHAR_BPE
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
+from bpe_spark.tokenizer.models.kinds import CHAR_BPE
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.modes import DEFAULT, Mode
-from bpe_spark.tokenizer.subword_model import Model
 
 __all__ = ["Encoded", "Tokenizer"]
 

@@ -1,1 +1,1 @@
-"""Learning merges: the driver's loop, an executor's slice, and a plain reference."""
+"""Learning a vocabulary from word tables: what `merges` and `unigram` share."""

@@ -10,8 +10,8 @@ import numpy as np
 from bpe_spark.arrays import I32, I64
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.characters import WHITESPACE, class_table
-from bpe_spark.tokenizer.kinds import SPACE_KEEPING, WORDPIECE
-from bpe_spark.tokenizer.subword_model import SPACE_SIGN, WORD_END, WORD_START
+from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.models.subword import SPACE_SIGN, WORD_END, WORD_START
 from bpe_spark.training import character_kernels as kernels
 from bpe_spark.training.character_kernels import (
     ADD_END,
@@ -22,8 +22,8 @@ from bpe_spark.training.character_kernels import (
     MARK_START,
     NO_MARK,
 )
-from bpe_spark.training.slice_kernels import GAP
-from bpe_spark.words.block import WordBlock
+from bpe_spark.training.merges.slice_kernels import GAP
+from bpe_spark.words.batch import WordBatch
 
 # The first would pass for a space in other libraries, and SentencePiece refuses the second.
 _SPELLED_IN_BYTES = (ord(SPACE_SIGN), 0)
@@ -40,14 +40,14 @@ class Alphabet:
     def tokens(self) -> tuple[bytes, ...]:
         return tuple(map(self._token, self.codes))
 
-    def spell(self, block: WordBlock, order: I64) -> tuple[I32, I64]:
+    def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]:
         """The IDs of the words in this order, and the GAP at which each ends.
 
         A GAP also comes first, and stands for every character outside the alphabet.
         """
         ids = np.full(CODES, GAP, np.int32)
         ids[list(self.codes)] = np.arange(len(self.codes))
-        codes, ends = _codes_of(block, order, self.marking)
+        codes, ends = _codes_of(batch, order, self.marking)
         return ids[codes], ends
 
     def _token(self, code: int) -> bytes:
@@ -67,11 +67,11 @@ def marking_of(kind: str, end_of_word: str) -> int:
     return {"separate": ADD_END, "attached": MARK_END, "none": NO_MARK}[end_of_word]
 
 
-def count_codes(blocks: Iterable[WordBlock], marking: int) -> dict[int, int]:
+def count_codes(batches: Iterable[WordBatch], marking: int) -> dict[int, int]:
     totals = np.zeros(CODES, np.int64)
-    for block in blocks:
-        _require_utf8(block)
-        kernels.add_weights(*_codes_of(block, np.arange(len(block)), marking), block.counts, totals)
+    for batch in batches:
+        _require_utf8(batch)
+        kernels.add_weights(*_codes_of(batch, np.arange(len(batch)), marking), batch.counts, totals)
     codes = np.flatnonzero(totals)
     return dict(zip(codes.tolist(), totals[codes].tolist(), strict=True))
 
@@ -110,8 +110,8 @@ def _covering(counts: Mapping[int, int], coverage: Fraction) -> set[int]:
     return chosen
 
 
-def _codes_of(block: WordBlock, order: I64, marking: int) -> tuple[I32, I64]:
-    words = block.words
+def _codes_of(batch: WordBatch, order: I64, marking: int) -> tuple[I32, I64]:
+    words = batch.words
     # At most, "a b" becomes a END BREAK b END BREAK. What is never written takes no memory.
     codes = np.empty(2 * words.nbytes + 2 * len(words) + 1, np.int32)
     ends = np.empty(len(order), np.int64)
@@ -121,13 +121,13 @@ def _codes_of(block: WordBlock, order: I64, marking: int) -> tuple[I32, I64]:
     return codes[:cells], ends
 
 
-def _require_utf8(block: WordBlock) -> None:
+def _require_utf8(batch: WordBatch) -> None:
     import pyarrow as pa
 
     try:
-        block.words.to_arrow().cast(pa.large_string())
+        batch.words.to_arrow().cast(pa.large_string())
     except pa.ArrowInvalid:
-        bad = (w for w in block.words.to_list() if w.decode(errors="ignore").encode() != w)
+        bad = (w for w in batch.words.to_list() if w.decode(errors="ignore").encode() != w)
         raise BpeSparkError(
             f"The word {next(bad)[:40]!r} in the word table is not UTF-8, which this model needs. "
             "Filter such rows out of the table, or use --model byte-bpe."

@@ -3,8 +3,8 @@
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.manifest import read_sealed, write_sealed
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import read_sealed, write_sealed
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpe_spark.arrays import I32
 from bpe_spark.training.messages import Answerer, Request, SliceBuilder, in_memory
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 
 
 class InProcessExchange:
@@ -15,9 +15,9 @@ class InProcessExchange:
         self._slices, self._sent = slices, 0
 
     @classmethod
-    def of(cls, block: WordBlock, build: SliceBuilder, slices: int) -> Self:
-        shares = (np.arange(index, len(block), slices) for index in range(slices))
-        return cls([build(block.take(rows), in_memory) for rows in shares])
+    def of(cls, batch: WordBatch, build: SliceBuilder, slices: int) -> Self:
+        shares = (np.arange(index, len(batch), slices) for index in range(slices))
+        return cls([build(batch.take(rows), in_memory) for rows in shares])
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
         unseen, self._sent = pairs[self._sent :], len(pairs)

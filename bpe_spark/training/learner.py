@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from bpe_spark.tokenizer.subword_model import Model
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.messages import Exchange, SliceBuilder
 
 

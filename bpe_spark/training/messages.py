@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, Array
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 
 _HEADER = struct.Struct("<4I")
 
 
 class Ask(IntEnum):
     SURVEY = 0  # answered by a Survey
-    RECOUNT = 1  # by the Tallies of the tokens in [first, last)
+    RECOUNT = 1  # by the NeighbourCounts of the tokens in [first, last)
     MERGE = 2  # likewise, after making those tokens
     WEIGH = 3  # by each token's count, as int64
     UNIGRAM = 4  # see `unigram`: its requests hold all that their answers depend on
@@ -47,14 +47,14 @@ class Answerer(Protocol):
 
 
 Allocator = Callable[[str, int, Any], Array]  # zeros of a name, a length and a type
-SliceBuilder = Callable[[WordBlock, Allocator], Answerer]
+SliceBuilder = Callable[[WordBatch, Allocator], Answerer]
 
 
 def in_memory(name: str, length: int, dtype: Any) -> Array:
     return np.zeros(length, dtype)
 
 
-class Tallies(NamedTuple):
+class NeighbourCounts(NamedTuple):
     """Weights by neighbour key. The i-th token's are at `cuts[i] : cuts[i + 1]`."""
 
     cuts: I64
@@ -72,19 +72,19 @@ class Tallies(NamedTuple):
         return cls(cuts, weights, keys)
 
 
-def join_tallies(parts: Sequence[Tallies]) -> Tallies:
-    """The slices' tallies end to end, so that `cuts` has a row for each slice."""
+def join_counts(parts: Sequence[NeighbourCounts]) -> NeighbourCounts:
+    """The slices' neighbour counts end to end, so that `cuts` has a row for each slice."""
     cuts, entries = [], 0
     for part in parts:
         cuts.append(part.cuts + entries)
         entries += len(part.keys)
     weights, keys = [part.weights for part in parts], [part.keys for part in parts]
-    return Tallies(np.concatenate(cuts), np.concatenate(weights), np.concatenate(keys))
+    return NeighbourCounts(np.concatenate(cuts), np.concatenate(weights), np.concatenate(keys))
 
 
 class Survey(NamedTuple):
     totals: dict[str, int]  # figures that add up across slices
-    runs: I64  # how many tallies each token has
+    runs: I64  # how many neighbours each token has
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.totals).encode() + b"\n" + self.runs.tobytes()

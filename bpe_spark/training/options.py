@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bpe_spark.errors import BpeSparkError, require_at_least
 from bpe_spark.storage import PathLike
-from bpe_spark.tokenizer.kinds import (
+from bpe_spark.tokenizer.models.kinds import (
     BYTE_BPE,
     CHAR_BPE,
     END_OF_WORD,
@@ -110,7 +110,7 @@ class TrainOptions:
         return bool(self.weights) or self.temperature is not None
 
     def _check_sizes(self) -> None:
-        from bpe_spark.tokenizer.model import MAX_VOCAB_SIZE
+        from bpe_spark.tokenizer.models.byte_bpe import MAX_VOCAB_SIZE
 
         for size in self.sizes:
             require_at_least(SimpleNamespace(vocab_size=size), vocab_size=1)

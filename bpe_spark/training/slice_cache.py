@@ -17,21 +17,21 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import I32, Array
+from bpe_spark.training.merges.slice import Slice
+from bpe_spark.training.merges.slice_kernels import SliceArrays
 from bpe_spark.training.messages import Answerer, Ask, Request, SliceBuilder
-from bpe_spark.training.share import Share
-from bpe_spark.training.slice import Slice
-from bpe_spark.training.slice_kernels import SliceArrays
+from bpe_spark.training.slicing import SliceRows
 
 _stateless: dict[tuple[str, int], Answerer] = {}
 
 
 def answer_from_cache(
-    run: str, index: int, share: Share, build: SliceBuilder, request: Request, pairs: I32
+    run: str, index: int, rows: SliceRows, build: SliceBuilder, request: Request, pairs: I32
 ) -> bytes:
     if request.ask == Ask.UNIGRAM:
         if (run, index) not in _stateless:
             _stateless.clear()
-            _stateless[run, index] = share.load(build)
+            _stateless[run, index] = rows.load(build)
         return _stateless[run, index].answer(request, pairs)
     folder = _run_folder(run) / str(index)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -39,9 +39,9 @@ def answer_from_cache(
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:  # another attempt has the files, and may be stuck
-            return share.load(build).answer(request, pairs)
+            return rows.load(build).answer(request, pairs)
         usable = len(pairs) // 2 - (request.last - request.first) * (request.ask == Ask.MERGE)
-        words = _take(folder, usable) or share.load(build, partial(_new_array, folder))
+        words = _take(folder, usable) or rows.load(build, partial(_new_array, folder))
         assert isinstance(words, Slice)
         answer = words.answer(request, pairs[2 * words.merges :])
         shapes = {name: (len(a), a.dtype.str) for name, a in words.state._asdict().items()}

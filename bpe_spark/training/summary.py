@@ -1,21 +1,21 @@
 """What the train stage says when it ends."""
 
-from bpe_spark.outputs.manifest import Manifest
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
-from bpe_spark.tokenizer.kinds import BYTE_BPE
-from bpe_spark.tokenizer.subword_model import Model
-from bpe_spark.training.recipe import Recipe
+from bpe_spark.storage.manifest import Manifest
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.training.spec import TrainerSpec
 
 
 def summarize_training(
     manifest: Manifest,
     model: Model,
-    recipe: Recipe,
+    spec: TrainerSpec,
     output: Location,
     seconds: float,
 ) -> None:
-    options, totals = recipe.options, manifest["totals"]
+    options, totals = spec.options, manifest["totals"]
     if options.min_word_count > 1:
         pruned, kept = totals["pruned_text_bytes"], totals["text_bytes"]
         log.warning(f"--min-word-count left out {pruned / (pruned + kept):.3%} of the text.")
@@ -28,8 +28,8 @@ def summarize_training(
         names = " and ".join(name for name, why in manifest["left_out"].items() if why == reason)
         log.warning(f"Left out {names}: {reason}.")
     if options.largest_size is None:
-        log.info(_saving(totals, len(model.merges), options.model, recipe.count_unit))
-    if recipe.parent and not recipe.parent.counts:
+        log.info(_saving(totals, len(model.merges), options.model, spec.count_unit))
+    if spec.parent and not spec.parent.counts:
         log.warning(
             "Only the vocabulary was extended. If you need the parent's post-processor, chat "
             "template or names of special tokens, copy them from its files."

@@ -8,7 +8,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, PADDING, U8, Texts, offsets_of
 from bpe_spark.words import slots
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 
 _FIRST_CAPACITY = 1 << 12
 _ADDED_AT_ONCE = 1 << 15
@@ -43,31 +43,31 @@ class WordCounter:
         new_words, self._arena_used = slots.add_words(*table, self._keys, data, bounds, weights)
         self._words += new_words
 
-    def add_block(self, block: WordBlock) -> None:
-        for first in range(0, len(block), _ADDED_AT_ONCE):
+    def add_batch(self, batch: WordBatch) -> None:
+        for first in range(0, len(batch), _ADDED_AT_ONCE):
             last = first + _ADDED_AT_ONCE
-            bounds = block.words.offsets[first : last + 1]
-            self.add(block.words.data, bounds, block.counts[first:last])
+            bounds = batch.words.offsets[first : last + 1]
+            self.add(batch.words.data, bounds, batch.counts[first:last])
 
-    def partitions(self, count: int, block_words: int) -> Iterator[tuple[int, WordBlock]]:
-        """The words in blocks, split by a hash that depends on the word alone."""
+    def partitions(self, count: int, batch_words: int) -> Iterator[tuple[int, WordBatch]]:
+        """The words in batches, split by a hash that depends on the word alone."""
         places, hashes, lengths, counts = self._list()
         partition = (hashes % count).astype(np.min_scalar_type(count))
         order = np.argsort(partition, kind="stable")
         edges = offsets_of(np.bincount(partition, minlength=count)).tolist()
         for index, (first, last) in enumerate(pairwise(edges)):
-            for start in range(first, last, block_words):
-                rows = order[start : min(start + block_words, last)]
-                yield index, WordBlock(self._spell(places[rows], lengths[rows]), counts[rows])
+            for start in range(first, last, batch_words):
+                rows = order[start : min(start + batch_words, last)]
+                yield index, WordBatch(self._spell(places[rows], lengths[rows]), counts[rows])
 
-    def sorted_block(self) -> WordBlock:
+    def sorted_batch(self) -> WordBatch:
         """The words, most frequent first, in an order that depends on the words alone."""
         places, hashes, lengths, counts = self._list()
         order = np.argsort(hashes)
         hashes_collide = not np.diff(hashes[order]).all()
         order = order[np.argsort(-counts[order], kind="stable")]
-        block = WordBlock(self._spell(places[order], lengths[order]), counts[order])
-        return block.sorted_by_spelling() if hashes_collide else block
+        batch = WordBatch(self._spell(places[order], lengths[order]), counts[order])
+        return batch.sorted_by_spelling() if hashes_collide else batch
 
     def _list(self) -> tuple[I64, I64, I64, I64]:
         places, hashes, lengths, counts = np.empty((4, self._words), np.int64)

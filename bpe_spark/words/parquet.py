@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.folder import WORK_FOLDER
-from bpe_spark.outputs.manifest import REWRITE, FileRecord, create_recorded
 from bpe_spark.storage import Location
-from bpe_spark.words.block import WordBlock
+from bpe_spark.storage.manifest import REWRITE, FileRecord, create_recorded
+from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.words.batch import WordBatch
 
 # Row groups are the units that slices share out, so they are small.
 ROW_GROUP_BYTES = 1 << 19
@@ -28,10 +28,10 @@ class RowGroup(NamedTuple):
     nbytes: int  # uncompressed
 
 
-def write_words(folder: Location, name: str, block: WordBlock) -> FileRecord:
-    table = pa.table({"word": block.words.to_arrow(), "count": block.counts})
-    marks = np.arange(0, block.words.nbytes, ROW_GROUP_BYTES)
-    edges = np.unique([*np.searchsorted(block.words.offsets, marks), len(block)]).tolist()
+def write_words(folder: Location, name: str, batch: WordBatch) -> FileRecord:
+    table = pa.table({"word": batch.words.to_arrow(), "count": batch.counts})
+    marks = np.arange(0, batch.words.nbytes, ROW_GROUP_BYTES)
+    edges = np.unique([*np.searchsorted(batch.words.offsets, marks), len(batch)]).tolist()
     with (
         create_recorded(folder, name) as file,
         pq.ParquetWriter(
@@ -65,17 +65,19 @@ def row_groups(files: Sequence[Location]) -> list[RowGroup]:
 
 def read_words(
     location: Location, groups: Sequence[int] | None = None, weight: int = 1
-) -> Iterator[WordBlock]:
-    """Yield blocks without the rows that stand for no text: an empty word, or a count of 0."""
+) -> Iterator[WordBatch]:
+    """Yield batches without the rows that stand for no text: an empty word, or a count of 0."""
     with _open(location) as file:
         rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         for group in range(len(rows)) if groups is None else groups:
             first_row = sum(rows[:group]) + 1
-            for batch in file.iter_batches(1 << 18, [group], ["word", "count"], use_threads=False):
-                block = _checked_block(location, batch, first_row)
-                first_row += len(block)
-                block = block.where((block.counts > 0) & (block.lengths > 0))
-                yield block if weight == 1 else WordBlock(block.words, block.counts * weight)
+            for records in file.iter_batches(
+                1 << 18, [group], ["word", "count"], use_threads=False
+            ):
+                batch = _checked_words(location, records, first_row)
+                first_row += len(batch)
+                batch = batch.where((batch.counts > 0) & (batch.lengths > 0))
+                yield batch if weight == 1 else WordBatch(batch.words, batch.counts * weight)
 
 
 @contextmanager
@@ -111,17 +113,17 @@ def _check_columns(location: Location, schema: pa.Schema) -> None:
         )
 
 
-def _checked_block(location: Location, batch: pa.RecordBatch, first_row: int) -> WordBlock:
-    counts = batch["count"].cast(pa.int64())
+def _checked_words(location: Location, records: pa.RecordBatch, first_row: int) -> WordBatch:
+    counts = records["count"].cast(pa.int64())
     if counts.null_count:
         counts = counts.fill_null(-1)
     values = np.from_dlpack(counts).astype(np.int64)
     bad = values < 0
-    if batch["word"].null_count:
-        bad |= batch["word"].is_null().to_numpy(zero_copy_only=False)
+    if records["word"].null_count:
+        bad |= records["word"].is_null().to_numpy(zero_copy_only=False)
     if bad.any():
         raise BpeSparkError(
             f"{location}, row {first_row + int(bad.argmax())}: a word is null, or its count is "
             "null or negative. Filter such rows out of the table."
         )
-    return WordBlock(Texts.from_arrow(batch["word"]), values)
+    return WordBatch(Texts.from_arrow(records["word"]), values)

@@ -6,9 +6,9 @@ from typing import Any
 import xxhash
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.folder import WORK_FOLDER
-from bpe_spark.outputs.manifest import MANIFEST_NAME, read_manifest, verify_sizes
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest, verify_sizes
+from bpe_spark.storage.output import WORK_FOLDER
 from bpe_spark.words.rules import SPLITTING, VOCABULARY, Rules
 
 FORMAT = "word table"

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from bpe_spark import BpeSparkError, Tokenizer, evaluate
 from bpe_spark.cli.main import cli
-from bpe_spark.outputs.folder import OutputFolder
-from bpe_spark.spark.stages import Stages
+from bpe_spark.stages.run import Stages
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.text.pretokenizer import PreTokenizer
 from tests.support import SAMPLE, sample_texts, write_jsonl
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
 from tests.tokenizer.export_support import model_of
 from tests.tokenizer.support import write_folder
 from tests.training.support import learn

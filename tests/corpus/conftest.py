@@ -15,7 +15,7 @@ def write(tmp_path):
 @pytest.fixture
 def tiny_reads(monkeypatch):
     """Put the end of a read inside records, separators and characters."""
-    for module in ("blocks", "json_stream", "ledger", "plain_text"):
+    for module in ("lines", "formats.json_stream", "sink", "formats.plain_text"):
         monkeypatch.setattr(f"bpe_spark.corpus.{module}.BATCH_BYTES", 23)
-    monkeypatch.setattr("bpe_spark.corpus.blocks._SEARCH_BYTES", 16)
-    monkeypatch.setattr("bpe_spark.corpus.json_lines.BATCH_ROWS", 3)
+    monkeypatch.setattr("bpe_spark.corpus.lines._SEARCH_BYTES", 16)
+    monkeypatch.setattr("bpe_spark.corpus.formats.json_lines.BATCH_ROWS", 3)

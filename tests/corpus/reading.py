@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from bpe_spark.arrays import PADDING
+from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.plan import Corpus, plan_corpus
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally, line_offsets, reject_lines
 from bpe_spark.errors import BpeSparkError

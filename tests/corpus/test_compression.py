@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
+from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.plan import plan_corpus
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.streams import zstd
 from bpe_spark.corpus.tally import Tally

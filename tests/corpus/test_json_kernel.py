@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from bpe_spark.arrays import Texts
-from bpe_spark.corpus.blocks import BLOCK_PADDING
-from bpe_spark.corpus.json_kernel import BLANK, FOR_PYTHON, WITH_ID, Field, parse_lines
-from bpe_spark.corpus.json_lines import _empty_rows
-from bpe_spark.corpus.ledger import first_invalid_byte
+from bpe_spark.corpus.formats.json_kernel import BLANK, FOR_PYTHON, WITH_ID, Field, parse_lines
+from bpe_spark.corpus.formats.json_lines import _empty_rows
+from bpe_spark.corpus.lines import BUFFER_PADDING
+from bpe_spark.corpus.sink import first_invalid_byte
 from bpe_spark.corpus.utf8 import next_invalid_text
 
 pytestmark = pytest.mark.kernel
@@ -42,10 +42,10 @@ DAMAGE = [
 
 def parse(lines, text_field="text", id_field="id"):
     """For each line: its kind, text and ID."""
-    block = b"".join(line + b"\n" for line in lines)
-    data = np.frombuffer(bytearray(block + b'\\"' * (BLOCK_PADDING // 2)), np.uint8)
-    rows = _empty_rows(len(block), with_ids=True)
-    count = parse_lines(data, 0, len(block), Field.of(text_field), Field.of(id_field), rows)
+    buffer = b"".join(line + b"\n" for line in lines)
+    data = np.frombuffer(bytearray(buffer + b'\\"' * (BUFFER_PADDING // 2)), np.uint8)
+    rows = _empty_rows(len(buffer), with_ids=True)
+    count = parse_lines(data, 0, len(buffer), Field.of(text_field), Field.of(id_field), rows)
     assert count == len(lines)
     texts = Texts(rows.texts, rows.text_offsets[: count + 1]).to_list()
     ids = Texts(rows.ids, rows.id_offsets[: count + 1]).to_list()

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 
+from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.plan import plan_corpus
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally, reject_lines
 from bpe_spark.errors import BpeSparkError
@@ -170,7 +170,8 @@ def test_rejects_may_spill_to_a_file(write, tmp_path):
 
 def test_planning_does_not_import_numba(write):
     script = (
-        "import sys; from bpe_spark.corpus.plan import *; from bpe_spark.storage import Location;"
+        "import sys; from bpe_spark.corpus.listing.plan import *;"
+        "from bpe_spark.storage import Location;"
         "from bpe_spark.corpus.options import ReadOptions; import bpe_spark.corpus.tally;"
         "corpus = plan_corpus([Location.of(sys.argv[1])], ReadOptions(), split_bytes=20);"
         "assert len(corpus.splits) > 1 and not {'numba', 'pyarrow'} & set(sys.modules)"

@@ -12,7 +12,7 @@ import tokenizers
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.tokenizer.kinds import KINDS
+from bpe_spark.tokenizer.models.kinds import KINDS
 from tests import support
 from tests.support import SAMPLE, make_texts, sample_texts
 from tests.tokenizer.support import small_model, write_folder

@@ -4,8 +4,8 @@ import json
 import random
 
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 EOS, BOS = "<|endoftext|>", "<s>"

@@ -3,20 +3,20 @@ from dataclasses import asdict
 import pyarrow as pa
 import pytest
 
+from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.plan import plan_corpus
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.outputs.folder import OutputFolder
-from bpe_spark.outputs.manifest import write_recorded
 from bpe_spark.shards.assembly import plan_shards, write_shard
 from bpe_spark.shards.encoding import encode_to_parts
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_MODEL, VERSION
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.spark.encode_report import describe
-from bpe_spark.spark.encode_tasks import EncodeTasks
+from bpe_spark.shards.summary import describe
+from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import write_recorded
+from bpe_spark.storage.output import OutputFolder
 from tests.shards.building import make_tokenizer, write_jsonl
 
 

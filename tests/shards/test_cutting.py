@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.shards.cutting import cut_evenly
+from bpe_spark.shards.ordering.cutting import cut_evenly
 from bpe_spark.shards.parts import Part
 
 

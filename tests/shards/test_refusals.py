@@ -6,15 +6,15 @@ import pytest
 import xxhash
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.manifest import MANIFEST_NAME, seal
 from bpe_spark.shards.batches import make_batch
 from bpe_spark.shards.decode import decode_documents
-from bpe_spark.shards.markers import Markers
 from bpe_spark.shards.options import FORMATS, EncodeOptions
 from bpe_spark.shards.parts import PartWriter, read_part
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import MANIFEST_NAME, seal
+from bpe_spark.storage.markers import Markers
 from tests.shards.building import make_texts
 
 TEXTS = make_texts(30)

@@ -5,7 +5,7 @@ import pytest
 
 from bpe_spark.arrays import Texts
 from bpe_spark.shards.batches import make_batch, tokens_of
-from bpe_spark.shards.shuffle import in_validation, scatter, shuffle_keys, sort_bucket
+from bpe_spark.shards.ordering.shuffle import in_validation, scatter, shuffle_keys, sort_bucket
 
 
 def shuffled(count, seed, buckets, step):

@@ -9,9 +9,9 @@ from pyspark.sql import functions
 
 from bpe_spark import BpeSparkError, Tokenizer, token_ids
 from bpe_spark.corpus.batch import BATCH_BYTES
-from bpe_spark.spark import column
-from bpe_spark.spark.column import ColumnEncoder, id_lists
-from bpe_spark.tokenizer.tokenizer import Encoded
+from bpe_spark.dataframes import column
+from bpe_spark.dataframes.column import ColumnEncoder, id_lists
+from bpe_spark.tokenizer.engine import Encoded
 from tests.shards.building import EOS, make_tokenizer
 from tests.support import make_texts
 

@@ -9,7 +9,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.weights import count_unit, multipliers
 from tests.support import bare_table, contents, make_texts, write_jsonl
 
@@ -82,12 +82,12 @@ def test_multipliers_are_whole_and_exact_where_they_can_be():
     ],
 )
 def test_the_end_of_document_token(options, eos):
-    assert Recipe(TrainOptions(**options), PreTokenizer()).eos == eos
+    assert TrainerSpec(TrainOptions(**options), PreTokenizer()).eos == eos
 
 
 def test_a_foreign_end_of_document_token_is_never_guessed():
     parent = Tokenizer.load("openai-community/gpt2").model
-    assert Recipe(TrainOptions(special_tokens=["<|pad|>"]), PreTokenizer(), parent).eos is None
+    assert TrainerSpec(TrainOptions(special_tokens=["<|pad|>"]), PreTokenizer(), parent).eos is None
 
 
 def test_no_output_replaces_the_tokenizer_that_it_is_made_from(spark, trained, inputs, tmp_path):

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from bpe_spark.corpus import plan
+from bpe_spark.corpus.listing import plan
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.outputs.folder import WORK_FOLDER, OutputFolder
-from bpe_spark.shards import shuffle
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.ordering import shuffle
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.spark.cluster import Cluster
-from bpe_spark.spark.encode import encode_dataset
-from bpe_spark.spark.source import FrameSource, Source
+from bpe_spark.spark.classic import Cluster
+from bpe_spark.spark.frames import FrameSource, Source
+from bpe_spark.stages.encode import encode_dataset
 from bpe_spark.storage import Location
+from bpe_spark.storage.output import WORK_FOLDER, OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
 from tests.tokenizer.subwords import subword_model

@@ -9,7 +9,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.subword_model import SCORE_UNIT
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from tests.tokenizer.support import EOS, FRAGMENTS
 from tests.training.support import learn
 

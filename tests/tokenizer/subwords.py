@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import replace
 
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.kinds import DEFAULT_PATTERNS
-from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START
+from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from tests.tokenizer.support import sample_documents
 from tests.training.support import learn
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tokenizers import pre_tokenizers
 
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.exports import tokenizer_files
-from bpe_spark.tokenizer.model import BpeModel
+from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
 EOS = "<|endoftext|>"
 FRAGMENTS = [

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.explain import Explainer, Match, Tree
-from bpe_spark.tokenizer.kinds import DEFAULT_PATTERNS
-from bpe_spark.tokenizer.model import BpeModel
-from bpe_spark.tokenizer.subword_model import SCORE_UNIT, WORD_START, SubwordModel
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.export_support import awkward_texts, model_of
 

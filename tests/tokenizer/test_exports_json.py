@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from bpe_spark.text.patterns import ALL_PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.exports import left_out, tokenizer_files, tokenizer_json
-from bpe_spark.tokenizer.kinds import DEFAULT_PATTERNS, KINDS
+from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files, tokenizer_json
+from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS, KINDS
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.export_support import DOCUMENTS, PAD, awkward_texts, model_of
 from tests.tokenizer.support import EOS, library_ids, write_folder

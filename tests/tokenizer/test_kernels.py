@@ -13,10 +13,10 @@ from bpe_spark.arrays import Texts
 from bpe_spark.text.digits import split_digits
 from bpe_spark.text.normalizers import normalize_string
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer import reference
-from bpe_spark.tokenizer.added_tokens import NO_TOKEN, AddedTokenFinder
-from bpe_spark.tokenizer.model import AddedToken, BpeModel
-from bpe_spark.tokenizer.piece_encoder import PieceEncoder
+from bpe_spark.tokenizer.encoder import reference
+from bpe_spark.tokenizer.encoder.added_tokens import NO_TOKEN, AddedTokenFinder
+from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.support import library_ids, small_model, texts, train
 

@@ -2,9 +2,9 @@ import pytest
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.dialect import for_oniguruma, reads_alike
-from bpe_spark.tokenizer.model import BpeModel, check_special_tokens, reserved_spellings
+from bpe_spark.tokenizer.files.hugging_face.dialect import for_oniguruma, reads_alike
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
 
 A, B = BYTE_ORDER.index(b"a"), BYTE_ORDER.index(b"b")
 

@@ -10,10 +10,10 @@ import tokenizers
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.model import AddedToken, BpeModel
-from bpe_spark.tokenizer.reference import merge_word, random_drops
-from bpe_spark.tokenizer.subword_model import WORD_END, WORD_START
-from bpe_spark.tokenizer.subword_reference import encode_piece
+from bpe_spark.tokenizer.encoder.reference import merge_word, random_drops
+from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.subwords import NAMES, random_model, random_words, subword_model
 from tests.tokenizer.support import EOS, library_ids, sample_documents, small_model

@@ -4,19 +4,19 @@ from functools import partial
 
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.training.alphabet import choose_alphabet, count_codes, marking_of
-from bpe_spark.training.driver import Trainer
 from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.learners import learner_for
+from bpe_spark.training.merges.driver import Trainer
+from bpe_spark.training.merges.slice import Slice
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.recipe import Recipe
-from bpe_spark.training.slice import Slice
-from bpe_spark.words.block import WordBlock
+from bpe_spark.training.spec import TrainerSpec
+from bpe_spark.words.batch import WordBatch
 
 
-def train(counts, goal, slices=1, max_pairs=1000, resumed=(), alphabet=None):
-    build = partial(Slice.build, tokens=goal.tokens, alphabet=alphabet)
-    exchange = InProcessExchange.of(WordBlock.of(counts), build, slices)
-    trainer = Trainer(exchange, goal, max_pairs, resumed)
+def train(counts, criteria, slices=1, max_pairs=1000, resumed=(), alphabet=None):
+    build = partial(Slice.build, tokens=criteria.tokens, alphabet=alphabet)
+    exchange = InProcessExchange.of(WordBatch.of(counts), build, slices)
+    trainer = Trainer(exchange, criteria, max_pairs, resumed)
     for _ in trainer.rounds():
         pass
     return trainer
@@ -24,14 +24,14 @@ def train(counts, goal, slices=1, max_pairs=1000, resumed=(), alphabet=None):
 
 def alphabet_of(counts, kind, end_of_word="none", **settings):
     marking = marking_of(kind, end_of_word)
-    return choose_alphabet(count_codes([WordBlock.of(counts)], marking), marking, **settings)
+    return choose_alphabet(count_codes([WordBatch.of(counts)], marking), marking, **settings)
 
 
 def learn(counts, pre_tokenizer=None, parent=None, slices=1, **options):
     """The model that the train stage would make of these words, with the flags as keywords."""
-    recipe = Recipe(TrainOptions(**options), pre_tokenizer or PreTokenizer(), parent)
-    block = WordBlock.of(counts)
-    learner = learner_for(recipe, partial(count_codes, [block]))
+    spec = TrainerSpec(TrainOptions(**options), pre_tokenizer or PreTokenizer(), parent)
+    block = WordBatch.of(counts)
+    learner = learner_for(spec, partial(count_codes, [block]))
     for _ in learner.rounds(InProcessExchange.of(block, learner.build_slice, slices), None):
         pass
-    return learner.model(recipe.options.largest_size)
+    return learner.model(spec.options.largest_size)

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.training.goal import UNLIMITED, Goal
-from bpe_spark.training.reference import train_reference
+from bpe_spark.training.criteria import UNLIMITED, Criteria
+from bpe_spark.training.merges.reference import train_reference
 from tests.training.support import alphabet_of, learn, train
 
 pytestmark = pytest.mark.kernel
@@ -43,10 +43,10 @@ def test_merges_equal_the_reference_also_when_resumed(
 ):
     alphabet = alphabet_of(counts, kind, end_of_word, coverage=coverage)
     reserved = frozenset([b"<unk>", b"[UNK]", b"ab"])
-    goal = Goal(60, min_frequency, longest, reserved, (), alphabet.tokens, kind, order)
-    expected = train_reference(counts, goal, end_of_word)
-    assert train(counts, goal, slices, max_pairs, (), alphabet).merges == expected
-    assert train(counts, goal, slices, max_pairs, expected[:done], alphabet).merges == expected
+    criteria = Criteria(60, min_frequency, longest, reserved, (), alphabet.tokens, kind, order)
+    expected = train_reference(counts, criteria, end_of_word)
+    assert train(counts, criteria, slices, max_pairs, (), alphabet).merges == expected
+    assert train(counts, criteria, slices, max_pairs, expected[:done], alphabet).merges == expected
 
 
 @pytest.mark.parametrize("kind", ["char-bpe", "sentencepiece-bpe", "wordpiece"])

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.alphabet import BYTE_ORDER
-from bpe_spark.training.goal import UNLIMITED, Goal
-from bpe_spark.training.reference import train_reference
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.training.criteria import UNLIMITED, Criteria
+from bpe_spark.training.merges.reference import train_reference
 from tests.training.support import train
 
 pytestmark = pytest.mark.kernel
@@ -48,8 +48,8 @@ def zipf_words(count, seed):
     st.sampled_from([2, 7, 1000]),
 )
 def test_merges_equal_the_reference(counts, merges, min_frequency, longest, slices, max_pairs):
-    goal = Goal(merges, min_frequency, longest)
-    assert train(counts, goal, slices, max_pairs).merges == train_reference(counts, goal)
+    criteria = Criteria(merges, min_frequency, longest)
+    assert train(counts, criteria, slices, max_pairs).merges == train_reference(counts, criteria)
 
 
 def test_reserved_spellings_are_passed_over_exactly():
@@ -58,35 +58,35 @@ def test_reserved_spellings_are_passed_over_exactly():
         counts = Counter(
             bytes(generator.choices(b"abcdefgh", k=generator.randint(2, 5))) for _ in range(25)
         )
-        learned = spellings(train_reference(counts, Goal(10, 1)))
-        goal = Goal(30, 1, reserved=frozenset(generator.sample(learned, 4)))
-        merges = train(counts, goal, max_pairs=generator.choice([2, 1000])).merges
-        assert merges == train_reference(counts, goal)
-        assert not goal.reserved & set(spellings(merges))
+        learned = spellings(train_reference(counts, Criteria(10, 1)))
+        criteria = Criteria(30, 1, reserved=frozenset(generator.sample(learned, 4)))
+        merges = train(counts, criteria, max_pairs=generator.choice([2, 1000])).merges
+        assert merges == train_reference(counts, criteria)
+        assert not criteria.reserved & set(spellings(merges))
 
 
 @given(tables, st.integers(0, 30))
 def test_resuming_gives_the_same_merges(counts, done):
-    goal = Goal(60, 1, max_token_length=9)
-    whole = train(counts, goal).merges
-    assert train(counts, goal, slices=2, resumed=whole[:done]).merges == whole
+    criteria = Criteria(60, 1, max_token_length=9)
+    whole = train(counts, criteria).merges
+    assert train(counts, criteria, slices=2, resumed=whole[:done]).merges == whole
 
 
 def test_counts_are_64_bit():
-    merges = train({b"xy": 2**32 + 1, b"pq": 9}, Goal(2)).merges
+    merges = train({b"xy": 2**32 + 1, b"pq": 9}, Criteria(2)).merges
     assert spellings(merges) == [b"xy", b"pq"]
     assert merges[0].frequency == 2**32 + 1
 
 
 def test_counts_that_would_overflow_are_refused():
     with pytest.raises(BpeSparkError, match="Scale the counts down"):
-        train({b"aaaa": 2**62}, Goal(2))
+        train({b"aaaa": 2**62}, Criteria(2))
 
 
 def test_a_cap_of_a_tenth_of_the_pairs_changes_no_merge():
-    counts, goal = zipf_words(20_000, seed=1), Goal(6000)
-    free = train(counts, goal, max_pairs=10**7)
-    capped = train(counts, goal, slices=3, max_pairs=free.table.most_pairs // 20)
+    counts, criteria = zipf_words(20_000, seed=1), Criteria(6000)
+    free = train(counts, criteria, max_pairs=10**7)
+    capped = train(counts, criteria, slices=3, max_pairs=free.table.most_pairs // 20)
     assert capped.merges == free.merges
     assert capped.table.most_pairs <= free.table.most_pairs // 10
     assert capped.traffic["counts"] > free.traffic["counts"] == 1
@@ -95,5 +95,5 @@ def test_a_cap_of_a_tenth_of_the_pairs_changes_no_merge():
 
 @pytest.mark.parametrize("letter", [b"a", b" ", b"~"])
 def test_a_million_of_one_byte(letter):
-    learned = spellings(train({letter * 10**6: 1}, Goal(100)).merges)
+    learned = spellings(train({letter * 10**6: 1}, Criteria(100)).merges)
     assert learned == [letter * 2**power for power in range(1, 19)] + [letter * 2**19]

@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.subword_model import SCORE_UNIT
-from bpe_spark.tokenizer.subword_reference import encode_piece
-from bpe_spark.training.goal import UNLIMITED, Goal
+from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT
+from bpe_spark.training.criteria import UNLIMITED, Criteria
 from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.messages import in_memory
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.unigram import estimation, reference
 from bpe_spark.training.unigram.learner import UnigramLearner
 from bpe_spark.training.unigram.seed import Seeder
 from bpe_spark.training.unigram.slice import UnigramSlice
 from bpe_spark.training.unigram.trie import SYMBOL_BITS, Trie
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 from tests.support import make_texts
 from tests.training.support import alphabet_of, learn
 
@@ -41,7 +41,7 @@ def encoded(table):
 
 def exchange_of(table, alphabet, slices=1):
     build = partial(UnigramSlice.build, alphabet=alphabet)
-    return InProcessExchange.of(WordBlock.of(encoded(table)), build, slices)
+    return InProcessExchange.of(WordBatch.of(encoded(table)), build, slices)
 
 
 def trie_of(alphabet, values):
@@ -87,8 +87,10 @@ def test_the_seed_is_the_references(
 ):
     alphabet = alphabet_of(encoded(table), "unigram", coverage=coverage)
     reserved = frozenset([b"<unk>", b"ab"])
-    goal = Goal(wanted, min_frequency, longest, reserved, base=alphabet.tokens, kind="unigram")
-    seeder, exchange = Seeder(goal, wanted + spare, room), exchange_of(table, alphabet, slices)
+    criteria = Criteria(
+        wanted, min_frequency, longest, reserved, base=alphabet.tokens, kind="unigram"
+    )
+    seeder, exchange = Seeder(criteria, wanted + spare, room), exchange_of(table, alphabet, slices)
     trie = Trie.of_alphabet(len(alphabet.codes))
     counts = np.zeros(len(trie), np.int64)
     for length in range(1, seeder.most_characters):
@@ -152,8 +154,8 @@ def test_the_size_is_met_unless_candidates_run_out(table, wanted, min_frequency,
     model = unigram(table, wanted, min_frequency=min_frequency, max_token_length=longest)
     alphabet = alphabet_of(encoded(table), "unigram").tokens
     options = TrainOptions(1000, "unigram", min_frequency=min_frequency, max_token_length=longest)
-    goal = Recipe(options, PreTokenizer()).goal(alphabet, UNLIMITED)
-    candidates = reference.seed(table, Seeder(goal, UNLIMITED, UNLIMITED))
+    criteria = TrainerSpec(options, PreTokenizer()).criteria(alphabet, UNLIMITED)
+    candidates = reference.seed(table, Seeder(criteria, UNLIMITED, UNLIMITED))
     assert model.tokens[: len(alphabet)] == alphabet
     assert len(model.tokens) == len(alphabet) + min(wanted, len(candidates))
     assert set(learned_tokens(model)) <= candidates.keys() - {"<unk>"}
@@ -165,7 +167,7 @@ class Forgetful:
     """Builds its slices anew for each request, and another number of them."""
 
     def __init__(self, table, build):
-        self.block, self.build, self.asked = WordBlock.of(encoded(table)), build, 0
+        self.block, self.build, self.asked = WordBatch.of(encoded(table)), build, 0
 
     def ask(self, request, pairs):
         self.asked += 1
@@ -173,31 +175,31 @@ class Forgetful:
 
 
 def test_resuming_after_every_round_on_new_slices_changes_no_bit(prose):
-    recipe = Recipe(TrainOptions(1200, "unigram"), PreTokenizer())
+    spec = TrainerSpec(TrainOptions(1200, "unigram"), PreTokenizer())
     alphabet = alphabet_of(encoded(prose), "unigram", coverage=0.99)
-    straight = UnigramLearner(recipe, alphabet)
+    straight = UnigramLearner(spec, alphabet)
     exchange, checkpoint = Forgetful(prose, straight.build_slice), None
     for progress in straight.rounds(exchange_of(prose, alphabet), None):
-        resumed = UnigramLearner(recipe, alphabet)
+        resumed = UnigramLearner(spec, alphabet)
         assert next(resumed.rounds(exchange, checkpoint)) == progress
         checkpoint = json.loads(json.dumps(resumed.checkpoint()))
         assert checkpoint == straight.checkpoint()
     assert progress[0] == progress[1] > 10
-    finished = UnigramLearner(recipe, alphabet)
+    finished = UnigramLearner(spec, alphabet)
     assert not list(finished.rounds(exchange, checkpoint))
     assert finished.model(1200) == straight.model(1200)
-    assert finished.totals() == WordBlock.of(encoded(prose)).totals
+    assert finished.totals() == WordBatch.of(encoded(prose)).totals
 
 
 def test_a_count_may_be_split_over_slices(prose):
     whole = {word: count * (2**40 + 12345) for word, count in prose.items()}
     first = {word: count // 3 for word, count in whole.items()}
     second = {word: count - first[word] for word, count in whole.items()}
-    recipe = Recipe(TrainOptions(900, "unigram"), PreTokenizer())
+    spec = TrainerSpec(TrainOptions(900, "unigram"), PreTokenizer())
     checkpoints = []
     for parts in [whole], [first, second]:
-        learner = UnigramLearner(recipe, alphabet_of(encoded(prose), "unigram"))
-        slices = [learner.build_slice(WordBlock.of(encoded(part)), in_memory) for part in parts]
+        learner = UnigramLearner(spec, alphabet_of(encoded(prose), "unigram"))
+        slices = [learner.build_slice(WordBatch.of(encoded(part)), in_memory) for part in parts]
         checkpoints.append(
             [learner.checkpoint() for _ in learner.rounds(InProcessExchange(slices), None)]
         )

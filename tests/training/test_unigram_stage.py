@@ -8,8 +8,8 @@ import sentencepiece
 
 import bpe_spark
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.exports import tokenizer_files
-from bpe_spark.tokenizer.subword_reference import encode_piece
+from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.tokenizer.files.registry import tokenizer_files
 from tests.support import contents, write_jsonl
 from tests.training.support import learn
 

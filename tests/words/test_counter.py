@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.counter import WordCounter
 
 pytestmark = pytest.mark.kernel
@@ -26,7 +26,7 @@ def counted(items):
 
 @given(st.lists(words))
 def test_counts_equal_a_plain_counter(items):
-    assert counted(items + items[::2]).sorted_block().to_dict() == Counter(items + items[::2])
+    assert counted(items + items[::2]).sorted_batch().to_dict() == Counter(items + items[::2])
 
 
 def test_partitions_of_many_counters_add_up_in_one_order():
@@ -35,16 +35,16 @@ def test_partitions_of_many_counters_add_up_in_one_order():
     totals = [WordCounter() for _ in range(3)]
     for start in range(0, len(items), 50_000):
         for index, block in counted(items[start : start + 50_000]).partitions(3, 5000):
-            totals[index].add_block(block)
-    joined = WordBlock.join(total.sorted_block() for total in totals)
+            totals[index].add_batch(block)
+    joined = WordBatch.join(total.sorted_batch() for total in totals)
     assert len(joined) == len(set(items))
     assert joined.to_dict() == Counter(items)
 
-    forward, backward = counted(items).sorted_block(), counted(items[::-1]).sorted_block()
+    forward, backward = counted(items).sorted_batch(), counted(items[::-1]).sorted_batch()
     assert forward.words.to_list() == backward.words.to_list()
     assert (np.diff(forward.counts) <= 0).all()
 
 
 def test_sorting_by_spelling_keeps_frequent_words_first():
-    block = WordBlock.of({b"b": 1, b"c": 5, b"a": 1}).sorted_by_spelling()
+    block = WordBatch.of({b"b": 1, b"c": 5, b"a": 1}).sorted_by_spelling()
     assert block.words.to_list() == [b"c", b"a", b"b"]

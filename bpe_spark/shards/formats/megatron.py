@@ -28,8 +28,8 @@ class Megatron(FlatFormat):
         lengths: list[Array] = []
         yield lambda batch: lengths.append(lengths_of(batch).astype("<i4"))
         with shard.create(f"{shard.name}.idx") as file:
-            for piece in _index(shard, lengths):
-                file.write(piece)
+            for data in _index(shard, lengths):
+                file.write(data)
 
     def index_agrees(self, shard: Shard, ends: I64) -> bool:
         expected = _index(shard, [np.diff(ends, prepend=0).astype("<i4")])

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from bpe_spark.arrays import I64, Array
-from bpe_spark.tokenizer.subword_model import SCORE_UNIT
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from bpe_spark.training.messages import Exchange
 from bpe_spark.training.unigram.lattice import Lattice
 from bpe_spark.training.unigram.packing import pack

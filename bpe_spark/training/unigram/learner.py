@@ -14,10 +14,10 @@ import numpy as np
 from bpe_spark.arrays import I64, Array
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
-from bpe_spark.tokenizer.subword_model import Model
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.messages import Exchange, SliceBuilder, Survey
-from bpe_spark.training.recipe import Recipe
+from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.unigram.estimation import chances_of, expected_counts, losses, scores_of
 from bpe_spark.training.unigram.packing import pack, unpack
 from bpe_spark.training.unigram.seed import Seeder, highest
@@ -35,14 +35,14 @@ _DISCOUNT, _LEAST_COUNT = 0.5, 0.05
 class UnigramLearner:
     unit = "rounds"
 
-    def __init__(self, recipe: Recipe, alphabet: Alphabet) -> None:
-        fixed = recipe.fixed_size(alphabet.tokens)
-        recipe.require_room(fixed)
-        self._recipe, self._wanted = recipe, recipe.options.sizes[0] - fixed
+    def __init__(self, spec: TrainerSpec, alphabet: Alphabet) -> None:
+        fixed = spec.fixed_size(alphabet.tokens)
+        spec.require_room(fixed)
+        self._spec, self._wanted = spec, spec.options.sizes[0] - fixed
         size = max(_SEED_PER_TOKEN * self._wanted, _LEAST_SEED)
         # About half of the frequent strings in prose are inner, and far more in repeated text.
         room = min(8 * size, 2 * size + (1 << 22))
-        self._seeder = Seeder(recipe.goal(alphabet.tokens, self._wanted), size, room)
+        self._seeder = Seeder(spec.criteria(alphabet.tokens, self._wanted), size, room)
         self.build_slice: SliceBuilder = partial(UnigramSlice.build, alphabet=alphabet)
         self._totals: Counter[str] = Counter()
         self._trie = Trie.of_alphabet(len(alphabet.codes))
@@ -75,12 +75,12 @@ class UnigramLearner:
         return dict(self._totals)
 
     def model(self, vocab_size: int | None) -> Model:
-        """There is only the recipe's size. The likeliest learned tokens come first."""
-        learned, texts = self._learned(), self._trie.texts(self._seeder.goal.base)
+        """There is only the spec's size. The likeliest learned tokens come first."""
+        learned, texts = self._learned(), self._trie.texts(self._seeder.criteria.base)
         learned = learned[np.argsort(-self._values[learned], kind="stable")]
         nodes = np.append(np.arange(1, self._trie.first_learned), learned)
         scores = tuple(scores_of(self._values[nodes]).tolist())
-        return self._recipe.subword_model([texts[node] for node in nodes], scores=scores)
+        return self._spec.subword_model([texts[node] for node in nodes], scores=scores)
 
     def _survey(self, exchange: Exchange) -> int:
         """Count the alphabet, and return the number of slices."""
@@ -112,7 +112,7 @@ class UnigramLearner:
             self._adopt(self._floored(self._values) * self._trie.lengths * is_token)
 
     def _estimate_and_prune(self, exchange: Exchange) -> None:
-        discount, learned = _DISCOUNT * self._recipe.count_unit, self._learned()
+        discount, learned = _DISCOUNT * self._spec.count_unit, self._learned()
         expected = expected_counts(exchange, self._trie, self._values)
         counts = self._floored(expected - discount) * (self._values > 0)
         if len(learned) > self._wanted:
@@ -125,7 +125,7 @@ class UnigramLearner:
 
     def _floored(self, counts: Array) -> Array:
         """So that a token keeps a chance, even a character that never occurs."""
-        floored: Array = np.maximum(counts, _LEAST_COUNT * self._recipe.count_unit)
+        floored: Array = np.maximum(counts, _LEAST_COUNT * self._spec.count_unit)
         return floored
 
     def _adopt(self, counts: Array) -> None:

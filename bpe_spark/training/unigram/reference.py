@@ -10,21 +10,24 @@ from bpe_spark.training.unigram.seed import Seeder
 
 def seed(words: Mapping[str, int], seeder: Seeder) -> dict[str, int]:
     """The tokens that training starts from, beside the alphabet, with their counts."""
-    goal = seeder.goal
+    criteria = seeder.criteria
     counts: Counter[str] = Counter()
-    for run, count in _runs(words, {character.decode() for character in goal.base}):
+    for run, count in _runs(words, {character.decode() for character in criteria.base}):
         for length in range(2, seeder.most_characters + 1):
             for start in range(len(run) - length + 1):
                 counts[run[start : start + length]] += count
     ranked = [
         string
         for string in sorted(counts, key=lambda string: (-counts[string], len(string), string))
-        if counts[string] >= goal.min_frequency and len(string.encode()) <= goal.max_token_length
+        if counts[string] >= criteria.min_frequency
+        and len(string.encode()) <= criteria.max_token_length
     ]
-    allowed = [string for string in ranked[: seeder.room] if not goal.forbids(string.encode())]
+    allowed = [string for string in ranked[: seeder.room] if not criteria.forbids(string.encode())]
     inner = {part for s in allowed for part in (s[1:], s[:-1]) if counts[part] == counts[s]}
     chosen = [string for string in allowed if string not in inner][: seeder.size]
-    chosen += [string for string in allowed if string in inner][: max(goal.merges - len(chosen), 0)]
+    chosen += [string for string in allowed if string in inner][
+        : max(criteria.merges - len(chosen), 0)
+    ]
     return {string: counts[string] for string in chosen}
 
 

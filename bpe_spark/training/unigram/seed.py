@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bpe_spark.arrays import I64, Array
-from bpe_spark.training.goal import UNLIMITED, Goal
+from bpe_spark.training.criteria import UNLIMITED, Criteria
 from bpe_spark.training.messages import Exchange
 from bpe_spark.training.unigram.packing import pack
 from bpe_spark.training.unigram.slice import PAGE, Question, ask
@@ -29,13 +29,13 @@ _MOST_CHARACTERS = 128  # each costs a round, and repeated text would fill the s
 class Seeder:
     """Methods take the strings so far: a trie, and its counts by node."""
 
-    goal: Goal
+    criteria: Criteria
     size: int  # the most tokens
     room: int  # the most strings to choose them from
 
     @property
     def most_characters(self) -> int:
-        most_bytes = self.goal.max_token_length
+        most_bytes = self.criteria.max_token_length
         return _USUAL_CHARACTERS if most_bytes == UNLIMITED else min(most_bytes, _MOST_CHARACTERS)
 
     def grow(self, exchange: Exchange, slices: int, trie: Trie, counts: I64) -> tuple[Trie, I64]:
@@ -54,31 +54,31 @@ class Seeder:
 
     def tokens(self, trie: Trie, counts: I64) -> Array:
         """A mask of the seed. Inner strings only fill a vocabulary that the others cannot."""
-        allowed = ~np.fromiter(map(self.goal.forbids, trie.texts(self.goal.base)), bool)
+        allowed = ~np.fromiter(map(self.criteria.forbids, trie.texts(self.criteria.base)), bool)
         allowed[: trie.first_learned] = False
         inner = _inner(trie, counts, np.flatnonzero(allowed))
         chosen, outer, spare = np.zeros(len(trie), bool), allowed & ~inner, allowed & inner
         chosen[outer] = highest(counts[outer], self.size)
-        chosen[spare] = highest(counts[spare], self.goal.merges - int(chosen.sum()))
+        chosen[spare] = highest(counts[spare], self.criteria.merges - int(chosen.sum()))
         return chosen
 
     def _floor(self, trie: Trie, counts: I64) -> int:
         """A count that enough tokens are sure to reach. The last level may yet prove inner."""
         inner = _inner(trie, counts, np.arange(trie.first_learned, len(trie)))
         known = slice(trie.first_learned, trie.levels[-1].start)
-        sure, enough = counts[known][~inner[known]], self.size + len(self.goal.reserved)
+        sure, enough = counts[known][~inner[known]], self.size + len(self.criteria.reserved)
         if len(sure) < enough:
-            return max(self.goal.min_frequency, 1)
+            return max(self.criteria.min_frequency, 1)
         return int(np.partition(sure, -enough)[-enough])
 
     def _next_level(
         self, exchange: Exchange, slices: int, trie: Trie, floor: int
     ) -> tuple[I64, I64]:
-        sizes = trie.sums(np.array([0, *map(len, self.goal.base)]))
+        sizes = trie.sums(np.array([0, *map(len, self.criteria.base)]))
         keys = sums = np.empty(0, np.int64)
         for page_keys, page_sums in _extensions(exchange, trie, self.room // slices + 1):
             size = sizes[page_keys >> SYMBOL_BITS] + sizes[page_keys & SYMBOL_MASK]
-            fit = (page_sums >= floor) & (size <= self.goal.max_token_length)
+            fit = (page_sums >= floor) & (size <= self.criteria.max_token_length)
             keys, sums = np.append(keys, page_keys[fit]), np.append(sums, page_sums[fit])
             kept = highest(sums, self.room)
             keys, sums = keys[kept], sums[kept]

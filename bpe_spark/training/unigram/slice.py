@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.character_kernels import add_weights
+from bpe_spark.training.merges.slice_kernels import GAP
 from bpe_spark.training.messages import Allocator, Ask, Exchange, Request, Survey
-from bpe_spark.training.slice_kernels import GAP
 from bpe_spark.training.unigram.lattice import Lattice
 from bpe_spark.training.unigram.packing import unpack
-from bpe_spark.words.block import WordBlock
+from bpe_spark.words.batch import WordBatch
 
 PAGE = struct.Struct("<qq")  # the least key, and the most entries
 
@@ -35,12 +35,12 @@ class UnigramSlice:
         self._extensions: dict[bytes, tuple[I64, I64]] = {}  # of the last trie, for its next page
 
     @classmethod
-    def build(cls, block: WordBlock, allocate: Allocator, alphabet: Alphabet) -> Self:
+    def build(cls, batch: WordBatch, allocate: Allocator, alphabet: Alphabet) -> Self:
         # With words that start alike side by side, a step of EM takes half the time.
-        order = pc.sort_indices(block.words.to_arrow()).to_numpy().astype(np.int64)
-        symbols, ends = alphabet.spell(block, order)
-        counts, totals = block.counts[order], block.totals
-        del block  # the lattice can have its memory
+        order = pc.sort_indices(batch.words.to_arrow()).to_numpy().astype(np.int64)
+        symbols, ends = alphabet.spell(batch, order)
+        counts, totals = batch.counts[order], batch.totals
+        del batch  # the lattice can have its memory
         symbols -= GAP
         return cls(Lattice(symbols, ends, len(alphabet.codes)), counts, totals)
 

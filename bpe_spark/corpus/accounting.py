@@ -1,0 +1,80 @@
+"""How a stage accounts for the input that it read: tallies, rejects, manifest and summary."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from bpe_spark.corpus.listing.plan import Corpus
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.tally import Tally, reject_lines
+from bpe_spark.progress import log
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord, create_recorded
+from bpe_spark.storage.output import OutputFolder
+
+REJECTS_NAME = "_rejects.jsonl"
+_UNREAD_SHOWN = 5
+
+
+def spilled_rejects(work: Location, split: InputSplit) -> Location:
+    return work / f"rejects/{split.index}.jsonl"
+
+
+@contextmanager
+def tallying(work: Location, split: InputSplit, options: ReadOptions) -> Iterator[Tally]:
+    """A task's tally of one split, whose rejects go to the work folder and not to the driver."""
+    listing = options.on_error == "skip"
+    with spilled_rejects(work, split).create() if listing else nullcontext() as spill:
+        yield Tally(spill=spill)
+
+
+def list_rejects(
+    folder: OutputFolder, splits: list[InputSplit], tallies: list[Tally]
+) -> FileRecord:
+    def spilled(split: InputSplit) -> Iterator[bytes]:
+        with spilled_rejects(folder.work, split).open() as lines:
+            yield from lines
+
+    folder.announce([REJECTS_NAME])
+    with create_recorded(folder.location, REJECTS_NAME) as file:
+        file.writelines(reject_lines(splits, tallies, spilled))
+    return file.record
+
+
+def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
+    """Records always equal documents + empty + rejected."""
+    return {
+        "files": len(corpus.files) - len(total.unread),
+        **total.counts(),
+        "rejects_file": REJECTS_NAME if total.rejected else None,
+        "sources": {source: counts.counts() for source, counts in total.sources.items()},
+        "unread": [{"file": file, "why": why} for file, why in corpus.unread + total.unread],
+    }
+
+
+def add_readings(readings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One record for sources that were read apart."""
+    total = dict(readings[0])
+    for reading in readings[1:]:
+        for name, value in reading.items():
+            if name == "rejects_file":
+                total[name] = total[name] or value
+            else:
+                total[name] = total[name] | value if name == "sources" else total[name] + value
+    return total
+
+
+def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
+    for unread in reading["unread"][:_UNREAD_SHOWN]:
+        log.warning(f"Not read: {unread['file']} ({unread['why']}).")
+    if len(reading["unread"]) > _UNREAD_SHOWN:
+        log.warning(f"The manifest lists all {len(reading['unread']):,} files that were not read.")
+    if reading["rejected"]:
+        log.warning(
+            f"Rejected records: {reading['rejected']:,}, listed in {output / REJECTS_NAME}."
+        )
+    if reading["replaced_surrogates"]:
+        log.warning(f"Lone surrogates replaced by U+FFFD: {reading['replaced_surrogates']:,}.")
+    if reading["empty"]:
+        log.info(f"Empty records passed over: {reading['empty']:,}.")

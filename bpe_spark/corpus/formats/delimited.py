@@ -1,0 +1,177 @@
+"""Read CSV and TSV. The header names the columns, and shows which delimiter the file uses."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.formats.detection import DELIMITERS
+from bpe_spark.corpus.sink import Record, RecordSink, missing_field
+
+_HEADER_SEARCH_LINES = 20
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MAX_FIELD = (1 << 31) - 1
+
+
+class _Header(NamedTuple):
+    line: int
+    names: list[str]
+    dialect: dict[str, Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
+
+class _Lines:
+    """The file's lines, counted. An undecodable byte comes as a lone surrogate."""
+
+    def __init__(self, content: Content, sink: RecordSink) -> None:
+        self._text = io.TextIOWrapper(content.stream, "utf-8", "surrogateescape", newline="")
+        self._sink, self._offset = sink, content.offset
+        self.count = self.record_start = self.record_bytes = 0
+        self.invalid_at: int | None = None
+        self.has_ended = False
+        self.head = list(islice(self._read(), _HEADER_SEARCH_LINES))
+
+    def __iter__(self) -> Iterator[str]:
+        for line in chain(self.head, self._read()):
+            size = len(line) if line.isascii() else self._measure(line)
+            self.count, self._offset = self.count + 1, self._offset + size
+            self.record_bytes += size
+            if self.record_bytes > self._sink.options.max_document_bytes:
+                cause = f"a closing quote is missing, or {self._sink.too_long()}"
+                raise self._sink.failure(self.record_start, cause)
+            # Files joined with `cat` bring their byte order marks along.
+            yield line.removeprefix("\ufeff") if self._repeats_header(line) else line
+        self.has_ended = True
+
+    def start_record(self) -> int:
+        self.record_start, self.record_bytes, self.invalid_at = self.count + 1, 0, None
+        return self.record_start
+
+    def _read(self) -> Iterator[str]:
+        limit = self._sink.options.max_document_bytes
+        return iter(lambda: self._text.readline(limit + 1), "")
+
+    def _repeats_header(self, line: str) -> bool:
+        return line[0] == "\ufeff" and self.count == self.record_start and line[1:] in self.head
+
+    def _measure(self, line: str) -> int:
+        try:
+            return len(line.encode())
+        except UnicodeEncodeError as error:
+            if self.invalid_at is None:
+                self.invalid_at = self._offset + len(line[: error.start].encode())
+            return len(line.encode(errors="surrogateescape"))
+
+
+def read_delimited(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+    csv.field_size_limit(_MAX_FIELD)
+    lines = _Lines(content, sink)
+    header = _find_header(lines.head, content.format, sink)
+    return sink.accept_each(_records(lines, header, sink) if header else [])
+
+
+def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Record]:
+    options, names = sink.options, header.names
+    text_column, id_column = _column(names, options.text_field), _column(names, options.id_name)
+    if options.id_field and id_column is None:
+        raise sink.failure(header.line, missing_field(options.id_field, names, options.id_flag))
+    if text_column is None or names.count(names[text_column]) > 1:
+        raise sink.failure(header.line, f"two fields are named {options.text_field!r}. Rename one")
+    width = max(column for column, name in enumerate(names) if name.strip()) + 1
+    for line, row in _rows(lines, header, sink):
+        if lines.invalid_at is not None:
+            sink.reject(line, sink.undecodable(lines.invalid_at))
+        elif not any(row):
+            yield Record(b"", line)
+        elif len(row) < width or any(row[len(names) :]):
+            sink.reject(
+                line,
+                f"the row has {len(row)} fields and the header has {len(names)}. "
+                f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
+            )
+        elif row != names or width == 1:  # else the header of a file joined with `cat`
+            identifier = None if id_column is None else row[id_column] or None
+            yield Record(row[text_column].encode(), line, identifier)
+
+
+def _rows(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[tuple[int, list[str]]]:
+    """The rows below the header, each with the line that it starts on."""
+    source = iter(lines)
+    for _ in range(header.line):
+        line, text = lines.start_record(), next(source)
+        if line < header.line and not _is_filler(text):
+            sink.reject(line, f"the line stands above the header, on line {header.line}. Remove it")
+    reader = csv.reader(source, strict=True, **header.dialect)
+    while True:
+        line = lines.start_record()
+        try:
+            row = next(reader, None)
+        except csv.Error as error:
+            cause = f"a quote is out of place or missing ({error}). Double each quote inside a text"
+            if header.dialect["delimiter"] == "\t":
+                cause += ", or use --input-format unquoted-tsv"
+            if lines.count > line:
+                cause = f"by line {lines.count}, {cause}"
+                if lines.has_ended:  # the open quote has taken in the rest of the file
+                    raise sink.failure(line, cause) from error
+            sink.reject(line, cause)
+            continue
+        if row is None:
+            return
+        if len(row) > 1 or (row and (len(header.names) == 1 or row[0].strip())):
+            yield line, row
+
+
+def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header | None:
+    """The first line that names the text field, with only narrower ones, titles, above it."""
+    delimiters = {"csv": DELIMITERS, "tsv": "\t" + DELIMITERS}.get(file_format, "\t")
+    quoting = csv.QUOTE_NONE if file_format == "unquoted-tsv" else csv.QUOTE_MINIMAL
+    widest = None
+    for line, text in enumerate(head, 1):
+        if hint := _EXCEL_HINT.fullmatch(text):
+            delimiters = hint[1]
+        if _is_filler(text):
+            continue
+        # Spaces after the header's delimiters are padding, and so are those in the rows.
+        dialects: list[dict[str, Any]] = [
+            {"delimiter": mark, "quoting": quoting, "skipinitialspace": _is_padded(text, mark)}
+            for mark in delimiters
+        ]
+        headers = [_Header(line, next(csv.reader([text], **each)), each) for each in dialects]
+        headers.sort(key=lambda header: -len(header.names))
+        for header in headers:
+            is_wider = widest is None or header.filled > widest.filled
+            if is_wider and _column(header.names, sink.options.text_field) is not None:
+                return header
+        if widest is None or headers[0].filled > widest.filled:
+            widest = headers[0]
+    if widest is None:
+        return None
+    cause = missing_field(sink.options.text_field, widest.names)
+    if any(map(_UNDECODED.search, widest.names)):
+        cause += ", or name the file's encoding with --encoding"
+    raise sink.failure(widest.line, cause)
+
+
+def _is_padded(header: str, delimiter: str) -> bool:
+    return header.count(delimiter) == header.count(delimiter + " ") > 0
+
+
+def _is_filler(line: str) -> bool:
+    return not line.strip(DELIMITERS + ' "\r\n') or _EXCEL_HINT.fullmatch(line) is not None
+
+
+def _column(names: list[str], wanted: str) -> int | None:
+    """An exact name wins; failing that, case and surrounding spaces do not matter."""
+    if wanted in names:
+        return names.index(wanted)
+    loose = [name.strip().casefold() for name in names]
+    return loose.index(wanted.casefold()) if wanted.casefold() in loose else None

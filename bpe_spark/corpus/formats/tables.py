@@ -1,0 +1,127 @@
+"""Read the documents of a Parquet or Arrow table."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.arrays import I64, Texts
+from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.formats.table_files import open_table
+from bpe_spark.corpus.sink import RecordSink, first_invalid_byte, missing_field
+from bpe_spark.corpus.streams import DamagedError
+from bpe_spark.corpus.utf8 import next_invalid_text
+
+_TEXT_TYPES = {
+    *(pa.string(), pa.large_string(), pa.string_view()),
+    *(pa.binary(), pa.large_binary(), pa.binary_view()),
+    pa.null(),
+}
+_Columns = dict[str, tuple[list[str], pa.DataType]]
+
+
+def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+    segment, options = sink.segment, sink.options
+    with open_table(content) as table:
+        sink.unit, sink.lines_before = "row", lambda: table.rows_before(segment.start)
+        columns = _columns(table.schema, [])
+        if not columns:
+            return
+        text_path = _text_path(columns, options.text_field)
+        if options.id_field and options.id_field not in columns:
+            raise DamagedError(missing_field(options.id_field, columns, options.id_flag))
+        id_path = (
+            columns[options.id_name][0] if sink.with_ids and options.id_name in columns else []
+        )
+        wanted = [".".join(path) for path in (text_path, id_path) if path]
+        passed = 0
+        for rows in table.batches(segment.start, segment.end, wanted):
+            rows.select(list({*text_path[:1], *id_path[:1]})).validate()
+            column = _column(rows, text_path)
+            ids = _id_strings(_column(rows, id_path)) if id_path else None
+            for start, end in _runs(column):
+                lines = np.arange(passed + start + 1, passed + end + 1)
+                run_ids = None if ids is None else ids[start:end]
+                yield from _accept(Texts.from_arrow(column[start:end]), lines, run_ids, sink)
+            passed += rows.num_rows
+        sink.note_lines(passed)
+
+
+def _columns(fields: Iterable[pa.Field], parents: list[str]) -> _Columns:
+    """The path and type of every column that is not a struct, by dotted name."""
+    columns: _Columns = {}
+    for field in fields:
+        path = [*parents, field.name]
+        if pa.types.is_struct(field.type):
+            columns |= _columns(field.type, path)
+        elif columns.setdefault(".".join(path), (path, field.type))[0] is not path:
+            columns[".".join(path)] = ([], field.type)  # a name that two columns share
+    return columns
+
+
+def _text_path(columns: _Columns, name: str) -> list[str]:
+    if name not in columns:
+        raise DamagedError(missing_field(name, columns))
+    path, kind = columns[name]
+    if not path:
+        raise DamagedError(f"it has two fields named {name!r}. Rename one")
+    if not _holds_text(kind):
+        raise DamagedError(
+            f"the field {name!r} holds {kind}, not strings. Choose another with --text-field"
+        )
+    return path
+
+
+def _holds_text(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return False
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+
+
+def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
+    """Text comes as large binary. Arrow trusts a file's offsets, so they are checked here."""
+    column = rows.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    if _holds_text(column.type):
+        column = column.cast(pa.large_binary())
+    column.validate(full=True)
+    return column
+
+
+def _id_strings(column: pa.Array) -> pa.StringArray:
+    if not isinstance(column.type, pa.BaseExtensionType):  # a UUID would be cast as its bytes
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return column.cast(pa.string())
+    values = (value.hex() if isinstance(value, bytes) else value for value in column.to_pylist())
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def _runs(column: pa.LargeBinaryArray) -> Iterator[tuple[int, int]]:
+    """Ranges of rows that hold about a batch of text."""
+    if len(column) == 0:
+        return
+    offsets = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+    start = 0
+    while start < len(column):
+        end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), len(column))
+        yield start, end
+        start = end
+
+
+def _accept(
+    texts: Texts, lines: I64, ids: pa.StringArray | None, sink: RecordSink
+) -> Iterator[DocumentBatch]:
+    valid, row = np.ones(len(texts), bool), -1
+    while (row := next_invalid_text(texts.data, texts.offsets, row + 1)) >= 0:
+        valid[row] = False
+        position = first_invalid_byte(
+            texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes()
+        )
+        sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {position} of the text")
+    if not valid.all():
+        kept = np.flatnonzero(valid)
+        texts, lines, ids = texts.take(kept), lines[kept], None if ids is None else ids.take(kept)
+    return sink.accept(texts, lines, ids)

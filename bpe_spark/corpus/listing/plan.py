@@ -1,0 +1,144 @@
+"""Plan the splits of a corpus on the driver.
+
+The plan depends on the input alone. Only a file that is large enough to be cut is opened here;
+the format of any other is found in its task.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+from bpe_spark.corpus.content import Content, open_content
+from bpe_spark.corpus.formats.detection import UnreadableError, compression_of_name, format_of_name
+from bpe_spark.corpus.listing.discover import discover
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import InputFile, InputSplit, Segment
+from bpe_spark.storage import Location
+
+__all__ = ["Corpus", "InputFile", "InputSplit", "Segment", "plan_corpus"]
+
+_TARGET_SPLITS = 32
+_MIN_SPLIT_BYTES, _MAX_SPLIT_BYTES = 4 << 20, 128 << 20
+# About how many bytes of text a stored byte holds.
+_PLAIN, _PARQUET, _COMPRESSED = 1, 2, 4
+_OPENING_COST_BYTES = 4 << 10
+_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`unread` holds (file, why). Tasks may find more such files: see `Tally.unread`."""
+
+    files: list[InputFile]
+    splits: list[InputSplit]
+    unread: list[tuple[str, str]]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when a file is added, removed, renamed or written."""
+        facts = [(str(file.location), file.size, file.version, file.source) for file in self.files]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def plan_corpus(
+    paths: Sequence[Location],
+    options: ReadOptions,
+    *,
+    seams: bool = False,
+    split_bytes: int | None = None,
+) -> Corpus:
+    """With `seams`, a large text is cut too, and `read_split` then needs its `find_seam`."""
+    files, unread = discover(paths)
+    ratios = [_expansion(file.location.name) for file in files]
+    total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
+    target = split_bytes or min(max(total // _TARGET_SPLITS, _MIN_SPLIT_BYTES), _MAX_SPLIT_BYTES)
+    wholes = [Segment(index, file, file.size) for index, file in enumerate(files)]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        cuts = {
+            whole.file: pool.submit(_cut, whole, count, options, seams)
+            for whole, ratio in zip(wholes, ratios, strict=True)
+            if ratio != _COMPRESSED and (count := round(whole.nbytes * ratio / target)) > 1
+        }
+    segments = chain.from_iterable(
+        cuts[whole.file].result() if whole.file in cuts else [whole] for whole in wholes
+    )
+    splits = [
+        InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
+    ]
+    return Corpus(files, splits, unread)
+
+
+def _expansion(name: str) -> int:
+    if format_of_name(name) == "parquet":
+        return _PARQUET
+    return _COMPRESSED if compression_of_name(name) else _PLAIN
+
+
+def _work(stored_bytes: int, ratio: int) -> int:
+    return max(stored_bytes * ratio, _OPENING_COST_BYTES)
+
+
+def _cut(whole: Segment, count: int, options: ReadOptions, seams: bool) -> list[Segment]:
+    """About `count` even parts, if the format allows it."""
+    size = whole.nbytes
+    try:
+        with open_content(whole.input, options) as content:
+            if content.is_plain and content.format in ("parquet", "arrow"):
+                starts = _table_starts(content, size, count)
+            elif content.is_plain and _can_cut_bytes(content, options, seams):
+                starts = {start: start for start in range(0, size, math.ceil(size / count))}
+            else:
+                return [whole]
+    except UnreadableError:  # its task reports it
+        return [whole]
+    bounds = pairwise([*starts.items(), (None, size)])
+    return [
+        Segment(whole.file, whole.input, last - first, start or 0, end)
+        for (start, first), (end, last) in bounds
+    ]
+
+
+def _can_cut_bytes(content: Content, options: ReadOptions, seams: bool) -> bool:
+    if content.format != "text":
+        return content.format == "jsonl"
+    if options.split_on is None:
+        return seams and options.on_error == "stop"  # only one task can skip a whole document
+    return options.split_on == "line"
+
+
+def _table_starts(content: Content, size: int, count: int) -> dict[int, int]:
+    """The row groups that begin a part, each with its share of the file's bytes before it."""
+    from bpe_spark.corpus.formats.table_files import open_table
+
+    with open_table(content) as table:
+        weights = table.group_weights()
+    starts, passed, last, total = {0: 0}, 0, 0, sum(weights)
+    for group, weight in enumerate(weights):
+        if passed > last and (passed - last + weight / 2) * count > total:
+            starts[group], last = size * passed // total, passed
+        passed += weight
+    return starts
+
+
+def _pack(
+    segments: Iterable[Segment], ratios: list[int], target: int
+) -> Iterator[tuple[Segment, ...]]:
+    """Group neighbours to come near the target. Two parts of a file never share a split."""
+    group: list[Segment] = []
+    filled = 0
+    for segment in segments:
+        work = _work(segment.nbytes, ratios[segment.file])
+        if group and (segment.start or filled + work // 2 > target):
+            yield tuple(group)
+            group, filled = [], 0
+        group.append(segment)
+        filled += work
+    yield tuple(group)

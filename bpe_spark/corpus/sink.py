@@ -1,0 +1,141 @@
+"""Every record of a segment ends here: as a document in a batch, as empty, or as a reject."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Texts
+from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import Segment
+from bpe_spark.corpus.tally import Counts, Reject, Tally
+from bpe_spark.errors import BpeSparkError, printable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_FIELDS_SHOWN, _FIELD_NAME_LENGTH = 30, 60
+
+
+class Record(NamedTuple):
+    text: bytes
+    line: int
+    id: str | None = None
+
+
+@dataclass
+class RecordSink:
+    """`lines_before` counts the file's lines before the segment, which may be slow."""
+
+    segment: Segment
+    options: ReadOptions
+    tally: Tally
+    with_ids: bool
+    encoding: str = "utf-8"
+    unit: str = "line"
+    lines_before: Callable[[], int] = int
+    counts: Counts = field(default_factory=Counts)
+
+    def accept(
+        self, texts: Texts, lines: I64, ids: "pa.StringArray | None" = None
+    ) -> Iterator[DocumentBatch]:
+        """Count records that are valid UTF-8, and yield those that are documents."""
+        lengths = np.diff(texts.offsets)
+        too_long = lengths > self.options.max_document_bytes
+        for line in lines[too_long].tolist():
+            self.reject_too_long(line)
+        self.counts.empty += int(np.count_nonzero(lengths == 0))
+        kept = np.flatnonzero((lengths > 0) & ~too_long)
+        if len(kept) == 0:
+            return
+        if len(kept) < len(texts):
+            ends = np.append(0, texts.offsets[kept + 1])
+            texts = texts.take(kept) if too_long.any() else Texts(texts.data, ends)
+            lines, ids = lines[kept], None if ids is None else ids.take(kept)
+        self.counts.documents += len(texts)
+        yield self.batch(texts, lines, ids)
+
+    def accept_each(self, records: Iterable[Record]) -> Iterator[DocumentBatch]:
+        """Like `accept`, for records that come one by one."""
+        held: list[Record] = []
+        size = 0
+        for record in records:
+            if len(record.text) > self.options.max_document_bytes:
+                self.reject_too_long(record.line)
+                continue
+            held.append(record)
+            size += len(record.text)
+            if size >= BATCH_BYTES or len(held) == BATCH_ROWS:
+                yield from self._accept_list(held)
+                held, size = [], 0
+        if held:
+            yield from self._accept_list(held)
+
+    def batch(self, texts: Texts, lines: I64, ids: "pa.StringArray | None" = None) -> DocumentBatch:
+        self.counts.text_bytes += texts.nbytes
+        if self.with_ids and ids is None:
+            ids = _id_array([None] * len(texts))
+        return DocumentBatch(texts, self.segment.file, lines, ids)
+
+    def reject(self, line: int, cause: str) -> None:
+        """`cause` says what is wrong and then, if there is a remedy, what to do."""
+        if self.options.on_error == "stop":
+            raise self.failure(line, f"{cause}. To leave such records out, use --on-error skip")
+        self.counts.rejected += 1
+        self.tally.list_reject(Reject(self.segment.file, line, cause))
+
+    def reject_too_long(self, line: int) -> None:
+        self.reject(line, self.too_long())
+
+    def failure(self, line: int, cause: str) -> BpeSparkError:
+        place = f"{self.segment.input.location}, {self.unit} {self.lines_before() + line}"
+        return BpeSparkError(printable(f"{place}: {cause}."))
+
+    def too_long(self) -> str:
+        return (
+            f"the record is over the limit of {self.options.max_document_bytes:,} bytes. "
+            "Raise --max-document-bytes, or cut a text file into documents with --split-on"
+        )
+
+    def undecodable(self, offset: int) -> str:
+        """`offset` counts from the start of the file, after decompression."""
+        place = f" at byte offset {offset}" if self.encoding == "utf-8" else ""
+        return f"invalid {self.encoding.upper()}{place}. Name the file's encoding with --encoding"
+
+    def is_decodable(self, data: bytes, line: int, offset: int) -> bool:
+        """Rejects a record that is not. It starts at `offset`."""
+        position = first_invalid_byte(data)
+        if position is not None:
+            self.reject(line, self.undecodable(offset + position))
+        return position is None
+
+    def note_lines(self, count: int) -> None:
+        if self.segment.end is not None:
+            self.tally.lines[self.segment.file] = count
+
+    def _accept_list(self, records: list[Record]) -> Iterator[DocumentBatch]:
+        texts, lines, ids = zip(*records, strict=True)
+        id_array = _id_array(ids) if self.with_ids else None
+        return self.accept(Texts.of(texts), np.array(lines, np.int64), id_array)
+
+
+def first_invalid_byte(data: bytes) -> int | None:
+    try:
+        data.isascii() or data.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
+
+
+def missing_field(name: str, present: Iterable[str], flag: str = "--text-field") -> str:
+    names = [repr(field[:_FIELD_NAME_LENGTH]) for field in present]
+    shown = ", ".join(names[:_FIELDS_SHOWN] + ["..."] * (len(names) > _FIELDS_SHOWN)) or "none"
+    return f"there is no field {name!r}; the fields are {shown}. Choose one with {flag}"
+
+
+def _id_array(ids: Iterable[str | None]) -> "pa.StringArray":
+    import pyarrow as pa
+
+    return pa.array(ids, pa.string())

@@ -1,0 +1,1 @@
+"""Token IDs as a DataFrame's column, and as stages of a `pyspark.ml` Pipeline."""

@@ -1,0 +1,143 @@
+"""A column function: text to token IDs, in any DataFrame.
+
+The tokenizer travels with the function, which Spark sends to each executor once. A task takes
+Arrow batches from the JVM, and answers each with runs of rows that are far below Arrow's limits.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bpe_spark.arrays import Array, Texts, offsets_of
+from bpe_spark.corpus.batch import BATCH_BYTES
+from bpe_spark.corpus.options import ERROR_POLICIES
+from bpe_spark.corpus.sink import first_invalid_byte
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import log
+from bpe_spark.shards.batches import runs, to_arrow
+from bpe_spark.storage import PathLike, StorageOptions
+from bpe_spark.tokenizer.engine import Encoded
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column
+
+# An Arrow buffer in the JVM and a Spark row both end at 2 GiB, and an ID takes 4 bytes.
+_MOST_TOKENS = 500_000_000
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
+# A Python worker outlives its tasks, and so do these, with their warm word caches.
+_load = lru_cache(maxsize=4)(Tokenizer.deserialize)
+
+
+def token_ids(
+    column: "Column | str",
+    tokenizer: Tokenizer | PathLike,
+    *,
+    allow_special: bool = False,
+    on_error: str = "stop",
+    pattern: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> "Column":
+    """The IDs of a string or binary column, as `array<int>`, with no separator added.
+
+    A null gives null. Invalid UTF-8 fails the query, or with `on_error="skip"` gives null too.
+    A `tokenizer` that is a path or a Hub name is loaded now, on the driver, as by `Tokenizer.load`.
+    """
+    require_arrow_functions()
+    from pyspark.sql.pandas.functions import arrow_udf
+
+    if on_error not in ERROR_POLICIES:
+        raise BpeSparkError(
+            f"on_error cannot be {on_error!r}. Use one of {', '.join(ERROR_POLICIES)}."
+        )
+    if not isinstance(tokenizer, Tokenizer):
+        tokenizer = Tokenizer.load(tokenizer, pattern=pattern, storage_options=storage_options)
+    encoder = ColumnEncoder(tokenizer.serialize(), allow_special, on_error)
+
+    # Spark reads the kind of function from the annotations, and shows its name in query plans.
+    def token_ids(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return encoder.encode(batches)
+
+    ids: Column = arrow_udf(token_ids, "array<int>")(column)  # type: ignore[call-overload]
+    return ids
+
+
+def require_arrow_functions() -> None:
+    import pyspark.sql.functions
+
+    if not hasattr(pyspark.sql.functions, "arrow_udf"):
+        raise BpeSparkError(
+            f"Columns of token IDs need Spark 4.1 or later, and this is {pyspark.__version__}. "
+            'Upgrade, or write them with bpe_spark.encode(..., format="parquet") and read that.'
+        )
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    """What a task does."""
+
+    serialized: bytes
+    allow_special: bool
+    on_error: str
+
+    def encode(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
+        tokenizer = _load(self.serialized)
+        losses: Counter[str] = Counter()
+        for rows in _short_runs(batches):
+            texts, is_null = self._valid_texts(rows)
+            encoded = tokenizer.encode_texts(texts, allow_special=self.allow_special)
+            losses.update(encoded.losses)
+            yield id_lists(encoded, is_null)
+        for name, count in sorted((+losses).items()):
+            log.warning(f"token_ids: {name.replace('_', ' ')} in this task: {count:,}.")
+
+    def _valid_texts(self, rows: pa.Array) -> tuple[Texts, Array]:
+        """The texts, and which rows give null. Those are empty among the texts."""
+        from bpe_spark.corpus.utf8 import next_invalid_text
+
+        texts, is_invalid, row = Texts.from_arrow(rows), np.zeros(len(rows), bool), -1
+        while (row := next_invalid_text(texts.data, texts.offsets, row + 1)) >= 0:
+            if self.on_error == "stop":
+                raise _invalid(texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes())
+            is_invalid[row] = True
+        if is_invalid.any():
+            texts = Texts.from_arrow(pc.if_else(is_invalid, b"", texts.to_arrow()))
+        return texts, is_invalid | rows.is_null().to_numpy(zero_copy_only=False)
+
+
+def id_lists(encoded: Encoded, is_null: Array) -> pa.Array:
+    if len(encoded.ids) > _MOST_TOKENS:
+        raise BpeSparkError(
+            f"One text has {len(encoded.ids):,} tokens, and a Spark array holds about "
+            f"{_MOST_TOKENS:,}. Split the text into several rows."
+        )
+    offsets, ids = encoded.offsets.astype(np.int32), encoded.ids.view(np.int32)
+    return pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(ids), mask=pa.array(is_null))
+
+
+def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
+    """IDs may take four times the room of their text, so a batch that fits may not fit back."""
+    for batch in batches:
+        if batch.type not in _TEXT_TYPES:
+            raise BpeSparkError(
+                f"token_ids takes a string or binary column, and this one holds {batch.type}. "
+                "Cast it, or name another."
+            )
+        rows = batch.cast(pa.large_binary())
+        lengths = pc.binary_length(rows).fill_null(0).to_numpy()
+        for start, stop in runs(offsets_of(lengths), BATCH_BYTES):
+            yield rows[start:stop]
+
+
+def _invalid(text: bytes) -> BpeSparkError:
+    at = first_invalid_byte(text) or 0
+    return BpeSparkError(
+        f"A text has invalid UTF-8 at byte offset {at:,}, in {text[max(at - 20, 0) : at + 20]!r}. "
+        'Mend the column with make_valid_utf8, or pass on_error="skip" to get null for such rows.'
+    )

@@ -1,0 +1,78 @@
+"""What executors do to evaluate tokenizers.
+
+Tasks emit sums under a key: a group's name, or a tokenizer's or a split's number. Spark adds up
+each key's sums, and each reducer then keeps only its largest groups, so that the driver is sent
+little however many groups there are.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from bpe_spark.arrays import U8
+from bpe_spark.corpus.accounting import tallying
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.read import read_split
+from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.tally import Tally
+from bpe_spark.evaluation.options import EvaluateOptions
+from bpe_spark.evaluation.sums import LargestGroups, TokenSums
+from bpe_spark.storage import Location
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from pyspark import Broadcast
+
+Keyed = tuple[tuple[str, Any], Any]
+
+
+@dataclass
+class Gathered:
+    """`tokens` is by tokenizer, and `tallies` by split."""
+
+    groups: LargestGroups
+    tokens: dict[int, TokenSums] = field(default_factory=dict)
+    tallies: dict[int, Tally] = field(default_factory=dict)
+
+    def update(self, other: "Gathered") -> None:
+        self.groups.update(other.groups)
+        self.tokens |= other.tokens
+        self.tallies |= other.tallies
+
+
+@dataclass(frozen=True)
+class EvaluateTasks:
+    work: Location
+    reading: ReadOptions
+    options: EvaluateOptions
+    tokenizers: "Broadcast[list[tuple[bytes, U8]]]"  # each serialized, with its tokens' traits
+
+    def measure(self, splits: Iterable[InputSplit]) -> Iterator[Keyed]:
+        from bpe_spark.evaluation.measure import TokenizerMeter, measure_groups
+
+        meters = [
+            TokenizerMeter(Tokenizer.deserialize(serialized), traits, self.options.allow_special)
+            for serialized, traits in self.tokenizers.value
+        ]
+        by_field = self.options.group_field is not None
+        for split in splits:
+            sources = {segment.file: segment.input.source for segment in split.segments}
+            with tallying(self.work, split, self.reading) as tally:
+                for batch in read_split(split, self.reading, tally, with_ids=by_field):
+                    source = None if by_field else sources[batch.file]
+                    for name, sums in measure_groups(batch, split.index, source, meters):
+                        yield ("group", name), sums
+            yield ("split", split.index), tally
+        for index, meter in enumerate(meters):
+            yield ("tokenizer", index), meter.sums
+
+    def gather(self, items: Iterable[Keyed]) -> list[Gathered]:
+        gathered = Gathered(LargestGroups(self.options.max_groups, self.options.baseline))
+        for (sort, key), value in items:
+            if sort == "group":
+                gathered.groups.add(key, value)
+            elif sort == "tokenizer":
+                gathered.tokens[key] = value
+            else:
+                gathered.tallies[key] = value
+        return [gathered]

@@ -1,1 +1,0 @@
-"""Output folders: who may write one, what it holds, and when it is finished."""

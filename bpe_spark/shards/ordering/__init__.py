@@ -1,0 +1,1 @@
+"""Which document goes where: the shuffle, and the cuts between shards."""

@@ -1,0 +1,131 @@
+"""The connections between the driver and its resident slices.
+
+They carry raw bytes, never pickles. Both ends first prove that they know the run's secret, which
+reaches a slice only inside its Spark task.
+"""
+
+import queue
+import secrets
+import socket
+import struct
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.training.messages import SliceBuilder, unpack_request
+from bpe_spark.training.slicing import SliceRows
+
+UNREACHABLE = "cannot reach the driver"
+FINISHED = b""
+_HELLO = struct.Struct("<II")  # the job's generation, and the slice's index
+_HANDSHAKE_SECONDS = 5.0
+_HANDSHAKE_FAILURES = (OSError, EOFError, AuthenticationError, AssertionError, struct.error)
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+
+
+@dataclass
+class Link:
+    """The driver's end of a connection, and how many merges it has sent there."""
+
+    generation: int
+    index: int
+    connection: Connection
+    merges: int = 0
+
+
+class Listener:
+    """Puts each slice that connects into `arrivals`. Handshakes run aside, so none can block."""
+
+    def __init__(self, bind_address: str, port: int, host: str, io_seconds: float) -> None:
+        try:
+            family = socket.getaddrinfo(bind_address, None, type=socket.SOCK_STREAM)[0][0]
+            self._socket = socket.create_server((bind_address, port), family=family, backlog=1024)
+        except (OSError, OverflowError) as error:
+            raise BpeSparkError(
+                f"Cannot listen on {bind_address}, port {port}: {error}. "
+                "Change --bind-address or --driver-port, or use --exchange jobs."
+            ) from error
+        self.address = Address(host, self._socket.getsockname()[1], secrets.token_bytes(32))
+        self.arrivals: queue.SimpleQueue[Link] = queue.SimpleQueue()
+        self._io_seconds = io_seconds
+        self._closed = threading.Event()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes `accept`
+        self._socket.close()
+
+    def _accept(self) -> None:
+        while not self._closed.is_set():
+            try:
+                peer, _ = self._socket.accept()
+            except OSError:
+                self._closed.wait(0.05)
+            else:
+                threading.Thread(target=self._admit, args=(peer,), daemon=True).start()
+
+    def _admit(self, peer: socket.socket) -> None:
+        with peer, suppress(*_HANDSHAKE_FAILURES):
+            connection = _connection(peer)
+            try:
+                deliver_challenge(connection, self.address.secret)
+                answer_challenge(connection, self.address.secret)
+                generation, index = _HELLO.unpack(connection.recv_bytes(_HELLO.size))
+            except _HANDSHAKE_FAILURES:
+                connection.close()
+                raise
+            _limit_waits(peer, self._io_seconds)
+            self.arrivals.put(Link(generation, index, connection))
+
+
+def serve_slice(
+    address: Address, generation: int, build: SliceBuilder, numbered_rows: tuple[int, SliceRows]
+) -> None:
+    """A slice's whole task. It connects first, so the driver soon knows how many slots it has."""
+    index, rows = numbered_rows
+    with _connect(address, _HELLO.pack(generation, index)) as connection:
+        words = None
+        while (message := connection.recv_bytes()) != FINISHED:
+            words = words or rows.load(build)
+            connection.send_bytes(words.answer(*unpack_request(message)))
+
+
+def _connect(address: Address, hello: bytes) -> Connection:
+    try:
+        with socket.create_connection((address.host, address.port), _HANDSHAKE_SECONDS) as peer:
+            connection = _connection(peer)
+            answer_challenge(connection, address.secret)
+            deliver_challenge(connection, address.secret)
+            connection.send_bytes(hello)
+            _limit_waits(peer, 0)
+            return connection
+    except _HANDSHAKE_FAILURES as error:
+        raise BpeSparkError(
+            f"Tasks {UNREACHABLE} at {address.host}, port {address.port} ({error})."
+        ) from error
+
+
+def _connection(peer: socket.socket) -> Connection:
+    peer.setblocking(True)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    _limit_waits(peer, _HANDSHAKE_SECONDS)
+    return Connection(peer.dup().detach())
+
+
+def _limit_waits(peer: socket.socket, seconds: float) -> None:
+    """In the kernel, because a Connection reads the descriptor itself. 0 is no limit."""
+    limit = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
+    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        peer.setsockopt(socket.SOL_SOCKET, option, limit)

@@ -1,0 +1,121 @@
+"""Where a stage's documents come from: files, or a DataFrame."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.spark.classic import Cluster
+from bpe_spark.storage import Location
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_STAGED_GROUP_BYTES = 16 << 20
+
+
+class Source:
+    """Files. They are listed at once, so that a bad path is refused before Spark starts.
+
+    With `seams`, one large text may be cut among tasks, which only `count` can use.
+    """
+
+    def __init__(self, paths: Sequence[Location], options: ReadOptions, *, seams: bool = False):
+        self.paths, self.options = paths, options
+        self._corpus = plan_corpus(paths, options, seams=seams)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"input": self._corpus.fingerprint, **asdict(self.options)}
+
+    def corpus(self, cluster: Cluster, work: Location) -> Corpus:
+        """The splits to read with `options`. `work` is the stage's work folder."""
+        return self._corpus
+
+
+class FrameSource(Source):
+    """A DataFrame, evaluated once into Parquet files in the work folder.
+
+    A query may give other rows when a task is retried, and files do not. Nothing tells whether two
+    DataFrames hold the same rows, so a run on one never skips or resumes another's work.
+    """
+
+    def __init__(self, frame: "DataFrame", options: ReadOptions) -> None:
+        self.paths = []
+        self._columns = _text_and_id(frame, options)
+        self._token = uuid.uuid4().hex
+        self.options = replace(options, text_field="text", id_field=None, input_format="parquet")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"input": f"DataFrame, which cannot be compared ({self._token})"}
+
+    def corpus(self, cluster: Cluster, work: Location) -> Corpus:
+        folder = work / "dataframe"
+        cluster.collect("read", self._columns.rdd.mapPartitionsWithIndex(partial(_stage, folder)))
+        if not folder.exists():
+            _write_rows(folder / "rows-000000.parquet", [])
+        corpus = plan_corpus([folder], self.options)
+        files = [replace(file, source="DataFrame") for file in corpus.files]
+        splits = [
+            replace(split, segments=tuple(replace(s, input=files[s.file]) for s in split.segments))
+            for split in corpus.splits
+        ]
+        return replace(corpus, files=files, splits=splits)
+
+
+def _text_and_id(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
+    from pyspark.sql import functions
+
+    def column(name: str, option: str) -> Any:
+        kind: Any = frame.schema
+        path = [name] if name in frame.columns else name.split(".")
+        for step in path:
+            if step not in getattr(kind, "names", ()):
+                raise BpeSparkError(
+                    f"The DataFrame has no column {name!r}; it has {', '.join(frame.columns)}. "
+                    f"Name the right one with {option}."
+                )
+            kind = kind[step].dataType
+        if option == "text_field" and kind.typeName() not in ("string", "binary"):
+            raise BpeSparkError(
+                f"The column {name!r} holds {kind.simpleString()}, not text. "
+                f"Cast it, or name another with {option}."
+            )
+        return functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
+
+    has_ids = options.id_field is not None or "id" in frame.columns
+    id_option = options.id_flag[2:].replace("-", "_")
+    ids = column(options.id_name, id_option) if has_ids else functions.lit(None)
+    return frame.select(column(options.text_field, "text_field").cast("binary"), ids.cast("string"))
+
+
+def _stage(folder: Location, partition: int, rows: Iterable[Any]) -> Iterator[None]:
+    _write_rows(folder / f"rows-{partition:06d}.parquet", rows)
+    yield None
+
+
+def _write_rows(location: Location, rows: Iterable[Any]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema({"text": pa.large_binary(), "id": pa.string()})
+    with location.create() as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        for group in _row_groups(rows):
+            writer.write_table(pa.table(list(map(list, zip(*group, strict=True))), schema=schema))
+
+
+def _row_groups(rows: Iterable[Any]) -> Iterator[list[Any]]:
+    group, size = [], 0
+    for row in rows:
+        group.append(row)
+        size += len(row[0] or b"") + 200  # about what Python adds to a row
+        if size >= _STAGED_GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,5 @@
+"""Files on any store, and output folders: who may write one, and when it is finished."""
+
+from bpe_spark.storage.location import Location, PathLike, StorageOptions
+
+__all__ = ["Location", "PathLike", "StorageOptions"]

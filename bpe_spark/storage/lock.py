@@ -1,0 +1,122 @@
+"""One run at a time in a folder, with nothing atomic but a whole-file write.
+
+A run writes a lease of its own and then lists the others. Of two runs that start together, at
+least one sees the other. A lease is void once it expires, or at once when its process is known to
+be gone from this host.
+"""
+
+import json
+import os
+import random
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
+
+LEASE_SECONDS = 120.0
+_ATTEMPTS = 3
+
+
+class Lock:
+    def __init__(self, leases: Location, guarded: Location) -> None:
+        self._leases, self._guarded = leases, guarded
+        self._own = leases / f"{uuid.uuid4().hex}.json"
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    def acquire(self) -> None:
+        for _ in range(_ATTEMPTS):
+            self._write()
+            rival = self._live_rival()
+            if rival is None:
+                self._renewer.start()
+                return
+            self._own.remove()
+            time.sleep(random.uniform(0.05, 0.4))  # the rival may be stepping back too
+        raise BpeSparkError(
+            f"Another run is writing {self._guarded} (process {rival['pid']} on {rival['host']}). "
+            "Wait for it or choose another --output. If it has died, its lock ends in "
+            f"{rival['expires'] - time.time():.0f} s."
+        )
+
+    def check(self) -> None:
+        """Stop if another run took over while this one was suspended or cut off."""
+        if not self._own.exists():
+            raise BpeSparkError(
+                f"This run lost its lock on {self._guarded}, and another may have taken over. "
+                "When that one has ended, run the same command again."
+            )
+
+    def release(self) -> None:
+        if not self._renewer.is_alive():
+            return
+        self._released.set()
+        self._renewer.join()
+        with suppress(BpeSparkError):  # it expires by itself
+            self._own.remove()
+
+    def _write(self) -> None:
+        lease = {
+            "host": socket.gethostname(),
+            "process_space": _process_space(),
+            "pid": os.getpid(),
+            "started": _start_time(os.getpid()),
+            "expires": time.time() + LEASE_SECONDS,
+        }
+        self._own.write_bytes(json.dumps(lease).encode())
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / 6):
+            with suppress(BpeSparkError):
+                self.check()
+                self._write()
+
+    def _live_rival(self) -> Any:
+        for name in self._leases.files():
+            if name == self._own.name or name.startswith(TEMPORARY_PREFIX):
+                continue
+            location = self._leases / name
+            try:
+                lease = json.loads(location.read_bytes())
+                if _is_live(lease):
+                    return lease
+            except BpeSparkError:
+                if location.exists():
+                    raise
+            except (ValueError, KeyError, TypeError):
+                pass  # leases are written whole, so no live run wrote this one
+            location.remove()
+        return None
+
+
+def _is_live(lease: dict[str, Any]) -> bool:
+    if lease["expires"] < time.time():
+        return False
+    if (lease["host"], lease["process_space"]) != (socket.gethostname(), _process_space()):
+        return True
+    started = _start_time(lease["pid"])
+    return started is not None and bool(abs(started - lease["started"]) < 1)
+
+
+def _start_time(pid: int) -> float | None:
+    """Seconds after boot, which tell a process from a later one with its ID. None if it is gone."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return float(process.create_time() - psutil.boot_time())
+    return None
+
+
+def _process_space() -> str:
+    """Containers can share a host name and still not see each other's processes."""
+    with suppress(OSError):
+        return str(Path("/proc/self/ns/pid").readlink())
+    return ""

@@ -1,0 +1,163 @@
+"""The manifest that marks a folder as finished, and the checksums in it.
+
+Every manifest has `format` and `version`, the `identity` of the run that wrote it, and `files`.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import IO, Any, TypedDict
+
+import xxhash
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.storage.location import Location
+
+# Spark and the trainers pass over names that start with an underscore.
+MANIFEST_NAME = "_manifest.json"
+Manifest = dict[str, Any]
+REWRITE = "Restore it from a copy, or run the command that wrote it again with --overwrite."
+_READ_BYTES = 8 << 20
+
+
+class FileRecord(TypedDict):
+    name: str  # relative to the folder
+    bytes: int
+    xxh3_128: str
+
+
+class RecordedFile(io.RawIOBase):
+    """A file being written, which keeps its own size and checksum."""
+
+    def __init__(self, name: str, file: IO[bytes]) -> None:
+        self._name, self._file = name, file
+        self._size, self._hash = 0, xxhash.xxh3_128()
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, data: Any) -> int:
+        """Take any contiguous buffer, such as a NumPy array."""
+        view = memoryview(data)
+        if view.nbytes:
+            view = view.cast("B")
+            self._hash.update(view)
+            self._file.write(view)
+            self._size += view.nbytes
+        return view.nbytes
+
+    @property
+    def record(self) -> FileRecord:
+        return {"name": self._name, "bytes": self._size, "xxh3_128": self._hash.hexdigest()}
+
+
+@contextmanager
+def create_recorded(folder: Location, name: str) -> Iterator[RecordedFile]:
+    with (folder / name).create() as file:
+        yield RecordedFile(name, file)
+
+
+def write_recorded(folder: Location, name: str, data: bytes) -> FileRecord:
+    (folder / name).write_bytes(data)
+    return {"name": name, "bytes": len(data), "xxh3_128": xxhash.xxh3_128_hexdigest(data)}
+
+
+def write_json(location: Location, value: Any) -> None:
+    location.write_bytes(json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_json(location: Location, remedy: str = "Delete it and run the command again.") -> Any:
+    try:
+        return json.loads(location.read_bytes())
+    except ValueError as error:
+        raise BpeSparkError(f"{location} is damaged: {error}. {remedy}") from error
+
+
+def seal(value: dict[str, Any]) -> dict[str, Any]:
+    """Add a checksum of the content, so that a changed digit does not pass for a fact."""
+    content = {key: item for key, item in value.items() if key != "xxh3_128"}
+    digest = xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
+    return {**content, "xxh3_128": digest}
+
+
+def write_sealed(location: Location, value: dict[str, Any]) -> None:
+    location.write_bytes(json.dumps(seal(value)).encode())
+
+
+def read_sealed(
+    location: Location, remedy: str = "Delete it and run the command again."
+) -> dict[str, Any]:
+    value = read_json(location, remedy)
+    if not isinstance(value, dict) or seal(value) != value:
+        raise BpeSparkError(f"{location} is damaged: its checksum does not match. {remedy}")
+    return value
+
+
+def read_manifest(
+    folder: Location, kind: str | None = None, version: int | None = None
+) -> Manifest:
+    """Read a finished folder's manifest, which must be of this `kind` and at most this version."""
+    location = folder / MANIFEST_NAME
+    if not location.exists():
+        raise BpeSparkError(
+            f"{folder} has no {MANIFEST_NAME}, so it is not a finished output of bpe-spark. "
+            "Check the path, or run the command that writes it again to finish it."
+        )
+    remedy = "Restore it from a copy, or delete the folder and write it again."
+    manifest = read_json(location, remedy)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("version"), int):
+        raise BpeSparkError(f"{location} is not a manifest of bpe-spark. {remedy}")
+    if kind is not None and manifest.get("format") != kind:
+        raise BpeSparkError(
+            f"{folder} holds a {manifest.get('format')}, not a {kind}. Name the right folder."
+        )
+    if version is not None and manifest["version"] > version:
+        raise BpeSparkError(
+            f"{location} has format version {manifest['version']}, and this release reads up to "
+            f"{version}. Upgrade bpe-spark."
+        )
+    if seal(manifest) != manifest:
+        raise BpeSparkError(f"{location} is damaged: its checksum does not match. {remedy}")
+    return manifest
+
+
+def verify_sizes(folder: Location, records: list[FileRecord]) -> None:
+    """The quick check: one listing, no reading."""
+    sizes = folder.files()
+    for record in records:
+        size = sizes.get(record["name"])
+        if size is None:
+            raise BpeSparkError(f"{folder / record['name']} is missing. {REWRITE}")
+        if size != record["bytes"]:
+            raise BpeSparkError(
+                f"{folder / record['name']} is damaged: it has {size:,} bytes, and its manifest "
+                f"says {record['bytes']:,}. {REWRITE}"
+            )
+
+
+def verify_files(folder: Location, records: list[FileRecord]) -> None:
+    """Read every file and compare its checksum."""
+
+    def verify(record: FileRecord) -> None:
+        location = folder / record["name"]
+        if location.attempt("read", lambda: _checksum(location)) != record["xxh3_128"]:
+            raise BpeSparkError(
+                f"{location} is damaged: its checksum is not the one in its manifest. {REWRITE}"
+            )
+
+    verify_sizes(folder, records)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(verify, records))
+
+
+def _checksum(location: Location) -> str:
+    digest = xxhash.xxh3_128()
+    with location.open() as file:
+        while block := file.read(_READ_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,106 @@
+"""Cut texts into the pieces of a named pattern, a chunk at a time.
+
+A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. Windows do the ASCII
+stretches, and the scalar scanners each piece that a window cannot.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U8, Texts
+from bpe_spark.kernels.intrinsics import (
+    clear_lowest_bit,
+    count_bits,
+    get,
+    load64,
+    put,
+    trailing_zeros,
+)
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.characters import class_table
+from bpe_spark.text.scanners.masks import (
+    cl100k_starts,
+    gpt2_starts,
+    o200k_starts,
+    read_window,
+    trusted_bits,
+)
+from bpe_spark.text.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o200k_piece_end
+
+# Large enough to hide a call from Python, small enough to stay in the processor's cache.
+CHUNK_PIECES = 1 << 15
+
+_GPT2, _CL100K, _O200K = range(3)
+_SCANNERS = {"gpt2": _GPT2, "cl100k": _CL100K, "o200k": _O200K}
+_WINDOW_ROOM = 64 + 8
+_HIGH_BITS = 0x8080808080808080 - (1 << 64)
+
+
+def scan(pattern: str, texts: Texts) -> Iterator[I64]:
+    """Yield chunks that tile the texts. Each is overwritten by the next."""
+    bounds = np.empty(min(CHUNK_PIECES, texts.nbytes) + 1 + _WINDOW_ROOM, np.int64)
+    position = text = 0
+    while position < texts.nbytes:
+        bounds[0] = position
+        count, text = _scan_chunk(
+            _SCANNERS[pattern], class_table(), texts.data, texts.offsets, text, bounds
+        )
+        position = int(bounds[count])
+        yield bounds[: count + 1]
+
+
+@inline
+def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
+    if load64(data, start) & _HIGH_BITS:  # too little ASCII ahead to pay for a window
+        return 0
+    window = read_window(data, start)
+    if scanner == _GPT2:
+        starts = gpt2_starts(window)
+    elif scanner == _CL100K:
+        starts = cl100k_starts(window)
+    else:
+        starts = o200k_starts(window)
+    return starts & trusted_bits(window, end - start)
+
+
+@inline
+def _piece_end(scanner: int, classes: U8, data: U8, start: int, end: int) -> int:
+    if scanner == _GPT2:
+        return gpt2_piece_end(classes, data, start, end)
+    if scanner == _CL100K:
+        return cl100k_piece_end(classes, data, start, end)
+    return o200k_piece_end(classes, data, start, end)
+
+
+@inline
+def _write_positions(bits: int, base: int, bounds: I64, index: int) -> None:
+    """Eight at a time, past the last if need be, since a loop of varying length mispredicts."""
+    while bits:
+        for lane in range(8):
+            put(bounds, index + lane, base + trailing_zeros(bits))
+            bits = clear_lowest_bit(bits)
+        index += 8
+
+
+@kernel
+def _scan_chunk(
+    scanner: int, classes: U8, data: U8, offsets: I64, text: int, bounds: I64
+) -> tuple[int, int]:
+    """Fill `bounds` on from `bounds[0]`. Return the number of pieces and the text reached."""
+    count, position = 0, get(bounds, 0)
+    while count + _WINDOW_ROOM < len(bounds) and text + 1 < len(offsets):
+        end = get(offsets, text + 1)
+        if position == end:
+            text += 1
+            continue
+        starts = _window_starts(scanner, data, position, end)
+        if starts:
+            _write_positions(starts, position, bounds, count + 1)
+            count += count_bits(starts)
+            position = get(bounds, count)
+        else:
+            position = _piece_end(scanner, classes, data, position, end)
+            count += 1
+            put(bounds, count, position)
+    return count, text

@@ -1,0 +1,1 @@
+"""From texts to IDs on our kernels. `pipeline` is the way in."""

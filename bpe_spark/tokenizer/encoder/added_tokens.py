@@ -1,0 +1,161 @@
+"""Find added tokens in texts, the leftmost and then the longest, and cut them out.
+
+The tokens form a trie with one row per node and one column per class of bytes. What is left of a
+text are its parts: one before each token found, and one after the last. Parts may be empty.
+`reference.cut_added_tokens` is the plain version.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, PADDING, U8, Texts, offsets_of
+from bpe_spark.kernels.intrinsics import copy64, get, put
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.characters import WHITESPACE, class_table, read_character, skip_run
+from bpe_spark.tokenizer.engine import Encoded
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
+
+NO_TOKEN = -1
+_SPECIAL, _LSTRIP, _RSTRIP = 1, 2, 4
+
+
+class TokenTrie(NamedTuple):
+    columns: I32  # by byte; column 0 leads nowhere
+    children: I32  # by node and column; node 0 is the root, so 0 also means "no child"
+    ids: I32  # by node: the token that ends there, or NO_TOKEN
+    flags: I32  # by node
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    parts: Texts
+    found: I32  # by part: the token after it, or NO_TOKEN if it ends its text
+    stripped_bytes: int
+
+    @property
+    def first_parts(self) -> I64:
+        """Text i became the parts from `first_parts[i]` to `first_parts[i + 1]`."""
+        return np.append(0, np.flatnonzero(self.found == NO_TOKEN) + 1)
+
+    def rejoin(self, parts: Encoded) -> Encoded:
+        """Put the tokens back between the encoded parts."""
+        is_token = self.found != NO_TOKEN
+        ids = np.insert(parts.ids, parts.offsets[1:][is_token], self.found[is_token])
+        return Encoded(ids, (parts.offsets + offsets_of(is_token))[self.first_parts], parts.losses)
+
+
+class AddedTokenFinder:
+    def __init__(self, tokens: Sequence[AddedToken]) -> None:
+        self._tokens = tokens
+        self._has_ordinary = not all(token.special for token in tokens)
+        self._trie = _build_trie(tokens)
+
+    def cut(self, texts: Texts, allow_special: bool) -> Cut | None:
+        """None if there is nothing to find."""
+        if not (self._has_ordinary or (allow_special and self._tokens)):
+            return None
+        most = texts.nbytes + len(texts)  # what is never written takes no memory
+        data = np.empty(texts.nbytes + PADDING, np.uint8)
+        offsets, found = np.zeros(most + 1, np.int64), np.empty(most, np.int32)
+        ignored = 0 if allow_special else _SPECIAL
+        count, stripped = _cut(
+            self._trie, class_table(), ignored, texts.data, texts.offsets, data, offsets, found
+        )
+        if count == len(texts):
+            return None
+        return Cut(Texts(data, offsets[: count + 1]), found[:count], stripped)
+
+
+def _build_trie(tokens: Sequence[AddedToken]) -> TokenTrie:
+    contents = [token.content.encode() for token in tokens]
+    used = sorted(set(b"".join(contents)))
+    columns = np.zeros(256, np.int32)
+    columns[used] = range(1, len(used) + 1)
+    nodes = {b"": 0}
+    for content in contents:
+        for length in range(1, len(content) + 1):
+            nodes.setdefault(content[:length], len(nodes))
+    children = np.zeros((len(nodes), len(used) + 1), np.int32)
+    for prefix, node in list(nodes.items())[1:]:
+        children[nodes[prefix[:-1]], columns[prefix[-1]]] = node
+    ids, flags = np.full(len(nodes), NO_TOKEN, np.int32), np.zeros(len(nodes), np.int32)
+    for token, content in zip(tokens, contents, strict=True):
+        node = nodes[content]
+        ids[node] = token.id
+        flags[node] = _SPECIAL * token.special | _LSTRIP * token.lstrip | _RSTRIP * token.rstrip
+    return TokenTrie(columns, children, ids, flags)
+
+
+@inline
+def _next_match(trie: TokenTrie, data: U8, start: int, end: int) -> tuple[int, int, int]:
+    """The start, end and node of the next token; `end`, `end` and the root if there is none."""
+    width = trie.children.shape[1]
+    for first in range(start, end):
+        node = get(trie.children, get(trie.columns, get(data, first)))
+        longest = longest_end = 0
+        position = first + 1
+        while node:
+            if get(trie.ids, node) != NO_TOKEN:
+                longest, longest_end = node, position
+            if position == end:
+                break
+            node = get(trie.children, node * width + get(trie.columns, get(data, position)))
+            position += 1
+        if longest:
+            return first, longest_end, longest
+    return end, end, 0
+
+
+@inline
+def _whitespace_start(classes: U8, data: U8, floor: int, position: int) -> int:
+    """Where the whitespace that ends at `position` starts."""
+    while position > floor:
+        previous = position - 1
+        while previous > floor and get(data, previous) & 0xC0 == 0x80:
+            previous -= 1
+        if not read_character(classes, data, previous, position)[0] & WHITESPACE:
+            break
+        position = previous
+    return position
+
+
+@kernel
+def _cut(
+    trie: TokenTrie,
+    classes: U8,
+    ignored: int,
+    data: U8,
+    offsets: I64,
+    kept: U8,
+    ends: I64,
+    found: I32,
+) -> tuple[int, int]:
+    """Fill `kept`, `ends` and `found`. Return the number of parts and of bytes stripped."""
+    count = stripped = 0
+    for text in range(len(offsets) - 1):
+        part, end = get(offsets, text), get(offsets, text + 1)
+        position = part
+        while True:
+            first, position, node = _next_match(trie, data, position, end)
+            flags = get(trie.flags, node)
+            if flags & ignored:
+                continue
+            length = position - first
+            if flags & _LSTRIP:
+                first = _whitespace_start(classes, data, part, first)
+            if flags & _RSTRIP:
+                position = skip_run(classes, data, position, end, WHITESPACE)
+            stripped += position - first - length
+            out = get(ends, count)
+            for done in range(0, first - part, 64):
+                copy64(kept, out + done, data, part + done)
+            put(found, count, get(trie.ids, node))
+            count += 1
+            put(ends, count, out + first - part)
+            part = position
+            if not node:
+                break
+    return count, stripped

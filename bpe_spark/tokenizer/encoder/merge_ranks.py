@@ -1,0 +1,109 @@
+"""The rank of a pair of tokens, in two loads and no probing.
+
+A perfect hash table. A pair's key is its two IDs side by side. The key's hash picks a bucket of a
+few pairs, and the bucket's seed was chosen to send each of them to an entry of its own. An entry
+is the key above the rank, so a pair that is no merge finds some other key there.
+
+Most pairs are no merge, and the entries outgrow the processor's nearer caches. So a bucket also has
+16 filter bits, one set for each of its pairs, and a pair whose bit is clear reads entry 0 instead.
+"""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, U32, offsets_of
+from bpe_spark.kernels.intrinsics import fold_multiply, get, put, shift_right
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.tokenizer.encoder.memory import aligned_zeros
+from bpe_spark.tokenizer.models.byte_bpe import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
+from bpe_spark.tokenizer.models.subword import Model
+
+NO_TOKEN, NO_RANK = MAX_VOCAB_SIZE, MAX_MERGES
+_EMPTY = -1  # reads as NO_TOKEN twice, with NO_RANK
+_SEEDS, _FILTER_BITS = 1 << 16, 16
+_BUCKET_MIX, _ENTRY_MIX, _SEED_MIX = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x1B873593CC9E
+_LOW_HALF = 0xFFFFFFFF
+
+
+class MergeRanks(NamedTuple):
+    buckets: U32  # the seed above the filter
+    entries: I64
+    merged_ids: I32  # by rank
+    byte_ids: I32  # by byte; NO_TOKEN if the vocabulary lacks it
+    byte_ranks: I32  # by two bytes: every word starts with these look-ups, so they are direct
+
+
+def build_merge_ranks(model: Model) -> MergeRanks:
+    pairs = np.fromiter(chain.from_iterable(model.merges), np.int64).reshape(-1, 2)
+    keys, last = np.unique((pairs[:, 0] << ID_BITS | pairs[:, 1])[::-1], return_index=True)
+    ranks = len(pairs) - 1 - last
+    byte_ids = np.array([model.ids.get(bytes([byte]), NO_TOKEN) for byte in range(256)], np.int32)
+
+    byte_of = np.full(len(model.tokens), -1)
+    byte_of[byte_ids[byte_ids != NO_TOKEN]] = np.flatnonzero(byte_ids != NO_TOKEN)
+    left, right = byte_of[pairs].T
+    of_bytes = np.flatnonzero((left >= 0) & (right >= 0))
+    byte_ranks = np.full(1 << 16, NO_RANK, np.int32)
+    byte_ranks[left[of_bytes] << 8 | right[of_bytes]] = of_bytes
+
+    buckets, entries = _perfect_hash(keys, ranks)
+    return MergeRanks(buckets, entries, np.array(model.merged_ids, np.int32), byte_ids, byte_ranks)
+
+
+def _perfect_hash(keys: I64, ranks: I64) -> tuple[U32, I64]:
+    # The same arithmetic as in `pair_rank`; NumPy's products wrap as the kernel's do.
+    hashes = keys * _BUCKET_MIX >> 32 & _LOW_HALF
+    count, size = len(keys) // 4 + 1, len(keys) * 9 // 8 + 16
+    while True:
+        homes = hashes * count >> 32
+        buckets, entries = np.zeros(count, np.uint32), aligned_zeros(size, np.int64)
+        np.bitwise_or.at(buckets, homes, (1 << hashes % _FILTER_BITS).astype(np.uint32))
+        entries[:] = _EMPTY
+        items = (keys << RANK_BITS | ranks)[np.argsort(homes)]
+        sizes = np.bincount(homes, minlength=count)
+        if _place_buckets(items, offsets_of(sizes), np.argsort(-sizes), buckets, entries):
+            return buckets, entries
+        count, size = count * 2 + 1, size * 2
+
+
+@inline
+def _entry_index(key: int, seed: int, size: int) -> int:
+    return (fold_multiply(key, _ENTRY_MIX + seed * _SEED_MIX) & _LOW_HALF) * size >> 32
+
+
+@inline
+def pair_rank(table: MergeRanks, left: int, right: int) -> int:
+    key = left << ID_BITS | right
+    hashed = shift_right(key * _BUCKET_MIX, 32)
+    bucket = get(table.buckets, hashed * len(table.buckets) >> 32)
+    maybe = bucket >> (hashed & _FILTER_BITS - 1) & 1
+    entry = get(
+        table.entries, _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
+    )
+    return entry & NO_RANK if shift_right(entry, RANK_BITS) == key else NO_RANK
+
+
+@kernel
+def _place_buckets(items: I64, starts: I64, order: I64, buckets: U32, entries: I64) -> bool:
+    """Find each bucket a seed, the fullest first. Return False if one has none."""
+    for turn in range(len(order)):
+        bucket = get(order, turn)
+        first, end = get(starts, bucket), get(starts, bucket + 1)
+        seed, item = get(buckets, bucket) >> _FILTER_BITS, first
+        while item < end:
+            index = _entry_index(shift_right(get(items, item), RANK_BITS), seed, len(entries))
+            if get(entries, index) == _EMPTY:
+                put(entries, index, get(items, item))
+                item += 1
+                continue
+            while item > first:
+                item -= 1
+                index = _entry_index(shift_right(get(items, item), RANK_BITS), seed, len(entries))
+                put(entries, index, _EMPTY)
+            seed += 1
+            if seed == _SEEDS:
+                return False
+        put(buckets, bucket, get(buckets, bucket) | seed << _FILTER_BITS)
+    return True

@@ -1,0 +1,227 @@
+"""Merge the symbols of one word into tokens: always the pair of lowest rank, the leftmost first.
+
+The word's symbols stay in their places, from 1 on, with NO_TOKEN on either side, and a merged token
+takes the place of its left part. Each place has a bid: the rank of the pair that starts there,
+above the place itself. The lowest bid is thus the next merge.
+
+A short word keeps its live places in a bit mask and scans all its bids. A long one links its places
+and keeps the bids as the leaves of a tournament tree, so it takes n log n steps. With dropout, each
+step draws for the bids, the lowest first, until one survives; those dropped bid again in the next.
+`reference.merge_word` is the plain version.
+"""
+
+from typing import NamedTuple
+
+from bpe_spark.arrays import I64, U8, U32
+from bpe_spark.kernels.intrinsics import (
+    clear_lowest_bit,
+    get,
+    leading_zeros,
+    prefetch,
+    put,
+    trailing_zeros,
+)
+from bpe_spark.kernels.jit import inline, subroutine
+from bpe_spark.tokenizer.encoder.dropout import DropoutRng, drops
+from bpe_spark.tokenizer.encoder.merge_ranks import NO_RANK, NO_TOKEN, MergeRanks, pair_rank
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, find_slot
+from bpe_spark.tokenizer.encoder.workspace import LANES, Workspace
+
+_SHORT_WORD = 48
+_PLACE_BITS = 32
+_PLACE_MASK = (1 << _PLACE_BITS) - 1
+_NO_BID = NO_RANK << _PLACE_BITS
+
+
+class ByteMerges(NamedTuple):
+    table: MergeRanks
+    words: WholeWords  # taken whole before any merging
+
+
+class DroppedMerges(NamedTuple):
+    table: MergeRanks
+    rng: DropoutRng
+
+
+@inline
+def _bid(table: MergeRanks, left: int, right: int, place: int) -> int:
+    rank = pair_rank(table, left, right)
+    prefetch(table.merged_ids, rank if rank != NO_RANK else 0)
+    return rank << _PLACE_BITS | place
+
+
+@inline
+def _read_symbols(table: MergeRanks, space: Workspace, data: U8, start: int, end: int) -> int:
+    """Set the first symbols and bids. Bytes with no token are left out; return how many remain."""
+    count = previous = 0
+    for position in range(start, end):
+        byte = get(data, position)
+        symbol = get(table.byte_ids, byte)
+        if symbol != NO_TOKEN:
+            rank = get(table.byte_ranks, previous << 8 | byte)
+            put(space.bids, count, rank << _PLACE_BITS | count)
+            count += 1
+            put(space.symbols, count, symbol)
+            previous = byte
+    put(space.symbols, 0, NO_TOKEN)
+    put(space.symbols, count + 1, NO_TOKEN)
+    put(space.bids, 0, _NO_BID)
+    for lane in range(LANES):
+        put(space.bids, count + lane, _NO_BID)
+    return count
+
+
+@inline
+def _first_bids(table: MergeRanks, space: Workspace, count: int) -> None:
+    """For symbols that are already in their places."""
+    put(space.symbols, 0, NO_TOKEN)
+    put(space.symbols, count + 1, NO_TOKEN)
+    put(space.bids, 0, _NO_BID)
+    for place in range(1, count):
+        left, right = get(space.symbols, place), get(space.symbols, place + 1)
+        put(space.bids, place, _bid(table, left, right, place))
+    for place in range(count, count + LANES):
+        put(space.bids, place, _NO_BID)
+
+
+@inline
+def _lowest_bid(bids: I64, count: int) -> int:
+    lowest, place = _NO_BID, 1
+    while place < count:
+        pair = min(get(bids, place), get(bids, place + 1))
+        lowest = min(lowest, min(pair, min(get(bids, place + 2), get(bids, place + 3))))
+        place += LANES
+    return lowest
+
+
+@inline
+def _surviving_bid(bids: I64, count: int, rng: DropoutRng) -> int:
+    held, bid = len(bids), _lowest_bid(bids, count)
+    while bid < _NO_BID and drops(rng):
+        held -= 1
+        put(bids, held, bid)
+        put(bids, bid & _PLACE_MASK, _NO_BID)
+        bid = _lowest_bid(bids, count)
+    for index in range(held, len(bids)):
+        put(bids, get(bids, index) & _PLACE_MASK, get(bids, index))
+    return bid
+
+
+@inline
+def _merge_short(
+    table: MergeRanks, space: Workspace, count: int, ids: U32, out: int, rng: DropoutRng | None
+) -> int:
+    symbols, bids = space.symbols, space.bids
+    live = (4 << count) - 1
+    while True:
+        bid = _lowest_bid(bids, count) if rng is None else _surviving_bid(bids, count, rng)
+        if bid >= _NO_BID:
+            break
+        place = bid & _PLACE_MASK
+        later = live & -2 << place
+        gone, after = trailing_zeros(later), trailing_zeros(clear_lowest_bit(later))
+        before = 63 - leading_zeros(live & (1 << place) - 1)
+        live ^= 1 << gone
+        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        put(symbols, place, merged)
+        put(bids, gone, _NO_BID)
+        put(bids, before, _bid(table, get(symbols, before), merged, before))
+        put(bids, place, _bid(table, merged, get(symbols, after), place))
+    live &= (2 << count) - 2
+    while live:
+        put(ids, out, get(symbols, trailing_zeros(live)))
+        live = clear_lowest_bit(live)
+        out += 1
+    return out
+
+
+@inline
+def _set_leaf(tree: I64, node: int, bid: int) -> None:
+    put(tree, node, bid)
+    while node > 1:
+        bid = min(bid, get(tree, node ^ 1))
+        node >>= 1
+        put(tree, node, bid)
+
+
+@inline
+def _surviving_leaf(tree: I64, leaves: int, rng: DropoutRng) -> int:
+    held = len(tree)
+    while get(tree, 1) < _NO_BID and drops(rng):
+        held -= 1
+        put(tree, held, get(tree, 1))
+        _set_leaf(tree, leaves + (get(tree, 1) & _PLACE_MASK), _NO_BID)
+    survivor = get(tree, 1)
+    for index in range(held, len(tree)):
+        _set_leaf(tree, leaves + (get(tree, index) & _PLACE_MASK), get(tree, index))
+    return survivor
+
+
+@subroutine
+def _merge_long(
+    table: MergeRanks, space: Workspace, count: int, ids: U32, out: int, rng: DropoutRng | None
+) -> int:
+    symbols, tree, leaves = space.symbols, space.bids, count + 1
+    for place in range(leaves):
+        put(tree, leaves + place, get(tree, place))
+        put(space.after, place, place + 1)
+        put(space.before, place + 1, place)
+    for node in range(leaves - 1, 0, -1):
+        put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
+    while True:
+        bid = get(tree, 1) if rng is None else _surviving_leaf(tree, leaves, rng)
+        if bid >= _NO_BID:
+            break
+        place = bid & _PLACE_MASK
+        before, gone = get(space.before, place), get(space.after, place)
+        after = get(space.after, gone)
+        put(space.after, place, after)
+        put(space.before, after, place)
+        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        put(symbols, place, merged)
+        _set_leaf(tree, leaves + gone, _NO_BID)
+        _set_leaf(tree, leaves + before, _bid(table, get(symbols, before), merged, before))
+        _set_leaf(tree, leaves + place, _bid(table, merged, get(symbols, after), place))
+    place = get(space.after, 0)
+    while place <= count:
+        put(ids, out, get(symbols, place))
+        place = get(space.after, place)
+        out += 1
+    return out
+
+
+@inline
+def merge_word(
+    merges: ByteMerges, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+) -> tuple[int, int]:
+    """Write the tokens from `ids[out]` on. Return where they end, and how many bytes had none."""
+    table, words = merges
+    if len(words.ids):
+        id_ = get(words.ids, find_slot(words, data, start, end - start))
+        if id_ != ABSENT:
+            put(ids, out, id_)
+            return out + 1, 0
+    count = _read_symbols(table, space, data, start, end)
+    if count <= _SHORT_WORD:
+        return _merge_short(table, space, count, ids, out, None), end - start - count
+    return _merge_long(table, space, count, ids, out, None), end - start - count
+
+
+@subroutine
+def merge_run(
+    table: MergeRanks, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
+) -> int:
+    _first_bids(table, space, count)
+    if count <= _SHORT_WORD:
+        return _merge_short(table, space, count, ids, out, None)
+    return _merge_long(table, space, count, ids, out, None)
+
+
+@subroutine
+def merge_run_with_dropout(
+    merges: DroppedMerges, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
+) -> int:
+    _first_bids(merges.table, space, count)
+    if count <= _SHORT_WORD:
+        return _merge_short(merges.table, space, count, ids, out, merges.rng)
+    return _merge_long(merges.table, space, count, ids, out, merges.rng)

@@ -1,0 +1,218 @@
+"""From the pieces of a pre-tokenizer to IDs.
+
+A chunk of pieces is taken in small batches. One pass makes each piece's key and asks the processor
+for its line of the word cache; by the second pass the lines have arrived. Only a word that the
+cache lacks is segmented. `ends[i]` records where the IDs of the chunk's first i pieces end.
+Dropout passes the cache by.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U8, U32, Texts
+from bpe_spark.kernels.intrinsics import get, prefetch, put
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.word_keys import word_key
+from bpe_spark.tokenizer.encoder import word_cache
+from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, new_rng, reseed
+from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
+from bpe_spark.tokenizer.encoder.merging import DroppedMerges
+from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
+from bpe_spark.tokenizer.encoder.spellers import Speller, build_speller, encode_piece
+from bpe_spark.tokenizer.encoder.word_cache import (
+    LONGEST_WORD,
+    MISS,
+    WordCache,
+    line_of,
+    read_inline,
+    read_record,
+    slot_for,
+    store,
+)
+from bpe_spark.tokenizer.encoder.workspace import Workspace, fits, workspace_for
+from bpe_spark.tokenizer.engine import Encoded
+from bpe_spark.tokenizer.models.kinds import CHAR_BPE
+from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+from bpe_spark.tokenizer.modes import DEFAULT
+
+_BATCH = 256
+_KEY_FIELDS = 3  # the two halves, and the line
+_OUTPUT_ROOM = 16  # wide copies write this many IDs, however few are meant
+
+
+class PieceEncoder:
+    """Holds the word cache, so it serves one thread at a time."""
+
+    def __init__(
+        self,
+        model: Model,
+        segmentation: str = DEFAULT,
+        max_lines: int = word_cache.MAX_LINES,
+        arena_bytes: int = word_cache.ARENA_BYTES,
+    ) -> None:
+        self._model = model
+        self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
+        self._segmenter = build_segmenter(model, segmentation)
+        self._speller = build_speller(model, self._segmenter)
+        self._rng = new_rng()
+        self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
+        self._space = workspace_for(LONGEST_WORD)
+        self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)
+
+    def encode(self, texts: Texts, draws: Draws | None = None) -> Encoded:
+        ids = self._output_for(texts)
+        offsets = np.zeros(len(texts) + 1, np.int64)
+        text = dropped = 0
+        for bounds, ends, dropped_here in self._chunks(texts, draws, ids):
+            reached = texts.offsets.searchsorted(bounds[-1], "right")
+            offsets[text:reached] = ends[bounds.searchsorted(texts.offsets[text:reached])]
+            text, dropped = int(reached), dropped + dropped_here
+        ids.resize(offsets[-1], refcheck=False)
+        losses = {"dropped_bytes": dropped}
+        if isinstance(self._model, SubwordModel):
+            losses["unknown_tokens"] = int(np.count_nonzero(ids == self._model.unknown_id))
+        return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
+
+    def pieces(self, texts: Texts, draws: Draws | None) -> Iterator[tuple[int, int, list[int]]]:
+        """Where each piece starts and ends, and its IDs."""
+        ids = self._output_for(texts)
+        for bounds, ends, _ in self._chunks(texts, draws, ids):
+            for i in range(len(bounds) - 1):
+                yield int(bounds[i]), int(bounds[i + 1]), ids[ends[i] : ends[i + 1]].tolist()
+
+    def _output_for(self, texts: Texts) -> U32:
+        """Room for a token and a `</w>` for each byte. What is never written takes no memory."""
+        per_byte = 2 if self._model.kind == CHAR_BPE else 1
+        return np.empty(per_byte * texts.nbytes + _OUTPUT_ROOM, np.uint32)
+
+    def _chunks(
+        self, texts: Texts, draws: Draws | None, ids: U32
+    ) -> Iterator[tuple[I64, I64, int]]:
+        """Fill `ids`, and yield each chunk's bounds, its ends, and the bytes that had no token."""
+        written = 0
+        for bounds in self._pre_tokenizer.chunks(texts):
+            ends = np.empty(len(bounds), np.int64)
+            ends[0] = written
+            if draws is None:
+                dropped = self._fill_cached(texts.data, bounds, ids, ends)
+            else:
+                dropped = self._fill_at_random(draws, texts.data, bounds, ids, ends)
+            written = ends[-1]
+            yield bounds, ends, dropped
+
+    def _fill_cached(self, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+        self._cache = word_cache.grown(self._cache, self._max_lines)
+        space, done, dropped = self._space, 0, 0
+        while True:
+            done, lost = _encode_chunk(
+                self._speller, self._cache, space, self._keys, data, bounds, done, ids, ends
+            )
+            dropped += lost
+            if done == len(bounds) - 1:
+                return dropped
+            space = workspace_for(int(np.diff(bounds).max()))
+
+    def _fill_at_random(self, draws: Draws, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+        self._rng.threshold[0] = draws.threshold
+        space, seeds = workspace_for(int(np.diff(bounds).max())), draws.seeds(bounds[:-1])
+        return _encode_each(self._dropping, self._rng, seeds, space, data, bounds, ids, ends)
+
+    @cached_property
+    def _dropping(self) -> Speller:
+        assert isinstance(self._segmenter, MergeRanks)
+        return build_speller(self._model, DroppedMerges(self._segmenter, self._rng))
+
+
+@inline
+def _prepare_keys(slots: I64, keys: I64, data: U8, bounds: I64, first: int, last: int) -> None:
+    start, index = get(bounds, first), 0
+    for piece in range(first, last):
+        end = get(bounds, piece + 1)
+        low, high = word_key(data, start, end - start)
+        line = line_of(slots, low, high)
+        prefetch(slots, line)
+        put(keys, index, low)
+        put(keys, index + 1, high)
+        put(keys, index + 2, line)
+        start, index = end, index + _KEY_FIELDS
+
+
+@inline
+def _copy_hits(
+    slots: I64, keys: I64, first: int, piece: int, last: int, ids: U32, ends: I64
+) -> int:
+    """Go on from `piece` as long as slots hold the tokens. Return the piece that stops it."""
+    out, index = get(ends, piece), (piece - first) * _KEY_FIELDS
+    while piece < last:
+        low, high = get(keys, index), get(keys, index + 1)
+        slot = slot_for(slots, get(keys, index + 2), low, high)
+        count = read_inline(slots, slot, low, high, ids, out)
+        if not count:
+            break
+        out, piece, index = out + count, piece + 1, index + _KEY_FIELDS
+        put(ends, piece, out)
+    return piece
+
+
+@kernel
+def _encode_chunk(
+    speller: Speller,
+    cache: WordCache,
+    space: Workspace,
+    keys: I64,
+    data: U8,
+    bounds: I64,
+    piece: int,
+    ids: U32,
+    ends: I64,
+) -> tuple[int, int]:
+    """Encode from `piece` until one is too long for `space`. Return it, and the bytes dropped."""
+    dropped = 0
+    while piece < len(bounds) - 1:
+        first, last = piece, min(piece + _BATCH, len(bounds) - 1)
+        _prepare_keys(cache.slots, keys, data, bounds, first, last)
+        while True:
+            piece = _copy_hits(cache.slots, keys, first, piece, last, ids, ends)
+            if piece == last:
+                break
+            start, end, out = get(bounds, piece), get(bounds, piece + 1), get(ends, piece)
+            index = (piece - first) * _KEY_FIELDS
+            low, high = get(keys, index), get(keys, index + 1)
+            slot = slot_for(cache.slots, get(keys, index + 2), low, high)
+            after = read_record(cache, slot, low, high, data, start, ids, out)
+            if after == MISS:
+                if not fits(space, end - start):
+                    return piece, dropped
+                after, lost = encode_piece(speller, space, data, start, end, ids, out)
+                dropped += lost
+                # A hit would not count a loss, and a slot cannot hold no tokens.
+                if end - start <= LONGEST_WORD and not lost and after > out:
+                    store(cache, low, high, data, start, ids, out, after - out)
+            piece += 1
+            put(ends, piece, after)
+    return piece, dropped
+
+
+@kernel
+def _encode_each(
+    speller: Speller,
+    rng: DropoutRng,
+    seeds: I64,
+    space: Workspace,
+    data: U8,
+    bounds: I64,
+    ids: U32,
+    ends: I64,
+) -> int:
+    """The speller's segmenter draws from this generator. Return the bytes dropped."""
+    dropped = 0
+    for piece in range(len(seeds)):
+        reseed(rng, get(seeds, piece))
+        start, end = get(bounds, piece), get(bounds, piece + 1)
+        after, lost = encode_piece(speller, space, data, start, end, ids, get(ends, piece))
+        put(ends, piece + 1, after)
+        dropped += lost
+    return dropped

@@ -1,0 +1,121 @@
+"""The steps from texts to IDs, in the order that `tokenizers` takes them.
+
+Added tokens are cut out, the rest is normalized, and the added tokens that match normalized text
+are cut out too. Then digits are set apart, each part gets its leading space, and the pieces are
+encoded. A model that we trained needs only the last step, unless special tokens are allowed.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.text.digits import split_digits
+from bpe_spark.text.normalizers import add_prefix_space
+from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
+from bpe_spark.tokenizer.encoder.dropout import Draws
+from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
+from bpe_spark.tokenizer.encoder.spacing import count_respaced
+from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+from bpe_spark.tokenizer.modes import Mode
+
+
+class Pipeline:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._encoders: dict[str, PieceEncoder] = {}  # by segmentation, each with its own cache
+        self._raw = AddedTokenFinder([t for t in model.added_tokens if not t.normalized])
+        self._normalized = AddedTokenFinder(
+            [
+                replace(token, content=model.pre_tokenizer.normalize_string(token.content))
+                for token in model.added_tokens
+                if token.normalized
+            ]
+        )
+
+    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
+        model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
+        if not isinstance(model, SubwordModel) or model.keeps_spaces:
+            return encoded
+        respaced = Counter(respaced_documents=count_respaced(model, texts, encoded))
+        return replace(encoded, losses=dict(Counter(encoded.losses) + respaced))
+
+    def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
+        """Run the same steps, with each piece standing as one ID past the vocabulary."""
+        tokens = self._model.decoded_tokens
+        pieces: list[Piece] = []
+
+        def number_pieces(encoder: PieceEncoder, parts: Texts, draws: Draws | None) -> Encoded:
+            starts = []
+            for start, end, ids in encoder.pieces(parts, draws):
+                starts.append(start)
+                pieces.append((parts.data[start:end].tobytes(), ids))
+            numbers = np.arange(len(tokens), len(tokens) + len(starts), dtype=np.uint32)
+            return Encoded(numbers, np.searchsorted(starts, parts.offsets))
+
+        return [
+            (tokens[id_], [id_]) if id_ < len(tokens) else pieces[id_ - len(tokens)]
+            for id_ in self._run(text, allow_special, mode, number_pieces).ids.tolist()
+        ]
+
+    def _run(
+        self,
+        texts: Texts,
+        allow_special: bool,
+        mode: Mode,
+        encode: Callable[[PieceEncoder, Texts, Draws | None], Encoded],
+    ) -> Encoded:
+        model, parts = self._model, _Parts(texts)
+        parts.cut(self._raw, allow_special)
+        parts.change(model.pre_tokenizer.normalized)
+        parts.cut(self._normalized, allow_special)
+        if model.pre_tokenizer.digits:
+            parts.split_digits(model.pre_tokenizer.digits)
+        if model.add_prefix_space:
+            parts.change(add_prefix_space)
+        if mode.segmentation not in self._encoders:
+            self._encoders[mode.segmentation] = PieceEncoder(model, mode.segmentation)
+        draws = Draws.of(mode, texts, parts.document_starts) if mode.dropout else None
+        return parts.rejoin(encode(self._encoders[mode.segmentation], parts.texts, draws))
+
+
+class _Parts:
+    """Documents as they are cut finer, and the way back."""
+
+    def __init__(self, texts: Texts) -> None:
+        self.texts = texts
+        self._first_parts = np.arange(len(texts) + 1)  # by document
+        self._changed = np.zeros(len(texts), bool)  # by document
+        self._stripped_bytes = 0
+        self._joins: list[Callable[[Encoded], Encoded]] = []
+
+    @property
+    def document_starts(self) -> I64:
+        return self.texts.offsets[self._first_parts[:-1]]
+
+    def cut(self, finder: AddedTokenFinder, allow_special: bool) -> None:
+        if cut := finder.cut(self.texts, allow_special):
+            self.texts, self._first_parts = cut.parts, cut.first_parts[self._first_parts]
+            self._stripped_bytes += cut.stripped_bytes
+            self._joins.append(cut.rejoin)
+
+    def split_digits(self, digits: str) -> None:
+        self.texts, first_parts = split_digits(self.texts, digits)
+        self._first_parts = first_parts[self._first_parts]
+        self._joins.append(lambda parts: replace(parts, offsets=parts.offsets[first_parts]))
+
+    def change(self, step: Callable[[Texts], tuple[Texts, Array]]) -> None:
+        self.texts, changed_parts = step(self.texts)
+        self._changed[self._first_parts.searchsorted(changed_parts, "right") - 1] = True
+
+    def rejoin(self, encoded: Encoded) -> Encoded:
+        for join in reversed(self._joins):
+            encoded = join(encoded)
+        changed = int(np.count_nonzero(self._changed))
+        if not (changed or self._stripped_bytes):
+            return encoded
+        losses = Counter(dropped_bytes=self._stripped_bytes, normalized_documents=changed)
+        return replace(encoded, losses=dict(losses + Counter(encoded.losses)))

@@ -1,0 +1,163 @@
+"""From one piece to its IDs: spell it in a model's base symbols, and hand those to a segmenter.
+
+`encode_piece(speller, space, data, start, end, ids, out)` writes the tokens of `data[start:end]`
+from `ids[out]` on. It returns where they end, and how many bytes had no token.
+`subword_reference.encode_piece` is the plain version.
+"""
+
+from typing import NamedTuple
+
+from bpe_spark.arrays import U8, U32
+from bpe_spark.kernels.intrinsics import copy64, get, put
+from bpe_spark.kernels.jit import inline, subroutine
+from bpe_spark.kernels.numba_private import by_class
+from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
+from bpe_spark.tokenizer.encoder.automaton import NO_PATH
+from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
+from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_word
+from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
+from bpe_spark.tokenizer.encoder.workspace import Workspace
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import WORDPIECE
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model
+
+_START_MARK, _END_MARK = WORD_START[0], WORD_END[0]
+
+
+class Bytes(NamedTuple):
+    """Byte-level BPE's alphabet, for the modes other than plain merging."""
+
+    segmenter: Segmenter
+    alphabet: WholeWords
+
+
+class Characters(NamedTuple):
+    segmenter: Segmenter
+    alphabet: WholeWords
+    classes: U8
+    keeps_spaces: bool
+    marks_start: bool
+    marks_end: bool
+    attaches_end: bool
+    byte_fallback: bool
+    unknown_id: int  # the bytes' IDs, if any, come just before it
+
+
+Speller = ByteMerges | Bytes | Characters
+
+
+def build_speller(model: Model, segmenter: Segmenter) -> Speller:
+    if isinstance(model, BpeModel):
+        if isinstance(segmenter, MergeRanks):
+            return ByteMerges(segmenter, build_whole_words(model.tokens * model.ignore_merges))
+        return Bytes(segmenter, build_whole_words([t * (len(t) == 1) for t in model.tokens]))
+    return Characters(
+        segmenter,
+        build_whole_words(model.tokens[: model.alphabet_size] or [b""]),
+        class_table(),
+        keeps_spaces=model.keeps_spaces,
+        marks_start=model.kind == WORDPIECE,
+        marks_end=model.end_of_word != "none",
+        attaches_end=model.end_of_word == "attached",
+        byte_fallback=model.byte_fallback,
+        unknown_id=model.unknown_id,
+    )
+
+
+@subroutine
+def _encode_bytes(
+    speller: Bytes, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+) -> tuple[int, int]:
+    count = 0
+    for position in range(start, end):
+        symbol = get(speller.alphabet.ids, find_slot(speller.alphabet, data, position, 1))
+        if symbol != ABSENT:
+            put(space.text, count, get(data, position))
+            count += 1
+            put(space.symbols, count, symbol)
+    return segment(speller.segmenter, space, 0, count, count, ids, out), end - start - count
+
+
+@inline
+def _copy_marked(speller: Characters, text: U8, data: U8, start: int, end: int) -> int:
+    """Put the word in `text` as tokens spell it, and return its length there."""
+    first = int(speller.marks_start)
+    put(text, 0, _START_MARK)
+    for done in range(0, end - start, 64):
+        copy64(text, first + done, data, start + done)
+    put(text, first + end - start, _END_MARK)
+    return first + end - start + speller.marks_end
+
+
+@inline
+def _symbol_end(speller: Characters, text: U8, position: int) -> int:
+    """The word is followed by the end mark, even where that is no part of it."""
+    if get(text, position) == _END_MARK:
+        return position + 1
+    position += 1
+    while get(text, position) & 0xC0 == 0x80:
+        position += 1
+    return position + (speller.attaches_end and get(text, position) == _END_MARK)
+
+
+@inline
+def _encode_runs(speller: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
+    """No token holds a symbol outside the alphabet, so each run between two goes on its own."""
+    text, alphabet = space.text, speller.alphabet
+    position = first = count = 0
+    while position < length:
+        after = _symbol_end(speller, text, position)
+        symbol = get(alphabet.ids, find_slot(alphabet, text, position, after - position))
+        if symbol != ABSENT:
+            count += 1
+            put(space.symbols, count, symbol)
+        else:
+            if count:
+                out = segment(speller.segmenter, space, first, position, count, ids, out)
+            if speller.byte_fallback:
+                for place in range(position, after):
+                    put(ids, out, speller.unknown_id - 256 + get(text, place))
+                    out += 1
+            elif count or not position or not speller.keeps_spaces:  # else it joins the last one
+                put(ids, out, speller.unknown_id)
+                out += 1
+            first, count = after, 0
+        position = after
+    if count:
+        out = segment(speller.segmenter, space, first, length, count, ids, out)
+    return out
+
+
+@inline
+def _encode_whole(speller: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
+    """WordPiece knows all of a word or none of it."""
+    after: int = segment(speller.segmenter, space, 0, length, 0, ids, out)
+    if after != NO_PATH:
+        return after
+    put(ids, out, speller.unknown_id)
+    return out + 1
+
+
+@subroutine
+def _encode_characters(
+    speller: Characters, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+) -> tuple[int, int]:
+    while start < end:
+        word_end = end
+        if not speller.keeps_spaces:
+            start = skip_run(speller.classes, data, start, end, WHITESPACE)
+            word_end = skip_run(speller.classes, data, start, end, ~WHITESPACE)
+        if start < word_end:
+            length = _copy_marked(speller, space.text, data, start, word_end)
+            if speller.marks_start:
+                out = _encode_whole(speller, space, length, ids, out)
+            else:
+                out = _encode_runs(speller, space, length, ids, out)
+        start = word_end
+    return out, 0
+
+
+encode_piece = by_class(
+    {ByteMerges: merge_word, Bytes: _encode_bytes, Characters: _encode_characters}
+)

@@ -1,0 +1,150 @@
+"""The tokens of words seen before, in bounded memory.
+
+A key's hash picks one line of the processor's cache, which holds two slots, the newer first. A slot
+is four int64: the key's two halves, with the number of tokens in its free top bits, and then up to
+four 32-bit tokens. So the usual hit is one line read and one 16-byte copy.
+
+A long word, or one of more tokens, has a record in the arena: its tokens, and then its bytes if the
+key is only a hash. Its slot counts no tokens at the top, and holds the record's position and their
+number. The arena is a ring whose positions only grow, so a slot can tell when its record is gone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U8, U32, Array
+from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, put, shift_right
+from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.word_keys import KEY_BITS, key_hash, same_bytes
+from bpe_spark.tokenizer.encoder.memory import aligned_zeros
+
+MISS = -1
+LONGEST_WORD = 1 << 10
+_SLOT, _LINE = 4, 8
+_INLINE_TOKENS = 4
+_KEY_MASK = (1 << KEY_BITS) - 1
+_RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
+_HEAD, _STORED = range(2)
+
+_FIRST_LINES, _GROWTH = 1 << 10, 4
+MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
+
+
+class WordCache(NamedTuple):
+    slots: I64
+    arena: U8
+    counters: I64  # the arena's next position, and the words stored so far
+
+
+def new_cache(arena_bytes: int = ARENA_BYTES) -> WordCache:
+    """The arena takes memory only as it fills."""
+    arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
+    return WordCache(aligned_zeros(_FIRST_LINES * _LINE, np.int64), arena, np.zeros(2, np.int64))
+
+
+def grown(cache: WordCache, max_lines: int) -> WordCache:
+    """The same cache, or a larger one if it is crowded: memory is slow on its first use."""
+    lines = len(cache.slots) // _LINE
+    if lines >= max_lines or cache.counters[_STORED] < lines:
+        return cache
+    slots = aligned_zeros(min(lines * _GROWTH, max_lines) * _LINE, np.int64)
+    _move_slots(cache.slots, slots)
+    return cache._replace(slots=slots)
+
+
+@inline
+def line_of(slots: I64, low: int, high: int) -> int:
+    return key_hash(low, high) & len(slots) - _LINE
+
+
+@inline
+def _differs(slots: I64, slot: int, low: int, high: int) -> int:
+    return get(slots, slot) ^ low | (get(slots, slot + 1) ^ high) & _KEY_MASK
+
+
+@inline
+def slot_for(slots: I64, line: int, low: int, high: int) -> int:
+    """The only slot that may hold the key, chosen without a branch."""
+    return line + _SLOT * (_differs(slots, line, low, high) != 0)
+
+
+@inline
+def read_inline(slots: I64, slot: int, low: int, high: int, ids: U32, out: int) -> int:
+    """Copy the slot's tokens to `ids[out]`. Return their number, or 0 if that is not the answer."""
+    copy16(ids, out, slots, slot + 2)
+    count = shift_right(get(slots, slot + 1), KEY_BITS)
+    return 0 if _differs(slots, slot, low, high) else count
+
+
+@inline
+def _hashed_length(high: int) -> int:
+    """The length of a word whose key is a hash, or else 0."""
+    return high if high <= LONGEST_WORD else 0
+
+
+@inline
+def _record_start(cache: WordCache, position: int) -> int:
+    return position & len(cache.arena) - _RECORD_ROOM - 1
+
+
+@inline
+def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
+    """Copy `size` bytes, and up to 64 more: then the loop seldom runs, and is well predicted."""
+    copy64(target, to, source, start)
+    while size > 64:
+        to, start, size = to + 64 // target.itemsize, start + 64 // source.itemsize, size - 64
+        copy64(target, to, source, start)
+
+
+@inline
+def read_record(
+    cache: WordCache, slot: int, low: int, high: int, data: U8, start: int, ids: U32, out: int
+) -> int:
+    """Copy the tokens of the word at `data[start]` from the arena. Return their end, or MISS."""
+    if _differs(cache.slots, slot, low, high):
+        return MISS
+    position, count = get(cache.slots, slot + 2), get(cache.slots, slot + 3)
+    if get(cache.counters, _HEAD) - position > len(cache.arena) - 2 * _RECORD_ROOM:
+        return MISS
+    record = _record_start(cache, position)
+    length = _hashed_length(high)
+    if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
+        return MISS
+    _copy(ids, out, cache.arena, record, 4 * count)
+    return out + count
+
+
+@inline
+def store(
+    cache: WordCache, low: int, high: int, data: U8, start: int, ids: U32, out: int, count: int
+) -> None:
+    """Remember that the word at `data[start]` is the `count` tokens at `ids[out]`."""
+    slots, line = cache.slots, line_of(cache.slots, low, high)
+    copy32(slots, line + _SLOT, slots, line)
+    put(slots, line, low)
+    put(cache.counters, _STORED, get(cache.counters, _STORED) + 1)
+    length = _hashed_length(high)
+    if count <= _INLINE_TOKENS and not length:
+        put(slots, line + 1, high | count << KEY_BITS)
+        copy16(slots, line + 2, ids, out)
+        return
+    position = get(cache.counters, _HEAD)
+    put(slots, line + 1, high)
+    put(slots, line + 2, position)
+    put(slots, line + 3, count)
+    put(cache.counters, _HEAD, position + 4 * count + length)
+    record = _record_start(cache, position)
+    _copy(cache.arena, record, ids, out, 4 * count)
+    _copy(cache.arena, record + 4 * count, data, start, length)
+
+
+@kernel
+def _move_slots(old: I64, new: I64) -> None:
+    """A new line takes from one old line only, so nothing is lost."""
+    for slot in range(len(old) - _SLOT, -1, -_SLOT):
+        high = get(old, slot + 1) & _KEY_MASK
+        if high:
+            line = line_of(new, get(old, slot), high)
+            copy32(new, line + _SLOT, new, line)
+            copy32(new, line, old, slot)

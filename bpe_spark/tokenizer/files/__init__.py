@@ -1,0 +1,1 @@
+"""Our own and other libraries' tokenizer files. `registry` lists them."""

@@ -1,0 +1,224 @@
+"""tokenizer.json for `tokenizers`, and the config with which `transformers` loads it."""
+
+import re
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+import orjson
+
+from bpe_spark.text.patterns import NAMED_PATTERNS
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files import gpt2 as byte_level
+from bpe_spark.tokenizer.files.common import first_obstacle, shared_name
+from bpe_spark.tokenizer.files.hugging_face.dialect import (
+    DIGIT_TRIPLES,
+    NORMALIZER_TYPES,
+    for_oniguruma,
+)
+from bpe_spark.tokenizer.files.listings import named_merges
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import CHAR_BPE, SENTENCEPIECE_BPE, UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.models.subword import (
+    SCORE_UNIT,
+    SPACE_SIGN,
+    WORD_START,
+    Model,
+    SubwordModel,
+)
+
+Json = dict[str, Any]
+Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model and the decoder
+
+# These never leave a bracket, the letters after it and the next bracket in one piece.
+_PATTERNS_THAT_CUT_MARKERS = (*NAMED_PATTERNS, "sentencepiece", "bert")
+_SIGNED = {" ": SPACE_SIGN, r"\s": rf"[\s{SPACE_SIGN}]", r"\S": rf"[^\s{SPACE_SIGN}]"}
+_NO_WORD_LIMIT = (1 << 31) - 1
+
+
+def obstacle(model: Model) -> str | None:
+    if isinstance(model, BpeModel):
+        return None
+    rules = model.pre_tokenizer
+    return first_obstacle(
+        {
+            "tokenizers has no </w> as a symbol of its own": model.end_of_word == "separate",
+            f"with this pattern, tokenizers would find {model.unknown} in ordinary text": (
+                model.kind == WORDPIECE and rules.pattern not in _PATTERNS_THAT_CUT_MARKERS
+            ),
+        }
+        | shared_name(model)
+    )
+
+
+def write(model: Model) -> bytes:
+    if isinstance(model, BpeModel):
+        steps, inner, decoder = _byte_bpe(model)
+    else:
+        steps, inner, decoder = _PARTS[model.kind](model)
+    normalizers = [{"type": NORMALIZER_TYPES[name]} for name in model.pre_tokenizer.normalize]
+    if _signs_come_first(model):
+        normalizers.append(_replace(" ", SPACE_SIGN))
+    document = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [asdict(token) | {"single_word": False} for token in model.added_tokens],
+        "normalizer": _sequence("normalizers", normalizers),
+        "pre_tokenizer": _sequence("pretokenizers", steps),
+        "post_processor": None,
+        "decoder": decoder,
+        "model": inner,
+    }
+    return orjson.dumps(document)
+
+
+def write_config(model: Model) -> bytes:
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": model.eos,
+        **({} if isinstance(model, BpeModel) else {"unk_token": model.unknown}),
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    return orjson.dumps(config, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def _byte_bpe(model: BpeModel) -> Parts:
+    is_built_in = model.pre_tokenizer.pattern == "gpt2"
+    step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    last = step | {"add_prefix_space": model.add_prefix_space, "use_regex": is_built_in}
+    inner = _bpe(model, byte_level.vocabulary(model)) | {"ignore_merges": model.ignore_merges}
+    return [*_splits(model.pre_tokenizer, implied="gpt2"), last], inner, step
+
+
+def _char_bpe(model: SubwordModel) -> Parts:
+    inner = _bpe(model, _vocabulary(model)) | {"unk_token": model.unknown}
+    if model.end_of_word == "none":
+        return _words(model), inner, {"type": "Fuse"}
+    decoder = {"type": "BPEDecoder", "suffix": "</w>"}
+    return _words(model), inner | {"end_of_word_suffix": "</w>"}, decoder
+
+
+def _wordpiece(model: SubwordModel) -> Parts:
+    """Where a word can start with ##, it would pass for a continuation. None holds a space."""
+    prefix = "##" if model.pre_tokenizer.pattern == "bert" else "## "
+    names = [
+        token[1:].decode() if token.startswith(WORD_START) else prefix + token.decode()
+        for token in model.tokens
+    ]
+    inner = {
+        "type": "WordPiece",
+        "unk_token": model.unknown,
+        "continuing_subword_prefix": prefix,
+        "max_input_chars_per_word": _NO_WORD_LIMIT,
+        "vocab": {name: id_ for id_, name in enumerate([*names, model.unknown])},
+    }
+    return _words(model), inner, {"type": "WordPiece", "prefix": prefix, "cleanup": False}
+
+
+def _sentencepiece_bpe(model: SubwordModel) -> Parts:
+    unknowns = {"unk_token": model.unknown, "fuse_unk": True, "byte_fallback": model.byte_fallback}
+    return _with_space_signs(model, [], _bpe(model, _vocabulary(model)) | unknowns)
+
+
+def _unigram(model: SubwordModel) -> Parts:
+    """The library looks for `<unk>` and `<0x41>` in the text too, so they score below any rival."""
+    markers = model.names[len(model.tokens) : model.unknown_id + 1]
+    losing = min([0, *model.scores]) * len("<0x41>") - SCORE_UNIT
+    scores = [*model.scores, *[losing] * len(markers)]
+    inner = {
+        "type": "Unigram",
+        "unk_id": model.unknown_id,
+        "vocab": [(name, n / SCORE_UNIT) for name, n in zip(model.names, scores, strict=False)],
+        "byte_fallback": model.byte_fallback,
+    }
+    return _with_space_signs(model, _marker_cuts(model, markers), inner)
+
+
+def _marker_cuts(model: SubwordModel, markers: list[str]) -> list[Json]:
+    """A marker with unknown characters has no rival. Cut it beside those, which changes no ID."""
+    unknown = sorted(c for c in set("".join(markers)) if c.encode() not in model.ids)
+    if not unknown or model.pre_tokenizer.pattern in _PATTERNS_THAT_CUT_MARKERS:
+        return []
+    if model.byte_fallback:
+        return [_split(f"[{''.join(unknown)}]")]
+    start = "".join(next(groupby(model.unknown, unknown.__contains__))[1])
+    rest = model.unknown.removeprefix(start)
+    return [_split(f"{start}(?={re.escape(rest)})", "MergedWithPrevious")] if rest else []
+
+
+_PARTS = {
+    CHAR_BPE: _char_bpe,
+    WORDPIECE: _wordpiece,
+    SENTENCEPIECE_BPE: _sentencepiece_bpe,
+    UNIGRAM: _unigram,
+}
+
+
+def _vocabulary(model: SubwordModel) -> dict[str, int]:
+    """Special tokens come last, so they need no entry, and without one no text can reach them."""
+    return {name: id_ for id_, name in enumerate(model.names[: model.unknown_id + 1])}
+
+
+def _bpe(model: Model, vocabulary: dict[str, int]) -> Json:
+    return {
+        "type": "BPE",
+        "dropout": None,
+        "unk_token": None,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": False,
+        "byte_fallback": False,
+        "ignore_merges": False,
+        "vocab": vocabulary,
+        "merges": named_merges(model),
+    }
+
+
+def _words(model: SubwordModel) -> list[Json]:
+    return [*_splits(model.pre_tokenizer, implied="whitespace"), {"type": "WhitespaceSplit"}]
+
+
+def _signs_come_first(model: Model) -> bool:
+    """Release 1.0 cannot put ▁ for a space after a split, and only our own patterns can follow."""
+    return model.kind in (SENTENCEPIECE_BPE, UNIGRAM) and model.pre_tokenizer.is_compiled
+
+
+def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Parts:
+    steps = [*_splits(model.pre_tokenizer), *cuts]
+    if _signs_come_first(model):
+        for pattern in (step["pattern"] for step in steps if step["type"] == "Split"):
+            pattern["Regex"] = re.sub(
+                r" |\\[sS]", lambda found: _SIGNED[found[0]], pattern["Regex"]
+            )
+    else:
+        sign = {"replacement": SPACE_SIGN, "prepend_scheme": "never", "split": False}
+        steps.append({"type": "Metaspace", **sign})
+    fallback = [{"type": "ByteFallback"}] * model.byte_fallback
+    decoders = [_replace(SPACE_SIGN, " "), *fallback, {"type": "Fuse"}]
+    return steps, inner, {"type": "Sequence", "decoders": decoders}
+
+
+def _replace(old: str, new: str) -> Json:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+
+def _splits(rules: PreTokenizer, implied: str = "none") -> list[Json]:
+    """Digits, then the pattern, unless that is the one `implied` by the step that follows."""
+    steps: list[Json] = []
+    if rules.digits == "triples":
+        steps.append(_split(DIGIT_TRIPLES))
+    elif rules.digits:
+        steps.append({"type": "Digits", "individual_digits": rules.digits == "single"})
+    if rules.pattern not in (implied, "none"):
+        steps.append(_split(for_oniguruma(rules.regex)))
+    return steps
+
+
+def _split(regex: str, behavior: str = "Isolated") -> Json:
+    return {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": False}
+
+
+def _sequence(field: str, steps: list[Json]) -> Json | None:
+    return {"type": "Sequence", field: steps} if steps[1:] else next(iter(steps), None)

@@ -1,0 +1,63 @@
+"""Files with an entry a line: subword-nmt's codes, BERT's vocab.txt and the merges' counts."""
+
+from bpe_spark.tokenizer.files import gpt2 as byte_level
+from bpe_spark.tokenizer.files.common import first_obstacle, lines, lost_preparation, shared_name
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+
+
+def named_merges(model: Model) -> list[tuple[str, str]]:
+    if isinstance(model, BpeModel):
+        return byte_level.merges(model)
+    return [(model.names[left], model.names[right]) for left, right in model.merges]
+
+
+def write_codes(model: SubwordModel) -> bytes:
+    """Version 0.1 appends `</w>` as a symbol, which changes nothing if no merge has it."""
+    version = "0.2" if model.end_of_word == "attached" else "0.1"
+    return lines([f"#version: {version}", *map(" ".join, named_merges(model))])
+
+
+def codes_obstacle(model: SubwordModel) -> str | None:
+    rules = model.pre_tokenizer
+    return first_obstacle(
+        lost_preparation(rules)
+        | {
+            "subword-nmt splits at whitespace only": rules.pattern not in ("whitespace", "none"),
+            "subword-nmt needs at least one merge": not model.merges,
+        }
+    )
+
+
+def write_vocabulary(model: SubwordModel) -> bytes:
+    return lines(model.names)
+
+
+def vocabulary_obstacle(model: SubwordModel) -> str | None:
+    rules = model.pre_tokenizer
+    return first_obstacle(
+        {
+            "BERT's tokenizers split as --pattern bert does": rules.pattern != "bert",
+            "BERT's tokenizers have no --digits": rules.digits,
+            "BERT's tokenizers have no --normalize but lowercase": (
+                set(rules.normalize) - {"lowercase"}
+            ),
+            "a special token does not fit on a line": any(
+                token != token.rstrip() or {"\n", "\r"} & {*token} for token in model.specials
+            ),
+        }
+        | shared_name(model)
+    )
+
+
+def write_merge_counts(model: Model) -> bytes:
+    merges = zip(model.merged_ids, named_merges(model), model.counts, strict=False)
+    rows = (f"{id_}\t{_field(left)}\t{_field(right)}\t{n}" for id_, (left, right), n in merges)
+    return lines(["id\tleft\tright\tcount", *rows])
+
+
+def _field(name: str) -> str:
+    """Quoted, if a CSV reader would take part of it for punctuation of its own."""
+    if '"' in name or not name.isprintable():
+        return '"' + name.replace('"', '""') + '"'
+    return name

@@ -1,0 +1,76 @@
+"""Our own model file, `bpe-spark.json`."""
+
+from dataclasses import fields
+from typing import Any
+
+import orjson
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.alphabet import spell, unspell
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS
+from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+
+MODEL_FILE = "bpe-spark.json"
+FORMAT, VERSION = "bpe-spark-tokenizer", 1
+_SWITCHES = ("add_prefix_space", "ignore_merges")
+_BYTE_FIELDS = (*_SWITCHES, "added_tokens")
+_SUBWORD_FIELDS = ("end_of_word", "byte_fallback", "specials", "scores")
+
+
+def write_model(model: Model) -> bytes:
+    own = _BYTE_FIELDS if isinstance(model, BpeModel) else _SUBWORD_FIELDS
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": model.kind,
+        **model.pre_tokenizer.to_json(),
+        "eos": model.eos,
+        **{name: getattr(model, name) for name in own},
+        "tokens": [spell(token) for token in model.tokens],
+        "merges": model.merges,
+        "counts": model.counts,
+    }
+    lines = (orjson.dumps(name) + b": " + orjson.dumps(value) for name, value in document.items())
+    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+
+
+def read_model(document: dict[str, Any]) -> Model:
+    if document["version"] > VERSION or document["model"] not in KINDS:
+        raise BpeSparkError(
+            f"It is a {document['model']!r} model of format version {document['version']}. This "
+            f"release reads {', '.join(KINDS)} up to version {VERSION}. Upgrade bpe-spark."
+        )
+    shared: dict[str, Any] = {
+        "tokens": tuple(expect(bytes, unspell(token)) for token in document["tokens"]),
+        "merges": tuple((left, right) for left, right in document["merges"]),
+        "pre_tokenizer": PreTokenizer.from_json(document),
+        "counts": tuple(document["counts"]),
+        "eos": document["eos"],
+    }
+    if document["model"] == BYTE_BPE:
+        return BpeModel(
+            added_tokens=tuple(map(read_added_token, document["added_tokens"])),
+            **{name: expect(bool, document[name]) for name in _SWITCHES},
+            **shared,
+        )
+    return SubwordModel(
+        document["model"],
+        specials=tuple(expect(str, token) for token in document["specials"]),
+        scores=tuple(expect(int, score) for score in document["scores"]),
+        end_of_word=document["end_of_word"],
+        byte_fallback=expect(bool, document["byte_fallback"]),
+        **shared,
+    )
+
+
+def read_added_token(entry: dict[str, Any]) -> AddedToken:
+    """tokenizer.json uses the same names."""
+    return AddedToken(*(expect(field.type, entry[field.name]) for field in fields(AddedToken)))
+
+
+def expect(kind: Any, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
+    return value

@@ -1,0 +1,1 @@
+"""The kinds of model, and a trained model as plain data."""

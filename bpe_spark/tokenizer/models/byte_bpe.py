@@ -1,0 +1,150 @@
+"""A byte-level BPE model: plain data, whether we trained it or read it from another library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE
+
+# The encoder packs two IDs and a rank into 64 bits, and keeps the top value of each for "none".
+ID_BITS, RANK_BITS = 21, 22
+MAX_VOCAB_SIZE, MAX_MERGES = (1 << ID_BITS) - 1, (1 << RANK_BITS) - 1
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """A token that is found in the text before the text is cut into pieces."""
+
+    id: int
+    content: str
+    special: bool = True  # found only when the caller allows it
+    lstrip: bool = False  # swallows the whitespace before it
+    rstrip: bool = False  # swallows the whitespace after it
+    normalized: bool = False  # looked for after normalization, not before
+
+
+@dataclass(frozen=True, repr=False)
+class BpeModel:
+    """`tokens` holds the bytes of each ID, or b"" for an ID that pieces cannot encode to.
+
+    `merges` holds pairs of IDs by rank, and `counts` how often each occurred, if we trained it.
+    """
+
+    kind: ClassVar[str] = BYTE_BPE
+    tokens: tuple[bytes, ...]
+    merges: tuple[tuple[int, int], ...]
+    pre_tokenizer: PreTokenizer
+    added_tokens: tuple[AddedToken, ...] = ()
+    counts: tuple[int, ...] = ()
+    eos: str | None = None
+    add_prefix_space: bool = False
+    ignore_merges: bool = False  # a piece that is a token is that token, whatever the merges say
+
+    @classmethod
+    def from_merges(
+        cls,
+        merges: Sequence[tuple[int, int]],
+        counts: Sequence[int],
+        pre_tokenizer: PreTokenizer,
+        special_tokens: Sequence[str],
+        eos: str | None,
+    ) -> Self:
+        """Number the bytes, then the merged tokens by rank, then the special tokens."""
+        check_special_tokens(special_tokens)
+        pairs = tuple((int(left), int(right)) for left, right in merges)
+        tokens = [bytes([byte]) for byte in BYTE_ORDER]
+        for rank, (left, right) in enumerate(pairs):
+            if not (0 <= left < len(tokens) and 0 <= right < len(tokens)):
+                raise BpeSparkError(f"Merge {rank} joins a token that no earlier merge makes.")
+            tokens.append(tokens[left] + tokens[right])
+        if clashes := reserved_spellings(special_tokens).intersection(tokens):
+            raise BpeSparkError(f"A merge spells the reserved token {min(clashes)!r}.")
+        added = (AddedToken(*entry) for entry in enumerate(special_tokens, len(tokens)))
+        return cls(tuple(tokens), pairs, pre_tokenizer, tuple(added), tuple(map(int, counts)), eos)
+
+    def __post_init__(self) -> None:
+        if self.vocab_size > MAX_VOCAB_SIZE or len(self.merges) > MAX_MERGES:
+            raise BpeSparkError(f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.")
+        if len(self.ids) != len(self.tokens) - self.tokens.count(b""):
+            raise BpeSparkError("Two tokens have the same bytes.")
+        if -1 in self.merged_ids:
+            rank = self.merged_ids.index(-1)
+            raise BpeSparkError(
+                f"Merge {rank} joins or makes a token that is not in the vocabulary."
+            )
+        if self.counts and len(self.counts) != len(self.merges):
+            raise BpeSparkError("The merges and their counts differ in number.")
+        if any(token.id < 0 or not token.content for token in self.added_tokens):
+            raise BpeSparkError("An added token is empty or has a negative ID.")
+        if self.eos is not None and self.eos not in self.special_tokens:
+            raise BpeSparkError(
+                f"The end-of-document token {self.eos!r} is not one of the special tokens."
+            )
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens) if token}
+
+    @cached_property
+    def merged_ids(self) -> list[int]:
+        """The token that each merge makes."""
+        tokens, ids, size = self.tokens, self.ids, len(self.tokens)
+        return [
+            ids.get(tokens[left] + tokens[right], -1)
+            if 0 <= left < size and 0 <= right < size and tokens[left] and tokens[right]
+            else -1
+            for left, right in self.merges
+        ]
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return max([len(self.tokens), *(token.id + 1 for token in self.added_tokens)])
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.content: token.id for token in self.added_tokens if token.special}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each ID as tokenizer.json spells it; "" for an unused ID."""
+        names = [*map(spell, self.tokens), *[""] * (self.vocab_size - len(self.tokens))]
+        for token in self.added_tokens:
+            names[token.id] = token.content
+        return names
+
+    @cached_property
+    def decoded_tokens(self) -> list[bytes]:
+        """What each ID decodes to, added tokens included; b"" for an unused ID."""
+        decoded = [*self.tokens, *[b""] * (self.vocab_size - len(self.tokens))]
+        for token in self.added_tokens:
+            decoded[token.id] = decoded[token.id] or token.content.encode()
+        return decoded
+
+
+def reserved_spellings(special_tokens: Sequence[str]) -> set[bytes]:
+    """What no learned token may be: it would pass for another token, here or in an export."""
+    reserved = {b"<0x%02X>" % byte for byte in range(256)}
+    for token in special_tokens:
+        reserved |= {token.encode(), unspell(token) or token.encode()}
+    return reserved
+
+
+def check_special_tokens(special_tokens: Sequence[str]) -> None:
+    seen = set()
+    for token in special_tokens:
+        if not token:
+            raise BpeSparkError("A special token is empty. Give it some text, such as <|pad|>.")
+        if token in seen:
+            raise BpeSparkError(f"The special token {token!r} is given twice. Give it once.")
+        if any("\ud800" <= character <= "\udfff" for character in token):
+            raise BpeSparkError(f"The special token {token!r} is not valid Unicode. Retype it.")
+        if len(unspell(token) or token.encode()) == 1:
+            raise BpeSparkError(
+                f"The special token {token!r} is already the name of a byte's token. "
+                "Choose a longer one, such as <|pad|>."
+            )
+        seen.add(token)

@@ -1,0 +1,169 @@
+"""A model whose base symbols are characters: classic or SentencePiece BPE, WordPiece or Unigram.
+
+A token is UTF-8, with a space as itself. WordPiece starts a word's first token with WORD_START, and
+classic BPE ends its last with WORD_END. Neither byte occurs in UTF-8, so no text passes for a mark,
+and a merged token is always its two parts joined.
+
+IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then the special tokens.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from bpe_spark.arrays import U8
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.byte_bpe import (
+    MAX_VOCAB_SIZE,
+    AddedToken,
+    BpeModel,
+    check_special_tokens,
+)
+from bpe_spark.tokenizer.models.kinds import (
+    CHAR_BPE,
+    END_OF_WORD,
+    KINDS,
+    SPACE_KEEPING,
+    UNIGRAM,
+    WORDPIECE,
+    unknown_token,
+)
+
+WORD_START, WORD_END = b"\xfe", b"\xff"
+STARTS_WORD, ENDS_WORD = 1, 2
+SPACE_SIGN = "▁"  # other libraries' name for a space. No token holds it: it is spelled in bytes.
+SCORE_UNIT = 1 << 10  # a Unigram score is a whole number of these parts, so its sums are exact
+
+
+@dataclass(frozen=True, repr=False)
+class SubwordModel:
+    add_prefix_space: ClassVar[bool] = False
+    kind: str
+    tokens: tuple[bytes, ...]  # the alphabet, then what was learned
+    pre_tokenizer: PreTokenizer
+    specials: tuple[str, ...] = ()  # without the unknown token
+    eos: str | None = None
+    merges: tuple[tuple[int, int], ...] = ()  # they make the last tokens, in order
+    counts: tuple[int, ...] = ()  # of the merges
+    scores: tuple[int, ...] = ()  # Unigram's: each token's log probability times SCORE_UNIT
+    end_of_word: str = "none"  # classic BPE's
+    byte_fallback: bool = False
+
+    def __post_init__(self) -> None:
+        check_special_tokens((self.unknown, *self.specials))
+        joined = [self.tokens[left] + self.tokens[right] for left, right in self.merges]
+        faults = {
+            "The kind of model is unknown.": self.kind not in KINDS[1:],
+            f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.": (
+                self.vocab_size > MAX_VOCAB_SIZE
+            ),
+            "A token is empty or occurs twice.": len(self.ids.keys() - {b""}) != len(self.tokens),
+            "A token is not UTF-8.": not all(map(_is_text, self.tokens)),
+            "A token has a mark of another kind of model.": (
+                any(token.startswith(WORD_START) for token in self.tokens)
+                > (self.kind == WORDPIECE)
+                or any(token.endswith(WORD_END) for token in self.tokens) > (self.kind == CHAR_BPE)
+            ),
+            "The merges do not make the tokens.": (
+                joined != list(self.tokens[self.alphabet_size :])
+                or any(min(pair) < 0 for pair in self.merges)
+            ),
+            "The merges and their counts differ in number.": len(self.counts) != len(self.merges),
+            "The tokens and their scores differ in number.": (
+                len(self.scores) != len(self.tokens) * (self.kind == UNIGRAM)
+            ),
+            "A score is out of range.": max(map(abs, self.scores), default=0) >= 1 << 31,
+            "The end of a word cannot be marked that way.": (
+                self.end_of_word not in (END_OF_WORD if self.kind == CHAR_BPE else ("none",))
+            ),
+            "This kind of model has no byte fallback.": self.byte_fallback > self.keeps_spaces,
+            "The end-of-document token is not special.": (
+                self.eos not in (None, *self.special_tokens)
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise BpeSparkError(message)
+
+    @property
+    def keeps_spaces(self) -> bool:
+        """If not, whitespace only separates words."""
+        return self.kind in SPACE_KEEPING
+
+    @property
+    def unknown(self) -> str:
+        return unknown_token(self.kind)
+
+    @property
+    def alphabet_size(self) -> int:
+        """How many tokens no merge makes."""
+        return len(self.tokens) - len(self.merges)
+
+    @property
+    def unknown_id(self) -> int:
+        return len(self.tokens) + 256 * self.byte_fallback
+
+    @property
+    def vocab_size(self) -> int:
+        return self.unknown_id + 1 + len(self.specials)
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens)}
+
+    @cached_property
+    def merged_ids(self) -> list[int]:
+        return list(range(self.alphabet_size, len(self.tokens)))
+
+    @cached_property
+    def added_tokens(self) -> tuple[AddedToken, ...]:
+        contents = (self.unknown, *self.specials)
+        return tuple(AddedToken(*entry) for entry in enumerate(contents, self.unknown_id))
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.content: token.id for token in self.added_tokens}
+
+    @cached_property
+    def decoded_tokens(self) -> list[bytes]:
+        """Each ID's text, without marks."""
+        fallback = (bytes([byte]) for byte in range(256 * self.byte_fallback))
+        return [*map(_unmarked, self.tokens), *fallback, *map(str.encode, self.special_tokens)]
+
+    @cached_property
+    def word_edges(self) -> U8:
+        """By ID, STARTS_WORD and ENDS_WORD: where decoding puts a space, unless `keeps_spaces`."""
+        edges = np.full(self.vocab_size, STARTS_WORD | ENDS_WORD, np.uint8)
+        edges[: len(self.tokens)] = [
+            STARTS_WORD * token.startswith(WORD_START) | ENDS_WORD * token.endswith(WORD_END)
+            for token in self.tokens
+        ]
+        if self.kind == CHAR_BPE:  # its unknown token is a character, not a word
+            edges[self.unknown_id] = 0
+        return edges
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each ID as other libraries spell it: `▁the`, `##ing`, `est</w>`, `<0x41>`."""
+        fallback = [f"<0x{byte:02X}>" for byte in range(256 * self.byte_fallback)]
+        return [*(name_of(self.kind, t) for t in self.tokens), *fallback, *self.special_tokens]
+
+
+Model = BpeModel | SubwordModel
+
+
+def _unmarked(token: bytes) -> bytes:
+    return token.removeprefix(WORD_START).removesuffix(WORD_END)
+
+
+def _is_text(token: bytes) -> bool:
+    return _unmarked(token).decode(errors="ignore").encode() == _unmarked(token)
+
+
+def name_of(kind: str, token: bytes) -> str:
+    if kind == WORDPIECE:
+        return token[1:].decode() if token.startswith(WORD_START) else f"##{token.decode()}"
+    return token.replace(WORD_END, b"</w>").decode().replace(" ", SPACE_SIGN)

@@ -1,0 +1,61 @@
+"""What the merge loop is asked for, and what it learns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, CHAR_BPE, WORDPIECE
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, name_of
+
+BYTES = tuple(bytes([byte]) for byte in BYTE_ORDER)
+UNLIMITED = 1 << 62
+
+
+class Merge(NamedTuple):
+    left: int
+    right: int
+    frequency: int
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """With the words, this decides the merges.
+
+    `order` says which pair wins: the highest count, with ties to the smallest "ids" or "lexical"
+    names; or the highest "likelihood" or "ratio" score, with ties to the smallest IDs.
+    """
+
+    merges: int
+    min_frequency: int = 2
+    max_token_length: int = UNLIMITED
+    reserved: frozenset[bytes] = frozenset()  # the names that no learned token may have
+    reserved_parts: tuple[bytes, ...] = ()  # what none may contain
+    base: tuple[bytes, ...] = BYTES
+    kind: str = BYTE_BPE
+    order: str = "ids"
+
+    @property
+    def tokens(self) -> int:
+        return len(self.base) + self.merges
+
+    def name(self, token: bytes) -> bytes:
+        return token if self.kind == BYTE_BPE else name_of(self.kind, token).encode()
+
+    def length(self, token: bytes) -> int:
+        """In bytes of text, so without the marks of a word's start and end."""
+        return len(token if self.kind == BYTE_BPE else token.strip(WORD_START + WORD_END))
+
+    def forbids_any(self, tokens: list[bytes]) -> bool:
+        if self.kind == BYTE_BPE and not self.reserved_parts:
+            return not self.reserved.isdisjoint(tokens)
+        return any(map(self.forbids, tokens))
+
+    def forbids(self, token: bytes) -> bool:
+        """Whether the token would pass for another, here or in an export."""
+        if self.kind == CHAR_BPE and b"</w>" in token:
+            return True
+        if self.kind == WORDPIECE and token.startswith(WORD_START + b"##"):
+            return True
+        if self.reserved_parts and any(part in token for part in self.reserved_parts):
+            return True
+        return self.name(token) in self.reserved

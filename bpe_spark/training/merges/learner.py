@@ -1,0 +1,70 @@
+"""Training by merges, for every model but Unigram: from a spec to a model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from bpe_spark.progress import log
+from bpe_spark.tokenizer.models.byte_bpe import MAX_VOCAB_SIZE, BpeModel
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.training.alphabet import Alphabet
+from bpe_spark.training.criteria import BYTES, Merge
+from bpe_spark.training.merges.driver import Trainer
+from bpe_spark.training.merges.slice import Slice
+from bpe_spark.training.messages import Exchange, SliceBuilder
+from bpe_spark.training.spec import TrainerSpec
+
+
+class MergeLearner:
+    unit = "merges"
+
+    def __init__(self, spec: TrainerSpec, alphabet: Alphabet | None) -> None:
+        self._spec = spec
+        self._extension = spec.extension
+        self._base = alphabet.tokens if alphabet else BYTES
+        self._inherited = self._extension.merges if self._extension else []
+        self._fixed = self._extension.size if self._extension else spec.fixed_size(self._base)
+        spec.require_room(self._fixed)
+        self.criteria = spec.criteria(self._base, self._merges_in(spec.options.largest_size))
+        if self._extension:
+            self.criteria = self._extension.restrict(self.criteria)
+        self.build_slice: SliceBuilder = partial(
+            Slice.build, tokens=self.criteria.tokens, alphabet=alphabet
+        )
+
+    def rounds(
+        self, exchange: Exchange, checkpoint: dict[str, Any] | None
+    ) -> Iterator[tuple[int, int]]:
+        resumed = [Merge(*merge) for merge in checkpoint["merges"]] if checkpoint else []
+        if resumed:
+            log.info(f"Going on from the checkpoint at merge {len(resumed):,}.")
+        options = self._spec.options
+        cap = options.max_pairs or max(4 * self.criteria.tokens, 1 << 18)
+        self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed or self._inherited)
+        for _ in trainer.rounds():
+            yield trainer.done, self.criteria.merges
+        if options.largest_size is None:
+            trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"merges": self._trainer.merges}
+
+    def totals(self) -> dict[str, int]:
+        return dict(self._trainer.totals)
+
+    def model(self, vocab_size: int | None) -> Model:
+        spec, merges = self._spec, self._trainer.merges[: self._merges_in(vocab_size)]
+        pairs = tuple((merge.left, merge.right) for merge in merges)
+        counts = tuple(merge.frequency for merge in merges)
+        if self._extension:
+            return replace(self._extension.model(merges), eos=spec.eos)
+        if self._base is BYTES:
+            return BpeModel.from_merges(
+                pairs, counts, spec.pre_tokenizer, spec.special_tokens, spec.eos
+            )
+        tokens = self._trainer.tokens[: len(self._base) + len(merges)]
+        return spec.subword_model(tokens, merges=pairs, counts=counts)
+
+    def _merges_in(self, vocab_size: int | None) -> int:
+        return len(self._inherited) + (vocab_size or MAX_VOCAB_SIZE) - self._fixed

@@ -1,0 +1,35 @@
+"""How a slice and the driver name a pair: by its owner, and a key of `2 * neighbour + side`."""
+
+from bpe_spark.arrays import I32, I64
+from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.kernels.jit import inline
+
+LEFT, RIGHT = 0, 1  # the side of the owner on which the neighbour stands
+RIGHT_BITS = (1 << 32) - 1  # of a pair in the driver's tables, which is `left << 32 | right`
+
+
+@inline
+def pair_of(owner: int, key: int) -> tuple[int, int]:
+    return (owner, key >> 1) if key & 1 == RIGHT else (key >> 1, owner)
+
+
+@inline
+def key_of(left: int, right: int) -> int:
+    """The key under the pair's owner, which is the larger ID."""
+    return 2 * right + RIGHT if left >= right else 2 * left + LEFT
+
+
+@inline
+def sum_slices(
+    sums: I64, touched: I32, cuts: I64, weights: I64, keys: I32, index: int, row: int
+) -> int:
+    """Add one token's joined neighbour counts into `sums`, and list their keys. Return how many."""
+    listed = 0
+    for cell in range(index, len(cuts), row):
+        for entry in range(get(cuts, cell), get(cuts, cell + 1)):
+            key, weight = get(keys, entry), get(weights, entry)
+            total = get(sums, key)
+            put(sums, key, total + weight)
+            put(touched, listed, key)
+            listed += (total == 0) & (weight != 0)
+    return listed

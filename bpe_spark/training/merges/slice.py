@@ -1,0 +1,142 @@
+"""An executor's share of the words, which answers the driver's requests."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, Array, offsets_of
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.training.alphabet import Alphabet
+from bpe_spark.training.merges import slice_kernels as kernels
+from bpe_spark.training.merges import slice_setup as setup
+from bpe_spark.training.merges.slice_kernels import SliceArrays
+from bpe_spark.training.merges.slice_setup import BYTE_KEYS, BYTE_TOKENS
+from bpe_spark.training.messages import Allocator, Ask, NeighbourCounts, Request, Survey
+from bpe_spark.words.batch import WordBatch
+
+_MOST_CELLS = (1 << 32) - 1
+_BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
+
+
+class Slice:
+    def __init__(
+        self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
+    ) -> None:
+        self.state, self.totals, self.base, self.merges = state, totals, base, merges
+        self._sums = np.empty(4 * len(state.spans), np.int64)
+
+    @classmethod
+    def build(
+        cls, batch: WordBatch, allocate: Allocator, tokens: int, alphabet: Alphabet | None = None
+    ) -> Self:
+        """Index words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
+        base = len(alphabet.codes) if alphabet else BYTE_TOKENS
+        built = cls(_lay_out(batch, alphabet, base, tokens, allocate), batch.totals, base)
+        del batch  # the index can have its memory
+        if alphabet:
+            setup.index_characters(built.state, np.zeros(base + 1, np.int64), built._sums)
+        else:
+            setup.index_bytes(built.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
+        return built
+
+    def answer(self, request: Request, unseen_pairs: I32) -> bytes:
+        """`unseen_pairs` are the merges from `self.merges` on."""
+        asked = request.last - request.first if request.ask == Ask.MERGE else 0
+        replayed = len(unseen_pairs) - 2 * asked
+        while replayed:
+            done, _ = self._apply(unseen_pairs[:replayed])
+            unseen_pairs, replayed = unseen_pairs[2 * done :], replayed - 2 * done
+        if request.ask == Ask.SURVEY:
+            return self._survey().to_bytes()
+        if request.ask == Ask.WEIGH:
+            counts = np.zeros(self.base + self.merges, np.int64)
+            kernels.weigh_tokens(self.state, counts)
+            return counts.tobytes()
+        first, last = request.first, request.last
+        weights = self._merge(unseen_pairs) if asked else self._recount(first, last)
+        runs = self.state.first_run[first : last + 1]
+        return NeighbourCounts(
+            runs - runs[0], weights, self.state.run_keys[runs[0] : runs[-1]]
+        ).to_bytes()
+
+    def _apply(self, pairs: I32) -> tuple[int, I64]:
+        done, sums = kernels.apply_merges(self.state, pairs, self.base + self.merges, self._sums)
+        self.merges += done
+        return done, self._sums[:sums]
+
+    def _merge(self, pairs: I32) -> I64:
+        done, sums = self._apply(pairs)
+        parts = []
+        while 2 * done < len(pairs):
+            parts.append(sums.copy())
+            more, sums = self._apply(pairs[2 * done :])
+            done += more
+        return np.concatenate([*parts, sums]) if parts else sums
+
+    def _recount(self, first: int, last: int) -> I64:
+        sums = np.empty(self.state.first_run[last] - self.state.first_run[first], np.int64)
+        kernels.recount(self.state, first, last, sums)
+        return sums
+
+    def _survey(self) -> Survey:
+        return Survey(self.totals, np.diff(self.state.first_run[: self.base + self.merges + 1]))
+
+
+def _lay_out(
+    batch: WordBatch, alphabet: Alphabet | None, base: int, tokens: int, allocate: Allocator
+) -> SliceArrays:
+    order = np.argsort(-batch.counts, kind="stable")
+    symbols, word_ends = _spell(batch, order, alphabet, allocate)
+    cells = len(symbols)
+    weights, weight_ends = _weight_table(batch.counts[order], word_ends)
+    page_starts = np.arange(0, cells, 1 << kernels.WEIGHT_PAGE_BITS)
+
+    def filled(name: str, values: Array, dtype: Any) -> Array:
+        array = allocate(name, len(values), dtype)
+        array[:] = values
+        return array
+
+    # A merged occurrence uses up a cell and adds at most two positions, in at most two runs.
+    # These are the worst cases; pages that are never written take no memory.
+    runs = min(2 * cells, tokens * tokens) + min(cells, base * base) + 1
+    return SliceArrays(
+        symbols=symbols,
+        spans=filled("spans", np.ones(tokens), np.int64),
+        weights=filled("weights", weights, np.int64),
+        weight_ends=filled("weight_ends", weight_ends, np.int64),
+        page_weights=filled(
+            "page_weights", np.searchsorted(weight_ends, page_starts, "right"), np.int32
+        ),
+        positions=allocate("positions", 3 * cells, np.uint32),
+        first_position=allocate("first_position", tokens + 1, np.int64),
+        run_keys=allocate("run_keys", runs, np.int32),
+        run_ends=allocate("run_ends", runs, np.uint32),
+        first_run=allocate("first_run", tokens + 1, np.int64),
+        scratch=allocate("scratch", 4 * tokens, np.int64),
+    )
+
+
+def _spell(
+    batch: WordBatch, order: I64, alphabet: Alphabet | None, allocate: Allocator
+) -> tuple[I32, I64]:
+    """The symbols, and the cell at which each word ends."""
+    spelled, ends = alphabet.spell(batch, order) if alphabet else (None, None)
+    cells = batch.words.nbytes + len(batch) + 1 if spelled is None else len(spelled)
+    if cells > _MOST_CELLS:
+        raise BpeSparkError(
+            f"A slice of the word table has {cells:,} symbols, and the limit is 4 Gi. Give the job "
+            "more task slots and --workers, or prune with --min-word-count."
+        )
+    symbols = allocate("symbols", cells, np.int32)
+    if ends is not None:
+        symbols[:] = spelled
+        return symbols, ends
+    setup.write_symbols(batch.words.data, batch.words.offsets, order, _BYTE_IDS, symbols)
+    return symbols, offsets_of(batch.lengths[order] + 1)[1:]
+
+
+def _weight_table(counts: I64, word_ends: I64) -> tuple[I64, I64]:
+    """The distinct counts of words in descending order, and the cell at which each one ends."""
+    last_rows = np.flatnonzero(np.diff(counts, append=-1))
+    return counts[last_rows], word_ends[last_rows]

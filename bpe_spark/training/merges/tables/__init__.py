@@ -1,0 +1,1 @@
+"""The driver's pair tables, one for each order of merges. `registry` lists them."""

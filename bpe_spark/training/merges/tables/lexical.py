@@ -1,0 +1,50 @@
+"""Pair counts for ties that go to the smallest pair of names. Each round has one merge.
+
+The compiled heap orders ties by ID, so all pairs of the highest count move to a heap by name.
+"""
+
+import heapq
+from collections.abc import Sequence
+
+import numpy as np
+
+from bpe_spark.arrays import I64
+from bpe_spark.training.criteria import UNLIMITED, Criteria
+from bpe_spark.training.merges.neighbours import RIGHT_BITS
+from bpe_spark.training.merges.tables import count_kernels as kernels
+from bpe_spark.training.merges.tables.counts import CountTable
+
+
+class LexicalTable(CountTable):
+    """It keeps all pairs that tie with the floor, even past the cap."""
+
+    def __init__(self, criteria: Criteria, cap: int, tokens: Sequence[bytes]) -> None:
+        super().__init__(criteria, cap, tokens)
+        self._tokens = tokens  # the trainer's, which it adds to
+        self._names: list[bytes] = []
+        self._tied: list[tuple[int, bytes, bytes, int]] = []
+
+    def pop_batch(self, limit: int) -> I64:
+        self._names += map(self._criteria.name, self._tokens[len(self._names) :])
+        while self._gather_ties():
+            negated_count, _, _, pair = heapq.heappop(self._tied)
+            if kernels.confirm(self._state, pair, -negated_count):
+                return np.array([[pair, -negated_count]])
+        return np.empty((0, 2), np.int64)
+
+    def _gather_ties(self) -> bool:
+        while taken := kernels.pop_ties(self._state, self._batch, self._level()):
+            for pair, count in self._batch[: 2 * taken].reshape(-1, 2).tolist():
+                left, right = self._names[pair >> 32], self._names[pair & RIGHT_BITS]
+                heapq.heappush(self._tied, (-count, left, right, pair))
+        return bool(self._tied)
+
+    def _level(self) -> int:
+        return -self._tied[0][0] if self._tied else 0
+
+    def _last_tie_kept(self, pairs: I64, room: int) -> int:
+        return UNLIMITED
+
+    def _refill(self, rows: I64, room: int) -> None:
+        self._tied.clear()  # the rows hold them too
+        super()._refill(rows, room)

@@ -1,0 +1,71 @@
+"""Which words of the tables each slice loads."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bpe_spark.storage import Location
+from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
+from bpe_spark.words.batch import WordBatch
+
+if TYPE_CHECKING:
+    from bpe_spark.words.parquet import RowGroup
+
+# With fewer row groups than this for each slice, whole ones would divide unevenly.
+_GROUPS_PER_SLICE = 8
+
+
+@dataclass(frozen=True)
+class SliceRows:
+    """Row groups by file, and of those every `stride`-th row from `first_row` on."""
+
+    groups: dict[Location, list[int]]
+    weights: dict[Location, int]
+    min_word_count: int
+    first_row: int = 0
+    stride: int = 1
+
+    def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
+        pruned = Counter(pruned_text_bytes=0)
+        loaded = build(WordBatch.join(self.kept_batches(pruned)), allocate)
+        loaded.totals.update(pruned)
+        return loaded
+
+    def kept_batches(self, pruned: Counter[str]) -> Iterator[WordBatch]:
+        for batch in self._batches():
+            kept = batch.where(batch.counts >= self.min_word_count)
+            if kept is not batch:
+                pruned["pruned_text_bytes"] += batch.text_bytes - kept.text_bytes
+            yield kept
+
+    def _batches(self) -> Iterator[WordBatch]:
+        from bpe_spark.words.parquet import read_words
+
+        for location, groups in self.groups.items():
+            for batch in read_words(location, groups, self.weights[location]):
+                yield batch.where(np.arange(len(batch)) % self.stride == self.first_row)
+
+
+class Slicer:
+    def __init__(self, weights: Mapping[Location, int], min_word_count: int) -> None:
+        """`weights` has each file, and what its counts are multiplied by."""
+        from bpe_spark.words.parquet import row_groups
+
+        self._groups = sorted(row_groups(list(weights)), key=lambda group: -group.nbytes)
+        self._weights, self._min_word_count = weights, min_word_count
+        self.nbytes = sum(group.nbytes for group in self._groups)
+
+    def deal(self, slices: int) -> list[SliceRows]:
+        if len(self._groups) < _GROUPS_PER_SLICE * slices:
+            return [self._rows(self._groups, index, slices) for index in range(slices)]
+        return [self._rows(self._groups[index::slices], 0, 1) for index in range(slices)]
+
+    def _rows(self, groups: list["RowGroup"], first_row: int, stride: int) -> SliceRows:
+        by_file: dict[Location, list[int]] = {}
+        for group in groups:
+            by_file.setdefault(group.file, []).append(group.number)
+        weights = {file: self._weights[file] for file in by_file}
+        return SliceRows(by_file, weights, self._min_word_count, first_row, stride)

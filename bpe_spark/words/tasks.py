@@ -1,0 +1,110 @@
+"""What executors do to make a word table.
+
+A map task counts its splits in one capped table, and sends it through Spark's shuffle as batches
+of flat arrays, keyed by partition. Its tallies go the same way, so that they are summed exactly
+when its words are. A reduce task adds up one partition and writes it.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bpe_spark.corpus.accounting import tallying
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.tally import Tally
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.table import part_name
+
+if TYPE_CHECKING:
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import RowGroup
+
+Shuffled = tuple[int, WordBatch | dict[int, Tally]]
+# PySpark buffers a number of records and not of bytes, so records stay small.
+_WORDS_PER_RECORD = 1 << 16
+
+
+@dataclass
+class WrittenPart:
+    file: FileRecord
+    totals: dict[str, int]
+    tallies: dict[int, Tally] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CountTask:
+    options: ReadOptions
+    pre_tokenizer: PreTokenizer
+    partitions: int
+    table_bytes: int
+    work: Location
+
+    def __call__(self, splits: Iterable[InputSplit]) -> Iterator[Shuffled]:
+        from bpe_spark.words.counter import WordCounter
+
+        counter, tallies = WordCounter(), {}
+        for split in splits:
+            with tallying(self.work, split, self.options) as tallies[split.index]:
+                yield from self._count(split, tallies[split.index], counter)
+        yield from _flush(counter, self.partitions)
+        yield 0, tallies
+
+    def _count(self, split: InputSplit, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
+        from bpe_spark.corpus.read import read_split
+
+        for batch in read_split(split, self.options, tally, find_seam=self.pre_tokenizer.find_seam):
+            texts, changed = self.pre_tokenizer.normalized(batch.texts)
+            tally.normalized += len(changed)
+            tally.added_bytes += texts.nbytes - batch.texts.nbytes
+            for bounds in self.pre_tokenizer.chunks(texts):
+                if counter.bytes_after(bounds) > self.table_bytes:
+                    yield from _flush(counter, self.partitions)
+                counter.add(texts.data, bounds)
+
+
+def deal_words(partitions: int, weighted: tuple["RowGroup", int]) -> Iterator[Shuffled]:
+    """Send one row group of an existing table through the shuffle."""
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import read_words
+
+    counter, (group, weight) = WordCounter(), weighted
+    for batch in read_words(group.file, [group.number], weight):
+        counter.add_batch(batch)
+    return _flush(counter, partitions)
+
+
+def reread_steps(steps: list[Location], partition: int) -> Iterator[Shuffled]:
+    from bpe_spark.words.parquet import read_words
+
+    for step in steps:
+        for batch in read_words(step / part_name(partition)):
+            yield partition, batch
+
+
+def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> list[WrittenPart]:
+    from bpe_spark.words.counter import WordCounter
+    from bpe_spark.words.parquet import write_words
+
+    counter, tallies = WordCounter(), {}
+    for _, item in items:
+        if isinstance(item, WordBatch):
+            counter.add_batch(item)
+        else:
+            tallies.update(item)
+    batch = counter.sorted_batch()
+    totals = {
+        "distinct_words": len(batch),
+        "word_bytes": batch.words.nbytes,
+        "words": int(batch.counts.sum()),
+        "text_bytes": batch.text_bytes,
+    }
+    return [WrittenPart(write_words(folder, part_name(partition), batch), totals, tallies)]
+
+
+def _flush(counter: "WordCounter", partitions: int) -> Iterator[Shuffled]:
+    yield from counter.partitions(partitions, _WORDS_PER_RECORD)
+    counter.clear()
