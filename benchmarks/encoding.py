@@ -13,7 +13,7 @@ from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.training import tokenizer_file, train_ours
 from bpe_spark import Tokenizer
-from bpe_spark.text.patterns import NAMED_PATTERNS
+from bpe_spark.text.patterns import PATTERNS
 
 _FAST_PEERS = ("gigatoken", "tokenizers-1.0")
 _COPIES = 5
@@ -21,7 +21,7 @@ _COPIES = 5
 
 def kernel(bench: Bench) -> Table:
     table = Table(["Tokenizer", "Corpus", "bpe-spark", *_FAST_PEERS, "tiktoken", "Ours ÷ best"])
-    for pattern in NAMED_PATTERNS:
+    for pattern in ("gpt2", "cl100k", "o200k"):
         tokenizer = gpt2_file() if pattern == "gpt2" else _own_tokenizer(bench, pattern)
         name = "GPT-2" if pattern == "gpt2" else f"our {pattern}"
         for corpus, step in (("text", 1), ("code", 3)):
@@ -112,7 +112,7 @@ def _tiktoken_speed(bench: Bench, tokenizer: Path, pattern: str, files: list[Pat
     ranks, loaded = bench.work / "out/ranks.tiktoken", Tokenizer.load(tokenizer)
     tokens = enumerate(map(loaded.token_bytes, range(loaded.vocab_size - 1)))
     ranks.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), rank) for rank, t in tokens))
-    arguments = {"ranks": ranks, "regex": NAMED_PATTERNS[pattern], "files": files}
+    arguments = {"ranks": ranks, "regex": PATTERNS[pattern].regex, "files": files}
     run = bench.peer("tiktoken", "encode_tiktoken", **arguments)
     ours = _encode(bench, "bpe-spark", tokenizer, files)
     require(run.facts["digest"] == ours.facts["digest"], f"tiktoken's IDs with {pattern}")

@@ -14,6 +14,7 @@ from benchmarks.harness import Bench, Run, measure, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.zipf import zipf_table
 from bpe_spark.arrays import I32
+from bpe_spark.spark.options import SparkOptions
 from bpe_spark.storage import Location
 from bpe_spark.training.criteria import Criteria
 from bpe_spark.training.in_process import InProcessExchange
@@ -25,7 +26,7 @@ from bpe_spark.training.slicing import Slicer
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import open_table
 
-OPTIONS = TrainOptions(131_072)
+OPTIONS = TrainOptions(vocab_size=(131_072,))
 CRITERIA = Criteria(131_072 - 257)
 BUILD = partial(Slice.build, tokens=CRITERIA.tokens)
 
@@ -61,7 +62,7 @@ def zipf(bench: Bench) -> Table:
     for words in (3_000_000, 30_000_000):
         folder, output = _zipf(bench, words), bench.output("zipf")
         arguments = ["--words", folder, "--pattern", "gpt2", "--output", output]
-        run = bench.ours("train", *arguments, "--vocab-size", OPTIONS.vocab_size)
+        run = bench.ours("train", *arguments, "--vocab-size", OPTIONS.largest_size)
         size = json.loads((output / "_manifest.json").read_text())["totals"]["word_bytes"]
         per_byte = _probe("slice_memory", folder, 1).facts["bytes"] / size
         memory = map(gigabytes, (run.own_peak_bytes, run.peak_bytes - run.own_peak_bytes))
@@ -112,12 +113,13 @@ def _train(exchange: object, criteria: Criteria = CRITERIA) -> dict[str, float]:
 
 
 def _probe_loop(shares: Slicer, count: int) -> dict[str, float]:
-    from bpe_spark.spark.classic import Cluster
-    from bpe_spark.spark.launch import SparkSettings
-    from bpe_spark.spark.resident_exchange import ResidentExchange
+    pass
+    pass
+    from bpe_spark.spark.classic import ClassicRunner
+    from bpe_spark.spark.exchanges.resident import ResidentExchange
 
-    with Cluster.launch(SparkSettings()) as cluster:
-        exchange = ResidentExchange(cluster, shares, BUILD, count, OPTIONS)
+    with ClassicRunner.launch(SparkOptions()) as runner:
+        exchange = ResidentExchange(runner, shares, BUILD, count, OPTIONS)
         facts = _train(exchange)
         exchange.close(finished=True)
     return facts

@@ -10,7 +10,7 @@ from benchmarks.corpora import texts_of
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from bpe_spark import Tokenizer
-from bpe_spark.text.patterns import NAMED_PATTERNS
+from bpe_spark.text.patterns import PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 
 _SLOW_PEERS = ("gigatoken", "rustbpe", "tokenizers-0.23")
@@ -45,7 +45,7 @@ def train(bench: Bench) -> Table:
 
 def exactness(bench: Bench) -> Table:
     table = Table(["Pattern", "Merges equal to tokenizers 0.23's", "Pieces equal to the regex's"])
-    for pattern, expression in NAMED_PATTERNS.items():
+    for pattern, expression in ("gpt2", "cl100k", "o200k").items():
         train_ours(bench, "text", 32_768, pattern)
         _train_peer(bench, "tokenizers-0.23", "text", 32_768, pattern)
         merges = _merges(tokenizer_file(bench, "text", pattern))
@@ -76,7 +76,7 @@ def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -
     else:
         arguments["files"] = bench.corpora.files(corpus)
     if peer not in ("gigabpe", "gigatoken"):
-        arguments["regex"] = NAMED_PATTERNS[pattern]
+        arguments["regex"] = PATTERNS[pattern].regex
     limit = _GIGATOKEN_SECONDS if peer == "gigatoken" else None
     return bench.peer(peer, f"train_{peer.partition('-')[0]}", limit, **arguments)
 

@@ -1,99 +1,104 @@
-"""The stages as functions on the caller's SparkSession.
+"""The stages as functions on the caller's SparkSession."""
 
-`input` is a path, a list of paths, or a DataFrame with a text column. Further keyword arguments
-are the command line's flags, with underscores for dashes. Each function returns the manifest of
-its output, and raises BpeSparkError for a problem that the caller can mend.
-"""
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.stages.evaluate import Tokenizers, evaluate_tokenizers
-from bpe_spark.stages.run import Documents, Paths, Stages
-from bpe_spark.storage import PathLike, StorageOptions
+from bpe_spark.options import Option, Options
+from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.stages.arguments import (
+    CountArguments,
+    EncodeArguments,
+    EvaluateArguments,
+    TrainArguments,
+)
+from bpe_spark.stages.count import count_stage
+from bpe_spark.stages.encode import encode_stage
+from bpe_spark.stages.evaluate import evaluate_stage
+from bpe_spark.stages.train import train_stage
+from bpe_spark.storage import PathLike
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Documents: TypeAlias = "PathLike | Sequence[PathLike] | DataFrame"
+
+_USE = """
+    Returns the output's manifest. Raises BpeSparkError for a problem that the caller can mend.
+    `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None asks
+    for an argument's default.
+
+    Args:
+        spark: A classic SparkSession, whose executors run a Python that has bpe-spark.
+"""
 
 
-def count(
-    spark: "SparkSession",
-    input: Documents,
-    output: PathLike,
-    *,
-    pattern: str | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
-    **options: Any,
-) -> Manifest:
-    """Count the words of `input` into a Parquet table in the folder `output`."""
-    stages = Stages(_cluster(spark), overwrite, storage_options)
-    return stages.count(input, output, pattern=pattern, **options)
+def _taking(arguments: type[Options]) -> Callable[[Function], Function]:
+    """Spell out `**options` in a function's signature, and document every argument."""
+
+    def describe(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        function.__doc__ = f"{function.__doc__}\n{_USE}"
+        for name, declared in arguments.declared.items():
+            choices = f" One of {', '.join(declared.choices)}." if declared.choices else ""
+            function.__doc__ += f"        {name}: {declared.description}{choices}\n"
+            if name not in signature.parameters:
+                parameters.append(_keyword(declared))
+        vars(function)["__signature__"] = signature.replace(parameters=parameters)
+        return function
+
+    return describe
 
 
-def train(
-    spark: "SparkSession",
-    *,
-    output: PathLike,
-    vocab_size: int | Sequence[int] | None = None,
-    words: Paths | None = None,
-    input: "Documents | None" = None,
-    pattern: str | None = None,
-    special_tokens: Sequence[str] | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
-    **options: Any,
-) -> Manifest:
-    """Train on word tables, or on documents, and write the tokenizer's files to `output`."""
-    stages = Stages(_cluster(spark), overwrite, storage_options)
-    return stages.train(
-        input,
-        words,
-        output,
-        pattern=pattern,
-        vocab_size=vocab_size,
-        special_tokens=special_tokens,
-        **options,
+def _keyword(declared: Option) -> inspect.Parameter:
+    kind = declared.kind | str if declared.units else declared.kind
+    kind = kind | Sequence[kind] if declared.repeats else kind  # type: ignore[valid-type]
+    return inspect.Parameter(
+        declared.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=declared.default,
+        annotation=kind | None,
     )
 
 
+@_taking(CountArguments)
+def count(spark: "SparkSession", input: Documents, output: PathLike, **options: Any) -> Manifest:
+    """Count the words of `input` into a Parquet table in the folder `output`."""
+    options |= {"input": input, "output": output}
+    return count_stage(ClassicRunner.of(spark), CountArguments(**options))
+
+
+@_taking(TrainArguments)
+def train(spark: "SparkSession", *, output: PathLike, **options: Any) -> Manifest:
+    """Train on `words`, or on `input`, and write the tokenizer's files to `output`."""
+    return train_stage(ClassicRunner.of(spark), TrainArguments(output=output, **options))
+
+
+@_taking(EncodeArguments)
 def encode(
     spark: "SparkSession",
     input: Documents,
     tokenizer: Tokenizer | PathLike,
     output: PathLike,
-    *,
-    pattern: str | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
     **options: Any,
 ) -> Manifest:
     """Encode `input` into token shards in the folder `output`."""
-    stages = Stages(_cluster(spark), overwrite, storage_options)
-    return stages.encode(input, tokenizer, output, pattern, **options)
+    options |= {"input": input, "tokenizer": tokenizer, "output": output}
+    return encode_stage(ClassicRunner.of(spark), EncodeArguments(**options))
 
 
+@_taking(EvaluateArguments)
 def evaluate(
     spark: "SparkSession",
     input: Documents,
-    tokenizers: Tokenizers,
+    tokenizers: Tokenizer | PathLike | Sequence[Tokenizer | PathLike],
     output: PathLike,
-    *,
-    group_field: str | None = None,
-    baseline: str | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions | None = None,
     **options: Any,
 ) -> Manifest:
     """Compare tokenizers on `input`, and write report.json and report.html to `output`."""
-    stages = Stages(_cluster(spark), overwrite, storage_options)
-    return evaluate_tokenizers(
-        stages, input, tokenizers, output, group_field=group_field, baseline=baseline, **options
-    )
-
-
-def _cluster(spark: "SparkSession") -> Cluster:
-    return Cluster(lambda: spark.sparkContext)
+    options |= {"input": input, "tokenizers": tokenizers, "output": output}
+    return evaluate_stage(ClassicRunner.of(spark), EvaluateArguments(**options))

@@ -1,25 +1,75 @@
-"""The one exception that users see."""
+"""The one exception that users see, and messages that name an option as their reader writes it."""
 
-from numbers import Integral, Real
+from collections.abc import Callable
+from string import Formatter
+from typing import Any
+
+# How one kind of caller writes an option, given its keyword and a value or "".
+Naming = Callable[[str, str], str]
+
+
+def as_keyword(name: str, value: str) -> str:
+    if not value:
+        return name
+    return f"{name}={value}" if value in ("True", "False") else f'{name}="{value}"'
+
+
+def as_flag(name: str, value: str) -> str:
+    flag = "--" + "no-" * (value == "False") + name.replace("_", "-")
+    return flag if value in ("", "True", "False") else f"{flag} {value}"
+
+
+class Message:
+    """Text in which options stay data until it is shown. The template is never a user's text.
+
+    `{}` takes the next value, which may be a message too. `{name}` or `{name:value}` is an option.
+
+    >>> message = Message("{!r} is bad. Use {on_error:skip}.", "a.txt")
+    >>> str(message), message.render(as_flag)
+    ('\'a.txt\' is bad. Use on_error="skip".', "'a.txt' is bad. Use --on-error skip.")
+    """
+
+    def __init__(self, template: str = "", *values: object) -> None:
+        self.parts: list[Any] = []  # text, or an option's keyword and value
+        remaining = iter(values)
+        for text, name, spec, conversion in Formatter().parse(template):
+            self.parts.append(text)
+            if name:
+                self.parts.append((name, spec))
+            elif name is None:
+                continue
+            elif isinstance(value := next(remaining), Message):
+                self.parts += value.parts
+            else:
+                shown = repr(value) if conversion else value
+                self.parts.append(printable(format(shown, spec or "")))
+
+    def render(self, naming: Naming) -> str:
+        return "".join(part if isinstance(part, str) else naming(*part) for part in self.parts)
+
+    def __str__(self) -> str:
+        return self.render(as_keyword)
+
+
+def named(name: str, value: object = "") -> Message:
+    """An option that is known only when the message is made."""
+    return Message(f"{{{name}:{value}}}")
 
 
 class BpeSparkError(Exception):
     """A problem that the user can mend. The message names the file, the place and the remedy."""
 
+    def __init__(self, message: str | Message = "") -> None:
+        super().__init__(str(message))
+        self.message = message if isinstance(message, Message) else Message("{}", message)
+
+
+def refusal(template: str, *values: object) -> BpeSparkError:
+    return BpeSparkError(Message(template, *values))
+
 
 def printable(text: str) -> str:
     """Escape whatever a terminal would act on, so that users' text stays text."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def require_at_least(options: object, **minimums: float) -> None:
-    """Check the named fields that are set. An integer minimum asks for an integer."""
-    for name, minimum in minimums.items():
-        value = getattr(options, name)
-        whole = isinstance(minimum, int)
-        is_number = isinstance(value, Integral if whole else Real)
-        if value is not None and not (is_number and value >= minimum):
-            raise BpeSparkError(
-                f"--{name.replace('_', '-')} cannot be {value!r}. "
-                f"Give it a {'whole ' if whole else ''}number of at least {minimum:,}."
-            )

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import tokenizers
 
+from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.spark.options import SparkOptions
+from bpe_spark.stages.encode import encode_source
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.source import Source
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.spark.frames import Source
-from bpe_spark.spark.launch import SparkSettings
-from bpe_spark.stages.encode import encode_dataset
 from bpe_spark.storage import Location
 from tests.shards.building import EOS, make_texts, make_tokenizer, write_jsonl
 
@@ -21,13 +22,13 @@ from tests.shards.building import EOS, make_texts, make_tokenizer, write_jsonl
 def main(root):
     texts = [text.replace(EOS, "end") for text in make_texts(300)]
     source = Source([Location.of(write_jsonl(root / 'a,"b.jsonl', texts))], ReadOptions())
-    with Cluster.launch(SparkSettings(master="local[2]")) as cluster:
+    with ClassicRunner.launch(SparkOptions(master="local[2]")) as runner:
         for dtype, vocab_size in [("uint16", 65_536), ("uint32", 65_700)]:
             tokenizer, shard_documents = make_tokenizer(vocab_size), {}
             for form in ("megatron", "nanotron", "olmo", "parquet"):
                 output = Location.of(root / dtype / form)
                 options = EncodeOptions(format=form, shard_tokens=2000)
-                manifest = encode_dataset(cluster, source, tokenizer, output, options)
+                manifest = encode_source(runner, source, tokenizer, output, options)
                 shard_documents[form] = [shard["documents"] for shard in manifest["shards"]]
             judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
             eos = judge.token_to_id(EOS)

@@ -14,16 +14,15 @@ from typing import Any
 import click
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.options import Option
 
 _COMMAND_TABLES = ("count", "train", "encode", "run", "evaluate")
 
 
-def spark_properties(context: click.Context) -> dict[str, str]:
-    return dict(_flattened(context.meta.get("spark", {})))
-
-
-def storage_options(context: click.Context) -> dict[str, Any]:
-    return dict(context.meta.get("storage", {}))
+class Flag(click.Option):
+    def __init__(self, *names: Any, declared: Option, **settings: Any) -> None:
+        super().__init__(*names, **settings)
+        self.declared = declared
 
 
 def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
@@ -38,49 +37,41 @@ def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise BpeSparkError(f"{path}: {name} is a table. Write it as [{name}].")
-    context.meta.update(spark=tables["spark"], storage=tables["storage"])
+    context.meta.update(conf=dict(_flattened(tables["spark"])), storage_options=tables["storage"])
 
     group = context.find_root().command
     assert isinstance(group, click.Group)
-    flags = {name: _flags_of(group.commands[name]) for name in _COMMAND_TABLES}
-    _check_keys(path, content, {key: flag for own in flags.values() for key, flag in own.items()})
+    keys = {name: _keys_of(group.commands[name]) for name in _COMMAND_TABLES}
+    _values(path, content, {key: each for own in keys.values() for key, each in own.items()})
     for name in _COMMAND_TABLES:
-        _check_keys(f"{path}, [{name}]", tables[name], flags[name])
-    own = _flags_of(context.command)
+        _values(f"{path}, [{name}]", tables[name], keys[name])
+
+    own = _keys_of(context.command)
     given = content | tables.get(context.command.name or "", {})
     given = {key: value for key, value in given.items() if key.replace("_", "-") in own}
-    _check_keys(path, given, own)  # a flag may repeat in one command and not in another
-    context.default_map = {
-        str(flag.name): [value] if flag.multiple and not isinstance(value, list) else value
-        for key, value in given.items()
-        if (flag := own[key.replace("_", "-")])
-    }
+    context.default_map = _values(path, given, own)  # a key may repeat in one command alone
 
 
-def _flags_of(command: click.Command) -> dict[str, click.Parameter]:
-    flags = {flag.opts[0].removeprefix("--"): flag for flag in command.params}
-    return {key: flag for key, flag in flags.items() if flag.callback is None}
+def _keys_of(command: click.Command) -> dict[str, Option]:
+    flags = (flag for flag in command.params if isinstance(flag, Flag) and flag.callback is None)
+    return {flag.opts[0].removeprefix("--"): flag.declared for flag in flags}
 
 
-def _check_keys(place: str, table: dict[str, Any], flags: dict[str, click.Parameter]) -> None:
+def _values(place: str, table: dict[str, Any], keys: dict[str, Option]) -> dict[str, Any]:
+    """By the options' names. They are checked here, since click would turn 2.5 into 2."""
+    values = {}
     for key, value in table.items():
-        flag = flags.get(key.replace("_", "-"))
-        if flag is None:
-            close = difflib.get_close_matches(key, flags, 1)
+        if (declared := keys.get(key.replace("_", "-"))) is None:
+            close = difflib.get_close_matches(key, keys, 1)
             remedy = f"Did you mean {close[0]!r}?" if close else "The keys are the flags' names."
             raise BpeSparkError(f"{place}: there is no key {key!r}. {remedy}")
-        values = value if flag.multiple and isinstance(value, list) else [value]
-        if not all(type(item) in _types_of(flag) for item in values):
+        try:
+            values[declared.name] = declared.accept(value)
+        except BpeSparkError as error:
             raise BpeSparkError(
-                f"{place}: {key} cannot be {value!r}. See --help for what it takes."
-            )
-
-
-def _types_of(flag: click.Parameter) -> tuple[type, ...]:
-    """click would turn 2.5 into 2, and a list into its own spelling."""
-    by_name: dict[str, tuple[type, ...]] = {"boolean": (bool,), "integer": (int,)}
-    by_name |= {"float": (int, float), "amount": (int, str)}
-    return by_name.get(flag.type.name, (str,))
+                f"{place}: {error.message.render(lambda *_, key=key: key)}"
+            ) from None
+    return values
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

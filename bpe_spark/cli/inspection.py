@@ -9,7 +9,7 @@ from typing import Any
 
 from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
 from bpe_spark.cli.spelling import label
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.evaluation import folder as evaluation
 from bpe_spark.shards import folder as shards
 from bpe_spark.storage import Location
@@ -127,7 +127,7 @@ def _model(folder: Location) -> Facts:
 
     facts = {"model": model.kind, **model.pre_tokenizer.to_json(), **facts}
     if isinstance(model, SubwordModel):
-        setting = "byte_fallback" if model.keeps_spaces else "end_of_word"
+        setting = "byte_fallback" if model.traits.keeps_spaces else "end_of_word"
         facts[setting] = getattr(model, setting)
         likeliest = heapq.nlargest(SHOWN, enumerate(model.scores), key=lambda entry: entry[1])
         facts["likeliest_tokens"] = [{"id": id_, "token": name(id_)} for id_, _ in likeliest]
@@ -135,7 +135,9 @@ def _model(folder: Location) -> Facts:
     return facts | {
         "merges": len(model.merges),
         "first_merges": [{"left": name(a), "right": name(b), "count": n} for (a, b), n in merges],
-        "left_out": [{"file": file, "reason": why} for file, why in left_out(model).items()],
+        "left_out": [
+            {"file": file, "reason": why.render(as_flag)} for file, why in left_out(model).items()
+        ],
     }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bpe_spark.cli.spelling import quoted
+from bpe_spark.cli.tables import table_lines
 from bpe_spark.errors import printable
 from bpe_spark.progress import size_text
 
@@ -46,16 +47,9 @@ def _words(name: str) -> str:
 
 
 def _table(rows: list[dict[str, Any]]) -> Iterator[str]:
-    columns = []
-    for name, first in rows[0].items():
-        cells = [_words(name), *(printable(_spelled(name, row[name])) for row in rows[:_MOST_ROWS])]
-        align, width = (
-            str.ljust if isinstance(first, str | bytes) else str.rjust,
-            max(map(len, cells)),
-        )
-        columns.append([align(cell, width) for cell in cells])
-    for line in zip(*columns, strict=True):
-        yield "  ".join(line).rstrip()
+    cells = ([printable(_spelled(n, row[n])) for n in rows[0]] for row in rows[:_MOST_ROWS])
+    is_text = [isinstance(first, str | bytes) for first in rows[0].values()]
+    yield from table_lines([map(_words, rows[0]), *cells], is_text)
     if more := len(rows[_MOST_ROWS:]):
         yield f"and {more:,} more, which --json lists"
 

@@ -12,10 +12,9 @@ from typing import NoReturn
 import click
 
 from bpe_spark import __version__
-from bpe_spark.cli import spark_commands, tool_commands
-from bpe_spark.cli.evaluate_command import evaluate
+from bpe_spark.cli import stage_commands, tool_commands
 from bpe_spark.cli.tokenize_command import tokenize
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.errors import BpeSparkError, Message, as_flag, printable
 from bpe_spark.progress import log
 
 
@@ -25,15 +24,22 @@ def cli() -> None:
     """Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark."""
 
 
-for _command in (*spark_commands.COMMANDS, evaluate, tokenize, *tool_commands.COMMANDS):
+for _command in (*stage_commands.COMMANDS, tokenize, *tool_commands.COMMANDS):
     cli.add_command(_command)
+
+
+def _as_our_flag(name: str, value: str) -> str:
+    flags = {flag.name: flag.opts[0] for each in cli.commands.values() for flag in each.params}
+    return as_flag(flags.get(name, name).removeprefix("--"), value)
 
 
 class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        return clear_bar + label + printable(record.getMessage())
+        said = record.msg
+        text = said.render(_as_our_flag) if isinstance(said, Message) else record.getMessage()
+        return clear_bar + label + printable(text)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -55,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         error.show()
         sys.exit(error.exit_code)
     except (BpeSparkError, OSError) as error:
-        log.error(str(error))
+        log.error(error.message if isinstance(error, BpeSparkError) else str(error))
         sys.exit(1)
     except (click.Abort, KeyboardInterrupt):
         log.error("Interrupted. The same command goes on from what is finished.")

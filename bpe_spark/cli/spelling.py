@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from bpe_spark.errors import printable
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -19,6 +18,6 @@ def quoted(data: bytes) -> str:
 
 def label(tokenizer: "Tokenizer", id_: int) -> bytes:
     """A token's bytes or, where it says more, its name: `##ing`, `est</w>`, `<0x41>`."""
-    if tokenizer.kind == BYTE_BPE:
+    if tokenizer.model and tokenizer.model.traits.of_bytes:
         return tokenizer.token_bytes(id_)
     return tokenizer.token_name(id_).encode()

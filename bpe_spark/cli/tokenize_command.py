@@ -7,35 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bpe_spark.cli import config, flags
+from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.spelling import label, quoted, readable
-from bpe_spark.cli.tool_commands import json_flag, storage_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.modes import DEFAULT
+from bpe_spark.storage.options import StoreOptions
+from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, SpecialOptions
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.engine import Piece
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
+class _Arguments(LoadOptions, SpecialOptions, Mode, StoreOptions):
+    pass
+
+
 @click.command()
 @click.argument("text")
-@flags.tokenizer
-@flags.allow_special
-@flags.modes
 @click.option("--explain", is_flag=True, help="Show each step, and what each token is made of.")
 @json_flag
-@flags.storage
-@config.flag
-def tokenize(
-    text: str,
-    tokenizer: str,
-    pattern: str | None,
-    explain: bool,
-    as_json: bool,
-    storage_options: dict[str, Any],
-    **given: Any,
-) -> None:
+@flags(_Arguments)
+def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
     """Show a string's pieces and IDs. With -, read standard input."""
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -43,11 +35,13 @@ def tokenize(
         text = sys.stdin.buffer.read().decode() if text == "-" else text.encode().decode()
     except UnicodeError as error:
         raise BpeSparkError("The text is not valid UTF-8. Convert it first.") from error
-    options = {name: value for name, value in given.items() if value is not None}
-    loaded = Tokenizer.load(tokenizer, pattern=pattern, storage_options=storage_of(storage_options))
+    options = take(_Arguments, given)
+    loaded = Tokenizer.load(
+        options.tokenizer, pattern=options.pattern, storage_options=options.storage_options
+    )
     if explain:
         _require_explainable(loaded, options)
-    pieces = loaded.pieces(text, **options)
+    pieces = loaded.pieces(text, allow_special=options.allow_special, **vars(options.only(Mode)))
     ids = [id_ for _, own in pieces for id_ in own]
     if not as_json:
         for line in _lines(loaded, pieces, explain):
@@ -60,13 +54,13 @@ def tokenize(
         raise BpeSparkError("A token's tree is too deep for JSON. Leave out --json.") from None
 
 
-def _require_explainable(tokenizer: "Tokenizer", options: dict[str, Any]) -> None:
+def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:
     if tokenizer.model is None:
         raise BpeSparkError(
             "This tokenizer runs on the tokenizers library, which does not show its steps. Leave "
             "out --explain, or name a byte-level BPE or a folder that bpe-spark trained."
         )
-    if options.get("dropout") or options.get("segmentation", DEFAULT) != DEFAULT:
+    if mode.dropout or mode.segmentation != DEFAULT:
         raise BpeSparkError(
             "--explain shows the model's own steps. Leave out --dropout and --segmentation."
         )

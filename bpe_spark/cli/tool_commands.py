@@ -7,27 +7,25 @@ from typing import Any
 
 import click
 
-from bpe_spark.cli import config, flags
+from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.spelling import readable
 from bpe_spark.errors import BpeSparkError, printable
-from bpe_spark.storage import Location
+from bpe_spark.storage.options import StoreOptions
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
 @click.command()
 @click.argument("folder", metavar="DIR")
-@flags.storage
-@config.flag
-def decode(folder: str, storage_options: dict[str, Any]) -> None:
+@flags(StoreOptions)
+def decode(folder: str, **given: Any) -> None:
     """Print a shard folder's documents as JSON Lines."""
     import orjson
 
     from bpe_spark.cli.folders import stages_of_run
     from bpe_spark.shards.decode import decode_documents
 
-    root = Location.of(folder, storage_of(storage_options))
+    root = take(StoreOptions, given).location(folder)
     on_terminal = sys.stdout.isatty()
     for document in decode_documents(root / "shards" if stages_of_run(root) else root):
         line = orjson.dumps({"text": document.decode(errors="replace")})
@@ -39,9 +37,8 @@ def decode(folder: str, storage_options: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("folder", metavar="DIR")
-@flags.storage
-@config.flag
-def verify(folder: str, storage_options: dict[str, Any]) -> None:
+@flags(StoreOptions)
+def verify(folder: str, **given: Any) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
     from bpe_spark.cli.folders import stages_of_run
     from bpe_spark.shards.folder import FORMAT
@@ -49,7 +46,7 @@ def verify(folder: str, storage_options: dict[str, Any]) -> None:
     from bpe_spark.storage.manifest import read_manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-    root = Location.of(folder, storage_of(storage_options))
+    root = take(StoreOptions, given).location(folder)
     stages = stages_of_run(root)
     for location in stages or [root]:
         manifest = read_manifest(location)
@@ -68,19 +65,14 @@ def verify(folder: str, storage_options: dict[str, Any]) -> None:
 @click.command()
 @click.argument("folder", metavar="DIR")
 @json_flag
-@flags.storage
-@config.flag
-def inspect(folder: str, as_json: bool, storage_options: dict[str, Any]) -> None:
+@flags(StoreOptions)
+def inspect(folder: str, as_json: bool, **given: Any) -> None:
     """Summarize a folder that bpe-spark wrote, finished or not."""
     from bpe_spark.cli.inspection import inspect_folder
     from bpe_spark.cli.inspection_text import fact_lines
 
-    facts = inspect_folder(Location.of(folder, storage_of(storage_options)))
+    facts = inspect_folder(take(StoreOptions, given).location(folder))
     click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
-
-
-def storage_of(flagged: dict[str, Any]) -> dict[str, Any]:
-    return config.storage_options(click.get_current_context()) | flagged
 
 
 COMMANDS = (decode, verify, inspect)

@@ -1,11 +1,9 @@
-"""How a stage accounts for the input that it read: tallies, rejects, manifest and summary."""
+"""How a stage accounts for the input that it read: its rejects, its manifest and summary."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from bpe_spark.corpus.listing.plan import Corpus
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally, reject_lines
 from bpe_spark.progress import log
@@ -17,29 +15,21 @@ REJECTS_NAME = "_rejects.jsonl"
 _UNREAD_SHOWN = 5
 
 
-def spilled_rejects(work: Location, split: InputSplit) -> Location:
-    return work / f"rejects/{split.index}.jsonl"
-
-
-@contextmanager
-def tallying(work: Location, split: InputSplit, options: ReadOptions) -> Iterator[Tally]:
-    """A task's tally of one split, whose rejects go to the work folder and not to the driver."""
-    listing = options.on_error == "skip"
-    with spilled_rejects(work, split).create() if listing else nullcontext() as spill:
-        yield Tally(spill=spill)
-
-
 def list_rejects(
     folder: OutputFolder, splits: list[InputSplit], tallies: list[Tally]
-) -> FileRecord:
+) -> list[FileRecord]:
+    """Join the tasks' lists into one file, if there are any."""
+
     def spilled(split: InputSplit) -> Iterator[bytes]:
-        with spilled_rejects(folder.work, split).open() as lines:
+        with (folder.work / split.rejects_name).open() as lines:
             yield from lines
 
+    if not any(tally.rejected for tally in tallies):
+        return []
     folder.announce([REJECTS_NAME])
     with create_recorded(folder.location, REJECTS_NAME) as file:
         file.writelines(reject_lines(splits, tallies, spilled))
-    return file.record
+    return [file.record]
 
 
 def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:

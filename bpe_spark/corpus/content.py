@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from bpe_spark.corpus import streams
-from bpe_spark.corpus.formats import detection as formats
+from bpe_spark.corpus.formats import detection
 from bpe_spark.corpus.formats.detection import HEAD_BYTES
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.errors import BpeSparkError, Message, named, refusal
 
 _REMOTE_BLOCK_BYTES = 4 << 20
 _BYTE_ORDER_MARKS = {
@@ -55,8 +55,8 @@ def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
             stored.seek(0)
             yield _unwrap(stored, location.name, options)
     except streams.DamagedError as error:
-        raise BpeSparkError(printable(f"Cannot read {location}: {error}.")) from error
-    except (BpeSparkError, formats.UnreadableError):
+        raise refusal("Cannot read {}: {}.", location, error.message) from error
+    except BpeSparkError:
         raise
     except Exception as error:  # each store's client has exceptions of its own
         if location.is_local and not isinstance(error, OSError):
@@ -67,14 +67,14 @@ def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
 def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
     stream, head = stored, stored.read(HEAD_BYTES)
     stored.seek(0)
-    if formats.compression_of_name(name) and streams.is_cut_magic(head):
+    if detection.compression_of_name(name) and streams.is_cut_magic(head):
         raise streams.DamagedError("its compressed data is cut short. Fetch or write it again")
     while compression := streams.compression_of(head):
         stream = inner = streams.decompressed(stream, compression)
         head = inner.peek(HEAD_BYTES)
-    if table := formats.table_format(head, options):
-        return Content(table, stream, stream is stored)
-    formats.refuse_binary(head)
+    if binary := detection.binary_format(head, options):
+        return Content(binary, stream, stream is stored)
+    detection.refuse_binary(head)
     mark = next((mark for mark in _BYTE_ORDER_MARKS if head.startswith(mark)), b"")
     encoding = _BYTE_ORDER_MARKS.get(mark) or options.encoding or "utf-8"
     stream.read(len(mark))
@@ -84,7 +84,7 @@ def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
         head = inner.peek(HEAD_BYTES)
     elif not mark and not options.encoding:
         _refuse_unmarked_utf16(head)
-    text_format = formats.text_format(head, name, options)
+    text_format = detection.text_format(head, name, options)
     return Content(text_format, stream, stream is stored, encoding, len(mark))
 
 
@@ -95,5 +95,8 @@ def _refuse_unmarked_utf16(head: bytes) -> None:
         mostly_ascii = high.count(0) > max(3, len(high) // 2) and 0 not in low
         if mostly_ascii and "".join(head[:512].decode(encoding, "ignore").split()).isprintable():
             raise streams.DamagedError(
-                f"it looks like UTF-16 with no byte order mark. Use --encoding {encoding}"
+                Message(
+                    "it looks like UTF-16 with no byte order mark. Use {}",
+                    named("encoding", encoding),
+                )
             )

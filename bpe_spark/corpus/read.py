@@ -1,68 +1,59 @@
 """Read a split, inside a task."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 from bpe_spark.corpus.batch import DocumentBatch
-from bpe_spark.corpus.content import Content, open_content
+from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.formats.detection import UnreadableError
+from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.corpus.lines import CutFinder
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputSplit
-from bpe_spark.corpus.tally import Tally
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.corpus.tally import Reject, Tally
+from bpe_spark.errors import as_flag, refusal
+from bpe_spark.storage import Location
 
 
 def read_split(
     split: InputSplit,
     options: ReadOptions,
     tally: Tally,
+    work: Location | None = None,
     *,
     find_seam: CutFinder | None = None,
     with_ids: bool = False,
 ) -> Iterator[DocumentBatch]:
     """Yield the split's documents in order, and count every record in `tally`.
 
-    With `find_seam`, a text file that is one document comes as several texts, cut at seams.
+    Rejects are listed in the folder `work`, and so never pass through the driver; without one, in
+    the tally. With `find_seam`, a text file that is one document comes as several texts.
     """
-    for segment in split.segments:
-        file = segment.input
-        try:
-            with open_content(file, options) as content:
-                sink = RecordSink(segment, options, tally, with_ids, content.encoding)
-                yield from _read(content, sink, find_seam)
-        except UnreadableError as error:
-            if file.named:
-                raise BpeSparkError(printable(f"Cannot read {file.location}: {error}.")) from error
-            tally.unread.append((str(file.location), str(error)))
-            continue
-        if segment.is_whole and sink.counts.records == 0:
-            sink.counts.empty = 1
-        tally.add_source(file.source, sink.counts)
+    with ExitStack() as stack:
+        list_reject: Callable[[Reject], object] = tally.rejects.append
+        if work is not None and options.on_error == "skip":
+            listed = stack.enter_context((work / split.rejects_name).create())
+            list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
+        for segment in split.segments:
+            sink = RecordSink(segment, options, list_reject, with_ids, find_seam)
+            yield from _read_segment(sink, tally)
 
 
-def _read(
-    content: Content, sink: RecordSink, find_seam: CutFinder | None
-) -> Iterator[DocumentBatch]:
-    # Each reader is imported when needed, since Numba and pyarrow are slow to load.
-    match content.format:
-        case "jsonl":
-            from bpe_spark.corpus.formats.json_lines import read_json_lines
-
-            return read_json_lines(content, sink)
-        case "json":
-            from bpe_spark.corpus.formats.json_stream import read_json_stream
-
-            return read_json_stream(content, sink)
-        case "parquet" | "arrow":
-            from bpe_spark.corpus.formats.tables import read_table
-
-            return read_table(content, sink)
-        case "text":
-            from bpe_spark.corpus.formats.plain_text import read_text
-
-            return read_text(content, sink, find_seam)
-        case _:
-            from bpe_spark.corpus.formats.delimited import read_delimited
-
-            return read_delimited(content, sink)
+def _read_segment(sink: RecordSink, tally: Tally) -> Iterator[DocumentBatch]:
+    segment, file = sink.segment, sink.segment.input
+    try:
+        with open_content(file, sink.options) as content:
+            sink.encoding = content.encoding
+            yield from INPUT_FORMATS[content.format].read(content, sink)
+    except UnreadableError as error:
+        if file.named:
+            raise refusal("Cannot read {}: {}.", file.location, error.message) from error
+        tally.unread.append((str(file.location), error.message.render(as_flag)))
+        return
+    if segment.is_whole and sink.counts.records == 0:
+        sink.counts.empty = 1
+    if segment.end is not None:
+        tally.lines[segment.file] = sink.lines
+    tally.add_source(file.source, sink.counts)

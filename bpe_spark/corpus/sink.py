@@ -10,8 +10,9 @@ from bpe_spark.arrays import I64, Texts
 from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import Segment
-from bpe_spark.corpus.tally import Counts, Reject, Tally
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.corpus.tally import Counts, Reject
+from bpe_spark.errors import BpeSparkError, Message, as_flag, named, refusal
+from bpe_spark.text.seams import SeamFinder
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,12 +28,17 @@ class Record(NamedTuple):
 
 @dataclass
 class RecordSink:
-    """`lines_before` counts the file's lines before the segment, which may be slow."""
+    """`lines_before` counts the file's lines before the segment, which may be slow.
+
+    The reader of a format that can be cut sets `lines` to the segment's own.
+    """
 
     segment: Segment
     options: ReadOptions
-    tally: Tally
+    list_reject: Callable[[Reject], object]
     with_ids: bool
+    find_seam: SeamFinder | None = None
+    lines: int = 0
     encoding: str = "utf-8"
     unit: str = "line"
     lines_before: Callable[[], int] = int
@@ -79,30 +85,35 @@ class RecordSink:
             ids = _id_array([None] * len(texts))
         return DocumentBatch(texts, self.segment.file, lines, ids)
 
-    def reject(self, line: int, cause: str) -> None:
+    def reject(self, line: int, cause: str | Message) -> None:
         """`cause` says what is wrong and then, if there is a remedy, what to do."""
         if self.options.on_error == "stop":
-            raise self.failure(line, f"{cause}. To leave such records out, use --on-error skip")
+            raise self.failure(
+                line, Message("{}. To leave such records out, use {on_error:skip}", cause)
+            )
         self.counts.rejected += 1
-        self.tally.list_reject(Reject(self.segment.file, line, cause))
+        listed = cause.render(as_flag) if isinstance(cause, Message) else cause  # whoever calls
+        self.list_reject(Reject(self.segment.file, line, listed))
 
     def reject_too_long(self, line: int) -> None:
         self.reject(line, self.too_long())
 
-    def failure(self, line: int, cause: str) -> BpeSparkError:
-        place = f"{self.segment.input.location}, {self.unit} {self.lines_before() + line}"
-        return BpeSparkError(printable(f"{place}: {cause}."))
+    def failure(self, line: int, cause: str | Message) -> BpeSparkError:
+        file, line = self.segment.input, self.lines_before() + line
+        return refusal("{}, {} {}: {}.", file.label or file.location, self.unit, line, cause)
 
-    def too_long(self) -> str:
-        return (
-            f"the record is over the limit of {self.options.max_document_bytes:,} bytes. "
-            "Raise --max-document-bytes, or cut a text file into documents with --split-on"
+    def too_long(self) -> Message:
+        return Message(
+            "the record is over the limit of {:,} bytes. "
+            "Raise {max_document_bytes}, or cut a text file into documents with {split_on}",
+            self.options.max_document_bytes,
         )
 
-    def undecodable(self, offset: int) -> str:
+    def undecodable(self, offset: int) -> Message:
         """`offset` counts from the start of the file, after decompression."""
         place = f" at byte offset {offset}" if self.encoding == "utf-8" else ""
-        return f"invalid {self.encoding.upper()}{place}. Name the file's encoding with --encoding"
+        what = self.encoding.upper() + place
+        return Message("invalid {}. Name the file's encoding with {encoding}", what)
 
     def is_decodable(self, data: bytes, line: int, offset: int) -> bool:
         """Rejects a record that is not. It starts at `offset`."""
@@ -110,10 +121,6 @@ class RecordSink:
         if position is not None:
             self.reject(line, self.undecodable(offset + position))
         return position is None
-
-    def note_lines(self, count: int) -> None:
-        if self.segment.end is not None:
-            self.tally.lines[self.segment.file] = count
 
     def _accept_list(self, records: list[Record]) -> Iterator[DocumentBatch]:
         texts, lines, ids = zip(*records, strict=True)
@@ -129,10 +136,12 @@ def first_invalid_byte(data: bytes) -> int | None:
     return None
 
 
-def missing_field(name: str, present: Iterable[str], flag: str = "--text-field") -> str:
+def missing_field(name: str, present: Iterable[str], option: str = "text_field") -> Message:
     names = [repr(field[:_FIELD_NAME_LENGTH]) for field in present]
     shown = ", ".join(names[:_FIELDS_SHOWN] + ["..."] * (len(names) > _FIELDS_SHOWN)) or "none"
-    return f"there is no field {name!r}; the fields are {shown}. Choose one with {flag}"
+    return Message(
+        "there is no field {!r}; the fields are {}. Choose one with {}", name, shown, named(option)
+    )
 
 
 def _id_array(ids: Iterable[str | None]) -> "pa.StringArray":

@@ -9,7 +9,7 @@ from bpe_spark.storage import Location
 class InputFile:
     """`source` names the input that it came from, and `named` says that it was that input.
 
-    `version` is its modification time or entity tag.
+    `version` is its modification time or entity tag. `label` stands for its path in messages.
     """
 
     location: Location
@@ -17,6 +17,7 @@ class InputFile:
     source: str
     version: str = ""
     named: bool = False
+    label: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +50,8 @@ class InputSplit:
     def nbytes(self) -> int:
         """As stored, so before decompression."""
         return sum(segment.nbytes for segment in self.segments)
+
+    @property
+    def rejects_name(self) -> str:
+        """In the work folder."""
+        return f"rejects/{self.index}.jsonl"

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 from bpe_spark.corpus.formats.detection import HEAD_BYTES
+from bpe_spark.errors import BpeSparkError, Message
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -35,7 +36,7 @@ _MARK_INVALID = "bpe_spark.mark_invalid"
 codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
-class DamagedError(Exception):
+class DamagedError(BpeSparkError):
     """The rest of the file cannot be read. The message says why, and what to do."""
 
 
@@ -83,16 +84,14 @@ def _decompress(file: IO[bytes], compression: str) -> Iterator[bytes]:
 
 
 def _transcode(file: IO[bytes], encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)(_MARK_INVALID)
-    while True:
-        data = file.read(_CHUNK_BYTES)
-        try:
-            text = decoder.decode(data, final=not data)
-        except UnicodeError as error:
-            raise DamagedError(f"it is not {encoding} ({error}). Check --encoding") from error
-        yield text.encode(errors="surrogatepass")
-        if not data:
-            return
+    chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+    try:
+        for text in codecs.iterdecode(chunks, encoding, _MARK_INVALID):
+            yield text.encode(errors="surrogatepass")
+    except UnicodeError as error:
+        raise DamagedError(
+            Message("it is not {} ({}). Check {encoding}", encoding, error)
+        ) from error
 
 
 def _stream(chunks: Iterator[bytes]) -> io.BufferedReader:

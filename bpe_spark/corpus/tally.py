@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import IO, Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from bpe_spark.corpus.splits import InputSplit
 
@@ -45,7 +45,7 @@ class Tally(Counts):
     """Counts in all and by source. They are complete once the split has been read to its end.
 
     `lines` holds, by file index, the lines of each segment that a later split goes on from.
-    `unread` holds (file, why). Given a `spill` file, rejects go there and not into `rejects`.
+    `unread` holds (file, why). `rejects` stays empty where `read_split` has a folder for them.
     """
 
     sources: dict[str, Counts] = field(default_factory=dict)
@@ -54,17 +54,10 @@ class Tally(Counts):
     lines: dict[int, int] = field(default_factory=dict)
     normalized: int = 0  # texts that a normalizer changed
     added_bytes: int = 0  # by doing so; it may be negative
-    spill: IO[bytes] | None = field(default=None, compare=False, repr=False)
 
     def add_source(self, source: str, counts: Counts) -> None:
         self.add(counts)
         self.sources.setdefault(source, Counts()).add(counts)
-
-    def list_reject(self, reject: Reject) -> None:
-        if self.spill is None:
-            self.rejects.append(reject)
-        else:
-            self.spill.write(json.dumps(reject).encode() + b"\n")
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> Self:
@@ -78,35 +71,6 @@ class Tally(Counts):
             for source, counts in tally.sources.items():
                 total.sources.setdefault(source, Counts()).add(counts)
         return total
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **self.counts(),
-            "sources": {source: counts.counts() for source, counts in self.sources.items()},
-            "rejects": [list(reject) for reject in self.rejects],
-            "unread": [list(pair) for pair in self.unread],
-            "lines": {str(file): lines for file, lines in self.lines.items()},
-            "normalized": self.normalized,
-            "added_bytes": self.added_bytes,
-        }
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        def counts(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: values[name] for name in _COUNT_NAMES}
-
-        return cls(
-            **counts(data),
-            sources={name: Counts(**counts(values)) for name, values in data["sources"].items()},
-            rejects=[Reject(*reject) for reject in data["rejects"]],
-            unread=[(file, why) for file, why in data["unread"]],
-            lines={int(file): lines for file, lines in data["lines"].items()},
-            normalized=data["normalized"],
-            added_bytes=data["added_bytes"],
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"spill": None}
 
 
 def line_offsets(splits: Sequence[InputSplit], tallies: Sequence[Tally]) -> list[dict[int, int]]:

@@ -16,13 +16,14 @@ import pyarrow.compute as pc
 
 from bpe_spark.arrays import Array, Texts, offsets_of
 from bpe_spark.corpus.batch import BATCH_BYTES
-from bpe_spark.corpus.options import ERROR_POLICIES
+from bpe_spark.corpus.options import ErrorOptions
 from bpe_spark.corpus.sink import first_invalid_byte
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
 from bpe_spark.shards.batches import runs, to_arrow
 from bpe_spark.storage import PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded
+from bpe_spark.tokenizer.options import SpecialOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ _MOST_TOKENS = 500_000_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
 # A Python worker outlives its tasks, and so do these, with their warm word caches.
 _load = lru_cache(maxsize=4)(Tokenizer.deserialize)
+
+
+class ColumnOptions(SpecialOptions, ErrorOptions):
+    pass
 
 
 def token_ids(
@@ -46,25 +51,27 @@ def token_ids(
 ) -> "Column":
     """The IDs of a string or binary column, as `array<int>`, with no separator added.
 
-    A null gives null. Invalid UTF-8 fails the query, or with `on_error="skip"` gives null too.
-    A `tokenizer` that is a path or a Hub name is loaded now, on the driver, as by `Tokenizer.load`.
+    Args:
+        column: The column, or its name. A null gives null.
+        tokenizer: A Tokenizer, or a path or Hub name, which the driver loads now.
+        allow_special: Let text that spells a special token be it.
+        on_error: Invalid UTF-8 fails the query, or with "skip" gives null.
+        pattern: As for `Tokenizer.load`.
+        storage_options: As for `Tokenizer.load`.
     """
     require_arrow_functions()
-    from pyspark.sql.pandas.functions import arrow_udf
+    from pyspark.sql.functions import arrow_udf  # type: ignore[attr-defined]
 
-    if on_error not in ERROR_POLICIES:
-        raise BpeSparkError(
-            f"on_error cannot be {on_error!r}. Use one of {', '.join(ERROR_POLICIES)}."
-        )
+    options = ColumnOptions(allow_special=allow_special, on_error=on_error)
     if not isinstance(tokenizer, Tokenizer):
         tokenizer = Tokenizer.load(tokenizer, pattern=pattern, storage_options=storage_options)
-    encoder = ColumnEncoder(tokenizer.serialize(), allow_special, on_error)
+    encoder = ColumnEncoder(tokenizer.serialize(), options)
 
     # Spark reads the kind of function from the annotations, and shows its name in query plans.
     def token_ids(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return encoder.encode(batches)
 
-    ids: Column = arrow_udf(token_ids, "array<int>")(column)  # type: ignore[call-overload]
+    ids: Column = arrow_udf(token_ids, "array<int>")(column)
     return ids
 
 
@@ -83,15 +90,14 @@ class ColumnEncoder:
     """What a task does."""
 
     serialized: bytes
-    allow_special: bool
-    on_error: str
+    options: ColumnOptions
 
     def encode(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         tokenizer = _load(self.serialized)
         losses: Counter[str] = Counter()
         for rows in _short_runs(batches):
             texts, is_null = self._valid_texts(rows)
-            encoded = tokenizer.encode_texts(texts, allow_special=self.allow_special)
+            encoded = tokenizer.encode_texts(texts, allow_special=self.options.allow_special)
             losses.update(encoded.losses)
             yield id_lists(encoded, is_null)
         for name, count in sorted((+losses).items()):
@@ -103,7 +109,7 @@ class ColumnEncoder:
 
         texts, is_invalid, row = Texts.from_arrow(rows), np.zeros(len(rows), bool), -1
         while (row := next_invalid_text(texts.data, texts.offsets, row + 1)) >= 0:
-            if self.on_error == "stop":
+            if self.options.on_error == "stop":
                 raise _invalid(texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes())
             is_invalid[row] = True
         if is_invalid.any():
@@ -137,7 +143,8 @@ def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
 
 def _invalid(text: bytes) -> BpeSparkError:
     at = first_invalid_byte(text) or 0
-    return BpeSparkError(
-        f"A text has invalid UTF-8 at byte offset {at:,}, in {text[max(at - 20, 0) : at + 20]!r}. "
-        'Mend the column with make_valid_utf8, or pass on_error="skip" to get null for such rows.'
+    return refusal(
+        "A text has invalid UTF-8 at byte offset {:,}, in {!r}. "
+        "Mend the column with make_valid_utf8, or pass {on_error:skip} to get null for such rows.",
+        *(at, text[max(at - 20, 0) : at + 20]),
     )

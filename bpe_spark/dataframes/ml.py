@@ -1,6 +1,6 @@
 """Training and encoding as stages of a `pyspark.ml` Pipeline."""
 
-import re
+import os
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -9,34 +9,46 @@ from typing import Any, Self
 
 from pyspark.errors import AnalysisException
 from pyspark.ml import Estimator, Model
-from pyspark.ml.param import TypeConverters as To
 from pyspark.sql import Column, DataFrame, functions
 
-from bpe_spark.dataframes.column import require_arrow_functions, token_ids
-from bpe_spark.dataframes.stored_stage import StoredStage, param
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.stages.run import Stages
+from bpe_spark.dataframes.column import ColumnOptions, require_arrow_functions, token_ids
+from bpe_spark.dataframes.stored_stage import StoredStage, as_param
+from bpe_spark.errors import BpeSparkError, as_keyword
+from bpe_spark.options import Options, option
+from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.spark.private import copy_params
+from bpe_spark.spark.runner import Runner
+from bpe_spark.stages.arguments import TrainArguments
+from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location, PathLike, StorageOptions
-from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 
 _PREFIX = "bpe-spark-fit-"
-_STAGED_FILE = re.compile(r"^.*/dataframe/rows-0*(\d+)\.parquet")
+
+
+class _TransformOptions(ColumnOptions):
+    input_col: str = option("text", "The string or binary column to read.")
+    output_col: str = option("input_ids", "The array<int> column to add.")
+
+
+class _FitOptions(Options):
+    train_options: dict = option(None, "Further keyword arguments of bpe_spark.train.")  # type: ignore[type-arg]
+    work_dir: os.PathLike = option(None, "A folder that the driver and executors can all write.")  # type: ignore[type-arg]
+
+
+# One column is one source, which has nothing to be weighed against.
+_TRAINING = {
+    name: declared
+    for name, declared in TrainOptions.declared.items()
+    if declared.recorded and name not in ("weights", "temperature")
+}
 
 
 class _Encoding(StoredStage):
     """The params that an estimator hands on to its model."""
 
-    inputCol = param("inputCol", "the string or binary column to read", To.toString)
-    outputCol = param("outputCol", "the array<int> column to add", To.toString)
-    allowSpecial = param("allowSpecial", "whether text may spell a special token", To.toBoolean)
-    onError = param("onError", "for invalid UTF-8: stop, or skip the row", To.toString)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(inputCol="text", outputCol="input_ids", allowSpecial=False, onError="stop")
+    options = _TransformOptions.declared
 
     def _text(self, frame: DataFrame) -> Column:
         """The input column, once both columns' names are known to be right."""
@@ -64,8 +76,7 @@ class TokenizerModel(_Encoding, Model):
     """Adds a column of token IDs. `tokenizer` is a Tokenizer, a path or a Hub name."""
 
     def __init__(self, tokenizer: Tokenizer | PathLike, **params: Any) -> None:
-        super().__init__()
-        self.setParams(**params)
+        super().__init__(**params)
         if not isinstance(tokenizer, Tokenizer):
             tokenizer = Tokenizer.load(tokenizer)
         self._tokenizer = tokenizer
@@ -76,7 +87,7 @@ class TokenizerModel(_Encoding, Model):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         text = self._text(dataset)
-        with _naming_params(self):
+        with _naming_params():
             ids = token_ids(
                 text,
                 self.tokenizer,
@@ -103,55 +114,29 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
     shown or saved.
     """
 
-    vocabSize = param("vocabSize", "how many tokens, special ones included", To.toInt)
-    model = param("model", f"one of {', '.join(KINDS)}", To.toString)
-    pattern = param("pattern", "what cuts text into words: a name or a regex", To.toString)
-    normalize = param("normalize", "the normalizers to apply, in order", To.toListString)
-    digits = param("digits", "how numbers are cut", To.toString)
-    specialTokens = param("specialTokens", "the special tokens", To.toListString)
-    reservedTokens = param("reservedTokens", "how many spare special tokens to add", To.toInt)
-    initialAlphabet = param("initialAlphabet", "characters that must be tokens", To.toString)
-    minFrequency = param("minFrequency", "the lowest count of a pair to merge", To.toInt)
-    minWordCount = param("minWordCount", "the lowest count of a word to train on", To.toInt)
-    maxTokenLength = param("maxTokenLength", "the most bytes in a token", To.toInt)
-    byteFallback = param("byteFallback", "whether unknown characters become bytes", To.toBoolean)
-    characterCoverage = param("characterCoverage", "the share of text in the alphabet", To.toFloat)
-    extend = param("extend", "the path or Hub name of a tokenizer to add tokens to", To.toString)
-    trainOptions = param("trainOptions", "further keyword arguments of bpe_spark.train", dict)
-    workDir = param("workDir", "a folder that the driver and executors can all write", str)
+    options = _Encoding.options | _TRAINING | _FitOptions.declared
 
     def __init__(self, *, storageOptions: StorageOptions | None = None, **params: Any) -> None:
-        super().__init__()
+        super().__init__(**params)
         self.storageOptions = storageOptions
-        self._setDefault(workDir=None, trainOptions=None)
-        self._setDefault(**{n: getattr(TrainOptions, o, None) for n, o in _TRAINING.items()})
-        self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> TokenizerModel:
         require_arrow_functions()  # now, and not when the model is first used
         texts = dataset.select(self._text(dataset).alias("text")).dropna()
-        if not hasattr(dataset.sparkSession, "sparkContext"):
-            raise BpeSparkError("Training needs a classic SparkSession, not Spark Connect.")
-        cluster = Cluster(lambda: dataset.sparkSession.sparkContext)
-        options = {option: self.getOrDefault(name) for name, option in _TRAINING.items()}
-        with self._work_folder(cluster) as folder, _naming_params(self):
-            Stages(cluster, storage_options=self.storageOptions).train(
-                texts,
-                None,
-                folder.url,
-                on_error=self.getOnError(),
-                **{name: value for name, value in options.items() if value is not None},
-                **(self.getTrainOptions() or {}),
-            )
+        runner = ClassicRunner.of(dataset.sparkSession)
+        given = {name: self.getOrDefault(as_param(name)) for name in (*_TRAINING, "on_error")}
+        given |= {"storage_options": self.storageOptions, **(self.getTrainOptions() or {})}
+        with self._work_folder(runner) as folder, _naming_params():
+            train_stage(runner, TrainArguments(input=(texts,), output=folder.url, **given))
             model = TokenizerModel(Tokenizer.load(folder))
-        self._copyValues(model)
+        copy_params(self, model)
         return model
 
     @contextmanager
-    def _work_folder(self, cluster: Cluster) -> Iterator[Location]:
+    def _work_folder(self, runner: Runner) -> Iterator[Location]:
         """A folder for this fit alone. A fit on a DataFrame cannot resume, so nothing is kept."""
         if self.getWorkDir() is None:
-            if not cluster.is_local:
+            if not runner.is_local:
                 raise BpeSparkError(
                     "On a cluster, fit needs a folder that the driver and all executors can write. "
                     "Set workDir to one, on a shared file system or an object store."
@@ -169,25 +154,14 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
             folder.remove_empty_folders()
 
 
-_TRAINING = {
-    name: re.sub("[A-Z]", r"_\g<0>", name).lower()
-    for name in TokenizerEstimator.own_params()
-    if name not in ("trainOptions", "workDir")
-}
-
-
 @contextmanager
-def _naming_params(stage: StoredStage) -> Iterator[None]:
-    """The stages' messages name flags and work files. This reader has params and a DataFrame."""
-
-    def rename(flag: re.Match[str]) -> str:
-        name = re.sub(r"[-_](\w)", lambda letter: letter[1].upper(), flag[0].removeprefix("--"))
-        name = "inputCol" if name == "textField" else name
-        return next(filter(stage.hasParam, (name, f"{name}s")), flag[0])
+def _naming_params() -> Iterator[None]:
+    def naming(name: str, value: str) -> str:
+        name = {"text_field": "input_col", "output": "work_dir"}.get(name, name)
+        return (as_param if name in TokenizerEstimator.options else as_keyword)(name, value)
 
     try:
         yield
     except BpeSparkError as error:
-        message = _STAGED_FILE.sub(r"Partition \1 of the DataFrame", str(error))
-        error.args = (re.sub(r"(?<!\S)(--[a-z-]+|on_error)", rename, message),)
+        error.args = (error.message.render(naming),)
         raise

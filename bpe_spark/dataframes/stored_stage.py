@@ -4,50 +4,74 @@ A stage is stored as Spark's usual line of JSON in `metadata/`, with one more ke
 and the stage's state. Spark writes and reads it, so a path means what it does for any other stage.
 """
 
+import os
+import re
 from collections.abc import Callable
 from functools import partialmethod
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pyspark.ml.param import Param, Params
-from pyspark.ml.util import (
-    DefaultParamsReader,
-    DefaultParamsWriter,
-    MLReadable,
-    MLReader,
-    MLWritable,
-    MLWriter,
+from pyspark.ml.param import Params, TypeConverters
+from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+
+from bpe_spark.errors import BpeSparkError, as_keyword, refusal
+from bpe_spark.options import Option
+from bpe_spark.spark.private import (
+    new_param,
+    read_metadata,
+    restore_params,
+    set_params,
+    write_metadata,
 )
-
-from bpe_spark.errors import BpeSparkError, printable
 
 VERSION = 1
 _KEY = "bpeSpark"
 
 
-def param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param[Any]:
-    """A param that takes None too, for "not given", and can be saved with it."""
-    return Param(
-        Params._dummy(), name, doc, lambda value: None if value is None else convert(value)
-    )
+_CONVERTERS: dict[tuple[bool, type], Callable[[Any], Any]] = {
+    (False, int): TypeConverters.toInt,
+    (False, float): TypeConverters.toFloat,
+    (False, bool): TypeConverters.toBoolean,
+    (True, str): TypeConverters.toListString,
+    (True, int): TypeConverters.toInt,  # a model has one vocabulary size
+    (False, dict): dict,
+    (False, os.PathLike): str,
+}
+
+
+def as_param(name: str, value: str = "") -> str:
+    return as_keyword(re.sub("_(.)", lambda found: found[1].upper(), name), value)
+
+
+def _param(declared: Option) -> Any:
+    """It takes None too, for "not given", and can be saved with it."""
+    convert = _CONVERTERS.get((declared.repeats, declared.kind), TypeConverters.toString)
+    name, doc = as_param(declared.name), declared.help
+    return new_param(name, doc, lambda value: None if value is None else convert(value))
 
 
 class StoredStage(Params, MLWritable, MLReadable[Any]):
-    """Each param `x` of a subclass gets the `getX` and `setX` that users of Spark expect."""
+    """Each of a subclass's `options` is a param, in camel case, with a getter and a setter."""
+
+    options: ClassVar[dict[str, Option]] = {}
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        defaults = {as_param(n): o.default for n, o in self.options.items()}
+        set_params(self, {n: None if v == () else v for n, v in defaults.items()}, as_defaults=True)
+        self.setParams(**params)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for name in cls.own_params():
+        for declared in vars(cls).get("options", {}).values():
+            name = as_param(declared.name)
             title = name[0].upper() + name[1:]
+            setattr(cls, name, _param(declared))
             setattr(cls, f"get{title}", partialmethod(Params.getOrDefault, name))
             setattr(cls, f"set{title}", partialmethod(cls._set_one, name))
 
     if TYPE_CHECKING:
 
         def __getattr__(self, accessor: str) -> Any: ...
-
-    @classmethod
-    def own_params(cls) -> list[str]:
-        return [name for name, value in vars(cls).items() if isinstance(value, Param)]
 
     def setParams(self, **params: Any) -> Self:
         """None puts a param back to its default."""
@@ -57,7 +81,7 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
             if value is None:
                 self.clear(self.getParam(name))
             else:
-                self._set(**{name: value})
+                set_params(self, {name: value})
         return self
 
     def write(self) -> MLWriter:
@@ -93,7 +117,7 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         stage = self._stage
         extra = {"class": _stored_name(type(stage)), _KEY: {"version": VERSION, **stage._state()}}
-        DefaultParamsWriter.saveMetadata(stage, path, self.sparkSession, extra)
+        write_metadata(stage, path, self.sparkSession, extra)
 
 
 class _Reader(MLReader[Any]):
@@ -103,20 +127,18 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> StoredStage:
         try:
-            return self._restore(path, DefaultParamsReader.loadMetadata(path, self.sparkSession))
+            return self._restore(path, read_metadata(path, self.sparkSession))
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
-            raise BpeSparkError(
-                printable(f"The stage saved in {path} is damaged: {cause}. Save or copy it again.")
+            raise refusal(
+                "The stage saved in {} is damaged: {}. Save it again.", path, cause
             ) from error
 
     def _restore(self, path: str, metadata: dict[str, Any]) -> StoredStage:
         if metadata["class"] != _stored_name(self._kind):
-            raise BpeSparkError(
-                printable(
-                    f"{path} holds a {metadata['class']}, not a {self._kind.__name__}. "
-                    "Load it with that class."
-                )
+            raise refusal(
+                "{} holds a {}, not a {}. Load it with that class.",
+                *(path, metadata["class"], self._kind.__name__),
             )
         if (version := metadata[_KEY]["version"]) > VERSION:
             raise BpeSparkError(
@@ -124,6 +146,5 @@ class _Reader(MLReader[Any]):
                 f"{VERSION}. Upgrade bpe-spark."
             )
         stage = self._kind._from_state(metadata[_KEY])
-        stage._resetUid(metadata["uid"])
-        DefaultParamsReader.getAndSetParams(stage, metadata)
+        restore_params(stage, metadata)
         return stage

@@ -1,7 +1,8 @@
 """Figures and users' names as short text, for the page, its charts and the terminal."""
 
-import unicodedata
 from itertools import accumulate, takewhile
+
+from rich.cells import cell_len
 
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import Json
@@ -53,21 +54,10 @@ def compact(value: float) -> str:
     return f"{value:.3g}T"
 
 
-def columns(text: str) -> int:
-    """How wide it is on a terminal, and roughly in a chart."""
-    return sum(map(_width, text))
-
-
 def shortened(text: str, most: int) -> str:
     """Names often differ only at one end, so the middle goes."""
-    if columns(text) <= most:
+    if cell_len(text) <= most:
         return text
-    head = sum(width <= most // 2 for width in accumulate(map(_width, text)))
-    tail = sum(width <= (most - 1) // 2 for width in accumulate(map(_width, reversed(text))))
+    head = sum(width <= most // 2 for width in accumulate(map(cell_len, text)))
+    tail = sum(width <= (most - 1) // 2 for width in accumulate(map(cell_len, reversed(text))))
     return f"{text[:head]}…{text[len(text) - tail :]}"
-
-
-def _width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -1,31 +1,23 @@
-"""What to measure and show. The command line has a flag for each field."""
+"""What to measure and show."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bpe_spark.options import option, some_text
+from bpe_spark.tokenizer.options import SpecialOptions
 
-from bpe_spark.errors import BpeSparkError, require_at_least
-
-COST_UNITS = ("word", "character", "byte", "document")
 OWN_PATTERN = "own"
 
 
-@dataclass(frozen=True)
-class EvaluateOptions:
-    group_field: str | None = None
-    baseline: str | None = None
-    cost_per: str = "word"
-    max_groups: int = 40
-    model_width: int = 4096
-    samples: Sequence[str] = ()
-    allow_special: bool = False
-
-    def __post_init__(self) -> None:
-        require_at_least(self, max_groups=1, model_width=1)
-        if self.cost_per not in COST_UNITS:
-            raise BpeSparkError(
-                f"--cost-per cannot be {self.cost_per!r}. Use one of {', '.join(COST_UNITS)}."
-            )
-        samples = (self.samples,) if isinstance(self.samples, str) else tuple(self.samples)
-        if any("\ud800" <= character <= "\udfff" for text in samples for character in text):
-            raise BpeSparkError("A --sample is not valid Unicode. Retype it.")
-        object.__setattr__(self, "samples", samples)
+class EvaluateOptions(SpecialOptions):
+    group_field: str | None = option(
+        None, "The field to group by. Default: each input is a group.", "NAME", check=some_text
+    )
+    baseline: str | None = option(
+        None, "The group that costs compare with. Default: the largest.", "GROUP"
+    )
+    cost_per: str = option(
+        "word", "The unit of cost.", choices=("word", "character", "byte", "document")
+    )
+    max_groups: int = option(40, "Groups to show; smaller ones are added up as one.", ge=1)
+    model_width: int = option(4096, "Parameters in a token's embedding.", ge=1)
+    samples: tuple[str, ...] = option(
+        (), "Your own texts to show in pieces.", "TEXT", flag="sample"
+    )

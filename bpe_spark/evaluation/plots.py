@@ -17,8 +17,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from rich.cells import cell_len
 
-from bpe_spark.evaluation.labels import columns, compact, shortened
+from bpe_spark.evaluation.labels import compact, shortened
 
 Format = Callable[[float], str]
 Points = Sequence[tuple[float, float]]
@@ -180,7 +181,7 @@ def _axes(height: float, left: float, top: float, bottom: float) -> Axes:
 
 def _label_width(label: str) -> float:
     """On the generous side, since the browser chooses the font."""
-    return 7 * columns(label) + sum(5 if c in "MWmw@%…" else 2 * c.isupper() for c in label)
+    return 7 * cell_len(label) + sum(5 if c in "MWmw@%…" else 2 * c.isupper() for c in label)
 
 
 def _fitted(label: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bpe_spark.arrays import I64
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
 from bpe_spark.evaluation.artifacts import common_words, describe_numbers, describe_word_forms
 from bpe_spark.evaluation.candidate import Candidate
 from bpe_spark.evaluation.folder import FORMAT, VERSION, Json
@@ -90,9 +90,10 @@ def check_baseline(names: Sequence[str | None], baseline: str | None) -> None:
     if baseline is not None and baseline not in names:
         known = [repr(name) for name in names if name is not None]
         shown = ", ".join(known[:_NAMES_LISTED] + ["..."] * (len(known) > _NAMES_LISTED))
-        raise BpeSparkError(
-            f"No document is in the group {baseline!r}; the groups are {shown}. "
-            "Name one of them with --baseline, or leave it out."
+        raise refusal(
+            "No document is in the group {!r}; the groups are {}. "
+            "Name one of them with {baseline}, or leave it out.",
+            *(baseline, shown),
         )
 
 

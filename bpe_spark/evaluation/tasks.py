@@ -7,10 +7,8 @@ little however many groups there are.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from bpe_spark.arrays import U8
-from bpe_spark.corpus.accounting import tallying
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.splits import InputSplit
@@ -20,10 +18,7 @@ from bpe_spark.evaluation.sums import LargestGroups, TokenSums
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from pyspark import Broadcast
-
-Keyed = tuple[tuple[str, Any], Any]
+KeyedSums = tuple[tuple[str, Any], Any]
 
 
 @dataclass
@@ -45,9 +40,9 @@ class EvaluateTasks:
     work: Location
     reading: ReadOptions
     options: EvaluateOptions
-    tokenizers: "Broadcast[list[tuple[bytes, U8]]]"  # each serialized, with its tokens' traits
+    tokenizers: Any  # as the runner shares them: each serialized, with its tokens' traits
 
-    def measure(self, splits: Iterable[InputSplit]) -> Iterator[Keyed]:
+    def measure(self, splits: Iterable[InputSplit]) -> Iterator[KeyedSums]:
         from bpe_spark.evaluation.measure import TokenizerMeter, measure_groups
 
         meters = [
@@ -57,16 +52,16 @@ class EvaluateTasks:
         by_field = self.options.group_field is not None
         for split in splits:
             sources = {segment.file: segment.input.source for segment in split.segments}
-            with tallying(self.work, split, self.reading) as tally:
-                for batch in read_split(split, self.reading, tally, with_ids=by_field):
-                    source = None if by_field else sources[batch.file]
-                    for name, sums in measure_groups(batch, split.index, source, meters):
-                        yield ("group", name), sums
+            tally = Tally()
+            for batch in read_split(split, self.reading, tally, self.work, with_ids=by_field):
+                source = None if by_field else sources[batch.file]
+                for name, sums in measure_groups(batch, split.index, source, meters):
+                    yield ("group", name), sums
             yield ("split", split.index), tally
         for index, meter in enumerate(meters):
             yield ("tokenizer", index), meter.sums
 
-    def gather(self, items: Iterable[Keyed]) -> list[Gathered]:
+    def gather(self, partition: int, items: Iterable[KeyedSums]) -> Gathered:
         gathered = Gathered(LargestGroups(self.options.max_groups, self.options.baseline))
         for (sort, key), value in items:
             if sort == "group":
@@ -75,4 +70,4 @@ class EvaluateTasks:
                 gathered.tokens[key] = value
             else:
                 gathered.tallies[key] = value
-        return [gathered]
+        return gathered

@@ -12,7 +12,7 @@ import orjson
 from bpe_spark.arrays import U8
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import MERGES
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -46,7 +46,7 @@ class Vocabulary:
         special, unknown = frozenset(tokenizer.special_tokens.values()), tokenizer.unknown_id
         if model is not None:
             texts = model.decoded_tokens
-            spellings = texts if model.kind in SPACE_KEEPING else _names(tokenizer)
+            spellings = texts if model.traits.keeps_spaces else _names(tokenizer)
             decide = not (isinstance(model, BpeModel) and model.ignore_merges)
             return cls(model.kind, texts, spellings, special, unknown, _own_merges(model), decide)
         document = orjson.loads(tokenizer.serialize())
@@ -86,7 +86,7 @@ def readable(data: bytes) -> str:
 
 
 def _own_merges(model: Model) -> list[MergeRule]:
-    if model.kind == WORDPIECE:  # it is trained by merges, but encodes by the longest match
+    if model.traits.method != MERGES:  # WordPiece is trained by merges, but does not encode by them
         return []
     return [
         MergeRule(*pair, made) for pair, made in zip(model.merges, model.merged_ids, strict=True)

@@ -7,57 +7,67 @@ says so and is called again. State travels as a NamedTuple of arrays.
 
 import functools
 import hashlib
-import inspect
+import re
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
-import numba
+import llvmlite.binding
+import numpy as np
 
 from bpe_spark.cache import private_folder
+from bpe_spark.kernels.numba_private import compile_cached, compile_step, compiler_settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# The formatter gives the package's imports these two shapes.
+_IMPORT = re.compile(r"^from (bpe_spark[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(private_folder("kernels") / _source_digest(function.__module__))
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    folder = private_folder("kernels") / cache_key(function.__module__)
+    return cast(Function, compile_cached(function, folder))
 
 
 def inline(function: Function) -> Function:
     """Compile a step of a kernel into its callers. Python cannot call it."""
-    compiler = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-    return cast(Function, compiler(function))
+    return cast(Function, compile_step(function, inlined=True))
 
 
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a step that is too large or too rare to copy into its callers."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, compile_step(function, inlined=False))
 
 
 @functools.cache
-def _source_digest(module_name: str) -> str:
-    """Hash a module and those that it takes names from.
+def cache_key(module: str) -> str:
+    """Hash all that a module's machine code depends on.
 
-    Numba looks only at the cached function's own file, so it would keep stale machine code after
-    an upgrade that changed an inlined step elsewhere, or when bounds checks are switched on.
+    Numba looks only at the function's own file, though it freezes the constants and steps that it
+    takes from others. A constant does not know where it came from, so imports are read off sources.
     """
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for name in sorted(_imported_modules(module_name, set())):
-        digest.update(inspect.getsource(sys.modules[name]).encode())
-    return digest.hexdigest()[:16]
+    machine = (
+        llvmlite.binding.get_host_cpu_name(),
+        llvmlite.binding.get_host_cpu_features().flatten(),
+    )
+    facts = [machine, sys.version, np.__version__, llvmlite.__version__, compiler_settings()]
+    sources: dict[str, str] = {}
+    pending = [module]
+    while pending:
+        if (name := pending.pop()) not in sources:
+            sources[name], imported = _read(name)
+            pending += imported
+    return hashlib.sha256(repr([facts, sorted(sources.items())]).encode()).hexdigest()[:16]
 
 
-def _imported_modules(name: str, found: set[str]) -> set[str]:
-    found.add(name)
-    for value in list(vars(sys.modules[name]).values()):
-        origin = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-        if isinstance(origin, str) and origin.startswith("bpe_spark.") and origin not in found:
-            _imported_modules(origin, found)
-    return found
+@functools.cache
+def _read(module: str) -> tuple[str, list[str]]:
+    """Its source, and the package's modules that it imports as it loads."""
+    spec: Any = find_spec(module)
+    source, imported = spec.loader.get_source(module), []
+    for origin, names in _IMPORT.findall(source):
+        submodules = (f"{origin}.{name}" for name in re.findall(r"\w+", names))
+        imported += [origin, *filter(sys.modules.__contains__, submodules)]
+    return source, imported

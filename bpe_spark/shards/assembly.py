@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bpe_spark.arrays import offsets_of
 from bpe_spark.shards.batches import Batch, Gatherer
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.cutting import cut_evenly
@@ -70,10 +70,7 @@ def write_shard(plan: ShardPlan, work: Location, origins: pa.RecordBatch) -> lis
     """Stream the ranges into the shard's files. `origins` has each input's `source` and `file`."""
     shard = replace(plan.shard, written=[])
     batches = chain.from_iterable(read_part(work, *part_range) for part_range in plan.ranges)
-    with (
-        provenance_writer(shard) as trace,
-        format_named(shard.layout.format).writer(shard) as write,
-    ):
+    with provenance_writer(shard) as trace, FORMATS[shard.layout.format]().writer(shard) as write:
         for batch in Gatherer().gather(batches):
             columns = dict(zip(batch.column_names, batch.columns, strict=True))
             columns |= {name: origins[name].take(batch["file"]) for name in ("source", "file")}

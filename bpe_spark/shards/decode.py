@@ -7,7 +7,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.shards.batches import BATCH_WEIGHT, runs
 from bpe_spark.shards.folder import TOKENIZER_MODEL, ShardFolder
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.provenance import read_ends
 from bpe_spark.storage import Location
@@ -21,7 +21,7 @@ def decode_documents(folder: Location) -> Iterator[bytes]:
     verify_files(folder, opened.manifest["files"])
     tokenizer = Tokenizer.deserialize((folder / TOKENIZER_MODEL).read_bytes())
     for shard in opened.shards():
-        read = format_named(shard.layout.format).reader(shard)
+        read = FORMATS[shard.layout.format]().reader(shard)
         offsets = np.append(0, read_ends(shard))
         for start, stop in runs(offsets, BATCH_WEIGHT):
             tokens = read(int(offsets[start]), int(offsets[stop]))

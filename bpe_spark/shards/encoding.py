@@ -4,39 +4,29 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.tally import Tally
 from bpe_spark.shards.batches import lengths_of, make_batch, to_arrow
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
 from bpe_spark.shards.parts import Part, PartWriter
 from bpe_spark.storage import Location
+from bpe_spark.tokenizer.options import Mode
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
 @dataclass
 class EncodedSplit:
-    """`parts` is by train or validation, and the two counts are by the index of the input file."""
+    """What came of an input split. `parts` is by train or validation, and two counts by file."""
 
     parts: dict[str, Part] = field(default_factory=dict)
-    tokens: Counter[int] = field(default_factory=Counter)
-    without_tokens: Counter[int] = field(default_factory=Counter)
-    losses: Counter[str] = field(default_factory=Counter)
+    tokens: dict[int, int] = field(default_factory=Counter)
+    without_tokens: dict[int, int] = field(default_factory=Counter)
+    losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"parts": {split: vars(part) for split, part in self.parts.items()}}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        def by_file(name: str) -> Counter[int]:
-            return Counter({int(file): count for file, count in data[name].items()})
-
-        parts = {split: Part(**part) for split, part in data["parts"].items()}
-        counts = by_file("tokens"), by_file("without_tokens"), Counter(data["losses"])
-        return cls(parts, *counts, data["without_id"])
+    tally: Tally = field(default_factory=Tally)
 
 
 def encode_to_parts(
@@ -49,7 +39,7 @@ def encode_to_parts(
 ) -> EncodedSplit:
     from bpe_spark.shards.framing import frame  # the driver has no need of Numba
 
-    result = EncodedSplit()
+    result, mode = EncodedSplit(), vars(options.only(Mode))
     with ExitStack() as stack:
         writers = {
             split: stack.enter_context(PartWriter(work, f"{name}-{split}", options.shard_tokens))
@@ -57,7 +47,7 @@ def encode_to_parts(
         }
         for read in documents:
             encoded = tokenizer.encode_texts(
-                read.texts, allow_special=options.allow_special, **vars(options.mode)
+                read.texts, allow_special=options.allow_special, **mode
             )
             tokens, offsets = frame(encoded.ids, encoded.offsets, layout)
             batch = make_batch(tokens, offsets, read.file, read.lines, read.ids)
@@ -65,7 +55,7 @@ def encode_to_parts(
             result.tokens[read.file] += len(tokens)
             result.without_tokens[read.file] += len(kept) - int(kept.sum())
             result.without_id += batch["id"].null_count
-            result.losses.update(encoded.losses)
+            result.losses = Counter(result.losses) + Counter(encoded.losses)
             chosen = {"train": kept}
             if options.validation_fraction:
                 held = in_validation(read.texts, options.validation_fraction)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import named, refusal
 from bpe_spark.shards.options import EncodeOptions
 
 if TYPE_CHECKING:
@@ -30,28 +30,26 @@ class Layout:
         """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
         eos = None if options.no_eos else tokenizer.eos if options.eos is None else options.eos
         if eos is None and not options.no_eos:
-            raise BpeSparkError(
-                "This tokenizer does not say which token ends a document. Name it with --eos, "
-                "or pass --no-eos."
+            raise refusal(
+                "This tokenizer does not say which token ends a document. Name it with {eos}, "
+                "or pass {no_eos:True}."
             )
         narrowest = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
         if options.dtype == "uint16" != narrowest:
-            raise BpeSparkError(
-                f"The tokenizer's highest ID, {tokenizer.vocab_size - 1:,}, does not fit in "
-                "--dtype uint16. Leave --dtype out, or ask for uint32."
+            raise refusal(
+                "The tokenizer's highest ID, {:,}, does not fit in {dtype:uint16}. Use uint32.",
+                tokenizer.vocab_size - 1,
             )
-        eos_id = _id_of(tokenizer, eos, "--eos")
-        pad_id = eos_id if options.pad is None else _id_of(tokenizer, options.pad, "--pad")
+        eos_id = _id_of(tokenizer, eos, "eos")
+        pad_id = eos_id if options.pad is None else _id_of(tokenizer, options.pad, "pad")
         name = options.tokenizer_name or saved_as
         if options.format == "nanotron" and ("|" in name or not name.isprintable()):
-            raise BpeSparkError(
-                f"nanotron's metadata cannot hold the name {name!r}. Give --tokenizer-name."
-            )
+            raise refusal("nanotron's metadata cannot hold {!r}. Give {tokenizer_name}.", name)
         return cls(
             format=options.format,
             dtype=options.dtype or narrowest,
             vocab_size=tokenizer.vocab_size,
-            bos_id=_id_of(tokenizer, options.bos, "--bos"),
+            bos_id=_id_of(tokenizer, options.bos, "bos"),
             eos_id=eos_id,
             pack=options.pack,
             pad_id=pad_id if options.pack else None,
@@ -78,10 +76,12 @@ class Layout:
         return -tokens % (self.pack or 1)
 
 
-def _id_of(tokenizer: "Tokenizer", token: str | None, flag: str) -> int | None:
+def _id_of(tokenizer: "Tokenizer", token: str | None, option: str) -> int | None:
     if token is None:
         return None
     found = tokenizer.token_id(token)
     if found is None:
-        raise BpeSparkError(f"The tokenizer has no token {token!r}. Give {flag} one that it has.")
+        raise refusal(
+            "The tokenizer has no token {!r}. Give {} one that it has.", token, named(option)
+        )
     return found

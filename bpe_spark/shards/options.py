@@ -1,91 +1,64 @@
-"""What a user may ask of the encode stage. Each name, with dashes, is a flag."""
+"""What a user may ask of shards."""
 
-from dataclasses import dataclass
+from bpe_spark.errors import refusal
+from bpe_spark.options import option
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
 
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.modes import DEFAULT, Mode
-
-FORMATS = ("megatron", "parquet", "nanotron", "llmc", "olmo", "npy")
-DTYPES = ("uint16", "uint32")
-DEFAULT_SHARD_TOKENS = 2**28
 _INT32_MAX = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class EncodeOptions:
-    """Tokens are given as text, such as `<|endoftext|>`.
+def nanotron_name(name: str) -> str:
+    if not name or "|" in name or not name.isprintable():
+        raise ValueError("a folder or a Hub name, on one line and without '|'")
+    return name
 
-    `eos` defaults to the tokenizer's own end-of-document token, `pad` to `eos`, and `dtype` to the
-    narrowest that holds every ID. `tokenizer_name` is what nanotron will load the tokenizer by.
-    """
 
-    format: str = "megatron"
-    eos: str | None = None
-    no_eos: bool = False
-    bos: str | None = None
-    allow_special: bool = False
-    dropout: float | None = None
-    segmentation: str = DEFAULT
-    dtype: str | None = None
-    shard_tokens: int = DEFAULT_SHARD_TOKENS
-    shuffle: bool = False
-    seed: int = 0
-    validation_fraction: float = 0.0
-    pack: int | None = None
-    pad: str | None = None
-    tokenizer_name: str | None = None
+class EncodeOptions(EosOptions, SpecialOptions, Mode):
+    """Tokens are given as text, such as `<|endoftext|>`."""
+
+    format: str = option("megatron", "The format of the shards.", choices=FORMATS)
+    no_eos: bool = option(False, "Write no separator.")
+    bos: str | None = option(None, "A token to write before each document.", "T")
+    dtype: str | None = option(
+        None, "The IDs' type. Default: the narrowest that fits.", choices=("uint16", "uint32")
+    )
+    shard_tokens: int = option(2**28, "The most tokens in a shard.", units=True, ge=1, lt=2**62)
+    shuffle: bool = option(False, "Shuffle the documents globally.")
+    validation_fraction: float = option(
+        0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
+    )
+    pack: int | None = option(None, "Write Parquet rows of this many tokens.", ge=1, le=_INT32_MAX)
+    pad: str | None = option(None, "What fills the last packed row. Default: the separator.", "T")
+    tokenizer_name: str | None = option(
+        None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
+    )
 
     def __post_init__(self) -> None:
-        if problem := self._problem():
-            raise BpeSparkError(problem)
-
-    def _problem(self) -> str | None:
-        if self.format not in FORMATS:
-            return f"There is no format {self.format!r}. Choose from {', '.join(FORMATS)}."
-        if self.dtype not in (None, *DTYPES):
-            return f"There is no --dtype {self.dtype!r}. Choose from {', '.join(DTYPES)}."
+        super().__post_init__()
         if self.eos is not None and self.no_eos:
-            return "--eos and --no-eos contradict each other. Give one of them."
-        if not 1 <= self.shard_tokens < 2**62:
-            return f"--shard-tokens must be at least 1 and below 2**62, not {self.shard_tokens}."
+            raise refusal("{eos} and {no_eos} contradict each other. Give one of them.")
         if self.format == "llmc" and self.shard_tokens > _INT32_MAX:
-            return f"An llmc shard holds at most {_INT32_MAX:,} tokens. Lower --shard-tokens."
-        if self.mode.seed and not self.shuffle and self.dropout is None:
-            return (
-                "--seed is for a shuffle or dropout. Add --shuffle or --dropout, or leave it out."
+            raise refusal(
+                "An llmc shard holds up to {:,} tokens. Lower {shard_tokens}.", _INT32_MAX
             )
-        if not 0 <= self.validation_fraction < 1:
-            return (
-                "--validation-fraction must be at least 0 and below 1, "
-                f"not {self.validation_fraction}."
+        if self.seed and not self.shuffle and self.dropout is None:
+            raise refusal(
+                "{seed} has nothing to seed. Add {shuffle:True} or {dropout}, or drop it."
             )
-        name = self.tokenizer_name
-        if name is not None and self.format != "nanotron":
-            return "--tokenizer-name goes into nanotron's metadata. Add --format nanotron."
-        if name is not None and (not name or "|" in name or not name.isprintable()):
-            return "--tokenizer-name must be a folder or a Hub name, on one line and without '|'."
-        return self._packing_problem()
-
-    def _packing_problem(self) -> str | None:
+        if self.tokenizer_name is not None and self.format != "nanotron":
+            raise refusal("{tokenizer_name} goes into nanotron's metadata. Add {format:nanotron}.")
         if self.pack is None:
-            return None if self.pad is None else "--pad fills packed rows. Add --pack N."
-        if self.format != "parquet":
-            return "--pack makes rows of Parquet. Add --format parquet."
-        if not 1 <= self.pack <= min(self.shard_tokens, _INT32_MAX):
-            return (
-                f"--pack must be from 1 to {min(self.shard_tokens, _INT32_MAX):,}, so that a row "
-                f"fits in a shard, not {self.pack}."
+            if self.pad is not None:
+                raise refusal("{pad} fills packed rows. Add {pack}.")
+        elif self.format != "parquet":
+            raise refusal("{pack} makes rows of Parquet. Add {format:parquet}.")
+        elif self.pack > self.shard_tokens:
+            raise refusal(
+                "{pack} is above {shard_tokens}. Lower it, so that a row fits in a shard."
             )
-        if self.no_eos and self.pad is None:
-            return (
-                "With --no-eos there is no token to fill the last packed row. Name it with --pad."
-            )
-        return None
-
-    @property
-    def mode(self) -> Mode:
-        """It refuses values that no tokenizer could take."""
-        return Mode(float(self.dropout or 0), self.seed, self.segmentation)
+        elif self.no_eos and self.pad is None:
+            raise refusal("With {no_eos} no token fills the last packed row. Name one with {pad}.")
 
     @property
     def splits(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import lengths_of, to_arrow, to_numpy
 from bpe_spark.shards.formats.base import Write
 from bpe_spark.shards.formats.parquet import table_writer
@@ -65,4 +65,4 @@ def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
         try:
             yield pq.ParquetFile(file)
         except (ValueError, OSError) as error:
-            raise BpeSparkError(f"Cannot read {location}: {error}. {REWRITE}") from error
+            raise refusal("Cannot read {}: {}. {}", location, error, REWRITE) from error

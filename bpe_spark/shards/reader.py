@@ -10,7 +10,7 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.base import ReadTokens
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.provenance import Provenance, read_ends, read_provenance
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
@@ -101,7 +101,7 @@ class ShardReader:
             shard, first = _locate(self._token_offsets, start)
             count = min(stop - start, self._shards[shard].tokens - first)
             if shard not in self._readers:
-                self._readers[shard] = format_named(self.layout.format).reader(self._shards[shard])
+                self._readers[shard] = FORMATS[self.layout.format]().reader(self._shards[shard])
             yield self._readers[shard](first, first + count)
             start += count
 

@@ -7,7 +7,7 @@ from typing import Any
 from bpe_spark.corpus.accounting import reading_record, warn_of_reading
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log, size_text
 from bpe_spark.shards.assembly import ShardPlan
 from bpe_spark.shards.encoding import EncodedSplit
@@ -22,17 +22,17 @@ def describe(
     tasks: EncodeTasks,
     engine: str,
     corpus: Corpus,
-    total: Tally,
     encoded: list[EncodedSplit],
     plans: list[ShardPlan],
 ) -> dict[str, Any]:
     """The manifest's body. The shards must hold all that was read, or there is none."""
+    total = Tally.total(each.tally for each in encoded)
     sources = {
         name: {"documents": counts.documents, "tokens": 0} for name, counts in total.sources.items()
     }
     losses: Counter[str] = Counter()
     for split in encoded:
-        losses += split.losses
+        losses.update(split.losses)
         for file, tokens in split.tokens.items():
             totals = sources[corpus.files[file].source]
             totals["tokens"] += tokens
@@ -82,7 +82,7 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         log.warning(f"Documents that gave no token, counted as empty: {count:,}.")
     field, count = manifest["identity"].get("id_field"), manifest["documents_without_id"]
     if field and count:
-        log.warning(f"Documents with no {field!r} for --id-field, and so no ID: {count:,}.")
+        log.warning(Message("Documents with no {!r} for {id_field}, so no ID: {:,}.", field, count))
     for split, totals in manifest["splits"].items():
         if not totals["documents"]:
             log.warning(f"The {split} split has no documents, and so no shard.")

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.provenance import read_ends
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.output import foreign_files
 
 
 def verify_shards(folder: Location) -> dict[str, Any]:
@@ -26,21 +26,14 @@ def verify_shards(folder: Location) -> dict[str, Any]:
         or records["written"] != sum(shard.documents for shard in shards)
         or records["read"] != records["written"] + records["empty"] + records["rejected"]
     ):
-        raise BpeSparkError(f"The totals in {folder / MANIFEST_NAME} do not add up. {REWRITE}")
+        raise refusal("The totals in {} do not add up. {}", folder / MANIFEST_NAME, REWRITE)
     return manifest
 
 
 def _refuse_strays(folder: ShardFolder) -> None:
     """A trainer that takes a folder or a glob would read these too."""
-    listed = {MANIFEST_NAME, *(record["name"] for record in folder.manifest["files"])}
-    strays = [
-        name
-        for name in folder.location.files()
-        if name not in listed
-        and not name.startswith(f"{WORK_FOLDER}/")
-        and not name.rpartition("/")[2].startswith(".")
-    ]
-    if strays:
+    listed = {record["name"] for record in folder.manifest["files"]}
+    if strays := foreign_files(folder.location.files(), listed):
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
         raise BpeSparkError(
             f"{folder.location} holds {strays[0]}{more}, which its manifest does not list and a "
@@ -49,9 +42,9 @@ def _refuse_strays(folder: ShardFolder) -> None:
 
 
 def _verify_structure(shard: Shard) -> None:
-    ends, form = read_ends(shard), format_named(shard.layout.format)
+    ends, form = read_ends(shard), FORMATS[shard.layout.format]()
     if len(ends) != shard.documents or ends[-1] != shard.tokens or not form.agrees(shard, ends):
-        raise BpeSparkError(
-            f"{shard.file(form.suffixes[0])} does not hold the {shard.documents:,} documents and "
-            f"{shard.tokens:,} tokens that its manifest lists. {REWRITE}"
+        raise refusal(
+            "{} does not hold the {:,} documents and {:,} tokens that its manifest lists. {}",
+            *(shard.file(form.suffixes[0]), shard.documents, shard.tokens, REWRITE),
         )

@@ -1,4 +1,4 @@
-"""Run jobs on a SparkContext, with progress, cancellation and errors that read well."""
+"""The `Runner` for classic Spark: jobs of RDDs, with progress and cancellation."""
 
 import math
 import os
@@ -6,20 +6,22 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, log
-from bpe_spark.spark.failures import job_failure
-from bpe_spark.spark.launch import SparkSettings, spark_context
+from bpe_spark.spark.failures import job_failure, run_task
+from bpe_spark.spark.launch import spark_context
+from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.runner import Item, Keyed, Result, Shared
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
+    from pyspark.sql import SparkSession
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _TASK_BYTES = 256 << 20
 _MOST_TASKS_PER_SLOT = 32
@@ -27,26 +29,25 @@ _POLL_SECONDS = 0.5
 _PATIENCE_SECONDS = 30
 
 
-class Job(Generic[Result]):
+class RddJob:
     """An RDD being collected in a thread of its own, so that the driver stays free."""
 
-    def __init__(self, label: str, rdd: "RDD[Result]") -> None:
-        self._context = rdd.context
+    def __init__(self, label: str, rdd: "RDD[Any]", secret: str) -> None:
+        self._context, self._secret = rdd.context, secret
         self._group = f"bpe-spark-{uuid.uuid4().hex}"
-        self._results: list[Result] = []
+        self._results: list[Any] = []
         self._error: Exception | None = None
         self._done = threading.Event()
         pool = self._context.getLocalProperty("spark.scheduler.pool")
         threading.Thread(target=self._collect, args=(label, rdd, pool), daemon=True).start()
 
     def wait(self, seconds: float) -> bool:
-        """Whether the job has ended."""
         return self._done.wait(seconds)
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[Any]:
         self._done.wait()
         if self._error is not None:
-            raise job_failure(self._error) from self._error
+            raise job_failure(self._error, self._secret) from self._error
         return self._results
 
     def tasks(self) -> tuple[int, int, int]:
@@ -70,7 +71,7 @@ class Job(Generic[Result]):
                 self._context.cancelJobGroup(self._group)
             self._done.wait(0.25)
 
-    def _collect(self, label: str, rdd: "RDD[Result]", pool: str | None) -> None:
+    def _collect(self, label: str, rdd: "RDD[Any]", pool: str | None) -> None:
         try:
             self._context.setJobGroup(self._group, label, interruptOnCancel=True)
             if pool:
@@ -82,15 +83,21 @@ class Job(Generic[Result]):
             self._done.set()
 
 
-class Cluster:
+class ClassicRunner:
     """Spark, started when first needed, so that a refusal or a finished output costs no JVM."""
 
     def __init__(self, start: Callable[[], "SparkContext"]) -> None:
-        self._start = start
+        self._start, self._secret = start, uuid.uuid4().hex
+
+    @classmethod
+    def of(cls, spark: "SparkSession") -> Self:
+        if not hasattr(spark, "sparkContext"):
+            raise BpeSparkError("This needs a classic SparkSession; Spark Connect will not do.")
+        return cls(lambda: spark.sparkContext)
 
     @classmethod
     @contextmanager
-    def launch(cls, settings: SparkSettings) -> Iterator[Self]:
+    def launch(cls, settings: SparkOptions) -> Iterator[Self]:
         with ExitStack() as stack:
             yield cls(lambda: stack.enter_context(spark_context(settings)))
 
@@ -119,18 +126,69 @@ class Cluster:
         )
         return max((requested or self.context.defaultParallelism) // cpus, 1)
 
-    def spread(self, items: Sequence[Item], nbytes: int) -> "RDD[Item]":
-        """Deal items that stand for `nbytes` of work to a few long tasks per slot."""
-        slots = self.slots
-        waves = min(math.ceil(nbytes / slots / _TASK_BYTES), _MOST_TASKS_PER_SLOT)
-        tasks = max(min(slots * max(waves, 1), len(items)), 1)
-        hands = [items[task::tasks] for task in range(tasks)]
-        return self.context.parallelize(hands, tasks).flatMap(iter)
+    @property
+    def driver_address(self) -> tuple[str, str]:
+        setting = self.context.getConf().get
+        host = "127.0.0.1" if self.is_local else setting("spark.driver.host") or "127.0.0.1"
+        return setting("spark.driver.bindAddress") or host, host
 
-    def collect(self, label: str, rdd: "RDD[Result]", show_progress: bool = True) -> list[Result]:
-        """Run a job. A BpeSparkError that a task raised is raised here, with its message."""
-        job = Job(label, rdd)
-        busy_at = time.monotonic()
+    def share(self, value: Item) -> Shared[Item]:
+        return self.context.broadcast(value)
+
+    def map(
+        self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
+    ) -> list[Result]:
+        numbered = self._deal(list(enumerate(items)), nbytes)
+        results = self._collect(label, self._each(numbered, lambda each: (each[0], task(each[1]))))
+        return [result for _, result in sorted(results)]
+
+    def map_rows(
+        self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
+    ) -> None:
+        self._collect(label, self._apply(frame.rdd, lambda index, rows: [task(index, rows)]))
+
+    def shuffle(
+        self,
+        label: str,
+        send: Callable[[Iterable[Item]], Keyed],
+        items: Sequence[Item],
+        nbytes: int,
+        receive: Callable[[int, Keyed], Result],
+        partitions: int,
+        combine: Callable[[Any, Any], Any] | None = None,
+    ) -> list[Result]:
+        sent = self._apply(self._deal(items, nbytes), lambda _, own: send(own))
+        moved = (
+            sent.reduceByKey(combine, partitions) if combine else sent.partitionBy(partitions, int)
+        )
+        return self._collect(label, self._apply(moved, lambda index, own: [receive(index, own)]))
+
+    def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> RddJob:
+        return RddJob(label, self._each(self._deal(items), task), self._secret)
+
+    @contextmanager
+    def pin(self, label: str, items: Sequence[Item]) -> Iterator[Callable[[Any], list[Any]]]:
+        cached = self._deal(items).cache()  # Spark prefers the executor that caches a partition
+        yield lambda task: self._collect(label, self._each(cached, task), show_progress=False)
+        cached.unpersist()
+
+    def _deal(self, items: Sequence[Item], nbytes: int = 0) -> "RDD[Item]":
+        """To a few long tasks per slot if they stand for `nbytes` of work, or else one to each."""
+        tasks = len(items)
+        if nbytes:
+            waves = min(math.ceil(nbytes / self.slots / _TASK_BYTES), _MOST_TASKS_PER_SLOT)
+            tasks = min(self.slots * waves, tasks)
+        hands = [items[task::tasks] for task in range(tasks)]
+        return self.context.parallelize(hands, max(tasks, 1)).flatMap(iter)
+
+    def _each(self, rdd: "RDD[Item]", task: Callable[[Item], Result]) -> "RDD[Result]":
+        return self._apply(rdd, lambda _, own: map(task, own))
+
+    def _apply(self, rdd: "RDD[Any]", task: Callable[[int, Any], Iterable[Any]]) -> "RDD[Any]":
+        return rdd.mapPartitionsWithIndex(partial(run_task, self._secret, task))
+
+    def _collect(self, label: str, rdd: "RDD[Any]", show_progress: bool = True) -> list[Any]:
+        job, busy_at = RddJob(label, rdd, self._secret), time.monotonic()
         try:
             with Progress(label, "tasks", show_progress) as progress:
                 while not job.wait(_POLL_SECONDS):

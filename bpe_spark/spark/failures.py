@@ -1,12 +1,16 @@
-"""Turn the stack traces of a failed Spark job into one message."""
+"""How an error gets from a task to the driver, and what a failed job's stack traces come to.
 
+Only an exception stops a job, and Spark keeps only its text. So a task's BpeSparkError travels in
+that text as JSON, behind a secret that no document can know.
+"""
+
+import json
 import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message
 
-_OUR_MESSAGE = re.compile(
-    r"^bpe_spark\.errors\.BpeSparkError: (.*?)(?:\n\n|\n\tat |\s*SQLSTATE: |\Z)", re.M | re.S
-)
 _CAUSES = [
     r"^(\w+(?:\.\w+)*Error: .*)",  # Python's last word
     r"most recent failure: .*?\): (.*)",
@@ -19,17 +23,34 @@ _REMEDIES = {
     "Cannot run program": "Point PYSPARK_PYTHON at a Python that the executors have.",
     "MemoryError": "Give Spark more memory, as docs/clusters.md shows, and run it again.",
 }
-_DEFAULT_REMEDY = "Run the same command again to resume; --spark-log-level WARN shows Spark's log."
+_DEFAULT_REMEDY = (
+    "Run it again to resume. Spark's log says more (--spark-log-level WARN in a shell)."
+)
 
 
 class JobError(BpeSparkError):
     """Spark or a worker failed, and not for a fault that we found in the input."""
 
 
-def job_failure(error: BaseException) -> BpeSparkError:
-    report = str(error)
-    if ours := _OUR_MESSAGE.findall(report):
-        return BpeSparkError(ours[-1].strip())
+class UnreachableError(BpeSparkError):
+    """A task cannot connect to the driver."""
+
+
+def run_task(
+    secret: str, task: Callable[[int, Any], Iterable[Any]], index: int, items: Any
+) -> Iterator[Any]:
+    try:
+        yield from task(index, items)
+    except BpeSparkError as error:
+        data = [isinstance(error, UnreachableError), error.message.parts]
+        raise RuntimeError(secret + json.dumps(data)) from error
+
+
+def job_failure(error: BaseException, secret: str) -> BpeSparkError:
+    report, message = str(error), Message()
+    if secret in report:
+        (unreachable, message.parts), _ = json.JSONDecoder().raw_decode(report.split(secret)[-1])
+        return (UnreachableError if unreachable else BpeSparkError)(message)
     remedy = next((text for sign, text in _REMEDIES.items() if sign in report), _DEFAULT_REMEDY)
     return JobError(f"A Spark job failed: {explain(report)}. {remedy}")
 

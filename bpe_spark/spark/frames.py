@@ -1,40 +1,22 @@
-"""Where a stage's documents come from: files, or a DataFrame."""
+"""A DataFrame as a stage's source of documents."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.spark.classic import Cluster
+from bpe_spark.corpus.source import Source
+from bpe_spark.errors import named, refusal
+from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _STAGED_GROUP_BYTES = 16 << 20
-
-
-class Source:
-    """Files. They are listed at once, so that a bad path is refused before Spark starts.
-
-    With `seams`, one large text may be cut among tasks, which only `count` can use.
-    """
-
-    def __init__(self, paths: Sequence[Location], options: ReadOptions, *, seams: bool = False):
-        self.paths, self.options = paths, options
-        self._corpus = plan_corpus(paths, options, seams=seams)
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return {"input": self._corpus.fingerprint, **asdict(self.options)}
-
-    def corpus(self, cluster: Cluster, work: Location) -> Corpus:
-        """The splits to read with `options`. `work` is the stage's work folder."""
-        return self._corpus
 
 
 class FrameSource(Source):
@@ -44,8 +26,8 @@ class FrameSource(Source):
     DataFrames hold the same rows, so a run on one never skips or resumes another's work.
     """
 
-    def __init__(self, frame: "DataFrame", options: ReadOptions) -> None:
-        self.paths = []
+    def __init__(self, runner: Runner, frame: "DataFrame", options: ReadOptions) -> None:
+        self._runner, self.paths = runner, []
         self._columns = _text_and_id(frame, options)
         self._token = uuid.uuid4().hex
         self.options = replace(options, text_field="text", id_field=None, input_format="parquet")
@@ -54,13 +36,16 @@ class FrameSource(Source):
     def identity(self) -> dict[str, Any]:
         return {"input": f"DataFrame, which cannot be compared ({self._token})"}
 
-    def corpus(self, cluster: Cluster, work: Location) -> Corpus:
+    def corpus(self, work: Location) -> Corpus:
         folder = work / "dataframe"
-        cluster.collect("read", self._columns.rdd.mapPartitionsWithIndex(partial(_stage, folder)))
+        self._runner.map_rows("read", partial(_write_rows, folder), self._columns)
         if not folder.exists():
-            _write_rows(folder / "rows-000000.parquet", [])
+            _write_rows(folder, 0, [])
         corpus = plan_corpus([folder], self.options)
-        files = [replace(file, source="DataFrame") for file in corpus.files]
+        files = [
+            replace(file, source="DataFrame", label=f"Partition {number} of the DataFrame")
+            for number, file in enumerate(corpus.files)
+        ]
         splits = [
             replace(split, segments=tuple(replace(s, input=files[s.file]) for s in split.segments))
             for split in corpus.splits
@@ -76,34 +61,29 @@ def _text_and_id(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
         path = [name] if name in frame.columns else name.split(".")
         for step in path:
             if step not in getattr(kind, "names", ()):
-                raise BpeSparkError(
-                    f"The DataFrame has no column {name!r}; it has {', '.join(frame.columns)}. "
-                    f"Name the right one with {option}."
+                raise refusal(
+                    "The DataFrame has no column {!r}; it has {}. Name the right one with {}.",
+                    *(name, ", ".join(frame.columns), named(option)),
                 )
             kind = kind[step].dataType
         if option == "text_field" and kind.typeName() not in ("string", "binary"):
-            raise BpeSparkError(
-                f"The column {name!r} holds {kind.simpleString()}, not text. "
-                f"Cast it, or name another with {option}."
+            raise refusal(
+                "The column {!r} holds {}, not text. Cast it, or name another with {text_field}.",
+                *(name, kind.simpleString()),
             )
         return functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
 
     has_ids = options.id_field is not None or "id" in frame.columns
-    id_option = options.id_flag[2:].replace("-", "_")
-    ids = column(options.id_name, id_option) if has_ids else functions.lit(None)
+    ids = column(options.id_name, options.id_option) if has_ids else functions.lit(None)
     return frame.select(column(options.text_field, "text_field").cast("binary"), ids.cast("string"))
 
 
-def _stage(folder: Location, partition: int, rows: Iterable[Any]) -> Iterator[None]:
-    _write_rows(folder / f"rows-{partition:06d}.parquet", rows)
-    yield None
-
-
-def _write_rows(location: Location, rows: Iterable[Any]) -> None:
+def _write_rows(folder: Location, partition: int, rows: Iterable[Any]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = pa.schema({"text": pa.large_binary(), "id": pa.string()})
+    location = folder / f"rows-{partition:06d}.parquet"
     with location.create() as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
         for group in _row_groups(rows):
             writer.write_table(pa.table(list(map(list, zip(*group, strict=True))), schema=schema))

@@ -7,9 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -18,6 +17,8 @@ import psutil
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
+from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.private import jvm_process, launch_jvm
 from bpe_spark.spark.quick_start import QuickStart
 
 if TYPE_CHECKING:
@@ -31,38 +32,28 @@ _INSTALL_JAVA = (
 _EXIT_SECONDS, _ARCHIVING_SECONDS = 5, 60
 
 
-@dataclass(frozen=True)
-class SparkSettings:
-    master: str | None = None
-    properties: Mapping[str, str] = field(default_factory=dict, repr=False)
-    log_level: str = "OFF"
-
-
 @contextmanager
-def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
+def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     properties = {"spark.master": settings.master} if settings.master else {}
-    properties |= settings.properties
+    properties |= settings.conf
     quick = None
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
         java = require_java()
         if re.fullmatch(r"local(\[.*)?", properties.get("spark.master", "local")):
             quick = QuickStart(java)
             properties = quick.properties | properties
-    from pyspark import SparkConf, SparkContext
-    from pyspark.java_gateway import launch_gateway
+    from pyspark import SparkContext
 
-    conf = SparkConf(loadDefaults=False).setAll(list(properties.items()))
     with tempfile.TemporaryFile() as console:
         gateway, on_interrupt = None, signal.getsignal(signal.SIGINT)
         patience = _EXIT_SECONDS
         older_children = set(psutil.Process().children())
         try:
             try:
-                sink: Any = console if settings.log_level == "OFF" else sys.stderr
-                gateway = launch_gateway(conf, {"stdout": sink, "stderr": sink})
-                full_conf = SparkConf(_jvm=gateway.jvm).setAll(conf.getAll())
-                context = SparkContext(gateway=gateway, conf=_with_defaults(full_conf, settings))
+                sink: Any = console if settings.spark_log_level == "OFF" else sys.stderr
+                gateway, conf = launch_jvm(properties, sink)
+                context = SparkContext(gateway=gateway, conf=_with_defaults(conf, settings))
             except Exception as error:
                 raise _start_failure(error, console) from error
             # PySpark's own handler calls the JVM, and may cut into another call to it.
@@ -81,8 +72,8 @@ def spark_context(settings: SparkSettings) -> Iterator["SparkContext"]:
                     _kill_descendants(child.pid)
                     with suppress(psutil.Error):
                         child.kill()
-            elif gateway.proc is not None:
-                exited = _end_processes(gateway.proc, patience)
+            elif jvm := jvm_process(gateway):
+                exited = _end_processes(jvm, patience)
                 if quick:
                     quick.finish(exited)
 
@@ -102,9 +93,12 @@ def require_java() -> str:
     return report.stderr
 
 
-def _with_defaults(conf: Any, settings: SparkSettings) -> Any:
+def _with_defaults(conf: Any, settings: SparkOptions) -> Any:
     """Add what neither the user nor spark-submit has set."""
-    defaults = {"spark.log.level": settings.log_level, "spark.ui.showConsoleProgress": "false"}
+    defaults = {
+        "spark.log.level": settings.spark_log_level,
+        "spark.ui.showConsoleProgress": "false",
+    }
     master = conf.get("spark.master", "local[*]")
     if plain_local := re.fullmatch(r"local(?:\[([\d*]+)\])?", master):  # it would retry nothing
         conf.setMaster(f"local[{plain_local[1] or 1},{_LOCAL_ATTEMPTS}]")

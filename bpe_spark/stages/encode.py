@@ -7,182 +7,169 @@ together. A rerun skips every part, bucket and shard that has its marker.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from bpe_spark.arrays import Texts, offsets_of
 from bpe_spark.corpus.accounting import list_rejects
 from bpe_spark.corpus.listing.plan import Corpus
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.splits import InputSplit
-from bpe_spark.corpus.tally import Tally, line_offsets
-from bpe_spark.errors import printable
+from bpe_spark.corpus.tally import line_offsets
+from bpe_spark.errors import Message, printable
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import ShardPlan, plan_shards
 from bpe_spark.shards.encoding import EncodedSplit
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, TOKENIZER_MODEL, VERSION
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import bucket_count
 from bpe_spark.shards.parts import Part
 from bpe_spark.shards.summary import describe, summarize
-from bpe_spark.shards.tasks import (
-    Done,
-    EncodeTasks,
-    Scattered,
-    bucket_step,
-    part_step,
-    shard_step,
-)
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.spark.frames import Source
+from bpe_spark.shards.tasks import EncodeTasks, Scattered, bucket_step, part_step, shard_step
+from bpe_spark.spark.runner import Item, Result, Runner
+from bpe_spark.stages.arguments import EncodeArguments
+from bpe_spark.stages.opening import open_source, open_tokenizer
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord, Manifest, write_recorded
+from bpe_spark.storage.manifest import FileRecord, Manifest, restored
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from pyspark import RDD
-
-Item = TypeVar("Item")
 PartsBySplit = dict[str, list[Part]]
 
 
-def encode_dataset(
-    cluster: Cluster,
+def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
+    source = open_source(runner, arguments.input, arguments, arguments.only(ReadOptions))
+    output, options = arguments.folder, arguments.only(EncodeOptions)
+    tokenizer = open_tokenizer(arguments.tokenizer, arguments.pattern, arguments, output)
+    return encode_source(runner, source, tokenizer, output, options, arguments.overwrite)
+
+
+def encode_source(
+    runner: Runner,
     source: Source,
     tokenizer: Tokenizer,
     output: Location,
     options: EncodeOptions,
-    *,
     overwrite: bool = False,
 ) -> Manifest:
-    options.mode.check(tokenizer.kind, tokenizer.engine)
+    options.check(tokenizer.kind, tokenizer.engine)
     layout = Layout.settle(options, tokenizer, saved_as=str(output / TOKENIZER_FOLDER))
-    identity = source.identity | asdict(options) | {"tokenizer": tokenizer.sha256}
+    identity = source.identity | options.identity | {"tokenizer": tokenizer.sha256}
     # Options that spell out a default make the same run.
     identity |= {"dtype": layout.dtype, "eos": layout.eos_id, "pad": layout.pad_id}
     seed = options.seed if options.shuffle or options.dropout else 0
-    identity |= {"dropout": options.mode.dropout, "seed": seed}
+    identity |= {"dropout": float(options.dropout or 0), "seed": seed}
     with OutputFolder(
         output, FORMAT, VERSION, identity, inputs=source.paths, overwrite=overwrite
     ) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
-        corpus = source.corpus(cluster, folder.work)
+        corpus = source.corpus(folder.work)
         tasks = EncodeTasks(output, source.options, options, layout, tokenizer.sha256)
-        run = _Run(cluster, folder, tasks)
-
-        encoded, tallies = run.encode(corpus, tokenizer)
+        encoded = _encode(runner, folder, tasks, corpus, tokenizer)
         parts = {split: [each.parts[split] for each in encoded] for split in options.splits}
         if options.shuffle:
-            parts = run.shuffle(parts)
+            parts = _shuffle(runner, folder, tasks, parts)
         plans = [
             plan
             for split in options.splits
             for plan in plan_shards(output, layout, options, split, parts[split])
         ]
-        body = describe(tasks, tokenizer.engine, corpus, Tally.total(tallies), encoded, plans)
-        files = run.assemble(corpus, plans) + run.save_tokenizer(tokenizer)
-        if body["records"]["rejected"]:
-            files.append(list_rejects(folder, corpus.splits, tallies))
+        body = describe(tasks, tokenizer.engine, corpus, encoded, plans)
+        files = _assemble(runner, folder, tasks, corpus, plans)
+        files += folder.write(_tokenizer_copy(tokenizer, options))
+        files += list_rejects(folder, corpus.splits, [each.tally for each in encoded])
         manifest = folder.finish(body, files)
     summarize(manifest, output, time.monotonic() - started)
     return manifest
 
 
-class _Run:
-    def __init__(self, cluster: Cluster, folder: OutputFolder, tasks: EncodeTasks) -> None:
-        self._cluster, self._folder, self._tasks = cluster, folder, tasks
+def _encode(
+    runner: Runner, folder: OutputFolder, tasks: EncodeTasks, corpus: Corpus, tokenizer: Tokenizer
+) -> list[EncodedSplit]:
+    def job(splits: list[InputSplit]) -> list[EncodedSplit]:
+        task = partial(tasks.encode, runner.share(tokenizer.serialize()))
+        return runner.map("encode", task, splits, sum(split.nbytes for split in splits))
 
-    def encode(
-        self, corpus: Corpus, tokenizer: Tokenizer
-    ) -> tuple[list[EncodedSplit], list[Tally]]:
-        def job(splits: list[InputSplit]) -> "RDD[Done]":
-            serialized = self._cluster.context.broadcast(tokenizer.serialize())
-            spread = self._cluster.spread(splits, sum(split.nbytes for split in splits))
-            return spread.map(partial(self._tasks.encode, serialized))
+    encoded = _complete(folder, "splits", corpus.splits, part_step, job, EncodedSplit)
+    offsets = line_offsets(corpus.splits, [each.tally for each in encoded])
+    for each, own in zip(encoded, offsets, strict=True):
+        for part in each.parts.values():
+            part.line_offsets = {file: lines for file, lines in own.items() if lines}
+    return encoded
 
-        results = self._complete("encode", "splits", corpus.splits, part_step, job)
-        tallies = [Tally.from_json(result["tally"]) for result in results]
-        encoded = [EncodedSplit.from_json(result) for result in results]
-        for split, offsets in zip(encoded, line_offsets(corpus.splits, tallies), strict=True):
-            for part in split.parts.values():
-                part.line_offsets = {file: lines for file, lines in offsets.items() if lines}
-        return encoded, tallies
 
-    def shuffle(self, parts: PartsBySplit) -> PartsBySplit:
-        buckets: dict[str, range] = {}
-        items: list[Scattered] = []
-        count = 0
-        for split, own in parts.items():
-            firsts = offsets_of([part.documents for part in own]).tolist()
-            more = bucket_count(sum(part.tokens for part in own), firsts[-1])
-            buckets[split], count = range(count, count + more), count + more
-            items += [Scattered(*pair, buckets[split]) for pair in zip(own, firsts, strict=False)]
+def _shuffle(
+    runner: Runner, folder: OutputFolder, tasks: EncodeTasks, parts: PartsBySplit
+) -> PartsBySplit:
+    buckets: dict[str, range] = {}
+    items: list[Scattered] = []
+    count = 0
+    for split, own in parts.items():
+        firsts = offsets_of([part.documents for part in own]).tolist()
+        more = bucket_count(sum(part.tokens for part in own), firsts[-1])
+        buckets[split], count = range(count, count + more), count + more
+        items += [Scattered(*pair, buckets[split]) for pair in zip(own, firsts, strict=False)]
 
-        def job(pending: list[int]) -> "RDD[Done]":
-            partitions = {bucket: partition for partition, bucket in enumerate(pending)}
-            spread = self._cluster.spread(items, self._bytes(sum(i.part.tokens for i in items)))
-            messages = spread.flatMap(partial(self._tasks.scatter, partitions))
-            dealt = messages.partitionBy(len(pending), int)
-            return dealt.mapPartitionsWithIndex(partial(self._tasks.sort, pending))
+    def job(pending: list[int]) -> list[Part]:
+        nbytes = sum(item.part.tokens for item in items) * tasks.layout.token_type.itemsize
+        send, receive = partial(tasks.scatter, pending), partial(tasks.sort, pending)
+        return runner.shuffle("shuffle", send, items, nbytes, receive, len(pending))
 
-        results = self._complete("shuffle", "buckets", range(count), bucket_step, job)
-        return {split: [Part(**results[bucket]) for bucket in buckets[split]] for split in parts}
+    shuffled = _complete(folder, "buckets", range(count), bucket_step, job, Part)
+    return {split: [shuffled[bucket] for bucket in buckets[split]] for split in parts}
 
-    def assemble(self, corpus: Corpus, plans: list[ShardPlan]) -> list[FileRecord]:
-        def job(pending: list[ShardPlan]) -> "RDD[Done]":
-            spread = self._cluster.spread(
-                pending, self._bytes(sum(p.shard.tokens for p in pending))
-            )
-            return spread.map(partial(self._tasks.assemble, _origins(corpus, self._folder.work)))
 
-        form = format_named(self._tasks.layout.format)
-        self._folder.announce(name for plan in plans for name in form.names(plan.shard))
-        results = self._complete("write shards", "shards", plans, shard_step, job)
-        return [record for records in results for record in records]
+def _assemble(
+    runner: Runner, folder: OutputFolder, tasks: EncodeTasks, corpus: Corpus, plans: list[ShardPlan]
+) -> list[FileRecord]:
+    def job(pending: list[ShardPlan]) -> list[list[FileRecord]]:
+        nbytes = sum(plan.shard.tokens for plan in pending) * tasks.layout.token_type.itemsize
+        task = partial(tasks.assemble, _origins(corpus, folder.work))
+        return runner.map("write shards", task, pending, nbytes)
 
-    def save_tokenizer(self, tokenizer: Tokenizer) -> list[FileRecord]:
-        files = {TOKENIZER_MODEL: tokenizer.serialize()}
-        if exported := tokenizer.tokenizer_json():
-            files[f"{TOKENIZER_FOLDER}/tokenizer.json"] = exported
-            files[f"{TOKENIZER_FOLDER}/tokenizer_config.json"] = (
-                b'{"tokenizer_class": "PreTrainedTokenizerFast"}\n'
-            )
-        elif self._tasks.layout.format == "nanotron" and not self._tasks.options.tokenizer_name:
-            log.warning(
-                "No tokenizer.json can express this tokenizer, so nanotron cannot load the one "
-                "that the shards' metadata names. Give --tokenizer-name one that it can load."
-            )
-        self._folder.announce(files)
-        return [write_recorded(self._folder.location, *file) for file in files.items()]
+    form = FORMATS[tasks.layout.format]()
+    folder.announce(name for plan in plans for name in form.names(plan.shard))
+    written = _complete(folder, "shards", plans, shard_step, job, list[FileRecord])
+    return [record for records in written for record in records]
 
-    def _complete(
-        self,
-        label: str,
-        unit: str,
-        items: Sequence[Item],
-        step_of: Callable[[Item], str],
-        job: Callable[[list[Item]], "RDD[Done]"],
-    ) -> list[Any]:
-        """Each item's result, from its marker or else from a job over those that have none."""
-        steps = [step_of(item) for item in items]
-        done = Markers(self._folder.location).read(steps)
-        if done:
-            log.info(f"{label}: {len(done):,} of {len(steps):,} {unit} are already done.")
-        if pending := [item for item, step in zip(items, steps, strict=True) if step not in done]:
-            self._folder.check_lock()
-            done.update(self._cluster.collect(label, job(pending)))
-        return [done[step] for step in steps]
 
-    def _bytes(self, tokens: int) -> int:
-        return tokens * self._tasks.layout.token_type.itemsize
+def _complete(
+    folder: OutputFolder,
+    unit: str,
+    items: Sequence[Item],
+    step_of: Callable[[Item], str],
+    job: Callable[[list[Item]], list[Result]],
+    kind: type[Result],
+) -> list[Result]:
+    """Each item's result, from its marker or else from a job over those that have none."""
+    steps = {step_of(item): item for item in items}
+    done = restored(Markers(folder.location).read(list(steps)), dict[str, kind])  # type: ignore[valid-type]
+    if done:
+        log.info(f"encode: {len(done):,} of {len(steps):,} {unit} are already done.")
+    if pending := {step: item for step, item in steps.items() if step not in done}:
+        folder.check_lock()
+        done.update(zip(pending, job(list(pending.values())), strict=True))
+    return [done[step] for step in steps]
+
+
+def _tokenizer_copy(tokenizer: Tokenizer, options: EncodeOptions) -> dict[str, bytes]:
+    files = {TOKENIZER_MODEL: tokenizer.serialize()}
+    if exported := tokenizer.tokenizer_json():
+        files[f"{TOKENIZER_FOLDER}/tokenizer.json"] = exported
+        files[f"{TOKENIZER_FOLDER}/tokenizer_config.json"] = (
+            b'{"tokenizer_class": "PreTrainedTokenizerFast"}\n'
+        )
+    elif options.format == "nanotron" and not options.tokenizer_name:
+        problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
+        log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
+    return files
 
 
 def _origins(corpus: Corpus, work: Location) -> pa.RecordBatch:

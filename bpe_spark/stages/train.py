@@ -2,184 +2,220 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from bpe_spark.corpus.accounting import REJECTS_NAME, add_readings, warn_of_reading
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.progress import Progress, log
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.spark.frames import Source
-from bpe_spark.spark.job_exchange import JobExchange
-from bpe_spark.spark.resident_exchange import ResidentExchange
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.source import Source
+from bpe_spark.errors import BpeSparkError, as_flag
+from bpe_spark.progress import Progress
+from bpe_spark.spark.exchanges.jobs import JobExchange
+from bpe_spark.spark.exchanges.resident import ResidentExchange
+from bpe_spark.spark.runner import Runner
+from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
-from bpe_spark.stages.train_words import count_characters, shares_of, weigh_tables
+from bpe_spark.stages.opening import open_source, open_tokenizer
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded, write_recorded
+from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
+from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
-from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.training import tasks
 from bpe_spark.training.checkpoint import load_checkpoint, save_checkpoint
 from bpe_spark.training.folder import CHECKPOINT_NAME, FORMAT, VERSION
 from bpe_spark.training.learner import Learner
-from bpe_spark.training.messages import Exchange, SliceBuilder
+from bpe_spark.training.merges.extension import extensible
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import Slicer
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
-from bpe_spark.words.options import CountOptions
+from bpe_spark.training.weights import weigh_sources
 from bpe_spark.words.table import WordTable, open_table
+from bpe_spark.words.tasks import deal_words, write_part
 
 # The driver sums every slice's answer, so by default a small table is not spread thin.
 _LEAST_SLICE_BYTES = 8 << 20
-# The word tables, and the record of what was read if they were counted just now.
-_WordSupply = Callable[[OutputFolder], tuple[Sequence[WordTable], dict[str, Any] | None]]
+_COMBINED_PARTITION_BYTES = 128 << 20
 
 
-def train_from_tables(
-    cluster: Cluster,
-    tables: Sequence[WordTable],
-    spec: TrainerSpec,
-    output: Location,
-    *,
-    names: Sequence[str],
-    overwrite: bool = False,
-) -> Manifest:
-    identity = {"word_table": [table.fingerprint for table in tables]} | spec.identity
-    inputs = [table.location for table in tables]
-    folder = OutputFolder(output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite)
-    return _train(cluster, folder, lambda _: (tables, None), names, spec)
+def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
+    tables = [open_table(arguments.location(path)) for path in arguments.words]
+    spec = spec_of(arguments.only(TrainOptions), arguments, [arguments.folder], tables)
+    if tables:
+        names = [str(table.location) for table in tables]
+        return train_on_tables(runner, tables, names, spec, arguments.folder, arguments.overwrite)
 
-
-def train_from_documents(
-    cluster: Cluster,
-    sources: Sequence[Source],
-    spec: TrainerSpec,
-    output: Location,
-    count_options: CountOptions,
-    *,
-    overwrite: bool = False,
-) -> Manifest:
-    """Each source gets a table of its own, so that it can have a weight."""
-
-    def count(folder: OutputFolder) -> tuple[list[WordTable], dict[str, Any]]:
-        places = [folder.work / f"words-{index}" for index in range(len(sources))]
-        readings = [
-            count_words(
-                cluster,
-                source,
-                spec.pre_tokenizer,
-                place,
-                count_options,
-                overwrite=True,
-                warn=False,
-            )["input"]
-            for source, place in zip(sources, places, strict=True)
-        ]
-        return list(map(open_table, places)), add_readings(readings)
-
+    sources = weighable_sources(runner, arguments, spec)
     fingerprints = " ".join(source.identity["input"] for source in sources)
     identity = sources[0].identity | {"input": fingerprints} | spec.identity
     inputs = [path for source in sources for path in source.paths]
-    folder = OutputFolder(output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite)
-    return _train(cluster, folder, count, list(map(str, inputs)) or ["DataFrame"], spec)
+    with OutputFolder(
+        arguments.folder, FORMAT, VERSION, identity, inputs=inputs, overwrite=arguments.overwrite
+    ) as folder:
+        if folder.finished:
+            return folder.finished
+        rules, readings = spec.pre_tokenizer.to_json(), []
+        for index, source in enumerate(sources):
+            words = folder.work / f"words-{index}"
+            counted = count_words(runner, source, rules, words, arguments, True, warn=False)
+            readings.append(counted["input"])
+            tables.append(open_table(words))
+        names = list(map(str, inputs)) or ["DataFrame"]
+        return _train(runner, tables, names, spec, folder, add_readings(readings))
+
+
+def spec_of(
+    options: TrainOptions,
+    store: StoreOptions,
+    outputs: list[Location],
+    tables: Sequence[WordTable] = (),
+) -> TrainerSpec:
+    parent = None
+    if options.extend is not None:
+        parent = extensible(
+            open_tokenizer(options.extend, options.pattern, store, *outputs), options.extend
+        )
+    return TrainerSpec.agreed(options, parent, tables)
+
+
+def weighable_sources(
+    runner: Runner, arguments: TrainArguments | RunArguments, spec: TrainerSpec
+) -> list[Source]:
+    """With weights, each input is counted into a table of its own."""
+    inputs = [[each] for each in arguments.input] if arguments.is_weighted else [arguments.input]
+    reading = arguments.only(ReadOptions)
+    return [open_source(runner, each, arguments, reading, spec.has_seams) for each in inputs]
+
+
+def train_on_tables(
+    runner: Runner,
+    tables: Sequence[WordTable],
+    names: Sequence[str],
+    spec: TrainerSpec,
+    output: Location,
+    overwrite: bool,
+) -> Manifest:
+    identity = {"word_table": [table.fingerprint for table in tables]} | spec.identity
+    inputs = [table.location for table in tables]
+    with OutputFolder(
+        output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite
+    ) as folder:
+        return folder.finished or _train(runner, tables, names, spec, folder)
 
 
 def _train(
-    cluster: Cluster,
-    folder: OutputFolder,
-    supply: _WordSupply,
+    runner: Runner,
+    tables: Sequence[WordTable],
     names: Sequence[str],
     spec: TrainerSpec,
+    folder: OutputFolder,
+    reading: dict[str, Any] | None = None,
 ) -> Manifest:
-    options = spec.options
-    with folder:
-        if folder.finished:
-            return folder.finished
-        checkpoint = load_checkpoint(folder.work / CHECKPOINT_NAME)
-        tables, reading = supply(folder)
-        started = time.monotonic()
-        weighed = weigh_tables(cluster, tables, names, spec)
-        shares = shares_of(cluster, tables, weighed, folder.work, spec)
-        learner = _learn(cluster, shares, folder, spec, checkpoint)
-        model = learner.model(options.largest_size)
-        records = _write_tokenizer(folder, "", model)
-        for size in options.sizes[:-1]:
-            records += _write_tokenizer(folder, f"vocab-{size}/", learner.model(size))
-        if reading and reading["rejected"]:
-            records.append(_keep_rejects(folder, tables))
-        body = {
-            "model": options.model,
-            "vocab_size": model.vocab_size,
-            "merges": len(model.merges),
-            "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
-            "left_out": left_out(model),
-            "totals": learner.totals(),
-            "count_unit": spec.count_unit,
-            "weights": weighed,
-            "input": reading,
-        }
-        manifest = folder.finish(body, records)
+    """`reading` is the record of the documents, if they were counted just now."""
+    options, started, weighed = spec.options, time.monotonic(), None
+    checkpoint = load_checkpoint(folder.work / CHECKPOINT_NAME)
+    if options.is_weighted:
+        sizes = [_text_bytes(runner, table) for table in tables]
+        weighed = weigh_sources(names, sizes, options.weights, options.temperature)
+    slicer = _slicer_of(runner, tables, weighed, folder.work, spec)
+
+    learner = _learn(runner, slicer, folder, spec, checkpoint)
+
+    model = learner.model(options.largest_size)
+    missing = left_out(model)
+    records = folder.write(tokenizer_files(model))
+    for size in options.vocab_size[:-1]:
+        records += folder.write(tokenizer_files(learner.model(size)), f"vocab-{size}/")
+    if reading and reading["rejected"]:
+        records.append(_keep_rejects(folder, tables))
+    body = {
+        "model": options.model,
+        "vocab_size": model.vocab_size,
+        "merges": len(model.merges),
+        "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
+        "left_out": {name: why.render(as_flag) for name, why in missing.items()},
+        "totals": learner.totals(),
+        "count_unit": spec.count_unit,
+        "weights": weighed,
+        "input": reading,
+    }
+    manifest = folder.finish(body, records)
     if reading:
         warn_of_reading(reading, folder.location)
-    summarize_training(manifest, model, spec, folder.location, time.monotonic() - started)
+    summarize_training(manifest, model, missing, spec, folder.location, time.monotonic() - started)
     return manifest
 
 
+def _text_bytes(runner: Runner, table: WordTable) -> int:
+    if table.text_bytes is not None:
+        return table.text_bytes
+    slices = Slicer(Counter(table.files), 1).deal(runner.slots)
+    return sum(runner.map("weigh", tasks.text_bytes_in, slices))
+
+
+def _slicer_of(
+    runner: Runner,
+    tables: Sequence[WordTable],
+    weighed: list[dict[str, Any]] | None,
+    work: Location,
+    spec: TrainerSpec,
+) -> Slicer:
+    from bpe_spark.words.parquet import row_groups
+
+    weights: Counter[Location] = Counter()
+    for index, table in enumerate(tables):
+        for file in table.files:
+            weights[file] += weighed[index]["multiplier"] if weighed else 1
+    least = spec.options.min_word_count
+    if least > 1 and (len(tables) > 1 or tables[0].is_bare):  # rare means rare in the sum
+        groups = [(group, weights[group.file]) for group in row_groups(list(weights))]
+        nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
+        count = nbytes // _COMBINED_PARTITION_BYTES + 1
+        send, receive = partial(deal_words, count), partial(write_part, folder)
+        parts = runner.shuffle("combine", send, groups, nbytes, receive, count)
+        weights = Counter(folder / part.file["name"] for part in parts)
+    return Slicer(weights, least * spec.count_unit if least > 1 else 1)
+
+
 def _learn(
-    cluster: Cluster,
-    shares: Slicer,
+    runner: Runner,
+    slicer: Slicer,
     folder: OutputFolder,
     spec: TrainerSpec,
     checkpoint: dict[str, Any] | None,
 ) -> Learner:
     from bpe_spark.training.learners import NO_WORDS, learner_for
 
+    def count_characters(marking: int) -> Counter[int]:
+        counts = runner.map("alphabet", partial(tasks.codes_in, marking), slicer.deal(slices))
+        return sum(counts, Counter())
+
     options = spec.options
-    slices = options.workers or min(cluster.slots, shares.nbytes // _LEAST_SLICE_BYTES + 1)
-    learner = learner_for(spec, partial(count_characters, cluster, shares.deal(slices)))
-    with (
-        _exchange(cluster, shares, learner.build_slice, slices, options) as exchange,
-        Progress("train", learner.unit) as progress,
-    ):
-        saved_at = time.monotonic()
-        for done, total in learner.rounds(exchange, checkpoint):
-            progress.update(done, total)
-            if time.monotonic() - saved_at >= options.checkpoint_seconds:
-                folder.check_lock()
-                save_checkpoint(folder.work / CHECKPOINT_NAME, learner.checkpoint())
-                saved_at = time.monotonic()
-    if not learner.totals()["words"]:
-        raise BpeSparkError(NO_WORDS)
-    return learner
-
-
-@contextmanager
-def _exchange(
-    cluster: Cluster, shares: Slicer, build: SliceBuilder, slices: int, options: TrainOptions
-) -> Iterator[Exchange]:
-    exchange: JobExchange | ResidentExchange
-    if options.exchange == "jobs":
-        exchange = JobExchange(cluster, shares, build, slices)
-    else:
-        if cluster.is_local and slices > cluster.slots:
-            slices = cluster.slots
-            log.warning(f"There are slots for {slices} of {options.workers} workers. Going on.")
-        exchange = ResidentExchange(cluster, shares, build, slices, options)
-    finished = False
+    slices = options.workers or min(runner.slots, slicer.nbytes // _LEAST_SLICE_BYTES + 1)
+    learner = learner_for(spec, count_characters)
+    exchange = (
+        JobExchange(runner, slicer, learner.build_slice, slices)
+        if options.exchange == "jobs"
+        else ResidentExchange(runner, slicer, learner.build_slice, slices, options)
+    )
+    finished, saved_at = False, time.monotonic()
     try:
-        yield exchange
+        with Progress("train", learner.unit) as progress:
+            for done, total in learner.rounds(exchange, checkpoint):
+                progress.update(done, total)
+                if time.monotonic() - saved_at >= options.checkpoint_seconds:
+                    folder.check_lock()
+                    save_checkpoint(folder.work / CHECKPOINT_NAME, learner.checkpoint())
+                    saved_at = time.monotonic()
         finished = True
     finally:
         exchange.close(finished)
-
-
-def _write_tokenizer(folder: OutputFolder, prefix: str, model: Model) -> list[FileRecord]:
-    files = {prefix + name: data for name, data in tokenizer_files(model).items()}
-    folder.announce(files)
-    return [write_recorded(folder.location, name, data) for name, data in files.items()]
+    if not learner.totals()["words"]:
+        raise BpeSparkError(NO_WORDS)
+    return learner
 
 
 def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:

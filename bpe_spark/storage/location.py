@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import re
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, refusal
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
@@ -21,7 +20,6 @@ Result = TypeVar("Result")
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
-_RETRY_SECONDS = (0.2, 1.0, 3.0)
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
 
@@ -171,32 +169,26 @@ class Location:
 
     def attempt(self, verb: str, action: Callable[[], Result]) -> Result:
         """Run a request, again if a remote store fails it, and explain a lasting failure."""
-        pauses = iter(() if self.is_local else _RETRY_SECONDS)
-        while True:
-            try:
-                return action()
-            except BpeSparkError:
-                raise
-            except Exception as error:  # each store's client has exceptions of its own
-                pause = next(pauses, None)
-                if pause is None or isinstance(error, FileNotFoundError | PermissionError):
-                    raise self.failure(verb, error) from error
-                time.sleep(pause)
+        try:
+            return action() if self.is_local else _retrying()(action)
+        except BpeSparkError:
+            raise
+        except Exception as error:  # each store's client has exceptions of its own
+            raise self.failure(verb, error) from error
 
     def failure(self, verb: str, error: Exception) -> BpeSparkError:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        remedy: str | Message = "Check the path and its permissions."
         if isinstance(error, FileNotFoundError):
             cause, remedy = "it does not exist", "Check the path, and that executors can see it."
         elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "Free some space and run the same command again; it resumes."
-        elif self.is_local:
-            remedy = "Check the path and its permissions."
-        else:
-            remedy = "Check the address and --storage-option, then run the same command again."
+        elif not self.is_local:
+            remedy = Message("Check the address and {storage_options}, then run it again.")
         cause = cause.replace(self.url, str(self))
         for secret in _secrets(self.options):
             cause = cause.replace(secret, "***")
-        return BpeSparkError(f"Cannot {verb} {self}: {cause.rstrip('.')}. {remedy}")
+        return refusal("Cannot {} {}: {}. {}", verb, self, cause.rstrip("."), remedy)
 
     def _resolve(self) -> tuple[Any, str]:
         import fsspec
@@ -261,6 +253,18 @@ class _RemoteReader(io.RawIOBase):
         data = self._location.attempt("read", lambda: self._file.read(len(buffer)))
         buffer[: len(data)] = data
         return len(data)
+
+
+def _retrying() -> Any:
+    import tenacity
+
+    final = (BpeSparkError, FileNotFoundError, PermissionError, KeyboardInterrupt, SystemExit)
+    return tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(4),
+        wait=tenacity.wait_exponential(0.2, exp_base=4),
+        retry=tenacity.retry_if_not_exception_type(final),
+        reraise=True,
+    )
 
 
 def _secrets(options: StorageOptions) -> Iterator[str]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
 
 LEASE_SECONDS = 120.0
@@ -41,10 +41,10 @@ class Lock:
                 return
             self._own.remove()
             time.sleep(random.uniform(0.05, 0.4))  # the rival may be stepping back too
-        raise BpeSparkError(
-            f"Another run is writing {self._guarded} (process {rival['pid']} on {rival['host']}). "
-            "Wait for it or choose another --output. If it has died, its lock ends in "
-            f"{rival['expires'] - time.time():.0f} s."
+        raise refusal(
+            "Another run is writing {} (process {} on {}). "
+            "Wait for it or choose another {output}. If it has died, its lock ends in {:.0f} s.",
+            *(self._guarded, rival["pid"], rival["host"], rival["expires"] - time.time()),
         )
 
     def check(self) -> None:

@@ -8,17 +8,19 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO, Any, TypedDict
+from typing import IO, Any, TypedDict, TypeVar
 
+import msgspec
 import xxhash
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.location import Location
 
 # Spark and the trainers pass over names that start with an underscore.
 MANIFEST_NAME = "_manifest.json"
 Manifest = dict[str, Any]
-REWRITE = "Restore it from a copy, or run the command that wrote it again with --overwrite."
+Stored = TypeVar("Stored")
+REWRITE = Message("Restore it from a copy, or write it again with {overwrite:True}.")
 _READ_BYTES = 8 << 20
 
 
@@ -86,7 +88,12 @@ def seal(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_sealed(location: Location, value: dict[str, Any]) -> None:
-    location.write_bytes(json.dumps(seal(value)).encode())
+    """The values may be dataclasses, which `restored` makes again of what is read."""
+    location.write_bytes(json.dumps(seal(msgspec.to_builtins(value, str_keys=True))).encode())
+
+
+def restored(stored: Any, kind: type[Stored]) -> Stored:
+    return msgspec.convert(stored, kind, str_keys=True)
 
 
 def read_sealed(
@@ -132,11 +139,11 @@ def verify_sizes(folder: Location, records: list[FileRecord]) -> None:
     for record in records:
         size = sizes.get(record["name"])
         if size is None:
-            raise BpeSparkError(f"{folder / record['name']} is missing. {REWRITE}")
+            raise refusal("{} is missing. {}", folder / record["name"], REWRITE)
         if size != record["bytes"]:
-            raise BpeSparkError(
-                f"{folder / record['name']} is damaged: it has {size:,} bytes, and its manifest "
-                f"says {record['bytes']:,}. {REWRITE}"
+            raise refusal(
+                "{} is damaged: it has {:,} bytes, and its manifest says {:,}. {}",
+                *(folder / record["name"], size, record["bytes"], REWRITE),
             )
 
 
@@ -146,8 +153,8 @@ def verify_files(folder: Location, records: list[FileRecord]) -> None:
     def verify(record: FileRecord) -> None:
         location = folder / record["name"]
         if location.attempt("read", lambda: _checksum(location)) != record["xxh3_128"]:
-            raise BpeSparkError(
-                f"{location} is damaged: its checksum is not the one in its manifest. {REWRITE}"
+            raise refusal(
+                "{} is damaged: its checksum is not its manifest's. {}", location, REWRITE
             )
 
     verify_sizes(folder, records)

@@ -17,10 +17,9 @@ class Markers:
     folder: Location  # the output folder
 
     def write(self, task: str, result: Any, files: Iterable[str]) -> None:
-        """Call it last. `result` is JSON, and holds only while these files keep their sizes."""
+        """Call it last. `result` holds only while these files keep their sizes."""
         sizes = {name: ((self.folder / name).info() or {}).get("size", -1) for name in files}
-        marker = json.loads(json.dumps({"result": result, "files": sizes}))  # keys become text
-        write_sealed(self.folder / _name(task), marker)
+        write_sealed(self.folder / _name(task), {"result": result, "files": sizes})
 
     def read(self, tasks: Sequence[str]) -> dict[str, Any]:
         """The results of those that are finished. A damaged marker only means doing it again."""

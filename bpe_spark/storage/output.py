@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from bpe_spark import __version__
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
 from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
 from bpe_spark.storage.lock import Lock
@@ -27,6 +27,7 @@ from bpe_spark.storage.manifest import (
     verify_files,
     verify_sizes,
     write_json,
+    write_recorded,
     write_sealed,
 )
 
@@ -65,7 +66,7 @@ class OutputFolder:
 
     def __enter__(self) -> Self:
         if self.location.exists() and not self.location.is_folder():
-            raise BpeSparkError(f"{self.location} is a file. Name a folder as --output.")
+            raise refusal("{} is a file. Name a folder as {output}.", self.location)
         names = self.location.files()
         if MANIFEST_NAME in names and not any(name.startswith(WORK_FOLDER) for name in names):
             self.finished = self._same_finished_output()  # needs no lock, nor the right to write
@@ -94,6 +95,10 @@ class OutputFolder:
         self._announced.update(names)
         self._write_run(self._identity)
 
+    def write(self, files: dict[str, bytes], prefix: str = "") -> list[FileRecord]:
+        self.announce(prefix + name for name in files)
+        return [write_recorded(self.location, prefix + name, data) for name, data in files.items()]
+
     def finish(self, body: dict[str, Any], files: Sequence[FileRecord]) -> Manifest:
         """Write the manifest, and remove the work folder and whatever else the run left."""
         self._lock.check()
@@ -117,7 +122,12 @@ class OutputFolder:
             self._announced = {file["name"] for file in read_manifest(self.location)["files"]}
         run = self._read_run() if _RUN in names else None
         self._announced.update(run["files"] if run else ())
-        self._refuse_foreign(names)
+        if foreign := foreign_files(names, self._announced):
+            raise refusal(
+                "{} holds files that bpe-spark did not write, such as {}. "
+                "Move them away or choose another {output}; {overwrite} never removes them.",
+                *(self.location, foreign[0]),
+            )
         if run and MANIFEST_NAME not in names and self._may_resume(run, names):
             log.info(f"Resuming the unfinished run in {self.location}.")
             return
@@ -133,9 +143,10 @@ class OutputFolder:
         manifest = read_manifest(self.location)
         difference = self._difference(manifest)
         if difference and not self._overwrite:
-            raise BpeSparkError(
-                f"{self.location} holds the finished output of another run: {difference}. "
-                "Pass --overwrite to replace it, or choose another --output."
+            raise refusal(
+                "{} holds the finished output of another run: {}. "
+                "Pass {overwrite:True} to replace it, or choose another {output}.",
+                *(self.location, difference),
             )
         if difference:
             return None
@@ -157,9 +168,10 @@ class OutputFolder:
         if run["version"] != _RUN_VERSION:
             difference = difference or f"it was started by bpe-spark {run['release']}"
         if difference and not self._overwrite:
-            raise BpeSparkError(
-                f"{self.location} holds the unfinished work of another run: {difference}. "
-                "Repeat that run's command to resume it, or pass --overwrite to start again."
+            raise refusal(
+                "{} holds the unfinished work of another run: {}. "
+                "Repeat that run's command to resume it, or pass {overwrite:True} to start again.",
+                *(self.location, difference),
             )
         return not difference
 
@@ -167,21 +179,6 @@ class OutputFolder:
         if other["format"] != self._header["format"]:
             return f"it is a {other['format']}"
         return ", ".join(_differences(other["identity"], self._identity))
-
-    def _refuse_foreign(self, names: Iterable[str]) -> None:
-        ours = self._announced | {MANIFEST_NAME}
-        foreign = [
-            name
-            for name in names
-            if name not in ours
-            and not name.startswith(f"{WORK_FOLDER}/")
-            and not name.rpartition("/")[2].startswith(".")
-        ]
-        if foreign:
-            raise BpeSparkError(
-                f"{self.location} holds files that bpe-spark did not write, such as {foreign[0]}. "
-                "Move them away or choose another --output; --overwrite never removes them."
-            )
 
     def _read_run(self) -> dict[str, Any]:
         return read_sealed(self.location / _RUN, f"Delete {self.location} and run it again.")
@@ -209,17 +206,26 @@ class OutputFolder:
         self.work.remove_empty_folders()
 
 
+def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
+    return [
+        name
+        for name in names
+        if name not in ours
+        and name != MANIFEST_NAME
+        and not name.startswith(f"{WORK_FOLDER}/")
+        and not name.rpartition("/")[2].startswith(".")
+    ]
+
+
 def refuse_overlap(output: Location, inputs: Sequence[Location]) -> None:
-    """A second run would read the first one's output as text, or --overwrite eat its own input."""
+    """A second run would read the first one's output as text, or overwrite its own input."""
     for place in inputs:
         if _reaches(place, output):
-            raise BpeSparkError(
-                f"The output {output} lies inside the input {place}. Choose an --output outside it."
-            )
+            inside = f"The output {output} lies inside the input {place}"
+            raise refusal("{}. Choose an {output} outside it.", inside)
         if output.contains(place):
-            raise BpeSparkError(
-                f"The input {place} lies inside the output {output}. Choose another --output."
-            )
+            inside = f"The input {place} lies inside the output {output}"
+            raise refusal("{}. Choose another {output}.", inside)
 
 
 def _reaches(place: Location, output: Location) -> bool:

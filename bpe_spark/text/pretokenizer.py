@@ -10,17 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.text.normalizers import normalize_string, normalize_texts
 from bpe_spark.text.patterns import (
-    ALL_PATTERNS,
     DEFAULT_PATTERN,
     DIGIT_SPLITS,
-    NAMED_PATTERNS,
     NORMALIZERS,
+    PATTERNS,
     UNICODE_VERSION,
+    Pattern,
     canonical_pattern,
-    regex_of,
 )
 from bpe_spark.text.seams import SeamFinder, seam_finder
 
@@ -29,7 +28,7 @@ from bpe_spark.text.seams import SeamFinder, seam_finder
 class PreTokenizer:
     """All that decides a text's pieces: it is normalized, digits are set apart, a pattern cuts it.
 
-    `pattern` is the name of a compiled scanner, or a regex.
+    `pattern` is a name in PATTERNS, or a regex.
     """
 
     pattern: str = DEFAULT_PATTERN
@@ -39,12 +38,14 @@ class PreTokenizer:
     def __post_init__(self) -> None:
         object.__setattr__(self, "normalize", tuple(self.normalize))
         if not {*self.normalize} <= {*NORMALIZERS} or self.digits not in (None, *DIGIT_SPLITS):
-            raise BpeSparkError(
-                f"--normalize takes {', '.join(NORMALIZERS)}, and --digits single or triples."
+            raise refusal(
+                "{normalize} takes {}, and {digits} {}.",
+                ", ".join(NORMALIZERS),
+                ", ".join(DIGIT_SPLITS),
             )
         object.__setattr__(self, "pattern", canonical_pattern(self.pattern))
         if not self.is_compiled:
-            _compile(self.pattern)
+            _compile(self.regex)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -54,12 +55,16 @@ class PreTokenizer:
         return asdict(self) | {"unicode_version": self.unicode_version}
 
     @property
+    def traits(self) -> Pattern:
+        return PATTERNS.get(self.pattern) or Pattern(self.pattern)
+
+    @property
     def is_compiled(self) -> bool:
-        return self.pattern in ALL_PATTERNS
+        return self.traits.scan is not None
 
     @property
     def regex(self) -> str:
-        return regex_of(self.pattern)
+        return self.traits.regex
 
     @property
     def unicode_version(self) -> str:
@@ -73,7 +78,7 @@ class PreTokenizer:
     @property
     def find_seam(self) -> SeamFinder | None:
         """How to find places where a text may be cut in two without changing its pieces."""
-        return seam_finder(self.pattern)
+        return seam_finder(self.traits.seam)
 
     def normalized(self, texts: Texts) -> tuple[Texts, I64]:
         """What `chunks` is to be given, and the indices of the texts that changed."""
@@ -89,14 +94,12 @@ class PreTokenizer:
         starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
         """
         from bpe_spark.text.digits import split_digits
-        from bpe_spark.text.scanners.adjacent import scan_simple
-        from bpe_spark.text.scanners.windowed import CHUNK_PIECES, scan
+        from bpe_spark.text.scanners.windowed import CHUNK_PIECES
 
         if self.digits:
             texts, _ = split_digits(texts, self.digits)
-        if self.is_compiled:
-            scanner = scan if self.pattern in NAMED_PATTERNS else scan_simple
-            yield from scanner(self.pattern, texts)
+        if scan := self.traits.scan:
+            yield from scan(texts)
             return
         ends, position = _regex_piece_ends(_compile(self.regex), texts), 0
         while chunk := list(islice(ends, CHUNK_PIECES)):
@@ -114,7 +117,7 @@ class PreTokenizer:
 def _compile(pattern: str) -> Any:
     import regex
 
-    names = ", ".join(ALL_PATTERNS)
+    names = ", ".join(PATTERNS)
     if re.fullmatch(r"[\w-]*", pattern):  # a misspelt name is a valid regex that splits nothing
         raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
     try:

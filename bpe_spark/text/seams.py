@@ -8,8 +8,6 @@ import functools
 import re
 from collections.abc import Callable
 
-from bpe_spark.text.patterns import NAMED_PATTERNS
-
 SeamFinder = Callable[[bytes, int], int | None]
 
 _VISIBLE = (
@@ -17,22 +15,16 @@ _VISIBLE = (
     rb"|[\xc3-\xdf][\x80-\xbf]"  # U+00C0 to U+07FF
     rb"|[\xe0\xe4-\xef][\x80-\xbf]{2})"  # Indic scripts, Thai, Han or Hangul
 )
-_BEFORE_WHITESPACE = _VISIBLE + rb"(?=[ \t\n\r])"
-_AFTER_WORD = (
+BEFORE_WHITESPACE = _VISIBLE + rb"(?=[ \t\n\r])"
+AFTER_WORD = (
     _VISIBLE + rb"(?= )"
     rb"|[0-9A-Za-z](?=[\t\n\r!-&(-/:-@])"  # an ASCII letter or digit, then a break or punctuation
     rb"|[\xe5-\xe9][\x80-\xbf]{2}(?=[\t\n\r]|\xe3\x80[\x81\x82]|\xef\xbc\x8c)"  # Han, then a stop
 )
-# Punctuation is no seam for `bert`: NFC makes a word's character of `=` and a combining stroke.
-_SEAMS = dict.fromkeys(["whitespace", "bert"], _BEFORE_WHITESPACE) | dict.fromkeys(
-    [*NAMED_PATTERNS, "sentencepiece"], _AFTER_WORD
-)
 
 
-def seam_finder(pattern: str) -> SeamFinder | None:
-    if pattern not in _SEAMS:
-        return None
-    return functools.partial(_find_seam, re.compile(_SEAMS[pattern]))
+def seam_finder(seam: bytes | None) -> SeamFinder | None:
+    return functools.partial(_find_seam, re.compile(seam)) if seam else None
 
 
 def _find_seam(seam: re.Pattern[bytes], data: bytes, start: int) -> int | None:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.tokenizer.models.subword import Model
-from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.options import Mode
 
 Piece = tuple[bytes, list[int]]
 

@@ -1,17 +1,18 @@
 """Encode one piece slowly, and keep each decision: a merge, a longest match, or a best path."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
 import regex
 
+from bpe_spark.registry import Registry
 from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.kinds import UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 
@@ -67,12 +68,14 @@ class Explainer:
             if whole is None or [whole] == [tree.id for tree in merged.tokens]:
                 return merged
             return Explanation("whole piece", [Tree(whole)], [])
-        if model.kind == UNIGRAM:
-            return self._score(model, data.decode())
-        words = [data.decode()] if model.keeps_spaces else regex.findall(r"\S+", data.decode())
-        if model.kind == WORDPIECE:
-            return self._match(model, words)
-        return self._merge([self._base_symbols(word) for word in words])
+        text = data.decode()
+        words = [text] if model.traits.keeps_spaces else regex.findall(r"\S+", text)
+        methods: dict[str, Callable[[], Explanation]] = {
+            MERGES: lambda: self._merge(list(map(self._base_symbols, words))),
+            LONGEST_MATCHES: lambda: self._match(model, words),
+            SCORES: lambda: self._score(model, text),
+        }
+        return Registry("way to explain", methods)[model.traits.method]()
 
     @cached_property
     def _unmerged(self) -> SubwordModel:
@@ -95,7 +98,7 @@ class Explainer:
                 merges.append(Tree(self._model.merged_ids[rank], rank, parts))
                 trees[place : place + 2] = merges[-1:]
             tokens += trees
-        return Explanation("merges", tokens, merges)
+        return Explanation(MERGES, tokens, merges)
 
     def _bids(self, trees: list[Tree]) -> Iterator[tuple[int, int]]:
         for place in range(len(trees) - 1):
@@ -116,7 +119,7 @@ class Explainer:
                     break
                 ids.append(found[0])
                 rest = rest.removeprefix(model.tokens[found[0]])
-        return Explanation("longest matches", list(map(Tree, ids)), matches)
+        return Explanation(LONGEST_MATCHES, list(map(Tree, ids)), matches)
 
     def _score(self, model: SubwordModel, text: str) -> Explanation:
         ids: list[int] = []
@@ -130,7 +133,7 @@ class Explainer:
             for place, path in enumerate(two_best):
                 scores = tuple(model.scores[id_] / SCORE_UNIT for id_ in path)
                 paths.append(Path(place == 0, path, scores))
-        return Explanation("scores", list(map(Tree, ids)), paths)
+        return Explanation(SCORES, list(map(Tree, ids)), paths)
 
     def _two_best(self, model: SubwordModel, text: str) -> list[tuple[int, ...]]:
         """A tie goes to the longer last token."""

@@ -7,12 +7,11 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
 from bpe_spark.tokenizer.files.native import write_model
-from bpe_spark.tokenizer.files.registry import tokenizer_json
 from bpe_spark.tokenizer.models.alphabet import unspell
-from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model, SubwordModel
-from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.encoder.pipeline import Pipeline
@@ -27,7 +26,7 @@ class KernelEngine:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.kind, self.eos = model.kind, model.eos
-        self.unknown_id = model.unknown_id if isinstance(model, SubwordModel) else None
+        self.unknown_id = model.unknown_id
         self.special_tokens = model.special_tokens
         self.tokens = model.decoded_tokens
         self._added_ids = {token.content: token.id for token in model.added_tokens}
@@ -48,7 +47,7 @@ class KernelEngine:
         return write_model(self.model)
 
     def tokenizer_json(self) -> bytes | None:
-        return tokenizer_json(self.model)
+        return None if hugging_face.obstacle(self.model) else hugging_face.write(self.model)
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         return self._pipeline.encode(texts, allow_special, mode)
@@ -57,7 +56,7 @@ class KernelEngine:
         return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
-        if isinstance(self.model, SubwordModel) and not self.model.keeps_spaces:
+        if isinstance(self.model, SubwordModel) and not self.model.traits.keeps_spaces:
             edges = self.model.word_edges[ids]
             spaced = np.zeros(len(ids) + 1, bool)
             spaced[1:-1] = edges[:-1] & ENDS_WORD | edges[1:] & STARTS_WORD
@@ -72,7 +71,7 @@ class KernelEngine:
     @cached_property
     def _spellings(self) -> list[bytes]:
         """Each token and then, for a model that keeps no spaces, each with a space before it."""
-        if self.kind in SPACE_KEEPING:
+        if self.model.traits.keeps_spaces:
             return self.tokens
         return [*self.tokens, *(b" " + token for token in self.tokens)]
 

@@ -9,7 +9,7 @@ import orjson
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.options import Mode
 
 _MAX_ID = 1 << 24
 

@@ -15,11 +15,10 @@ from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
-from bpe_spark.tokenizer.models.kinds import CHAR_BPE
 from bpe_spark.tokenizer.models.subword import Model
-from bpe_spark.tokenizer.modes import DEFAULT, Mode
+from bpe_spark.tokenizer.options import DEFAULT, Mode
 
-__all__ = ["Encoded", "Tokenizer"]
+_PLAIN = Mode()
 
 
 class Tokenizer:
@@ -28,8 +27,11 @@ class Tokenizer:
     Text that spells a special token is ordinary text unless `allow_special` is set. Threads may
     share a tokenizer; they take turns to encode, since they share its word cache too.
 
-    `dropout` is the chance that BPE skips a merge; the same text and `seed` give the same IDs.
-    `segmentation="shortest"` gives each piece the fewest tokens that the vocabulary allows.
+    The methods that encode take these keywords:
+        allow_special: Let text that spells a special token be it.
+        dropout: The chance that BPE skips a merge.
+        seed: Of the dropout. The same text and seed give the same IDs.
+        segmentation: "shortest" gives each piece the fewest tokens that the vocabulary allows.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -44,9 +46,12 @@ class Tokenizer:
         pattern: str | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Self:
-        """Load a folder, a model file, tokenizer.json, vocab.json, a tiktoken file or a Hub name.
+        """Load ours or another library's tokenizer.
 
-        `pattern` is for the files that hold none: vocab.json and tiktoken's.
+        Args:
+            source: A folder, a model file, tokenizer.json, vocab.json, a rank file or a Hub name.
+            pattern: A name or a regex, for the files that hold none: vocab.json and tiktoken's.
+            storage_options: fsspec options for a remote path.
         """
         return cls(load_engine(source, pattern, storage_options))
 
@@ -126,13 +131,9 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> list[int]:
-        return self.encode_batch(
-            [text],
-            allow_special=allow_special,
-            dropout=dropout,
-            seed=seed,
-            segmentation=segmentation,
-        )[0]
+        mode = self._mode(dropout, seed, segmentation)
+        ids: list[int] = self._encode(Texts.of([_utf8(text)]), allow_special, mode).ids.tolist()
+        return ids
 
     def encode_batch(
         self,
@@ -145,13 +146,8 @@ class Tokenizer:
     ) -> list[list[int]]:
         if isinstance(texts, str):
             raise TypeError("encode_batch takes several texts. Use encode for one.")
-        encoded = self.encode_texts(
-            Texts.of(map(_utf8, texts)),
-            allow_special=allow_special,
-            dropout=dropout,
-            seed=seed,
-            segmentation=segmentation,
-        )
+        mode = self._mode(dropout, seed, segmentation)
+        encoded = self._encode(Texts.of(map(_utf8, texts)), allow_special, mode)
         return [
             encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets.tolist())
         ]
@@ -166,9 +162,7 @@ class Tokenizer:
         segmentation: str = DEFAULT,
     ) -> Encoded:
         """Encode valid UTF-8, with no Python object per token."""
-        mode = self._possible(Mode(dropout, seed, segmentation))
-        with self._lock:
-            return self._engine.encode(texts, allow_special, mode)
+        return self._encode(texts, allow_special, self._mode(dropout, seed, segmentation))
 
     def pieces(
         self,
@@ -180,7 +174,7 @@ class Tokenizer:
         segmentation: str = DEFAULT,
     ) -> list[Piece]:
         """Each piece that the text is cut into, with its IDs."""
-        mode = self._possible(Mode(dropout, seed, segmentation))
+        mode = self._mode(dropout, seed, segmentation)
         with self._lock:
             return self._engine.pieces(Texts.of([_utf8(text)]), allow_special, mode)
 
@@ -208,13 +202,20 @@ class Tokenizer:
 
     @cached_property
     def _is_used(self) -> Array:
-        if self.kind == CHAR_BPE:  # it has no gaps, but a bare `</w>` has no text
+        if self.model and self.model.traits.marks_end:  # no gaps, but a bare `</w>` has no text
             return np.ones(self.vocab_size, bool)
         return np.fromiter(map(bool, self._engine.tokens), bool)
 
-    def _possible(self, mode: Mode) -> Mode:
+    def _mode(self, dropout: float, seed: int, segmentation: str) -> Mode:
+        if not dropout and not seed and segmentation == DEFAULT:  # checks would slow a short text
+            return _PLAIN
+        mode = Mode(dropout=dropout, seed=seed, segmentation=segmentation)
         mode.check(self.kind, self.engine)
         return mode
+
+    def _encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
+        with self._lock:
+            return self._engine.encode(texts, allow_special, mode)
 
     def _checked(self, ids: Sequence[int] | Array) -> Array:
         array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)

@@ -8,9 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from bpe_spark.arrays import I32, I64
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
 from bpe_spark.text.characters import WHITESPACE, class_table
-from bpe_spark.tokenizer.models.kinds import SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import SPACE_SIGN, WORD_END, WORD_START
 from bpe_spark.training import character_kernels as kernels
 from bpe_spark.training.character_kernels import (
@@ -60,9 +60,9 @@ class Alphabet:
 
 
 def marking_of(kind: str, end_of_word: str) -> int:
-    if kind in SPACE_KEEPING:
+    if KINDS[kind].keeps_spaces:
         return KEEP_SPACES
-    if kind == WORDPIECE:
+    if KINDS[kind].marks_start:
         return MARK_START
     return {"separate": ADD_END, "attached": MARK_END, "none": NO_MARK}[end_of_word]
 
@@ -128,7 +128,8 @@ def _require_utf8(batch: WordBatch) -> None:
         batch.words.to_arrow().cast(pa.large_string())
     except pa.ArrowInvalid:
         bad = (w for w in batch.words.to_list() if w.decode(errors="ignore").encode() != w)
-        raise BpeSparkError(
-            f"The word {next(bad)[:40]!r} in the word table is not UTF-8, which this model needs. "
-            "Filter such rows out of the table, or use --model byte-bpe."
+        raise refusal(
+            "The word {!r} in the word table is not UTF-8, which this model needs. "
+            "Filter such rows out of the table, or use {model:byte-bpe}.",
+            next(bad)[:40],
         ) from None

@@ -1,10 +1,11 @@
 """What the merge loop is asked for, and what it learns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE, CHAR_BPE, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, Kind
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, name_of
 
 BYTES = tuple(bytes([byte]) for byte in BYTE_ORDER)
@@ -21,8 +22,7 @@ class Merge(NamedTuple):
 class Criteria:
     """With the words, this decides the merges.
 
-    `order` says which pair wins: the highest count, with ties to the smallest "ids" or "lexical"
-    names; or the highest "likelihood" or "ratio" score, with ties to the smallest IDs.
+    `order` says which pair wins. It is a name in `merges.tables.registry`.
     """
 
     merges: int
@@ -38,23 +38,27 @@ class Criteria:
     def tokens(self) -> int:
         return len(self.base) + self.merges
 
+    @cached_property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
     def name(self, token: bytes) -> bytes:
-        return token if self.kind == BYTE_BPE else name_of(self.kind, token).encode()
+        return token if self.traits.of_bytes else name_of(self.kind, token).encode()
 
     def length(self, token: bytes) -> int:
         """In bytes of text, so without the marks of a word's start and end."""
-        return len(token if self.kind == BYTE_BPE else token.strip(WORD_START + WORD_END))
+        return len(token if self.traits.of_bytes else token.strip(WORD_START + WORD_END))
 
     def forbids_any(self, tokens: list[bytes]) -> bool:
-        if self.kind == BYTE_BPE and not self.reserved_parts:
+        if self.traits.of_bytes and not self.reserved_parts:
             return not self.reserved.isdisjoint(tokens)
         return any(map(self.forbids, tokens))
 
     def forbids(self, token: bytes) -> bool:
         """Whether the token would pass for another, here or in an export."""
-        if self.kind == CHAR_BPE and b"</w>" in token:
+        if self.traits.marks_end and b"</w>" in token:
             return True
-        if self.kind == WORDPIECE and token.startswith(WORD_START + b"##"):
+        if self.traits.marks_start and token.startswith(WORD_START + b"##"):
             return True
         if self.reserved_parts and any(part in token for part in self.reserved_parts):
             return True

@@ -2,36 +2,33 @@
 
 from collections.abc import Callable, Mapping
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE, UNIGRAM
+from bpe_spark.registry import Registry
 from bpe_spark.training.alphabet import choose_alphabet, marking_of
 from bpe_spark.training.learner import Learner
 from bpe_spark.training.merges.learner import MergeLearner
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.unigram.learner import UnigramLearner
 
-NO_WORDS = "There are no words to train on. Check the input, --text-field and --min-word-count."
+NO_WORDS = Message(
+    "There are no words to train on. Check {input}, {text_field} and {min_word_count}."
+)
+# Each is made of the spec and the alphabet, which is None if that is the bytes.
+LEARNERS: Registry[Callable[..., Learner]] = Registry(
+    "learner", {"merging": MergeLearner, "pruning": UnigramLearner}
+)
 
 
 def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int]]) -> Learner:
     """`count_codes` counts the characters of all words, under a marking."""
-    options = spec.options
-    if options.model == BYTE_BPE:
+    options, learner = spec.options, LEARNERS[spec.traits.learner]
+    if spec.traits.of_bytes:
         if options.initial_alphabet:
-            log.warning("--initial-alphabet adds nothing to byte-bpe, which has every byte.")
-        return MergeLearner(spec, None)
+            log.warning(Message("{initial_alphabet} adds nothing to a model that has every byte."))
+        return learner(spec, None)
     marking = marking_of(options.model, spec.end_of_word)
-    counts = count_codes(marking)
-    if not counts:
+    if not (counts := count_codes(marking)):
         raise BpeSparkError(NO_WORDS)
-    alphabet = choose_alphabet(
-        counts,
-        marking,
-        spec.character_coverage,
-        options.initial_alphabet or "",
-        spec.special_tokens,
-    )
-    if options.model == UNIGRAM:
-        return UnigramLearner(spec, alphabet)
-    return MergeLearner(spec, alphabet)
+    coverage, initial = options.setting("character_coverage"), options.initial_alphabet or ""
+    return learner(spec, choose_alphabet(counts, marking, coverage, initial, spec.special_tokens))

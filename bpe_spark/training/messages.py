@@ -11,6 +11,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, Array
 from bpe_spark.words.batch import WordBatch
 
+NO_PAIRS = np.empty(0, np.int32)
 _HEADER = struct.Struct("<4I")
 
 

@@ -1,31 +1,25 @@
 """All that decides a tokenizer apart from its words, with the defaults filled in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import xxhash
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import Message, named, refusal
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
-from bpe_spark.tokenizer.models.kinds import (
-    BYTE_BPE,
-    CHAR_BPE,
-    SPACE_KEEPING,
-    WORDPIECE,
-    unknown_token,
-)
+from bpe_spark.tokenizer.models.kinds import KINDS, Kind
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.training.criteria import BYTES, UNLIMITED, Criteria
 from bpe_spark.training.merges.extension import Extension
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
-from bpe_spark.words.rules import SPLITTING
+from bpe_spark.words.rules import agreed_rules, given_rules, pre_tokenizer_of, vocabulary_rules
+from bpe_spark.words.table import WordTable
 
-_SENTENCEPIECE_COVERAGE = 0.9995
 _USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
 
 
@@ -35,12 +29,37 @@ class TrainerSpec:
     pre_tokenizer: PreTokenizer
     parent: BpeModel | None = None  # the tokenizer to extend
 
+    @classmethod
+    def agreed(
+        cls, options: TrainOptions, parent: BpeModel | None = None, tables: Sequence[WordTable] = ()
+    ) -> Self:
+        """With the rules that the options, the parent and the word tables have between them."""
+        claims = [("the command has", given_rules(options))]
+        if parent:
+            claims.append((f"{options.extend} has", asdict(parent.pre_tokenizer)))
+        claims += [(f"{table.location} was counted with", table.rules) for table in tables]
+        rules, kind = agreed_rules(claims), KINDS[options.model]
+        bare = [table.location for table in tables if table.is_bare]
+        if bare and kind.of_bytes and options.pattern is None and parent is None:
+            problem = f"{bare[0]} has no manifest to say how its words were split"
+            raise refusal("{}. Name the pattern with {pattern}.", problem)
+        options = replace(options, **vocabulary_rules(rules))
+        return cls(options, pre_tokenizer_of(rules, kind.pattern), parent)
+
     def __post_init__(self) -> None:
         check_special_tokens(self.special_tokens)
         if self.options.eos is not None:
-            self.require_special(self.options.eos, "--eos")
-        least = self.fixed_size(BYTES if self.options.model == BYTE_BPE else ())
+            self.require_special(self.options.eos, "eos")
+        least = self.fixed_size(BYTES if self.traits.of_bytes else ())
         self.require_room(self.extension.size if self.extension else least)
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.options.model]
+
+    @property
+    def has_seams(self) -> bool:
+        return self.pre_tokenizer.find_seam is not None
 
     @cached_property
     def extension(self) -> Extension | None:
@@ -49,18 +68,17 @@ class TrainerSpec:
     @property
     def special_tokens(self) -> tuple[str, ...]:
         """The named ones, then the reserved ones. A model's unknown token is not among them."""
-        options, named = self.options, self.options.special_tokens
-        if named is None:
-            named = () if self.parent else (DEFAULT_SPECIAL_TOKEN,)
-        if options.model != BYTE_BPE:
-            named = tuple(token for token in named if token != unknown_token(options.model))
-        return (*named, *(f"<|reserved_{n}|>" for n in range(options.reserved_tokens or 0)))
+        options, given = self.options, self.options.special_tokens
+        if given is None:
+            given = () if self.parent else (DEFAULT_SPECIAL_TOKEN,)
+        given = tuple(token for token in given if token != self.traits.unknown)
+        return (*given, *(f"<|reserved_{n}|>" for n in range(options.reserved_tokens or 0)))
 
     @property
     def all_special_tokens(self) -> set[str]:
         """With the parent's, and the unknown token."""
-        if self.options.model != BYTE_BPE:
-            return {unknown_token(self.options.model), *self.special_tokens}
+        if self.traits.unknown:
+            return {self.traits.unknown, *self.special_tokens}
         return {*self.special_tokens, *(self.parent.special_tokens if self.parent else ())}
 
     @property
@@ -70,8 +88,8 @@ class TrainerSpec:
             return self.options.eos
         if self.parent:
             return self.parent.eos
-        named = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
-        return next((token for token in (*_USUAL_EOS, *named) if token in named), None)
+        given = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
+        return next((token for token in (*_USUAL_EOS, *given) if token in given), None)
 
     @property
     def count_unit(self) -> int:
@@ -80,58 +98,54 @@ class TrainerSpec:
 
     @property
     def end_of_word(self) -> str:
-        return self.options.end_of_word or (
-            "separate" if self.options.model == CHAR_BPE else "none"
-        )
+        return str(self.options.setting("end_of_word", "none"))
 
     @property
     def byte_fallback(self) -> bool:
-        return self._is_like_sentencepiece and self.options.byte_fallback is not False
-
-    @property
-    def character_coverage(self) -> float:
-        default = _SENTENCEPIECE_COVERAGE if self._is_like_sentencepiece else 1.0
-        return self.options.character_coverage or default
+        return bool(self.options.setting("byte_fallback", False))
 
     @property
     def order(self) -> str:
-        if self.options.model == WORDPIECE:
-            return self.options.score or "likelihood"
-        return self.options.ties or "ids"
+        return str(self.options.setting("score") or self.options.setting("ties", "ids"))
 
     @property
     def identity(self) -> dict[str, Any]:
-        options, rules = self.options, self.pre_tokenizer
-        given = "model vocab_size min_frequency max_token_length min_word_count initial_alphabet"
-        given += " weights temperature"
-        derived = "special_tokens eos end_of_word byte_fallback character_coverage order"
+        """Options that spell out a default make the same run, so those are recorded as settled."""
+        options, sizes = self.options, self.options.vocab_size
+        settled = ("special_tokens", "eos", "end_of_word", "byte_fallback", "order")
         return {
-            **{name: getattr(options, name) for name in given.split()},
-            **{name: getattr(self, name) for name in derived.split()},
-            **{name: getattr(rules, name) for name in SPLITTING},
+            **replace(options, reserved_tokens=None, ties=None, score=None).identity,
+            **{name: getattr(self, name) for name in settled},
+            **asdict(self.pre_tokenizer),
+            "vocab_size": sizes if sizes[1:] else options.largest_size,
+            "character_coverage": options.setting("character_coverage", 1.0),
             "extend": self.parent and xxhash.xxh3_128_hexdigest(write_model(self.parent)),
         }
 
     def fixed_size(self, base: Sequence[bytes]) -> int:
         """How many tokens are not learned."""
-        has_unknown = self.options.model != BYTE_BPE
+        has_unknown = self.traits.unknown is not None
         return len(base) + 256 * self.byte_fallback + has_unknown + len(self.special_tokens)
 
-    def require_special(self, token: str, flag: str) -> None:
+    def require_special(self, token: str, option: str) -> None:
         if token not in self.all_special_tokens:
-            raise BpeSparkError(
-                f"The tokenizer will have no token {token!r} for {flag}. "
-                "Add it with --special-token."
+            raise refusal(
+                "The tokenizer will have no token {!r} for {}. Add it with {special_tokens}.",
+                *(token, named(option)),
             )
 
     def require_room(self, fixed_size: int) -> None:
-        smallest = min(self.options.sizes, default=fixed_size)
+        smallest = min(self.options.vocab_size, default=fixed_size)
         if smallest < fixed_size:
-            may_shrink = self.options.model != BYTE_BPE and smallest > self.fixed_size(())
-            other_way = ", or lower --character-coverage" * may_shrink
-            raise BpeSparkError(
-                f"--vocab-size cannot be {smallest:,}: the tokens that are not learned need at "
-                f"least {fixed_size:,}. Raise it{other_way}."
+            may_shrink = not self.traits.of_bytes and smallest > self.fixed_size(())
+            raise refusal(
+                "{vocab_size} cannot be {:,}: the tokens that are not learned need at least {:,}. "
+                "Raise it{}.",
+                *(
+                    smallest,
+                    fixed_size,
+                    Message(", or lower {character_coverage}") if may_shrink else "",
+                ),
             )
 
     def criteria(self, base: tuple[bytes, ...], merges: int) -> Criteria:
@@ -157,7 +171,3 @@ class TrainerSpec:
             byte_fallback=self.byte_fallback,
             **learned,
         )
-
-    @property
-    def _is_like_sentencepiece(self) -> bool:
-        return self.options.model in SPACE_KEEPING and self.options.model != BYTE_BPE

@@ -1,9 +1,12 @@
 """What the train stage says when it ends."""
 
+from itertools import groupby
+
+from bpe_spark.errors import Message
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.spec import TrainerSpec
 
@@ -11,6 +14,7 @@ from bpe_spark.training.spec import TrainerSpec
 def summarize_training(
     manifest: Manifest,
     model: Model,
+    missing: dict[str, Message],
     spec: TrainerSpec,
     output: Location,
     seconds: float,
@@ -18,15 +22,16 @@ def summarize_training(
     options, totals = spec.options, manifest["totals"]
     if options.min_word_count > 1:
         pruned, kept = totals["pruned_text_bytes"], totals["text_bytes"]
-        log.warning(f"--min-word-count left out {pruned / (pruned + kept):.3%} of the text.")
-    if manifest["pairs_ran_out"]:
         log.warning(
-            f"{'Pairs' if model.merges else 'Candidates'} ran out at {model.vocab_size:,} of "
-            f"{options.largest_size:,} tokens. For more, add text or lower --min-frequency."
+            Message("{min_word_count} left out {:.3%} of the text.", pruned / (pruned + kept))
         )
-    for reason in dict.fromkeys(manifest["left_out"].values()):
-        names = " and ".join(name for name, why in manifest["left_out"].items() if why == reason)
-        log.warning(f"Left out {names}: {reason}.")
+    if manifest["pairs_ran_out"]:
+        what = "Pairs" if model.merges else "Candidates"
+        problem = f"{what} ran out at {model.vocab_size:,} of {options.largest_size:,} tokens"
+        log.warning(Message("{}. For more, add text or lower {min_frequency}.", problem))
+    for _, files in groupby(missing, key=lambda name: str(missing[name])):
+        names = list(files)
+        log.warning(Message("Left out {}: {}.", " and ".join(names), missing[names[0]]))
     if options.largest_size is None:
         log.info(_saving(totals, len(model.merges), options.model, spec.count_unit))
     if spec.parent and not spec.parent.counts:
@@ -41,7 +46,7 @@ def summarize_training(
 def _saving(totals: dict[str, int], merges: int, kind: str, count_unit: int) -> str:
     """As for Gage's compressor: the text gets shorter, and each merge costs two symbols to list."""
     symbols, tokens = totals["symbols"] // count_unit, totals["tokens"] // count_unit
-    saving, unit = symbols - tokens - 2 * merges, "bytes" if kind == BYTE_BPE else "symbols"
+    saving, unit = symbols - tokens - 2 * merges, "bytes" if KINDS[kind].of_bytes else "symbols"
     return (
         f"{symbols:,} {unit} became {tokens:,} tokens and a table of {merges:,} pairs: "
         f"a net saving of {saving:,} symbols ({saving / max(symbols, 1):.1%})."

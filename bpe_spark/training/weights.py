@@ -7,6 +7,10 @@ import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
+from typing import Any
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.progress import log
 
 _STEPS = 1 << 10  # in the smallest weight, where weights have to be rounded
 _DECIMALS = Context(prec=30)  # not floats, whose powers differ between platforms
@@ -31,6 +35,22 @@ def multipliers(
             for weight, size in zip(scaled, sizes, strict=True)
         ]
     return [max(round(weight), 1) for weight in scaled]
+
+
+def weigh_sources(
+    names: Sequence[str], sizes: Sequence[int], weights: Sequence[float], temperature: float | None
+) -> list[dict[str, Any]]:
+    """Each source's size, the multiplier of its counts, and its share of the weighted text."""
+    factors, unit = multipliers(sizes, weights, temperature), count_unit(weights, temperature)
+    total = sum(size * factor for size, factor in zip(sizes, factors, strict=True)) or 1
+    if total >= 1 << 63:
+        raise BpeSparkError("The weighted counts do not fit in 64 bits. Give weights nearer to 1.")
+    sources = []
+    for name, size, factor in zip(names, sizes, factors, strict=True):
+        share = size * factor / total
+        sources.append({"source": name, "text_bytes": size, "multiplier": factor, "share": share})
+        log.info(f"{name} counts {factor / unit:.4g} times: {share:.1%} of the text.")
+    return sources
 
 
 def _boost(largest: int, size: int, temperature: float) -> Fraction:

@@ -1,15 +1,41 @@
-"""How to run the count. None of it changes a word's count."""
+"""What makes a word, and how to run the count."""
 
-from dataclasses import dataclass
+from bpe_spark.options import Options, option, tuning
+from bpe_spark.text.patterns import DIGIT_SPLITS, NORMALIZERS, PATTERNS
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, MAX_VOCAB_SIZE
 
-from bpe_spark.errors import require_at_least
+
+class RuleOptions(Options):
+    """A word table records those that are given, and its tokenizer must agree with them."""
+
+    model: str = option(BYTE_BPE, "The kind of model. It sets the default pattern.", choices=KINDS)
+    pattern: str | None = option(
+        None, f"What cuts text into words: {', '.join(PATTERNS)} or a regex.", "PATTERN"
+    )
+    normalize: tuple[str, ...] | None = option(
+        None, "The normalizers to apply, in order.", choices=NORMALIZERS
+    )
+    digits: str | None = option(
+        None, "Set digits apart before the pattern runs.", choices=DIGIT_SPLITS
+    )
+    special_tokens: tuple[str, ...] | None = option(
+        None, "The special tokens. Default: <|endoftext|>.", "T", flag="special_token"
+    )
+    reserved_tokens: int | None = option(
+        None, "Spare special tokens, <|reserved_0|> and on.", ge=0, le=MAX_VOCAB_SIZE
+    )
+    initial_alphabet: str | None = option(None, "Characters to have, seen or not.", "CHARACTERS")
 
 
-@dataclass(frozen=True)
-class CountOptions:
-    table_bytes: int = 256 << 20  # a task's table flushes to the shuffle at this size
-    partitions: int | None = None  # by default, from the size of the input
-    step_bytes: int | None = None  # input between resume points; by default, from the slots
+class CountOptions(Options):
+    """None of these changes a word's count."""
 
-    def __post_init__(self) -> None:
-        require_at_least(self, table_bytes=1 << 20, partitions=1, step_bytes=1)
+    table_bytes: int = tuning(
+        256 << 20, "The cap on a task's table of words.", units=True, ge=1 << 20
+    )
+    partitions: int | None = option(
+        None, "Files in the word table. Default: from the input's size.", ge=1
+    )
+    step_bytes: int | None = tuning(
+        None, "Input between resume points. Default: 1GiB a slot or more.", units=True, ge=1
+    )

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import Texts
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import REWRITE, FileRecord, create_recorded
 from bpe_spark.storage.output import WORK_FOLDER
@@ -89,13 +89,11 @@ def _open(location: Location) -> Iterator[pq.ParquetFile]:
             yield file
         except (pa.ArrowException, OSError) as error:
             cause = " ".join(str(error).split()).rstrip(".")
-            remedy = _remedy(location)
-            raise BpeSparkError(
-                f"{location} is damaged or is not a Parquet word table: {cause}. {remedy}"
-            ) from error
+            problem = f"{location} is damaged or is not a Parquet word table"
+            raise refusal("{}: {}. {}", problem, cause, _remedy(location)) from error
 
 
-def _remedy(location: Location) -> str:
+def _remedy(location: Location) -> str | Message:
     output, in_work, _ = str(location).partition(f"/{WORK_FOLDER}/")
     return f"Delete {output}, and run the command again." if in_work else REWRITE
 

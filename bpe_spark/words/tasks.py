@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from bpe_spark.corpus.accounting import tallying
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
@@ -48,15 +47,16 @@ class CountTask:
 
         counter, tallies = WordCounter(), {}
         for split in splits:
-            with tallying(self.work, split, self.options) as tallies[split.index]:
-                yield from self._count(split, tallies[split.index], counter)
+            tallies[split.index] = Tally()
+            yield from self._count(split, tallies[split.index], counter)
         yield from _flush(counter, self.partitions)
         yield 0, tallies
 
     def _count(self, split: InputSplit, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
         from bpe_spark.corpus.read import read_split
 
-        for batch in read_split(split, self.options, tally, find_seam=self.pre_tokenizer.find_seam):
+        find_seam = self.pre_tokenizer.find_seam
+        for batch in read_split(split, self.options, tally, self.work, find_seam=find_seam):
             texts, changed = self.pre_tokenizer.normalized(batch.texts)
             tally.normalized += len(changed)
             tally.added_bytes += texts.nbytes - batch.texts.nbytes
@@ -66,26 +66,26 @@ class CountTask:
                 counter.add(texts.data, bounds)
 
 
-def deal_words(partitions: int, weighted: tuple["RowGroup", int]) -> Iterator[Shuffled]:
-    """Send one row group of an existing table through the shuffle."""
+def deal_words(partitions: int, weighted: Iterable[tuple["RowGroup", int]]) -> Iterator[Shuffled]:
+    """Send row groups of existing tables through the shuffle, each with its weight."""
     from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import read_words
 
-    counter, (group, weight) = WordCounter(), weighted
-    for batch in read_words(group.file, [group.number], weight):
-        counter.add_batch(batch)
-    return _flush(counter, partitions)
+    counter = WordCounter()
+    for group, weight in weighted:
+        for batch in read_words(group.file, [group.number], weight):
+            counter.add_batch(batch)
+        yield from _flush(counter, partitions)
 
 
-def reread_steps(steps: list[Location], partition: int) -> Iterator[Shuffled]:
+def add_steps(steps: list[Location], folder: Location, partition: int) -> WrittenPart:
     from bpe_spark.words.parquet import read_words
 
-    for step in steps:
-        for batch in read_words(step / part_name(partition)):
-            yield partition, batch
+    batches = (batch for step in steps for batch in read_words(step / part_name(partition)))
+    return write_part(folder, partition, ((partition, batch) for batch in batches))
 
 
-def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> list[WrittenPart]:
+def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> WrittenPart:
     from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import write_words
 
@@ -102,7 +102,7 @@ def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> l
         "words": int(batch.counts.sum()),
         "text_bytes": batch.text_bytes,
     }
-    return [WrittenPart(write_words(folder, part_name(partition), batch), totals, tallies)]
+    return WrittenPart(write_words(folder, part_name(partition), batch), totals, tallies)
 
 
 def _flush(counter: "WordCounter", partitions: int) -> Iterator[Shuffled]:

@@ -5,9 +5,10 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
-from bpe_spark import BpeSparkError, Tokenizer, evaluate
+from bpe_spark import BpeSparkError, Tokenizer, encode, evaluate, train
 from bpe_spark.cli.main import cli
-from bpe_spark.stages.run import Stages
+from bpe_spark.stages.arguments import RunArguments
+from bpe_spark.stages.run import run_stages
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.text.pretokenizer import PreTokenizer
 from tests.support import SAMPLE, sample_texts, write_jsonl
@@ -26,18 +27,19 @@ def facts_of(folder):
 
 
 @pytest.fixture(scope="module")
-def run(cluster, tmp_path_factory):
+def run(runner, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspect")
     nasty = write_jsonl(folder / f"{NASTY}.jsonl", [f"a{NASTY}"] * 20)
-    Stages(cluster).run(
-        [SAMPLE, nasty],
-        folder / "run",
+    arguments = RunArguments(
+        input=[SAMPLE, nasty],
+        output=folder / "run",
         vocab_size=[300, 400],
         weights=[1, 3],
         partitions=3,
         digits="single",
         special_tokens=[f"<{NASTY}>"],
     )
+    run_stages(runner, arguments)
     return folder / "run"
 
 
@@ -101,12 +103,15 @@ def stop_before_the_manifest(monkeypatch):
 
 
 @pytest.mark.usefixtures("stop_before_the_manifest")
-def test_unfinished_folders_say_how_far_they_are(cluster, run, tmp_path):
-    stages = Stages(cluster)
+def test_unfinished_folders_say_how_far_they_are(spark, run, tmp_path):
     shutil.copytree(run / "words-1", tmp_path / "words")
     with pytest.raises(KeyboardInterrupt):
-        stages.train(
-            None, tmp_path / "words", tmp_path / "tokenizer", vocab_size=300, checkpoint_seconds=0
+        train(
+            spark,
+            words=tmp_path / "words",
+            output=tmp_path / "tokenizer",
+            vocab_size=300,
+            checkpoint_seconds=0,
         )
     facts = facts_of(tmp_path)
     assert facts["state"] == "unfinished"
@@ -119,7 +124,7 @@ def test_unfinished_folders_say_how_far_they_are(cluster, run, tmp_path):
     assert "tokenizer, unfinished" in invoke("inspect", tmp_path)
 
     with pytest.raises(KeyboardInterrupt):
-        stages.encode(SAMPLE, run / "tokenizer", tmp_path / "shards")
+        encode(spark, SAMPLE, run / "tokenizer", tmp_path / "shards")
     assert facts_of(tmp_path / "shards")["saved"] == {"splits_encoded": 1, "shards_written": 1}
 
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.kinds import KINDS
 from tests.tokenizer.export_support import model_of
 from tests.tokenizer.support import write_folder
 from tests.training.support import learn
@@ -65,7 +65,7 @@ def test_json_has_names_steps_and_trees(classic):
     ],
 )
 def test_every_kind_is_explained_in_harmless_text(kind, phrase, tmp_path):
-    folder = write_folder(model_of(kind, DEFAULT_PATTERNS[kind]), tmp_path)
+    folder = write_folder(model_of(kind, KINDS[kind].pattern), tmp_path)
     text = "the foxing\x1b[2J\x9b\u202e 日本語<|endoftext|>"
     ids = Tokenizer.load(folder).encode(text, allow_special=True)
     shown = tokenize(folder, "--explain", "--allow-special", text)

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 import pytest
 
-from bpe_spark.cli import config
 from bpe_spark.cli.main import cli
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -24,7 +23,7 @@ def test_a_job_file_gives_a_command_all_that_it_needs(place, command):
     context = cli.commands[command].make_context(command, arguments, click.Context(cli))
     assert context.params["output"]
     assert context.params.get("words") or context.params["input"]
-    assert not {"key", "secret"} & config.storage_options(context).keys()
+    assert not {"key", "secret"} & context.params["storage_options"].keys()
 
 
 @pytest.mark.parametrize("place", PLACES)

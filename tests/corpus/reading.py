@@ -4,6 +4,7 @@ import json
 import pickle
 from dataclasses import dataclass, field
 
+import msgspec
 import pytest
 
 from bpe_spark.arrays import PADDING
@@ -13,6 +14,7 @@ from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally, line_offsets, reject_lines
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import restored
 
 
 @dataclass
@@ -37,7 +39,7 @@ def read(*paths, split_bytes=None, find_seam=None, **options):
     for split in splits:
         tally = Tally()
         batches.append(list(read_split(split, options, tally, find_seam=find_seam, with_ids=True)))
-        tallies.append(Tally.from_json(json.loads(json.dumps(tally.to_json()))))
+        tallies.append(restored(json.loads(json.dumps(msgspec.to_builtins(tally))), Tally))
     rejects = [json.loads(line) for line in reject_lines(splits, tallies)]
     result = Result(corpus, Tally.total(tallies), rejects)
     for of_split, offsets in zip(batches, line_offsets(splits, tallies), strict=True):

@@ -1,7 +1,6 @@
 import gzip
 import io
 import os
-import pickle
 import random
 import subprocess
 import sys
@@ -157,13 +156,11 @@ def test_rejects_may_spill_to_a_file(write, tmp_path):
     path = write("a.jsonl", jsonl([1, "a"] * 50))
     splits, tallies = plan(path, split_bytes=300).splits, []
     for split in splits:
-        with (tmp_path / str(split.index)).open("wb") as spill:
-            tally = Tally(spill=spill)
-            list(read_split(split, ReadOptions(on_error="skip"), tally))
-            tallies.append(pickle.loads(pickle.dumps(tally)))
+        tallies.append(Tally())
+        list(read_split(split, ReadOptions(on_error="skip"), tallies[-1], Location.of(tmp_path)))
     assert not any(tally.rejects for tally in tallies)
     lines = reject_lines(
-        splits, tallies, lambda split: (tmp_path / str(split.index)).read_bytes().splitlines()
+        splits, tallies, lambda split: (tmp_path / split.rejects_name).read_bytes().splitlines()
     )
     assert [int(line.split()[3].rstrip(b",")) for line in lines] == list(range(1, 100, 2))
 

@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import bpe_spark
 from bpe_spark import Tokenizer
+from bpe_spark.cli.evaluation_text import summary_lines
 from bpe_spark.errors import printable
-from bpe_spark.evaluation.terminal import summary_lines
 from tests.support import write_jsonl
 from tests.tokenizer.support import small_model
 

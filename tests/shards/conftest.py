@@ -42,11 +42,13 @@ def build(tmp_path_factory, tokenizers_by_width):
             [{"source": "in", "file": file.location.name} for file in corpus.files]
         )
         with OutputFolder(output, FORMAT, VERSION, asdict(options)) as folder:
-            tally, encoded = Tally(), []
+            encoded = []
             for split in corpus.splits:
+                tally = Tally()
                 read = read_split(split, ReadOptions(), tally, with_ids=True)
                 name = str(split.index)
                 encoded.append(encode_to_parts(read, tokenizer, layout, options, folder.work, name))
+                encoded[-1].tally = tally
             plans = [
                 plan
                 for side in options.splits
@@ -57,7 +59,7 @@ def build(tmp_path_factory, tokenizers_by_width):
             files = [file for plan in plans for file in write_shard(plan, folder.work, origins)]
             files.append(write_recorded(output, TOKENIZER_MODEL, tokenizer.serialize()))
             tasks = EncodeTasks(output, ReadOptions(), options, layout, tokenizer.sha256)
-            folder.finish(describe(tasks, tokenizer.engine, corpus, tally, encoded, plans), files)
+            folder.finish(describe(tasks, tokenizer.engine, corpus, encoded, plans), files)
         return output
 
     return build

@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.batches import make_batch
 from bpe_spark.shards.decode import decode_documents
-from bpe_spark.shards.formats.registry import format_named
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.options import FORMATS
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.verify import verify_shards
@@ -128,7 +127,7 @@ def test_packed_rows_equal_a_plain_packing(tmp_path_factory, lengths, pack, step
     layout = Layout("parquet", "uint16", 999, pack=pack, pad_id=998)
     shard = Shard(Location.of(tmp_path_factory.mktemp("pack")), layout, "s", len(lengths), count)
     batch = make_batch(np.arange(count, dtype="u2"), offsets, 0, offsets[1:], None)
-    with format_named("parquet").writer(shard) as write:
+    with FORMATS["parquet"]().writer(shard) as write:
         for start in range(0, len(batch), step):
             write(batch[start : start + step])
     assert pq.read_table(shard.file(".parquet").url).to_pylist() == [
@@ -153,7 +152,7 @@ def test_an_id_cannot_break_olmos_csv_or_become_a_formula(tmp_path):
     ids = ['a,"b"\r\nc', "=1+1", "-2+3", "-7", None]
     shard = Shard(Location.of(tmp_path), Layout("olmo", "uint16", 9), "s", 5, 5)
     batch = make_batch(np.arange(5, dtype="u2"), np.arange(6), 0, np.arange(5), pa.array(ids))
-    with format_named("olmo").writer(shard) as write:
+    with FORMATS["olmo"]().writer(shard) as write:
         write(batch.set_column(1, "file", pa.array(["f"] * 5)))
     lines = gzip.decompress(shard.file(".csv.gz").read_bytes()).decode().splitlines()
     cells = ['a,"b"\ufffd\ufffdc', "'=1+1", "'-2+3", "-7", ""]

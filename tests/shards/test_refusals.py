@@ -8,7 +8,8 @@ import xxhash
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.batches import make_batch
 from bpe_spark.shards.decode import decode_documents
-from bpe_spark.shards.options import FORMATS, EncodeOptions
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.parts import PartWriter, read_part
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards

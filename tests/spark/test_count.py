@@ -10,8 +10,8 @@ import regex
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.text.patterns import NAMED_PATTERNS
 from tests.support import contents, make_texts, write_jsonl
+from tests.text.patterns import NAMED_PATTERNS
 
 TEXTS = make_texts(900)
 

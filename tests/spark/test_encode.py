@@ -6,15 +6,16 @@ import pytest
 
 from bpe_spark.corpus.listing import plan
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.source import Source
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering import shuffle
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.spark.classic import Cluster
-from bpe_spark.spark.frames import FrameSource, Source
-from bpe_spark.stages.encode import encode_dataset
+from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.spark.frames import FrameSource
+from bpe_spark.stages.encode import encode_source
 from bpe_spark.storage import Location
 from bpe_spark.storage.output import WORK_FOLDER, OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -23,7 +24,7 @@ from tests.tokenizer.subwords import subword_model
 
 TEXTS = make_texts(600)
 TOKENIZER = make_tokenizer()
-NO_SPARK = Cluster(lambda: pytest.fail("Spark was started"))
+NO_SPARK = ClassicRunner(lambda: pytest.fail("Spark was started"))
 
 
 @pytest.fixture
@@ -37,10 +38,10 @@ def source(tmp_path, monkeypatch):
     return Source(paths, ReadOptions(on_error="skip"))
 
 
-def encode(cluster, source, output, tokenizer=TOKENIZER, overwrite=False, **settings):
+def encode(runner, source, output, tokenizer=TOKENIZER, overwrite=False, **settings):
     options = EncodeOptions(**{"shard_tokens": 3000} | settings)
-    return encode_dataset(
-        cluster, source, tokenizer, Location.of(output), options, overwrite=overwrite
+    return encode_source(
+        runner, source, tokenizer, Location.of(output), options, overwrite=overwrite
     )
 
 
@@ -66,10 +67,10 @@ def traced_texts(reader):
     return [json.loads(Path(t.file).read_text().split("\n")[t.line - 1])["text"] for t in traces]
 
 
-def test_shards_keep_the_order_and_the_manifest_reconciles(cluster, source, tmp_path):
+def test_shards_keep_the_order_and_the_manifest_reconciles(runner, source, tmp_path):
     output = tmp_path / "out"
-    manifest = encode(cluster, source, output)
-    assert len(source.corpus(cluster, None).splits) > 3
+    manifest = encode(runner, source, output)
+    assert len(source.corpus(None).splits) > 3
     assert verify_shards(Location.of(output)) == manifest
     assert decoded(output) == traced_texts(ShardReader(output)) == TEXTS
     assert manifest["records"] == {
@@ -92,14 +93,14 @@ def test_shards_keep_the_order_and_the_manifest_reconciles(cluster, source, tmp_
     assert encode(NO_SPARK, source, output) == manifest
     with pytest.raises(BpeSparkError, match="--overwrite"):
         encode(NO_SPARK, source, output, format="npy")
-    encode(cluster, source, output, overwrite=True, format="npy")
+    encode(runner, source, output, overwrite=True, format="npy")
     assert verify_shards(Location.of(output))["layout"]["format"] == "npy"
 
 
 def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
-    cluster, source, tmp_path, monkeypatch, caplog
+    runner, source, tmp_path, monkeypatch, caplog
 ):
-    class OneSlot(Cluster):
+    class OneSlot(ClassicRunner):
         slots = 1
 
     def interrupt(*_):
@@ -108,7 +109,7 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 8000)
     settings = {"format": "olmo", "shuffle": True, "seed": 3, "validation_fraction": 0.2}
     clean, resumed = tmp_path / "clean", tmp_path / "resumed"
-    encode(cluster, source, clean, **settings)
+    encode(runner, source, clean, **settings)
     texts = decoded(clean)
     assert sorted(texts) == sorted(TEXTS)
     assert max(map(TEXTS.index, texts[:30])) > 400
@@ -116,7 +117,7 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     assert sides[0] + sides[1] == texts
     assert not set(sides[0]) & set(sides[1])
 
-    one_slot = OneSlot(lambda: cluster.context)
+    one_slot = OneSlot(lambda: runner.context)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OutputFolder, "finish", interrupt)
         encode(one_slot, source, resumed, **settings)
@@ -130,9 +131,15 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     assert contents(resumed) == contents(clean)
 
 
-def test_a_dataframe_becomes_parquet_that_spark_reads(spark, cluster, tmp_path):
+def test_a_dataframe_becomes_parquet_that_spark_reads(spark, runner, tmp_path):
     frame = spark.range(0, 40, 1, 2).selectExpr("id", "concat('text ', id) as text")
-    encode(cluster, FrameSource(frame, ReadOptions()), tmp_path, format="parquet", shard_tokens=100)
+    encode(
+        runner,
+        FrameSource(runner, frame, ReadOptions()),
+        tmp_path,
+        format="parquet",
+        shard_tokens=100,
+    )
     rows = spark.read.parquet(str(tmp_path)).collect()
     eos = TOKENIZER.vocab_size - 1
     assert sorted(map(tuple, rows)) == sorted(
@@ -141,9 +148,9 @@ def test_a_dataframe_becomes_parquet_that_spark_reads(spark, cluster, tmp_path):
     assert ShardReader(tmp_path).provenance(-1)[1:] == ("dataframe/rows-000001.parquet", 20, "39")
 
 
-def test_a_bad_record_stops_the_job_and_leaves_no_manifest(cluster, source, tmp_path):
+def test_a_bad_record_stops_the_job_and_leaves_no_manifest(runner, source, tmp_path):
     with pytest.raises(BpeSparkError, match=r"large\.jsonl.*502"):
-        encode(cluster, Source(source.paths, ReadOptions()), tmp_path / "out")
+        encode(runner, Source(source.paths, ReadOptions()), tmp_path / "out")
     with pytest.raises(BpeSparkError, match="not a finished output"):
         ShardReader(tmp_path / "out")
 
@@ -165,8 +172,8 @@ def test_what_the_tokenizer_cannot_do_is_refused_before_spark(source, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_dropout_gives_each_document_the_ids_that_it_has_alone(cluster, source, tmp_path):
-    manifest = encode(cluster, source, tmp_path / "out", dropout=0.3, seed=5)
+def test_dropout_gives_each_document_the_ids_that_it_has_alone(runner, source, tmp_path):
+    manifest = encode(runner, source, tmp_path / "out", dropout=0.3, seed=5)
     assert stored_ids(tmp_path / "out") == [TOKENIZER.encode(t, dropout=0.3, seed=5) for t in TEXTS]
     assert manifest["tokens"] > sum(len(ids) + 1 for ids in TOKENIZER.encode_batch(TEXTS))
     assert decoded(tmp_path / "out") == TEXTS
@@ -175,20 +182,18 @@ def test_dropout_gives_each_document_the_ids_that_it_has_alone(cluster, source, 
             encode(NO_SPARK, source, tmp_path / "out", **changed)
 
 
-def test_unigram_shards_decode_to_the_text(cluster, source, tmp_path):
+def test_unigram_shards_decode_to_the_text(runner, source, tmp_path):
     tokenizer, output = subword_tokenizer("unigram"), tmp_path / "out"
-    manifest = encode(cluster, source, output, tokenizer, segmentation="shortest")
+    manifest = encode(runner, source, output, tokenizer, segmentation="shortest")
     assert stored_ids(output) == tokenizer.encode_batch(TEXTS, segmentation="shortest")
     assert decoded(output) == TEXTS
     assert manifest["tokenizer"]["losses"] == {}
 
 
-def test_classic_bpe_warns_of_its_losses_and_that_nanotron_cannot_load_it(
-    cluster, tmp_path, caplog
-):
+def test_classic_bpe_warns_of_its_losses_and_that_nanotron_cannot_load_it(runner, tmp_path, caplog):
     corpus = write_jsonl(tmp_path / "a.jsonl", ["the fox", " the\nfox", "a ☃", "\n"])
     source, output = Source([Location.of(corpus)], ReadOptions()), tmp_path / "out"
-    encode(cluster, source, output, subword_tokenizer("separate"), format="nanotron")
+    encode(runner, source, output, subword_tokenizer("separate"), format="nanotron")
     assert decoded(output) == ["the fox", "the fox", "a <unk>", ""]
     losses = verify_shards(Location.of(output))["tokenizer"]["losses"]
     assert losses == {"respaced_documents": 2, "unknown_tokens": 1}
@@ -197,8 +202,8 @@ def test_classic_bpe_warns_of_its_losses_and_that_nanotron_cannot_load_it(
     assert Tokenizer.load(output / "_tokenizer").kind == "char-bpe"
 
 
-def test_a_mistyped_id_field_is_counted_and_warned_of(cluster, tmp_path, caplog):
+def test_a_mistyped_id_field_is_counted_and_warned_of(runner, tmp_path, caplog):
     corpus = Location.of(write_jsonl(tmp_path / "a.jsonl", TEXTS[:7]))
-    manifest = encode(cluster, Source([corpus], ReadOptions(id_field="ulr")), tmp_path / "out")
+    manifest = encode(runner, Source([corpus], ReadOptions(id_field="ulr")), tmp_path / "out")
     assert manifest["documents_without_id"] == 7
     assert "no 'ulr' for --id-field, and so no ID: 7" in caplog.text

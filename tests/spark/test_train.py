@@ -11,8 +11,8 @@ import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.storage import Location
-from bpe_spark.text.patterns import NAMED_PATTERNS
 from tests.support import bare_table, contents, make_texts, write_jsonl
+from tests.text.patterns import NAMED_PATTERNS
 
 TEXTS = make_texts(1500)
 

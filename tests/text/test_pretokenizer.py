@@ -9,14 +9,9 @@ from tokenizers import pre_tokenizers
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import (
-    ALL_PATTERNS,
-    DIGIT_SPLITS,
-    NAMED_PATTERNS,
-    SIMPLE_PATTERNS,
-    UNICODE_VERSION,
-)
+from bpe_spark.text.patterns import DIGIT_SPLITS, UNICODE_VERSION
 from bpe_spark.text.pretokenizer import PreTokenizer
+from tests.text.patterns import ALL_PATTERNS, NAMED_PATTERNS, SIMPLE_PATTERNS
 from tests.text.support import (
     ASCII,
     WIDE,

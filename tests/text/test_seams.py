@@ -1,7 +1,7 @@
 import pytest
 
-from bpe_spark.text.patterns import ALL_PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
+from tests.text.patterns import ALL_PATTERNS
 from tests.text.support import ASCII, UNSTABLE, WIDE, every_character, random_texts
 
 pytestmark = pytest.mark.kernel

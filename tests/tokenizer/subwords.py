@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from tests.tokenizer.support import sample_documents
 from tests.training.support import learn
@@ -33,7 +33,7 @@ def subword_model(name):
         scores = tuple(-rng.randint(1, 4) for _ in model.tokens)
         return replace(model, kind="unigram", merges=(), counts=(), scores=scores)
     options = VARIANTS[name]
-    pre_tokenizer = PreTokenizer(DEFAULT_PATTERNS[options["model"]])
+    pre_tokenizer = PreTokenizer(KINDS[options["model"].pattern])
     pieces = (piece for text in sample_documents() for piece in pre_tokenizer.split(text))
     counts = Counter(map(str.encode, pieces))
     return learn(counts, pre_tokenizer, vocab_size=700, character_coverage=0.97, **options)

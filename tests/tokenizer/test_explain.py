@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.explain import Explainer, Match, Tree
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.export_support import awkward_texts, model_of
@@ -29,7 +29,7 @@ def merges_in(model, tree):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *((kind, {}) for kind in DEFAULT_PATTERNS),
+        *((kind, {}) for kind in KINDS),
         ("char-bpe", {"end_of_word": "attached"}),
         ("char-bpe", {"end_of_word": "none"}),
         ("sentencepiece-bpe", {"byte_fallback": False}),
@@ -37,7 +37,7 @@ def merges_in(model, tree):
     ],
 )
 def test_the_steps_lead_to_the_kernels_ids(kind, options, one_piece):
-    model = model_of(kind, "none" if one_piece else DEFAULT_PATTERNS[kind], **options)
+    model = model_of(kind, "none" if one_piece else KINDS[kind].pattern, **options)
     tokenizer, explainer = Tokenizer.from_model(model), Explainer(model)
 
     @settings(max_examples=25)

@@ -7,11 +7,11 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.text.patterns import ALL_PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files, tokenizer_json
-from bpe_spark.tokenizer.models.kinds import DEFAULT_PATTERNS, KINDS
+from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from tests.text.patterns import ALL_PATTERNS
 from tests.tokenizer.export_support import DOCUMENTS, PAD, awkward_texts, model_of
 from tests.tokenizer.support import EOS, library_ids, write_folder
 
@@ -35,7 +35,7 @@ rules = st.builds(
 
 
 def library_of(model):
-    return tokenizers.Tokenizer.from_str(tokenizer_json(model).decode())
+    return tokenizers.Tokenizer.from_str(Tokenizer.from_model(model).tokenizer_json().decode())
 
 
 def assert_same(model, documents):
@@ -52,7 +52,7 @@ def assert_same(model, documents):
 def test_every_kind_and_pattern(kind, options, pattern):
     model = model_of(kind, pattern, **options)
     if kind == "wordpiece" and pattern in ("whitespace", "none", CUSTOM):
-        assert tokenizer_json(model) is None
+        assert Tokenizer.from_model(model).tokenizer_json() is None
         assert "[UNK] in ordinary text" in left_out(model)["tokenizer.json"]
     else:
         assert_same(model, DOCUMENTS)
@@ -74,7 +74,7 @@ def test_any_rules_on_any_text(variant, pre_tokenizer, documents):
 @given(rules.filter(lambda rules: rules.is_compiled))
 def test_byte_level_exports_come_back_to_the_kernel(pre_tokenizer):
     model = replace(model_of("byte-bpe", "none"), pre_tokenizer=pre_tokenizer)
-    loaded = Tokenizer.deserialize(tokenizer_json(model)).model
+    loaded = Tokenizer.deserialize(Tokenizer.from_model(model).tokenizer_json()).model
     assert loaded == replace(model, counts=(), eos=None)
 
 
@@ -87,7 +87,7 @@ def test_unigram_finds_no_marker_in_text(without, byte_fallback):
 
 @pytest.mark.parametrize(("kind", "options"), VARIANTS[1:])
 def test_a_special_token_of_one_character_is_not_found_in_text(kind, options):
-    model = model_of(kind, DEFAULT_PATTERNS[kind], special_tokens=("☃", "the"), **options)
+    model = model_of(kind, KINDS[kind].pattern, special_tokens=("☃", "the"), **options)
     assert_same(model, ["the ☃ other☃"])
 
 
@@ -104,7 +104,7 @@ def test_transformers_gives_our_ids(kind, tmp_path):
     from transformers import AutoTokenizer
 
     options = {"end_of_word": "attached"} if kind == "char-bpe" else {}
-    folder = write_folder(model_of(kind, DEFAULT_PATTERNS[kind], **options), tmp_path)
+    folder = write_folder(model_of(kind, KINDS[kind].pattern, **options), tmp_path)
     auto, ours = AutoTokenizer.from_pretrained(folder), Tokenizer.load(folder)
     assert auto(DOCUMENTS)["input_ids"] == ours.encode_batch(DOCUMENTS, allow_special=True)
     assert auto(DOCUMENTS, split_special_tokens=True)["input_ids"] == ours.encode_batch(DOCUMENTS)
@@ -114,7 +114,7 @@ def test_transformers_gives_our_ids(kind, tmp_path):
 
 def test_a_separate_end_of_word_is_left_out():
     model = model_of("char-bpe", "whitespace")
-    assert tokenizer_json(model) is None
+    assert Tokenizer.from_model(model).tokenizer_json() is None
     assert list(left_out(model)) == ["tokenizer.json", "tokenizer_config.json"]
     assert list(tokenizer_files(model)) == ["bpe-spark.json", "codes.txt", "merge_counts.tsv"]
 

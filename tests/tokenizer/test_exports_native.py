@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 
-from bpe_spark.text.patterns import ALL_PATTERNS, SIMPLE_PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.reference import merge_word
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from tests.text.patterns import ALL_PATTERNS, SIMPLE_PATTERNS
 from tests.tokenizer.export_support import DOCUMENTS, awkward_texts, model_of, words_of
 from tests.tokenizer.support import EOS, library_ids, write_folder
 from tests.training.support import learn

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import NAMED_PATTERNS
-from bpe_spark.tokenizer.files.registry import tokenizer_json
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from tests.text.patterns import NAMED_PATTERNS
 from tests.tokenizer.support import EOS, library_ids, sample_documents, small_model, texts
 
 GPT2, ROBERTA = "openai-community/gpt2", "FacebookAI/roberta-base"
@@ -26,7 +25,7 @@ published = functools.cache(Tokenizer.load)
 
 
 def small_document():
-    return json.loads(tokenizer_json(small_model()))
+    return json.loads(Tokenizer.from_model(small_model()).tokenizer_json())
 
 
 def added(content, id_, **flags):

@@ -8,12 +8,16 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.arrays import Texts
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
-from bpe_spark.training.merges.extension import load_extensible
+from bpe_spark.training.merges.extension import extensible
 from tests.support import make_texts
 from tests.training.support import learn
 
 pytestmark = pytest.mark.kernel
 TEXTS = make_texts(600)
+
+
+def parent_named(name):
+    return extensible(Tokenizer.load(name), name)
 
 
 def words_of(pre_tokenizer):
@@ -39,7 +43,7 @@ def test_extending_our_own_gives_the_merges_of_training_the_larger_size():
     ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"],
 )
 def test_a_foreign_tokenizer_keeps_its_ids_and_gains_reachable_tokens(name):
-    parent = load_extensible(name, None, None)
+    parent = parent_named(name)
     size, rules = parent.vocab_size + 500, parent.pre_tokenizer
     model = learn(words_of(rules), rules, parent, vocab_size=size, special_tokens=["<|new|>"])
     assert model.vocab_size == size
@@ -62,8 +66,8 @@ def test_a_foreign_tokenizer_keeps_its_ids_and_gains_reachable_tokens(name):
 
 def test_what_cannot_be_extended_is_refused(tmp_path):
     with pytest.raises(BpeSparkError, match="not a byte-level BPE"):
-        load_extensible("google-bert/bert-base-uncased", None, None)
-    parent = load_extensible("openai-community/gpt2", None, None)
+        parent_named("google-bert/bert-base-uncased")
+    parent = parent_named("openai-community/gpt2")
     with pytest.raises(BpeSparkError, match="at least 50,257"):
         learn({b"ab": 2}, parent=parent, vocab_size=1000)
     with pytest.raises(BpeSparkError, match="has the ordinary token 'hello'"):

@@ -175,7 +175,7 @@ class Forgetful:
 
 
 def test_resuming_after_every_round_on_new_slices_changes_no_bit(prose):
-    spec = TrainerSpec(TrainOptions(1200, "unigram"), PreTokenizer())
+    spec = TrainerSpec(TrainOptions(vocab_size=1200, model="unigram"), PreTokenizer())
     alphabet = alphabet_of(encoded(prose), "unigram", coverage=0.99)
     straight = UnigramLearner(spec, alphabet)
     exchange, checkpoint = Forgetful(prose, straight.build_slice), None
@@ -195,7 +195,7 @@ def test_a_count_may_be_split_over_slices(prose):
     whole = {word: count * (2**40 + 12345) for word, count in prose.items()}
     first = {word: count // 3 for word, count in whole.items()}
     second = {word: count - first[word] for word, count in whole.items()}
-    spec = TrainerSpec(TrainOptions(900, "unigram"), PreTokenizer())
+    spec = TrainerSpec(TrainOptions(vocab_size=900, model="unigram"), PreTokenizer())
     checkpoints = []
     for parts in [whole], [first, second]:
         learner = UnigramLearner(spec, alphabet_of(encoded(prose), "unigram"))

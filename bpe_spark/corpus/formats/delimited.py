@@ -11,6 +11,7 @@ from bpe_spark.corpus.batch import DocumentBatch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.detection import DELIMITERS
 from bpe_spark.corpus.sink import Record, RecordSink, missing_field
+from bpe_spark.errors import Message
 
 _HEADER_SEARCH_LINES = 20
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
@@ -45,7 +46,7 @@ class _Lines:
             self.count, self._offset = self.count + 1, self._offset + size
             self.record_bytes += size
             if self.record_bytes > self._sink.options.max_document_bytes:
-                cause = f"a closing quote is missing, or {self._sink.too_long()}"
+                cause = Message("a closing quote is missing, or {}", self._sink.too_long())
                 raise self._sink.failure(self.record_start, cause)
             # Files joined with `cat` bring their byte order marks along.
             yield line.removeprefix("\ufeff") if self._repeats_header(line) else line
@@ -82,7 +83,7 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
     options, names = sink.options, header.names
     text_column, id_column = _column(names, options.text_field), _column(names, options.id_name)
     if options.id_field and id_column is None:
-        raise sink.failure(header.line, missing_field(options.id_field, names, options.id_flag))
+        raise sink.failure(header.line, missing_field(options.id_field, names, options.id_option))
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {options.text_field!r}. Rename one")
     width = max(column for column, name in enumerate(names) if name.strip()) + 1
@@ -115,11 +116,13 @@ def _rows(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[tuple[in
         try:
             row = next(reader, None)
         except csv.Error as error:
-            cause = f"a quote is out of place or missing ({error}). Double each quote inside a text"
+            cause = Message(
+                "a quote is out of place or missing ({}). Double each quote inside a text", error
+            )
             if header.dialect["delimiter"] == "\t":
-                cause += ", or use --input-format unquoted-tsv"
+                cause = Message("{}, or use {input_format:unquoted-tsv}", cause)
             if lines.count > line:
-                cause = f"by line {lines.count}, {cause}"
+                cause = Message("by line {}, {}", lines.count, cause)
                 if lines.has_ended:  # the open quote has taken in the rest of the file
                     raise sink.failure(line, cause) from error
             sink.reject(line, cause)
@@ -157,7 +160,7 @@ def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header
         return None
     cause = missing_field(sink.options.text_field, widest.names)
     if any(map(_UNDECODED.search, widest.names)):
-        cause += ", or name the file's encoding with --encoding"
+        cause = Message("{}, or name the file's encoding with {encoding}", cause)
     raise sink.failure(widest.line, cause)
 
 

@@ -6,7 +6,9 @@ import re
 from contextlib import suppress
 from itertools import islice
 
+from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import BpeSparkError, Message
 
 HEAD_BYTES = 1 << 16
 DELIMITERS = ",\t;|"
@@ -16,18 +18,8 @@ COMPRESSION_SUFFIXES = {
     **dict.fromkeys(("bz2", "bzip2"), "bz2"),
     "xz": "xz",
 }
-_FORMAT_SUFFIXES = {
-    **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines", "ldjson"), "json"),
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("txt", "text", "md", "rst"), "text"),
-    **dict.fromkeys(("tsv", "tab"), "tsv"),
-    "csv": "csv",
-}
-_TABLE_MAGIC = {
-    "parquet": re.compile(rb"PAR1[\x00-\x08\x15-\x1f]"),
-    "arrow": re.compile(rb"ARROW1\0\0|\xff\xff\xff\xff...\0.\0\0\0", re.DOTALL),
-}
+_FORMAT_SUFFIXES = {end: name for name, form in INPUT_FORMATS.items() for end in form.suffixes}
+_MAGIC = {name: re.compile(form.magic, re.S) for name, form in INPUT_FORMATS.items() if form.magic}
 _ARCHIVE = re.compile(
     rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|.{257}ustar(\0|  \0)", re.S
 )
@@ -38,7 +30,7 @@ _OPENS_INDENTED = re.compile(r'^[\[{]\r?\n[ \t]+["{]', re.MULTILINE)
 _COLUMN_NAME = re.compile(r"([\w.:-]+( [\w.:-]+){0,2})?")
 
 
-class UnreadableError(Exception):
+class UnreadableError(BpeSparkError):
     """The file is in no format that we read. The message says why."""
 
 
@@ -51,10 +43,10 @@ def format_of_name(name: str) -> str | None:
     return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
 
 
-def table_format(head: bytes, options: ReadOptions) -> str | None:
-    if options.input_format in _TABLE_MAGIC:
+def binary_format(head: bytes, options: ReadOptions) -> str | None:
+    if options.input_format in _MAGIC:
         return options.input_format
-    return next((name for name, magic in _TABLE_MAGIC.items() if magic.match(head)), None)
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
 def refuse_binary(head: bytes) -> None:
@@ -65,7 +57,7 @@ def refuse_binary(head: bytes) -> None:
 
 
 def text_format(head: bytes, name: str, options: ReadOptions) -> str:
-    """The format of a file that is no binary table. `head` is its start, as UTF-8."""
+    """The format of a file that has no magic bytes. `head` is its start, as UTF-8."""
     suffix = format_of_name(name)
     if options.input_format not in (None, "json"):
         return str(options.input_format)
@@ -79,14 +71,14 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
     field = re.escape(options.text_field.rpartition(".")[2])
     if _OPENS_RECORD.match(text) and (suffix != "text" or re.search(rf'"{field}"\s*:', text)):
         return _json_layout(text)
-    if suffix in ("csv", "tsv"):
+    if suffix is not None and suffix not in ("text", *_MAGIC):
         return suffix
     if _is_table(text, options.text_field):
         return "csv"
-    if suffix in ("parquet", "arrow") and head:
+    if suffix in _MAGIC and head:
         return suffix  # damaged, as its reader will say
     if suffix is None and _is_binary(head):
-        raise UnreadableError("it is not text; if it is, use --input-format text")
+        raise UnreadableError(Message("it is not text; if it is, use {input_format:text}"))
     return "text"
 
 

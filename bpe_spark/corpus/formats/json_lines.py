@@ -43,7 +43,7 @@ def read_json_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatc
                 yield from sink.accept_each(_each_record(buffer, rows, lines, sink))
             else:
                 yield from _accept_rows(rows, lines, sink)
-    sink.note_lines(passed)
+    sink.lines = passed
 
 
 def _empty_rows(size: int, with_ids: bool) -> Rows:

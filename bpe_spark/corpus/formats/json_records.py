@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from bpe_spark.corpus.sink import Record, RecordSink, missing_field
+from bpe_spark.errors import Message
 
 _MISSING = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -35,8 +36,8 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
             values.append(value)
     except json.JSONDecodeError as error:
         problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        place = f"character {error.pos + 1} of the record"
-        sink.reject(line, f"invalid JSON at {place}: {problem}. Mend it, or check --input-format")
+        cause = f"invalid JSON at character {error.pos + 1} of the record: {problem}"
+        sink.reject(line, Message("{}. Mend it, or check {input_format}", cause))
     except (RecursionError, ValueError):
         sink.reject(line, "the JSON is nested too deeply or has too long a number")
     else:
@@ -62,7 +63,9 @@ def value_records(value: Any, line: int, sink: RecordSink) -> Iterator[Record]:
         sink.reject(line, missing_field(name, _field_names(value)))
     elif text is not None and type(text) is not str:
         cause = f"the field {name!r} is {_kind(text)}, not a string"
-        sink.reject(line, f"{cause}. Choose another with --text-field, dotted if it is nested")
+        sink.reject(
+            line, Message("{}. Choose another with {text_field}, dotted if it is nested", cause)
+        )
     else:
         identifier = _id_text(_find(value, sink.options.id_name)) if sink.with_ids else None
         yield Record(encode_text(text or "", sink), line, identifier)

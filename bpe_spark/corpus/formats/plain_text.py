@@ -27,14 +27,12 @@ _LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\r?(?:\n|\Z))*")
 _BLANK_LINE_BYTES = 1 << 12
 
 
-def read_text(
-    content: Content, sink: RecordSink, find_seam: CutFinder | None
-) -> Iterator[DocumentBatch]:
+def read_text(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
     if sink.options.split_on == "line":
         return _read_lines(narrow(content, sink, after_newline), sink)
     if sink.options.split_on:
         return sink.accept_each(_separated_records(content, sink, sink.options.split_on))
-    if find_seam:
+    if find_seam := sink.find_seam:
         return _stream_document(narrow(content, sink, find_seam), sink, find_seam)
     if not sink.segment.is_whole:
         raise ValueError("A plan with seams must be read with find_seam.")
@@ -132,7 +130,7 @@ def _read_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
             for text, line, start in zip(texts.to_list(), lines.tolist(), starts, strict=True)
             if sink.is_decodable(text, line, buffer.offset + int(start))
         )
-    sink.note_lines(passed)
+    sink.lines = passed
 
 
 def _cut_lines(buffer: LineBuffer) -> tuple[Texts, I64]:

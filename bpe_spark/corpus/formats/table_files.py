@@ -11,6 +11,7 @@ import pyarrow as pa
 from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.streams import DamagedError
+from bpe_spark.errors import Message
 
 # A footer gives sizes before dictionaries are expanded, so it cannot be trusted for more rows.
 _MAX_PARQUET_ROWS = 4096
@@ -102,7 +103,7 @@ def open_table(content: Content) -> Iterator[ParquetTable | ArrowFile | ArrowStr
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
             cause = " ".join(str(error).split()).rstrip(".")
+            cause = f"it is not a whole {content.format.title()} file ({cause})"
             raise DamagedError(
-                f"it is not a whole {content.format.title()} file ({cause}). "
-                "Fetch or write it again, or check --input-format"
+                Message("{}. Fetch or write it again, or check {input_format}", cause)
             ) from error

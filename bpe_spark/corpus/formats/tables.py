@@ -13,6 +13,7 @@ from bpe_spark.corpus.formats.table_files import open_table
 from bpe_spark.corpus.sink import RecordSink, first_invalid_byte, missing_field
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import next_invalid_text
+from bpe_spark.errors import Message
 
 _TEXT_TYPES = {
     *(pa.string(), pa.large_string(), pa.string_view()),
@@ -31,7 +32,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
             return
         text_path = _text_path(columns, options.text_field)
         if options.id_field and options.id_field not in columns:
-            raise DamagedError(missing_field(options.id_field, columns, options.id_flag))
+            raise DamagedError(missing_field(options.id_field, columns, options.id_option))
         id_path = (
             columns[options.id_name][0] if sink.with_ids and options.id_name in columns else []
         )
@@ -46,7 +47,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
                 run_ids = None if ids is None else ids[start:end]
                 yield from _accept(Texts.from_arrow(column[start:end]), lines, run_ids, sink)
             passed += rows.num_rows
-        sink.note_lines(passed)
+        sink.lines = passed
 
 
 def _columns(fields: Iterable[pa.Field], parents: list[str]) -> _Columns:
@@ -68,9 +69,8 @@ def _text_path(columns: _Columns, name: str) -> list[str]:
     if not path:
         raise DamagedError(f"it has two fields named {name!r}. Rename one")
     if not _holds_text(kind):
-        raise DamagedError(
-            f"the field {name!r} holds {kind}, not strings. Choose another with --text-field"
-        )
+        cause = f"the field {name!r} holds {kind}, not strings"
+        raise DamagedError(Message("{}. Choose another with {text_field}", cause))
     return path
 
 

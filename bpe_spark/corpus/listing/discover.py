@@ -10,7 +10,7 @@ from typing import Any
 
 from bpe_spark.corpus.formats.detection import format_of_name
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.errors import Message, as_flag, printable, refusal
 from bpe_spark.storage import Location
 
 Unread = list[tuple[str, str]]
@@ -37,16 +37,14 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified
 def discover(paths: Sequence[Location]) -> tuple[list[InputFile], Unread]:
     """Inputs in the order given, the files of each sorted, and no file twice."""
     if not paths:
-        raise BpeSparkError("There is no input. Give --input a file, a folder or a glob.")
+        raise refusal("There is no input. Give {input} a file, a folder or a glob.")
     files: dict[str, InputFile] = {}
     unread: Unread = []
     for path in paths:
         found, passed = _expand(path)
         if not found:
             detail = " ({}: {})".format(*passed[0]) if passed else ""
-            raise BpeSparkError(
-                printable(f"No file to read matches {path}{detail}. Check the path.")
-            )
+            raise refusal("No file to read matches {}{}. Check the path.", path, detail)
         unread += passed
         for file in found:
             files.setdefault(file.location.url, file)
@@ -76,7 +74,7 @@ def _expand(path: Location) -> tuple[list[InputFile], Unread]:
             files.append(InputFile(location, int(entry.get("size") or 0), source, version, named))
     names = [file.location.name for file in files]
     asides = _asides(set(names))
-    why = "it describes the data; name it with --input to read it"
+    why = Message("it describes the data; name it with {input} to read it").render(as_flag)
     named_files = list(zip(names, files, strict=True))
     unread += [(str(file.location), why) for name, file in named_files if name in asides]
     return [file for name, file in named_files if name not in asides], unread

@@ -6,25 +6,23 @@ the format of any other is found in its task.
 
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from bpe_spark.corpus.content import Content, open_content
+from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.formats.detection import UnreadableError, compression_of_name, format_of_name
+from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.corpus.listing.discover import discover
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile, InputSplit, Segment
 from bpe_spark.storage import Location
 
-__all__ = ["Corpus", "InputFile", "InputSplit", "Segment", "plan_corpus"]
-
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, _MAX_SPLIT_BYTES = 4 << 20, 128 << 20
-# About how many bytes of text a stored byte holds.
-_PLAIN, _PARQUET, _COMPRESSED = 1, 2, 4
+_COMPRESSED = 4  # about how many bytes of text such a stored byte holds
 _OPENING_COST_BYTES = 4 << 10
 _THREADS = 16
 
@@ -77,9 +75,8 @@ def plan_corpus(
 
 
 def _expansion(name: str) -> int:
-    if format_of_name(name) == "parquet":
-        return _PARQUET
-    return _COMPRESSED if compression_of_name(name) else _PLAIN
+    own = INPUT_FORMATS[format_of_name(name) or "text"].expansion
+    return _COMPRESSED if own == 1 and compression_of_name(name) else own
 
 
 def _work(stored_bytes: int, ratio: int) -> int:
@@ -88,44 +85,18 @@ def _work(stored_bytes: int, ratio: int) -> int:
 
 def _cut(whole: Segment, count: int, options: ReadOptions, seams: bool) -> list[Segment]:
     """About `count` even parts, if the format allows it."""
-    size = whole.nbytes
-    try:
-        with open_content(whole.input, options) as content:
-            if content.is_plain and content.format in ("parquet", "arrow"):
-                starts = _table_starts(content, size, count)
-            elif content.is_plain and _can_cut_bytes(content, options, seams):
-                starts = {start: start for start in range(0, size, math.ceil(size / count))}
-            else:
-                return [whole]
-    except UnreadableError:  # its task reports it
+    size, starts = whole.nbytes, None
+    # Its task reports a file that cannot be read.
+    with suppress(UnreadableError), open_content(whole.input, options) as content:
+        if content.is_plain and (cut := INPUT_FORMATS[content.format].cut):
+            starts = cut(content, size, count, options, seams)
+    if starts is None:
         return [whole]
     bounds = pairwise([*starts.items(), (None, size)])
     return [
         Segment(whole.file, whole.input, last - first, start or 0, end)
         for (start, first), (end, last) in bounds
     ]
-
-
-def _can_cut_bytes(content: Content, options: ReadOptions, seams: bool) -> bool:
-    if content.format != "text":
-        return content.format == "jsonl"
-    if options.split_on is None:
-        return seams and options.on_error == "stop"  # only one task can skip a whole document
-    return options.split_on == "line"
-
-
-def _table_starts(content: Content, size: int, count: int) -> dict[int, int]:
-    """The row groups that begin a part, each with its share of the file's bytes before it."""
-    from bpe_spark.corpus.formats.table_files import open_table
-
-    with open_table(content) as table:
-        weights = table.group_weights()
-    starts, passed, last, total = {0: 0}, 0, 0, sum(weights)
-    for group, weight in enumerate(weights):
-        if passed > last and (passed - last + weight / 2) * count > total:
-            starts[group], last = size * passed // total, passed
-        passed += weight
-    return starts
 
 
 def _pack(

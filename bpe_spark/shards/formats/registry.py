@@ -1,11 +1,21 @@
-"""The formats by name. Each is imported when asked for, since some take long to load."""
+"""The shard formats. Each is a class that derives from `base.Format`."""
 
-from importlib import import_module
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from bpe_spark.shards.formats.base import Format
+from bpe_spark.registry import Registry, deferred
 
+if TYPE_CHECKING:
+    from bpe_spark.shards.formats.base import Format
 
-def format_named(name: str) -> Format:
-    """`name` is one of `options.FORMATS`; its module has a class of that name."""
-    found: Format = getattr(import_module(f"{__package__}.{name}"), name.capitalize())()
-    return found
+FORMATS: Registry[Callable[[], "Format"]] = Registry(
+    "shard format",
+    {
+        "megatron": deferred("shards.formats.megatron:Megatron"),
+        "parquet": deferred("shards.formats.parquet:Parquet"),
+        "nanotron": deferred("shards.formats.nanotron:Nanotron"),
+        "llmc": deferred("shards.formats.llmc:Llmc"),
+        "olmo": deferred("shards.formats.olmo:Olmo"),
+        "npy": deferred("shards.formats.npy:Npy"),
+    },
+)

@@ -6,21 +6,14 @@ regexes in `patterns.py` are the reference.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, Array, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
-from bpe_spark.text.characters import (
-    LETTER,
-    MARK,
-    NUMBER,
-    WHITESPACE,
-    class_table,
-    read_character,
-)
+from bpe_spark.text.characters import LETTER, MARK, NUMBER, WHITESPACE, class_table, read_character
 from bpe_spark.text.library_characters import code_points
 from bpe_spark.text.scanners.windowed import CHUNK_PIECES
 
@@ -28,18 +21,18 @@ _WORD, _GAP, _DIGIT, _SYMBOL, _SPACE = (1 << bit for bit in range(5))
 _ANY = 0xFF
 
 
-def scan_simple(pattern: str, texts: Texts) -> Iterator[I64]:
-    """Yield chunks as `scan` does."""
-    if pattern == "none":
-        ends = np.unique(texts.offsets)
-        for first in range(0, len(ends) - 1, CHUNK_PIECES):
-            yield ends[first : first + CHUNK_PIECES + 1]
-        return
+def scan_whole(texts: Texts) -> Iterator[I64]:
+    ends = np.unique(texts.offsets)
+    for first in range(0, len(ends) - 1, CHUNK_PIECES):
+        yield ends[first : first + CHUNK_PIECES + 1]
+
+
+def _scan(table: Callable[[], Array], texts: Texts) -> Iterator[I64]:
     bounds = np.zeros(min(CHUNK_PIECES, texts.nbytes) + 1, np.int64)
     count = text = 0
     while bounds[count] < texts.nbytes:
         bounds[0] = bounds[count]
-        count, text = _scan_chunk(_table(pattern), texts.data, texts.offsets, text, bounds)
+        count, text = _scan_chunk(table(), texts.data, texts.offsets, text, bounds)
         yield bounds[: count + 1]
 
 
@@ -48,17 +41,31 @@ def _entry(group: int, followers: int) -> int:
 
 
 @functools.cache
-def _table(pattern: str) -> Array:
-    classes = class_table()
-    table = np.full(len(classes), _entry(_WORD, _WORD), np.uint16)
-    table[classes & WHITESPACE > 0] = _entry(_GAP, _GAP)
-    if pattern == "bert":
-        table[code_points("punctuation")] = _entry(_SYMBOL, 0)
-    elif pattern == "sentencepiece":
-        table[classes & (LETTER | MARK | WHITESPACE) == 0] = _entry(_SYMBOL, _SYMBOL)
-        table[classes == NUMBER] = _entry(_DIGIT, _DIGIT)
-        table[ord(" ")] = _entry(_SPACE, _ANY ^ _GAP)
+def _whitespace_table() -> Array:
+    table = np.full(len(class_table()), _entry(_WORD, _WORD), np.uint16)
+    table[class_table() & WHITESPACE > 0] = _entry(_GAP, _GAP)
     return table
+
+
+@functools.cache
+def _bert_table() -> Array:
+    table = _whitespace_table().copy()
+    table[code_points("punctuation")] = _entry(_SYMBOL, 0)
+    return table
+
+
+@functools.cache
+def _sentencepiece_table() -> Array:
+    classes, table = class_table(), _whitespace_table().copy()
+    table[classes & (LETTER | MARK | WHITESPACE) == 0] = _entry(_SYMBOL, _SYMBOL)
+    table[classes == NUMBER] = _entry(_DIGIT, _DIGIT)
+    table[ord(" ")] = _entry(_SPACE, _ANY ^ _GAP)
+    return table
+
+
+scan_whitespace = functools.partial(_scan, _whitespace_table)
+scan_bert = functools.partial(_scan, _bert_table)
+scan_sentencepiece = functools.partial(_scan, _sentencepiece_table)
 
 
 @kernel

@@ -14,7 +14,7 @@ import xxhash
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.kernels.intrinsics import get, put, shift_right, wrapping_add
 from bpe_spark.kernels.jit import inline
-from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.options import Mode
 
 _DRAW_BITS = 53
 _STEP, _MIX_1, _MIX_2 = (
@@ -44,7 +44,7 @@ class Draws:
         data, bounds = documents.data.data, pairwise(documents.offsets.tolist())
         hashes = (xxhash.xxh3_64_intdigest(data[start:end], mode.seed) for start, end in bounds)
         keys = np.fromiter(hashes, np.uint64, len(documents)).view(np.int64)
-        return cls(int(mode.dropout * 2**_DRAW_BITS), keys, starts)
+        return cls(int((mode.dropout or 0) * 2**_DRAW_BITS), keys, starts)
 
     def seeds(self, piece_starts: I64) -> I64:
         documents = self.starts.searchsorted(piece_starts, "right") - 1

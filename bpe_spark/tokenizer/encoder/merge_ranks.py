@@ -17,7 +17,7 @@ from bpe_spark.arrays import I32, I64, U32, offsets_of
 from bpe_spark.kernels.intrinsics import fold_multiply, get, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
-from bpe_spark.tokenizer.models.byte_bpe import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
+from bpe_spark.tokenizer.models.kinds import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
 from bpe_spark.tokenizer.models.subword import Model
 
 NO_TOKEN, NO_RANK = MAX_VOCAB_SIZE, MAX_MERGES

@@ -34,9 +34,8 @@ from bpe_spark.tokenizer.encoder.word_cache import (
 )
 from bpe_spark.tokenizer.encoder.workspace import Workspace, fits, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
-from bpe_spark.tokenizer.models.kinds import CHAR_BPE
-from bpe_spark.tokenizer.models.subword import Model, SubwordModel
-from bpe_spark.tokenizer.modes import DEFAULT
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.options import DEFAULT
 
 _BATCH = 256
 _KEY_FIELDS = 3  # the two halves, and the line
@@ -72,7 +71,7 @@ class PieceEncoder:
             text, dropped = int(reached), dropped + dropped_here
         ids.resize(offsets[-1], refcheck=False)
         losses = {"dropped_bytes": dropped}
-        if isinstance(self._model, SubwordModel):
+        if self._model.unknown_id is not None:
             losses["unknown_tokens"] = int(np.count_nonzero(ids == self._model.unknown_id))
         return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
 
@@ -85,7 +84,7 @@ class PieceEncoder:
 
     def _output_for(self, texts: Texts) -> U32:
         """Room for a token and a `</w>` for each byte. What is never written takes no memory."""
-        per_byte = 2 if self._model.kind == CHAR_BPE else 1
+        per_byte = 2 if self._model.traits.marks_end else 1
         return np.empty(per_byte * texts.nbytes + _OUTPUT_ROOM, np.uint32)
 
     def _chunks(

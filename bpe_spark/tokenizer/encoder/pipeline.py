@@ -20,7 +20,7 @@ from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.encoder.spacing import count_respaced
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
-from bpe_spark.tokenizer.modes import Mode
+from bpe_spark.tokenizer.options import Mode
 
 
 class Pipeline:
@@ -38,7 +38,7 @@ class Pipeline:
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
-        if not isinstance(model, SubwordModel) or model.keeps_spaces:
+        if not isinstance(model, SubwordModel) or model.traits.keeps_spaces:
             return encoded
         respaced = Counter(respaced_documents=count_respaced(model, texts, encoded))
         return replace(encoded, losses=dict(Counter(encoded.losses) + respaced))

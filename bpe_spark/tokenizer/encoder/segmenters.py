@@ -5,9 +5,13 @@
 `ids[out]` on, and returns where they end, or NO_PATH.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from bpe_spark.kernels.numba_private import by_class
+from bpe_spark.registry import Registry
 from bpe_spark.tokenizer.encoder.automaton import (
     Automaton,
     ScoredAutomaton,
@@ -17,9 +21,9 @@ from bpe_spark.tokenizer.encoder.automaton import (
 )
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import DroppedMerges, merge_run, merge_run_with_dropout
-from bpe_spark.tokenizer.models.kinds import UNIGRAM, WORDPIECE
-from bpe_spark.tokenizer.models.subword import Model, SubwordModel
-from bpe_spark.tokenizer.modes import SHORTEST
+from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.options import SHORTEST
 
 Segmenter = MergeRanks | DroppedMerges | Automaton | ScoredAutomaton
 segment = by_class(
@@ -32,12 +36,22 @@ segment = by_class(
 )
 
 
+_METHODS: Registry[Callable[[Any], Segmenter]] = Registry(
+    "way to cut words",
+    {
+        MERGES: build_merge_ranks,
+        LONGEST_MATCHES: lambda model: build_automaton(model.tokens),
+        SCORES: lambda model: ScoredAutomaton(
+            build_automaton(model.tokens), np.array(model.scores, np.int32)
+        ),
+    },
+)
+
+
 def build_segmenter(model: Model, segmentation: str) -> Segmenter:
     if segmentation == SHORTEST:
         # Another library's vocabulary may hold its special tokens, which text must not become.
         special = set(model.special_tokens.values())
         tokens = [b"" if id_ in special and t[1:] else t for id_, t in enumerate(model.tokens)]
         return ScoredAutomaton(build_automaton(tokens), np.full(len(tokens), -1, np.int32))
-    if isinstance(model, SubwordModel) and model.kind == UNIGRAM:
-        return ScoredAutomaton(build_automaton(model.tokens), np.array(model.scores, np.int32))
-    return build_automaton(model.tokens) if model.kind == WORDPIECE else build_merge_ranks(model)
+    return _METHODS[model.traits.method](model)

@@ -19,7 +19,6 @@ from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
 from bpe_spark.tokenizer.encoder.workspace import Workspace
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.kinds import WORDPIECE
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model
 
 _START_MARK, _END_MARK = WORD_START[0], WORD_END[0]
@@ -56,8 +55,8 @@ def build_speller(model: Model, segmenter: Segmenter) -> Speller:
         segmenter,
         build_whole_words(model.tokens[: model.alphabet_size] or [b""]),
         class_table(),
-        keeps_spaces=model.keeps_spaces,
-        marks_start=model.kind == WORDPIECE,
+        keeps_spaces=model.traits.keeps_spaces,
+        marks_start=model.traits.marks_start,
         marks_end=model.end_of_word != "none",
         attaches_end=model.end_of_word == "attached",
         byte_fallback=model.byte_fallback,

@@ -6,15 +6,15 @@ from itertools import groupby
 import regex
 
 from bpe_spark.tokenizer.encoder.reference import NO_DROPS, merge_ids
-from bpe_spark.tokenizer.models.kinds import UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, SCORES
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, SubwordModel
 
 
 def encode_piece(model: SubwordModel, piece: str, drops: Iterator[bool] = NO_DROPS) -> list[int]:
-    if model.keeps_spaces:
+    if model.traits.keeps_spaces:
         return _encode_with_fallback(model, piece, drops)
     words = regex.findall(r"\S+", piece)
-    if model.kind == WORDPIECE:
+    if model.traits.method == LONGEST_MATCHES:
         return [id_ for word in words for id_ in _longest_matches(model, word)]
     return [id_ for word in words for id_ in _encode_classic(model, word, drops)]
 
@@ -23,7 +23,7 @@ def _encode_with_fallback(model: SubwordModel, piece: str, drops: Iterator[bool]
     """A run of characters outside the alphabet is its bytes, or else one unknown token."""
     ids: list[int] = []
     for known, run in groupby(map(str.encode, piece), model.ids.__contains__):
-        if known and model.kind == UNIGRAM:
+        if known and model.traits.method == SCORES:
             ids += _likeliest(model, list(run))
         elif known:
             ids += merge_ids(model, [model.ids[character] for character in run], drops)

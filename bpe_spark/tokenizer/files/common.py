@@ -1,30 +1,74 @@
-"""What the exports share."""
+"""What the formats share."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import orjson
+
+from bpe_spark.errors import Message
+from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import SubwordModel
+
+Obstacles = dict[Any, object]  # reasons, as text or messages, each with whether it holds
+
+
+@dataclass(frozen=True)
+class TokenizerFile:
+    """A file to read, with the pattern that the user gave for it."""
+
+    data: bytes
+    location: Location | None = None
+    pattern: str | None = None
+
+    @cached_property
+    def json(self) -> dict[str, Any]:
+        """Empty if it is another kind of file."""
+        return orjson.loads(self.data) if re.match(rb"\s*\{", self.data) else {}
+
+    def beside(self, name: str) -> bytes | None:
+        place = self.location and self.location.parent / name
+        return place.read_bytes() if place and place.exists() else None
 
 
 def lines(rows: Iterable[str]) -> bytes:
     return "".join(f"{row}\n" for row in rows).encode()
 
 
-def first_obstacle(obstacles: Mapping[str, object]) -> str | None:
-    """The first reason whose condition holds."""
-    return next((reason for reason, holds in obstacles.items() if holds), None)
+def first_obstacle(obstacles: Obstacles) -> Message | None:
+    return next((Message("{}", reason) for reason, holds in obstacles.items() if holds), None)
 
 
-def lost_preparation(rules: PreTokenizer) -> dict[str, object]:
+def lost_preparation(rules: PreTokenizer) -> Obstacles:
     """The obstacles for a file that says nothing of what comes before the pattern."""
     return {
-        "the format has no --normalize": rules.normalize,
-        "the format has no --digits": rules.digits,
+        Message("the format has no {normalize}"): rules.normalize,
+        Message("the format has no {digits}"): rules.digits,
     }
 
 
-def shared_name(model: SubwordModel) -> dict[str, object]:
+def shared_name(model: SubwordModel) -> Obstacles:
     """The obstacle for a file that knows its tokens by name, as `▁` is known for a space."""
     name, count = Counter(model.names).most_common(1)[0]
     return {f"two tokens would have the name {name!r}": count > 1}
+
+
+def tokens_by_id(entries: Iterable[tuple[bytes, int]]) -> tuple[bytes, ...]:
+    tokens: dict[int, bytes] = {}
+    for token, id_ in entries:
+        if id_ in tokens or not 0 <= expect(int, id_) < MAX_VOCAB_SIZE:
+            raise ValueError(f"the ID {id_} is used twice or is not below {MAX_VOCAB_SIZE:,}")
+        tokens[id_] = token
+    size = max((id_ + 1 for id_, token in tokens.items() if token), default=0)
+    return tuple(tokens.get(id_, b"") for id_ in range(size))
+
+
+def expect(kind: Any, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
+    return value

@@ -1,17 +1,70 @@
-"""Byte-level BPE as GPT-2's vocab.json and merges.txt, and as tiktoken's ranks.
+"""GPT-2's vocab.json and merges.txt, which hold no pattern. tokenizer.json has the same lists."""
 
-Neither holds the pattern, so their readers must be given it.
-"""
-
-from binascii import b2a_base64
+import re
+from collections.abc import Sequence
 
 import orjson
 
-from bpe_spark.tokenizer.files.common import first_obstacle, lines, lost_preparation
-from bpe_spark.tokenizer.models.alphabet import spell
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files.common import (
+    Obstacles,
+    TokenizerFile,
+    expect,
+    first_obstacle,
+    lines,
+    lost_preparation,
+    tokens_by_id,
+)
+from bpe_spark.tokenizer.files.native import pattern_for
+from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 
+VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
+BYTE_NAMES = frozenset(spell(BYTE_ORDER))
 _HEADER = "#version"
+
+
+def read(file: TokenizerFile) -> BpeModel | None:
+    """These files mark no special tokens, so they are the marker-like ones that no merge makes."""
+    ids = file.json
+    if not (file.location and ids and all(isinstance(id_, int) for id_ in ids.values())):
+        return None
+    rows = (file.location.parent / MERGES_FILE).read_bytes().decode("utf-8-sig").splitlines()
+    if rows and rows[0].startswith(_HEADER):
+        del rows[0]
+    pairs = [row.split(" ") for row in rows if row]
+    if len(BYTE_NAMES & ids.keys()) < 128 or any(r.endswith("</w>") for *_, r in pairs[:99]):
+        raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
+    made = reachable_names(pairs)
+    unmade = ids.keys() - made
+    special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
+    for name in sorted(unmade - special):
+        if any(name[:cut] in made and name[cut:] in made for cut in range(1, len(name))):
+            raise BpeSparkError(
+                f"No merge makes the token {name!r}, so merges.txt may be cut short. "
+                "Copy it again, or name the tokenizer's tokenizer.json."
+            )
+    added = tuple(AddedToken(ids[name], name) for name in sorted(special, key=ids.__getitem__))
+    rules = PreTokenizer(pattern_for(file) or "gpt2")
+    return BpeModel(read_tokens(ids, special), read_merges(pairs, ids), rules, added)
+
+
+def reachable_names(pairs: Sequence[Sequence[str]]) -> set[str]:
+    """The tokens that a piece's bytes and the merges can give or use."""
+    return set(map("".join, pairs)).union(BYTE_NAMES, *pairs)
+
+
+def read_tokens(ids: dict[str, int], hidden: set[str]) -> tuple[bytes, ...]:
+    return tokens_by_id(
+        (b"" if name in hidden else expect(bytes, unspell(name)), id_) for name, id_ in ids.items()
+    )
+
+
+def read_merges(pairs: Sequence[Sequence[str]], ids: dict[str, int]) -> tuple[tuple[int, int], ...]:
+    """A merge that is listed twice ranks by its last place, as in `tokenizers`."""
+    listed = [(ids.get(left, -1), ids.get(right, -1)) for left, right in pairs]
+    return tuple(dict.fromkeys(reversed(listed)))[::-1]
 
 
 def vocabulary(model: BpeModel) -> dict[str, int]:
@@ -32,37 +85,20 @@ def write_merges(model: BpeModel) -> bytes:
     return lines([f"{_HEADER}: 0.2", *map(" ".join, merges(model))])
 
 
-def write_ranks(model: BpeModel) -> bytes:
-    return b"".join(
-        b"%s %d\n" % (b2a_base64(token, newline=False), id_) for token, id_ in model.ids.items()
-    )
-
-
-def merges_obstacle(model: BpeModel) -> str | None:
+def obstacle(model: BpeModel) -> Message | None:
     header = _HEADER.encode()
     return first_obstacle(
-        _lost_steps(model)
+        lost_steps(model)
         | {
             f"readers would take a merge that starts with {_HEADER} for the header": any(
                 model.tokens[left].startswith(header) for left, _ in model.merges
             ),
-            "the format has no ignore_merges": model.ignore_merges and not _follows_merges(model),
+            "the format has no ignore_merges": model.ignore_merges and not follows_merges(model),
         }
     )
 
 
-def ranks_obstacle(model: BpeModel) -> str | None:
-    return first_obstacle(
-        _lost_steps(model)
-        | {
-            "tiktoken needs a token for every byte": sum(len(t) == 1 for t in model.ids) < 256,
-            "tiktoken would make tokens that the merges do not": not _follows_merges(model),
-            "tiktoken merges in the order of the IDs": model.merged_ids != sorted(model.merged_ids),
-        }
-    )
-
-
-def _lost_steps(model: BpeModel) -> dict[str, object]:
+def lost_steps(model: BpeModel) -> Obstacles:
     return lost_preparation(model.pre_tokenizer) | {
         "the format cannot put a space before the text": model.add_prefix_space,
         "the format has no added tokens that are not special": not all(
@@ -71,7 +107,7 @@ def _lost_steps(model: BpeModel) -> dict[str, object]:
     }
 
 
-def _follows_merges(model: BpeModel) -> bool:
+def follows_merges(model: BpeModel) -> bool:
     """Whether each token is what its own bytes merge to.
 
     Then any neighbours that spell a token are its merge, and the vocabulary alone says it all.

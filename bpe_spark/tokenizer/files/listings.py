@@ -1,6 +1,7 @@
 """Files with an entry a line: subword-nmt's codes, BERT's vocab.txt and the merges' counts."""
 
-from bpe_spark.tokenizer.files import gpt2 as byte_level
+from bpe_spark.errors import Message
+from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, lines, lost_preparation, shared_name
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
@@ -8,7 +9,7 @@ from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 def named_merges(model: Model) -> list[tuple[str, str]]:
     if isinstance(model, BpeModel):
-        return byte_level.merges(model)
+        return gpt2.merges(model)
     return [(model.names[left], model.names[right]) for left, right in model.merges]
 
 
@@ -18,7 +19,7 @@ def write_codes(model: SubwordModel) -> bytes:
     return lines([f"#version: {version}", *map(" ".join, named_merges(model))])
 
 
-def codes_obstacle(model: SubwordModel) -> str | None:
+def codes_obstacle(model: SubwordModel) -> Message | None:
     rules = model.pre_tokenizer
     return first_obstacle(
         lost_preparation(rules)
@@ -33,13 +34,13 @@ def write_vocabulary(model: SubwordModel) -> bytes:
     return lines(model.names)
 
 
-def vocabulary_obstacle(model: SubwordModel) -> str | None:
+def vocabulary_obstacle(model: SubwordModel) -> Message | None:
     rules = model.pre_tokenizer
     return first_obstacle(
         {
-            "BERT's tokenizers split as --pattern bert does": rules.pattern != "bert",
-            "BERT's tokenizers have no --digits": rules.digits,
-            "BERT's tokenizers have no --normalize but lowercase": (
+            Message("BERT's tokenizers split as {pattern:bert} does"): rules.pattern != "bert",
+            Message("BERT's tokenizers have no {digits}"): rules.digits,
+            Message("BERT's tokenizers have no {normalize} but lowercase"): (
                 set(rules.normalize) - {"lowercase"}
             ),
             "a special token does not fit on a line": any(

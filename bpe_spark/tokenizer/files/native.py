@@ -7,9 +7,10 @@ import orjson
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files.common import TokenizerFile, expect
 from bpe_spark.tokenizer.models.alphabet import spell, unspell
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
@@ -36,7 +37,9 @@ def write_model(model: Model) -> bytes:
     return b"{\n" + b",\n".join(lines) + b"\n}\n"
 
 
-def read_model(document: dict[str, Any]) -> Model:
+def read(file: TokenizerFile) -> Model | None:
+    if (document := file.json).get("format") != FORMAT:
+        return None
     if document["version"] > VERSION or document["model"] not in KINDS:
         raise BpeSparkError(
             f"It is a {document['model']!r} model of format version {document['version']}. This "
@@ -49,7 +52,7 @@ def read_model(document: dict[str, Any]) -> Model:
         "counts": tuple(document["counts"]),
         "eos": document["eos"],
     }
-    if document["model"] == BYTE_BPE:
+    if KINDS[document["model"]].of_bytes:
         return BpeModel(
             added_tokens=tuple(map(read_added_token, document["added_tokens"])),
             **{name: expect(bool, document[name]) for name in _SWITCHES},
@@ -70,7 +73,8 @@ def read_added_token(entry: dict[str, Any]) -> AddedToken:
     return AddedToken(*(expect(field.type, entry[field.name]) for field in fields(AddedToken)))
 
 
-def expect(kind: Any, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
-    return value
+def pattern_for(file: TokenizerFile) -> str | None:
+    """Our exports that hold no pattern lie next to the model file, which does."""
+    if file.pattern or (model := file.beside(MODEL_FILE)) is None:
+        return file.pattern
+    return str(orjson.loads(model)["pattern"])

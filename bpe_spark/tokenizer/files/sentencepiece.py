@@ -10,9 +10,9 @@ It sums Unigram scores over the whole text in 32-bit floats, which hold ours exa
 import struct
 
 from bpe_spark.arrays import Texts
-from bpe_spark.text.patterns import SIMPLE_PATTERNS
+from bpe_spark.errors import Message
 from bpe_spark.tokenizer.files.common import first_obstacle, shared_name
-from bpe_spark.tokenizer.models.kinds import UNIGRAM
+from bpe_spark.tokenizer.models.kinds import SCORES
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, SubwordModel
 
 _NORMAL, _UNKNOWN, _CONTROL, _BYTE = 1, 2, 3, 6
@@ -28,12 +28,12 @@ _FIELD_NUMBERS = {
 }
 
 
-def obstacle(model: SubwordModel) -> str | None:
+def obstacle(model: SubwordModel) -> Message | None:
     rules = model.pre_tokenizer
     is_one_piece = rules.pattern == "none" and not rules.digits
     return first_obstacle(
         {
-            "SentencePiece cannot split by this pattern": rules.pattern not in SIMPLE_PATTERNS,
+            "SentencePiece cannot split by this pattern": not rules.traits.is_adjacent,
             "SentencePiece cannot split digits in triples": rules.digits == "triples",
             "SentencePiece normalizes by rules of its own": rules.normalize,
             "without byte fallback, SentencePiece joins unknown characters across pieces": (
@@ -50,16 +50,15 @@ def obstacle(model: SubwordModel) -> str | None:
     ) or _token_across_pieces(model)
 
 
-def _token_across_pieces(model: SubwordModel) -> str | None:
+def _token_across_pieces(model: SubwordModel) -> Message | None:
     """A word table with no manifest may have been split in some other way."""
     pieces = sum(len(ends) - 1 for ends in model.pre_tokenizer.chunks(Texts.of(model.tokens)))
-    if pieces > len(model.tokens):
-        return "SentencePiece would use tokens that the pattern cuts in two"
-    return None
+    reason = "SentencePiece would use tokens that the pattern cuts in two"
+    return first_obstacle({reason: pieces > len(model.tokens)})
 
 
 def write(model: SubwordModel) -> bytes:
-    if model.kind == UNIGRAM:
+    if model.traits.method == SCORES:
         scores = [score / SCORE_UNIT for score in model.scores]
     else:  # it merges the neighbours that make the highest score
         scores = [0.0] * model.alphabet_size + [-1.0 - rank for rank in range(len(model.merges))]
@@ -70,7 +69,7 @@ def write(model: SubwordModel) -> bytes:
         for name, (score, type_) in zip(model.names, entries, strict=True)
     )
     trainer = _message(
-        model_type=_UNIGRAM if model.kind == UNIGRAM else _BPE,
+        model_type=_UNIGRAM if model.traits.method == SCORES else _BPE,
         vocab_size=model.vocab_size,
         byte_fallback=model.byte_fallback,
         unk_id=model.unknown_id,

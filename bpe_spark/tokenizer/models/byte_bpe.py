@@ -8,11 +8,7 @@ from typing import ClassVar, Self
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE
-
-# The encoder packs two IDs and a rank into 64 bits, and keeps the top value of each for "none".
-ID_BITS, RANK_BITS = 21, 22
-MAX_VOCAB_SIZE, MAX_MERGES = (1 << ID_BITS) - 1, (1 << RANK_BITS) - 1
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, MAX_MERGES, MAX_VOCAB_SIZE, Kind
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,8 @@ class BpeModel:
     """
 
     kind: ClassVar[str] = BYTE_BPE
+    traits: ClassVar[Kind] = KINDS[BYTE_BPE]
+    unknown_id: ClassVar[None] = None
     tokens: tuple[bytes, ...]
     merges: tuple[tuple[int, int], ...]
     pre_tokenizer: PreTokenizer

@@ -1,17 +1,63 @@
-"""The kinds of model, by the names that `--model` takes."""
+"""The kinds of model. Other code asks a kind for its traits, and never goes by its name."""
 
-KINDS = ("byte-bpe", "char-bpe", "sentencepiece-bpe", "wordpiece", "unigram")
-BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE, WORDPIECE, UNIGRAM = KINDS
-SPACE_KEEPING = (BYTE_BPE, SENTENCEPIECE_BPE, UNIGRAM)
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bpe_spark.registry import Registry
+
+# The encoder packs two IDs and a rank into 64 bits, and keeps the top value of each for "none".
+ID_BITS, RANK_BITS = 21, 22
+MAX_VOCAB_SIZE, MAX_MERGES = (1 << ID_BITS) - 1, (1 << RANK_BITS) - 1
+
+BYTE_BPE, CHAR_BPE, SENTENCEPIECE_BPE = "byte-bpe", "char-bpe", "sentencepiece-bpe"
+WORDPIECE, UNIGRAM = "wordpiece", "unigram"
+MERGES, LONGEST_MATCHES, SCORES = "merges", "longest matches", "scores"
 END_OF_WORD = ("separate", "attached", "none")
-DEFAULT_PATTERNS = {
-    BYTE_BPE: "o200k",
-    CHAR_BPE: "whitespace",
-    SENTENCEPIECE_BPE: "sentencepiece",
-    WORDPIECE: "bert",
-    UNIGRAM: "sentencepiece",
-}
 
 
-def unknown_token(kind: str) -> str:
-    return "[UNK]" if kind == WORDPIECE else "<unk>"
+class Kind(NamedTuple):
+    pattern: str  # the default one
+    learner: str  # how it is trained: a name in `training.learners`
+    method: str  # how a word is cut into tokens: a name in `encoder.segmenters`
+    options: Mapping[str, Any]  # those that not every kind takes, with this kind's defaults
+    unknown: str | None = "<unk>"  # None if the base symbols are bytes, and not characters
+    keeps_spaces: bool = True  # if not, whitespace only separates words
+    marks_start: bool = False  # whether a word's first token differs from the same text inside it
+
+    @property
+    def of_bytes(self) -> bool:
+        return self.unknown is None
+
+    @property
+    def marks_end(self) -> bool:
+        return "end_of_word" in self.options
+
+    @property
+    def has_space_sign(self) -> bool:
+        """Whether other libraries spell its spaces as ▁."""
+        return self.keeps_spaces and not self.of_bytes
+
+
+_BPE = {"ties": "ids", "max_pairs": None}
+_SPACED = {"byte_fallback": True, "character_coverage": 0.9995}
+_CLASSIC = _BPE | {"end_of_word": "separate", "character_coverage": 1.0}
+_SCORED = {"score": "likelihood", "character_coverage": 1.0}
+
+KINDS = Registry(
+    "model",
+    {
+        BYTE_BPE: Kind("o200k", "merging", MERGES, _BPE | {"extend": None}, unknown=None),
+        CHAR_BPE: Kind("whitespace", "merging", MERGES, _CLASSIC, keeps_spaces=False),
+        SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED),
+        WORDPIECE: Kind(
+            "bert",
+            "merging",
+            LONGEST_MATCHES,
+            _SCORED,
+            "[UNK]",
+            keeps_spaces=False,
+            marks_start=True,
+        ),
+        UNIGRAM: Kind("sentencepiece", "pruning", SCORES, _SPACED),
+    },
+)

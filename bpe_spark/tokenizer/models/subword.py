@@ -16,21 +16,8 @@ import numpy as np
 from bpe_spark.arrays import U8
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.byte_bpe import (
-    MAX_VOCAB_SIZE,
-    AddedToken,
-    BpeModel,
-    check_special_tokens,
-)
-from bpe_spark.tokenizer.models.kinds import (
-    CHAR_BPE,
-    END_OF_WORD,
-    KINDS,
-    SPACE_KEEPING,
-    UNIGRAM,
-    WORDPIECE,
-    unknown_token,
-)
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, check_special_tokens
+from bpe_spark.tokenizer.models.kinds import END_OF_WORD, KINDS, MAX_VOCAB_SIZE, SCORES, Kind
 
 WORD_START, WORD_END = b"\xfe", b"\xff"
 STARTS_WORD, ENDS_WORD = 1, 2
@@ -56,16 +43,15 @@ class SubwordModel:
         check_special_tokens((self.unknown, *self.specials))
         joined = [self.tokens[left] + self.tokens[right] for left, right in self.merges]
         faults = {
-            "The kind of model is unknown.": self.kind not in KINDS[1:],
+            "This kind of model is not one of characters.": self.traits.of_bytes,
             f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.": (
                 self.vocab_size > MAX_VOCAB_SIZE
             ),
             "A token is empty or occurs twice.": len(self.ids.keys() - {b""}) != len(self.tokens),
             "A token is not UTF-8.": not all(map(_is_text, self.tokens)),
             "A token has a mark of another kind of model.": (
-                any(token.startswith(WORD_START) for token in self.tokens)
-                > (self.kind == WORDPIECE)
-                or any(token.endswith(WORD_END) for token in self.tokens) > (self.kind == CHAR_BPE)
+                any(token.startswith(WORD_START) for token in self.tokens) > self.traits.marks_start
+                or any(token.endswith(WORD_END) for token in self.tokens) > self.traits.marks_end
             ),
             "The merges do not make the tokens.": (
                 joined != list(self.tokens[self.alphabet_size :])
@@ -73,13 +59,14 @@ class SubwordModel:
             ),
             "The merges and their counts differ in number.": len(self.counts) != len(self.merges),
             "The tokens and their scores differ in number.": (
-                len(self.scores) != len(self.tokens) * (self.kind == UNIGRAM)
+                len(self.scores) != len(self.tokens) * (self.traits.method == SCORES)
             ),
             "A score is out of range.": max(map(abs, self.scores), default=0) >= 1 << 31,
             "The end of a word cannot be marked that way.": (
-                self.end_of_word not in (END_OF_WORD if self.kind == CHAR_BPE else ("none",))
+                self.end_of_word not in (END_OF_WORD if self.traits.marks_end else ("none",))
             ),
-            "This kind of model has no byte fallback.": self.byte_fallback > self.keeps_spaces,
+            "This kind of model has no byte fallback.": self.byte_fallback
+            > self.traits.keeps_spaces,
             "The end-of-document token is not special.": (
                 self.eos not in (None, *self.special_tokens)
             ),
@@ -89,13 +76,12 @@ class SubwordModel:
                 raise BpeSparkError(message)
 
     @property
-    def keeps_spaces(self) -> bool:
-        """If not, whitespace only separates words."""
-        return self.kind in SPACE_KEEPING
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
 
     @property
     def unknown(self) -> str:
-        return unknown_token(self.kind)
+        return self.traits.unknown or ""
 
     @property
     def alphabet_size(self) -> int:
@@ -141,7 +127,7 @@ class SubwordModel:
             STARTS_WORD * token.startswith(WORD_START) | ENDS_WORD * token.endswith(WORD_END)
             for token in self.tokens
         ]
-        if self.kind == CHAR_BPE:  # its unknown token is a character, not a word
+        if not self.traits.marks_start:  # its unknown token is a character, not a word
             edges[self.unknown_id] = 0
         return edges
 
@@ -164,6 +150,6 @@ def _is_text(token: bytes) -> bool:
 
 
 def name_of(kind: str, token: bytes) -> str:
-    if kind == WORDPIECE:
+    if KINDS[kind].marks_start:
         return token[1:].decode() if token.startswith(WORD_START) else f"##{token.decode()}"
     return token.replace(WORD_END, b"</w>").decode().replace(" ", SPACE_SIGN)

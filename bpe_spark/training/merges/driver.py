@@ -13,10 +13,8 @@ from bpe_spark.arrays import I32, I64, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.training.criteria import Criteria, Merge
 from bpe_spark.training.merges.neighbours import RIGHT_BITS
-from bpe_spark.training.merges.tables.counts import CountTable
-from bpe_spark.training.merges.tables.lexical import LexicalTable
-from bpe_spark.training.merges.tables.likelihood import LikelihoodTable
-from bpe_spark.training.messages import Ask, Exchange, NeighbourCounts, Request, Survey
+from bpe_spark.training.merges.tables.registry import ORDERS
+from bpe_spark.training.messages import NO_PAIRS, Ask, Exchange, NeighbourCounts, Request, Survey
 
 _RECOUNTED_AT_ONCE = 1 << 22
 
@@ -37,12 +35,7 @@ class Trainer:
         for left, right, _ in resumed:
             self.tokens.append(self.tokens[left] + self.tokens[right])
         self._record(np.array([(m.left << 32 | m.right, m.frequency) for m in resumed], np.int64))
-        self.table: CountTable | LikelihoodTable
-        if criteria.order in ("likelihood", "ratio"):
-            self.table = LikelihoodTable(criteria, self.tokens)
-        else:
-            kind = LexicalTable if criteria.order == "lexical" else CountTable
-            self.table = kind(criteria, max_pairs, self.tokens)
+        self.table = ORDERS[criteria.order].table(criteria, max_pairs, self.tokens)
 
     @property
     def merges(self) -> list[Merge]:
@@ -73,7 +66,7 @@ class Trainer:
     def _merge(self, batch: I64) -> None:
         first = len(self.tokens)
         looked_at = self._admit(batch)
-        if isinstance(self.table, CountTable) and looked_at < len(batch):
+        if looked_at < len(batch):
             self.table.push_back(batch[looked_at:])
         if len(self.tokens) > first:
             neighbours = self._neighbours(Ask.MERGE, first, len(self.tokens))
@@ -117,17 +110,15 @@ class Trainer:
 
     def _recount(self) -> None:
         """Count every pair afresh, a range of owners at a time so that the answers stay small."""
-        if isinstance(self.table, CountTable):
-            self.table.reset()
+        self.table.start_count()
         runs_before = offsets_of(self._survey())
         first = 0
         while first < len(self.tokens):
             fitting = np.searchsorted(runs_before, runs_before[first] + _RECOUNTED_AT_ONCE, "right")
             last = max(int(fitting) - 1, first + 1)
-            self.table.absorb(first, self._neighbours(Ask.RECOUNT, first, last))
+            self.table.absorb(first, self._neighbours(Ask.RECOUNT, first, last), NO_PAIRS)
             first = last
-        if isinstance(self.table, LikelihoodTable):
-            self.table.score(self._token_counts())
+        self.table.finish_count(self._token_counts)
         self.traffic["counts"] += 1
 
     def _token_counts(self) -> I64:

@@ -8,22 +8,14 @@ them, then the new merges, then the new special tokens.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bpe_spark.errors import BpeSparkError
-from bpe_spark.storage import PathLike, StorageOptions
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
 
 
-def load_extensible(
-    source: Tokenizer | PathLike, pattern: str | None, options: StorageOptions | None
-) -> BpeModel:
-    model = (
-        source
-        if isinstance(source, Tokenizer)
-        else Tokenizer.load(source, pattern=pattern, storage_options=options)
-    ).model
-    if not isinstance(model, BpeModel):
+def extensible(tokenizer: Tokenizer, source: object) -> BpeModel:
+    if not isinstance(model := tokenizer.model, BpeModel):
         raise BpeSparkError(
             f"{source} is not a byte-level BPE that runs on our kernel, so it cannot be extended. "
             "Name another, or train afresh."
@@ -43,10 +35,9 @@ class Extension:
         self._renumber_merges()
         spellings = reserved_spellings(self._new_specials) - reserved_spellings(())
         if clashes := spellings.intersection(parent.ids):
-            raise BpeSparkError(
-                "The tokenizer to extend has the ordinary token "
-                f"{min(clashes).decode(errors='backslashreplace')!r}. "
-                "Choose another --special-token."
+            raise refusal(
+                "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
+                min(clashes).decode(errors="backslashreplace"),
             )
 
     def restrict(self, criteria: Criteria) -> Criteria:

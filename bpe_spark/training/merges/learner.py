@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from bpe_spark.progress import log
-from bpe_spark.tokenizer.models.byte_bpe import MAX_VOCAB_SIZE, BpeModel
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.criteria import BYTES, Merge

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE, SPACE_KEEPING, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.training.criteria import Criteria, Merge
 
@@ -37,12 +37,12 @@ def train_reference(
 
 def base_symbols(piece: bytes, kind: str, end_of_word: str) -> list[list[bytes]]:
     """The words of a piece, each as its base tokens."""
-    if kind == BYTE_BPE:
+    if KINDS[kind].of_bytes:
         return [[bytes([byte]) for byte in piece]]
     text = piece.decode()
-    parts = [text] if kind in SPACE_KEEPING else regex.findall(r"\S+", text)
+    parts = [text] if KINDS[kind].keeps_spaces else regex.findall(r"\S+", text)
     words = [[character.encode() for character in part] for part in parts]
-    if kind == WORDPIECE:
+    if KINDS[kind].marks_start:
         return [[WORD_START + word[0], *word[1:]] for word in words]
     if end_of_word == "attached":
         return [[*word[:-1], word[-1] + WORD_END] for word in words]

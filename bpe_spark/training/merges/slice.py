@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, Array, offsets_of
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.merges import slice_kernels as kernels
@@ -124,9 +124,10 @@ def _spell(
     spelled, ends = alphabet.spell(batch, order) if alphabet else (None, None)
     cells = batch.words.nbytes + len(batch) + 1 if spelled is None else len(spelled)
     if cells > _MOST_CELLS:
-        raise BpeSparkError(
-            f"A slice of the word table has {cells:,} symbols, and the limit is 4 Gi. Give the job "
-            "more task slots and --workers, or prune with --min-word-count."
+        raise refusal(
+            "A slice of the word table has {:,} symbols, and the limit is 4 Gi. Give the job "
+            "more task slots and {workers}, or prune with {min_word_count}.",
+            cells,
         )
     symbols = allocate("symbols", cells, np.int32)
     if ends is not None:

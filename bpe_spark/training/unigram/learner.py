@@ -38,7 +38,7 @@ class UnigramLearner:
     def __init__(self, spec: TrainerSpec, alphabet: Alphabet) -> None:
         fixed = spec.fixed_size(alphabet.tokens)
         spec.require_room(fixed)
-        self._spec, self._wanted = spec, spec.options.sizes[0] - fixed
+        self._spec, self._wanted = spec, spec.options.vocab_size[0] - fixed
         size = max(_SEED_PER_TOKEN * self._wanted, _LEAST_SEED)
         # About half of the frequent strings in prose are inner, and far more in repeated text.
         room = min(8 * size, 2 * size + (1 << 22))

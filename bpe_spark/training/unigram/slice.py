@@ -11,7 +11,7 @@ from bpe_spark.arrays import I32, I64
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.character_kernels import add_weights
 from bpe_spark.training.merges.slice_kernels import GAP
-from bpe_spark.training.messages import Allocator, Ask, Exchange, Request, Survey
+from bpe_spark.training.messages import NO_PAIRS, Allocator, Ask, Exchange, Request, Survey
 from bpe_spark.training.unigram.lattice import Lattice
 from bpe_spark.training.unigram.packing import unpack
 from bpe_spark.words.batch import WordBatch
@@ -26,7 +26,7 @@ class Question(IntEnum):
 
 
 def ask(exchange: Exchange, question: Question, payload: bytes = b"") -> list[bytes]:
-    return list(exchange.ask(Request(Ask.UNIGRAM, question, 0, payload), np.empty(0, np.int32)))
+    return list(exchange.ask(Request(Ask.UNIGRAM, question, 0, payload), NO_PAIRS))
 
 
 class UnigramSlice:

@@ -1,24 +1,22 @@
-"""Read other libraries' byte-level BPE files into our model."""
+"""Read a tokenizer.json of byte-level BPE into our model."""
 
-import re
-from base64 import b64decode
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files.common import TokenizerFile, expect
+from bpe_spark.tokenizer.files.gpt2 import BYTE_NAMES, reachable_names, read_merges, read_tokens
 from bpe_spark.tokenizer.files.hugging_face.dialect import (
     DIGIT_TRIPLES,
     NORMALIZER_TYPES,
     reads_alike,
 )
-from bpe_spark.tokenizer.files.native import expect, read_added_token
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.models.byte_bpe import MAX_VOCAB_SIZE, AddedToken, BpeModel
+from bpe_spark.tokenizer.files.native import read_added_token
+from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 
 Json = dict[str, Any]
-_BYTE_NAMES = frozenset(spell(BYTE_ORDER))
 _NORMALIZERS = {type_: name for name, type_ in NORMALIZER_TYPES.items()}
 
 
@@ -26,8 +24,10 @@ class NeedsLibraryError(Exception):
     """Our kernel would not give this file's exact IDs. The message says what stands in the way."""
 
 
-def from_tokenizer_json(document: Json) -> BpeModel:
-    model = document["model"]
+def read(file: TokenizerFile) -> BpeModel | None:
+    document = file.json
+    if not isinstance(model := document.get("model"), dict):
+        return None
     if model.get("type", "BPE") != "BPE" or "merges" not in model:
         raise NeedsLibraryError("a model other than BPE")
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
@@ -37,78 +37,25 @@ def from_tokenizer_json(document: Json) -> BpeModel:
     if normalizers - _NORMALIZERS.keys():
         raise NeedsLibraryError("a normalizer other than NFC, NFKC and Lowercase")
     vocabulary = expect(dict, model["vocab"])
-    if (model.get("unk_token") or model.get("byte_fallback")) and _BYTE_NAMES - vocabulary.keys():
+    if (model.get("unk_token") or model.get("byte_fallback")) and BYTE_NAMES - vocabulary.keys():
         raise NeedsLibraryError("a stand-in for missing bytes")
     added = _added_tokens(document.get("added_tokens", []), vocabulary)
     pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     ignore_merges = bool(model.get("ignore_merges"))
     # An added token decodes to its own text, unless pieces can encode to its ID as well.
-    hidden = {token.content for token in added} - _reachable(pairs)
+    hidden = {token.content for token in added} - reachable_names(pairs)
     if ignore_merges:
         hidden = {name for name in hidden if unspell(name) is None}
     if unspell("".join(vocabulary.keys() - hidden)) is None:
         raise NeedsLibraryError("tokens outside the byte alphabet")
     return BpeModel(
-        _tokens(vocabulary, hidden),
-        _merges(pairs, vocabulary),
+        read_tokens(vocabulary, hidden),
+        read_merges(pairs, vocabulary),
         replace(pre_tokenizer, normalize=tuple(_NORMALIZERS[type_] for type_ in normalizers)),
         added,
         add_prefix_space=add_space,
         ignore_merges=ignore_merges,
     )
-
-
-def from_vocab_and_merges(vocabulary: Json, merges: str, pattern: str) -> BpeModel:
-    """These files mark no special tokens, so they are the marker-like ones that no merge makes."""
-    lines = merges.removeprefix("\ufeff").splitlines()
-    if lines and lines[0].startswith("#version"):
-        del lines[0]
-    pairs = [line.split(" ") for line in lines if line]
-    if len(_BYTE_NAMES & vocabulary.keys()) < 128 or any(
-        r.endswith("</w>") for *_, r in pairs[:99]
-    ):
-        raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
-    made = _reachable(pairs)
-    unmade = vocabulary.keys() - made
-    special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
-    for name in sorted(unmade - special):
-        if any(name[:cut] in made and name[cut:] in made for cut in range(1, len(name))):
-            raise BpeSparkError(
-                f"No merge makes the token {name!r}, so merges.txt may be cut short. "
-                "Copy it again, or name the tokenizer's tokenizer.json."
-            )
-    added = (
-        AddedToken(vocabulary[name], name) for name in sorted(special, key=vocabulary.__getitem__)
-    )
-    return BpeModel(
-        _tokens(vocabulary, special),
-        _merges(pairs, vocabulary),
-        PreTokenizer(pattern),
-        tuple(added),
-    )
-
-
-def from_tiktoken(data: bytes, pattern: str) -> BpeModel:
-    """tiktoken joins the neighbours that make the lowest ID: every cut of a token is a merge."""
-    ids: dict[bytes, int] = {}
-    for number, line in enumerate(data.splitlines(), 1):
-        if line.strip():
-            try:
-                token, rank = line.split()
-                ids[b64decode(token, validate=True)] = int(rank)
-            except ValueError:
-                raise ValueError(f"line {number} is not a base64 token and a rank") from None
-    if any(bytes([byte]) not in ids for byte in range(256)):
-        raise ValueError("some bytes have no token")
-    tokens = _by_id(ids.items())
-    merges = tuple(
-        (left, right)
-        for token in tokens
-        for cut in range(1, len(token))
-        if (left := ids.get(token[:cut])) is not None
-        and (right := ids.get(token[cut:])) is not None
-    )
-    return BpeModel(tokens, merges, PreTokenizer(pattern), ignore_merges=True)
 
 
 def _steps(step: Json | None, field: str) -> list[Json]:
@@ -170,31 +117,3 @@ def _added_tokens(entries: list[Json], vocabulary: Json) -> tuple[AddedToken, ..
             raise NeedsLibraryError("added tokens that the library numbers anew")
         next_id = max(next_id, token.id + 1)
     return tokens
-
-
-def _reachable(pairs: Sequence[Sequence[str]]) -> set[str]:
-    """The tokens that a piece's bytes and the merges can give or use."""
-    return set(map("".join, pairs)).union(_BYTE_NAMES, *pairs)
-
-
-def _tokens(vocabulary: Json, hidden: set[str]) -> tuple[bytes, ...]:
-    return _by_id(
-        (b"" if name in hidden else expect(bytes, unspell(name)), id_)
-        for name, id_ in vocabulary.items()
-    )
-
-
-def _by_id(entries: Iterable[tuple[bytes, int]]) -> tuple[bytes, ...]:
-    tokens: dict[int, bytes] = {}
-    for token, id_ in entries:
-        if id_ in tokens or not 0 <= expect(int, id_) < MAX_VOCAB_SIZE:
-            raise ValueError(f"the ID {id_} is used twice or is not below {MAX_VOCAB_SIZE:,}")
-        tokens[id_] = token
-    size = max((id_ + 1 for id_, token in tokens.items() if token), default=0)
-    return tuple(tokens.get(id_, b"") for id_ in range(size))
-
-
-def _merges(pairs: Sequence[Sequence[str]], vocabulary: Json) -> tuple[tuple[int, int], ...]:
-    """A merge that is listed twice ranks by its last place, as in `tokenizers`."""
-    merges = [(vocabulary.get(left, -1), vocabulary.get(right, -1)) for left, right in pairs]
-    return tuple(dict.fromkeys(reversed(merges)))[::-1]

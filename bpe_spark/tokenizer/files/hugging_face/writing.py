@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from bpe_spark.text.patterns import NAMED_PATTERNS
+from bpe_spark.errors import Message
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files import gpt2 as byte_level
+from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, shared_name
 from bpe_spark.tokenizer.files.hugging_face.dialect import (
     DIGIT_TRIPLES,
@@ -18,7 +18,13 @@ from bpe_spark.tokenizer.files.hugging_face.dialect import (
 )
 from bpe_spark.tokenizer.files.listings import named_merges
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.kinds import CHAR_BPE, SENTENCEPIECE_BPE, UNIGRAM, WORDPIECE
+from bpe_spark.tokenizer.models.kinds import (
+    CHAR_BPE,
+    LONGEST_MATCHES,
+    SENTENCEPIECE_BPE,
+    UNIGRAM,
+    WORDPIECE,
+)
 from bpe_spark.tokenizer.models.subword import (
     SCORE_UNIT,
     SPACE_SIGN,
@@ -30,21 +36,20 @@ from bpe_spark.tokenizer.models.subword import (
 Json = dict[str, Any]
 Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model and the decoder
 
-# These never leave a bracket, the letters after it and the next bracket in one piece.
-_PATTERNS_THAT_CUT_MARKERS = (*NAMED_PATTERNS, "sentencepiece", "bert")
 _SIGNED = {" ": SPACE_SIGN, r"\s": rf"[\s{SPACE_SIGN}]", r"\S": rf"[^\s{SPACE_SIGN}]"}
 _NO_WORD_LIMIT = (1 << 31) - 1
 
 
-def obstacle(model: Model) -> str | None:
+def obstacle(model: Model) -> Message | None:
     if isinstance(model, BpeModel):
         return None
     rules = model.pre_tokenizer
     return first_obstacle(
         {
+            "tokenizers has no such model": model.kind not in _PARTS,
             "tokenizers has no </w> as a symbol of its own": model.end_of_word == "separate",
             f"with this pattern, tokenizers would find {model.unknown} in ordinary text": (
-                model.kind == WORDPIECE and rules.pattern not in _PATTERNS_THAT_CUT_MARKERS
+                model.traits.method == LONGEST_MATCHES and not rules.traits.cuts_markers
             ),
         }
         | shared_name(model)
@@ -88,7 +93,7 @@ def _byte_bpe(model: BpeModel) -> Parts:
     is_built_in = model.pre_tokenizer.pattern == "gpt2"
     step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     last = step | {"add_prefix_space": model.add_prefix_space, "use_regex": is_built_in}
-    inner = _bpe(model, byte_level.vocabulary(model)) | {"ignore_merges": model.ignore_merges}
+    inner = _bpe(model, gpt2.vocabulary(model)) | {"ignore_merges": model.ignore_merges}
     return [*_splits(model.pre_tokenizer, implied="gpt2"), last], inner, step
 
 
@@ -139,7 +144,7 @@ def _unigram(model: SubwordModel) -> Parts:
 def _marker_cuts(model: SubwordModel, markers: list[str]) -> list[Json]:
     """A marker with unknown characters has no rival. Cut it beside those, which changes no ID."""
     unknown = sorted(c for c in set("".join(markers)) if c.encode() not in model.ids)
-    if not unknown or model.pre_tokenizer.pattern in _PATTERNS_THAT_CUT_MARKERS:
+    if not unknown or model.pre_tokenizer.traits.cuts_markers:
         return []
     if model.byte_fallback:
         return [_split(f"[{''.join(unknown)}]")]
@@ -182,7 +187,7 @@ def _words(model: SubwordModel) -> list[Json]:
 
 def _signs_come_first(model: Model) -> bool:
     """Release 1.0 cannot put ▁ for a space after a split, and only our own patterns can follow."""
-    return model.kind in (SENTENCEPIECE_BPE, UNIGRAM) and model.pre_tokenizer.is_compiled
+    return model.traits.has_space_sign and model.pre_tokenizer.is_compiled
 
 
 def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Parts:

@@ -1,6 +1,6 @@
 """The pair counts that the driver keeps, under a cap."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from bpe_spark.training.messages import NeighbourCounts, join_counts
 
 _FIRST_ROOM = 1 << 19
 _LONGEST_BATCH = 1 << 12
-NO_PAIRS = np.empty(0, np.int32)
 
 
 class CountTable:
@@ -45,17 +44,14 @@ class CountTable:
         self.most_pairs = 0
         self.forgot_pairs = False
 
-    def reset(self) -> None:
-        """Empty the table and drop the floor, for a recount."""
+    def start_count(self) -> None:
+        """Empty the table and drop the floor."""
         floor = UNLIMITED, max(self._criteria.min_frequency, 1)
         self._state.registers[[FLOOR_PAIR, FLOOR_COUNT]] = floor
         self.forgot_pairs = False
         self._refill(np.empty((0, 2), np.int64), min(_FIRST_ROOM, self._cap))
 
-    def absorb(
-        self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32 = NO_PAIRS
-    ) -> None:
-        """Add up the neighbour counts of the tokens from `first` on, which `pairs` just made."""
+    def absorb(self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32) -> None:
         joined, row, done = join_counts(neighbours), len(neighbours[0].cuts), 0
         while True:
             done = kernels.absorb(self._state, *joined, pairs, first, row, done)
@@ -64,8 +60,10 @@ class CountTable:
                 return
             self._make_room()
 
+    def finish_count(self, token_counts: Callable[[], I64]) -> None:
+        pass
+
     def pop_batch(self, limit: int) -> I64:
-        """Rows of (pair, count) that can be merged in one round. None if the floor is reached."""
         taken = kernels.pop_batch(self._state, self._batch, min(limit, _LONGEST_BATCH))
         return self._batch[: 2 * taken].reshape(-1, 2)
 

@@ -3,14 +3,13 @@
 Only a pair that is rarer than the minimum frequency can be forgotten, since counts do only fall.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.criteria import Criteria
 from bpe_spark.training.merges.tables import score_kernels as kernels
-from bpe_spark.training.merges.tables.counts import NO_PAIRS
 from bpe_spark.training.merges.tables.score_kernels import (
     ALL_TOKENS,
     BY_RATIO,
@@ -29,7 +28,9 @@ from bpe_spark.training.messages import NeighbourCounts, join_counts
 class LikelihoodTable:
     forgot_pairs = False
 
-    def __init__(self, criteria: Criteria, tokens: Sequence[bytes]) -> None:
+    def __init__(
+        self, by_ratio: bool, criteria: Criteria, cap: int, tokens: Sequence[bytes]
+    ) -> None:
         leaves = 1 << criteria.tokens.bit_length()
         self._winner = NONE
         self._state = state = ScoreArrays(
@@ -47,20 +48,17 @@ class LikelihoodTable:
             touched=np.zeros(2 * criteria.tokens + 1, np.int32),
         )
         state.spans[: len(tokens)] = [criteria.length(token) for token in tokens]
-        limits = (
-            max(criteria.min_frequency, 1),
-            criteria.max_token_length,
-            criteria.order == "ratio",
-        )
+        limits = (max(criteria.min_frequency, 1), criteria.max_token_length, by_ratio)
         state.registers[[MIN_COUNT, MAX_SPAN, BY_RATIO]] = limits
 
     @property
     def most_pairs(self) -> int:
         return int(self._state.registers[USED]) // RECORD
 
-    def absorb(
-        self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32 = NO_PAIRS
-    ) -> None:
+    def start_count(self) -> None:
+        """The one count comes first, when the table is empty."""
+
+    def absorb(self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32) -> None:
         joined = join_counts(neighbours)
         self._make_room(len(joined.keys))
         if len(pairs):
@@ -68,17 +66,20 @@ class LikelihoodTable:
         else:
             kernels.insert_counted(self._state, *joined, first, len(neighbours[0].cuts))
 
-    def score(self, token_counts: I64) -> None:
-        """Call once all pairs are counted."""
-        self._state.token_counts[: len(token_counts)] = token_counts
-        self._state.registers[ALL_TOKENS] = token_counts.sum()
-        kernels.nominate_all(self._state, len(token_counts))
+    def finish_count(self, token_counts: Callable[[], I64]) -> None:
+        counts = token_counts()
+        self._state.token_counts[: len(counts)] = counts
+        self._state.registers[ALL_TOKENS] = counts.sum()
+        kernels.nominate_all(self._state, len(counts))
 
     def pop_batch(self, limit: int) -> I64:
         self._winner = kernels.winner(self._state)
         if self._winner == NONE:
             return np.empty((0, 2), np.int64)
         return self._state.pairs[self._winner : self._winner + 2].reshape(1, 2)
+
+    def push_back(self, rows: I64) -> None:
+        """A winner stays in the table until it is merged."""
 
     def ban(self, pair: int) -> None:
         """It is the last winner."""

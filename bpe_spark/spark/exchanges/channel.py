@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
+from bpe_spark.spark.failures import UnreachableError
 from bpe_spark.training.messages import SliceBuilder, unpack_request
 from bpe_spark.training.slicing import SliceRows
 
-UNREACHABLE = "cannot reach the driver"
 FINISHED = b""
 _HELLO = struct.Struct("<II")  # the job's generation, and the slice's index
 _HANDSHAKE_SECONDS = 5.0
@@ -50,9 +50,10 @@ class Listener:
             family = socket.getaddrinfo(bind_address, None, type=socket.SOCK_STREAM)[0][0]
             self._socket = socket.create_server((bind_address, port), family=family, backlog=1024)
         except (OSError, OverflowError) as error:
-            raise BpeSparkError(
-                f"Cannot listen on {bind_address}, port {port}: {error}. "
-                "Change --bind-address or --driver-port, or use --exchange jobs."
+            raise refusal(
+                "Cannot listen on {}, port {}: {}. "
+                "Change {bind_address} or {driver_port}, or use {exchange:jobs}.",
+                *(bind_address, port, error),
             ) from error
         self.address = Address(host, self._socket.getsockname()[1], secrets.token_bytes(32))
         self.arrivals: queue.SimpleQueue[Link] = queue.SimpleQueue()
@@ -111,8 +112,8 @@ def _connect(address: Address, hello: bytes) -> Connection:
             _limit_waits(peer, 0)
             return connection
     except _HANDSHAKE_FAILURES as error:
-        raise BpeSparkError(
-            f"Tasks {UNREACHABLE} at {address.host}, port {address.port} ({error})."
+        raise UnreachableError(
+            f"Tasks cannot reach the driver at {address.host}, port {address.port} ({error})."
         ) from error
 
 

@@ -13,12 +13,12 @@ from contextlib import suppress
 from functools import partial
 
 from bpe_spark.arrays import I32
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
-from bpe_spark.spark.channel import FINISHED, UNREACHABLE, Link, Listener, serve_slice
-from bpe_spark.spark.classic import Cluster, Job
-from bpe_spark.spark.failures import JobError
-from bpe_spark.spark.job_exchange import JobExchange
+from bpe_spark.spark.exchanges.channel import FINISHED, Link, Listener, serve_slice
+from bpe_spark.spark.exchanges.jobs import JobExchange
+from bpe_spark.spark.failures import JobError, UnreachableError
+from bpe_spark.spark.runner import Job, Runner
 from bpe_spark.training.messages import Request, SliceBuilder, pack_request
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import Slicer
@@ -30,18 +30,20 @@ _MOST_FAILURES_IN_A_ROW = 3
 class ResidentExchange:
     def __init__(
         self,
-        cluster: Cluster,
+        runner: Runner,
         slicer: Slicer,
         build: SliceBuilder,
         slices: int,
         options: TrainOptions,
     ) -> None:
-        self._cluster, self._slicer, self._build, self.slices = cluster, slicer, build, slices
+        if runner.is_local and slices > runner.slots:
+            log.warning(f"There are slots for {runner.slots} of {slices} workers. Going on.")
+            slices = runner.slots
+        self._runner, self._slicer, self._build, self.slices = runner, slicer, build, slices
         self._connect_seconds, self._answer_seconds = options.connect_timeout, options.slice_timeout
-        setting = cluster.context.getConf().get
-        host = "127.0.0.1" if cluster.is_local else setting("spark.driver.host") or "127.0.0.1"
+        bind_address, host = runner.driver_address
         self._listener = Listener(
-            options.bind_address or setting("spark.driver.bindAddress") or host,
+            options.bind_address or bind_address,
             options.driver_port,
             options.driver_host or host,
             options.slice_timeout,
@@ -137,10 +139,8 @@ class ResidentExchange:
         elif quiet_seconds <= self._answer_seconds:
             return False
         elif linked:
-            self._note_failure(
-                f"A slice gave no answer in {self._answer_seconds:g} s.",
-                "If it is only slow, raise --slice-timeout or --workers.",
-            )
+            remedy = Message("If it is only slow, raise {slice_timeout} or {workers}.")
+            self._note_failure(f"A slice gave no answer in {self._answer_seconds:g} s.", remedy)
             self._answer_seconds *= 2
         else:
             raise BpeSparkError(
@@ -155,26 +155,26 @@ class ResidentExchange:
     def _recover_from_failed_job(self) -> None:
         try:
             self._job.results()
-        except BpeSparkError as error:
-            if UNREACHABLE in str(error):
-                log.warning(f"{error} Going on with --exchange jobs, which is slower.")
-                self._fallback = JobExchange(self._cluster, self._slicer, self._build, self.slices)
-            elif isinstance(error, JobError) and self._failures < _MOST_FAILURES_IN_A_ROW:
-                self._note_failure("The slices' job failed.", "")
-            else:
+        except UnreachableError as error:
+            log.warning(
+                Message("{} Going on with {exchange:jobs}, which is slower.", error.message)
+            )
+            self._fallback = JobExchange(self._runner, self._slicer, self._build, self.slices)
+        except JobError:
+            if self._failures >= _MOST_FAILURES_IN_A_ROW:
                 raise
+            self._note_failure("The slices' job failed.", Message())
 
-    def _note_failure(self, what: str, remedy: str) -> None:
+    def _note_failure(self, what: str, remedy: Message) -> None:
         self._failures += 1
         if self._failures > _MOST_FAILURES_IN_A_ROW:
-            raise BpeSparkError(f"{what} {remedy} The same command resumes the run.")
+            raise refusal("{} {} The same command resumes the run.", what, remedy)
         log.warning(f"{what} Starting the slices again.")
 
-    def _launch(self) -> Job[None]:
+    def _launch(self) -> Job:
         self._generation += 1
-        slicer = list(enumerate(self._slicer.deal(self.slices)))
         serve = partial(serve_slice, self._listener.address, self._generation, self._build)
-        return Job("train", self._cluster.context.parallelize(slicer, len(slicer)).map(serve))
+        return self._runner.start("train", serve, list(enumerate(self._slicer.deal(self.slices))))
 
     def _stop_job(self) -> None:
         self._job.cancel()

@@ -1,0 +1,56 @@
+"""The input formats: how each is recognised, cut among tasks, and read."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bpe_spark.registry import Registry, deferred
+
+if TYPE_CHECKING:
+    from bpe_spark.corpus.batch import DocumentBatch
+    from bpe_spark.corpus.content import Content
+    from bpe_spark.corpus.sink import RecordSink
+
+
+class InputFormat(NamedTuple):
+    """`read` hands every record to the sink, and yields the batches that the sink makes of them."""
+
+    read: Callable[["Content", "RecordSink"], Iterator["DocumentBatch"]]
+    suffixes: tuple[str, ...] = ()
+    cut: Callable[..., dict[int, int] | None] | None = (
+        None  # see `cutting`; without, one task reads it
+    )
+    magic: bytes | None = None  # a regex for the first bytes of a binary format
+    expansion: int = 1  # about how many bytes of text a stored byte holds
+
+
+def _own(path: str) -> Callable[..., Any]:
+    return deferred(f"corpus.formats.{path}")
+
+
+_DELIMITED = _own("delimited:read_delimited")
+_TABLE, _GROUPS = _own("tables:read_table"), _own("cutting:at_row_groups")
+INPUT_FORMATS = Registry(
+    "input format",
+    {
+        # The content tells the two layouts of JSON apart, whatever the suffix.
+        "jsonl": InputFormat(_own("json_lines:read_json_lines"), cut=_own("cutting:at_lines")),
+        "json": InputFormat(
+            _own("json_stream:read_json_stream"), ("json", "jsonl", "ndjson", "jsonlines", "ldjson")
+        ),
+        "parquet": InputFormat(
+            _TABLE, ("parquet", "parq", "pq"), _GROUPS, rb"PAR1[\x00-\x08\x15-\x1f]", expansion=2
+        ),
+        "arrow": InputFormat(
+            _TABLE,
+            ("arrow", "arrows", "feather", "ipc"),
+            _GROUPS,
+            rb"ARROW1\0\0|\xff\xff\xff\xff...\0.\0\0\0",
+        ),
+        "csv": InputFormat(_DELIMITED, ("csv",)),
+        "tsv": InputFormat(_DELIMITED, ("tsv", "tab")),
+        "unquoted-tsv": InputFormat(_DELIMITED),
+        "text": InputFormat(
+            _own("plain_text:read_text"), ("txt", "text", "md", "rst"), _own("cutting:inside_text")
+        ),
+    },
+)

@@ -1,0 +1,180 @@
+"""How an option is declared: once, as a field with its type, default, check and help.
+
+    class Shuffling(Options):
+        seed: int = option(0, "The seed of the shuffle.", ge=0)
+
+That makes the flag `--seed`, the config key and the Python keyword `seed`, and their help.
+"""
+
+import operator
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set, ValuesView
+from dataclasses import dataclass, field, replace
+from types import UnionType
+from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args
+
+from bpe_spark.errors import named, refusal
+
+Group = TypeVar("Group", bound="Options")
+
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "up to", "lt": "below"}
+_TYPES = {int: "a whole number", float: "a number", bool: "True or False", str: "Unicode text"}
+# Version 1 of the formats records these even at their defaults. No name may ever join them.
+_ALWAYS_RECORDED = """text_field id_field encoding split_on on_error input_format max_document_bytes
+partitions model vocab_size initial_alphabet min_frequency max_token_length min_word_count weights
+temperature format eos no_eos bos allow_special segmentation shard_tokens shuffle pack
+validation_fraction tokenizer_name group_field baseline cost_per max_groups model_width samples
+""".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Option:
+    """`check` returns the value to use, or raises a ValueError that says what is wanted.
+
+    After a TypeError the message shows the value's type alone, since it may be a secret.
+    """
+
+    default: Any
+    help: str
+    metavar: str | None = None
+    choices: Collection[str] = ()
+    bounds: Mapping[str, float] = field(default_factory=dict)  # by the name of a comparison
+    units: bool = False  # whether it may be written as 100M or 256MiB
+    check: Callable[[Any], Any] | None = None
+    required: bool = False
+    recorded: bool = True  # whether it can change the output, and so is in a run's identity
+    flag: str = ""  # if it is not the name, as in the singular for a flag that repeats
+    # From the field:
+    name: str = ""
+    kind: Any = None  # the type of one value
+    repeats: bool = False
+
+    @property
+    def description(self) -> str:
+        default = self.default
+        if default in (None, (), {}) or default is False:
+            return self.help
+        shown = f"{default >> 20}Mi" if self.units and default % (1 << 20) == 0 else default
+        return f"{self.help} Default: {shown}."
+
+    def accept(self, given: Any) -> Any:
+        """The value in its one form. None asks for the default."""
+        if given is None:
+            if not self.required:
+                return self.default
+        elif hasattr(given, "dtype"):  # NumPy's numbers and arrays
+            given = given.tolist()
+        if not self.repeats:
+            return self._accept_one(given)
+        is_list = isinstance(given, Sequence | Set | Iterator | ValuesView)
+        is_list = is_list and not isinstance(given, str | bytes)
+        return tuple(map(self._accept_one, given if is_list else [given]))
+
+    def _accept_one(self, given: Any) -> Any:
+        try:
+            value = self._of_its_type(given) if self.kind in _TYPES else given
+            return self.check(value) if self.check else value
+        except (ValueError, TypeError) as wanted:
+            shown = f"a {type(given).__name__}" if isinstance(wanted, TypeError) else repr(given)
+            raise refusal("{} cannot be {}. Give {}.", named(self.name), shown, wanted) from None
+
+    def _of_its_type(self, value: Any) -> Any:
+        value = value.item() if hasattr(value, "dtype") else value
+        if self.units and isinstance(value, str):
+            value = amount(value)
+        elif self.kind is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        elif self.kind is bool and value in (0, 1):
+            value = bool(value)
+        if not (
+            isinstance(value, int | float if self.kind is float else self.kind)
+            and isinstance(value, bool) == (self.kind is bool)
+            and not (self.kind is str and re.search("[\ud800-\udfff]", str(value)))
+            and (not self.choices or value in self.choices)
+            and all(getattr(operator, test)(value, bound) for test, bound in self.bounds.items())
+        ):
+            bounds = (f"{_BOUNDS[test]} {bound:,}" for test, bound in self.bounds.items())
+            choices = self.choices and f"one of {', '.join(self.choices)}"
+            raise ValueError(choices or ", ".join([_TYPES[self.kind], *bounds]))
+        return value
+
+
+def option(default: Any, help: str, metavar: str | None = None, **settings: Any) -> Any:
+    """`settings` are the fields of `Option`, and the bounds `ge`, `gt`, `le` and `lt`."""
+    bounds = {test: settings.pop(test) for test in _BOUNDS if test in settings}
+    return Option(default, help, metavar, bounds=bounds, **settings)
+
+
+def tuning(default: Any, help: str, metavar: str | None = None, **settings: Any) -> Any:
+    """An option that decides how the work is done, and never what comes of it."""
+    return option(default, help, metavar, recorded=False, **settings)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Options:
+    """A frozen group of options. Groups join by inheritance, and `only` takes one out again.
+
+    A rule across options goes in `__post_init__`, after a call of `super`'s.
+    """
+
+    declared: ClassVar[dict[str, Option]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.declared = {n: o for base in cls.__bases__ for n, o in vars(base)["declared"].items()}
+        for name, kind in cls.__annotations__.items():
+            if isinstance(own := vars(cls).get(name), Option):
+                kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+                repeats = getattr(kind, "__origin__", None) is tuple
+                kind = get_args(kind)[0] if repeats else kind
+                cls.declared[name] = replace(own, name=name, kind=kind, repeats=repeats)
+                setattr(cls, name, None)
+        dataclass(frozen=True, kw_only=True, repr=False)(cls)  # a value may be a secret
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared.items():
+            object.__setattr__(self, name, declared.accept(getattr(self, name)))
+
+    def require_one_for_each(self, name: str, other: str) -> None:
+        given, needed = len(getattr(self, name)), len(getattr(self, other))
+        if given and given != needed:
+            raise refusal(
+                "{} is given {} times and {} {} times. Give one for each, in the same order.",
+                *(named(name), given, named(other), needed),
+            )
+
+    def only(self, group: type[Group], **changes: Any) -> Group:
+        return group(**{name: getattr(self, name) for name in group.declared} | changes)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a run records of these. A new option at its default changes nothing here."""
+        return {
+            name: getattr(self, name)
+            for name, declared in self.declared.items()
+            if name in _ALWAYS_RECORDED
+            or (declared.recorded and getattr(self, name) != declared.default)
+        }
+
+
+def amount(text: str) -> int:
+    """>>> amount("50_000"), amount("100M"), amount("1KiB")
+    (50000, 100000000, 1024)
+    """
+    found = re.fullmatch(r"(\d[\d_]*)(?:([kmgt])(i?)b?)?", text.lower())
+    if not found:
+        raise ValueError("a whole number, such as 50000, 100M or 256MiB")
+    power = "kmgt".index(found[2]) + 1 if found[2] else 0
+    return int(int(found[1].replace("_", "")) * (1024 if found[3] else 1000) ** power)
+
+
+def some_text(text: str) -> str:
+    if not text:
+        raise ValueError("some text")
+    return text
+
+
+def a_path(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
+    return value

@@ -1,0 +1,23 @@
+"""Explicit tables of the things that come in kinds: formats, patterns, models and pair tables."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any, NoReturn, TypeVar
+
+from bpe_spark.errors import refusal
+
+Entry = TypeVar("Entry")
+
+
+class Registry(dict[str, Entry]):
+    def __init__(self, what: str, entries: dict[str, Entry]) -> None:
+        super().__init__(entries)
+        self._what = what
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise refusal("There is no {} {!r}. Choose from {}.", self._what, name, ", ".join(self))
+
+
+def deferred(path: str, *first: Any) -> Callable[..., Any]:
+    """The function or class at `module:name`, imported when called: `--help` must stay quick."""
+    return lambda *rest: resolve_name(f"bpe_spark.{path}")(*first, *rest)

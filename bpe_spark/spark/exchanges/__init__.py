@@ -1,0 +1,1 @@
+"""The two ways in which training's driver reaches its slices."""

@@ -1,0 +1,58 @@
+"""Every use of PySpark's private parts. That is why pyproject.toml bounds its version."""
+
+from collections.abc import Callable
+from typing import IO, Any
+
+
+def launch_jvm(properties: dict[str, str], console: IO[Any]) -> tuple[Any, Any]:
+    """Start a JVM, or join spark-submit's. Return its gateway, and its SparkConf with these set."""
+    from pyspark import SparkConf
+    from pyspark.java_gateway import launch_gateway
+
+    given = list(properties.items())
+    early = SparkConf(loadDefaults=False).setAll(given)
+    gateway = launch_gateway(early, {"stdout": console, "stderr": console})
+    return gateway, SparkConf(_jvm=gateway.jvm).setAll(given)
+
+
+def jvm_process(gateway: Any) -> Any:
+    """Its Popen, or None under spark-submit."""
+    return gateway.proc
+
+
+def serve_workers() -> None:
+    from pyspark.daemon import manager
+
+    manager()
+
+
+def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Any:
+    from pyspark.ml.param import Param, Params
+
+    return Param(Params._dummy(), name, doc, convert)
+
+
+def set_params(stage: Any, values: dict[str, Any], *, as_defaults: bool = False) -> None:
+    (stage._setDefault if as_defaults else stage._set)(**values)
+
+
+def copy_params(source: Any, target: Any) -> None:
+    source._copyValues(target)
+
+
+def write_metadata(stage: Any, path: str, spark: Any, extra: dict[str, Any]) -> None:
+    from pyspark.ml.util import DefaultParamsWriter
+
+    DefaultParamsWriter.saveMetadata(stage, path, spark, extra)
+
+
+def read_metadata(path: str, spark: Any) -> dict[str, Any]:
+    from pyspark.ml.util import DefaultParamsReader
+
+    return DefaultParamsReader.loadMetadata(path, spark)
+
+
+def restore_params(stage: Any, metadata: dict[str, Any]) -> None:
+    from pyspark.ml.util import DefaultParamsReader
+
+    DefaultParamsReader.getAndSetParams(stage._resetUid(metadata["uid"]), metadata)

@@ -1,0 +1,89 @@
+"""All that each stage takes: its flags, its config keys and its Python keywords."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
+from bpe_spark.options import Options, a_path, option
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.storage.options import OutputOptions
+from bpe_spark.tokenizer.options import LoadOptions, a_tokenizer
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.words.options import CountOptions, RuleOptions
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "sparkSession")
+
+
+def _documents(value: Any) -> Any:
+    if not (is_frame(value) or isinstance(value, str | os.PathLike)):
+        raise TypeError("a path, a list of paths or a Spark DataFrame")
+    return value
+
+
+class InputOptions(Options):
+    input: tuple[Any, ...] = option(
+        (), "Files, folders or globs of documents.", "PATH", check=_documents, required=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.input[1:] and any(map(is_frame, self.input)):
+            raise BpeSparkError(
+                "A list may hold only paths. Join DataFrames with union, or count each into a word "
+                "table of its own."
+            )
+
+
+class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, CountOptions):
+    pass
+
+
+class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, CountOptions):
+    words: tuple[Any, ...] = option((), "Word tables, whose counts add up.", "PATH", check=a_path)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.input) == bool(self.words):
+            raise refusal("Give either {words} or {input} to train on.")
+        self.require_one_for_each("weights", "input" if self.input else "words")
+
+
+TrainArguments.declared["input"] = replace(InputOptions.declared["input"], required=False)
+
+
+class EncodeArguments(InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions):
+    pass
+
+
+class RunArguments(
+    InputOptions, OutputOptions, TrainOptions, EncodeOptions, ReadOptions, CountOptions
+):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_one_for_each("weights", "input")
+
+
+class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOptions):
+    tokenizers: tuple[Any, ...] = option(
+        (), "Folders, files or Hub names.", "T", check=a_tokenizer, required=True, flag="tokenizer"
+    )
+    names: tuple[str, ...] = option(
+        (), "What to call each tokenizer, in order. Default: its path's end.", "NAME", flag="name"
+    )
+    patterns: tuple[str, ...] = option(
+        (), f"For each tokenizer, in order: a pattern, or {OWN_PATTERN}.", "PATTERN", flag="pattern"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.tokenizers:
+            raise BpeSparkError("The list of tokenizers is empty. Name at least one.")
+        self.require_one_for_each("names", "tokenizers")
+        self.require_one_for_each("patterns", "tokenizers")
+        if len(set(self.names)) != len(self.names):
+            raise refusal("Two tokenizers have the same name. Give each its own with {names}.")

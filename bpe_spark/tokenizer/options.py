@@ -1,0 +1,66 @@
+"""Which tokenizer to use, and how it is to encode."""
+
+import os
+from typing import Any
+
+from bpe_spark.errors import named, refusal
+from bpe_spark.options import Options, option
+from bpe_spark.tokenizer.models.kinds import KINDS, MERGES
+
+SEGMENTATIONS = ("default", "shortest")
+DEFAULT, SHORTEST = SEGMENTATIONS
+
+
+def a_tokenizer(value: Any) -> Any:
+    if not (isinstance(value, str | os.PathLike) or hasattr(value, "encode_texts")):
+        raise ValueError("a path, a Hub name or a bpe_spark.Tokenizer")
+    return value
+
+
+class LoadOptions(Options):
+    tokenizer: Any = option(
+        None, "A folder, a tokenizer's file or a Hub name.", "T", check=a_tokenizer, required=True
+    )
+    pattern: str | None = option(None, "The pattern of a file that holds none.", "PATTERN")
+
+
+class EosOptions(Options):
+    eos: str | None = option(
+        None, "The token that ends documents. Default: the tokenizer's own.", "T"
+    )
+
+
+class SpecialOptions(Options):
+    allow_special: bool = option(False, "Let text that spells a special token be it.")
+
+
+class Mode(Options):
+    """Other ways to cut a piece into tokens than the model's own."""
+
+    dropout: float | None = option(None, "BPE-dropout's chance of skipping a merge.", ge=0, le=1)
+    seed: int = option(0, "The seed of the dropout and of a shuffle.", ge=0, lt=2**64)
+    segmentation: str = option(
+        DEFAULT, "shortest takes the fewest tokens for each piece.", choices=SEGMENTATIONS
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dropout and self.segmentation == SHORTEST:
+            raise refusal(
+                "{dropout} skips merges, and {segmentation:shortest} uses none. Give one of them."
+            )
+
+    def check(self, kind: str, engine: str = "kernel") -> None:
+        """Refuse a tokenizer that cannot encode this way."""
+        if engine != "kernel" and (self.dropout or self.segmentation != DEFAULT):
+            raise refusal(
+                "This tokenizer runs on the tokenizers library, and {} needs bpe-spark's kernel. "
+                "Leave it out.",
+                named("dropout" if self.dropout else "segmentation"),
+            )
+        if self.dropout and KINDS[kind].method != MERGES:
+            raise refusal(
+                "{dropout} skips merges, and a {} model does not encode by merging. "
+                "Leave {dropout} out, or use a BPE model.",
+                kind,
+            )

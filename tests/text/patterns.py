@@ -1,0 +1,11 @@
+"""The registered patterns' regexes: all, OpenAI's, and those for the models of characters."""
+
+from bpe_spark.text.patterns import PATTERNS
+
+ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items()}
+NAMED_PATTERNS = {
+    name: regex for name, regex in ALL_PATTERNS.items() if not PATTERNS[name].is_adjacent
+}
+SIMPLE_PATTERNS = {
+    name: regex for name, regex in ALL_PATTERNS.items() if PATTERNS[name].is_adjacent
+}
