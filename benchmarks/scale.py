@@ -11,13 +11,13 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Bench, Run, measure, require
+from benchmarks.in_process import InProcessExchange
 from benchmarks.report import Table, gigabytes
 from benchmarks.zipf import zipf_table
 from bpe_spark.arrays import I32
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.storage import Location
 from bpe_spark.training.criteria import Criteria
-from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.slice import Slice
 from bpe_spark.training.messages import Request

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -85,6 +86,11 @@ class Texts:
         import pyarrow as pa
 
         return self.from_arrow(self.to_arrow().take(pa.array(indices)))
+
+    def hashes(self, seed: int = 0) -> U64:
+        data, bounds = self.data.data, pairwise(self.offsets.tolist())
+        hashes = (xxhash.xxh3_64_intdigest(data[start:end], seed) for start, end in bounds)
+        return np.fromiter(hashes, np.uint64, len(self))
 
     @property
     def nbytes(self) -> int:

@@ -24,9 +24,9 @@ class Message:
 
     `{}` takes the next value, which may be a message too. `{name}` or `{name:value}` is an option.
 
-    >>> message = Message("{!r} is bad. Use {on_error:skip}.", "a.txt")
-    >>> str(message), message.render(as_flag)
-    ('\'a.txt\' is bad. Use on_error="skip".', "'a.txt' is bad. Use --on-error skip.")
+    >>> message = Message("{} is bad. Use {on_error:skip}.", "a.txt")
+    >>> print(message, message.render(as_flag))
+    a.txt is bad. Use on_error="skip". a.txt is bad. Use --on-error skip.
     """
 
     def __init__(self, template: str = "", *values: object) -> None:
@@ -66,6 +66,15 @@ class BpeSparkError(Exception):
 
 def refusal(template: str, *values: object) -> BpeSparkError:
     return BpeSparkError(Message(template, *values))
+
+
+def too_new(what: object, version: int, known: int) -> BpeSparkError:
+    problem = f"{what} has format version {version}, and this release reads up to {known}"
+    return BpeSparkError(f"{problem}. Upgrade bpe-spark.")
+
+
+def readable(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:

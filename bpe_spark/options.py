@@ -158,7 +158,8 @@ class Options:
 
 
 def amount(text: str) -> int:
-    """>>> amount("50_000"), amount("100M"), amount("1KiB")
+    """
+    >>> amount("50_000"), amount("100M"), amount("1KiB")
     (50000, 100000000, 1024)
     """
     found = re.fullmatch(r"(\d[\d_]*)(?:([kmgt])(i?)b?)?", text.lower())

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from bpe_spark.cli.spelling import label, quoted, readable
+from bpe_spark.cli.spelling import label, quoted
+from bpe_spark.errors import readable
 from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.explain import Explainer, Match, Path, Tree
 from bpe_spark.tokenizer.tokenizer import Tokenizer

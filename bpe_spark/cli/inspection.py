@@ -26,7 +26,7 @@ from bpe_spark.tokenizer.files.registry import left_out
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training import folder as trained
-from bpe_spark.training.checkpoint import load_checkpoint
+from bpe_spark.training.folder import load_checkpoint
 from bpe_spark.words import table
 from bpe_spark.words.rules import SPLITTING, VOCABULARY
 
@@ -184,7 +184,7 @@ def _work_done(work: Location) -> Iterator[tuple[str, int]]:
     steps = [name for name in names if name.endswith("/tallies.json")]
     yield "splits_counted", sum(len(read_sealed(work / name)["tallies"]) for name in steps)
     yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
-    checkpoint = load_checkpoint(work / trained.CHECKPOINT_NAME) or {}
+    checkpoint = load_checkpoint(work) or {}
     yield "merges", len(checkpoint.get("merges", ()))
     yield "rounds", checkpoint.get("round", 0)
     for kind, meaning in _ENCODE_STEPS.items():

@@ -2,14 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from bpe_spark.errors import printable
+from bpe_spark.errors import printable, readable
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
-
-
-def readable(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
 
 
 def quoted(data: bytes) -> str:

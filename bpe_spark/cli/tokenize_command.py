@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
-from bpe_spark.cli.spelling import label, quoted, readable
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.cli.spelling import label, quoted
+from bpe_spark.errors import BpeSparkError, readable
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, SpecialOptions
 

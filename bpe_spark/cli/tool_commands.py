@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
-from bpe_spark.cli.spelling import readable
-from bpe_spark.errors import BpeSparkError, printable
+from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.storage.options import StoreOptions
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")

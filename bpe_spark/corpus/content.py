@@ -5,14 +5,14 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from bpe_spark.corpus import streams
 from bpe_spark.corpus.formats import detection
 from bpe_spark.corpus.formats.detection import HEAD_BYTES
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import BpeSparkError, Message, named, refusal
+from bpe_spark.errors import Message, named, refusal
 
 _REMOTE_BLOCK_BYTES = 4 << 20
 _BYTE_ORDER_MARKS = {
@@ -43,24 +43,15 @@ def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
     """Raises UnreadableError for a format that we do not read; explains every other failure."""
     location = file.location
 
-    def open_file() -> Any:
-        if location.is_local:
-            return open(location.url, "rb")  # noqa: PTH123
-        return location.fs.open(location.path, "rb", block_size=_REMOTE_BLOCK_BYTES)
-
     try:
-        with location.attempt("read", open_file) as stored:
+        with location.open(block_size=_REMOTE_BLOCK_BYTES) as stored:
             if file.size and stored.seek(0, io.SEEK_END) != file.size:
                 raise streams.DamagedError("it changed during the job. Run the command again")
             stored.seek(0)
             yield _unwrap(stored, location.name, options)
     except streams.DamagedError as error:
         raise refusal("Cannot read {}: {}.", location, error.message) from error
-    except BpeSparkError:
-        raise
-    except Exception as error:  # each store's client has exceptions of its own
-        if location.is_local and not isinstance(error, OSError):
-            raise
+    except OSError as error:
         raise location.failure("read", error) from error
 
 

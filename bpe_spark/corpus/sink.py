@@ -117,23 +117,17 @@ class RecordSink:
 
     def is_decodable(self, data: bytes, line: int, offset: int) -> bool:
         """Rejects a record that is not. It starts at `offset`."""
-        position = first_invalid_byte(data)
-        if position is not None:
-            self.reject(line, self.undecodable(offset + position))
-        return position is None
+        try:
+            data.isascii() or data.decode()
+        except UnicodeDecodeError as error:
+            self.reject(line, self.undecodable(offset + error.start))
+            return False
+        return True
 
     def _accept_list(self, records: list[Record]) -> Iterator[DocumentBatch]:
         texts, lines, ids = zip(*records, strict=True)
         id_array = _id_array(ids) if self.with_ids else None
         return self.accept(Texts.of(texts), np.array(lines, np.int64), id_array)
-
-
-def first_invalid_byte(data: bytes) -> int | None:
-    try:
-        data.isascii() or data.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return None
 
 
 def missing_field(name: str, present: Iterable[str], option: str = "text_field") -> Message:

@@ -5,9 +5,21 @@ bytes stand exactly where lead bytes call for them, and no lead begins an overlo
 surrogate, or a number above U+10FFFF. The reference is `bytes.decode`.
 """
 
-from bpe_spark.arrays import I64, U8
+from collections.abc import Iterator
+
+from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, low_bits, range_mask, shift_right
 from bpe_spark.kernels.jit import inline, kernel, subroutine
+
+
+def invalid_texts(texts: Texts) -> Iterator[tuple[int, UnicodeDecodeError]]:
+    """The index of each text that is not UTF-8, with an error that has its bytes and the place."""
+    index = -1
+    while (index := next_invalid_text(texts.data, texts.offsets, index + 1)) >= 0:
+        try:
+            texts.data[texts.offsets[index] : texts.offsets[index + 1]].tobytes().decode()
+        except UnicodeDecodeError as error:
+            yield index, error
 
 
 @inline

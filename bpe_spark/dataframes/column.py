@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 from bpe_spark.arrays import Array, Texts, offsets_of
 from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.corpus.options import ErrorOptions
-from bpe_spark.corpus.sink import first_invalid_byte
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
 from bpe_spark.shards.batches import runs, to_arrow
@@ -105,12 +104,16 @@ class ColumnEncoder:
 
     def _valid_texts(self, rows: pa.Array) -> tuple[Texts, Array]:
         """The texts, and which rows give null. Those are empty among the texts."""
-        from bpe_spark.corpus.utf8 import next_invalid_text
+        from bpe_spark.corpus.utf8 import invalid_texts
 
-        texts, is_invalid, row = Texts.from_arrow(rows), np.zeros(len(rows), bool), -1
-        while (row := next_invalid_text(texts.data, texts.offsets, row + 1)) >= 0:
+        texts, is_invalid = Texts.from_arrow(rows), np.zeros(len(rows), bool)
+        for row, error in invalid_texts(texts):
             if self.options.on_error == "stop":
-                raise _invalid(texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes())
+                around = error.object[max(error.start - 20, 0) : error.start + 20]
+                raise refusal(
+                    "{}. Mend the column with make_valid_utf8, or pass {on_error:skip} for nulls.",
+                    f"A text has invalid UTF-8 at byte offset {error.start:,}, in {around!r}",
+                )
             is_invalid[row] = True
         if is_invalid.any():
             texts = Texts.from_arrow(pc.if_else(is_invalid, b"", texts.to_arrow()))
@@ -139,12 +142,3 @@ def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         lengths = pc.binary_length(rows).fill_null(0).to_numpy()
         for start, stop in runs(offsets_of(lengths), BATCH_BYTES):
             yield rows[start:stop]
-
-
-def _invalid(text: bytes) -> BpeSparkError:
-    at = first_invalid_byte(text) or 0
-    return refusal(
-        "A text has invalid UTF-8 at byte offset {:,}, in {!r}. "
-        "Mend the column with make_valid_utf8, or pass {on_error:skip} to get null for such rows.",
-        *(at, text[max(at - 20, 0) : at + 20]),
-    )

@@ -11,17 +11,18 @@ from functools import partialmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pyspark.ml.param import Params, TypeConverters
-from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
-
-from bpe_spark.errors import BpeSparkError, as_keyword, refusal
-from bpe_spark.options import Option
-from bpe_spark.spark.private import (
-    new_param,
-    read_metadata,
-    restore_params,
-    set_params,
-    write_metadata,
+from pyspark.ml.util import (
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLReadable,
+    MLReader,
+    MLWritable,
+    MLWriter,
 )
+
+from bpe_spark.errors import as_keyword, refusal, too_new
+from bpe_spark.options import Option
+from bpe_spark.spark import private
 
 VERSION = 1
 _KEY = "bpeSpark"
@@ -44,9 +45,11 @@ def as_param(name: str, value: str = "") -> str:
 
 def _param(declared: Option) -> Any:
     """It takes None too, for "not given", and can be saved with it."""
-    convert = _CONVERTERS.get((declared.repeats, declared.kind), TypeConverters.toString)
+    convert: Callable[[Any], Any] = _CONVERTERS.get(
+        (declared.repeats, declared.kind), TypeConverters.toString
+    )
     name, doc = as_param(declared.name), declared.help
-    return new_param(name, doc, lambda value: None if value is None else convert(value))
+    return private.new_param(name, doc, lambda value: None if value is None else convert(value))
 
 
 class StoredStage(Params, MLWritable, MLReadable[Any]):
@@ -57,7 +60,9 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
     def __init__(self, **params: Any) -> None:
         super().__init__()
         defaults = {as_param(n): o.default for n, o in self.options.items()}
-        set_params(self, {n: None if v == () else v for n, v in defaults.items()}, as_defaults=True)
+        private.set_params(
+            self, {n: None if v == () else v for n, v in defaults.items()}, as_defaults=True
+        )
         self.setParams(**params)
 
     def __init_subclass__(cls) -> None:
@@ -81,7 +86,7 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
             if value is None:
                 self.clear(self.getParam(name))
             else:
-                set_params(self, {name: value})
+                private.set_params(self, {name: value})
         return self
 
     def write(self) -> MLWriter:
@@ -117,7 +122,7 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         stage = self._stage
         extra = {"class": _stored_name(type(stage)), _KEY: {"version": VERSION, **stage._state()}}
-        write_metadata(stage, path, self.sparkSession, extra)
+        DefaultParamsWriter.saveMetadata(stage, path, self.sparkSession, extra)
 
 
 class _Reader(MLReader[Any]):
@@ -127,7 +132,7 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> StoredStage:
         try:
-            return self._restore(path, read_metadata(path, self.sparkSession))
+            return self._restore(path, DefaultParamsReader.loadMetadata(path, self.sparkSession))
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
             raise refusal(
@@ -141,10 +146,7 @@ class _Reader(MLReader[Any]):
                 *(path, metadata["class"], self._kind.__name__),
             )
         if (version := metadata[_KEY]["version"]) > VERSION:
-            raise BpeSparkError(
-                f"The stage saved in {path} has version {version}, and this release reads up to "
-                f"{VERSION}. Upgrade bpe-spark."
-            )
+            raise too_new(f"The stage saved in {path}", version, VERSION)
         stage = self._kind._from_state(metadata[_KEY])
-        restore_params(stage, metadata)
+        DefaultParamsReader.getAndSetParams(private.with_uid(stage, metadata["uid"]), metadata)
         return stage

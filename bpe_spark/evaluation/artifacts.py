@@ -6,9 +6,9 @@ from statistics import fmean
 
 import regex
 
+from bpe_spark.errors import readable
 from bpe_spark.evaluation.candidate import Candidate
 from bpe_spark.evaluation.folder import Json
-from bpe_spark.evaluation.vocabulary import readable
 
 _NUMBERS = ("42", "380", "381", "2024", "1234567", "3.14159", "1,000,000", "2024-12-31")
 _MOST_DIGITS, _NUMBERS_TRIED = 10, 200

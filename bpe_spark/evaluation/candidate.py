@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from bpe_spark.errors import readable
 from bpe_spark.evaluation.folder import Json
-from bpe_spark.evaluation.vocabulary import Vocabulary, readable
+from bpe_spark.evaluation.vocabulary import Vocabulary
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _GENERIC_NAMES = ("tokenizer", "tokenizer.json", "bpe-spark.json", "vocab.json")

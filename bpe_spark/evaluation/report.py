@@ -1,7 +1,6 @@
 """From the sums to report.json. The page and the terminal's table are drawn from that alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from bpe_spark.arrays import I64
 from bpe_spark.errors import refusal
@@ -10,14 +9,8 @@ from bpe_spark.evaluation.candidate import Candidate
 from bpe_spark.evaluation.folder import FORMAT, VERSION, Json
 from bpe_spark.evaluation.merge_prefixes import tokens_by_size
 from bpe_spark.evaluation.options import EvaluateOptions
-from bpe_spark.evaluation.sums import (
-    TEXT_COUNTS,
-    TOKEN_COUNTS,
-    Failure,
-    GroupSums,
-    LargestGroups,
-    TokenSums,
-)
+from bpe_spark.evaluation.sums import TEXT_COUNTS, TOKEN_COUNTS, Failure, GroupSums
+from bpe_spark.evaluation.tasks import Gathered
 from bpe_spark.evaluation.usage import describe_usage, evenly
 
 _GROUPS_SAMPLED, _FEWEST_SAMPLES, _NAMES_LISTED = 6, 3, 12
@@ -25,26 +18,25 @@ _GROUPS_SAMPLED, _FEWEST_SAMPLES, _NAMES_LISTED = 6, 3, 12
 _SIZES = sorted(base << shift for base in (2, 3) for shift in range(4, 24))
 
 
-@dataclass(frozen=True)
-class Measured:
-    """`place_of` gives a failure's file and line."""
-
-    groups: LargestGroups
-    tokens: Sequence[TokenSums]
-    place_of: Callable[[Failure], tuple[str, int]]
-
-
 def build_report(
-    measured: Measured, candidates: Sequence[Candidate], options: EvaluateOptions, reading: Json
+    gathered: Gathered,
+    place_of: Callable[[Failure], Json],
+    candidates: Sequence[Candidate],
+    options: EvaluateOptions,
+    reading: Json,
 ) -> Json:
-    named, rest = measured.groups.result()
+    """`place_of` gives a failure's file and line."""
+    named, rest = gathered.groups.result()
+    shown = ("whitespace_only", "before", "text", "decoded")
     baseline = _baseline(list(named), options)
     rows = [*named.items(), *([(None, rest)] if rest else [])]
     total = sum((sums.counts for _, sums in rows[1:]), rows[0][1].counts)
     words = common_words(excerpt.text for sums in named.values() for excerpt in sums.excerpts)
 
     tokenizers = []
-    for index, (candidate, sums) in enumerate(zip(candidates, measured.tokens, strict=True)):
+    for index, candidate in enumerate(candidates):
+        sums = gathered.tokens[index]
+        failures = [place_of(f) | {key: getattr(f, key) for key in shown} for f in sums.failures]
         groups = [{"name": name} | _figures(group.counts, index) for name, group in rows]
         _add_costs(groups, groups[baseline])
         tokenizers.append(
@@ -55,7 +47,7 @@ def build_report(
                 "vocabulary": describe_usage(candidate.vocabulary, sums.uses),
                 "numbers": describe_numbers(candidate),
                 "word_forms": describe_word_forms(candidate, words),
-                "round_trip_examples": [_describe_failure(f, measured) for f in sums.failures],
+                "round_trip_examples": failures,
                 "sizes": _describe_sizes(candidate, sums.uses, reading["text_bytes"], options),
             }
         )
@@ -145,12 +137,6 @@ def _describe_tokenizer(candidate: Candidate, options: EvaluateOptions) -> Json:
         "vocab_size": tokenizer.vocab_size,
         "embedding_parameters": tokenizer.vocab_size * options.model_width,
     }
-
-
-def _describe_failure(failure: Failure, measured: Measured) -> Json:
-    file, line = measured.place_of(failure)
-    shown = ("whitespace_only", "before", "text", "decoded")
-    return {"file": file, "line": line} | {key: getattr(failure, key) for key in shown}
 
 
 def _describe_sizes(

@@ -8,8 +8,9 @@ import numpy as np
 import regex
 
 from bpe_spark.arrays import I64
+from bpe_spark.errors import readable
 from bpe_spark.evaluation.folder import Json
-from bpe_spark.evaluation.vocabulary import Vocabulary, is_partial, readable
+from bpe_spark.evaluation.vocabulary import Vocabulary, is_partial
 
 RARE_BELOW = 10
 LONG_TOKEN, _EXAMPLES, _CURVE_POINTS, _LONGEST_SHOWN = 16, 8, 80, 120

@@ -81,10 +81,6 @@ def is_partial(data: bytes) -> bool:
     return len(data.decode(errors="ignore").encode()) != len(data)
 
 
-def readable(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
 def _own_merges(model: Model) -> list[MergeRule]:
     if model.traits.method != MERGES:  # WordPiece is trained by merges, but does not encode by them
         return []

@@ -91,9 +91,12 @@ class ClassicRunner:
 
     @classmethod
     def of(cls, spark: "SparkSession") -> Self:
-        if not hasattr(spark, "sparkContext"):
-            raise BpeSparkError("This needs a classic SparkSession; Spark Connect will not do.")
-        return cls(lambda: spark.sparkContext)
+        def context() -> "SparkContext":
+            if not hasattr(spark, "sparkContext"):
+                raise BpeSparkError("This needs a classic SparkSession; Spark Connect will not do.")
+            return spark.sparkContext
+
+        return cls(context)
 
     @classmethod
     @contextmanager

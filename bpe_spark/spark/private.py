@@ -40,19 +40,5 @@ def copy_params(source: Any, target: Any) -> None:
     source._copyValues(target)
 
 
-def write_metadata(stage: Any, path: str, spark: Any, extra: dict[str, Any]) -> None:
-    from pyspark.ml.util import DefaultParamsWriter
-
-    DefaultParamsWriter.saveMetadata(stage, path, spark, extra)
-
-
-def read_metadata(path: str, spark: Any) -> dict[str, Any]:
-    from pyspark.ml.util import DefaultParamsReader
-
-    return DefaultParamsReader.loadMetadata(path, spark)
-
-
-def restore_params(stage: Any, metadata: dict[str, Any]) -> None:
-    from pyspark.ml.util import DefaultParamsReader
-
-    DefaultParamsReader.getAndSetParams(stage._resetUid(metadata["uid"]), metadata)
+def with_uid(stage: Any, uid: str) -> Any:
+    return stage._resetUid(uid)

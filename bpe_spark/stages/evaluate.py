@@ -14,7 +14,7 @@ from bpe_spark.errors import refusal
 from bpe_spark.evaluation.candidate import Candidate, short_names
 from bpe_spark.evaluation.folder import FORMAT, JSON_NAME, PAGE_NAME, VERSION, Json, manifest_body
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
-from bpe_spark.evaluation.report import Measured, build_report, check_baseline
+from bpe_spark.evaluation.report import build_report, check_baseline
 from bpe_spark.evaluation.sums import Failure
 from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import log, size_text
@@ -102,12 +102,11 @@ def _evaluate(
     _refuse_nothing(gathered, reading, options)
     offsets = line_offsets(corpus.splits, tallies)
 
-    def place_of(failure: Failure) -> tuple[str, int]:
+    def place_of(failure: Failure) -> Json:
         file = str(corpus.files[failure.file].location).removeprefix(f"{folder.work}/")
-        return file, offsets[failure.split][failure.file] + failure.line
+        return {"file": file, "line": offsets[failure.split][failure.file] + failure.line}
 
-    tokens = [gathered.tokens[index] for index in range(len(candidates))]
-    report = build_report(Measured(gathered.groups, tokens, place_of), candidates, options, reading)
+    report = build_report(gathered, place_of, candidates, options, reading)
     texts = {JSON_NAME: json.dumps(report, indent=1) + "\n", PAGE_NAME: render_page(report)}
     files = folder.write({name: text.encode() for name, text in texts.items()})
     files += list_rejects(folder, corpus.splits, tallies)

@@ -23,13 +23,11 @@ from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
-from bpe_spark.training import tasks
-from bpe_spark.training.checkpoint import load_checkpoint, save_checkpoint
-from bpe_spark.training.folder import CHECKPOINT_NAME, FORMAT, VERSION
+from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, save_checkpoint
 from bpe_spark.training.learner import Learner
 from bpe_spark.training.merges.extension import extensible
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.slicing import Slicer
+from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
 from bpe_spark.training.weights import weigh_sources
@@ -116,7 +114,7 @@ def _train(
 ) -> Manifest:
     """`reading` is the record of the documents, if they were counted just now."""
     options, started, weighed = spec.options, time.monotonic(), None
-    checkpoint = load_checkpoint(folder.work / CHECKPOINT_NAME)
+    checkpoint = load_checkpoint(folder.work)
     if options.is_weighted:
         sizes = [_text_bytes(runner, table) for table in tables]
         weighed = weigh_sources(names, sizes, options.weights, options.temperature)
@@ -153,7 +151,7 @@ def _text_bytes(runner: Runner, table: WordTable) -> int:
     if table.text_bytes is not None:
         return table.text_bytes
     slices = Slicer(Counter(table.files), 1).deal(runner.slots)
-    return sum(runner.map("weigh", tasks.text_bytes_in, slices))
+    return sum(runner.map("weigh", SliceRows.text_bytes, slices))
 
 
 def _slicer_of(
@@ -190,7 +188,9 @@ def _learn(
     from bpe_spark.training.learners import NO_WORDS, learner_for
 
     def count_characters(marking: int) -> Counter[int]:
-        counts = runner.map("alphabet", partial(tasks.codes_in, marking), slicer.deal(slices))
+        counts = runner.map(
+            "alphabet", partial(SliceRows.count_codes, marking=marking), slicer.deal(slices)
+        )
         return sum(counts, Counter())
 
     options = spec.options
@@ -208,7 +208,7 @@ def _learn(
                 progress.update(done, total)
                 if time.monotonic() - saved_at >= options.checkpoint_seconds:
                     folder.check_lock()
-                    save_checkpoint(folder.work / CHECKPOINT_NAME, learner.checkpoint())
+                    save_checkpoint(folder.work, learner.checkpoint())
                     saved_at = time.monotonic()
         finished = True
     finally:

@@ -123,13 +123,13 @@ class Location:
         )
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, **remote_settings: Any) -> Iterator[IO[bytes]]:
         """Read the file; it can seek."""
         if self.is_local:
             with self.attempt("read", lambda: Path(self.url).open("rb")) as file:
                 yield file
         else:
-            with self.attempt("read", lambda: self.fs.open(self.path, "rb")) as remote:
+            with self.attempt("read", lambda: self.fs.open(self.path, **remote_settings)) as remote:
                 yield io.BufferedReader(_RemoteReader(self, remote))
 
     def write_bytes(self, data: bytes) -> None:

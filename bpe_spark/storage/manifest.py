@@ -3,17 +3,18 @@
 Every manifest has `format` and `version`, the `identity` of the run that wrote it, and `files`.
 """
 
+import hashlib
 import io
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO, Any, TypedDict, TypeVar
+from typing import IO, Any, TypedDict, TypeVar, cast
 
 import msgspec
 import xxhash
 
-from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal, too_new
 from bpe_spark.storage.location import Location
 
 # Spark and the trainers pass over names that start with an underscore.
@@ -21,7 +22,6 @@ MANIFEST_NAME = "_manifest.json"
 Manifest = dict[str, Any]
 Stored = TypeVar("Stored")
 REWRITE = Message("Restore it from a copy, or write it again with {overwrite:True}.")
-_READ_BYTES = 8 << 20
 
 
 class FileRecord(TypedDict):
@@ -124,10 +124,7 @@ def read_manifest(
             f"{folder} holds a {manifest.get('format')}, not a {kind}. Name the right folder."
         )
     if version is not None and manifest["version"] > version:
-        raise BpeSparkError(
-            f"{location} has format version {manifest['version']}, and this release reads up to "
-            f"{version}. Upgrade bpe-spark."
-        )
+        raise too_new(location, manifest["version"], version)
     if seal(manifest) != manifest:
         raise BpeSparkError(f"{location} is damaged: its checksum does not match. {remedy}")
     return manifest
@@ -163,8 +160,5 @@ def verify_files(folder: Location, records: list[FileRecord]) -> None:
 
 
 def _checksum(location: Location) -> str:
-    digest = xxhash.xxh3_128()
     with location.open() as file:
-        while block := file.read(_READ_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return str(hashlib.file_digest(cast(Any, file), cast(Any, xxhash.xxh3_128)).hexdigest())

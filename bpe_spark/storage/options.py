@@ -27,7 +27,7 @@ class StoreOptions(Options):
 
 
 class OutputOptions(StoreOptions):
-    output: PathLike = option(None, "The folder to write.", "DIR", check=a_path, required=True)
+    output: Any = option(None, "The folder to write.", "DIR", check=a_path, required=True)
     overwrite: bool = tuning(False, "Replace what another run wrote there.")
 
     @property

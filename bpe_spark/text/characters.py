@@ -1,4 +1,4 @@
-"""Character classes, and reading them off UTF-8.
+"""Character classes, and reading and writing UTF-8.
 
 The table holds one byte per code point, with the one bit of its class set, so that a regex class
 is a mask. It is built from `unicode_classes.txt` and not from Python's own Unicode version.
@@ -11,7 +11,7 @@ from importlib import resources
 import numpy as np
 
 from bpe_spark.arrays import U8, Array
-from bpe_spark.kernels.intrinsics import get
+from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline
 
 UPPER, LOWER, CASELESS, MARK, NUMBER, BLANK, NEWLINE, OTHER = (1 << bit for bit in range(8))
@@ -52,6 +52,28 @@ def read_character(classes: Array, data: U8, position: int, end: int) -> tuple[i
         return get(classes, (lead & 0x0F) << 12 | tail), min(position + 3, end)
     code_point = (lead & 0x07) << 18 | tail << 6 | get(data, position + 3) & 0x3F
     return get(classes, min(code_point, _LAST_CODE_POINT)), min(position + 4, end)
+
+
+@inline
+def write_character(out: U8, to: int, code: int) -> int:
+    """Write a code point as UTF-8, and return where it ends."""
+    if code < 0x80:
+        put(out, to, code)
+        return to + 1
+    if code < 0x800:
+        put(out, to, 0xC0 | code >> 6)
+        to += 1
+    else:
+        if code < 0x10000:
+            put(out, to, 0xE0 | code >> 12)
+        else:
+            put(out, to, 0xF0 | code >> 18)
+            to += 1
+            put(out, to, 0x80 | code >> 12 & 0x3F)
+        put(out, to + 1, 0x80 | code >> 6 & 0x3F)
+        to += 2
+    put(out, to, 0x80 | code & 0x3F)
+    return to + 1
 
 
 @inline

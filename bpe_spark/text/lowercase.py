@@ -5,7 +5,7 @@ import functools
 from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, load64, put, store64, trailing_zeros, wrapping_add
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.characters import read_character
+from bpe_spark.text.characters import read_character, write_character
 from bpe_spark.text.library_characters import lowercase_mapping
 from bpe_spark.text.rewriting import (
     SEVERAL,
@@ -14,7 +14,6 @@ from bpe_spark.text.rewriting import (
     has_room,
     replacements_of,
     rewrite,
-    write_character,
 )
 
 _EACH_BYTE = 0x0101010101010101

@@ -17,7 +17,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import copy32, get, put, range_mask, trailing_zeros
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.text.characters import read_character
+from bpe_spark.text.characters import read_character, write_character
 from bpe_spark.text.library_characters import code_points
 from bpe_spark.text.rewriting import (
     SEVERAL,
@@ -26,7 +26,6 @@ from bpe_spark.text.rewriting import (
     has_room,
     replacements_of,
     rewrite,
-    write_character,
 )
 
 _STABLE, _SUSPECT = 0, 255

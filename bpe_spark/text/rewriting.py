@@ -1,4 +1,4 @@
-"""What the normalizers' kernels share: replacing characters, and writing UTF-8.
+"""What the normalizers' kernels share: replacing characters, and room to write them.
 
 A kernel reads `data` and `offsets`, fills an `Output`, and returns False if that is too small.
 """
@@ -71,16 +71,3 @@ def _compare(old: U8, old_offsets: I64, new: U8, new_offsets: I64, differs: U8) 
 @inline
 def has_room(target: U8, size: int) -> bool:
     return size + PADDING <= len(target)
-
-
-@inline
-def write_character(target: U8, position: int, code: int) -> int:
-    """Return where the character ends."""
-    if code < 0x80:
-        put(target, position, code)
-        return position + 1
-    tails = 1 if code < 0x800 else 2 if code < 0x10000 else 3
-    put(target, position, 0xFF80 >> tails & 0xFF | code >> 6 * tails)
-    for tail in range(1, tails + 1):
-        put(target, position + tail, 0x80 | code >> 6 * (tails - tail) & 0x3F)
-    return position + tails + 1

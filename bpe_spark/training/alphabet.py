@@ -13,15 +13,7 @@ from bpe_spark.text.characters import WHITESPACE, class_table
 from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import SPACE_SIGN, WORD_END, WORD_START
 from bpe_spark.training import character_kernels as kernels
-from bpe_spark.training.character_kernels import (
-    ADD_END,
-    CODES,
-    END,
-    KEEP_SPACES,
-    MARK_END,
-    MARK_START,
-    NO_MARK,
-)
+from bpe_spark.training.character_kernels import ADD_END, END, KEEP_SPACES, MARK_END, MARK_START
 from bpe_spark.training.merges.slice_kernels import GAP
 from bpe_spark.words.batch import WordBatch
 
@@ -45,7 +37,7 @@ class Alphabet:
 
         A GAP also comes first, and stands for every character outside the alphabet.
         """
-        ids = np.full(CODES, GAP, np.int32)
+        ids = np.full(kernels.CODES, GAP, np.int32)
         ids[list(self.codes)] = np.arange(len(self.codes))
         codes, ends = _codes_of(batch, order, self.marking)
         return ids[codes], ends
@@ -64,11 +56,11 @@ def marking_of(kind: str, end_of_word: str) -> int:
         return KEEP_SPACES
     if KINDS[kind].marks_start:
         return MARK_START
-    return {"separate": ADD_END, "attached": MARK_END, "none": NO_MARK}[end_of_word]
+    return {"separate": ADD_END, "attached": MARK_END, "none": kernels.NO_MARK}[end_of_word]
 
 
 def count_codes(batches: Iterable[WordBatch], marking: int) -> dict[int, int]:
-    totals = np.zeros(CODES, np.int64)
+    totals = np.zeros(kernels.CODES, np.int64)
     for batch in batches:
         _require_utf8(batch)
         kernels.add_weights(*_codes_of(batch, np.arange(len(batch)), marking), batch.counts, totals)

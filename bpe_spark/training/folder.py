@@ -1,5 +1,27 @@
-"""The names by which a trained tokenizer's folder is known."""
+"""A trained tokenizer's folder, and the checkpoint that it holds until it is finished.
 
-FORMAT = "tokenizer"
-VERSION = 1
-CHECKPOINT_NAME = "checkpoint.json"  # in the work folder
+A checkpoint is what was learned so far. All else can be rebuilt from that and the words.
+"""
+
+from typing import Any
+
+from bpe_spark.errors import too_new
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import read_sealed, write_sealed
+
+FORMAT, VERSION = "tokenizer", 1
+_CHECKPOINT_NAME, _CHECKPOINT_VERSION = "checkpoint.json", 1
+
+
+def save_checkpoint(work: Location, learned: dict[str, Any]) -> None:
+    header = {"format": "checkpoint", "version": _CHECKPOINT_VERSION}
+    write_sealed(work / _CHECKPOINT_NAME, header | learned)
+
+
+def load_checkpoint(work: Location) -> dict[str, Any] | None:
+    if not (location := work / _CHECKPOINT_NAME).exists():
+        return None
+    checkpoint = read_sealed(location, "Delete it, and training starts again from the beginning.")
+    if checkpoint["version"] > _CHECKPOINT_VERSION:
+        raise too_new(location, checkpoint["version"], _CHECKPOINT_VERSION)
+    return checkpoint

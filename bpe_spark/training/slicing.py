@@ -34,19 +34,24 @@ class SliceRows:
         loaded.totals.update(pruned)
         return loaded
 
-    def kept_batches(self, pruned: Counter[str]) -> Iterator[WordBatch]:
-        for batch in self._batches():
-            kept = batch.where(batch.counts >= self.min_word_count)
-            if kept is not batch:
-                pruned["pruned_text_bytes"] += batch.text_bytes - kept.text_bytes
-            yield kept
+    def text_bytes(self) -> int:
+        return sum(batch.text_bytes for batch in self.kept_batches(Counter()))
 
-    def _batches(self) -> Iterator[WordBatch]:
+    def count_codes(self, marking: int) -> Counter[int]:
+        from bpe_spark.training.alphabet import count_codes
+
+        return Counter(count_codes(self.kept_batches(Counter()), marking))
+
+    def kept_batches(self, pruned: Counter[str]) -> Iterator[WordBatch]:
         from bpe_spark.words.parquet import read_words
 
         for location, groups in self.groups.items():
-            for batch in read_words(location, groups, self.weights[location]):
-                yield batch.where(np.arange(len(batch)) % self.stride == self.first_row)
+            for rows in read_words(location, groups, self.weights[location]):
+                own = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
+                kept = own.where(own.counts >= self.min_word_count)
+                if kept is not own:
+                    pruned["pruned_text_bytes"] += own.text_bytes - kept.text_bytes
+                yield kept
 
 
 class Slicer:

@@ -12,7 +12,7 @@ from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally, line_offsets, reject_lines
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import restored
 
@@ -60,7 +60,7 @@ def read(*paths, split_bytes=None, find_seam=None, **options):
 def refusal(*paths, **options):
     with pytest.raises(BpeSparkError) as caught:
         read(*paths, **options)
-    return str(caught.value)
+    return caught.value.message.render(as_flag)
 
 
 def jsonl(texts, **dump_options):

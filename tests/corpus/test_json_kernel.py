@@ -11,7 +11,6 @@ from bpe_spark.arrays import Texts
 from bpe_spark.corpus.formats.json_kernel import BLANK, FOR_PYTHON, WITH_ID, Field, parse_lines
 from bpe_spark.corpus.formats.json_lines import _empty_rows
 from bpe_spark.corpus.lines import BUFFER_PADDING
-from bpe_spark.corpus.sink import first_invalid_byte
 from bpe_spark.corpus.utf8 import next_invalid_text
 
 pytestmark = pytest.mark.kernel
@@ -159,4 +158,6 @@ def test_utf8_is_judged_as_python_judges_it(before):
     texts, invalid, index = Texts.of(cases), [], -1
     while (index := next_invalid_text(texts.data, texts.offsets, index + 1)) >= 0:
         invalid.append(index)
-    assert invalid == [i for i, case in enumerate(cases) if first_invalid_byte(case) is not None]
+    assert invalid == [
+        i for i, case in enumerate(cases) if case.decode(errors="ignore").encode() != case
+    ]

@@ -158,7 +158,7 @@ def test_groups_in_every_record_format(spark, ours, tmp_path):
     assert documents_by_group(report_in(tmp_path / "out")) == {"7": 12, "9": 6, None: 7}
 
     for name in ("c.parquet", "e.csv"):
-        with pytest.raises(BpeSparkError, match=r"no field 'tongue'.*--group-field"):
+        with pytest.raises(BpeSparkError, match=r"no field 'tongue'.*group_field"):
             bpe_spark.evaluate(spark, folder / name, ours, tmp_path / name, group_field="tongue")
 
 
@@ -209,11 +209,11 @@ def truncated(model, fewer):
         ({"baseline": "nowhere"}, r"No document is in the group 'nowhere'.*few\.jsonl"),
         ({"group_field": "lang", "baseline": "fr"}, "the groups are 'en'. "),
         ({"group_field": "tongue"}, "No document has a value for the field 'tongue'"),
-        ({"group_field": ""}, "--group-field cannot be"),
+        ({"group_field": ""}, "group_field cannot be"),
         ({"text_field": "blank"}, "no document to evaluate on"),
-        ({"names": ["a", "b"]}, "--name is given 2 times"),
-        ({"max_groups": 0}, "--max-groups cannot be 0"),
-        ({"samples": ["\udc80"]}, "not valid Unicode"),
+        ({"names": ["a", "b"]}, "names is given 2 times"),
+        ({"max_groups": 0}, "max_groups cannot be 0"),
+        ({"samples": ["\udc80"]}, "Give Unicode text"),
     ],
 )
 def test_refusals(spark, ours, tmp_path, options, message):

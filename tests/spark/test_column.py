@@ -10,7 +10,7 @@ from pyspark.sql import functions
 from bpe_spark import BpeSparkError, Tokenizer, token_ids
 from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.dataframes import column
-from bpe_spark.dataframes.column import ColumnEncoder, id_lists
+from bpe_spark.dataframes.column import ColumnEncoder, ColumnOptions, id_lists
 from bpe_spark.tokenizer.engine import Encoded
 from tests.shards.building import EOS, make_tokenizer
 from tests.support import make_texts
@@ -110,7 +110,9 @@ def test_what_is_refused_before_any_query(tokenizer, tmp_path, monkeypatch):
 
 
 def run_task(tokenizer, *batches):
-    return list(ColumnEncoder(tokenizer.serialize(), False, "skip").encode(batches))
+    return list(
+        ColumnEncoder(tokenizer.serialize(), ColumnOptions(on_error="skip")).encode(batches)
+    )
 
 
 def as_text(value):

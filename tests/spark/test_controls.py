@@ -105,7 +105,7 @@ def test_no_output_replaces_the_tokenizer_that_it_is_made_from(spark, trained, i
 
 def test_a_run_that_saved_nothing_does_not_block_the_mended_command(trained, tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "abab"}\n{"text": \n')
-    with pytest.raises(BpeSparkError, match="--on-error skip"):
+    with pytest.raises(BpeSparkError, match='on_error="skip"'):
         trained("out", input=tmp_path / "in.jsonl")
     assert "_rejects.jsonl" in trained("out", input=tmp_path / "in.jsonl", on_error="skip")
 
@@ -130,7 +130,7 @@ def test_with_no_size_training_goes_on_until_no_pair_repeats(spark, tmp_path, ca
 
 def test_extension_inherits_the_pattern_and_refuses_another(spark, inputs, words, tmp_path):
     options = {"extend": "openai-community/gpt2", "vocab_size": 50_300, "output": tmp_path}
-    with pytest.raises(BpeSparkError, match=r"--pattern 'o200k', but .*gpt2 has --pattern 'gpt2'"):
+    with pytest.raises(BpeSparkError, match=r"pattern 'o200k', but .*gpt2 has pattern 'gpt2'"):
         bpe_spark.train(spark, words=words, **options)
     bpe_spark.train(spark, input=inputs, eos="<|endoftext|>", **options)
     tokenizer = Tokenizer.load(tmp_path)
@@ -152,7 +152,7 @@ def test_a_word_table_hands_its_rules_to_the_tokenizer(spark, tmp_path):
     train = {"words": tmp_path / "words", "output": tmp_path / "out", "model": "char-bpe"}
     others = ["nfkc"], "single", ["</s>"], 3, "x"
     for name, other in zip(rules, others, strict=True):
-        with pytest.raises(BpeSparkError, match=f"counted with --{name[:7].replace('_', '-')}"):
+        with pytest.raises(BpeSparkError, match=f"counted with {name}"):
             bpe_spark.train(spark, **train, **{name: other})
     bpe_spark.train(spark, **train, initial_alphabet="yz")
     tokenizer = Tokenizer.load(tmp_path / "out")
@@ -177,17 +177,17 @@ def test_the_job_exchange_trains_models_of_characters(trained, tmp_path, model):
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
-        ({"weights": [1]}, "--weight is given 1 times and --input 2"),
-        ({"weights": [1, 0]}, "--weight cannot be 0"),
-        ({"temperature": float("nan")}, "--temperature cannot be nan"),
-        ({"score": "ratio"}, "--score is for --model wordpiece, not byte-bpe"),
-        ({"model": "unigram"}, "Give --vocab-size once"),
-        ({"vocab_size": "400", "weights": None}, "--vocab-size cannot be '400'"),
-        ({"eos": "</s>"}, "no token '</s>' for --eos"),
+        ({"weights": [1]}, "weights is given 1 times and input 2"),
+        ({"weights": [1, 0]}, "weights cannot be 0"),
+        ({"temperature": float("nan")}, "temperature cannot be nan"),
+        ({"score": "ratio"}, "score is for model wordpiece, not byte-bpe"),
+        ({"model": "unigram"}, "Give vocab_size once"),
+        ({"vocab_size": "many", "weights": None}, "vocab_size cannot be 'many'"),
+        ({"eos": "</s>"}, "no token '</s>' for eos"),
         ({"weights": [1e9, 0.0011], "temperature": 1e9}, "do not fit in 64 bits"),
-        ({"model": "bpe"}, "--model cannot be 'bpe'"),
+        ({"model": "bpe"}, "model cannot be 'bpe'"),
         ({"model": "unigram", "vocab_size": 900, "character_coverage": 2}, "above 0, up to 1"),
-        ({"normalize": ["nfd"]}, "--normalize"),
+        ({"normalize": ["nfd"]}, "normalize"),
     ],
 )
 def test_options_that_make_no_sense_are_refused(trained, inputs, options, phrase):

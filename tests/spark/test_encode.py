@@ -91,7 +91,7 @@ def test_shards_keep_the_order_and_the_manifest_reconciles(runner, source, tmp_p
     assert Tokenizer.load(output / "_tokenizer").sha256 == manifest["tokenizer"]["sha256"]
 
     assert encode(NO_SPARK, source, output) == manifest
-    with pytest.raises(BpeSparkError, match="--overwrite"):
+    with pytest.raises(BpeSparkError, match="overwrite"):
         encode(NO_SPARK, source, output, format="npy")
     encode(runner, source, output, overwrite=True, format="npy")
     assert verify_shards(Location.of(output))["layout"]["format"] == "npy"
@@ -158,14 +158,14 @@ def test_a_bad_record_stops_the_job_and_leaves_no_manifest(runner, source, tmp_p
 def test_what_the_tokenizer_cannot_do_is_refused_before_spark(source, tmp_path):
     foreign = Tokenizer.deserialize(TOKENIZER.tokenizer_json())
     for settings, message in [
-        ({"eos": "<none>"}, "no token '<none>'. Give --eos"),
-        ({"bos": "<none>"}, "Give --bos"),
-        ({"format": "parquet", "pack": 4, "pad": "<none>"}, "Give --pad"),
-        ({"tokenizer": foreign}, "Name it with --eos"),
+        ({"eos": "<none>"}, "no token '<none>'. Give eos"),
+        ({"bos": "<none>"}, "Give bos"),
+        ({"format": "parquet", "pack": 4, "pad": "<none>"}, "Give pad"),
+        ({"tokenizer": foreign}, "Name it with eos"),
         ({"tokenizer": make_tokenizer(65_537), "dtype": "uint16"}, "65,536, does not fit"),
-        ({"tokenizer": subword_tokenizer("unigram"), "dropout": 0.1}, "Leave --dropout out"),
+        ({"tokenizer": subword_tokenizer("unigram"), "dropout": 0.1}, "Leave dropout out"),
         ({"dropout": 0.1, "segmentation": "shortest"}, "Give one of them"),
-        ({"seed": 1}, "Add --shuffle or --dropout"),
+        ({"seed": 1}, "Add shuffle=True or dropout"),
     ]:
         with pytest.raises(BpeSparkError, match=message):
             encode(NO_SPARK, source, tmp_path / "out", **settings)
@@ -178,7 +178,7 @@ def test_dropout_gives_each_document_the_ids_that_it_has_alone(runner, source, t
     assert manifest["tokens"] > sum(len(ids) + 1 for ids in TOKENIZER.encode_batch(TEXTS))
     assert decoded(tmp_path / "out") == TEXTS
     for changed in ({"dropout": 0.3, "seed": 6}, {"dropout": 0.2, "seed": 5}):
-        with pytest.raises(BpeSparkError, match="--overwrite"):
+        with pytest.raises(BpeSparkError, match="overwrite"):
             encode(NO_SPARK, source, tmp_path / "out", **changed)
 
 
@@ -206,4 +206,4 @@ def test_a_mistyped_id_field_is_counted_and_warned_of(runner, tmp_path, caplog):
     corpus = Location.of(write_jsonl(tmp_path / "a.jsonl", TEXTS[:7]))
     manifest = encode(runner, Source([corpus], ReadOptions(id_field="ulr")), tmp_path / "out")
     assert manifest["documents_without_id"] == 7
-    assert "no 'ulr' for --id-field, and so no ID: 7" in caplog.text
+    assert "no 'ulr' for id_field, so no ID: 7" in caplog.text

@@ -84,7 +84,9 @@ def test_invalid_utf8_stops_a_fit_or_is_skipped(spark, tmp_path, caplog):
     rows = [((b"aa aa",),), ((b"\xff",),)]
     frame = spark.createDataFrame(rows, "page struct<body: binary>").coalesce(1)
     estimator = TokenizerEstimator(inputCol="page.body", vocabSize=258, workDir=tmp_path)
-    with pytest.raises(BpeSparkError, match=r"^Partition 0 of the DataFrame.*UTF-8.*onError skip"):
+    with pytest.raises(
+        BpeSparkError, match=r'^Partition 0 of the DataFrame.*UTF-8.*onError="skip"'
+    ):
         estimator.fit(frame)
     assert list(tmp_path.iterdir()) == []
     result = estimator.setOnError("skip").fit(frame).transform(frame)

@@ -86,7 +86,7 @@ def test_workers_file_order_and_several_tables_change_no_byte(spark, words, tmp_
 
 def test_a_bare_table_with_64_bit_weights(spark, tmp_path, caplog):
     table = bare_table(tmp_path / "counts.parquet", {"pq": 9, "xy": 2**32 + 1, "": 4, "zz": 0})
-    with pytest.raises(BpeSparkError, match="Name the pattern with --pattern"):
+    with pytest.raises(BpeSparkError, match="Name the pattern with pattern"):
         bpe_spark.train(spark, words=table, output=tmp_path / "out", vocab_size=300)
     manifest = bpe_spark.train(
         spark, words=table, output=tmp_path / "out", vocab_size=300, pattern="gpt2"
@@ -144,7 +144,7 @@ def test_a_bad_table_is_refused(spark, tmp_path, columns, cause):
 
 
 def test_a_table_of_another_pattern_is_refused(spark, words, tmp_path):
-    with pytest.raises(BpeSparkError, match="with --pattern 'o200k', but the command has"):
+    with pytest.raises(BpeSparkError, match="with pattern 'o200k', but the command has"):
         bpe_spark.train(spark, words=words, output=tmp_path, vocab_size=300, pattern="gpt2")
 
 

@@ -33,7 +33,7 @@ def subword_model(name):
         scores = tuple(-rng.randint(1, 4) for _ in model.tokens)
         return replace(model, kind="unigram", merges=(), counts=(), scores=scores)
     options = VARIANTS[name]
-    pre_tokenizer = PreTokenizer(KINDS[options["model"].pattern])
+    pre_tokenizer = PreTokenizer(KINDS[options["model"]].pattern)
     pieces = (piece for text in sample_documents() for piece in pre_tokenizer.split(text))
     counts = Counter(map(str.encode, pieces))
     return learn(counts, pre_tokenizer, vocab_size=700, character_coverage=0.97, **options)

@@ -53,7 +53,7 @@ def test_every_kind_and_pattern(kind, options, pattern):
     model = model_of(kind, pattern, **options)
     if kind == "wordpiece" and pattern in ("whitespace", "none", CUSTOM):
         assert Tokenizer.from_model(model).tokenizer_json() is None
-        assert "[UNK] in ordinary text" in left_out(model)["tokenizer.json"]
+        assert "[UNK] in ordinary text" in str(left_out(model)["tokenizer.json"])
     else:
         assert_same(model, DOCUMENTS)
 
@@ -99,7 +99,7 @@ def test_only_we_tell_the_space_sign_from_a_space(kind):
     assert library.decode(ours.encode("a▁b")) == "a▁b"
 
 
-@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize("kind", list(KINDS)[1:])
 def test_transformers_gives_our_ids(kind, tmp_path):
     from transformers import AutoTokenizer
 
@@ -122,4 +122,4 @@ def test_a_separate_end_of_word_is_left_out():
 def test_a_special_token_with_another_tokens_name_is_left_out():
     model = replace(model_of("unigram", "sentencepiece"), specials=(EOS, "<0x41>"))
     assert list(tokenizer_files(model)) == ["bpe-spark.json"]
-    assert all("'<0x41>'" in reason for reason in left_out(model).values())
+    assert all("'<0x41>'" in str(reason) for reason in left_out(model).values())

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 
+from bpe_spark.errors import as_flag
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.reference import merge_word
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
@@ -194,7 +195,7 @@ def test_what_a_format_cannot_express_is_left_out(make, files, phrase):
     model = make()
     reasons = left_out(model)
     assert reasons.keys() == files
-    assert all(phrase in reason for reason in reasons.values())
+    assert all(phrase in reason.render(as_flag) for reason in reasons.values())
     assert files.isdisjoint(tokenizer_files(model))
 
 

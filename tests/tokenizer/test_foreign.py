@@ -167,7 +167,7 @@ def test_any_rank_file_gives_tiktokens_ids(seed, tmp_path):
     documents = [*map(bytes.decode, words), *("".join(rng.choices("ab", k=n)) for n in range(200))]
     assert ours.encode_batch(documents) == [encoding.encode_ordinary(text) for text in documents]
     assert_same_ids(ours, ours.tokenizer_json().decode(), documents)
-    with pytest.raises(BpeSparkError, match="--pattern"):
+    with pytest.raises(BpeSparkError, match=r"(with|out) pattern\."):
         Tokenizer.load(file)
 
 

@@ -159,15 +159,15 @@ def test_the_library_engine_names_its_kind_and_unknown_token():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("bytes", {"dropout": 1.5}, "from 0 to 1"),
-        ("bytes", {"dropout": float("nan")}, "from 0 to 1"),
-        ("bytes", {"dropout": 0.1, "seed": -1}, "--seed must"),
-        ("bytes", {"segmentation": "longest"}, "Choose from default, shortest"),
+        ("bytes", {"dropout": 1.5}, "at least 0, up to 1"),
+        ("bytes", {"dropout": float("nan")}, "at least 0, up to 1"),
+        ("bytes", {"dropout": 0.1, "seed": -1}, "seed cannot be -1"),
+        ("bytes", {"segmentation": "longest"}, "one of default, shortest"),
         ("bytes", {"dropout": 0.1, "segmentation": "shortest"}, "Give one of them"),
         ("wordpiece", {"dropout": 0.1}, "a wordpiece model does not"),
         ("unigram", {"dropout": 0.1}, "a unigram model does not"),
-        ("library", {"dropout": 0.1}, "--dropout needs bpe-spark's kernel"),
-        ("library", {"segmentation": "shortest"}, "--segmentation needs"),
+        ("library", {"dropout": 0.1}, "dropout needs bpe-spark's kernel"),
+        ("library", {"segmentation": "shortest"}, "segmentation needs"),
     ],
 )
 def test_a_mode_that_makes_no_sense_is_refused(name, options, message):

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from benchmarks.in_process import InProcessExchange
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.training.alphabet import choose_alphabet, count_codes, marking_of
-from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.learners import learner_for
 from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.slice import Slice

@@ -80,7 +80,7 @@ def test_coverage_and_the_initial_alphabet_decide_the_characters():
 
 
 def test_an_alphabet_larger_than_the_vocabulary_is_refused():
-    with pytest.raises(BpeSparkError, match=r"at least 13.*--character-coverage"):
+    with pytest.raises(BpeSparkError, match=r"at least 13.*character_coverage"):
         learn(SENNRICH, model="char-bpe", vocab_size=12)
 
 

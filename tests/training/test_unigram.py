@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.in_process import InProcessExchange
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from bpe_spark.training.criteria import UNLIMITED, Criteria
-from bpe_spark.training.in_process import InProcessExchange
 from bpe_spark.training.messages import in_memory
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
@@ -153,7 +153,9 @@ def test_the_portable_logarithm(value):
 def test_the_size_is_met_unless_candidates_run_out(table, wanted, min_frequency, longest):
     model = unigram(table, wanted, min_frequency=min_frequency, max_token_length=longest)
     alphabet = alphabet_of(encoded(table), "unigram").tokens
-    options = TrainOptions(1000, "unigram", min_frequency=min_frequency, max_token_length=longest)
+    options = TrainOptions(
+        vocab_size=1000, model="unigram", min_frequency=min_frequency, max_token_length=longest
+    )
     criteria = TrainerSpec(options, PreTokenizer()).criteria(alphabet, UNLIMITED)
     candidates = reference.seed(table, Seeder(criteria, UNLIMITED, UNLIMITED))
     assert model.tokens[: len(alphabet)] == alphabet

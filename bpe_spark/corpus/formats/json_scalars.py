@@ -20,6 +20,7 @@ from bpe_spark.kernels.intrinsics import (
     trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, subroutine
+from bpe_spark.text.characters import write_character
 
 UNSURE = -1
 QUOTE, BACKSLASH, MINUS, ZERO = b'"\\-0'
@@ -55,27 +56,6 @@ def _code_unit(data: U8, at: int) -> int:
 
 
 @inline
-def _put_utf8(out: U8, to: int, code: int) -> int:
-    if code < 0x80:
-        put(out, to, code)
-        return to + 1
-    if code < 0x800:
-        put(out, to, 0xC0 | code >> 6)
-        to += 1
-    else:
-        if code < 0x10000:
-            put(out, to, 0xE0 | code >> 12)
-        else:
-            put(out, to, 0xF0 | code >> 18)
-            to += 1
-            put(out, to, 0x80 | code >> 12 & 0x3F)
-        put(out, to + 1, 0x80 | code >> 6 & 0x3F)
-        to += 2
-    put(out, to, 0x80 | code & 0x3F)
-    return to + 1
-
-
-@inline
 def _unescape_code_units(data: U8, at: int, out: U8, to: int) -> tuple[int, int]:
     """A run of one or more `\\uXXXX`. A lone surrogate is left to Python, which counts it."""
     code = _code_unit(data, at)
@@ -89,7 +69,7 @@ def _unescape_code_units(data: U8, at: int, out: U8, to: int) -> tuple[int, int]
                 return UNSURE, to
             code = 0x10000 + ((code & 0x3FF) << 10 | low & 0x3FF)
             at += 6
-        to = _put_utf8(out, to, code)
+        to = write_character(out, to, code)
         code = _code_unit(data, at)
     return at, to
 

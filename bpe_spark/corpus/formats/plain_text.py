@@ -11,14 +11,14 @@ from bpe_spark.corpus.content import Content, open_content
 from bpe_spark.corpus.lines import (
     CUT_CONTEXT,
     NEWLINE,
-    CutFinder,
     LineBuffer,
     after_newline,
     line_buffers,
     narrow,
 )
-from bpe_spark.corpus.sink import Record, RecordSink, first_invalid_byte
-from bpe_spark.corpus.utf8 import next_invalid_text
+from bpe_spark.corpus.sink import Record, RecordSink
+from bpe_spark.corpus.utf8 import invalid_texts
+from bpe_spark.text.seams import SeamFinder
 
 _RETURN = ord("\r")
 _BLANK_LINES = re.compile(rb"\n(?:[ \t]*+\r?\n)++")
@@ -55,7 +55,7 @@ def _read_document(content: Content, sink: RecordSink) -> Iterator[DocumentBatch
 
 
 def _stream_document(
-    content: Content, sink: RecordSink, find_seam: CutFinder
+    content: Content, sink: RecordSink, find_seam: SeamFinder
 ) -> Iterator[DocumentBatch]:
     is_one_read = content.is_plain and sink.segment.nbytes < BATCH_BYTES
     if sink.options.on_error == "skip" and not is_one_read:
@@ -71,7 +71,7 @@ def _stream_document(
         sink.counts.documents += 1
 
 
-def _stretches(content: Content, sink: RecordSink, find_seam: CutFinder) -> Iterator[Texts]:
+def _stretches(content: Content, sink: RecordSink, find_seam: SeamFinder) -> Iterator[Texts]:
     """The document from seam to seam, up to any fault."""
     held = bytearray()
     line, offset = 1, content.offset
@@ -94,7 +94,7 @@ def _stretches(content: Content, sink: RecordSink, find_seam: CutFinder) -> Iter
         held, offset = bytearray(chunk[seam:]), offset + len(held)
 
 
-def _late_seam(chunk: bytes, find_seam: CutFinder) -> int | None:
+def _late_seam(chunk: bytes, find_seam: SeamFinder) -> int | None:
     for start in (max(len(chunk) - 1024, CUT_CONTEXT), CUT_CONTEXT):
         seam = find_seam(chunk, start)
         if seam is not None and seam <= len(chunk) - CUT_CONTEXT:
@@ -105,11 +105,12 @@ def _late_seam(chunk: bytes, find_seam: CutFinder) -> int | None:
 def _checked(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts | None:
     """One text, or a reject on the line of its first invalid byte."""
     texts = Texts(padded(data), offsets_of([len(data)]))
-    if next_invalid_text(texts.data, texts.offsets, 0) < 0:
-        return texts
-    position = first_invalid_byte(bytes(data)) or 0
-    sink.reject(line + data.count(b"\n", 0, position), sink.undecodable(offset + position))
-    return None
+    for _, error in invalid_texts(texts):
+        sink.reject(
+            line + data.count(b"\n", 0, error.start), sink.undecodable(offset + error.start)
+        )
+        return None
+    return texts
 
 
 def _read_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
@@ -122,7 +123,7 @@ def _read_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
         texts, starts = _cut_lines(buffer)
         lines = np.arange(passed + 1, passed + 1 + len(texts))
         passed += len(texts)
-        if next_invalid_text(texts.data, texts.offsets, 0) < 0:
+        if not any(invalid_texts(texts)):
             yield from sink.accept(texts, lines)
             continue
         yield from sink.accept_each(

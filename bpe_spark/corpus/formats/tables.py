@@ -10,9 +10,9 @@ from bpe_spark.arrays import I64, Texts
 from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.table_files import open_table
-from bpe_spark.corpus.sink import RecordSink, first_invalid_byte, missing_field
+from bpe_spark.corpus.sink import RecordSink, missing_field
 from bpe_spark.corpus.streams import DamagedError
-from bpe_spark.corpus.utf8 import next_invalid_text
+from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
 
 _TEXT_TYPES = {
@@ -114,13 +114,10 @@ def _runs(column: pa.LargeBinaryArray) -> Iterator[tuple[int, int]]:
 def _accept(
     texts: Texts, lines: I64, ids: pa.StringArray | None, sink: RecordSink
 ) -> Iterator[DocumentBatch]:
-    valid, row = np.ones(len(texts), bool), -1
-    while (row := next_invalid_text(texts.data, texts.offsets, row + 1)) >= 0:
+    valid = np.ones(len(texts), bool)
+    for row, error in invalid_texts(texts):
         valid[row] = False
-        position = first_invalid_byte(
-            texts.data[texts.offsets[row] : texts.offsets[row + 1]].tobytes()
-        )
-        sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {position} of the text")
+        sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {error.start} of the text")
     if not valid.all():
         kept = np.flatnonzero(valid)
         texts, lines, ids = texts.take(kept), lines[kept], None if ids is None else ids.take(kept)

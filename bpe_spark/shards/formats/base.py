@@ -7,12 +7,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Array
-from bpe_spark.shards.batches import Batch, tokens_of
+from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
 from bpe_spark.shards.shard import Shard
 
 # Takes the shard's batches in order. By then `file` is a name, and `source` has joined it.
 Write = Callable[[Batch], object]
+# Takes a batch too, and where in the shard each of its documents starts and the last one ends.
+WriteIndex = Callable[[Batch, I64], object]
 # Gives the shard's tokens from a start to a stop.
 ReadTokens = Callable[[int, int], Array]
 
@@ -43,8 +45,8 @@ class FlatFormat(Format):
     def header(self, shard: Shard) -> bytes:
         return b""
 
-    def index_writer(self, shard: Shard) -> AbstractContextManager[Write]:
-        return nullcontext(lambda batch: None)
+    def index_writer(self, shard: Shard) -> AbstractContextManager[WriteIndex]:
+        return nullcontext(lambda batch, offsets: None)
 
     def index_agrees(self, shard: Shard, ends: I64) -> bool:
         return True
@@ -55,10 +57,11 @@ class FlatFormat(Format):
         with self.index_writer(shard) as index, shard.create(self.names(shard)[0]) as file:
 
             def write(batch: Batch) -> None:
+                before = (file.tell() - header_bytes) // shard.layout.token_type.itemsize
                 file.write(tokens_of(batch))
-                index(batch)
+                index(batch, before + offsets_of(lengths_of(batch)))
 
-            file.write(self.header(shard))
+            header_bytes = file.write(self.header(shard))
             yield write
 
     def reader(self, shard: Shard) -> ReadTokens:

@@ -11,8 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.shards.batches import lengths_of
-from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.shards.formats.base import FlatFormat, WriteIndex
 from bpe_spark.shards.shard import Shard
 
 # Megatron has no uint32. Its int32 has the same bytes for every ID below 2**31.
@@ -24,9 +23,9 @@ class Megatron(FlatFormat):
     suffixes = (".bin", ".idx")
 
     @contextmanager
-    def index_writer(self, shard: Shard) -> Iterator[Write]:
+    def index_writer(self, shard: Shard) -> Iterator[WriteIndex]:
         lengths: list[Array] = []
-        yield lambda batch: lengths.append(lengths_of(batch).astype("<i4"))
+        yield lambda batch, offsets: lengths.append(np.diff(offsets).astype("<i4"))
         with shard.create(f"{shard.name}.idx") as file:
             for data in _index(shard, lengths):
                 file.write(data)

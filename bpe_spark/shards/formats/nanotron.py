@@ -7,11 +7,8 @@ three lines: the tokenizer's name with the bytes per token, the token count, and
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from bpe_spark.arrays import I64
-from bpe_spark.shards.batches import Batch, lengths_of
-from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.shards.formats.base import FlatFormat, WriteIndex
 from bpe_spark.shards.shard import Shard
 
 
@@ -19,17 +16,9 @@ class Nanotron(FlatFormat):
     suffixes = (".ds", ".ds.index", ".ds.metadata")
 
     @contextmanager
-    def index_writer(self, shard: Shard) -> Iterator[Write]:
-        before = 0
-
-        def write(batch: Batch) -> None:
-            nonlocal before
-            ends = before + np.cumsum(lengths_of(batch))
-            before = int(ends[-1])
-            index.write(ends)
-
+    def index_writer(self, shard: Shard) -> Iterator[WriteIndex]:
         with shard.create(f"{shard.name}.ds.index") as index:
-            yield write
+            yield lambda batch, offsets: index.write(offsets[1:])
         with shard.create(f"{shard.name}.ds.metadata") as file:
             file.write(_metadata(shard))
 

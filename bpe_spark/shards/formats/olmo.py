@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bpe_spark.arrays import I64, offsets_of
-from bpe_spark.shards.batches import Batch, lengths_of, to_arrow
-from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.arrays import I64
+from bpe_spark.shards.batches import Batch, to_arrow
+from bpe_spark.shards.formats.base import FlatFormat, WriteIndex
 from bpe_spark.shards.shard import Shard, open_arrow
 
 _COLUMNS = ["start", "end", "id", "file", "line"]
@@ -24,13 +24,8 @@ class Olmo(FlatFormat):
     suffixes = (".npy", ".csv.gz")
 
     @contextmanager
-    def index_writer(self, shard: Shard) -> Iterator[Write]:
-        before = 0
-
-        def write(batch: Batch) -> None:
-            nonlocal before
-            offsets = before + offsets_of(lengths_of(batch))
-            before = int(offsets[-1])
+    def index_writer(self, shard: Shard) -> Iterator[WriteIndex]:
+        def write(batch: Batch, offsets: I64) -> None:
             columns = [to_arrow(offsets[:-1]), to_arrow(offsets[1:])]
             columns += [_as_cell(batch["id"]), _as_cell(batch["file"]), batch["line"]]
             options = pyarrow.csv.WriteOptions(include_header=False)

@@ -5,11 +5,9 @@ keys. Buckets are ranges of keys, so their number has no say in the order.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from bpe_spark.arrays import U64, Array, Texts, offsets_of
 from bpe_spark.shards.batches import (
@@ -32,11 +30,7 @@ _SCATTER_WEIGHT = 2**23
 
 def in_validation(texts: Texts, fraction: float) -> Array:
     """Which texts are held out. Equal texts agree, in any run and with any tokenizer."""
-    data = texts.data.data
-    hashes = (
-        xxhash.xxh3_64_intdigest(data[start:end]) for start, end in pairwise(texts.offsets.tolist())
-    )
-    return np.fromiter(hashes, np.uint64, len(texts)) < np.uint64(int(fraction * 2**64))
+    return texts.hashes() < np.uint64(int(fraction * 2**64))
 
 
 def bucket_count(tokens: int, documents: int) -> int:

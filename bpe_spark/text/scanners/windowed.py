@@ -19,13 +19,7 @@ from bpe_spark.kernels.intrinsics import (
 )
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import class_table
-from bpe_spark.text.scanners.masks import (
-    cl100k_starts,
-    gpt2_starts,
-    o200k_starts,
-    read_window,
-    trusted_bits,
-)
+from bpe_spark.text.scanners import masks
 from bpe_spark.text.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o200k_piece_end
 
 # Large enough to hide a call from Python, small enough to stay in the processor's cache.
@@ -54,14 +48,14 @@ def scan(pattern: str, texts: Texts) -> Iterator[I64]:
 def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
     if load64(data, start) & _HIGH_BITS:  # too little ASCII ahead to pay for a window
         return 0
-    window = read_window(data, start)
+    window = masks.read_window(data, start)
     if scanner == _GPT2:
-        starts = gpt2_starts(window)
+        starts = masks.gpt2_starts(window)
     elif scanner == _CL100K:
-        starts = cl100k_starts(window)
+        starts = masks.cl100k_starts(window)
     else:
-        starts = o200k_starts(window)
-    return starts & trusted_bits(window, end - start)
+        starts = masks.o200k_starts(window)
+    return starts & masks.trusted_bits(window, end - start)
 
 
 @inline

@@ -5,11 +5,9 @@ started from that key and the piece's place in the document, so batches have no 
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-import xxhash
 
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.kernels.intrinsics import get, put, shift_right, wrapping_add
@@ -27,10 +25,6 @@ class DropoutRng(NamedTuple):
     threshold: I64  # one value: a draw below it drops a merge
 
 
-def new_rng() -> DropoutRng:
-    return DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
-
-
 @dataclass(frozen=True, eq=False)
 class Draws:
     """The randomness of a batch of documents."""
@@ -41,9 +35,7 @@ class Draws:
 
     @classmethod
     def of(cls, mode: Mode, documents: Texts, starts: I64) -> Self:
-        data, bounds = documents.data.data, pairwise(documents.offsets.tolist())
-        hashes = (xxhash.xxh3_64_intdigest(data[start:end], mode.seed) for start, end in bounds)
-        keys = np.fromiter(hashes, np.uint64, len(documents)).view(np.int64)
+        keys = documents.hashes(mode.seed).view(np.int64)
         return cls(int((mode.dropout or 0) * 2**_DRAW_BITS), keys, starts)
 
     def seeds(self, piece_starts: I64) -> I64:

@@ -17,7 +17,7 @@ from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer.encoder import word_cache
-from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, new_rng, reseed
+from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
 from bpe_spark.tokenizer.encoder.merging import DroppedMerges
 from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
@@ -56,7 +56,7 @@ class PieceEncoder:
         self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
         self._segmenter = build_segmenter(model, segmentation)
         self._speller = build_speller(model, self._segmenter)
-        self._rng = new_rng()
+        self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
         self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
         self._space = workspace_for(LONGEST_WORD)
         self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)

@@ -8,7 +8,7 @@ them, then the new merges, then the new special tokens.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.errors import BpeSparkError, readable, refusal
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
@@ -37,7 +37,7 @@ class Extension:
         if clashes := spellings.intersection(parent.ids):
             raise refusal(
                 "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
-                min(clashes).decode(errors="backslashreplace"),
+                readable(min(clashes)),
             )
 
     def restrict(self, criteria: Criteria) -> Criteria:

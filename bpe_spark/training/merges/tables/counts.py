@@ -7,16 +7,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.criteria import UNLIMITED, Criteria
 from bpe_spark.training.merges.tables import count_kernels as kernels
-from bpe_spark.training.merges.tables.count_kernels import (
-    EMPTY,
-    FLOOR_COUNT,
-    FLOOR_PAIR,
-    HEAP_SIZE,
-    MAX_SPAN,
-    ROOM,
-    TABLE_SIZE,
-    PairArrays,
-)
+from bpe_spark.training.merges.tables.count_kernels import FLOOR_COUNT, FLOOR_PAIR, TABLE_SIZE
 from bpe_spark.training.messages import NeighbourCounts, join_counts
 
 _FIRST_ROOM = 1 << 19
@@ -30,7 +21,7 @@ class CountTable:
         self._criteria, self._cap = criteria, cap
         self._banned: set[int] = set()
         self._batch = np.empty(2 * _LONGEST_BATCH, np.int64)
-        self._state = PairArrays(
+        self._state = kernels.PairArrays(
             table=np.empty(0, np.int64),
             heap=np.empty(0, np.int64),
             registers=np.zeros(kernels.REGISTERS, np.int64),
@@ -40,7 +31,7 @@ class CountTable:
             last_batch=np.zeros(2 * criteria.tokens, np.int32),
         )
         self._state.spans[: len(tokens)] = [criteria.length(token) for token in tokens]
-        self._state.registers[MAX_SPAN] = criteria.max_token_length
+        self._state.registers[kernels.MAX_SPAN] = criteria.max_token_length
         self.most_pairs = 0
         self.forgot_pairs = False
 
@@ -103,6 +94,6 @@ class CountTable:
         if 2 * slots != len(self._state.table) or 2 * most != len(self._state.heap):
             table, heap = np.empty(2 * slots, np.int64), np.empty(2 * most, np.int64)
             self._state = self._state._replace(table=table, heap=heap)
-        self._state.table.fill(EMPTY)
-        self._state.registers[[TABLE_SIZE, HEAP_SIZE, ROOM]] = 0, 0, room
+        self._state.table.fill(kernels.EMPTY)
+        self._state.registers[[TABLE_SIZE, kernels.HEAP_SIZE, kernels.ROOM]] = 0, 0, room
         kernels.insert_pairs(self._state, rows.ravel())

@@ -10,18 +10,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.criteria import Criteria
 from bpe_spark.training.merges.tables import score_kernels as kernels
-from bpe_spark.training.merges.tables.score_kernels import (
-    ALL_TOKENS,
-    BY_RATIO,
-    COUNT,
-    MAX_SPAN,
-    MIN_COUNT,
-    NONE,
-    RECORD,
-    USED,
-    VERSION,
-    ScoreArrays,
-)
+from bpe_spark.training.merges.tables.score_kernels import COUNT, NONE, RECORD, USED, ScoreArrays
 from bpe_spark.training.messages import NeighbourCounts, join_counts
 
 
@@ -49,11 +38,7 @@ class LikelihoodTable:
         )
         state.spans[: len(tokens)] = [criteria.length(token) for token in tokens]
         limits = (max(criteria.min_frequency, 1), criteria.max_token_length, by_ratio)
-        state.registers[[MIN_COUNT, MAX_SPAN, BY_RATIO]] = limits
-
-    @property
-    def most_pairs(self) -> int:
-        return int(self._state.registers[USED]) // RECORD
+        state.registers[[kernels.MIN_COUNT, kernels.MAX_SPAN, kernels.BY_RATIO]] = limits
 
     def start_count(self) -> None:
         """The one count comes first, when the table is empty."""
@@ -69,7 +54,7 @@ class LikelihoodTable:
     def finish_count(self, token_counts: Callable[[], I64]) -> None:
         counts = token_counts()
         self._state.token_counts[: len(counts)] = counts
-        self._state.registers[ALL_TOKENS] = counts.sum()
+        self._state.registers[kernels.ALL_TOKENS] = counts.sum()
         kernels.nominate_all(self._state, len(counts))
 
     def pop_batch(self, limit: int) -> I64:
@@ -84,7 +69,7 @@ class LikelihoodTable:
     def ban(self, pair: int) -> None:
         """It is the last winner."""
         self._state.pairs[self._winner + COUNT] = 0
-        self._state.registers[VERSION] += 1
+        self._state.registers[kernels.VERSION] += 1
 
     def _make_room(self, more_pairs: int) -> None:
         used = self._state.registers[USED]

@@ -1,0 +1,46 @@
+"""Cached machine code is used while nothing that it depends on has changed, and never after."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+KERNEL = """
+from bpe_spark.kernels.jit import kernel
+from bpe_spark.relay import (
+    FACTOR,
+)
+
+@kernel
+def scaled(number):
+    return number * FACTOR
+"""
+PROGRAM = "from bpe_spark.probe import scaled; print(scaled(7), len(scaled.stats.cache_hits))"
+
+
+@pytest.fixture
+def run(tmp_path):
+    package = shutil.copytree(ROOT / "bpe_spark", tmp_path / "bpe_spark")
+    (package / "probe.py").write_text(KERNEL)
+    (package / "relay.py").write_text(
+        "from bpe_spark import constants\nFACTOR = constants.FACTOR\n"
+    )
+
+    def run(factor, **environment):
+        (package / "constants.py").write_text(f"FACTOR = {factor}\n")
+        environment |= {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+        command = [sys.executable, "-c", PROGRAM]
+        printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment)
+        return tuple(map(int, printed.split()))
+
+    return run
+
+
+def test_a_constant_two_imports_away_and_the_processor_are_in_the_key(run, tmp_path):
+    assert [run(2), run(2), run(3)] == [(14, 0), (14, 1), (21, 0)]
+    assert run(3, NUMBA_CPU_NAME="generic") == (21, 0)
+    assert len(list(tmp_path.glob("cache/*/*"))) == 3
