@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import SPARK_PROPERTIES
+
 # Kernels compile on first use, so no example can be held to a deadline.
 settings.register_profile(
     "seeded",
@@ -24,14 +26,7 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 def spark():
     from pyspark.sql import SparkSession
 
-    session = (
-        SparkSession.builder.master("local[2,2]")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .config("spark.log.level", "OFF")
-        .config("spark.driver.defaultJavaOptions", "-XX:TieredStopAtLevel=1")
-        .getOrCreate()
-    )
+    session = SparkSession.builder.config(map=SPARK_PROPERTIES).getOrCreate()
     yield session
     session.stop()
 

@@ -4,10 +4,18 @@ import json
 import random
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples/sample.jsonl"
+SPARK_PROPERTIES = {
+    "spark.master": "local[2,2]",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "OFF",
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1",
+}
 
 
 def sample_texts():
@@ -48,3 +56,20 @@ def contents(folder, *, without=()):
 def bpe_spark(*arguments, **settings):
     command = [sys.executable, "-m", "bpe_spark", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **settings)
+
+
+def run(*command, **settings):
+    """Return the standard output of a command that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def install(package, environment):
+    """Make an environment that holds `package` and borrows its dependencies from this one."""
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    python = environment / "bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
+    # Python reads no .pth file in the borrowed folder, so the checkout stays out.
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

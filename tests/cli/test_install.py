@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sys
-import sysconfig
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests import support
 from tests.support import ROOT, SAMPLE
 
 
@@ -23,18 +24,9 @@ def git_url(folder):
 
 @pytest.mark.parametrize("package", [build_wheel, git_url])
 def test_an_installed_package_runs_the_main_job(tmp_path, package):
-    def run(*command):
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    environment = tmp_path / "env"
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    environment, run = tmp_path / "env", partial(support.run, cwd=tmp_path)
+    support.install(package(tmp_path), environment)
     python = environment / "bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package(tmp_path))
-    # The dependencies are borrowed. Python reads no .pth file there, so the checkout stays out.
-    (site,) = environment.glob("lib/*/site-packages")
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     origin = run(python, "-c", "import bpe_spark; print(bpe_spark.__file__)")
     assert Path(origin.strip()).is_relative_to(environment)
