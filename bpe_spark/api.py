@@ -10,11 +10,14 @@ from bpe_spark.stages.arguments import (
     CountArguments,
     EncodeArguments,
     EvaluateArguments,
+    InputOptions,
+    PreviewArguments,
     TrainArguments,
 )
 from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.encode import encode_stage
 from bpe_spark.stages.evaluate import evaluate_stage
+from bpe_spark.stages.opening import dry_run
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import PathLike
 from bpe_spark.storage.manifest import Manifest
@@ -29,7 +32,8 @@ Documents: TypeAlias = "PathLike | Sequence[PathLike] | DataFrame"
 _USE = """
     Returns the output's manifest. Raises BpeSparkError for a problem that the caller can mend.
     `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None asks
-    for an argument's default.
+    for an argument's default. With `dry_run`, it returns the `files`, `unread` and `tables` that it
+    finds, and `spark` may be None.
 
     Args:
         spark: A classic SparkSession, whose executors run a Python that has bpe-spark.
@@ -65,17 +69,26 @@ def _keyword(declared: Option) -> inspect.Parameter:
     )
 
 
+def _run(
+    stage: Callable[..., Manifest], spark: "SparkSession", arguments: InputOptions
+) -> Manifest:
+    if arguments.dry_run:
+        return dry_run(arguments.only(PreviewArguments))
+    with ClassicRunner.of(spark).watched() as runner:
+        return stage(runner, arguments)
+
+
 @_taking(CountArguments)
 def count(spark: "SparkSession", input: Documents, output: PathLike, **options: Any) -> Manifest:
     """Count the words of `input` into a Parquet table in the folder `output`."""
     options |= {"input": input, "output": output}
-    return count_stage(ClassicRunner.of(spark), CountArguments(**options))
+    return _run(count_stage, spark, CountArguments(**options))
 
 
 @_taking(TrainArguments)
 def train(spark: "SparkSession", *, output: PathLike, **options: Any) -> Manifest:
     """Train on `words`, or on `input`, and write the tokenizer's files to `output`."""
-    return train_stage(ClassicRunner.of(spark), TrainArguments(output=output, **options))
+    return _run(train_stage, spark, TrainArguments(output=output, **options))
 
 
 @_taking(EncodeArguments)
@@ -88,7 +101,7 @@ def encode(
 ) -> Manifest:
     """Encode `input` into token shards in the folder `output`."""
     options |= {"input": input, "tokenizer": tokenizer, "output": output}
-    return encode_stage(ClassicRunner.of(spark), EncodeArguments(**options))
+    return _run(encode_stage, spark, EncodeArguments(**options))
 
 
 @_taking(EvaluateArguments)
@@ -101,4 +114,4 @@ def evaluate(
 ) -> Manifest:
     """Compare tokenizers on `input`, and write report.json and report.html to `output`."""
     options |= {"input": input, "tokenizers": tokenizers, "output": output}
-    return evaluate_stage(ClassicRunner.of(spark), EvaluateArguments(**options))
+    return _run(evaluate_stage, spark, EvaluateArguments(**options))

@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -10,7 +11,9 @@ from pathlib import Path
 def private_folder(name: str) -> Path:
     """A cache folder that only this user can write: what is found there gets run."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    roots = [os.environ.get("NUMBA_CACHE_DIR"), user_cache, tempfile.gettempdir()]
+    roots = [os.environ.get("NUMBA_CACHE_DIR"), user_cache]
+    with suppress(OSError):  # it tries to write, which fails on a full disk
+        roots.append(tempfile.gettempdir())
     for root in filter(None, roots):
         folder = Path(root, f"bpe-spark-{name}-{os.getuid()}")
         try:
@@ -24,4 +27,4 @@ def private_folder(name: str) -> Path:
             and os.access(folder, os.W_OK)
         ):
             return folder
-    return Path(tempfile.mkdtemp(prefix="bpe-spark-"))
+    return Path(os.devnull)  # nothing below it can be read or written, so runs go without

@@ -24,6 +24,14 @@ class Flag(click.Option):
         super().__init__(*names, **settings)
         self.declared = declared
 
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        try:
+            return super().process_value(ctx, value)
+        except click.MissingParameter:
+            if ctx.params.get("dry_run") is not True or self.name == "input":
+                raise
+            return () if self.multiple else None
+
 
 def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
     if path is None:

@@ -44,6 +44,7 @@ def _flag(declared: Option) -> Any:
         settings["metavar"] = "N"
     text = declared.description + " Repeatable." * settings["multiple"]
     settings |= {"help": text, "required": declared.required, "declared": declared}
+    settings["is_eager"] = declared.name == "dry_run"  # it decides what else is required
     return click.option(flag, declared.name, cls=config.Flag, **settings)
 
 

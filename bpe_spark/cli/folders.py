@@ -4,7 +4,7 @@ from itertools import count, takewhile
 
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.swap import WORK_FOLDER
 
 RUN_FILE = f"{WORK_FOLDER}/run.json"
 

@@ -20,7 +20,7 @@ from bpe_spark.storage.manifest import (
     read_sealed,
     verify_sizes,
 )
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
 from bpe_spark.tokenizer.models.subword import SubwordModel

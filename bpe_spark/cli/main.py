@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -16,6 +16,9 @@ from bpe_spark.cli import stage_commands, tool_commands
 from bpe_spark.cli.tokenize_command import tokenize
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable
 from bpe_spark.progress import log
+from bpe_spark.spark.processes import kill_descendants
+
+_INTERRUPTED = "Interrupted. The same command goes on from what is finished."
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -42,6 +45,25 @@ class _PlainFormatter(logging.Formatter):
         return clear_bar + label + printable(text)
 
 
+def _interrupt(*_: object) -> NoReturn:
+    """The first signal stops the run in order. A second one does not wait for that."""
+    _on_signals(_exit_at_once)
+    raise KeyboardInterrupt
+
+
+def _exit_at_once(*_: object) -> NoReturn:
+    _on_signals(signal.SIG_IGN)
+    kill_descendants(os.getpid())
+    os.write(2, f"\nError: {_INTERRUPTED}\n".encode())
+    os._exit(130)
+
+
+def _on_signals(handler: Any) -> None:
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is in a background job
+        signal.signal(signal.SIGINT, handler)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
@@ -49,7 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_signals(_interrupt)
     # The stages use no linear algebra, and its threads cost every process time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and models are many objects that stay, and collecting would only walk them.
@@ -64,5 +86,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         log.error(error.message if isinstance(error, BpeSparkError) else str(error))
         sys.exit(1)
     except (click.Abort, KeyboardInterrupt):
-        log.error("Interrupted. The same command goes on from what is finished.")
+        _on_signals(signal.SIG_IGN)
+        log.error(_INTERRUPTED)
         sys.exit(130)

@@ -17,6 +17,12 @@ from bpe_spark.storage.options import OutputOptions
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
     from bpe_spark.spark.classic import ClassicRunner
 
+    if given["dry_run"]:
+        from bpe_spark.cli.preview_text import preview_lines
+        from bpe_spark.stages.opening import dry_run
+
+        click.echo("\n".join(preview_lines(dry_run(take(arguments.PreviewArguments, given)))))
+        return
     with ClassicRunner.launch(take(SparkOptions, given)) as runner:
         deferred(f"stages.{stage}")(runner, take(taken, given))
 
@@ -61,7 +67,9 @@ def evaluate(**given: Any) -> None:
     from bpe_spark.storage.manifest import read_json
 
     _run_stage("evaluate:evaluate_stage", arguments.EvaluateArguments, given)
-    click.echo("\n".join(summary_lines(read_json(take(OutputOptions, given).folder / JSON_NAME))))
+    if not given["dry_run"]:
+        report = read_json(take(OutputOptions, given).folder / JSON_NAME)
+        click.echo("\n".join(summary_lines(report)))
 
 
 COMMANDS = (count, train, encode, run, evaluate)

@@ -1,11 +1,14 @@
 """How a stage accounts for the input that it read: its rejects, its manifest and summary."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally, reject_lines
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, create_recorded
@@ -32,10 +35,24 @@ def list_rejects(
     return [file.record]
 
 
+def lists_rejects(work: Location, split: InputSplit, tally: Tally) -> bool:
+    """Whether the list that a finished task left is still whole."""
+    listed = work / split.rejects_name
+    if not tally.rejected or not listed.exists():
+        return not tally.rejected
+    with suppress(ValueError), listed.open() as lines:
+        return sum(1 for _ in map(json.loads, lines)) == tally.rejected
+    return False
+
+
 def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
     """Records always equal documents + empty + rejected."""
-    return {
-        "files": len(corpus.files) - len(total.unread),
+    unread = dict(total.unread)
+    for source in dict.fromkeys(file.source for file in corpus.files).keys() - total.sources:
+        file = next(str(file.location) for file in corpus.files if file.source == source)
+        raise nothing_readable(source, file, unread[file])
+    return ({"tables": corpus.tables} if corpus.tables else {}) | {
+        "files": sum(str(file.location) not in unread for file in corpus.files),
         **total.counts(),
         "rejects_file": REJECTS_NAME if total.rejected else None,
         "sources": {source: counts.counts() for source, counts in total.sources.items()},
@@ -43,15 +60,21 @@ def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
     }
 
 
+def nothing_readable(source: str, file: str, why: str) -> BpeSparkError:
+    return refusal("Nothing in {} can be read ({}: {}). Check {input}.", source, file, why)
+
+
 def add_readings(readings: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """One record for sources that were read apart."""
     total = dict(readings[0])
     for reading in readings[1:]:
         for name, value in reading.items():
-            if name == "rejects_file":
-                total[name] = total[name] or value
+            if name == "rejects_file" or name not in total:
+                total[name] = total.get(name) or value
             else:
-                total[name] = total[name] | value if name == "sources" else total[name] + value
+                total[name] = (
+                    total[name] | value if isinstance(value, dict) else total[name] + value
+                )
     return total
 
 
@@ -66,5 +89,7 @@ def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
         )
     if reading["replaced_surrogates"]:
         log.warning(f"Lone surrogates replaced by U+FFFD: {reading['replaced_surrogates']:,}.")
+    if reading.get("above_header"):
+        log.info(f"Lines above a header passed over: {reading['above_header']:,}.")
     if reading["empty"]:
         log.info(f"Empty records passed over: {reading['empty']:,}.")

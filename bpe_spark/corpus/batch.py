@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from bpe_spark.arrays import I64, Texts
 
 if TYPE_CHECKING:
@@ -27,3 +29,15 @@ class DocumentBatch:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @staticmethod
+    def joined(batches: "list[DocumentBatch]") -> "DocumentBatch":
+        import pyarrow as pa
+
+        if len(batches) == 1:
+            return batches[0]
+        texts = Texts.of(text for batch in batches for text in batch.texts.to_list())
+        ids = None if batches[0].ids is None else pa.concat_arrays([each.ids for each in batches])
+        return DocumentBatch(
+            texts, batches[0].file, np.concatenate([b.lines for b in batches]), ids
+        )

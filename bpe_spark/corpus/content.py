@@ -1,7 +1,9 @@
 """Open a file and take off its compression, byte order mark and encoding."""
 
 import codecs
-import io
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +15,11 @@ from bpe_spark.corpus.formats.detection import HEAD_BYTES
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import Message, named, refusal
+from bpe_spark.storage import Location
 
-_REMOTE_BLOCK_BYTES = 4 << 20
+_LFS_POINTER = re.compile(
+    rb"version \S+/spec/v1\s+(ext-.*\s+)*oid sha256:[0-9a-f]{64}\s+size \d+\s*"
+)
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",  # begins like UTF-16's, so it goes first
@@ -37,34 +42,46 @@ class Content:
     encoding: str = "utf-8"
     offset: int = 0
 
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """The stream, or a copy of it on local disk."""
+        if self.is_plain:
+            yield self.stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            Location(tempfile.gettempdir()).attempt(
+                "unpack into", lambda: shutil.copyfileobj(self.stream, copy)
+            )
+            copy.seek(0)
+            yield copy
+
 
 @contextmanager
 def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
     """Raises UnreadableError for a format that we do not read; explains every other failure."""
     location = file.location
-
     try:
-        with location.open(block_size=_REMOTE_BLOCK_BYTES) as stored:
-            if file.size and stored.seek(0, io.SEEK_END) != file.size:
-                raise streams.DamagedError("it changed during the job. Run the command again")
-            stored.seek(0)
-            yield _unwrap(stored, location.name, options)
+        with file.open() as stored:
+            yield _unwrap(stored, file, options)
     except streams.DamagedError as error:
         raise refusal("Cannot read {}: {}.", location, error.message) from error
     except OSError as error:
         raise location.failure("read", error) from error
 
 
-def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
-    stream, head = stored, stored.read(HEAD_BYTES)
+def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content:
+    name, stream, head = file.location.name, stored, stored.read(HEAD_BYTES)
     stored.seek(0)
-    if detection.compression_of_name(name) and streams.is_cut_magic(head):
-        raise streams.DamagedError("its compressed data is cut short. Fetch or write it again")
-    while compression := streams.compression_of(head):
+    compression = streams.compression_of(head, detection.compression_of_name(name))
+    while compression:
         stream = inner = streams.decompressed(stream, compression)
         head = inner.peek(HEAD_BYTES)
-    if binary := detection.binary_format(head, options):
-        return Content(binary, stream, stream is stored)
+        compression = streams.compression_of(head)
+    if _LFS_POINTER.fullmatch(head.removeprefix(codecs.BOM_UTF8)):
+        problem = "it is a Git LFS pointer, not the data. Run `git lfs pull` in its repository"
+        raise streams.DamagedError(Message("{}, or leave it out with {exclude}", problem))
+    if binary := detection.binary_format(head, name, options):
+        return Content(binary, stream, stream is stored and file.can_seek)
     detection.refuse_binary(head)
     mark = next((mark for mark in _BYTE_ORDER_MARKS if head.startswith(mark)), b"")
     encoding = _BYTE_ORDER_MARKS.get(mark) or options.encoding or "utf-8"
@@ -76,7 +93,10 @@ def _unwrap(stored: IO[bytes], name: str, options: ReadOptions) -> Content:
     elif not mark and not options.encoding:
         _refuse_unmarked_utf16(head)
     text_format = detection.text_format(head, name, options)
-    return Content(text_format, stream, stream is stored, encoding, len(mark))
+    if file.beside_records and text_format == "text" != detection.format_of_name(name) and head:
+        why = Message("it is plain text beside records; name it with {input} to read it")
+        raise detection.UnreadableError(why)
+    return Content(text_format, stream, stream is stored and file.can_seek, encoding, len(mark))
 
 
 def _refuse_unmarked_utf16(head: bytes) -> None:

@@ -24,6 +24,13 @@ class ErrorOptions(Options):
 class ReadOptions(ErrorOptions):
     id_option: ClassVar[str] = "id_field"
 
+    include: tuple[str, ...] = option(
+        (), "Read only files that match, such as '*.jsonl' or 'train/*'.", "GLOB", check=some_text
+    )
+    exclude: tuple[str, ...] = option(
+        (), "Leave out files, folders and archives' members that match.", "GLOB", check=some_text
+    )
+
     text_field: str = option(
         "text", "The field with the text, dotted if nested.", "NAME", check=some_text
     )

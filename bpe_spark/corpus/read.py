@@ -38,22 +38,27 @@ def read_split(
             list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
         for segment in split.segments:
             sink = RecordSink(segment, options, list_reject, with_ids, find_seam)
-            yield from _read_segment(sink, tally)
+            yield from _tallied(sink, tally)
 
 
-def _read_segment(sink: RecordSink, tally: Tally) -> Iterator[DocumentBatch]:
+def read_segment(sink: RecordSink) -> Iterator[DocumentBatch]:
+    with open_content(sink.segment.input, sink.options) as content:
+        sink.encoding = content.encoding
+        yield from INPUT_FORMATS[content.format].read(content, sink)
+    if sink.segment.is_whole and sink.counts.records == 0:
+        sink.counts.empty = 1
+
+
+def _tallied(sink: RecordSink, tally: Tally) -> Iterator[DocumentBatch]:
     segment, file = sink.segment, sink.segment.input
     try:
-        with open_content(file, sink.options) as content:
-            sink.encoding = content.encoding
-            yield from INPUT_FORMATS[content.format].read(content, sink)
+        yield from read_segment(sink)
     except UnreadableError as error:
         if file.named:
             raise refusal("Cannot read {}: {}.", file.location, error.message) from error
         tally.unread.append((str(file.location), error.message.render(as_flag)))
         return
-    if segment.is_whole and sink.counts.records == 0:
-        sink.counts.empty = 1
     if segment.end is not None:
         tally.lines[segment.file] = sink.lines
+    tally.unread += sink.unread
     tally.add_source(file.source, sink.counts)

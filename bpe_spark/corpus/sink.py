@@ -11,7 +11,7 @@ from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.tally import Counts, Reject
-from bpe_spark.errors import BpeSparkError, Message, as_flag, named, refusal
+from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
 from bpe_spark.text.seams import SeamFinder
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Record(NamedTuple):
 class RecordSink:
     """`lines_before` counts the file's lines before the segment, which may be slow.
 
-    The reader of a format that can be cut sets `lines` to the segment's own.
+    The reader of a format that can be cut sets `lines` to the segment's own. In an archive,
+    `member` is the name of what is being read, and the ID of any document that has none.
     """
 
     segment: Segment
@@ -43,6 +44,8 @@ class RecordSink:
     unit: str = "line"
     lines_before: Callable[[], int] = int
     counts: Counts = field(default_factory=Counts)
+    member: str = ""
+    unread: list[tuple[str, str]] = field(default_factory=list)  # of an archive's members
 
     def accept(
         self, texts: Texts, lines: I64, ids: "pa.StringArray | None" = None
@@ -83,6 +86,8 @@ class RecordSink:
         self.counts.text_bytes += texts.nbytes
         if self.with_ids and ids is None:
             ids = _id_array([None] * len(texts))
+        if ids is not None and self.member and self.options.id_field is None:
+            ids = ids.fill_null(printable(self.member))
         return DocumentBatch(texts, self.segment.file, lines, ids)
 
     def reject(self, line: int, cause: str | Message) -> None:
@@ -93,7 +98,8 @@ class RecordSink:
             )
         self.counts.rejected += 1
         listed = cause.render(as_flag) if isinstance(cause, Message) else cause  # whoever calls
-        self.list_reject(Reject(self.segment.file, line, listed))
+        inside = f"in {self.member}, " if self.member else ""
+        self.list_reject(Reject(self.segment.file, line, inside + listed))
 
     def reject_too_long(self, line: int) -> None:
         self.reject(line, self.too_long())
@@ -109,18 +115,20 @@ class RecordSink:
             self.options.max_document_bytes,
         )
 
-    def undecodable(self, offset: int) -> Message:
+    def undecodable(self, offset: int | None) -> Message:
         """`offset` counts from the start of the file, after decompression."""
+        if offset is None:  # the format is UTF-8 by definition
+            return Message("invalid UTF-8")
         place = f" at byte offset {offset}" if self.encoding == "utf-8" else ""
         what = self.encoding.upper() + place
         return Message("invalid {}. Name the file's encoding with {encoding}", what)
 
-    def is_decodable(self, data: bytes, line: int, offset: int) -> bool:
+    def is_decodable(self, data: bytes, line: int, offset: int | None) -> bool:
         """Rejects a record that is not. It starts at `offset`."""
         try:
             data.isascii() or data.decode()
         except UnicodeDecodeError as error:
-            self.reject(line, self.undecodable(offset + error.start))
+            self.reject(line, self.undecodable(None if offset is None else offset + error.start))
             return False
         return True
 

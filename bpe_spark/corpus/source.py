@@ -1,27 +1,67 @@
 """Where a stage's documents come from."""
 
+import copy
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from bpe_spark.corpus.listing.files import Listing, list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.progress import log
 from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import FileFacts, Inputs
+from bpe_spark.storage.manifest import read_sealed, seal
 
 
 class Source:
     """Files. They are listed at once, so that a bad path is refused before Spark starts.
 
-    With `seams`, one large text may be cut among tasks, which only `count` can use.
+    With `seams`, one large text may be cut among tasks, which only `count` can use. `pins` is the
+    file in which a stopped run of this command has left the versions of the tables that it read.
     """
 
-    def __init__(self, paths: Sequence[Location], options: ReadOptions, *, seams: bool = False):
-        self.paths, self.options = paths, options
-        self._corpus = plan_corpus(paths, options, seams=seams)
+    inputs: Inputs
+
+    def __init__(
+        self,
+        paths: Sequence[Location],
+        options: ReadOptions,
+        *,
+        seams: bool = False,
+        pins: Location | None = None,
+    ) -> None:
+        pinned = read_sealed(pins)["tables"] if pins and pins.exists() else {}
+        for table, version in pinned.items():
+            going_on = f"Going on with version {version} of {table}, as the stopped run did"
+            log.info(f"{going_on}. To read the latest, delete {pins}.")
+        self.paths, self.options, self._seams = paths, options, seams
+        self._take(list_files(paths, options, pinned), {})
+        for warning in self._listing.warnings:
+            log.warning(warning)
+        if pins and self._listing.tables:
+            noted = json.dumps(seal({"version": 1, "tables": self._listing.tables})).encode()
+            self.inputs = replace(self.inputs, notes={pins: noted})
+
+    def joined(self, others: Sequence["Source"]) -> "Source":
+        """All as one source of whole documents, with each table at the version that they have."""
+        whole, parts = copy.copy(self), [self, *others]
+        whole.paths, whole._seams = [path for part in parts for path in part.paths], False
+        if others:
+            pinned = {name: at for part in parts for name, at in part._listing.tables.items()}
+            notes = {name: data for part in parts for name, data in part.inputs.notes.items()}
+            whole._take(list_files(whole.paths, self.options, pinned), notes)
+        return whole
+
+    def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
+        files = [FileFacts(str(f.location), f.size, f.version, f.source) for f in listing.files]
+        self._listing, self.inputs = listing, Inputs([*self.paths, *listing.links], files, notes)
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"input": self._corpus.fingerprint, **self.options.identity}
+        return {"input": self.inputs.fingerprint, **self.options.identity}
 
     def corpus(self, work: Location) -> Corpus:
         """The input splits to read with `options`. `work` is the stage's work folder."""
-        return self._corpus
+        return plan_corpus(self._listing, self.options, seams=self._seams)

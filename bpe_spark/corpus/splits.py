@@ -1,8 +1,15 @@
 """The parts of a plan that travel to tasks."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import IO
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
+
+_REMOTE_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +25,20 @@ class InputFile:
     version: str = ""
     named: bool = False
     label: str = ""
+    beside_records: bool = False
+
+    @property
+    def can_seek(self) -> bool:
+        return True
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self.location.open(block_size=_REMOTE_BLOCK_BYTES) as stored:
+            if self.size and stored.seek(0, io.SEEK_END) != self.size:
+                problem = f"Cannot read {self.location}: it changed during the job"
+                raise BpeSparkError(f"{problem}. Run the command again.")
+            stored.seek(0)
+            yield stored
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
-from bpe_spark.corpus.formats.detection import HEAD_BYTES
+from bpe_spark.corpus.formats.detection import HEAD_BYTES, LIGHT_COMPRESSIONS
 from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.registry import deferred
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -24,12 +25,17 @@ _COMPRESSION_MAGIC = {
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45)"),
     "xz": re.compile(rb"\xfd7zXZ\0"),
+    "framed lz4": re.compile(rb"\x04\x22\x4d\x18"),
+    "framed snappy": re.compile(rb"\xff\x06\0\0sNaPpY"),
 }
+# What Hadoop writes has no magic bytes, so a name must say it, and the first bytes allow it.
+_HADOOP_STARTS = {"deflate": rb"\x78[\x01\x5e\x9c\xda]", "snappy": rb"[\0-\4]", "lz4": rb"[\0-\4]"}
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
     "zstd": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
     "bz2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
+    "deflate": zlib.decompressobj,
 }
 # Undecodable bytes become invalid UTF-8, so that only the record that holds them is rejected.
 _MARK_INVALID = "bpe_spark.mark_invalid"
@@ -40,18 +46,23 @@ class DamagedError(BpeSparkError):
     """The rest of the file cannot be read. The message says why, and what to do."""
 
 
-def compression_of(head: bytes) -> str | None:
+def compression_of(head: bytes, by_name: str | None = None) -> str | None:
+    if by_name in _HADOOP_STARTS and re.match(_HADOOP_STARTS[by_name], head):
+        return by_name
+    if by_name and by_name not in LIGHT_COMPRESSIONS and _is_cut_magic(head):
+        raise DamagedError("its compressed data is cut short. Fetch or write it again")
     return next((name for name, magic in _COMPRESSION_MAGIC.items() if magic.match(head)), None)
 
 
-def is_cut_magic(data: bytes) -> bool:
+def _is_cut_magic(data: bytes) -> bool:
     """Whether this is all that is left of a compressed file: too little to recognise it by."""
     starts = (b"\x1f", b"\x28\xb5\x2f", b"\xfd7zXZ", b"BZh" + data[3:4] + b"1AY&S")
     return any(start.startswith(data) for start in starts)
 
 
 def decompressed(file: IO[bytes], compression: str) -> io.BufferedReader:
-    return _stream(_decompress(file, compression))
+    read = _decompress if compression in _DECOMPRESSORS else deferred("corpus.blocks:decompress")
+    return _stream(read(file, compression))
 
 
 def transcoded(file: IO[bytes], encoding: str) -> io.BufferedReader:

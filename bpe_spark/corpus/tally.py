@@ -24,13 +24,15 @@ class Counts:
     rejected: int = 0
     text_bytes: int = 0
     replaced_surrogates: int = 0
+    above_header: int = 0  # titles and blank rows of a CSV, which are no records
 
     @property
     def records(self) -> int:
         return self.documents + self.empty + self.rejected
 
     def counts(self) -> dict[str, int]:
-        return {"records": self.records} | {name: getattr(self, name) for name in _COUNT_NAMES}
+        names = [name for name in _COUNT_NAMES if name != "above_header" or self.above_header]
+        return {"records": self.records} | {name: getattr(self, name) for name in names}
 
     def add(self, other: "Counts") -> None:
         for name in _COUNT_NAMES:

@@ -1,25 +1,69 @@
 """Every use of Numba, much of it private. That is why pyproject.toml bounds its version."""
 
+import pickle
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
+import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
 from numba.extending import intrinsic, overload
 
 declare_function = cgutils.get_or_insert_function
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _KernelCache:
+    """A checksummed file for each signature. One that cannot be read or written is compiled.
+
+    Numba's own cache fails on a cut file or a full disk, and two processes can mix up its index.
+    The folder is private to this user, and its name covers all that the code depends on.
+    """
+
+    def __init__(self, function: Any, folder: Path) -> None:
+        self._stem = folder / f"{function.__module__}.{function.__qualname__}"
+
+    @property
+    def cache_path(self) -> str:
+        return str(self._stem.parent)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            stored = self._file(signature).read_bytes()
+        except OSError:
+            return None
+        if stored[:16] != xxhash.xxh3_128_digest(stored[16:]):
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(stored[16:]))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses that only this process has
+            return
+        data, draft = dumps(result._reduce()), self._stem.with_name(f".{uuid.uuid4().hex}")
+        with suppress(OSError):
+            try:
+                draft.parent.mkdir(exist_ok=True)
+                draft.write_bytes(xxhash.xxh3_128_digest(data) + data)
+                draft.replace(self._file(signature))
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _file(self, signature: Any) -> Path:
+        return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
+
+
 def compile_cached(function: Any, folder: Path) -> Any:
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _KernelCache(function, folder)
+    return compiled
 
 
 def compile_step(function: Any, *, inlined: bool) -> Any:

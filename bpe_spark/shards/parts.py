@@ -5,7 +5,7 @@ documents, small against a shard, between which it may cut.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -14,13 +14,17 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.arrays import I64, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.batches import Batch, Gatherer, lengths_of, to_arrow, to_numpy, tokens_of
 from bpe_spark.shards.shard import open_arrow
 from bpe_spark.storage import Location
 
 BLOCKS_PER_SHARD = 128
+
+
+class DamagedPartError(BpeSparkError):
+    pass
 
 
 @dataclass
@@ -86,7 +90,8 @@ class PartWriter:
             if self._file is None:
                 sink = self._stack.enter_context(self._location.create())
                 self._file = self._stack.enter_context(pa.ipc.new_file(sink, batch.schema))
-            self._file.write_batch(batch, custom_metadata={"xxh3": _checksum(batch)})
+            checksums = {"xxh3": _checksum(batch), "ids": _checksum_of_ids(batch)}
+            self._file.write_batch(batch, custom_metadata=checksums)
             self.part.batch_documents.append(len(batch))
             self.part.extend_blocks(lengths_of(batch), self._block_size)
 
@@ -103,6 +108,12 @@ def read_part(work: Location, part: Part, start: int, stop: int) -> Iterator[Bat
         yield _with_line_offsets(batch[max(start - offset, 0) : stop - offset], part.line_offsets)
 
 
+def is_whole_part(work: Location, part: Part) -> bool:
+    with suppress(DamagedPartError):
+        return sum(map(len, read_part(work, part, 0, part.documents))) == part.documents
+    return False
+
+
 def _stored_batches(location: Location, indices: range) -> Iterator[Batch]:
     with open_arrow(location) as file:
         try:
@@ -110,21 +121,32 @@ def _stored_batches(location: Location, indices: range) -> Iterator[Batch]:
             for index in indices:
                 batch, metadata = reader.get_batch_with_custom_metadata(index)
                 batch.validate(full=True)
-                if (metadata or {}).get(b"xxh3") != _checksum(batch):
+                stored, ids = metadata or {}, _checksum_of_ids(batch)
+                if stored.get(b"xxh3") != _checksum(batch) or stored.get(b"ids", ids) != ids:
                     raise ValueError("its checksum does not match")
                 yield batch
-        except ValueError as error:
-            raise BpeSparkError(
-                f"{location} is damaged: {error}. Delete that file and run the command again."
-            ) from error
-        except OSError as error:
-            raise location.failure("read", error) from error
+        except (ValueError, OSError, MemoryError, pa.ArrowException) as error:
+            if getattr(error, "errno", None):  # the disk's fault, not the file's
+                raise location.failure("read", error) from error
+            problem = f"{location} is damaged: {error}"
+            raise DamagedPartError(f"{problem}. Run the command again to redo it.") from error
 
 
 def _checksum(batch: Batch) -> bytes:
     digest = xxhash.xxh3_64()
     for numbers in (tokens_of(batch), lengths_of(batch), *map(to_numpy, batch.columns[1:3])):
         digest.update(numbers.data)
+    return digest.hexdigest().encode()
+
+
+def _checksum_of_ids(batch: Batch) -> bytes:
+    """Apart, since a stopped run's parts may have none."""
+    ids = batch["id"]
+    digest = xxhash.xxh3_64(b"%d" % ids.null_count)
+    if ids.null_count < len(ids):
+        texts = Texts.from_arrow(ids.cast(pa.large_binary()))
+        digest.update(texts.offsets.data)
+        digest.update(texts.data[: texts.nbytes].data)
     return digest.hexdigest().encode()
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from bpe_spark.corpus.accounting import lists_rejects
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.splits import InputSplit
@@ -15,11 +16,11 @@ from bpe_spark.shards.encoding import EncodedSplit, encode_to_parts
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import scatter, sort_bucket
-from bpe_spark.shards.parts import Part, PartWriter, read_part
+from bpe_spark.shards.parts import Part, PartWriter, is_whole_part, read_part
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord
+from bpe_spark.storage.manifest import FileRecord, is_intact
 from bpe_spark.storage.markers import Markers
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 # A Python worker outlives its task, and so does the word cache of the tokenizer kept here.
@@ -97,6 +98,16 @@ class EncodeTasks:
         records = write_shard(plan, self.work, origins)
         Markers(self.output).write(shard_step(plan), records, [each["name"] for each in records])
         return records
+
+    def has_split(self, split: InputSplit, encoded: EncodedSplit) -> bool:
+        has_parts = all(is_whole_part(self.work, part) for part in encoded.parts.values())
+        return has_parts and lists_rejects(self.work, split, encoded.tally)
+
+    def has_bucket(self, bucket: int, part: Part) -> bool:
+        return is_whole_part(self.work, part)
+
+    def has_shard(self, plan: ShardPlan, records: list[FileRecord]) -> bool:
+        return all(is_intact(self.output, record) for record in records)
 
 
 def _files_of(parts: Iterable[Part]) -> list[str]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import Progress, log
-from bpe_spark.spark.failures import job_failure, run_task
+from bpe_spark.spark.failures import JVM_GONE, JobError, job_failure, run_task
 from bpe_spark.spark.launch import spark_context
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.runner import Item, Keyed, Result, Shared
@@ -47,7 +47,7 @@ class RddJob:
     def results(self) -> list[Any]:
         self._done.wait()
         if self._error is not None:
-            raise job_failure(self._error, self._secret) from self._error
+            raise job_failure(self._error, self._secret, _is_local(self._context)) from self._error
         return self._results
 
     def tasks(self) -> tuple[int, int, int]:
@@ -102,7 +102,19 @@ class ClassicRunner:
     @contextmanager
     def launch(cls, settings: SparkOptions) -> Iterator[Self]:
         with ExitStack() as stack:
-            yield cls(lambda: stack.enter_context(spark_context(settings)))
+            runner = cls(lambda: stack.enter_context(spark_context(settings)))
+            with runner.watched():
+                yield runner
+
+    @contextmanager
+    def watched(self) -> Iterator[Self]:
+        """Once the JVM is gone, whatever calls it next fails in a way of its own."""
+        try:
+            yield self
+        except Exception as error:
+            if "context" in vars(self) and not _answers(self.context):
+                raise JobError(JVM_GONE) from error
+            raise
 
     @cached_property
     def context(self) -> "SparkContext":
@@ -110,7 +122,7 @@ class ClassicRunner:
 
     @property
     def is_local(self) -> bool:
-        return re.fullmatch(r"local(\[.*)?", str(self.context.master)) is not None
+        return _is_local(self.context)
 
     @property
     def slots(self) -> int:
@@ -205,6 +217,16 @@ class ClassicRunner:
         finally:
             job.cancel()
         return job.results()
+
+
+def _is_local(context: "SparkContext") -> bool:
+    return re.fullmatch(r"local(\[.*)?", str(context.master)) is not None
+
+
+def _answers(context: "SparkContext") -> bool:
+    with suppress(Exception):
+        return bool(context.version)
+    return False
 
 
 def _usable_cores() -> int:

@@ -6,6 +6,8 @@ that text as JSON, behind a secret that no document can know.
 
 import json
 import re
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -23,6 +25,14 @@ _REMEDIES = {
     "Cannot run program": "Point PYSPARK_PYTHON at a Python that the executors have.",
     "MemoryError": "Give Spark more memory, as docs/clusters.md shows, and run it again.",
 }
+_LOCAL_REMEDIES = {
+    "No module named": "Before the SparkSession is made, set PYSPARK_PYTHON to this Python, "
+    + sys.executable
+}
+JVM_GONE = (
+    "Spark's JVM has stopped: it was stopped or killed, perhaps for lack of memory. "
+    "Run the same command again to resume; docs/clusters.md shows how to give it more."
+)
 _DEFAULT_REMEDY = (
     "Run it again to resume. Spark's log says more (--spark-log-level WARN in a shell)."
 )
@@ -43,15 +53,21 @@ def run_task(
         yield from task(index, items)
     except BpeSparkError as error:
         data = [isinstance(error, UnreachableError), error.message.parts]
-        raise RuntimeError(secret + json.dumps(data)) from error
+        raise RuntimeError(secret + json.dumps(data)) from None
+    except Exception as error:
+        # PySpark hangs on a report that is not UTF-8, as one with a file's name may be.
+        if not (report := "".join(traceback.format_exception(error))).isascii():
+            raise RuntimeError(report.encode("ascii", "backslashreplace").decode()) from None
+        raise
 
 
-def job_failure(error: BaseException, secret: str) -> BpeSparkError:
+def job_failure(error: BaseException, secret: str, is_local: bool) -> BpeSparkError:
     report, message = str(error), Message()
     if secret in report:
         (unreachable, message.parts), _ = json.JSONDecoder().raw_decode(report.split(secret)[-1])
         return (UnreachableError if unreachable else BpeSparkError)(message)
-    remedy = next((text for sign, text in _REMEDIES.items() if sign in report), _DEFAULT_REMEDY)
+    remedies = _REMEDIES | _LOCAL_REMEDIES if is_local else _REMEDIES
+    remedy = next((text for sign, text in remedies.items() if sign in report), _DEFAULT_REMEDY)
     return JobError(f"A Spark job failed: {explain(report)}. {remedy}")
 
 

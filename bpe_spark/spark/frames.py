@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import named, refusal
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import Inputs
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -27,10 +29,17 @@ class FrameSource(Source):
     """
 
     def __init__(self, runner: Runner, frame: "DataFrame", options: ReadOptions) -> None:
-        self._runner, self.paths = runner, []
+        self._runner, self.paths, self.inputs = runner, [], Inputs()
         self._columns = _text_and_id(frame, options)
         self._token = uuid.uuid4().hex
-        self.options = replace(options, text_field="text", id_field=None, input_format="parquet")
+        self.options = replace(
+            options,
+            text_field="text",
+            id_field=None,
+            input_format="parquet",
+            include=(),
+            exclude=(),
+        )
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -41,7 +50,7 @@ class FrameSource(Source):
         self._runner.map_rows("read", partial(_write_rows, folder), self._columns)
         if not folder.exists():
             _write_rows(folder, 0, [])
-        corpus = plan_corpus([folder], self.options)
+        corpus = plan_corpus(list_files([folder], self.options, {}), self.options)
         files = [
             replace(file, source="DataFrame", label=f"Partition {number} of the DataFrame")
             for number, file in enumerate(corpus.files)

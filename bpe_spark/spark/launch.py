@@ -19,6 +19,7 @@ from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.private import jvm_process, launch_jvm
+from bpe_spark.spark.processes import kill_descendants
 from bpe_spark.spark.quick_start import QuickStart
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
         finally:
             if gateway is None:  # a JVM that is still starting ignores Ctrl-C
                 for child in set(psutil.Process().children()) - older_children:
-                    _kill_descendants(child.pid)
+                    kill_descendants(child.pid)
                     with suppress(psutil.Error):
                         child.kill()
             elif jvm := jvm_process(gateway):
@@ -122,7 +123,7 @@ def _start_failure(error: Exception, console: IO[bytes]) -> BpeSparkError:
 
 def _end_processes(jvm: "subprocess.Popen[bytes]", patience: float) -> bool:
     """Leave nothing running. Return whether the JVM got through its exit hooks in time."""
-    _kill_descendants(jvm.pid)
+    kill_descendants(jvm.pid)
     jvm.terminate()
     try:
         jvm.wait(patience)
@@ -131,10 +132,3 @@ def _end_processes(jvm: "subprocess.Popen[bytes]", patience: float) -> bool:
     finally:
         jvm.kill()
     return True
-
-
-def _kill_descendants(pid: int) -> None:
-    with suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()

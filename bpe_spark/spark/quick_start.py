@@ -2,14 +2,19 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import uuid
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, cast
+
+import xxhash
 
 from bpe_spark.cache import private_folder
 
+_ROOM_BYTES = 256 << 20
 _JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto"
 
 
@@ -17,7 +22,8 @@ class QuickStart:
     """Spark properties for that, with an archive of the JVM's classes that halves its start.
 
     The JVM writes the archive as it exits, which takes some seconds. The second run on a machine
-    pays for it, so that a container used once never does. A stale archive is ignored by the JVM.
+    pays for it, so that a container used once never does. The JVM ignores a stale archive, but
+    crashes on a damaged one, so the archive's checksum is kept beside it.
     """
 
     def __init__(self, java_version: str) -> None:
@@ -29,14 +35,19 @@ class QuickStart:
         self._archive = private_folder("classes") / f"{name}.jsa"
         self._has_run = self._archive.with_suffix(".ran")
         self._draft = self._archive.with_suffix(f".{uuid.uuid4().hex}")
-        self.writes_archive = self._has_run.exists() and not self._archive.exists()
+        self._is_fit = False
+        with suppress(OSError):
+            self._is_fit = self._has_run.read_bytes() == _checksum(self._archive)
+        self.writes_archive = (
+            not self._is_fit and self._has_run.exists() and _has_room(self._has_run)
+        )
 
     @property
     def properties(self) -> dict[str, str]:
         if self.writes_archive:
             sharing = f'"-XX:ArchiveClassesAtExit={self._draft}"'
         else:
-            sharing = f'"-XX:SharedArchiveFile={self._archive}"' if self._archive.exists() else ""
+            sharing = f'"-XX:SharedArchiveFile={self._archive}"' if self._is_fit else ""
         properties = {"spark.driver.defaultJavaOptions": f"{_JAVA_OPTIONS} {sharing}"}
         if os.environ["PYSPARK_PYTHON"] == sys.executable and "SPARK_HOME" not in os.environ:
             properties["spark.python.daemon.module"] = "bpe_spark.spark.local_daemon"
@@ -46,6 +57,17 @@ class QuickStart:
         """Call when the JVM is gone."""
         with suppress(OSError):  # it is only a cache
             self._has_run.touch()
-            if exited_whole and self.writes_archive:
+            if exited_whole and self.writes_archive and _has_room(self._draft):  # or it may be cut
+                self._has_run.write_bytes(_checksum(self._draft))
                 self._draft.replace(self._archive)
-            self._draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._draft.unlink()
+
+
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return bytes(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).digest())
+
+
+def _has_room(path: Path) -> bool:
+    return shutil.disk_usage(path.parent).free > _ROOM_BYTES

@@ -7,9 +7,9 @@ from typing import Any
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
-from bpe_spark.options import Options, a_path, option
+from bpe_spark.options import Options, a_path, option, tuning
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.storage.options import OutputOptions
+from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.tokenizer.options import LoadOptions, a_tokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.words.options import CountOptions, RuleOptions
@@ -29,6 +29,7 @@ class InputOptions(Options):
     input: tuple[Any, ...] = option(
         (), "Files, folders or globs of documents.", "PATH", check=_documents, required=True
     )
+    dry_run: bool = tuning(False, "Only list the files, formats and bytes that would be read.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,6 +38,10 @@ class InputOptions(Options):
                 "A list may hold only paths. Join DataFrames with union, or count each into a word "
                 "table of its own."
             )
+
+
+class PreviewArguments(InputOptions, StoreOptions, ReadOptions):
+    pass
 
 
 class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, CountOptions):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from bpe_spark.corpus.accounting import list_rejects, reading_record, warn_of_reading
+from bpe_spark.corpus.accounting import list_rejects, lists_rejects, reading_record, warn_of_reading
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
@@ -20,10 +20,16 @@ from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
-from bpe_spark.stages.opening import open_source
+from bpe_spark.stages.opening import open_destination, open_source
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import Manifest, read_sealed, restored, write_sealed
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.manifest import (
+    Manifest,
+    is_intact,
+    restored,
+    unsealed,
+    write_sealed,
+)
+from bpe_spark.storage.output import Destination, OutputFolder
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.training.options import TrainOptions
@@ -45,24 +51,21 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
         runner, arguments.input, arguments, arguments.only(ReadOptions), spec.has_seams
     )
     rules = spec.pre_tokenizer.to_json() | vocabulary_rules(given_rules(spec.options))
-    return count_words(runner, source, rules, arguments.folder, arguments, arguments.overwrite)
+    return count_words(runner, source, rules, open_destination(runner, arguments), arguments)
 
 
 def count_words(
     runner: Runner,
     source: Source,
     rules: Rules,
-    output: Location,
+    destination: Destination,
     options: CountOptions,
-    overwrite: bool,
     *,
     warn: bool = True,
 ) -> Manifest:
     """`rules` are a pre-tokenizer's JSON, and whatever else the table is to record."""
     identity = source.identity | rules | options.only(CountOptions).identity
-    with OutputFolder(
-        output, table.FORMAT, table.VERSION, identity, inputs=source.paths, overwrite=overwrite
-    ) as folder:
+    with OutputFolder(destination, table.FORMAT, table.VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
@@ -85,13 +88,13 @@ def count_words(
             totals.update(part.totals)
         if totals["text_bytes"] != expected:
             raise BpeSparkError(
-                f"The words in {output} add up to {totals['text_bytes']:,} bytes, but "
+                f"The words in {folder.location} add up to {totals['text_bytes']:,} bytes, but "
                 f"{expected:,} were read. Delete the folder and count again."
             )
         files = [part.file for part in parts] + list_rejects(folder, corpus.splits, tallies)
         manifest = folder.finish({**rules, "totals": totals, "input": reading}, files)
     if warn:
-        warn_of_reading(reading, output)
+        warn_of_reading(reading, folder.target)
     if total.normalized:
         log.info(Message("Texts that {normalize} changed: {:,}.", total.normalized))
     log.info(
@@ -116,7 +119,7 @@ def _count_in_steps(
             label, task, splits, nbytes, partial(write_part, into), task.partitions
         )
 
-    steps, tallies = _finished_steps(folder.work / "steps")
+    steps, tallies = _finished_steps(runner, folder.work, corpus.splits)
     if steps:
         log.info(f"{len(tallies):,} of {len(corpus.splits):,} splits are already counted.")
     step_bytes = step_bytes or max(
@@ -129,9 +132,10 @@ def _count_in_steps(
     else:
         for number, splits in enumerate(groups, start=1):
             step = folder.work / f"steps/{splits[0].index}-{splits[-1].index}"
-            counted = count(f"count, step {number} of {len(groups)}", splits, step)[0].tallies
+            parts = count(f"count, step {number} of {len(groups)}", splits, step)
+            counted, files = parts[0].tallies, [part.file for part in parts]
             folder.check_lock()
-            write_sealed(step / "tallies.json", {"tallies": counted})
+            write_sealed(step / "tallies.json", {"tallies": counted, "files": files})
             steps.append(step)
             tallies |= counted
         add_up = partial(add_steps, steps, folder.location)
@@ -146,11 +150,30 @@ def _grouped(splits: list[InputSplit], step_bytes: int) -> Iterator[list[InputSp
         yield splits[step * len(splits) // steps : (step + 1) * len(splits) // steps]
 
 
-def _finished_steps(folder: Location) -> tuple[list[Location], dict[int, Tally]]:
+def _finished_steps(
+    runner: Runner, work: Location, splits: list[InputSplit]
+) -> tuple[list[Location], dict[int, Tally]]:
+    """Those whose files are intact. Any other is forgotten, and so counted again."""
     steps: list[Location] = []
     tallies: dict[int, Tally] = {}
-    for name in folder.files():
-        if name.endswith("/tallies.json"):
-            steps.append((folder / name).parent)
-            tallies |= restored(read_sealed(folder / name)["tallies"], dict[int, Tally])
+    for name in (name for name in (work / "steps").files() if name.endswith("/tallies.json")):
+        marker = work / "steps" / name
+        if own := _checked_tallies(runner, marker, work, splits):
+            steps.append(marker.parent)
+            tallies |= own
+        else:
+            log.warning(f"{marker.parent} is damaged, and will be counted again.")
+            marker.remove()
     return steps, tallies
+
+
+def _checked_tallies(
+    runner: Runner, marker: Location, work: Location, splits: list[InputSplit]
+) -> dict[int, Tally] | None:
+    if (step := unsealed(marker.read_bytes())) is None:
+        return None
+    tallies, files = restored(step["tallies"], dict[int, Tally]), step.get("files", [])
+    nbytes = sum(file["bytes"] for file in files)
+    is_whole = all(runner.map("check", partial(is_intact, marker.parent), files, nbytes))
+    has_rejects = all(lists_rejects(work, splits[index], tallies[index]) for index in tallies)
+    return tallies if is_whole and has_rejects else None

@@ -8,6 +8,8 @@ together. A rerun skips every part, bucket and shard that has its marker.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -32,31 +34,40 @@ from bpe_spark.shards.summary import describe, summarize
 from bpe_spark.shards.tasks import EncodeTasks, Scattered, bucket_step, part_step, shard_step
 from bpe_spark.spark.runner import Item, Result, Runner
 from bpe_spark.stages.arguments import EncodeArguments
-from bpe_spark.stages.opening import open_source, open_tokenizer
+from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, Manifest, restored
 from bpe_spark.storage.markers import Markers
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.output import Destination, OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 PartsBySplit = dict[str, list[Part]]
+
+
+class Step(NamedTuple):
+    """One kind of work that leaves markers. `is_intact` takes an item and its marker's result."""
+
+    unit: str
+    name_of: Callable[[Any], str]
+    kind: Any
+    is_intact: Callable[[Any, Any], bool]
 
 
 def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     source = open_source(runner, arguments.input, arguments, arguments.only(ReadOptions))
     output, options = arguments.folder, arguments.only(EncodeOptions)
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.pattern, arguments, output)
-    return encode_source(runner, source, tokenizer, output, options, arguments.overwrite)
+    return encode_source(runner, source, tokenizer, open_destination(runner, arguments), options)
 
 
 def encode_source(
     runner: Runner,
     source: Source,
     tokenizer: Tokenizer,
-    output: Location,
+    destination: Destination,
     options: EncodeOptions,
-    overwrite: bool = False,
 ) -> Manifest:
+    output = destination.location
     options.check(tokenizer.kind, tokenizer.engine)
     layout = Layout.settle(options, tokenizer, saved_as=str(output / TOKENIZER_FOLDER))
     identity = source.identity | options.identity | {"tokenizer": tokenizer.sha256}
@@ -64,14 +75,12 @@ def encode_source(
     identity |= {"dtype": layout.dtype, "eos": layout.eos_id, "pad": layout.pad_id}
     seed = options.seed if options.shuffle or options.dropout else 0
     identity |= {"dropout": float(options.dropout or 0), "seed": seed}
-    with OutputFolder(
-        output, FORMAT, VERSION, identity, inputs=source.paths, overwrite=overwrite
-    ) as folder:
+    with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
         corpus = source.corpus(folder.work)
-        tasks = EncodeTasks(output, source.options, options, layout, tokenizer.sha256)
+        tasks = EncodeTasks(folder.location, source.options, options, layout, tokenizer.sha256)
         encoded = _encode(runner, folder, tasks, corpus, tokenizer)
         parts = {split: [each.parts[split] for each in encoded] for split in options.splits}
         if options.shuffle:
@@ -79,7 +88,7 @@ def encode_source(
         plans = [
             plan
             for split in options.splits
-            for plan in plan_shards(output, layout, options, split, parts[split])
+            for plan in plan_shards(folder.location, layout, options, split, parts[split])
         ]
         body = describe(tasks, tokenizer.engine, corpus, encoded, plans)
         files = _assemble(runner, folder, tasks, corpus, plans)
@@ -97,7 +106,9 @@ def _encode(
         task = partial(tasks.encode, runner.share(tokenizer.serialize()))
         return runner.map("encode", task, splits, sum(split.nbytes for split in splits))
 
-    encoded = _complete(folder, "splits", corpus.splits, part_step, job, EncodedSplit)
+    encoded = _complete(
+        runner, folder, Step("splits", part_step, EncodedSplit, tasks.has_split), corpus.splits, job
+    )
     offsets = line_offsets(corpus.splits, [each.tally for each in encoded])
     for each, own in zip(encoded, offsets, strict=True):
         for part in each.parts.values():
@@ -122,7 +133,9 @@ def _shuffle(
         send, receive = partial(tasks.scatter, pending), partial(tasks.sort, pending)
         return runner.shuffle("shuffle", send, items, nbytes, receive, len(pending))
 
-    shuffled = _complete(folder, "buckets", range(count), bucket_step, job, Part)
+    shuffled = _complete(
+        runner, folder, Step("buckets", bucket_step, Part, tasks.has_bucket), range(count), job
+    )
     return {split: [shuffled[bucket] for bucket in buckets[split]] for split in parts}
 
 
@@ -136,27 +149,38 @@ def _assemble(
 
     form = FORMATS[tasks.layout.format]()
     folder.announce(name for plan in plans for name in form.names(plan.shard))
-    written = _complete(folder, "shards", plans, shard_step, job, list[FileRecord])
+    written = _complete(
+        runner, folder, Step("shards", shard_step, list[FileRecord], tasks.has_shard), plans, job
+    )
     return [record for records in written for record in records]
 
 
 def _complete(
+    runner: Runner,
     folder: OutputFolder,
-    unit: str,
+    step: Step,
     items: Sequence[Item],
-    step_of: Callable[[Item], str],
     job: Callable[[list[Item]], list[Result]],
-    kind: type[Result],
 ) -> list[Result]:
-    """Each item's result, from its marker or else from a job over those that have none."""
-    steps = {step_of(item): item for item in items}
-    done = restored(Markers(folder.location).read(list(steps)), dict[str, kind])  # type: ignore[valid-type]
+    """Each item's result, from its marker if its files are intact, or else from a job."""
+    steps, unit = {step.name_of(item): item for item in items}, step.unit
+    done = {
+        name: restored(result, step.kind)
+        for name, result in Markers(folder.location).read(list(steps)).items()
+    }
+    marked = [(steps[name], result) for name, result in done.items()]
+    verdicts = runner.map("check", lambda each: step.is_intact(*each), marked, 1) if done else []
+    done = dict(compress(done.items(), verdicts))
+    if len(done) < len(marked):
+        log.warning(
+            f"encode: {len(marked) - len(done):,} finished {unit} are damaged, and will be redone."
+        )
     if done:
         log.info(f"encode: {len(done):,} of {len(steps):,} {unit} are already done.")
-    if pending := {step: item for step, item in steps.items() if step not in done}:
+    if pending := {name: item for name, item in steps.items() if name not in done}:
         folder.check_lock()
         done.update(zip(pending, job(list(pending.values())), strict=True))
-    return [done[step] for step in steps]
+    return [done[name] for name in steps]
 
 
 def _tokenizer_copy(tokenizer: Tokenizer, options: EncodeOptions) -> dict[str, bytes]:

@@ -20,7 +20,7 @@ from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
-from bpe_spark.stages.opening import open_source, open_tokenizer
+from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -41,9 +41,8 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
 
     identity = source.identity | options.identity | {"id_field": None}
     identity["tokenizers"] = [[each.name, each.tokenizer.sha256] for each in candidates]
-    with OutputFolder(
-        output, FORMAT, VERSION, identity, inputs=source.paths, overwrite=arguments.overwrite
-    ) as folder:
+    destination = open_destination(runner, arguments)
+    with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()

@@ -1,30 +1,57 @@
-"""A stage's first steps: from its arguments to a source of documents, and to a tokenizer."""
+"""A stage's first steps: from its arguments to a source, a tokenizer and a destination."""
 
+import hashlib
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.preview import preview
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.spark.runner import Runner
-from bpe_spark.stages.arguments import is_frame
+from bpe_spark.stages.arguments import PreviewArguments, is_frame
 from bpe_spark.storage import Location, PathLike
-from bpe_spark.storage.options import StoreOptions
+from bpe_spark.storage.options import OutputOptions, StoreOptions
+from bpe_spark.storage.output import NOTES, Destination
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
 def open_source(
     runner: Runner,
     inputs: Sequence[Any],
-    store: StoreOptions,
+    arguments: OutputOptions,
     reading: ReadOptions,
     seams: bool = False,
 ) -> Source:
     if any(map(is_frame, inputs)):
         return FrameSource(runner, inputs[0], reading)
-    return Source(list(map(store.location, inputs)), reading, seams=seams)
+    paths = list(map(arguments.location, inputs))
+    command = json.dumps(
+        [paths, arguments.identity | {"input": None, "output": None}], default=_told
+    )
+    pins = (
+        arguments.folder
+        / NOTES
+        / f"tables-{hashlib.sha256(command.encode()).hexdigest()[:16]}.json"
+    )
+    return Source(paths, reading, seams=seams, pins=pins)
+
+
+def _told(value: object) -> str:
+    return value.sha256 if isinstance(value, Tokenizer) else str(value)
+
+
+def open_destination(runner: Runner, arguments: OutputOptions) -> Destination:
+    return Destination(arguments.folder, arguments.overwrite, runner.map)
+
+
+def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
+    if any(map(is_frame, arguments.input)):
+        raise refusal("{dry_run} lists files, and a DataFrame has none. Leave it out.")
+    return preview(list(map(arguments.location, arguments.input)), arguments.only(ReadOptions))
 
 
 def open_tokenizer(

@@ -1,9 +1,8 @@
 """Count, train and encode in turn, each into a folder of its own."""
 
+import re
 from dataclasses import replace
 
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.spark.runner import Runner
@@ -12,7 +11,8 @@ from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.stages.train import spec_of, train_on_tables, weighable_sources
 from bpe_spark.storage.manifest import Manifest
-from bpe_spark.storage.output import refuse_overlap
+from bpe_spark.storage.output import NOTES, Destination
+from bpe_spark.storage.swap import remove_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
@@ -20,27 +20,39 @@ from bpe_spark.words.table import open_table
 
 
 def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
-    root, overwrite = arguments.folder, arguments.overwrite
-    paths, trained, shards = (
-        list(map(arguments.location, arguments.input)),
-        root / "tokenizer",
-        root / "shards",
-    )
-    refuse_overlap(root, paths)
+    """An old output is replaced only when all three stages are complete."""
+
+    def destination(name: str) -> Destination:
+        return Destination(root / name, arguments.overwrite, runner.map, defers_swap=True)
+
+    root = arguments.folder
+    trained, shards = destination("tokenizer"), destination("shards")
     training, encoding = arguments.only(TrainOptions), arguments.only(EncodeOptions)
     if len((training.eos or "").encode()) == 1:  # a plain byte separates the shards only
         training = replace(training, eos=None)
-    spec = spec_of(training, arguments, [trained, shards])
+    spec = spec_of(training, arguments, [trained.location, shards.location])
     _check_encoding_ahead(spec, encoding)
 
-    tables = []
-    for number, source in enumerate(weighable_sources(runner, arguments, spec), start=1):
-        words = root / (f"words-{number}" if training.is_weighted else "words")
-        count_words(runner, source, spec.pre_tokenizer.to_json(), words, arguments, overwrite)
-        tables.append(open_table(words))
-    train_on_tables(runner, tables, list(map(str, paths)), spec, trained, overwrite)
-    source = Source(paths, arguments.only(ReadOptions))
-    return encode_source(runner, source, Tokenizer.load(trained), shards, encoding, overwrite)
+    sources = weighable_sources(runner, arguments, spec)
+    whole = sources[0].joined(sources[1:])
+    whole.inputs.refuse_overlap(root)
+
+    names = [f"words-{n + 1}" if training.is_weighted else "words" for n in range(len(sources))]
+    counted = list(map(destination, names))
+    for source, words in zip(sources, counted, strict=True):
+        source.inputs = replace(source.inputs, notes=whole.inputs.notes)
+        count_words(runner, source, spec.pre_tokenizer.to_json(), words, arguments)
+    tables = [open_table(words.written) for words in counted]
+    train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained)
+    manifest = encode_source(runner, whole, Tokenizer.load(trained.written), shards, encoding)
+
+    for each in (*counted, trained, shards):
+        each.commit()
+    for name in root.listing(deep=False).keys() - names if arguments.overwrite else ():
+        if re.fullmatch(r"words(-\d+)?", name) and (root / name).is_folder():
+            destination(name).discard()
+    remove_files(root, [f"{NOTES}/{name}" for name in (root / NOTES).files()])
+    return manifest
 
 
 def _check_encoding_ahead(spec: TrainerSpec, encoding: EncodeOptions) -> None:

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,12 @@ from bpe_spark.spark.exchanges.resident import ResidentExchange
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
-from bpe_spark.stages.opening import open_source, open_tokenizer
+from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
 from bpe_spark.storage.options import StoreOptions
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.output import Destination, OutputFolder
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, save_checkpoint
 from bpe_spark.training.learner import Learner
@@ -42,26 +44,25 @@ _COMBINED_PARTITION_BYTES = 128 << 20
 def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
     tables = [open_table(arguments.location(path)) for path in arguments.words]
     spec = spec_of(arguments.only(TrainOptions), arguments, [arguments.folder], tables)
+    destination = open_destination(runner, arguments)
     if tables:
         names = [str(table.location) for table in tables]
-        return train_on_tables(runner, tables, names, spec, arguments.folder, arguments.overwrite)
+        return train_on_tables(runner, tables, names, spec, destination)
 
     sources = weighable_sources(runner, arguments, spec)
     fingerprints = " ".join(source.identity["input"] for source in sources)
     identity = sources[0].identity | {"input": fingerprints} | spec.identity
-    inputs = [path for source in sources for path in source.paths]
-    with OutputFolder(
-        arguments.folder, FORMAT, VERSION, identity, inputs=inputs, overwrite=arguments.overwrite
-    ) as folder:
+    inputs = sum((source.inputs for source in sources), Inputs())
+    with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
         if folder.finished:
             return folder.finished
         rules, readings = spec.pre_tokenizer.to_json(), []
         for index, source in enumerate(sources):
-            words = folder.work / f"words-{index}"
-            counted = count_words(runner, source, rules, words, arguments, True, warn=False)
+            words = replace(destination, location=folder.work / f"words-{index}", overwrite=True)
+            counted = count_words(runner, source, rules, words, arguments, warn=False)
             readings.append(counted["input"])
-            tables.append(open_table(words))
-        names = list(map(str, inputs)) or ["DataFrame"]
+            tables.append(open_table(words.location))
+        names = [str(path) for source in sources for path in source.paths] or ["DataFrame"]
         return _train(runner, tables, names, spec, folder, add_readings(readings))
 
 
@@ -93,14 +94,11 @@ def train_on_tables(
     tables: Sequence[WordTable],
     names: Sequence[str],
     spec: TrainerSpec,
-    output: Location,
-    overwrite: bool,
+    destination: Destination,
 ) -> Manifest:
     identity = {"word_table": [table.fingerprint for table in tables]} | spec.identity
-    inputs = [table.location for table in tables]
-    with OutputFolder(
-        output, FORMAT, VERSION, identity, inputs=inputs, overwrite=overwrite
-    ) as folder:
+    inputs = Inputs([table.location for table in tables])
+    with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
         return folder.finished or _train(runner, tables, names, spec, folder)
 
 
@@ -142,8 +140,8 @@ def _train(
     }
     manifest = folder.finish(body, records)
     if reading:
-        warn_of_reading(reading, folder.location)
-    summarize_training(manifest, model, missing, spec, folder.location, time.monotonic() - started)
+        warn_of_reading(reading, folder.target)
+    summarize_training(manifest, model, missing, spec, folder.target, time.monotonic() - started)
     return manifest
 
 

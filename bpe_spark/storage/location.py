@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+_HADOOP_URL = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")  # as Hadoop prints one, and pathlib leaves it
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ class Location:
     @classmethod
     def of(cls, path: PathLike, options: StorageOptions | None = None) -> Self:
         """A local path becomes absolute, since executors have another working folder."""
-        url = os.fspath(path).removeprefix("file://")
+        url = _HADOOP_URL.sub(_with_slashes, os.fspath(path)).removeprefix("file://")
         if not url:
             raise BpeSparkError("A path is empty. Name a file or a folder.")
         if "://" in url:
@@ -58,6 +59,10 @@ class Location:
         return self.protocol == "file"
 
     @property
+    def is_object_store(self) -> bool:
+        return self.protocol in _OBJECT_STORES
+
+    @property
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
@@ -74,29 +79,21 @@ class Location:
         """The path as `fs` spells it."""
         return self._resolve()[1]
 
-    def at(self, path: str) -> Self:
-        """The location of a path that `fs` listed."""
-        if path == self.path:
-            return self
-        if self.is_local or "://" in path:
-            return replace(self, url=path)
-        return replace(self, url=self.url.removesuffix(self.path) + path)
+    @property
+    def real_url(self) -> str:
+        """With links resolved."""
+        return os.path.realpath(self.url) if self.is_local else str(self)
 
     def contains(self, other: "Location") -> bool:
         """Whether `other` is this folder or lies below it."""
-        outer, inner = (
-            os.path.realpath(place.url) if place.is_local else str(place) for place in (self, other)
-        )
-        return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
+        return f"{other.real_url}/".startswith(f"{self.real_url.rstrip('/')}/")
 
     def info(self) -> dict[str, Any] | None:
         """What fsspec knows of it, or None if nothing is there."""
 
         def look() -> dict[str, Any] | None:
             with suppress(FileNotFoundError, NotADirectoryError):
-                return dict(
-                    self.fs.info(os.path.realpath(self.url) if self.is_local else self.path)
-                )
+                return dict(self.fs.info(self.real_url if self.is_local else self.path))
             return None
 
         return self.attempt("read", look)
@@ -107,15 +104,34 @@ class Location:
     def is_folder(self) -> bool:
         return (self.info() or {}).get("type") == "directory"
 
+    def listing(self, *, deep: bool) -> dict[str, dict[str, Any]]:
+        """What fsspec knows of the folder's entries or, if `deep`, of all files below it.
+
+        The keys are relative names. fsspec's `walk` and `glob` take a failure for an empty folder,
+        and so does its `find` except on an object store, so `ls` does the rest.
+        """
+        (fs, path), is_flat = self._resolve(), deep and self.is_object_store
+
+        def request() -> list[dict[str, Any]]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return list(fs.find(path, detail=True).values() if is_flat else fs.ls(path, True))
+            return []
+
+        prefix, found = path.rstrip("/") + "/", {}
+        for info in self.attempt("list", request):
+            is_folder = info["type"] == "directory" and not info.get("islink")
+            name = (info["name"].rstrip("/") if is_folder else info["name"]).removeprefix(prefix)
+            if not info["name"].startswith(prefix) or not name or name.endswith("/"):
+                continue  # the folder itself, or an object that stands for one
+            if not (deep and is_folder):
+                found[name] = info
+            elif not is_flat:
+                found |= {f"{name}/{n}": i for n, i in (self / name).listing(deep=True).items()}
+        return found
+
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by relative name."""
-        found = self.attempt("list", lambda: self.fs.find(self.path, detail=True))
-        prefix = self.path.rstrip("/") + "/"
-        return {
-            name.removeprefix(prefix): int(info["size"])
-            for name, info in sorted(found.items())
-            if name.startswith(prefix) and not name.endswith("/")
-        }
+        return {name: int(info["size"]) for name, info in sorted(self.listing(deep=True).items())}
 
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
         return self.attempt(
@@ -134,7 +150,7 @@ class Location:
 
     def write_bytes(self, data: bytes) -> None:
         def write() -> None:
-            if self.protocol in _OBJECT_STORES:  # one request, where a stream takes three
+            if self.is_object_store:  # one request, where a stream takes three
                 self.fs.pipe_file(self.path, data)
             else:
                 with self._create() as file:
@@ -159,6 +175,19 @@ class Location:
                 self.fs.rm_file(self.path)
 
         self.attempt("remove", remove)
+
+    def move_to(self, target: "Location") -> None:
+        """Replace a file of the same store. If this is cut short, one of the two is whole."""
+
+        def move() -> None:
+            if self.is_object_store:
+                self.fs.cp_file(self.path, target.path)
+            else:
+                self.fs.makedirs(target.parent.path, exist_ok=True)
+                target._take_over(self.path)
+
+        target.attempt("write", move)
+        self.remove()
 
     def remove_empty_folders(self) -> None:
         """Remove this folder and those below it, as far as they hold no files."""
@@ -207,10 +236,20 @@ class Location:
             ) from error
         return fs, path
 
+    def _take_over(self, path: str) -> None:
+        if not self.is_local:
+            self.fs.mv(path, self.path)
+            return
+        Path(path).replace(self.url)
+        folder = os.open(self.parent.url, os.O_RDONLY)
+        with suppress(OSError):  # not every file system syncs a folder
+            os.fsync(folder)
+        os.close(folder)
+
     @contextmanager
     def _create(self) -> Iterator[IO[bytes]]:
         fs = self.fs
-        if self.protocol in _OBJECT_STORES:
+        if self.is_object_store:
             upload = fs.open(self.path, "wb", autocommit=False)
             try:
                 yield upload
@@ -227,7 +266,10 @@ class Location:
         try:
             with Path(temporary).open("wb") if self.is_local else fs.open(temporary, "wb") as file:
                 yield file
-            (os.replace if self.is_local else fs.mv)(temporary, self.path)
+                if self.is_local:  # or a crash could leave a marker of data that was never stored
+                    file.flush()
+                    os.fsync(file)
+            self._take_over(temporary)
         except BaseException:
             with suppress(Exception):
                 fs.rm_file(temporary)
@@ -253,6 +295,10 @@ class _RemoteReader(io.RawIOBase):
         data = self._location.attempt("read", lambda: self._file.read(len(buffer)))
         buffer[: len(data)] = data
         return len(data)
+
+
+def _with_slashes(url: re.Match[str]) -> str:
+    return f"{url[1]}://" if url[1] in _OBJECT_STORES else f"{url[1]}:///"
 
 
 def _retrying() -> Any:

@@ -6,9 +6,10 @@ Every manifest has `format` and `version`, the `identity` of the run that wrote 
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Any, TypedDict, TypeVar, cast
 
 import msgspec
@@ -21,6 +22,8 @@ from bpe_spark.storage.location import Location
 MANIFEST_NAME = "_manifest.json"
 Manifest = dict[str, Any]
 Stored = TypeVar("Stored")
+Spread = Callable[[str, Callable[[Any], Any], list[Any], int], list[Any]]
+_DRIVER_CHECK_BYTES = 4 << 30
 REWRITE = Message("Restore it from a copy, or write it again with {overwrite:True}.")
 
 
@@ -96,6 +99,15 @@ def restored(stored: Any, kind: type[Stored]) -> Stored:
     return msgspec.convert(stored, kind, str_keys=True)
 
 
+def unsealed(data: bytes) -> dict[str, Any] | None:
+    """None if it is damaged, for what can be made again."""
+    with suppress(ValueError):
+        value = json.loads(data)
+        if isinstance(value, dict) and seal(value) == value:
+            return value
+    return None
+
+
 def read_sealed(
     location: Location, remedy: str = "Delete it and run the command again."
 ) -> dict[str, Any]:
@@ -144,21 +156,24 @@ def verify_sizes(folder: Location, records: list[FileRecord]) -> None:
             )
 
 
-def verify_files(folder: Location, records: list[FileRecord]) -> None:
+def verify_files(folder: Location, records: list[FileRecord], spread: Spread | None = None) -> None:
     """Read every file and compare its checksum."""
-
-    def verify(record: FileRecord) -> None:
-        location = folder / record["name"]
-        if location.attempt("read", lambda: _checksum(location)) != record["xxh3_128"]:
-            raise refusal(
-                "{} is damaged: its checksum is not its manifest's. {}", location, REWRITE
-            )
-
     verify_sizes(folder, records)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(verify, records))
+    check, nbytes = partial(is_intact, folder), sum(record["bytes"] for record in records)
+    if spread and nbytes > _DRIVER_CHECK_BYTES:
+        verdicts = spread("check", check, records, nbytes)
+    else:
+        with ThreadPoolExecutor(4) as pool:
+            verdicts = list(pool.map(check, records))
+    if not all(verdicts):
+        location = folder / records[verdicts.index(False)]["name"]
+        raise refusal("{} is damaged: its checksum is not its manifest's. {}", location, REWRITE)
 
 
-def _checksum(location: Location) -> str:
-    with location.open() as file:
-        return str(hashlib.file_digest(cast(Any, file), cast(Any, xxhash.xxh3_128)).hexdigest())
+def is_intact(folder: Location, record: FileRecord) -> bool:
+    def checksum() -> str:
+        with location.open() as file:
+            return str(hashlib.file_digest(cast(Any, file), cast(Any, xxhash.xxh3_128)).hexdigest())
+
+    location = folder / record["name"]
+    return location.exists() and location.attempt("read", checksum) == record["xxh3_128"]

@@ -1,15 +1,13 @@
 """Markers: the result of a finished task, kept in the work folder so that a rerun can skip it."""
 
-import json
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from bpe_spark.storage.location import Location
-from bpe_spark.storage.manifest import seal, write_sealed
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.manifest import unsealed, write_sealed
+from bpe_spark.storage.swap import WORK_FOLDER
 
 
 @dataclass(frozen=True)
@@ -22,15 +20,12 @@ class Markers:
         write_sealed(self.folder / _name(task), {"result": result, "files": sizes})
 
     def read(self, tasks: Sequence[str]) -> dict[str, Any]:
-        """The results of those that are finished. A damaged marker only means doing it again."""
+        """The results of those that are finished, for the caller to check."""
         sizes = self.folder.files()
 
         def load(task: str) -> dict[str, Any] | None:
-            with suppress(ValueError):
-                marker = json.loads((self.folder / _name(task)).read_bytes())
-                if isinstance(marker, dict) and seal(marker) == marker:
-                    return marker if marker["files"].items() <= sizes.items() else None
-            return None
+            marker = unsealed((self.folder / _name(task)).read_bytes())
+            return marker if marker and marker["files"].items() <= sizes.items() else None
 
         marked = [task for task in tasks if _name(task) in sizes]
         with ThreadPoolExecutor(16) as pool:

@@ -2,25 +2,28 @@
 
 While a run is unfinished, its folder holds a work folder with the run's identity, the names of the
 files that it may have written, and whatever the stage keeps in order to resume. The manifest is
-written last, and then the work folder goes.
+written last, and then the work folder goes. A run that replaces a finished output does all this in
+a folder inside that output's work folder, and then swaps.
 """
 
 import json
-import re
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
 
 from bpe_spark import __version__
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
-from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
+from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
+from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
     Manifest,
+    Spread,
     read_manifest,
     read_sealed,
     seal,
@@ -30,55 +33,110 @@ from bpe_spark.storage.manifest import (
     write_recorded,
     write_sealed,
 )
+from bpe_spark.storage.swap import (
+    LEASES,
+    STAGING,
+    WORK_FOLDER,
+    clear_work,
+    complete_swap,
+    listed_names,
+    remove_files,
+    swap,
+)
 
-WORK_FOLDER = "_bpe-spark-work"
-_LEASES = f"{WORK_FOLDER}/leases"
+NOTES = f"{WORK_FOLDER}/notes"
+_INPUTS_NOTE = f"{NOTES}/{INPUTS_NAME}"
 _RUN = f"{WORK_FOLDER}/run.json"
 _RUN_VERSION = 1  # of all that any stage keeps in the work folder
+
+
+@dataclass
+class Destination:
+    """Where a stage is to write. With `defers_swap`, an old output stays until `commit`.
+
+    `spread` is a runner's `map`, for checking an output that is too large for the driver.
+    """
+
+    location: Location
+    overwrite: bool = False
+    spread: Spread | None = None
+    defers_swap: bool = False
+    is_staged: bool = field(default=False, init=False)
+
+    @property
+    def written(self) -> Location:
+        """Where the new output is for now."""
+        return self.location / STAGING if self.is_staged else self.location
+
+    def commit(self) -> None:
+        if self.is_staged:
+            with _locked(self.location):
+                swap(self.location)
+            self.is_staged = False
+
+    def discard(self) -> None:
+        """Remove what runs have written there, finished or not."""
+        with _locked(self.location):
+            complete_swap(self.location)
+            names = self.location.files()
+            ours = set(_read_run(self.location)["files"]) if _RUN in names else set()
+            if MANIFEST_NAME in names:
+                manifest = read_manifest(self.location)
+                ours |= listed_names(self.location)
+                _write_run(self.location, manifest["format"], None, ours)
+                (self.location / MANIFEST_NAME).remove()
+            remove_files(self.location, ours)
+            clear_work(self.location)
+        self.location.remove_empty_folders()
 
 
 class OutputFolder:
     """Enter it to claim the folder. If `finished` then holds a manifest, there is nothing to do.
 
     `identity` is all that the output depends on, as JSON, keyed by option name. Only a run with the
-    same identity skips or resumes another's work. `inputs` are the paths that the run reads.
+    same identity skips or resumes another's work. Files go to `location`, and end up in `target`.
     """
 
     def __init__(
         self,
-        location: Location,
+        destination: Destination,
         kind: str,
         version: int,
         identity: dict[str, Any],
-        *,
-        inputs: Sequence[Location] = (),
-        overwrite: bool = False,
+        inputs: Inputs | None = None,
     ) -> None:
-        self.location = location
-        self.work = location / WORK_FOLDER
+        self.target = destination.location
         self.finished: Manifest | None = None
-        self._header = {"format": kind, "version": version}
+        self._destination, self._inputs = destination, inputs or Inputs()
+        self._header: dict[str, Any] = {"format": kind, "version": version}
         self._identity = json.loads(json.dumps(identity))
-        self._overwrite = overwrite
         self._announced: set[str] = set()
-        self._lock = Lock(location / _LEASES, location)
-        refuse_overlap(location, inputs)
+        self._lock = Lock(self.target / LEASES, self.target)
+        self._inputs.refuse_overlap(self.target)
+
+    @property
+    def location(self) -> Location:
+        return self._destination.written
+
+    @property
+    def work(self) -> Location:
+        return self.location / WORK_FOLDER
 
     def __enter__(self) -> Self:
-        if self.location.exists() and not self.location.is_folder():
-            raise refusal("{} is a file. Name a folder as {output}.", self.location)
-        names = self.location.files()
+        if self.target.exists() and not self.target.is_folder():
+            raise refusal("{} is a file. Name a folder as {output}.", self.target)
+        names = self.target.files()
         if MANIFEST_NAME in names and not any(name.startswith(WORK_FOLDER) for name in names):
             self.finished = self._same_finished_output()  # needs no lock, nor the right to write
         if self.finished is None:
             self._lock.acquire()
             try:
-                self._claim()
+                self._claim_target()
             except BaseException:
                 self._leave()
                 raise
         if self.finished is not None:
-            log.info(f"{self.location} is already finished.")
+            log.info(f"{self.target} is already finished.")
         return self
 
     def __exit__(
@@ -102,47 +160,76 @@ class OutputFolder:
     def finish(self, body: dict[str, Any], files: Sequence[FileRecord]) -> Manifest:
         """Write the manifest, and remove the work folder and whatever else the run left."""
         self._lock.check()
+        if self._inputs.files:
+            files = [*files, *self.write({INPUTS_NAME: self._inputs.stored})]
         verify_sizes(self.location, list(files))
         content = {**self._header, **body, "identity": self._identity, "files": files}
         manifest = seal(json.loads(json.dumps(content)))
-        self._remove(self._announced - {record["name"] for record in files})
+        remove_files(self.location, self._announced - {record["name"] for record in files})
         write_json(self.location / MANIFEST_NAME, manifest)
-        self._clear_work()
-        (self.location / _RUN).remove()
+        self._close()
         return manifest
 
-    def _claim(self) -> None:
-        names = self.location.files()
+    def _close(self) -> None:
+        clear_work(self.location)
+        if self._destination.is_staged and not self._destination.defers_swap:
+            swap(self.target)
+            self._destination.is_staged = False
+
+    def _claim_target(self) -> None:
+        complete_swap(self.target)
+        names = self.target.files()
         if MANIFEST_NAME in names:
             self.finished = self._same_finished_output()
             if self.finished is not None:
-                self._clear_work()
-                (self.location / _RUN).remove()
+                if not any(name.startswith(STAGING) for name in names):  # another run's, to resume
+                    self._close()
                 return
-            self._announced = {file["name"] for file in read_manifest(self.location)["files"]}
-        run = self._read_run() if _RUN in names else None
+            self._refuse_foreign(names, listed_names(self.target))
+            self._destination.is_staged = True
+        self._claim()
+        if self.finished is None:
+            listed = {self.location / _INPUTS_NOTE: self._inputs.stored}
+            for note, data in {
+                **self._inputs.notes,
+                **(listed if self._inputs.files else {}),
+            }.items():
+                note.write_bytes(data)
+
+    def _claim(self) -> None:
+        names = self.location.files()
+        if MANIFEST_NAME in names:  # staged, and stopped before its swap
+            self.finished = self._same_finished_output()
+            if self.finished is not None:
+                self._close()
+                return
+            self._announced = listed_names(self.location)
+        run = _read_run(self.location) if _RUN in names else None
         self._announced.update(run["files"] if run else ())
-        if foreign := foreign_files(names, self._announced):
+        self._refuse_foreign(names, self._announced)
+        if run and MANIFEST_NAME not in names and self._may_resume(run, names):
+            log.info(f"Resuming the unfinished run in {self.target}.")
+            return
+        self._write_run(None)  # a crash from here on leaves nothing that looks finished or fit
+        (self.location / MANIFEST_NAME).remove()
+        remove_files(self.location, self._announced & names.keys())
+        clear_work(self.location, but=_RUN)
+        self._announced.clear()
+        self._write_run(self._identity)
+
+    def _refuse_foreign(self, names: Iterable[str], ours: set[str]) -> None:
+        if foreign := foreign_files(names, ours):
             raise refusal(
                 "{} holds files that bpe-spark did not write, such as {}. "
                 "Move them away or choose another {output}; {overwrite} never removes them.",
                 *(self.location, foreign[0]),
             )
-        if run and MANIFEST_NAME not in names and self._may_resume(run, names):
-            log.info(f"Resuming the unfinished run in {self.location}.")
-            return
-        self._write_run(None)  # a crash from here on leaves nothing that looks finished or fit
-        (self.location / MANIFEST_NAME).remove()
-        self._remove(self._announced & names.keys())
-        self._clear_work()
-        self._announced.clear()
-        self._write_run(self._identity)
 
     def _same_finished_output(self) -> Manifest | None:
         """The manifest if it is this run's. None if the output is to be replaced."""
-        manifest = read_manifest(self.location)
-        difference = self._difference(manifest)
-        if difference and not self._overwrite:
+        manifest, overwrite = read_manifest(self.location), self._destination.overwrite
+        difference = self._difference(manifest, INPUTS_NAME)
+        if difference and not overwrite:
             raise refusal(
                 "{} holds the finished output of another run: {}. "
                 "Pass {overwrite:True} to replace it, or choose another {output}.",
@@ -150,24 +237,18 @@ class OutputFolder:
             )
         if difference:
             return None
-        if not self._overwrite:
-            verify_sizes(self.location, manifest["files"])
+        with suppress(*[BpeSparkError] * overwrite):
+            verify_files(self.location, manifest["files"], self._destination.spread)
             return manifest
-        try:
-            verify_files(self.location, manifest["files"])
-        except BpeSparkError:
-            return None
-        return manifest
+        return None
 
     def _may_resume(self, run: dict[str, Any], names: Iterable[str]) -> bool:
-        # A stage may run another inside its work folder, whose claim is no work either.
-        has_work = any(not name.endswith(_RUN) and _LEASES not in name for name in names)
-        if run["identity"] is None or not has_work:
+        if run["identity"] is None or not _has_work(names):
             return False
-        difference = self._difference(run)
+        difference = self._difference(run, _INPUTS_NOTE)
         if run["version"] != _RUN_VERSION:
             difference = difference or f"it was started by bpe-spark {run['release']}"
-        if difference and not self._overwrite:
+        if difference and not self._destination.overwrite:
             raise refusal(
                 "{} holds the unfinished work of another run: {}. "
                 "Repeat that run's command to resume it, or pass {overwrite:True} to start again.",
@@ -175,35 +256,52 @@ class OutputFolder:
             )
         return not difference
 
-    def _difference(self, other: dict[str, Any]) -> str:
+    def _difference(self, other: dict[str, Any], its_inputs: str) -> str:
         if other["format"] != self._header["format"]:
             return f"it is a {other['format']}"
-        return ", ".join(_differences(other["identity"], self._identity))
-
-    def _read_run(self) -> dict[str, Any]:
-        return read_sealed(self.location / _RUN, f"Delete {self.location} and run it again.")
+        differences = dict(_differences(other["identity"], self._identity))
+        is_listed = "input" in differences and self._inputs.files
+        if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
+            differences["input"] += f" ({changes})"
+        return ", ".join(differences.values())
 
     def _write_run(self, identity: dict[str, Any] | None) -> None:
-        run = {"format": self._header["format"], "version": _RUN_VERSION, "release": __version__}
-        run |= {"identity": identity, "files": sorted(self._announced)}
-        write_sealed(self.location / _RUN, run)
-
-    def _clear_work(self) -> None:
-        self._remove(
-            name
-            for name in self.location.files()
-            if (name.startswith(f"{WORK_FOLDER}/") or TEMPORARY_PREFIX in name)
-            and name != _RUN
-            and not name.startswith(_LEASES)
-        )
-
-    def _remove(self, names: Iterable[str]) -> None:
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda name: (self.location / name).remove(), names))
+        _write_run(self.location, self._header["format"], identity, self._announced)
 
     def _leave(self) -> None:
+        with suppress(BpeSparkError):  # an attempt that got nowhere leaves the old output as it was
+            if self._destination.is_staged and not _has_work(self.location.files()):
+                self._lock.check()
+                clear_work(self.target)
         self._lock.release()
-        self.work.remove_empty_folders()
+        (self.target / WORK_FOLDER).remove_empty_folders()
+
+
+@contextmanager
+def _locked(folder: Location) -> Iterator[None]:
+    lock = Lock(folder / LEASES, folder)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        (folder / WORK_FOLDER).remove_empty_folders()
+
+
+def _has_work(names: Iterable[str]) -> bool:
+    """A stage may run another inside its work folder, whose claim is no work either."""
+    return any(
+        not name.endswith(_RUN) and LEASES not in name and NOTES not in name for name in names
+    )
+
+
+def _read_run(folder: Location) -> dict[str, Any]:
+    return read_sealed(folder / _RUN, f"Delete {folder} and run it again.")
+
+
+def _write_run(folder: Location, kind: str, identity: object, files: set[str]) -> None:
+    run = {"format": kind, "version": _RUN_VERSION, "release": __version__}
+    write_sealed(folder / _RUN, run | {"identity": identity, "files": sorted(files)})
 
 
 def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
@@ -217,36 +315,12 @@ def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
     ]
 
 
-def refuse_overlap(output: Location, inputs: Sequence[Location]) -> None:
-    """A second run would read the first one's output as text, or overwrite its own input."""
-    for place in inputs:
-        if _reaches(place, output):
-            inside = f"The output {output} lies inside the input {place}"
-            raise refusal("{}. Choose an {output} outside it.", inside)
-        if output.contains(place):
-            inside = f"The input {place} lies inside the output {output}"
-            raise refusal("{}. Choose another {output}.", inside)
-
-
-def _reaches(place: Location, output: Location) -> bool:
-    """Whether reading a path or a glob could descend into the output."""
-    from fsspec.utils import glob_translate
-
-    if place.contains(output):
-        return True
-    if not re.search(r"[*?[]", place.url) or place.exists():
-        return False
-    folders = re.compile(glob_translate(re.sub(r"\*\*.*", "**", place.url)))
-    parts = output.url.split("/")
-    return any(folders.match("/".join(parts[:depth])) for depth in range(2, len(parts) + 1))
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterable[str]:
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterable[tuple[str, str]]:
     for key in sorted(old.keys() | new.keys()):
         before, now = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(now, dict):
             yield from _differences(before, now)
         elif before != now and len(f"{before}{now}") < 48:
-            yield f"its {key.replace('_', ' ')} was {before!r} and is now {now!r}"
+            yield key, f"its {key.replace('_', ' ')} was {before!r} and is now {now!r}"
         elif before != now:
-            yield f"the {key.replace('_', ' ')} changed"
+            yield key, f"the {key.replace('_', ' ')} changed"

@@ -14,7 +14,7 @@ from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import REWRITE, FileRecord, create_recorded
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.swap import STAGING, WORK_FOLDER
 from bpe_spark.words.batch import WordBatch
 
 # Row groups are the units that slices share out, so they are small.
@@ -94,7 +94,10 @@ def _open(location: Location) -> Iterator[pq.ParquetFile]:
 
 
 def _remedy(location: Location) -> str | Message:
-    output, in_work, _ = str(location).partition(f"/{WORK_FOLDER}/")
+    outer, staging, inner = str(location).rpartition(f"/{STAGING}")
+    if staging:  # the folder around it holds an output that the user still has
+        return f"Delete {outer}{staging}, and run the command again."
+    output, in_work, _ = inner.partition(f"/{WORK_FOLDER}/")
     return f"Delete {output}, and run the command again." if in_work else REWRITE
 
 

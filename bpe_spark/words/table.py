@@ -8,7 +8,8 @@ import xxhash
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest, verify_sizes
-from bpe_spark.storage.output import WORK_FOLDER
+from bpe_spark.storage.swap import WORK_FOLDER
+from bpe_spark.storage.walk import Walk
 from bpe_spark.words.rules import SPLITTING, VOCABULARY, Rules
 
 FORMAT = "word table"
@@ -60,18 +61,16 @@ def open_table(location: Location) -> WordTable:
 
 
 def _bare_files(location: Location) -> list[Location]:
-    if location.is_folder():
-        names = list(location.files())
-        if any(name.startswith(WORK_FOLDER) for name in names):
-            raise BpeSparkError(
-                f"The word table in {location} is unfinished. Run its `count` command again."
-            )
-        visible = (name for name in names if "/_" not in f"/{name}" and "/." not in f"/{name}")
-        return [location / name for name in visible]
-    if location.exists():
+    if location.exists() and not location.is_folder():
         return [location]
-    matches = location.attempt("list", lambda: sorted(location.fs.glob(location.path)))
-    return [file for path in matches for file in _bare_files(location.at(path))]
+    walk = Walk(location, lambda name: name[0] in "._", marks=[WORK_FOLDER])
+    for folder, _ in walk.marked:
+        if walk.glob.is_match(folder.positions) or walk.files:
+            raise BpeSparkError(
+                f"The word table in {walk.locate(folder.name)} is unfinished. "
+                "Run its `count` command again."
+            )
+    return [walk.locate(name) for name in sorted(place.name for place, _ in walk.files)]
 
 
 def _digest(value: Any) -> str:

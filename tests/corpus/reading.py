@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from bpe_spark.arrays import PADDING
+from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
@@ -34,7 +35,9 @@ class Result:
 def read(*paths, split_bytes=None, find_seam=None, **options):
     options = ReadOptions(**options)
     locations = [path if isinstance(path, Location) else Location.of(path) for path in paths]
-    corpus = plan_corpus(locations, options, seams=bool(find_seam), split_bytes=split_bytes)
+    corpus = plan_corpus(
+        list_files(locations, options, {}), options, seams=bool(find_seam), split_bytes=split_bytes
+    )
     splits, batches, tallies = pickle.loads(pickle.dumps(corpus.splits)), [], []
     for split in splits:
         tally = Tally()

@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
@@ -83,7 +84,10 @@ def test_memory_stays_flat_as_a_file_grows(write, name):
 
     def peak(blocks):
         path = write(name, zstd.compress(start) + block * blocks + zstd.compress(end))
-        [split], tally = plan_corpus([Location.of(path)], options).splits, Tally()
+        [split], tally = (
+            plan_corpus(list_files([Location.of(path)], options, {}), options).splits,
+            Tally(),
+        )
         tracemalloc.start()
         try:
             for _ in read_split(split, options, tally, find_seam=PreTokenizer().find_seam):

@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 
+from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
+from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.tally import Tally, reject_lines
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
@@ -21,7 +23,8 @@ from tests.corpus.reading import jsonl, read, refusal
 
 
 def plan(*paths, **keywords):
-    return plan_corpus([Location.of(path) for path in paths], ReadOptions(), **keywords)
+    listing = list_files([Location.of(path) for path in paths], ReadOptions(), {})
+    return plan_corpus(listing, ReadOptions(), **keywords)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +103,7 @@ def test_files_that_are_not_documents_are_reported(write, tmp_path, encoding):
     write("a.jsonl", jsonl(["a"]))
     readme = write("README.md", "About")
     others = [
-        write("b.zip", b"PK\x03\x04rest"),
+        write("b.7z", b"7z\xbc\xafrest"),
         write("c.bin", random.Random(7).randbytes(3000)),
         write("d.pdf", b"%PDF-1.7\n"),
     ]
@@ -136,12 +139,15 @@ def test_small_files_share_splits_and_large_ones_are_cut_evenly(write, tmp_path)
 
 
 def test_the_fingerprint_follows_the_files(write, tmp_path):
+    def fingerprint():
+        return Source([Location.of(tmp_path)], ReadOptions()).identity["input"]
+
     path = write("a.txt", "a")
-    seen = [plan(tmp_path).fingerprint]
-    assert plan(tmp_path).fingerprint == seen[0]
+    seen = [fingerprint()]
+    assert fingerprint() == seen[0]
     for change in (lambda: os.utime(path, (5, 5)), lambda: path.rename(tmp_path / "b.txt")):
         change()
-        seen.append(plan(tmp_path).fingerprint)
+        seen.append(fingerprint())
     assert len(set(seen)) == 3
 
 
@@ -170,7 +176,9 @@ def test_planning_does_not_import_numba(write):
         "import sys; from bpe_spark.corpus.listing.plan import *;"
         "from bpe_spark.storage import Location;"
         "from bpe_spark.corpus.options import ReadOptions; import bpe_spark.corpus.tally;"
-        "corpus = plan_corpus([Location.of(sys.argv[1])], ReadOptions(), split_bytes=20);"
+        "from bpe_spark.corpus.listing.files import list_files;"
+        "listing = list_files([Location.of(sys.argv[1])], ReadOptions(), {});"
+        "corpus = plan_corpus(listing, ReadOptions(), split_bytes=20);"
         "assert len(corpus.splits) > 1 and not {'numba', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, write("a.jsonl", jsonl("abcdef"))], check=True)
@@ -190,5 +198,4 @@ def test_planning_does_not_import_numba(write):
     ],
 )
 def test_a_bad_option_names_its_flag(options):
-    with pytest.raises(BpeSparkError, match="--" + next(iter(options)).replace("_", "-")):
-        ReadOptions(**options)
+    assert "--" + next(iter(options)).replace("_", "-") in refusal(**options)

@@ -3,6 +3,7 @@ from dataclasses import asdict
 import pyarrow as pa
 import pytest
 
+from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
@@ -16,7 +17,7 @@ from bpe_spark.shards.summary import describe
 from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import write_recorded
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.output import Destination, OutputFolder
 from tests.shards.building import make_tokenizer, write_jsonl
 
 
@@ -36,12 +37,13 @@ def build(tmp_path_factory, tokenizers_by_width):
         third = -(-len(texts) // 3)
         for index, name in enumerate("abc"):
             write_jsonl(root / "in" / f"{name}.jsonl", texts[index * third : (index + 1) * third])
-        corpus = plan_corpus([Location.of(root / "in")], ReadOptions(), split_bytes=4096)
+        listing = list_files([Location.of(root / "in")], ReadOptions(), {})
+        corpus = plan_corpus(listing, ReadOptions(), split_bytes=4096)
         layout = Layout.settle(options, tokenizer, "some/tokenizer")
         origins = pa.RecordBatch.from_pylist(
             [{"source": "in", "file": file.location.name} for file in corpus.files]
         )
-        with OutputFolder(output, FORMAT, VERSION, asdict(options)) as folder:
+        with OutputFolder(Destination(output), FORMAT, VERSION, asdict(options)) as folder:
             encoded = []
             for split in corpus.splits:
                 tally = Tally()

@@ -4,8 +4,9 @@ import pytest
 
 from bpe_spark import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import read_manifest, write_recorded
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.output import Destination, OutputFolder
 from tests.support import contents
 
 
@@ -17,7 +18,7 @@ def run(path, size, *, crash=False, overwrite=False, inputs=()):
     """A stage that writes `size` files. It returns what it had to do."""
     places = [Location.of(place) for place in inputs]
     folder = OutputFolder(
-        Location.of(path), "sample", 1, {"size": size}, inputs=places, overwrite=overwrite
+        Destination(Location.of(path), overwrite), "sample", 1, {"size": size}, Inputs(places)
     )
     with folder:
         if folder.finished:

@@ -42,7 +42,7 @@ def subword_model(name):
 def random_model(rng, name):
     """Tokens of `a`, `b` and `é` that overlap in every way, and some symbols missing."""
     shape = subword_model(name)
-    alphabet = [b"a", b"b", "é".encode(), *[b" "] * shape.keeps_spaces]
+    alphabet = [b"a", b"b", "é".encode(), *[b" "] * shape.traits.keeps_spaces]
     if shape.kind == "wordpiece":
         alphabet += [WORD_START + symbol for symbol in alphabet]
     if shape.end_of_word == "attached":

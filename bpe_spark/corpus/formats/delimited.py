@@ -107,9 +107,9 @@ def _rows(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[tuple[in
     """The rows below the header, each with the line that it starts on."""
     source = iter(lines)
     for _ in range(header.line):
-        line, text = lines.start_record(), next(source)
-        if line < header.line and not _is_filler(text):
-            sink.reject(line, f"the line stands above the header, on line {header.line}. Remove it")
+        lines.start_record()
+        next(source)
+    sink.counts.above_header += header.line - 1
     reader = csv.reader(source, strict=True, **header.dialect)
     while True:
         line = lines.start_record()

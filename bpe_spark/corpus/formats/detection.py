@@ -6,13 +6,16 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from bpe_spark.corpus.formats.registry import INPUT_FORMATS
+from bpe_spark.corpus.formats.registry import ARCHIVES, INPUT_FORMATS
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, Message
 
 HEAD_BYTES = 1 << 16
 DELIMITERS = ",\t;|"
+LIGHT_COMPRESSIONS = ("snappy", "lz4", "deflate")
 COMPRESSION_SUFFIXES = {
+    **{name: name for name in LIGHT_COMPRESSIONS},
+    "sz": "snappy",
     **dict.fromkeys(("gz", "gzip", "bgz"), "gzip"),
     **dict.fromkeys(("zst", "zstd"), "zstd"),
     **dict.fromkeys(("bz2", "bzip2"), "bz2"),
@@ -20,10 +23,10 @@ COMPRESSION_SUFFIXES = {
 }
 _FORMAT_SUFFIXES = {end: name for name, form in INPUT_FORMATS.items() for end in form.suffixes}
 _MAGIC = {name: re.compile(form.magic, re.S) for name, form in INPUT_FORMATS.items() if form.magic}
-_ARCHIVE = re.compile(
-    rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|.{257}ustar(\0|  \0)", re.S
+_OTHER_ARCHIVE = re.compile(rb"7z\xbc\xaf|Rar!\x1a")
+_OTHER_BINARY = re.compile(
+    rb"PK\x03\x04|%PDF-\d|\x89PNG|\xff\xd8\xff|\x7fELF|\x93NUMPY|SQLite format 3\0"
 )
-_OTHER_BINARY = re.compile(rb"%PDF-\d|\x89PNG|\xff\xd8\xff|\x7fELF|\x93NUMPY|SQLite format 3\0")
 _CONTROL_BYTES = bytes([*range(8), *range(14, 27), *range(28, 32)])
 _OPENS_RECORD = re.compile(r'(\[\s*)?\{\s*"')
 _OPENS_INDENTED = re.compile(r'^[\[{]\r?\n[ \t]+["{]', re.MULTILINE)
@@ -43,14 +46,17 @@ def format_of_name(name: str) -> str | None:
     return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
 
 
-def binary_format(head: bytes, options: ReadOptions) -> str | None:
-    if options.input_format in _MAGIC:
-        return options.input_format
-    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+def binary_format(head: bytes, name: str, options: ReadOptions) -> str | None:
+    """`input_format` speaks of an archive's members, unless it names an archive."""
+    found = next((form for form, magic in _MAGIC.items() if magic.match(head)), None)
+    if found == "zip" and "." in name and format_of_name(name) is None:
+        found = None  # a .docx, an .npz and a .jar are zip files too
+    is_forced = options.input_format in _MAGIC and found not in ARCHIVES
+    return options.input_format if is_forced else found
 
 
 def refuse_binary(head: bytes) -> None:
-    if _ARCHIVE.match(head):
+    if _OTHER_ARCHIVE.match(head):
         raise UnreadableError("it is an archive; unpack it first")
     if _OTHER_BINARY.match(head):
         raise UnreadableError("it is not text; extract its text first")

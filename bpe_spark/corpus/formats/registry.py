@@ -16,9 +16,8 @@ class InputFormat(NamedTuple):
 
     read: Callable[["Content", "RecordSink"], Iterator["DocumentBatch"]]
     suffixes: tuple[str, ...] = ()
-    cut: Callable[..., dict[int, int] | None] | None = (
-        None  # see `cutting`; without, one task reads it
-    )
+    # See `cutting`. Without it, one task reads the file.
+    cut: Callable[..., dict[int, int] | None] | None = None
     magic: bytes | None = None  # a regex for the first bytes of a binary format
     expansion: int = 1  # about how many bytes of text a stored byte holds
 
@@ -29,6 +28,8 @@ def _own(path: str) -> Callable[..., Any]:
 
 _DELIMITED = _own("delimited:read_delimited")
 _TABLE, _GROUPS = _own("tables:read_table"), _own("cutting:at_row_groups")
+_ARCHIVE = _own("archives:read_archive")
+ARCHIVES = ("tar", "zip")
 INPUT_FORMATS = Registry(
     "input format",
     {
@@ -52,5 +53,12 @@ INPUT_FORMATS = Registry(
         "text": InputFormat(
             _own("plain_text:read_text"), ("txt", "text", "md", "rst"), _own("cutting:inside_text")
         ),
+        "wet": InputFormat(
+            _own("wet:read_wet"), ("wet",), magic=rb"WARC/1\.\d\r\nWARC-|WARC/1\.\d\r\nCont"
+        ),
+        "tar": InputFormat(
+            _ARCHIVE, ("tar", "tgz", "tbz2", "txz", "tzst"), magic=rb".{257}ustar(\0|  \0)"
+        ),
+        "zip": InputFormat(_ARCHIVE, ("zip",), magic=rb"PK\x03\x04|PK\x05\x06\0"),
     },
 )

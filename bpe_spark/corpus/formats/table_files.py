@@ -1,9 +1,7 @@
 """Parquet and Arrow IPC files behind one face: a schema, and groups of rows."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
@@ -81,12 +79,7 @@ class ArrowStream:
 
 @contextmanager
 def open_table(content: Content) -> Iterator[ParquetTable | ArrowFile | ArrowStream]:
-    with ExitStack() as stack:
-        file = content.stream
-        if not content.is_plain:  # these formats need to seek
-            file = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(content.stream, file)
-        file.seek(0)
+    with content.seekable() as file:
         has_index = file.read(6) == b"ARROW1"
         file.seek(0)
         try:

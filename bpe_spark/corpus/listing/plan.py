@@ -4,21 +4,23 @@ The plan depends on the input alone. Only a file that is large enough to be cut 
 the format of any other is found in its task.
 """
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import UnreadableError, compression_of_name, format_of_name
+from bpe_spark.corpus.formats.detection import (
+    LIGHT_COMPRESSIONS,
+    UnreadableError,
+    compression_of_name,
+    format_of_name,
+)
 from bpe_spark.corpus.formats.registry import INPUT_FORMATS
-from bpe_spark.corpus.listing.discover import discover
+from bpe_spark.corpus.listing.files import Listing
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile, InputSplit, Segment
-from bpe_spark.storage import Location
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, _MAX_SPLIT_BYTES = 4 << 20, 128 << 20
@@ -34,27 +36,22 @@ class Corpus:
     files: list[InputFile]
     splits: list[InputSplit]
     unread: list[tuple[str, str]]
+    tables: dict[str, int] = field(default_factory=dict)  # the version that each is read at
 
     @property
     def nbytes(self) -> int:
         return sum(file.size for file in self.files)
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes when a file is added, removed, renamed or written."""
-        facts = [(str(file.location), file.size, file.version, file.source) for file in self.files]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
 
 def plan_corpus(
-    paths: Sequence[Location],
+    listing: Listing,
     options: ReadOptions,
     *,
     seams: bool = False,
     split_bytes: int | None = None,
 ) -> Corpus:
     """With `seams`, a large text is cut too, and `read_split` then needs its `find_seam`."""
-    files, unread = discover(paths)
+    files = listing.files
     ratios = [_expansion(file.location.name) for file in files]
     total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
     target = split_bytes or min(max(total // _TARGET_SPLITS, _MIN_SPLIT_BYTES), _MAX_SPLIT_BYTES)
@@ -71,10 +68,13 @@ def plan_corpus(
     splits = [
         InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
     ]
-    return Corpus(files, splits, unread)
+    return Corpus(files, splits, listing.unread, listing.tables)
 
 
 def _expansion(name: str) -> int:
+    """A stopped run resumes by split, so what this gives for a name can never change."""
+    if compression_of_name(name) in LIGHT_COMPRESSIONS:
+        return 1
     own = INPUT_FORMATS[format_of_name(name) or "text"].expansion
     return _COMPRESSED if own == 1 and compression_of_name(name) else own
 

@@ -1,0 +1,177 @@
+"""Read tar and zip files. Their members are read as the files of a folder are."""
+
+import lzma
+import re
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
+from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.formats.detection import UnreadableError
+from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.corpus.listing.asides import HIDDEN_OR_MARKER, find_asides, holds_records, summarized
+from bpe_spark.corpus.listing.filters import Filters
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.read import read_segment
+from bpe_spark.corpus.sink import RecordSink
+from bpe_spark.corpus.splits import InputFile, Segment
+from bpe_spark.corpus.streams import DamagedError
+from bpe_spark.errors import Message, as_flag
+
+_DEEPEST = 4  # OpenWebText is a tar of tars of tars; a zip can hold itself
+_TABLE_INDEX = re.compile(r"_delta_log(?=/)|\.hoodie(?=/)|(?<=metadata/).*\.metadata\.json$")
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+
+
+class _Packed(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes]] | None  # None for a link or a device
+
+
+@dataclass(frozen=True, slots=True)
+class _Member(InputFile):
+    """Its location is the archive's, followed by its name."""
+
+    opener: Any = None
+    is_in_zip: bool = False
+    depth: int = 1
+
+    @property
+    def can_seek(self) -> bool:
+        return not self.is_in_zip
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            stored = self.opener()
+        except RuntimeError as error:  # a password, or a compression that Python lacks
+            raise DamagedError(f"{error}. Unpack the archive first") from error
+        with stored:
+            yield stored
+
+
+def read_archive(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+    archive = sink.segment.input
+    if isinstance(archive, _Member) and archive.depth == _DEEPEST:
+        raise DamagedError(f"it lies {_DEEPEST} archives deep. Unpack the outer one first")
+    with content.seekable() as file:
+        try:
+            members = _zip_members(file) if content.format == "zip" else _tar_members(file)
+            yield from _joined(_read_members(list(members), content.format, sink))
+        except _DAMAGE as error:
+            problem = f"it is not a whole {content.format} file ({error})"
+            raise DamagedError(f"{problem}. Fetch or write it again") from error
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[_Packed]:
+    archive = zipfile.ZipFile(file)
+    for info in archive.infolist():
+        is_link = stat.S_ISLNK(info.external_attr >> 16)
+        if not info.is_dir():
+            opener = None if is_link else partial(archive.open, info)
+            yield _Packed(info.filename.replace("\\", "/"), info.file_size, opener)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[_Packed]:
+    """tarfile takes a damaged header for the end, so what follows the end is checked."""
+    while True:
+        archive: Any = tarfile.TarFile(fileobj=file)
+        for info in archive:
+            if not info.isdir():
+                opener = partial(archive.extractfile, info) if info.isfile() else None
+                yield _Packed(info.name, info.size, opener)
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError(f"it breaks off at byte {archive.offset:,}")
+        while not any(block := file.read(tarfile.BLOCKSIZE)):
+            if not block:
+                return
+        file.seek(-len(block), 1)  # archives joined with `cat`
+
+
+def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterator[DocumentBatch]:
+    archive, options = sink.segment.input, sink.options
+    if options.input_format in ARCHIVES:
+        options = replace(options, input_format=None)
+    members, passed, has_records = _select(members, options)
+    depth = archive.depth + 1 if isinstance(archive, _Member) else 1
+    has_read = False
+    for name, size, opener in members:
+        file = _Member(
+            *(archive.location / name, size, archive.source),
+            beside_records=has_records,
+            opener=opener,
+            is_in_zip=kind == "zip",
+            depth=depth,
+        )
+        own = RecordSink(
+            Segment(sink.segment.file, file, size),
+            *(options, sink.list_reject, sink.with_ids, sink.find_seam),
+            member=f"{sink.member}/{name}".removeprefix("/"),
+        )
+        try:
+            yield from read_segment(own)
+        except UnreadableError as error:
+            passed[error.message.render(as_flag)].append(name)
+            continue
+        has_read = True
+        sink.counts.add(own.counts)
+        sink.unread += own.unread
+    unread = [(names[0], summarized(why, len(names))) for why, names in passed.items()]
+    if not has_read:
+        detail = " ({}: {})".format(*unread[0]) if unread else ""
+        raise UnreadableError(f"it holds nothing to read{detail}")
+    sink.unread += [(str(archive.location / name), why) for name, why in unread]
+
+
+def _select(
+    members: list[_Packed], options: ReadOptions
+) -> tuple[list[_Packed], dict[str, list[str]], bool]:
+    """The members to read, the others by why, and whether some hold records."""
+    filters, passed = Filters(options), defaultdict[str, list[str]](list)
+    kept: dict[str, _Packed] = {}
+    for member in members:
+        name = "/".join(part for part in member.name.split("/") if part not in ("", ".", ".."))
+        if index := _TABLE_INDEX.search(name):
+            raise DamagedError(f"it holds a table, with its index {index[0]}. Unpack it first")
+        if any(map(HIDDEN_OR_MARKER.fullmatch, name.split("/"))):
+            continue
+        if filters.excludes(name):
+            passed[Message("{exclude} leaves it out").render(as_flag)].append(name)
+        elif member.open is None:
+            passed["it is a link or a device"].append(name)
+        else:
+            if kept.pop(name, None):
+                passed["a later member of that name replaces it"].append(name)
+            kept[name] = member._replace(name=name)
+    # WebDataset keeps a sample's text, labels and picture under one stem.
+    stems = {name.removesuffix(".txt") for name in kept if name.endswith(".txt")}
+    for name in [name for name in kept if name.endswith(".json") and name[:-5] in stems]:
+        passed["it describes the .txt of the same name"].append(kept.pop(name).name)
+    has_records = options.input_format != "text" and holds_records(kept)
+    for name, why in find_asides(kept, has_records).items():
+        passed[why.partition(";")[0]].append(kept.pop(name).name)
+    return list(kept.values()), passed, has_records
+
+
+def _joined(batches: Iterator[DocumentBatch]) -> Iterator[DocumentBatch]:
+    """A member is often one short text, and every batch has a fixed cost further on."""
+    held: list[DocumentBatch] = []
+    size = 0
+    for batch in batches:
+        if held and (size + batch.texts.nbytes > BATCH_BYTES or len(held) == BATCH_ROWS):
+            yield DocumentBatch.joined(held)
+            held, size = [], 0
+        held.append(batch)
+        size += batch.texts.nbytes
+    if held:
+        yield DocumentBatch.joined(held)

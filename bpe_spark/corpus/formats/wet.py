@@ -1,0 +1,56 @@
+"""Read Common Crawl's WET files. Each `conversion` record is a document."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+from warcio.exceptions import ArchiveLoadFailed
+from warcio.recordloader import ArcWarcRecordLoader
+
+from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.formats.detection import HEAD_BYTES, UnreadableError
+from bpe_spark.corpus.sink import Record, RecordSink
+from bpe_spark.corpus.streams import DamagedError
+
+_RECORD_END = b"\r\n\r\n"
+
+
+def read_wet(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+    sink.unit = "record"
+    return sink.accept_each(_documents(content, sink))
+
+
+def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
+    options, has_text = sink.options, False
+    for number, record in _records(content.stream):
+        if record.rec_type == "warcinfo":
+            continue
+        if record.rec_type != "conversion" and not has_text:
+            raise UnreadableError("it is a WARC of raw pages; use the crawl's WET files")
+        has_text, headers = True, record.rec_headers
+        if record.rec_type != "conversion":
+            sink.reject(number, f"it is a {record.rec_type!r} record, which holds no plain text")
+        elif record.length > options.max_document_bytes:
+            sink.reject_too_long(number)
+        elif sink.is_decodable(text := record.raw_stream.read(), number, None):
+            yield Record(text, number, headers.get_header(options.id_field or "WARC-Record-ID"))
+
+
+def _records(stream: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    """warcio passes over a wrong length and a cut file, so each record's end is checked here."""
+    loader, number = ArcWarcRecordLoader(), 0
+    while line := stream.readline(HEAD_BYTES):
+        if not line.strip():
+            continue
+        number += 1
+        try:
+            record = loader.parse_record_stream(stream, line, "warc", no_record_parse=True)
+        except ArchiveLoadFailed:
+            record = None
+        if record and record.length is not None:
+            yield number, record
+            while record.raw_stream.read(BATCH_BYTES):
+                pass
+        if not record or stream.read(len(_RECORD_END)) != _RECORD_END:
+            problem = f"its record {number:,} is damaged or cut short"
+            raise DamagedError(f"{problem}. Fetch it again")

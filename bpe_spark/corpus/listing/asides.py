@@ -1,0 +1,77 @@
+"""Which files lie beside the data without being data, in a folder or in an archive."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from bpe_spark.corpus.formats.detection import format_of_name
+from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.errors import Message, as_flag
+
+HIDDEN_OR_MARKER = re.compile(
+    r"\..*|_SUCCESS.*|_(common_)?metadata|_(started|committed)_.*|_temporary|_spark_metadata"
+    r"|_delta_log|__MACOSX|.*_\$folder\$|Thumbs\.db|desktop\.ini",
+    re.DOTALL,
+)
+_METADATA = re.compile(
+    r"(dataset_infos?|dataset_dict|state|_?manifest)\.json|cache-[0-9a-f]{16}.*\.arrow"
+    r"|(md5|sha\d+)sums(\.txt)?|.*\.(md5|sha1|sha256|sha512|crc|lock)",
+    re.IGNORECASE,
+)
+_DESCRIPTION = re.compile(
+    r"((read[_-]?me|lisez-?moi|liesmich|l[eé][ea]me|leia-?me|leggimi|прочти\w*|自述文件|说明|お読みください)"
+    r"([._ -][\w-]+)*|(licen[cs]e|copying)([_-][\w.-]+)?|notice|changelog|citation|checksums?)"
+    r"(\.(md|txt|rst|cff))?",
+    re.IGNORECASE,
+)
+# These may pass for records or for text. Any other script or config is known by its content.
+_TOOLING = re.compile(
+    r"(.*[._-])?config\.json|requirements.*\.txt|.*\.(log(\.\d+)?|out|err|ipynb)(\.gz)?",
+    re.IGNORECASE,
+)
+
+
+def holds_records(names: Iterable[str]) -> bool:
+    """Whether the names say that some of these files are tables or records."""
+    data = (name for name in map(_base, names) if not _METADATA.fullmatch(name))
+    formats = {format_of_name(name) for name in data if not _TOOLING.fullmatch(name)}
+    return bool(formats - {None, "text", *ARCHIVES})
+
+
+def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
+    """Those of these relative paths, and why. Among texts, or alone, a README is one more text."""
+    bases = set(map(_base, names))
+    metadata = set(filter(_METADATA.fullmatch, bases))
+    texts = (name for name in bases if format_of_name(name) in (None, "text"))
+    descriptions = set(filter(_DESCRIPTION.fullmatch, texts))
+    formats = set(map(format_of_name, bases - metadata - descriptions))
+    if not formats:
+        described = metadata if descriptions else set()
+    else:
+        among_texts = formats - {None} == {"text"} and not beside_records
+        described = metadata if among_texts else metadata | descriptions
+    tooling = set(filter(_TOOLING.fullmatch, bases)) if beside_records else set()
+    whys = dict.fromkeys(described, "it describes the data")
+    whys |= dict.fromkeys(tooling, "it is a log, a config or a notebook beside records")
+    asides = {name: whys[_base(name)] for name in names if _base(name) in whys}
+    asides |= dict.fromkeys(_unpacked_archives(names), "it lies unpacked beside itself")
+    remedy = Message("name it with {input} to read it").render(as_flag)
+    return {name: f"{why}; {remedy}" for name, why in asides.items()}
+
+
+def summarized(why: str, count: int) -> str:
+    """For one entry that stands for them all, since they may be millions."""
+    return why + f"; so too {count - 1:,} more" * (count > 1)
+
+
+def _unpacked_archives(names: Collection[str]) -> list[str]:
+    """`data.zip` is one if `data/` or `data.jsonl` is there too."""
+    archives = {name for name in names if format_of_name(_base(name)) in ARCHIVES}
+    if not archives:
+        return []
+    others = [name for name in names if name not in archives]
+    stems = {name[: end.start()] for name in others for end in re.finditer(r"[./]|$", name)}
+    return [name for name in archives if re.sub(r"\.(tar(\.\w+)?|\w+)$", "", name) in stems]
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]

@@ -1,0 +1,53 @@
+"""The live files of a Delta table. Its log is copied here first, so any fsspec store will do."""
+
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from bpe_spark.corpus.listing.indexes import Snapshot, missing_extra, unreadable_table, version_gone
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.storage import Location
+
+
+def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Snapshot:
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise missing_extra(folder, "Delta") from None
+    with tempfile.TemporaryDirectory(prefix="bpe-spark-") as copy:
+        _copy_log(folder, Location.of(copy), version)
+        table = DeltaTable(copy, version=version)
+        if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+            raise unreadable_table(folder, "Delta", "column mapping", "Copy it to a table without")
+        added = pa.table(table.get_add_actions(flatten=False))
+        if "deletion_vector" in added.schema.names and added["deletion_vector"].drop_null():
+            remedy = "Run REORG TABLE … APPLY (PURGE) on it"
+            raise unreadable_table(folder, "Delta", "deletion vectors", remedy)
+        version = table.version()
+    paths = map(unquote, added["path"].to_pylist())
+    files = [
+        Location.of(p, folder.options) if re.match(r"\w+:/|/", p) else folder / p for p in paths
+    ]
+    return Snapshot(files, version)
+
+
+def _copy_log(folder: Location, copy: Location, version: int | None) -> None:
+    """From the last checkpoint that serves, since a log may have a million older commits."""
+    names = (folder / "_delta_log").files()
+    numbers = {name: int(name[:20]) for name in names if re.match(r"\d{20}\.", name)}
+    last = max(numbers.values(), default=0) if version is None else version
+    whole = (name for name in numbers if re.fullmatch(r"\d+\.checkpoint\.([\w-]{36}\.)?\w+", name))
+    first = max((numbers[name] for name in whole if numbers[name] <= last), default=0)
+    wanted = [name for name, number in numbers.items() if first <= number <= last]
+    if version is not None and not {first, last} <= {numbers[name] for name in wanted}:
+        raise version_gone(folder, version)
+    wanted += [name for name in names if name.startswith("_sidecars/")]
+
+    def fetch(name: str) -> None:
+        (copy / "_delta_log" / name).write_bytes((folder / "_delta_log" / name).read_bytes())
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(fetch, wanted))

@@ -1,0 +1,125 @@
+"""Folders that keep their own index of live files, and are read by it."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple, NoReturn
+from urllib.parse import unquote
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.registry import Registry, deferred
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import read_json
+from bpe_spark.storage.walk import Walk
+
+
+class Snapshot(NamedTuple):
+    """A folder's live files. A table has a version, which can be asked for again."""
+
+    files: list[Location]
+    version: int | None = None
+
+
+def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
+    """What `save_to_disk` of `datasets` wrote last. It leaves the files of earlier saves."""
+    if not any(name.endswith(".arrow") for name in folder.listing(deep=False)):
+        return None
+    state = read_json(folder / "state.json", "Save the dataset again.")
+    if not isinstance(state, dict) or "_data_files" not in state:
+        return None
+    return Snapshot([folder / file["filename"] for file in state["_data_files"]])
+
+
+def _streamed(folder: Location, *_: object) -> Snapshot:
+    """What a streaming query of Spark's has committed. Each compact log sums up those before it."""
+    logs, files = folder / "_spark_metadata", list[Location]()
+    batches = sorted(
+        (int(name.partition(".")[0]), name) for name in logs.files() if name[0].isdigit()
+    )
+    start = max((number for number, name in batches if name.endswith(".compact")), default=0)
+    for name in (name for number, name in batches if number >= start):
+        for line in (logs / name).read_bytes().splitlines()[1:]:
+            *folders, file = unquote(json.loads(line)["path"]).split("/")
+            partitions = takewhile(lambda part: "=" in part, reversed(folders))  # it may have moved
+            if not folder.url.endswith("/" + (inside := "/".join([*partitions][::-1]))):
+                file = f"{inside}/{file}".lstrip("/")
+            files.append(folder / file)
+    return Snapshot(files)
+
+
+def _hudi(folder: Location, *_: object) -> NoReturn:
+    raise BpeSparkError(
+        f"{folder} is a Hudi table, whose files hold rows that were changed or deleted. "
+        "Read it with Spark and pass the DataFrame, or write it out as Parquet."
+    )
+
+
+# By the name that marks such a folder. Each takes the folder, a version or None for the latest,
+# and the read options. It gives None if the name turns out to mean something else.
+INDEXES: Registry[Callable[..., Snapshot | None]] = Registry(
+    "index",
+    {
+        "_delta_log": deferred("corpus.listing.delta:snapshot"),
+        "metadata": deferred("corpus.listing.iceberg:snapshot"),
+        ".hoodie": _hudi,
+        "_spark_metadata": _streamed,
+        "state.json": _saved_dataset,
+    },
+)
+
+
+def snapshots(
+    walk: Walk, files: Collection[str], options: ReadOptions, pinned: dict[str, int]
+) -> Iterator[tuple[Location, Snapshot]]:
+    """Of each indexed folder that the walk read from, or that it started inside."""
+    marked = [
+        (walk.locate(place.name), marks)
+        for place, marks in walk.marked
+        if walk.glob.is_match(place.positions)
+        or any(name.startswith(f"{place.name}/".lstrip("/")) for name in files)
+    ]
+    for folder, marks in [*_enclosing(walk.root), *marked]:
+        for read in (read for mark, read in INDEXES.items() if mark in marks):
+            try:
+                snapshot = read(folder, pinned.get(str(folder)), options)
+            except BpeSparkError:
+                raise
+            except Exception as error:  # each library has exceptions of its own
+                cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+                problem = f"Cannot read the index of {folder}: {cause}"
+                raise BpeSparkError(f"{problem}. Copy the folder again, whole.") from error
+            if snapshot:
+                yield folder, snapshot
+                break
+
+
+def _enclosing(folder: Location) -> Iterator[tuple[Location, set[str]]]:
+    """An input may be one partition of a table, or Iceberg's `data`."""
+    while "=" in folder.name or folder.name == "data":
+        folder = folder.parent
+        with suppress(BpeSparkError):  # the user need not have the right to look there
+            yield (
+                folder,
+                {mark for mark in INDEXES if mark != "state.json" and (folder / mark).exists()},
+            )
+
+
+def missing_extra(folder: Location, kind: str) -> BpeSparkError:
+    return BpeSparkError(
+        f"{folder} is a {kind} table, and only its own index says which files are live. "
+        f"To read it: pip install 'bpe-spark[{kind.lower()}]'."
+    )
+
+
+def version_gone(folder: Location, version: int) -> BpeSparkError:
+    problem = f"{folder} no longer has version {version}, which the stopped run was reading"
+    return BpeSparkError(f"{problem}. Delete the file named above to read the latest.")
+
+
+def unreadable_table(folder: Location, kind: str, feature: str, remedy: str) -> BpeSparkError:
+    return BpeSparkError(
+        f"The {kind} table {folder} has {feature}, so its files alone would give wrong rows. "
+        f"{remedy}, or read it with Spark and pass the DataFrame."
+    )

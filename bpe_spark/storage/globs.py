@@ -1,0 +1,69 @@
+"""Globs, matched a name at a time so that a walk knows which folders to enter.
+
+What is left of a glob at some place is a set of positions in its parts. In `**/*.txt` it is {0, 1}
+in every folder, and {0, 1, 2} at a text file. All that lies below a match matches too.
+"""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from bpe_spark.storage.location import Location
+
+Positions = frozenset[int]
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class Glob:
+    def __init__(self, parts: Sequence[str]) -> None:
+        self.parts = parts
+        self._matchers = [re.compile(fnmatch.translate(part)).match for part in parts]
+        self.start = self._closed({0})
+
+    def step(self, positions: Positions, name: str, is_hidden: bool = False) -> Positions:
+        """A hidden name is matched only by a part that starts as such names do."""
+        if self.is_match(positions) and not is_hidden:
+            return positions
+        return self._closed(
+            {
+                at + (self.parts[at] != "**")
+                for at in positions - {len(self.parts)}
+                if self._matchers[at](name) and (not is_hidden or self.parts[at][0] in "._")
+            }
+        )
+
+    def after(self, path: str) -> Positions:
+        return reduce(self.step, filter(None, path.split("/")), self.start)
+
+    def is_match(self, positions: Positions) -> bool:
+        return len(self.parts) in positions
+
+    def _closed(self, positions: set[int]) -> Positions:
+        for at, part in enumerate(self.parts):
+            if part == "**" and at in positions:
+                positions.add(at + 1)
+        return frozenset(positions)
+
+
+def split_glob(path: Location) -> tuple[Location, Glob]:
+    """The folder that it starts in, and the rest. A name that exists is never a wildcard."""
+    parts = path.url.split("/")
+    for at in range(1 if path.is_local else 3, len(parts)):
+        if (
+            _WILDCARD.search(parts[at])
+            and not replace(path, url="/".join(parts[: at + 1])).exists()
+        ):
+            return replace(path, url="/".join(parts[:at]) or "/"), Glob([*filter(None, parts[at:])])
+    return path, Glob([])
+
+
+def reaches(path: Location, folder: Location) -> bool:
+    """Whether reading a path or a glob could descend into the folder."""
+    root, glob = split_glob(path)
+    if not root.contains(folder):
+        return False
+    positions = glob.after(folder.real_url.removeprefix(root.real_url))
+    return glob.is_match(positions) or any(glob.parts[at] == "**" for at in positions)

@@ -1,0 +1,82 @@
+"""What a run reads, as its output folder needs to know it."""
+
+import gzip
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.storage.globs import reaches
+from bpe_spark.storage.location import Location
+
+INPUTS_NAME = "_inputs.jsonl.gz"
+_NAMED = 3
+
+
+class FileFacts(NamedTuple):
+    """`version` is a modification time or an entity tag. `source` is the input that led here."""
+
+    file: str
+    bytes: int
+    version: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`paths` may be globs. `notes` are files to write as work starts, for a rerun to find."""
+
+    paths: Sequence[Location] = ()
+    files: Sequence[FileFacts] = ()
+    notes: Mapping[Location, bytes] = field(default_factory=dict)
+
+    def __add__(self, other: "Inputs") -> "Inputs":
+        paths, files = [*self.paths, *other.paths], [*self.files, *other.files]
+        return Inputs(paths, files, {**self.notes, **other.notes})
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.files).encode()).hexdigest()
+
+    @cached_property
+    def stored(self) -> bytes:
+        lines = "".join(json.dumps(file._asdict()) + "\n" for file in self.files)
+        return gzip.compress(lines.encode(), 6, mtime=0)
+
+    def changes_since(self, stored: Location) -> str:
+        """In words, or nothing if there is no list to compare with."""
+        try:
+            lines = gzip.decompress(stored.read_bytes()).splitlines()
+        except (BpeSparkError, OSError, EOFError, zlib.error):
+            return ""
+        old = {facts.file: facts for facts in (FileFacts(**json.loads(line)) for line in lines)}
+        new = {facts.file: facts for facts in self.files}
+        changes = [f"{file} is gone" for file in old if file not in new][:_NAMED]
+        changes += [f"{file} is new" for file in new if file not in old][:_NAMED]
+        changed = [file for file in new if file in old and old[file] != new[file]]
+        changes += [_change(old[file], new[file]) for file in changed[:_NAMED]]
+        if more := len(old.keys() ^ new.keys()) + len(changed) - len(changes):
+            changes.append(f"{more:,} more differ")
+        return "; ".join(changes) or "its files come in another order"
+
+    def refuse_overlap(self, output: Location) -> None:
+        """A second run would read the first one's output as text, or overwrite its own input."""
+        for place in self.paths:
+            if reaches(place, output):
+                inside = f"The output {output} lies inside the input {place}"
+                raise refusal("{}. Choose an {output} outside it.", inside)
+            if output.contains(place):
+                inside = f"The input {place} lies inside the output {output}"
+                raise refusal("{}. Choose another {output}.", inside)
+
+
+def _change(old: FileFacts, new: FileFacts) -> str:
+    if old.bytes != new.bytes:
+        return f"{new.file} had {old.bytes:,} bytes and has {new.bytes:,}"
+    if old.version != new.version:
+        return f"{new.file} has the same size, but another modification time or entity tag"
+    return f"{new.file} came from the input {old.source}, and now from {new.source}"

@@ -1,0 +1,154 @@
+"""Find the files that a folder or a glob stands for, on any store. A failed listing is an error."""
+
+import os
+import stat
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from bpe_spark.storage.globs import Positions, split_glob
+from bpe_spark.storage.location import Location
+
+_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
+
+
+class Entry(NamedTuple):
+    """`version` is a modification time or an entity tag. `problem` says why it cannot be read."""
+
+    is_folder: bool = False
+    size: int = 0
+    version: str = ""
+    is_link: bool = False
+    problem: str = ""
+
+
+class Place(NamedTuple):
+    """`name` is relative to the walk's root. In `real_url`, links to folders are resolved."""
+
+    name: str
+    real_url: str
+    positions: Positions
+
+
+class Walk:
+    """A folder is walked once, and by its own name if the walk gets there without a link.
+
+    `is_hidden` is asked of a name, and `is_wanted` of a relative path. `marked` collects the
+    folders that hold one of the `marks`, and `links` all else that the walk may have read.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        is_hidden: Callable[[str], object],
+        is_wanted: Callable[[str], bool] = lambda _: True,
+        marks: Collection[str] = (),
+    ) -> None:
+        self.root, self.glob = split_glob(path)
+        self.files: list[tuple[Place, Entry]] = []
+        self.passed: list[tuple[str, str]] = []  # relative names, and why
+        self.marked: list[tuple[Place, set[str]]] = []
+        self.links: list[Location] = []
+        self._is_hidden, self._is_wanted, self._marks = is_hidden, is_wanted, marks
+        self._listed: dict[str, dict[str, Entry]] = defaultdict(dict)
+        self._walked: dict[tuple[str, Positions], str] = {}
+        self._linked = deque([Place("", self.root.real_url, self.glob.start)])
+        while self._linked:
+            pending = [self._linked.popleft()]
+            while pending:
+                pending += self._enter(pending.pop())
+
+    def locate(self, name: str) -> Location:
+        return self.root / name if name else self.root
+
+    def _enter(self, folder: Place) -> Iterator[Place]:
+        """Take in its files, and yield its folders."""
+        first = self._walked.setdefault((folder.real_url, folder.positions), folder.name)
+        if first != folder.name:
+            self.passed.append((folder.name, f"it is a link to {self.locate(first)}, read once"))
+            return
+        entries = self._entries(folder)
+        if marks := entries.keys() & self._marks:
+            self.marked.append((folder, marks))
+        for name, entry in sorted(entries.items()):
+            positions = self.glob.step(folder.positions, name, bool(self._is_hidden(name)))
+            real_url = f"{folder.real_url.rstrip('/')}/{name}"
+            place = Place(f"{folder.name}/{name}".removeprefix("/"), real_url, positions)
+            is_match = self.glob.is_match(positions)
+            could_match = is_match or (positions and (entry.is_folder or entry.problem))
+            if not could_match or not self._is_wanted(place.name):
+                continue
+            if entry.is_link:
+                place = self._follow(place, entry)
+            if entry.problem:
+                self.passed += [(place.name, entry.problem)] * is_match
+            elif not entry.is_folder:
+                self.files.append((place, entry))
+            elif entry.is_link:
+                self._linked.append(place)
+            else:
+                yield place
+
+    def _follow(self, link: Place, entry: Entry) -> Place:
+        target = Location(os.path.realpath(link.real_url))
+        if self.glob.is_match(link.positions):
+            self.links.append(target)
+        else:
+            self.links += (target / "/".join(self.glob.parts[at:]) for at in link.positions)
+        return link._replace(real_url=target.url) if entry.is_folder else link
+
+    def _entries(self, folder: Place) -> dict[str, Entry]:
+        location = self.locate(folder.name)
+        if location.is_local:
+            return location.attempt("list", lambda: _local_entries(location.url))
+        if folder.name not in self._listed:
+            # One flat listing takes far fewer requests than one for each folder.
+            wants_all = self.glob.is_match(folder.positions) or "**" in self.glob.parts
+            self._remember(
+                folder.name, location.listing(deep=wants_all and location.is_object_store)
+            )
+        return self._listed.pop(folder.name, {})
+
+    def _remember(self, folder: str, listing: dict[str, dict[str, Any]]) -> None:
+        for path, info in listing.items():
+            *parents, name = path.split("/")
+            inside = folder
+            for parent in parents:
+                self._listed[inside][parent] = Entry(is_folder=True)
+                inside = f"{inside}/{parent}".removeprefix("/")
+            self._listed[inside].setdefault(name, _remote_entry(info))
+
+
+def entry_at(location: Location) -> Entry | None:
+    if (info := location.info()) is None:
+        return None
+    return _local_entry(location.url, is_link=False) if location.is_local else _remote_entry(info)
+
+
+def _remote_entry(info: dict[str, Any]) -> Entry:
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+    return Entry(info["type"] == "directory", int(info.get("size") or 0), version)
+
+
+def _local_entries(folder: str) -> dict[str, Entry]:
+    try:
+        found = os.scandir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    with found:
+        return {each.name: _local_entry(each.path, each.is_symlink()) for each in found}
+
+
+def _local_entry(path: str, is_link: bool) -> Entry:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path would double the time of a long listing)
+    except OSError as error:
+        if not (is_link or isinstance(error, FileNotFoundError)):
+            raise
+        problem = f"it is a broken link: {error.strerror}" if is_link else "it has just gone"
+        return Entry(is_link=is_link, problem=problem)
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        return Entry(problem="it is a pipe or a device; save its content to a file")
+    return Entry(
+        stat.S_ISDIR(status.st_mode), status.st_size, str(status.st_mtime_ns or ""), is_link
+    )
