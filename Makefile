@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More workers would only wait: the two longest groups of tests each keep to one.
+PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
+# The tests start hundreds of Pythons, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint interop bench
+.PHONY: setup demo check test lint interop bench
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -16,12 +20,15 @@ demo: setup
 	$(BIN)/bpe-spark verify build/demo
 	$(BIN)/bpe-spark tokenize --tokenizer build/demo/tokenizer 'The river rises. Река поднимается. 河水上涨。'
 
+check: lint
+	$(PYTEST) -m 'not spark'
+
 test: setup
 	@scripts/ensure_chromium.sh
-	$(BIN)/pytest -q
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m kernel
+	$(PYTEST)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m kernel
 
-lint: setup
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

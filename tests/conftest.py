@@ -20,6 +20,55 @@ os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads cost every process time to start
+
+# A test gets the `spark` marker from these fixtures, or else by hand.
+SPARK_FIXTURES = {"spark", "store"}
+# Fixtures and tests that start a JVM in another process, and have no marker of their own.
+SPARK_IN_A_COMMAND = {
+    "test_commands.py": "out",
+    "test_ml.py": "test_a_cluster_needs_a_work_folder",
+}
+# The groups that take longest start first, so that the short ones even out the end.
+LONGEST_GROUPS = ["store", "spark", "cli", "training", "tokenizer"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "spark: starts a JVM; `make check` leaves it out")
+    config.option.loadscopereorder = False  # xdist would order groups by their number of tests
+
+
+def pytest_make_parametrize_id(val):
+    """A gzip header holds the time, and xdist's workers must agree on every test's name."""
+    return "gzip" if isinstance(val, bytes) and val.startswith(b"\x1f\x8b") else None
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the markers
+def pytest_collection_modifyitems(items):
+    """Mark the tiers, and group tests so that only one xdist worker builds each costly fixture."""
+    with_session = {item.path for item in items if {"spark", "release"} & {*item.fixturenames}}
+
+    def group(item):
+        if "store" in item.fixturenames:
+            return "store"
+        return "spark" if item.path in with_session else item.path.parent.name
+
+    for item in items:
+        names = {*item.fixturenames, item.originalname}
+        if names & SPARK_FIXTURES or SPARK_IN_A_COMMAND.get(item.path.name) in names:
+            item.add_marker("spark")
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items.sort(key=lambda item: [*LONGEST_GROUPS, group(item)].index(group(item)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test without the marker finds no Java, and neither do the fixtures that it sets up."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("spark"):
+            patch.setenv("JAVA_HOME", "/java-is-only-for-tests-marked-spark")
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -9,12 +9,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples/sample.jsonl"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 SPARK_PROPERTIES = {
     "spark.master": "local[2,2]",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "OFF",
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1",
+    "spark.driver.defaultJavaOptions": QUICK_JVM,
+    "spark.python.daemon.module": "tests.daemon",
 }
 
 
@@ -66,8 +68,11 @@ def run(*command, **settings):
 
 
 def install(package, environment):
-    """Make an environment that holds `package` and borrows its dependencies from this one."""
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    """Make an environment that holds `package` and borrows its dependencies from this one.
+
+    Numba finds compiled kernels by their source's path, so a lasting path saves compiling them.
+    """
+    run(sys.executable, "-m", "venv", "--clear", "--without-pip", environment)
     python = environment / "bin/python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
     # Python reads no .pth file in the borrowed folder, so the checkout stays out.

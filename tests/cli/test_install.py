@@ -22,9 +22,10 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("package", [build_wheel, git_url])
 def test_an_installed_package_runs_the_main_job(tmp_path, package):
-    environment, run = tmp_path / "env", partial(support.run, cwd=tmp_path)
+    environment, run = ROOT / "build/installed", partial(support.run, cwd=tmp_path)
     support.install(package(tmp_path), environment)
     python = environment / "bin/python"
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from tests.cluster import job
-from tests.cluster.processes import Command, Standalone
+from tests.cluster.processes import Command, Standalone, archive_classes
 from tests.cluster.store import BUCKET, KEY, SECRET, Store
 
 
@@ -86,9 +86,14 @@ def output():
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
 
 
+@pytest.fixture(scope="session")
+def java_options(tmp_path_factory):
+    return archive_classes(tmp_path_factory.mktemp("classes"))
+
+
 @pytest.fixture(scope="module")
-def standalone(tmp_path_factory):
-    cluster = Standalone(tmp_path_factory.mktemp("standalone"))
+def standalone(tmp_path_factory, java_options):
+    cluster = Standalone(tmp_path_factory.mktemp("standalone"), java_options)
     try:
         cluster.start()
         yield cluster

@@ -14,9 +14,9 @@ import psutil
 import pyspark
 
 from tests.cluster.store import KEY, SECRET
+from tests.support import QUICK_JVM, SPARK_PROPERTIES, run
 
 SPARK_HOME = Path(pyspark.__file__).parent
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 _PATIENCE_SECONDS = 300
 
 
@@ -43,7 +43,7 @@ class Command:
                 stdout=sink,
                 stderr=sink,
                 cwd=log.parent,
-                env=os.environ | {"SPARK_HOME": str(SPARK_HOME), "PYTHONPATH": ""} | environment,
+                env=os.environ | {"PYTHONPATH": ""} | environment,
                 start_new_session=True,
             )
         self._family = {self.process}
@@ -106,11 +106,25 @@ class Command:
         self.process.wait()
 
 
+def archive_classes(folder):
+    """Return JVM options with an archive of Spark's classes, which halves the cost of a start."""
+    archive, script = folder / "classes.jsa", folder / "job.py"
+    script.write_text(
+        "import pyspark\npyspark.SparkContext().parallelize([(0, 0)], 1).partitionBy(1).collect()\n"
+    )
+    properties = SPARK_PROPERTIES | {
+        "spark.driver.extraJavaOptions": f"-XX:ArchiveClassesAtExit={archive}"
+    }
+    environment = os.environ | {"SPARK_HOME": str(SPARK_HOME)}
+    run(SPARK_HOME / "bin/spark-submit", *conf_flags(properties), script, env=environment)
+    return f"{QUICK_JVM} -XX:SharedArchiveFile={archive}"
+
+
 class Standalone:
     """A master and two workers of one core. Spark speculates only on another host: hence two."""
 
-    def __init__(self, folder):
-        self.folder, self._daemons = folder, []
+    def __init__(self, folder, java_options):
+        self.folder, self._java_options, self._daemons = folder, java_options, []
         self._port = free_port()
         self.url = f"spark://127.0.0.1:{self._port}"
 
@@ -141,8 +155,8 @@ class Standalone:
             "spark.executor.memory": "512m",
             "spark.cores.max": 2,
             "spark.locality.wait": 0,
-            "spark.driver.extraJavaOptions": QUICK_JVM,
-            "spark.executor.extraJavaOptions": QUICK_JVM,
+            "spark.driver.extraJavaOptions": self._java_options,
+            "spark.executor.extraJavaOptions": self._java_options,
         }
 
     def _daemon(self, name, host, *arguments):
@@ -150,10 +164,11 @@ class Standalone:
         daemon = Command(
             [*program, "--host", host, "--webui-port", 0, *arguments],
             self.folder / f"{name}-{host}.log",
+            SPARK_HOME=str(SPARK_HOME),
             SPARK_LOCAL_IP=host,
             SPARK_LOCAL_HOSTNAME=host,
             SPARK_LOCAL_DIRS=str(self.folder / "scratch"),
-            SPARK_DAEMON_JAVA_OPTS=f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
+            SPARK_DAEMON_JAVA_OPTS=f"{self._java_options} -Dspark.master.rest.enabled=false",
             PYSPARK_PYTHON=sys.executable,
         )
         self._daemons.append(daemon)

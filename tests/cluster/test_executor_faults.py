@@ -31,7 +31,8 @@ def on_cluster(shell, standalone, output):
             "spark.eventLog.compress": "false",
             "spark.eventLog.rolling.enabled": "false",
         }
-        flags = conf_flags(standalone.properties | event_log | (properties or {}))
+        daemon = {"spark.python.daemon.module": "tests.daemon"}
+        flags = conf_flags(standalone.properties | event_log | daemon | (properties or {}))
         return shell(*arguments, "--output", output, *flags)
 
     return start

@@ -63,6 +63,7 @@ def submit(shell, standalone, script, arguments, python, *flags):
         *flags,
         ROOT / "jobs" / script,
         *arguments[1:],
+        SPARK_HOME=str(SPARK_HOME),
     )
 
 

@@ -1,7 +1,6 @@
 """The release, installed from git history into an environment of its own."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,17 +14,13 @@ COMMIT = "07db994e0903b7420f36f738fa1df838c2b75e1a"
 @pytest.fixture(scope="session")
 def release():
     """Runs a script of this folder in the release's Python, and returns what it printed."""
-    # Numba knows a kernel by its file's path and time, so both stay the same from run to run.
     environment = ROOT / "build" / f"release-{COMMIT[:7]}"
     python, stamp = environment / "bin/python", environment / "installed"
     borrowed = f"{sys.prefix}\n{sys.version}\n{(ROOT / 'pyproject.toml').read_text()}"
     if not stamp.exists() or stamp.read_text() != borrowed:
-        shutil.rmtree(environment, ignore_errors=True)
         install(f"git+{ROOT.as_uri()}@{COMMIT}", environment)
         # It is there already, so this only adds dependencies that the working tree has dropped.
         run(sys.executable, "-m", "pip", "--python", python, "install", "bpe-spark")
-        for source in environment.glob("lib/*/site-packages/bpe_spark/**/*.py"):
-            os.utime(source, (1e9, 1e9))
         stamp.write_text(borrowed)
 
     def run_script(name, *arguments, cwd=environment):

@@ -15,6 +15,8 @@ import pytest
 from tests.release import program
 from tests.support import SPARK_PROPERTIES, bpe_spark, contents, make_texts, write_jsonl
 
+pytestmark = pytest.mark.spark
+
 NO_JAVA = os.environ | {"JAVA_HOME": "/no/java/here"}
 WORK = "_bpe-spark-work"
 PARTS = [Path(program.PROSE, f"part-{number}.jsonl.gz") for number in range(3)]
@@ -39,7 +41,11 @@ def written(release, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     write_corpus(folder)
     (folder / "job.toml").write_text(program.CONFIG)
-    release("write_outputs.py", json.dumps(SPARK_PROPERTIES), cwd=folder)
+    properties = SPARK_PROPERTIES | {
+        "spark.master": "local[1]",  # two workers would each compile every kernel
+        "spark.python.daemon.module": "bpe_spark.spark.local_daemon",
+    }
+    release("write_outputs.py", json.dumps(properties), cwd=folder)
     shuffled = json.loads((folder / "finished/shuffled/_manifest.json").read_text())
     assert shuffled["records"]["rejected"]
     return folder
