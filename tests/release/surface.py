@@ -20,7 +20,9 @@ def command_facts(name, command):
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
     yield f"{name} takes {len(arguments)} arguments"
     yield f"{name} needs {sorted(required_flags(command))}"
-    for option in command.get_params(click.Context(command, **cli.context_settings)):
+    helping = click.Context(command, **cli.context_settings).help_option_names
+    yield from (f"{name} {flag} gives help" for flag in helping if command.add_help_option)
+    for option in command.params:
         for flag in (*option.opts, *option.secondary_opts) if option not in arguments else ():
             yield f"{name} {flag} {'is a switch' if option.is_flag else 'takes a value'}"
             yield from (f"{name} {flag} {each}" for each in getattr(option.type, "choices", ()))
