@@ -29,8 +29,9 @@ SPARK_IN_A_COMMAND = {
     "test_commands.py": "out",
     "test_ml.py": "test_a_cluster_needs_a_work_folder",
 }
-# The groups that take longest start first, so that the short ones even out the end.
-LONGEST_GROUPS = ["store", "spark", "cli", "training", "tokenizer"]
+# Long groups start early, so that short ones even out the end. Two that need no Spark go ahead of
+# the shared session, whose workers would otherwise each compile the same kernels.
+FIRST_GROUPS = ["store", "tokenizer", "training", "spark", "cli"]
 
 
 def pytest_configure(config):
@@ -59,7 +60,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("spark")
         item.add_marker(pytest.mark.xdist_group(group(item)))
     if "PYTEST_XDIST_WORKER" in os.environ:
-        items.sort(key=lambda item: [*LONGEST_GROUPS, group(item)].index(group(item)))
+        items.sort(key=lambda item: [*FIRST_GROUPS, group(item)].index(group(item)))
 
 
 @pytest.hookimpl(wrapper=True)
