@@ -9,6 +9,7 @@ import tokenizers
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.stages.encode import encode_source
+from bpe_spark.storage.output import Destination
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -28,7 +29,7 @@ def main(root):
             for form in ("megatron", "nanotron", "olmo", "parquet"):
                 output = Location.of(root / dtype / form)
                 options = EncodeOptions(format=form, shard_tokens=2000)
-                manifest = encode_source(runner, source, tokenizer, output, options)
+                manifest = encode_source(runner, source, tokenizer, Destination(output), options)
                 shard_documents[form] = [shard["documents"] for shard in manifest["shards"]]
             judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
             eos = judge.token_to_id(EOS)

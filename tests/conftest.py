@@ -23,12 +23,7 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads cost every process time to start
 
 # A test gets the `spark` marker from these fixtures, or else by hand.
-SPARK_FIXTURES = {"spark", "store"}
-# Fixtures and tests that start a JVM in another process, and have no marker of their own.
-SPARK_IN_A_COMMAND = {
-    "test_commands.py": "out",
-    "test_ml.py": "test_a_cluster_needs_a_work_folder",
-}
+SPARK_FIXTURES = {"spark", "store", "demo_run"}
 # Long groups start early, so that short ones even out the end. Two that need no Spark go ahead of
 # the shared session, whose workers would otherwise each compile the same kernels.
 FIRST_GROUPS = ["store", "tokenizer", "training", "spark", "cli"]
@@ -37,11 +32,6 @@ FIRST_GROUPS = ["store", "tokenizer", "training", "spark", "cli"]
 def pytest_configure(config):
     config.addinivalue_line("markers", "spark: starts a JVM; `make check` leaves it out")
     config.option.loadscopereorder = False  # xdist would order groups by their number of tests
-
-
-def pytest_make_parametrize_id(val):
-    """A gzip header holds the time, and xdist's workers must agree on every test's name."""
-    return "gzip" if isinstance(val, bytes) and val.startswith(b"\x1f\x8b") else None
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the markers
@@ -55,8 +45,7 @@ def pytest_collection_modifyitems(items):
         return "spark" if item.path in with_session else item.path.parent.name
 
     for item in items:
-        names = {*item.fixturenames, item.originalname}
-        if names & SPARK_FIXTURES or SPARK_IN_A_COMMAND.get(item.path.name) in names:
+        if SPARK_FIXTURES & {*item.fixturenames}:
             item.add_marker("spark")
         item.add_marker(pytest.mark.xdist_group(group(item)))
     if "PYTEST_XDIST_WORKER" in os.environ:
@@ -82,7 +71,7 @@ def spark():
 
 
 @pytest.fixture(scope="session")
-def cluster(spark):
-    from bpe_spark.spark.classic import Cluster
+def runner(spark):
+    from bpe_spark.spark.classic import ClassicRunner
 
-    return Cluster(lambda: spark.sparkContext)
+    return ClassicRunner.of(spark)

@@ -78,6 +78,10 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
 
         def __getattr__(self, accessor: str) -> Any: ...
 
+    @classmethod
+    def own_params(cls) -> list[str]:
+        return [name for name, value in vars(cls).items() if isinstance(value, Param)]
+
     def setParams(self, **params: Any) -> Self:
         """None puts a param back to its default."""
         for name, value in params.items():

@@ -21,7 +21,7 @@ def assert_refused(result, *phrases):
 
 
 @pytest.fixture(scope="module")
-def out(tmp_path_factory):
+def demo_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     result = bpe_spark("run", "--input", SAMPLE, "--output", folder, "--vocab-size", 500)
     assert result.returncode == 0, result.stderr
@@ -31,44 +31,49 @@ def out(tmp_path_factory):
     return folder
 
 
-def test_decode_gives_back_every_document(out):
-    lines = bpe_spark("decode", out, env=NO_JAVA).stdout.splitlines()
+def test_decode_gives_back_every_document(demo_run):
+    lines = bpe_spark("decode", demo_run, env=NO_JAVA).stdout.splitlines()
     assert [json.loads(line)["text"] for line in lines] == sample_texts()
 
 
-def test_verify_finds_a_changed_byte(out, tmp_path):
-    assert bpe_spark("verify", out, env=NO_JAVA).stdout.count("intact") == 3
-    shards = shutil.copytree(out / "shards", tmp_path / "shards")
+def test_verify_finds_a_changed_byte(demo_run, tmp_path):
+    assert bpe_spark("verify", demo_run, env=NO_JAVA).stdout.count("intact") == 3
+    shards = shutil.copytree(demo_run / "shards", tmp_path / "shards")
     (shard,) = shards.glob("*.bin")
     shard.write_bytes(b"\1\1" + shard.read_bytes()[2:])
     assert_refused(bpe_spark("verify", shards), shard.name, "damaged")
 
 
-def test_verify_finds_shards_of_another_tokenizer(out, tmp_path):
-    mixed = shutil.copytree(out, tmp_path / "mixed", ignore=shutil.ignore_patterns("tokenizer"))
+def test_verify_finds_shards_of_another_tokenizer(demo_run, tmp_path):
+    mixed = shutil.copytree(
+        demo_run, tmp_path / "mixed", ignore=shutil.ignore_patterns("tokenizer")
+    )
     shutil.copytree(ROOT / "tests/stored/v1/tokenizers/byte-bpe", mixed / "tokenizer")
     assert_refused(bpe_spark("verify", mixed), "another tokenizer")
 
 
-def test_tokenize_shows_pieces_as_harmless_text(out):
+def test_tokenize_shows_pieces_as_harmless_text(demo_run):
     text = "The river\x1b[2J 河"
-    ids = Tokenizer.load(out / "tokenizer").encode(text)
-    shown = bpe_spark("tokenize", "--tokenizer", out / "tokenizer", text, env=NO_JAVA).stdout
+    ids = Tokenizer.load(demo_run / "tokenizer").encode(text)
+    shown = bpe_spark("tokenize", "--tokenizer", demo_run / "tokenizer", text, env=NO_JAVA).stdout
     assert shown.startswith('"The"')
     assert shown.endswith(f"IDs: {ids}\n")
     assert "\x1b" not in shown
-    piped = bpe_spark("tokenize", "--tokenizer", out / "tokenizer", "--json", "-", input=text)
+    piped = bpe_spark("tokenize", "--tokenizer", demo_run / "tokenizer", "--json", "-", input=text)
     assert json.loads(piped.stdout)["ids"] == ids
 
 
-def test_the_same_command_skips_and_another_is_refused(out):
-    before, command = contents(out), ["run", "--input", SAMPLE, "--output", out, "--vocab-size"]
+def test_the_same_command_skips_and_another_is_refused(demo_run):
+    before, command = (
+        contents(demo_run),
+        ["run", "--input", SAMPLE, "--output", demo_run, "--vocab-size"],
+    )
     again = bpe_spark(*command, 500, env=NO_JAVA)
     assert (again.returncode, again.stderr.count("already finished")) == (0, 3)
     other = bpe_spark(*command, 501, env=NO_JAVA)
     assert other.returncode == 1
     assert "vocab size was 500 and is now 501" in other.stderr
-    assert contents(out) == before
+    assert contents(demo_run) == before
 
 
 @pytest.mark.parametrize(
@@ -79,19 +84,19 @@ def test_the_same_command_skips_and_another_is_refused(out):
         ("count --input {sample} --pattern gpt4", "no pattern named"),
         ("train --input {sample} --vocab-size 256", "at least 257"),
         ("train --vocab-size 300", "either --words or --input"),
-        ("train --words {out}/shards --vocab-size 300", "not a word table"),
-        ("train --words {out} --vocab-size 300", "Did you mean"),
-        ("encode --input {sample} --tokenizer {out}/tokenizer --eos </s>", "</s>"),
+        ("train --words {demo_run}/shards --vocab-size 300", "not a word table"),
+        ("train --words {demo_run} --vocab-size 300", "Did you mean"),
+        ("encode --input {sample} --tokenizer {demo_run}/tokenizer --eos </s>", "</s>"),
         ("run --input {sample} --vocab-size 300 --eos </s>", "--special-token"),
         ("run --input {sample} --vocab-size 65537 --dtype uint16", "do not fit"),
     ],
 )
-def test_refusals_come_before_spark(out, tmp_path, arguments, phrase):
-    words = [word.format(sample=SAMPLE, out=out) for word in arguments.split()]
+def test_refusals_come_before_spark(demo_run, tmp_path, arguments, phrase):
+    words = [word.format(sample=SAMPLE, out=demo_run) for word in arguments.split()]
     assert_refused(bpe_spark(*words, "--output", tmp_path / "new", env=NO_JAVA), phrase)
 
 
-def test_flags_override_the_config_file(out, tmp_path):
+def test_flags_override_the_config_file(demo_run, tmp_path):
     config = tmp_path / "job.toml"
     config.write_text(f'input = "{SAMPLE}"\nformat = "megatron"\n[run]\nvocab_size = 501\n')
     command = ["run", "--config", config, "--output", out]
@@ -113,10 +118,10 @@ def test_a_bad_config_file_is_refused(tmp_path, content, phrase):
     assert_refused(bpe_spark("count", "--config", tmp_path / "job.toml"), "job.toml", phrase)
 
 
-def test_help_and_loading_a_tokenizer_import_nothing_heavy(out):
+def test_help_and_loading_a_tokenizer_import_nothing_heavy(demo_run):
     program = (
         "import sys, bpe_spark, bpe_spark.cli.main;"
-        f"bpe_spark.Tokenizer.load({str(out / 'tokenizer')!r});"
+        f"bpe_spark.Tokenizer.load({str(demo_run / 'tokenizer')!r});"
         "print(sorted({'pyspark', 'numba', 'pyarrow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

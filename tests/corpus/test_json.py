@@ -82,7 +82,7 @@ def test_empty_and_null_texts_are_counted(write):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt", "a.parquet", "a"])
-@pytest.mark.parametrize("content", [b"", codecs.BOM_UTF8, gzip.compress(b"")])
+@pytest.mark.parametrize("content", [b"", codecs.BOM_UTF8, gzip.compress(b"", mtime=0)])
 def test_a_file_with_no_documents_is_one_empty_record(write, name, content):
     tally = read(write(name, content)).tally
     assert (tally.records, tally.empty) == (1, 1)

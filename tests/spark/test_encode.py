@@ -17,7 +17,7 @@ from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.storage import Location
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.output import Destination, OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
@@ -41,9 +41,8 @@ def source(tmp_path, monkeypatch):
 
 def encode(runner, source, output, tokenizer=TOKENIZER, overwrite=False, **settings):
     options = EncodeOptions(**{"shard_tokens": 3000} | settings)
-    return encode_source(
-        runner, source, tokenizer, Location.of(output), options, overwrite=overwrite
-    )
+    destination = Destination(Location.of(output), overwrite)
+    return encode_source(runner, source, tokenizer, destination, options)
 
 
 def subword_tokenizer(name):

@@ -187,6 +187,7 @@ spark.stop()
 """
 
 
+@pytest.mark.spark
 def test_a_cluster_needs_a_work_folder(tmp_path):
     for name in ("bin", "jars", "python"):  # a local cluster leaves its logs in Spark's home
         (tmp_path / name).symlink_to(Path(pyspark.__file__).with_name(name))
