@@ -80,7 +80,7 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
 
     @classmethod
     def own_params(cls) -> list[str]:
-        return [name for name, value in vars(cls).items() if isinstance(value, Param)]
+        return list(map(as_param, vars(cls).get("options", ())))
 
     def setParams(self, **params: Any) -> Self:
         """None puts a param back to its default."""

@@ -1,7 +1,6 @@
 """The public tokenizer. It starts no JVM, and imports Numba only when it first encodes."""
 
 import hashlib
-import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +14,7 @@ from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
+from bpe_spark.tokenizer.locks import Turns
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode
 
@@ -36,7 +36,7 @@ class Tokenizer:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
+        self._lock = Turns()
 
     @classmethod
     def load(

@@ -10,6 +10,8 @@ from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.spec import TrainerSpec
 
+_LONG_TOKEN_BYTES = 1 << 10
+
 
 def summarize_training(
     manifest: Manifest,
@@ -29,6 +31,9 @@ def summarize_training(
         what = "Pairs" if model.merges else "Candidates"
         problem = f"{what} ran out at {model.vocab_size:,} of {options.largest_size:,} tokens"
         log.warning(Message("{}. For more, add text or lower {min_frequency}.", problem))
+    if long := [len(token) for token in model.decoded_tokens if len(token) > _LONG_TOKEN_BYTES]:
+        problem = f"Tokens over 1 KiB: {len(long):,}, the longest of {max(long):,} bytes"
+        log.warning(Message("{}. A model will rarely see them; set {max_token_length}.", problem))
     for _, files in groupby(missing, key=lambda name: str(missing[name])):
         names = list(files)
         log.warning(Message("Left out {}: {}.", " and ".join(names), missing[names[0]]))

@@ -99,7 +99,7 @@ def test_refusals_come_before_spark(demo_run, tmp_path, arguments, phrase):
 def test_flags_override_the_config_file(demo_run, tmp_path):
     config = tmp_path / "job.toml"
     config.write_text(f'input = "{SAMPLE}"\nformat = "megatron"\n[run]\nvocab_size = 501\n')
-    command = ["run", "--config", config, "--output", out]
+    command = ["run", "--config", config, "--output", demo_run]
     assert "is now 501" in bpe_spark(*command, env=NO_JAVA).stderr
     assert bpe_spark(*command, "--vocab-size", 500, env=NO_JAVA).returncode == 0
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any, cast
 
+import numpy as np
 import pyarrow as pa
 
+from bpe_spark.arrays import Array
 from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.errors import Message
 
-# A footer gives sizes before dictionaries are expanded, so it cannot be trusted for more rows.
 _MAX_PARQUET_ROWS = 4096
+_MAX_PREFIXED_ROWS = 64  # each may repeat all of the one before, and no footer says how much
+_MAX_DECODED_BYTES = 32 << 20
 
 
 class ParquetTable:
@@ -22,7 +25,7 @@ class ParquetTable:
         self._file = pq.ParquetFile(
             file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
-        self.schema = self._file.schema_arrow
+        self.schema, self._stored = self._file.schema_arrow, file
 
     def group_weights(self) -> list[int]:
         footer = self._file.metadata
@@ -35,8 +38,58 @@ class ParquetTable:
         for group in range(self._file.num_row_groups)[start:end]:
             facts = self._file.metadata.row_group(group)
             rows = BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1)
-            rows = min(max(rows, 1), _MAX_PARQUET_ROWS)
+            chunks = (facts.column(index) for index in self._indices(columns))
+            limits = [self._most_rows(group, chunk) for chunk in chunks if chunk.num_values]
+            rows = max(min(rows, _MAX_PARQUET_ROWS, *limits), 1)
             yield from self._file.iter_batches(rows, [group], columns, use_threads=False)
+
+    def _indices(self, columns: list[str]) -> list[int]:
+        return [index for index, column in enumerate(self._file.schema) if column.path in columns]
+
+    def _most_rows(self, group: int, chunk: Any) -> int:
+        """A footer gives sizes before repeats are expanded, so the longest repeat is looked up."""
+        import pyarrow.parquet as pq
+
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:
+            return _MAX_PREFIXED_ROWS
+        is_small = chunk.total_uncompressed_size * chunk.num_values <= _MAX_DECODED_BYTES
+        has_dictionary = any("DICTIONARY" in encoding for encoding in chunk.encodings)
+        if is_small or not has_dictionary or chunk.physical_type != "BYTE_ARRAY":
+            return _MAX_PARQUET_ROWS
+        path = [chunk.path_in_schema]
+        probe = pq.ParquetFile(
+            self._stored,
+            metadata=self._file.metadata,
+            read_dictionary=path,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+        )
+        first = pa.Table.from_batches(
+            [next(probe.iter_batches(1, [group], path, use_threads=False))]
+        )
+        while pa.types.is_struct(first.schema.types[0]):
+            first = first.flatten()
+        if not pa.types.is_dictionary(first.schema.types[0]):
+            return _MAX_PREFIXED_ROWS
+        entries = first.column(0).chunk(0).dictionary
+        if not len(entries):  # the first row is null
+            return max(_MAX_DECODED_BYTES // int(chunk.total_uncompressed_size), _MAX_PREFIXED_ROWS)
+        return _MAX_DECODED_BYTES // max(int(value_lengths(entries).max()), 1)
+
+
+def value_lengths(column: pa.Array) -> Array:
+    """Of strings in any layout, without laying them out."""
+    if pa.types.is_dictionary(column.type):
+        lengths = np.append(value_lengths(column.dictionary), 0)
+        return cast(Array, lengths[np.from_dlpack(column.indices.cast("int64").fill_null(-1))])
+    if column.type in (pa.string_view(), pa.binary_view()):
+        views = np.frombuffer(column.buffers()[1], np.int32, 4 * len(column), 16 * column.offset)
+        return np.maximum(views[::4], 0)
+    if column.type == pa.null() or not len(column):
+        return np.zeros(len(column), np.int64)
+    width = np.int64 if column.type in (pa.large_string(), pa.large_binary()) else np.int32
+    offsets = np.frombuffer(column.buffers()[1], width)[column.offset :]
+    return np.diff(offsets[: len(column) + 1])
 
 
 class ArrowFile:

@@ -6,20 +6,21 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Texts
+from bpe_spark.arrays import I64, Texts, offsets_of
 from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.table_files import open_table
+from bpe_spark.corpus.formats.table_files import open_table, value_lengths
 from bpe_spark.corpus.sink import RecordSink, missing_field
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
 
-_TEXT_TYPES = {
-    *(pa.string(), pa.large_string(), pa.string_view()),
-    *(pa.binary(), pa.large_binary(), pa.binary_view()),
-    pa.null(),
+_BYTES_TYPES = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
 }
+_TEXT_TYPES = {*_BYTES_TYPES, *_BYTES_TYPES.values(), pa.null()}
 _Columns = dict[str, tuple[list[str], pa.DataType]]
 
 
@@ -40,12 +41,12 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
         passed = 0
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({*text_path[:1], *id_path[:1]})).validate()
-            column = _column(rows, text_path)
-            ids = _id_strings(_column(rows, id_path)) if id_path else None
-            for start, end in _runs(column):
+            column, ids = _column(rows, text_path), _column(rows, id_path) if id_path else None
+            for start, end in _runs(column, ids):
                 lines = np.arange(passed + start + 1, passed + end + 1)
-                run_ids = None if ids is None else ids[start:end]
-                yield from _accept(Texts.from_arrow(column[start:end]), lines, run_ids, sink)
+                run_ids = None if ids is None else _id_strings(_laid_out(ids[start:end]))
+                texts = Texts.from_arrow(_laid_out(column[start:end]))
+                yield from _accept(texts, lines, run_ids, sink)
             passed += rows.num_rows
         sink.lines = passed
 
@@ -81,14 +82,22 @@ def _holds_text(kind: pa.DataType) -> bool:
 
 
 def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
-    """Text comes as large binary. Arrow trusts a file's offsets, so they are checked here."""
+    """Arrow trusts a file's offsets, so they are checked here. `_accept` checks the UTF-8."""
     column = rows.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
-    if _holds_text(column.type):
-        column = column.cast(pa.large_binary())
+    if pa.types.is_dictionary(column.type) and _holds_text(column.type):
+        entries = column.dictionary.cast(pa.large_binary())
+        column = pa.DictionaryArray.from_arrays(column.indices, entries, safe=False)
+    elif _holds_text(column.type) and column.type in _BYTES_TYPES:
+        column = column.view(_BYTES_TYPES[column.type])
     column.validate(full=True)
     return column
+
+
+def _laid_out(column: pa.Array) -> pa.Array:
+    """A run at a time, since a dictionary or views may repeat one long text in every row."""
+    return column.cast(pa.large_binary()) if _holds_text(column.type) else column
 
 
 def _id_strings(column: pa.Array) -> pa.StringArray:
@@ -99,11 +108,12 @@ def _id_strings(column: pa.Array) -> pa.StringArray:
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _runs(column: pa.LargeBinaryArray) -> Iterator[tuple[int, int]]:
+def _runs(column: pa.Array, ids: pa.Array | None) -> Iterator[tuple[int, int]]:
     """Ranges of rows that hold about a batch of text."""
     if len(column) == 0:
         return
-    offsets = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+    id_bytes = value_lengths(ids) if ids is not None and _holds_text(ids.type) else 0
+    offsets = offsets_of(value_lengths(column).astype(np.int64) + id_bytes)
     start = 0
     while start < len(column):
         end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), len(column))

@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, offsets_of
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.training.criteria import Criteria, Merge
 from bpe_spark.training.merges.neighbours import RIGHT_BITS
 from bpe_spark.training.merges.tables.registry import ORDERS
 from bpe_spark.training.messages import NO_PAIRS, Ask, Exchange, NeighbourCounts, Request, Survey
 
 _RECOUNTED_AT_ONCE = 1 << 22
+# Tokens that grow along one long word add up to the square of its length.
+MAX_VOCABULARY_BYTES = 64 << 20
 
 
 class Trainer:
@@ -34,6 +36,7 @@ class Trainer:
         self._banned_rights: set[int] = set()
         for left, right, _ in resumed:
             self.tokens.append(self.tokens[left] + self.tokens[right])
+        self._token_bytes = sum(map(len, self.tokens))
         self._record(np.array([(m.left << 32 | m.right, m.frequency) for m in resumed], np.int64))
         self.table = ORDERS[criteria.order].table(criteria, max_pairs, self.tokens)
 
@@ -84,6 +87,13 @@ class Trainer:
         if self._banned_lefts or self._criteria.forbids_any(spellings):
             accepted, used = self._cut_at_bans(batch[:, 0].tolist(), spellings)
         tokens += spellings[:accepted]
+        self._token_bytes += sum(map(len, spellings[:accepted]))
+        if self._token_bytes > MAX_VOCABULARY_BYTES:
+            raise refusal(
+                "The first {:,} tokens add up to over {} MiB, the limit; one has {:,} bytes. "
+                "The text has very long words. Set {max_token_length}, say to 64.",
+                *(len(tokens), MAX_VOCABULARY_BYTES >> 20, max(map(len, tokens))),
+            )
         self._record(batch[:accepted])
         return used
 
