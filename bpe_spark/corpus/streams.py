@@ -47,11 +47,12 @@ class DamagedError(BpeSparkError):
 
 
 def compression_of(head: bytes, by_name: str | None = None) -> str | None:
-    if by_name in _HADOOP_STARTS and re.match(_HADOOP_STARTS[by_name], head):
-        return by_name
+
     if by_name and by_name not in LIGHT_COMPRESSIONS and _is_cut_magic(head):
         raise DamagedError("its compressed data is cut short. Fetch or write it again")
-    return next((name for name, magic in _COMPRESSION_MAGIC.items() if magic.match(head)), None)
+    is_hadoop = by_name in _HADOOP_STARTS and re.match(_HADOOP_STARTS[by_name], head)
+    by_magic = (name for name, magic in _COMPRESSION_MAGIC.items() if magic.match(head))
+    return next(by_magic, by_name if is_hadoop else None)
 
 
 def _is_cut_magic(data: bytes) -> bool:

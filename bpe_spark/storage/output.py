@@ -8,7 +8,7 @@ a folder inside that output's work folder, and then swaps.
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
@@ -269,11 +269,12 @@ class OutputFolder:
         _write_run(self.location, self._header["format"], identity, self._announced)
 
     def _leave(self) -> None:
-        with suppress(BpeSparkError):  # an attempt that got nowhere leaves the old output as it was
+        with ExitStack() as stack, suppress(BpeSparkError):
+            stack.callback(self._lock.release)
+            # An attempt that got nowhere leaves the old output as it was.
             if self._destination.is_staged and not _has_work(self.location.files()):
                 self._lock.check()
                 clear_work(self.target)
-        self._lock.release()
         (self.target / WORK_FOLDER).remove_empty_folders()
 
 

@@ -1,10 +1,13 @@
 """Plan and read a corpus the way the stages do, and keep all that comes of it."""
 
+import io
 import json
 import pickle
 from dataclasses import dataclass, field
 
 import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark.arrays import PADDING
@@ -64,6 +67,18 @@ def refusal(*paths, **options):
     with pytest.raises(BpeSparkError) as caught:
         read(*paths, **options)
     return caught.value.message.render(as_flag)
+
+
+def unread(result):
+    """Why each file was not read, by its last name."""
+    pairs = result.corpus.unread + result.tally.unread
+    return {file.rpartition("/")[2]: why for file, why in pairs}
+
+
+def parquet(texts, **settings):
+    file = io.BytesIO()
+    pq.write_table(pa.table({"text": list(texts)}), file, **settings)
+    return file.getvalue()
 
 
 def jsonl(texts, **dump_options):

@@ -74,7 +74,7 @@ def test_an_open_quote_never_takes_the_rest_of_the_file(write):
     assert read(path, input_format="unquoted-tsv").texts == ['"a', "b"]
 
 
-def test_a_title_is_not_dropped_in_silence(write):
+def test_a_title_is_passed_over_and_counted(write):
     path = write("a.csv", "Export of May\n\nid,text\n1,a\n")
     assert "line 1: the line stands above the header, on line 3" in refusal(path)
     result = read(path, on_error="skip")

@@ -44,3 +44,16 @@ def test_a_constant_two_imports_away_and_the_processor_are_in_the_key(run, tmp_p
     assert [run(2), run(2), run(3)] == [(14, 0), (14, 1), (21, 0)]
     assert run(3, NUMBA_CPU_NAME="generic") == (21, 0)
     assert len(list(tmp_path.glob("cache/*/*"))) == 3
+
+
+def test_a_damaged_cache_is_rebuilt_and_one_that_cannot_be_written_is_done_without(run, tmp_path):
+    run(2)
+    [file] = tmp_path.glob("cache/*/*/*")
+    whole = file.read_bytes()
+    for damaged in (b"", whole[:-200] + bytes(200)):
+        file.write_bytes(damaged)
+        assert run(2) == (14, 0)
+    assert run(2) == (14, 1)
+    shutil.rmtree(file.parent)
+    file.parent.touch()
+    assert run(2) == (14, 0)

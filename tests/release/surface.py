@@ -78,7 +78,7 @@ def released():
     def example(flag):
         if isinstance(flag.type, click.Choice):
             return flag.type.choices[-1]
-        examples = {"boolean": True, "integer": 7, "float": 0.5, "amount": "1M", "text": "ascii"}
+        examples = {"boolean": True, "integer": 7, "float": 0.5, "amount": "1Mi", "text": "ascii"}
         return examples[flag.type.name]
 
     return facts() | {

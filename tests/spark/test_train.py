@@ -17,6 +17,19 @@ from tests.text.patterns import NAMED_PATTERNS
 TEXTS = make_texts(1500)
 
 
+def test_long_tokens_bring_a_warning_and_too_many_a_refusal(spark, tmp_path, caplog):
+    def train(length, **options):
+        word = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyz", k=length))
+        words = bare_table(tmp_path / "words.parquet", {word: 2})
+        options |= {"ties": "lexical", "overwrite": True, "vocab_size": 100_000}
+        return bpe_spark.train(spark, words=words, output=tmp_path / "out", **options)
+
+    train(1500)
+    assert "Tokens over 1 KiB" in caplog.text
+    with pytest.raises(BpeSparkError, match=r"over 64 MiB.*max_token_length"):
+        train(30_000)
+
+
 def merges_in(folder):
     return json.loads((folder / "tokenizer.json").read_text())["model"]["merges"]
 

@@ -1,11 +1,13 @@
 import json
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
 from bpe_spark import BpeSparkError
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
-from bpe_spark.storage.manifest import read_manifest, write_recorded
+from bpe_spark.storage.manifest import read_manifest, verify_files, write_recorded
 from bpe_spark.storage.output import Destination, OutputFolder
 from tests.support import contents
 
@@ -32,6 +34,67 @@ def run(path, size, *, crash=False, overwrite=False, inputs=()):
             raise Crash
         folder.finish({}, records)
         return "resumed" if resumed else "ran"
+
+
+def test_an_old_output_stays_whole_until_the_new_one_is(tmp_path):
+    run(tmp_path, 3)
+    before = contents(tmp_path)
+    with pytest.raises(Crash):
+        run(tmp_path, 2, crash=True, overwrite=True)
+    assert before.items() < contents(tmp_path).items()
+    assert run(tmp_path, 3) == "skipped"
+    assert run(tmp_path, 2, overwrite=True) == "resumed"
+    assert sorted(contents(tmp_path)) == ["_manifest.json", "part-0", "part-1"]
+
+
+def test_an_attempt_that_gets_nowhere_leaves_no_trace(tmp_path):
+    run(tmp_path, 3)
+    before = sorted(tmp_path.rglob("*"))
+    with (
+        pytest.raises(Crash),
+        OutputFolder(Destination(Location.of(tmp_path), True), "sample", 1, {}),
+    ):
+        raise Crash
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("sizes", [(3, 2), (1, 3)])
+def test_a_swap_survives_a_kill_at_any_point(tmp_path, monkeypatch, sizes):
+    """From the kill on, nothing more changes on disk but the lease, which a real kill voids."""
+
+    def dying(action, changes, last):
+        def act(location, *arguments):
+            if "leases" not in location.url and next(changes) >= last:
+                raise Crash
+            return action(location, *arguments)
+
+        return act
+
+    run(tmp_path / "new", sizes[1])
+    for last in count():
+        path, changes = tmp_path / str(last), count()
+        run(path, sizes[0])
+        old = contents(path)
+        with monkeypatch.context() as patch, suppress(Crash):
+            for name in ("write_bytes", "remove", "move_to"):
+                patch.setattr(Location, name, dying(getattr(Location, name), changes, last))
+            run(path, sizes[1], overwrite=True)
+            break
+        if (path / "_manifest.json").exists():
+            verify_files(Location.of(path), read_manifest(Location.of(path))["files"])
+        is_swapping = not old.items() <= contents(path).items()
+        again = run(path, sizes[1], overwrite=not is_swapping)
+        assert again == "skipped" or not is_swapping
+        assert contents(path) == contents(tmp_path / "new")
+    assert last > 12
+
+
+def test_a_finished_output_is_checked_before_it_is_accepted(tmp_path):
+    run(tmp_path, 2)
+    (tmp_path / "part-1").write_bytes(bytes(4))
+    with pytest.raises(BpeSparkError, match="part-1 is damaged"):
+        run(tmp_path, 2)
+    assert run(tmp_path, 2, overwrite=True) == "ran"
 
 
 def test_the_same_run_is_skipped_and_another_needs_overwrite(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -81,7 +81,8 @@ def value_lengths(column: pa.Array) -> Array:
     """Of strings in any layout, without laying them out."""
     if pa.types.is_dictionary(column.type):
         lengths = np.append(value_lengths(column.dictionary), 0)
-        return cast(Array, lengths[np.from_dlpack(column.indices.cast("int64").fill_null(-1))])
+        indices: Array = np.from_dlpack(column.indices.cast("int64").fill_null(-1))
+        return lengths[indices]
     if column.type in (pa.string_view(), pa.binary_view()):
         views = np.frombuffer(column.buffers()[1], np.int32, 4 * len(column), 16 * column.offset)
         return np.maximum(views[::4], 0)

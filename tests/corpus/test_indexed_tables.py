@@ -1,0 +1,129 @@
+"""Delta and Iceberg tables, written by their own libraries."""
+
+import json
+import shutil
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
+
+from bpe_spark.corpus.listing.files import list_files
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.storage import Location
+from tests.corpus.reading import jsonl, parquet, read, refusal
+
+ROWS = pa.table({"text": ["kept", "secret", "deleted"], "lang": ["a b%", "é/=", "a b%"]})
+
+
+@pytest.fixture
+def delta(tmp_path):
+    folder = tmp_path / "lake/table"
+    write_deltalake(folder, ROWS, partition_by=["lang"])
+    DeltaTable(folder).update(new_values={"text": "redacted"}, predicate="text = 'secret'")
+    DeltaTable(folder).delete("text = 'deleted'")
+    return folder
+
+
+@pytest.fixture
+def iceberg(tmp_path):
+    catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("lake")
+    table = catalog.create_table("lake.table", ROWS.schema, f"file://{tmp_path}/lake/table")
+    table.append(ROWS)
+    table.overwrite(pa.table({"text": ["redacted"], "lang": ["x"]}), "text = 'secret'")
+    table.delete("text = 'deleted'")
+    return table
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_only_live_rows_are_read_wherever_the_table_lies(request, tmp_path, kind):
+    request.getfixturevalue(kind)
+    moved = shutil.move(tmp_path / "lake", tmp_path / "moved")
+    for path in ("", "table", "**/*.parquet", "t*"):
+        result = read(moved / path)
+        assert sorted(result.texts) == ["kept", "redacted"]
+        assert list(result.corpus.tables) == [str(moved / "table")]
+
+
+def test_a_partition_of_a_table_is_read_by_the_index(delta):
+    assert read(delta / "lang=a%20b%25").texts == ["kept"]
+
+
+def test_a_table_on_a_remote_store(delta):
+    remote = Location.of(f"memory://{delta}")
+    for name in Location.of(delta).files():
+        (remote / name).write_bytes((delta / name).read_bytes())
+    assert sorted(read(remote).texts) == ["kept", "redacted"]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_pinned_version_is_kept(request, tmp_path, kind):
+    table, paths = request.getfixturevalue(kind), [Location.of(tmp_path / "lake")]
+    before = list_files(paths, ReadOptions(), {})
+    if kind == "delta":
+        DeltaTable(table).create_checkpoint()
+        write_deltalake(table, ROWS, mode="overwrite", partition_by=["lang"])
+        DeltaTable(table).create_checkpoint()
+    else:
+        table.overwrite(ROWS)
+    assert list_files(paths, ReadOptions(), before.tables).files == before.files
+    assert sorted(read(*paths).texts) == ["deleted", "kept", "secret"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "package"), [("delta", "deltalake"), ("iceberg", "pyiceberg.manifest")]
+)
+def test_a_missing_extra_is_named(request, tmp_path, monkeypatch, kind, package):
+    request.getfixturevalue(kind)
+    monkeypatch.setitem(sys.modules, package, None)
+    assert f"pip install 'bpe-spark[{kind}]'" in refusal(tmp_path / "lake")
+
+
+def test_deletion_vectors_are_refused_by_name(tmp_path):
+    settings = {"delta.enableDeletionVectors": "true"}
+    write_deltalake(tmp_path, ROWS, partition_by=["lang"], configuration=settings)
+    assert len(read(tmp_path).texts) == 3
+    actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    added = next(action["add"] for action in actions if "add" in action)
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "sizeInBytes": 34, "cardinality": 1}
+    commit = [
+        {"remove": {"path": added["path"], "dataChange": True}},
+        {"add": added | {"deletionVector": vector | {"offset": 1}}},
+    ]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+    assert f"The Delta table {tmp_path} has deletion vectors" in refusal(tmp_path)
+
+
+def test_delete_files_are_refused_by_name(iceberg, tmp_path):
+    path = tmp_path / "lake/table/data/deletes.parquet"
+    pq.write_table(pa.table({"file_path": ["x"], "pos": [0]}), path)
+    deletes = DataFile.from_args(
+        content=DataFileContent.POSITION_DELETES,
+        file_path=f"file://{path}",
+        file_format=FileFormat.PARQUET,
+        partition=Record(),
+        record_count=1,
+        file_size_in_bytes=path.stat().st_size,
+    )
+    deletes.spec_id = 0
+    with iceberg.transaction() as change, change.update_snapshot().fast_append() as append:
+        append.append_data_file(deletes)
+    assert "/lake/table has delete files" in refusal(tmp_path / "lake")
+
+
+def test_a_damaged_index_is_refused(delta):
+    (delta / f"_delta_log/{2:020}.json").write_text('{"add": {"pa')
+    assert f"Cannot read the index of {delta}" in refusal(delta)
+
+
+def test_hudi_is_refused_by_name(write, tmp_path):
+    write("lake/t/.hoodie/hoodie.properties", "")
+    write("lake/t/a.parquet", parquet("a"))
+    write("lake/b.jsonl", jsonl("b"))
+    assert f"{tmp_path}/lake/t is a Hudi table" in refusal(tmp_path / "lake")
+    assert read(tmp_path / "lake", exclude="t").texts == ["b"]

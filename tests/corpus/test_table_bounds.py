@@ -1,0 +1,37 @@
+"""A small file of repeats is decoded a little at a time."""
+
+import pyarrow as pa
+import pyarrow.feather as feather
+import pyarrow.parquet as pq
+import pytest
+
+from bpe_spark.corpus.listing.files import list_files
+from bpe_spark.corpus.listing.plan import plan_corpus
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.read import read_split
+from bpe_spark.corpus.tally import Tally
+from bpe_spark.storage import Location
+
+ROWS, LENGTH = 2000, 200_000
+CODED = pa.DictionaryArray.from_arrays([None, 0, *[1] * ROWS], ["a", "x" * LENGTH])
+WRITERS = {
+    "dictionary": lambda path: pq.write_table(pa.table({"text": CODED}), path, store_schema=False),
+    "typed dictionary": lambda path: pq.write_table(pa.table({"text": CODED}), path),
+    "prefixes": lambda path: pq.write_table(
+        pa.table({"text": CODED.cast("string")}),
+        path,
+        use_dictionary=False,
+        column_encoding="DELTA_BYTE_ARRAY",
+    ),
+    "arrow": lambda path: feather.write_feather(pa.table({"text": CODED}), path),
+}
+
+
+@pytest.mark.parametrize("layout", WRITERS)
+def test_repeats_are_not_expanded_at_once(tmp_path, layout):
+    WRITERS[layout](tmp_path / "a")
+    options, tally, before = ReadOptions(), Tally(), pa.total_allocated_bytes()
+    [split] = plan_corpus(list_files([Location.of(tmp_path / "a")], options, {}), options).splits
+    held = [pa.total_allocated_bytes() - before for _ in read_split(split, options, tally)]
+    assert tally.text_bytes == ROWS * LENGTH + 1
+    assert max(held) < tally.text_bytes / 4
