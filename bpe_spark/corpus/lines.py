@@ -20,6 +20,7 @@ BUFFER_PADDING = 3 * PADDING
 # A finder looks at no more than this many bytes on either side of a cut.
 CUT_CONTEXT = 3
 _SEARCH_BYTES = 1 << 16
+_LONG_BYTES = 4 * BATCH_BYTES
 
 
 class LineBuffer(NamedTuple):
@@ -41,9 +42,7 @@ def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineB
     while True:
         room = len(data) - BUFFER_PADDING - filled
         if room == 0:
-            larger = np.empty(min(4 * filled, limit + 2 * BATCH_BYTES) + BUFFER_PADDING, np.uint8)
-            larger[:filled] = data[:filled]
-            data = larger
+            data = _resized(data[:filled], min(4 * filled, limit + 2 * BATCH_BYTES))
             continue
         count = stream.readinto(data.data[filled : filled + min(room, BATCH_BYTES)])
         if count == 0:
@@ -55,7 +54,14 @@ def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineB
             count, offset = count - passed, offset + passed
         size = _after_last_newline(data, filled, filled + count)
         filled += count
-        if size:
+        if size > _LONG_BYTES:  # the reader may let go of it before its batch is used
+            whole, data = (
+                [LineBuffer(data, size, offset)],
+                _resized(data[size:filled], 2 * BATCH_BYTES),
+            )
+            yield whole.pop()
+            filled, offset = filled - size, offset + size
+        elif size:
             yield LineBuffer(data, size, offset)
             data[: filled - size] = data[size:filled]
             filled, offset = filled - size, offset + size
@@ -64,7 +70,14 @@ def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineB
             filled, offset, dropping = 0, offset + filled, True
     if filled:
         data[filled] = NEWLINE
-        yield LineBuffer(data, filled + 1, offset)
+        whole, data = [LineBuffer(data, filled + 1, offset)], data[:0].copy()
+        yield whole.pop()
+
+
+def _resized(data: U8, capacity: int) -> U8:
+    larger = np.empty(capacity + BUFFER_PADDING, np.uint8)
+    larger[: len(data)] = data
+    return larger
 
 
 def _after_last_newline(data: U8, start: int, end: int) -> int:

@@ -21,9 +21,11 @@ from bpe_spark.evaluation.sums import (
 )
 from bpe_spark.evaluation.text_counts import count_characters_and_words
 from bpe_spark.evaluation.token_counts import count_tokens
+from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _EXCERPT_BYTES, _LONGEST_NAME = 280, 200
+_LONG_BYTES, _STRETCH = 16 << 20, 1 << 18
 _CUT_WORDS = re.compile(r"\A\S{0,24}\s+|\s+\S{0,24}\Z")
 
 
@@ -44,7 +46,7 @@ class TokenizerMeter:
         encoded = self._tokenizer.encode_texts(batch.texts, allow_special=self._allow_special)
         tokens = np.diff(encoded.offsets)
         by_trait = count_tokens(encoded.ids, encoded.offsets, self._traits, self._uses)
-        trip = RoundTrip(batch.texts, self._tokenizer.decode_texts(encoded.ids, encoded.offsets))
+        trip = RoundTrip(batch.texts, self._decoded(batch.texts, encoded))
         found = [
             Failure(sort, split, batch.file, int(batch.lines[row]), *trip.excerpts(row))
             for sort in (False, True)
@@ -52,6 +54,25 @@ class TokenizerMeter:
         ]
         self._failures = first_failures(self._failures + found)
         return [tokens, *by_trait, tokens == 0, trip.failed, trip.whitespace_only]
+
+    def _decoded(self, texts: Texts, encoded: Encoded) -> Texts:
+        """A long document mostly decodes to itself, which can be seen without a second copy."""
+        ids, model, done = encoded.ids, self._tokenizer.model, 0
+        if texts.nbytes > _LONG_BYTES and model is not None and model.traits.keeps_spaces:
+            lengths = np.zeros(len(texts), np.int64)
+            for start in range(0, len(ids), _STRETCH):
+                part = self._tokenizer.decode_texts(
+                    ids, encoded.offsets.clip(start, start + _STRETCH)
+                )
+                if not np.array_equal(
+                    part.data[: part.nbytes], texts.data[done : done + part.nbytes]
+                ):
+                    break
+                lengths, done = lengths + np.diff(part.offsets), done + part.nbytes
+            else:
+                if np.array_equal(lengths, np.diff(texts.offsets)):
+                    return texts
+        return self._tokenizer.decode_texts(ids, encoded.offsets)
 
 
 def measure_groups(

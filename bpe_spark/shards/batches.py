@@ -63,6 +63,18 @@ def joined(batches: list[Batch]) -> Batch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
+def taken(batch: Batch, rows: Array) -> Iterator[Batch]:
+    """These rows in order. A long one is a view, since `take` spends 8 bytes on each token."""
+    offsets, start = to_numpy(batch["input_ids"].offsets), 0
+    for at in np.flatnonzero(offsets[rows + 1] - offsets[rows] > BATCH_WEIGHT).tolist():
+        if start < at:
+            yield batch.take(to_arrow(rows[start:at]))
+        yield batch.slice(rows[at], 1)
+        start = at + 1
+    if start < len(rows):
+        yield batch.take(to_arrow(rows[start:]))
+
+
 class Gatherer:
     """Joins small batches, in order, so that what follows works on few large ones."""
 

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from bpe_spark.corpus.batch import DocumentBatch
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.shards.batches import lengths_of, make_batch, to_arrow
+from bpe_spark.shards.batches import lengths_of, make_batch, taken, tokens_of
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
@@ -49,20 +51,20 @@ def encode_to_parts(
             encoded = tokenizer.encode_texts(
                 read.texts, allow_special=options.allow_special, **mode
             )
-            tokens, offsets = frame(encoded.ids, encoded.offsets, layout)
-            batch = make_batch(tokens, offsets, read.file, read.lines, read.ids)
-            kept = lengths_of(batch) > 0
-            result.tokens[read.file] += len(tokens)
-            result.without_tokens[read.file] += len(kept) - int(kept.sum())
-            result.without_id += batch["id"].null_count
-            result.losses = Counter(result.losses) + Counter(encoded.losses)
-            chosen = {"train": kept}
+            file, lines, ids, held = read.file, read.lines, read.ids, np.zeros(len(read), bool)
             if options.validation_fraction:
                 held = in_validation(read.texts, options.validation_fraction)
-                chosen = {"train": kept & ~held, "validation": kept & held}
-            for split, rows in chosen.items():
-                writers[split].write(
-                    batch if rows.all() else batch.take(to_arrow(rows.nonzero()[0]))
-                )
+            del read  # each form of a long document goes as soon as the next is made
+            batch = make_batch(*frame(encoded.ids, encoded.offsets, layout), file, lines, ids)
+            result.losses = Counter(result.losses) + Counter(encoded.losses)
+            del encoded
+            kept = lengths_of(batch) > 0
+            result.tokens[file] += len(tokens_of(batch))
+            result.without_tokens[file] += len(kept) - int(kept.sum())
+            result.without_id += batch["id"].null_count
+            for split in writers:
+                rows = kept & (held == (split == "validation"))
+                for own in [batch] if rows.all() else taken(batch, rows.nonzero()[0]):
+                    writers[split].write(own)
     result.parts = {split: writer.part for split, writer in writers.items()}
     return result

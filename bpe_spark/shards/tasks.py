@@ -1,5 +1,6 @@
 """What executors do to make shards. Each step writes its files whole, and then a marker."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -63,6 +64,8 @@ class EncodeTasks:
         """`serialized` is the tokenizer, as the runner shares it."""
         if self.tokenizer_sha256 not in _tokenizers:
             _tokenizers.clear()
+            gc.collect()  # and let go of what the stage before left in this worker
+            pa.default_memory_pool().release_unused()
             _tokenizers[self.tokenizer_sha256] = Tokenizer.deserialize(serialized.value)
         tokenizer, step, tally = _tokenizers[self.tokenizer_sha256], part_step(split), Tally()
         read = read_split(split, self.reading, tally, self.work, with_ids=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.arrays import I64, PADDING, Array, Texts
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
 from bpe_spark.tokenizer.files.native import write_model
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Fewer IDs than this decode faster in Python than pyarrow can be imported or called.
 _FEW_IDS = 1 << 12
+_MANY_IDS = 1 << 18
 
 
 class KernelEngine:
@@ -56,6 +57,26 @@ class KernelEngine:
         return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
+        """A stretch at a time, since each ID takes some 30 bytes on the way."""
+        if len(ids) <= _MANY_IDS:
+            return self._decode(ids, offsets)
+        data, ends = bytearray(), np.zeros(len(offsets), np.int64)
+        for start in range(0, len(ids), _MANY_IDS):
+            stop = min(start + _MANY_IDS, len(ids))
+            first, last = offsets.searchsorted([start, stop], "right")
+            # The ID before says whether a space comes first, unless a text starts here.
+            before = int(start > offsets[first - 1])
+            bounds = (
+                np.concatenate([[start - before], offsets[first:last], [stop]]) - start + before
+            )
+            part = self._decode(ids[start - before : stop], bounds)
+            skipped = len(self.tokens[ids[start - 1]]) if before else 0
+            ends[first:last] = part.offsets[1:-1] - skipped + len(data)
+            data += part.data[skipped : part.nbytes].data
+        data += bytes(PADDING)
+        return Texts(np.frombuffer(data, np.uint8), ends)
+
+    def _decode(self, ids: Array, offsets: I64) -> Texts:
         if isinstance(self.model, SubwordModel) and not self.model.traits.keeps_spaces:
             edges = self.model.word_edges[ids]
             spaced = np.zeros(len(ids) + 1, bool)

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -104,6 +105,32 @@ def test_ctrl_c(shell, store, output, arguments, moment):
     command = shell(*arguments, "--output", output)
     command.reaches(hold)
     interrupt(command, store, output)
+
+
+def test_a_second_ctrl_c_does_not_wait(shell, store, output):
+    hold = store.hold(job.MID_SHARD)
+    command = shell(*job.ENCODE, "--output", output)
+    command.reaches(hold)
+    next(each for each in command.family() if each.name() == "java").suspend()
+    for _ in range(2):
+        os.killpg(command.process.pid, signal.SIGINT)
+        time.sleep(0.5)
+    command.fails("Interrupted", code=130)
+    command.leaves_nothing_running()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "moment"),
+    [(job.ENCODE, job.MID_SHARD), ((*job.TRAIN, *job.EVERY_ROUND), job.CHECKPOINTING)],
+    ids=["in a task", "between rounds"],
+)
+def test_a_killed_jvm(shell, store, output, arguments, moment):
+    hold = store.hold(moment)
+    command = shell(*arguments, "--output", output)
+    command.reaches(hold)
+    next(each for each in command.family() if each.name() == "java").kill()
+    hold.release()
+    command.fails("JVM has stopped")
 
 
 def test_ctrl_c_while_spark_starts(shell, store, output):

@@ -76,9 +76,9 @@ def test_an_open_quote_never_takes_the_rest_of_the_file(write):
 
 def test_a_title_is_passed_over_and_counted(write):
     path = write("a.csv", "Export of May\n\nid,text\n1,a\n")
-    assert "line 1: the line stands above the header, on line 3" in refusal(path)
-    result = read(path, on_error="skip")
-    assert (result.texts, result.rejected_lines) == (["a"], [1])
+    result = read(path)
+    assert (result.texts, result.lines, result.tally.above_header) == (["a"], [4], 2)
+    assert "there is no field 'text'" in refusal(write("b.csv", "May,by us\nid,text\n1,a\n"))
 
 
 def test_faulty_headers(write):

@@ -40,9 +40,14 @@ def read_json_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatc
             lines = np.arange(passed + 1, passed + 1 + count)
             start, passed = int(rows.starts[count]), passed + count
             if FOR_PYTHON in rows.kinds[:count] or _has_long_line(rows, count, sink):
-                yield from sink.accept_each(_each_record(buffer, rows, lines, sink))
+                batches = list(sink.accept_each(_each_record(buffer, rows, lines, sink)))
             else:
-                yield from _accept_rows(rows, lines, sink)
+                batches = list(_accept_rows(rows, lines, sink))
+            if start == buffer.size:  # one long line is then in memory once, not three times
+                buffer = LineBuffer(np.empty(0, np.uint8), 0, 0)
+            del rows
+            while batches:
+                yield batches.pop(0)
     sink.lines = passed
 
 

@@ -4,6 +4,7 @@ A document's key is a seeded one-to-one mix of its position, and the shuffled or
 keys. Buckets are ranges of keys, so their number has no say in the order.
 """
 
+import io
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -18,6 +19,7 @@ from bpe_spark.shards.batches import (
     joined,
     lengths_of,
     runs,
+    taken,
     to_arrow,
     to_numpy,
     weight,
@@ -56,10 +58,11 @@ def scatter(
         targets = (keys[order] >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
         found, starts = np.unique(targets, return_index=True)
         for bucket, rows in zip(found.tolist(), np.split(order, starts[1:]), strict=True):
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, keyed.schema) as stream:
-                stream.write_batch(keyed.take(to_arrow(rows)))
-            yield bucket, sink.getvalue().to_pybytes()
+            for own in taken(keyed, rows):
+                sink = io.BytesIO()
+                with pa.ipc.new_stream(sink, keyed.schema) as stream:
+                    stream.write_batch(own)
+                yield bucket, sink.getvalue()
 
 
 def sort_bucket(messages: Iterable[bytes]) -> Iterator[Batch]:
@@ -72,7 +75,7 @@ def sort_bucket(messages: Iterable[bytes]) -> Iterator[Batch]:
     order = np.argsort(to_numpy(bucket["key"]))
     bucket = bucket.drop_columns("key")
     for start, stop in runs(offsets_of(lengths_of(bucket)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
-        yield bucket.take(to_arrow(order[start:stop]))
+        yield from taken(bucket, order[start:stop])
 
 
 def _mix(bits: U64) -> U64:
