@@ -26,7 +26,7 @@ class LoadOptions(Options):
 
 class EosOptions(Options):
     eos: str | None = option(
-        None, "The token that ends documents. Default: the tokenizer's own.", "T"
+        None, "The token that ends documents. Default: the model's own.", "T"
     )
 
 
