@@ -9,7 +9,7 @@ import tokenizers
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.stages.encode import encode_source
-from bpe_spark.storage.output import Destination
+from bpe_spark.storage.destination import Destination
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 

@@ -22,6 +22,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
 from bpe_spark.stages.opening import open_destination, open_source
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import (
     Manifest,
     is_intact,
@@ -29,7 +30,7 @@ from bpe_spark.storage.manifest import (
     unsealed,
     write_sealed,
 )
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.training.options import TrainOptions

@@ -36,9 +36,10 @@ from bpe_spark.spark.runner import Item, Result, Runner
 from bpe_spark.stages.arguments import EncodeArguments
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import FileRecord, Manifest, restored
 from bpe_spark.storage.markers import Markers
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 PartsBySplit = dict[str, list[Part]]

@@ -14,8 +14,9 @@ from bpe_spark.spark.frames import FrameSource
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import PreviewArguments, is_frame
 from bpe_spark.storage import Location, PathLike
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.options import OutputOptions, StoreOptions
-from bpe_spark.storage.output import NOTES, Destination
+from bpe_spark.storage.output import NOTES
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 

@@ -10,8 +10,9 @@ from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.stages.train import spec_of, train_on_tables, weighable_sources
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
-from bpe_spark.storage.output import NOTES, Destination
+from bpe_spark.storage.output import NOTES
 from bpe_spark.storage.swap import remove_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions

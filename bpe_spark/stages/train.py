@@ -20,10 +20,11 @@ from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
 from bpe_spark.storage.options import StoreOptions
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, save_checkpoint
 from bpe_spark.training.learner import Learner

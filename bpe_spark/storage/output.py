@@ -7,15 +7,14 @@ a folder inside that output's work folder, and then swaps.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self
 
-from bpe_spark import __version__
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
+from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
@@ -23,15 +22,12 @@ from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
     Manifest,
-    Spread,
     read_manifest,
-    read_sealed,
     seal,
     verify_files,
     verify_sizes,
     write_json,
     write_recorded,
-    write_sealed,
 )
 from bpe_spark.storage.swap import (
     LEASES,
@@ -46,48 +42,6 @@ from bpe_spark.storage.swap import (
 
 NOTES = f"{WORK_FOLDER}/notes"
 _INPUTS_NOTE = f"{NOTES}/{INPUTS_NAME}"
-_RUN = f"{WORK_FOLDER}/run.json"
-_RUN_VERSION = 1  # of all that any stage keeps in the work folder
-
-
-@dataclass
-class Destination:
-    """Where a stage is to write. With `defers_swap`, an old output stays until `commit`.
-
-    `spread` is a runner's `map`, for checking an output that is too large for the driver.
-    """
-
-    location: Location
-    overwrite: bool = False
-    spread: Spread | None = None
-    defers_swap: bool = False
-    is_staged: bool = field(default=False, init=False)
-
-    @property
-    def written(self) -> Location:
-        """Where the new output is for now."""
-        return self.location / STAGING if self.is_staged else self.location
-
-    def commit(self) -> None:
-        if self.is_staged:
-            with _locked(self.location):
-                swap(self.location)
-            self.is_staged = False
-
-    def discard(self) -> None:
-        """Remove what runs have written there, finished or not."""
-        with _locked(self.location):
-            complete_swap(self.location)
-            names = self.location.files()
-            ours = set(_read_run(self.location)["files"]) if _RUN in names else set()
-            if MANIFEST_NAME in names:
-                manifest = read_manifest(self.location)
-                ours |= listed_names(self.location)
-                _write_run(self.location, manifest["format"], None, ours)
-                (self.location / MANIFEST_NAME).remove()
-            remove_files(self.location, ours)
-            clear_work(self.location)
-        self.location.remove_empty_folders()
 
 
 class OutputFolder:
@@ -204,7 +158,7 @@ class OutputFolder:
                 self._close()
                 return
             self._announced = listed_names(self.location)
-        run = _read_run(self.location) if _RUN in names else None
+        run = read_run(self.location) if RUN in names else None
         self._announced.update(run["files"] if run else ())
         self._refuse_foreign(names, self._announced)
         if run and MANIFEST_NAME not in names and self._may_resume(run, names):
@@ -213,7 +167,7 @@ class OutputFolder:
         self._write_run(None)  # a crash from here on leaves nothing that looks finished or fit
         (self.location / MANIFEST_NAME).remove()
         remove_files(self.location, self._announced & names.keys())
-        clear_work(self.location, but=_RUN)
+        clear_work(self.location, but=RUN)
         self._announced.clear()
         self._write_run(self._identity)
 
@@ -246,7 +200,7 @@ class OutputFolder:
         if run["identity"] is None or not _has_work(names):
             return False
         difference = self._difference(run, _INPUTS_NOTE)
-        if run["version"] != _RUN_VERSION:
+        if run["version"] != RUN_VERSION:
             difference = difference or f"it was started by bpe-spark {run['release']}"
         if difference and not self._destination.overwrite:
             raise refusal(
@@ -266,7 +220,7 @@ class OutputFolder:
         return ", ".join(differences.values())
 
     def _write_run(self, identity: dict[str, Any] | None) -> None:
-        _write_run(self.location, self._header["format"], identity, self._announced)
+        write_run(self.location, self._header["format"], identity, self._announced)
 
     def _leave(self) -> None:
         with ExitStack() as stack, suppress(BpeSparkError):
@@ -278,31 +232,11 @@ class OutputFolder:
         (self.target / WORK_FOLDER).remove_empty_folders()
 
 
-@contextmanager
-def _locked(folder: Location) -> Iterator[None]:
-    lock = Lock(folder / LEASES, folder)
-    lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-        (folder / WORK_FOLDER).remove_empty_folders()
-
-
 def _has_work(names: Iterable[str]) -> bool:
     """A stage may run another inside its work folder, whose claim is no work either."""
     return any(
-        not name.endswith(_RUN) and LEASES not in name and NOTES not in name for name in names
+        not name.endswith(RUN) and LEASES not in name and NOTES not in name for name in names
     )
-
-
-def _read_run(folder: Location) -> dict[str, Any]:
-    return read_sealed(folder / _RUN, f"Delete {folder} and run it again.")
-
-
-def _write_run(folder: Location, kind: str, identity: object, files: set[str]) -> None:
-    run = {"format": kind, "version": _RUN_VERSION, "release": __version__}
-    write_sealed(folder / _RUN, run | {"identity": identity, "files": sorted(files)})
 
 
 def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:

@@ -25,9 +25,7 @@ class LoadOptions(Options):
 
 
 class EosOptions(Options):
-    eos: str | None = option(
-        None, "The token that ends documents. Default: the model's own.", "T"
-    )
+    eos: str | None = option(None, "The token that ends documents. Default: the model's own.", "T")
 
 
 class SpecialOptions(Options):

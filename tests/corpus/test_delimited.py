@@ -78,7 +78,10 @@ def test_a_title_is_passed_over_and_counted(write):
     path = write("a.csv", "Export of May\n\nid,text\n1,a\n")
     result = read(path)
     assert (result.texts, result.lines, result.tally.above_header) == (["a"], [4], 2)
-    assert "there is no field 'text'" in refusal(write("b.csv", "May,by us\nid,text\n1,a\n"))
+    for content in ("Export of May 5, 2024\n\nid,text\n1,a\n", "A title\n\ntext\na\n"):
+        assert read(write("a.csv", content)).texts == ["a"]
+    for content in ("May,by us\nid,text\n1,a\n", "sentence\nhello\nwords, text, more\na, b, c\n"):
+        assert "there is no field 'text'" in refusal(write("a.csv", content))
 
 
 def test_faulty_headers(write):

@@ -54,6 +54,23 @@ def test_a_partition_of_a_table_is_read_by_the_index(delta):
     assert read(delta / "lang=a%20b%25").texts == ["kept"]
 
 
+def test_a_way_past_the_index_is_never_taken_in_silence(delta, tmp_path):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/part").symlink_to(delta / "lang=a%20b%25")
+    for path in ("links", "links/part"):
+        assert "past its index" in refusal(tmp_path / path)
+    assert sorted(read(tmp_path).texts) == ["kept", "redacted"]
+    files = list(map(Location.of, delta.glob("*/*.parquet")))
+    [warning] = list_files(files, ReadOptions(), {}).warnings
+    assert "without its index" in str(warning)
+
+
+def test_the_files_of_a_dropped_table_are_not_taken_for_the_latest(iceberg, tmp_path):
+    iceberg.catalog.drop_table("lake.table")
+    iceberg.catalog.create_table("lake.table", ROWS.schema, iceberg.location()).append(ROWS)
+    assert "a dropped table's files" in refusal(tmp_path / "lake")
+
+
 def test_a_table_on_a_remote_store(delta):
     remote = Location.of(f"memory://{delta}")
     for name in Location.of(delta).files():

@@ -112,6 +112,22 @@ def strays(write, tmp_path):
     return tmp_path
 
 
+@pytest.mark.parametrize("records", ["part-00000", "out/0.jsonl"])
+def test_a_job_s_logs_and_statistics_are_no_data(write, tmp_path, records):
+    write(records, jsonl("a"))
+    for name in ("run.log", "run.sh", "README(中文).md", "LICENSE.apache.txt"):
+        write(name, "many words\n" * 9)
+    for name in ("executor", "stats", "stats/00000"):
+        write(f"logs/{name}.json", '{"tasks": 1}')
+    assert read(tmp_path).texts == ["a"]
+
+
+def test_a_link_s_name_vouches_for_its_target(write, tmp_path):
+    write("a.jsonl", jsonl("a"))
+    (tmp_path / "doc.txt").symlink_to(write("raw/doc", "b"))
+    assert read(tmp_path).texts == ["a", "b"]
+
+
 def test_what_lies_beside_records_is_reported(strays):
     result = read(strays)
     assert result.texts == ["a", "b", "c", "u"]
@@ -121,7 +137,7 @@ def test_what_lies_beside_records_is_reported(strays):
     }
     assert reading_record(result.corpus, result.tally)["files"] == 2
     assert "mixes formats" in warnings(strays)
-    assert read(strays / "NOTES").texts == ["some words\n"]
+    assert "some words\n" in read(strays, strays / "NOTES").texts
 
 
 @pytest.mark.parametrize(

@@ -73,12 +73,13 @@ def test_openwebtext_is_a_tar_of_compressed_tars(write):
 
 
 def test_a_webdataset_sample_is_its_text(write):
-    parts = {"txt": b"caption", "json": b'{"width": 3}', "jpg": b"\xff\xd8\xff\xe0"}
+    parts = {"txt": b"caption", "json": b'{"width": 3}', "jpg": b"\xff\xd8\xff\xe0", "cls": b"3"}
     members = {f"{key}.{end}": data for key in range(3) for end, data in parts.items()}
     result = read(write("a.tar", tar(members)))
     assert result.texts == ["caption"] * 3
-    assert all(why.endswith("so too 2 more") for why in unread(result).values())
-    assert set(unread(result)) == {"0.json", "0.jpg"}
+    assert unread(result) == {"0.json": "it describes the .txt of the same name; so too 8 more"}
+    pair = {"train.json": jsonl("a"), "train.txt": b"notes"}
+    assert read(write("b.tar", tar(pair))).texts == ["a", "notes"]
 
 
 def test_a_bad_record_is_placed_in_its_member(write):
@@ -116,6 +117,19 @@ def test_what_only_looks_like_an_archive_of_texts(write, tmp_path):
 def test_an_archive_beside_its_unpacked_self_is_passed_over(write, tmp_path):
     write("data.zip", zipped({"data/a.jsonl": jsonl("a")}))
     write("data/a.jsonl", jsonl("a"))
+    assert read(tmp_path).texts == ["a"]
+
+
+def test_an_archive_is_known_beside_its_members_under_another_name(write, tmp_path):
+    write("reviews_v1.tar.gz", gzip.compress(tar({"./reviews/1.txt": b"a"})))
+    write("reviews/1.txt", "a")
+    assert read(tmp_path).texts == ["a"]
+
+
+@pytest.mark.parametrize("name", ["a.tar.sha256", "a.idx", "a/README.md", "fetch.py", "run.log"])
+def test_what_comes_with_an_archive_is_neither_data_nor_its_copy(write, tmp_path, name):
+    write("a.tar", tar({"1.txt": b"a"}))
+    write(name, "0 512")
     assert read(tmp_path).texts == ["a"]
 
 

@@ -16,8 +16,9 @@ from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.summary import describe
 from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import write_recorded
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.output import OutputFolder
 from tests.shards.building import make_tokenizer, write_jsonl
 
 

@@ -17,7 +17,8 @@ from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.storage import Location
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl

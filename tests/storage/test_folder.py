@@ -6,9 +6,10 @@ import pytest
 
 from bpe_spark import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import read_manifest, verify_files, write_recorded
-from bpe_spark.storage.output import Destination, OutputFolder
+from bpe_spark.storage.output import OutputFolder
 from tests.support import contents
 
 

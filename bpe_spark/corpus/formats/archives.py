@@ -8,14 +8,15 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
-from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.detection import UnreadableError
+from bpe_spark.corpus.content import Content, open_content
+from bpe_spark.corpus.formats.detection import HEAD_BYTES, UnreadableError, format_of_name
 from bpe_spark.corpus.formats.registry import ARCHIVES
 from bpe_spark.corpus.listing.asides import HIDDEN_OR_MARKER, find_asides, holds_records, summarized
 from bpe_spark.corpus.listing.filters import Filters
@@ -24,10 +25,13 @@ from bpe_spark.corpus.read import read_segment
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputFile, Segment
 from bpe_spark.corpus.streams import DamagedError
-from bpe_spark.errors import Message, as_flag
+from bpe_spark.errors import BpeSparkError, Message, as_flag
 
 _DEEPEST = 4  # OpenWebText is a tar of tars of tars; a zip can hold itself
-_TABLE_INDEX = re.compile(r"_delta_log(?=/)|\.hoodie(?=/)|(?<=metadata/).*\.metadata\.json$")
+_SAVED_PART = re.compile(r"(.*data-)\d{5}-of-(\d{5})\.arrow")
+_TABLE_INDEX = re.compile(
+    r"(_delta_log|\.hoodie|_spark_metadata)(?=/)|(?<=metadata/).*\.metadata\.json$"
+)
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
@@ -72,6 +76,22 @@ def read_archive(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
             raise DamagedError(f"{problem}. Fetch or write it again") from error
 
 
+def first_members(file: InputFile, options: ReadOptions) -> list[str]:
+    """The names of a few, without unpacking it all. Its task reports any damage."""
+    with suppress(BpeSparkError, *_DAMAGE), open_content(file, options) as content:
+        if content.format == "zip" and content.is_plain:
+            return [member.name for member in islice(_zip_members(content.stream), 8)]
+        if content.format == "tar":
+            names = []
+            with tarfile.open(fileobj=content.stream, mode="r|") as archive:
+                for info in islice((info for info in archive if info.isfile()), 8):
+                    names.append(info.name)
+                    if info.size > BATCH_BYTES:
+                        break
+            return names
+    return []
+
+
 def _zip_members(file: IO[bytes]) -> Iterator[_Packed]:
     archive = zipfile.ZipFile(file)
     for info in archive.infolist():
@@ -102,7 +122,7 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
     archive, options = sink.segment.input, sink.options
     if options.input_format in ARCHIVES:
         options = replace(options, input_format=None)
-    members, passed, has_records = _select(members, options)
+    members, passed, has_records = _select(members, kind, options)
     depth = archive.depth + 1 if isinstance(archive, _Member) else 1
     has_read = False
     for name, size, opener in members:
@@ -134,7 +154,7 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
 
 
 def _select(
-    members: list[_Packed], options: ReadOptions
+    members: list[_Packed], kind: str, options: ReadOptions
 ) -> tuple[list[_Packed], dict[str, list[str]], bool]:
     """The members to read, the others by why, and whether some hold records."""
     filters, passed = Filters(options), defaultdict[str, list[str]](list)
@@ -153,14 +173,27 @@ def _select(
             if kept.pop(name, None):
                 passed["a later member of that name replaces it"].append(name)
             kept[name] = member._replace(name=name)
-    # WebDataset keeps a sample's text, labels and picture under one stem.
-    stems = {name.removesuffix(".txt") for name in kept if name.endswith(".txt")}
-    for name in [name for name in kept if name.endswith(".json") and name[:-5] in stems]:
+    saves = {(found[1], found[2]) for found in map(_SAVED_PART.fullmatch, kept) if found}
+    if len(saves) > len(dict(saves)):
+        raise DamagedError("it holds several saves of a dataset in one folder. Unpack it first")
+    for name in _beside_samples(kept) if kind == "tar" else ():
         passed["it describes the .txt of the same name"].append(kept.pop(name).name)
     has_records = options.input_format != "text" and holds_records(kept)
     for name, why in find_asides(kept, has_records).items():
         passed[why.partition(";")[0]].append(kept.pop(name).name)
     return list(kept.values()), passed, has_records
+
+
+def _beside_samples(members: dict[str, _Packed]) -> list[str]:
+    """WebDataset keeps each sample's text, labels and picture under one stem."""
+    stems = {name.removesuffix(".txt") for name in members if name.endswith(".txt")}
+    beside = [
+        name
+        for name, member in members.items()
+        if name.rpartition(".")[0] in stems
+        and (format_of_name(name) is None or (name.endswith(".json") and member.size < HEAD_BYTES))
+    ]
+    return beside if len(stems) > 1 and 3 * len(beside) > len(members) else []
 
 
 def _joined(batches: Iterator[DocumentBatch]) -> Iterator[DocumentBatch]:

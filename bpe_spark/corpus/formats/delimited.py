@@ -134,14 +134,15 @@ def _rows(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[tuple[in
 
 
 def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header | None:
-    """The first line that names the text field, with only narrower ones, titles, above it."""
+    """The first line that names the text field. A title is narrower, or ends in a blank row."""
     delimiters = {"csv": DELIMITERS, "tsv": "\t" + DELIMITERS}.get(file_format, "\t")
     quoting = csv.QUOTE_NONE if file_format == "unquoted-tsv" else csv.QUOTE_MINIMAL
-    widest = None
+    widest, blank_line = None, 0
     for line, text in enumerate(head, 1):
         if hint := _EXCEL_HINT.fullmatch(text):
             delimiters = hint[1]
         if _is_filler(text):
+            blank_line = line
             continue
         # Spaces after the header's delimiters are padding, and so are those in the rows.
         dialects: list[dict[str, Any]] = [
@@ -151,8 +152,11 @@ def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header
         headers = [_Header(line, next(csv.reader([text], **each)), each) for each in dialects]
         headers.sort(key=lambda header: -len(header.names))
         for header in headers:
-            is_wider = widest is None or header.filled > widest.filled
-            if is_wider and _column(header.names, sink.options.text_field) is not None:
+            is_prose = header.dialect["delimiter"] + " " in text
+            is_plain = widest is None or (
+                not is_prose and (header.filled > widest.filled or blank_line == line - 1)
+            )
+            if is_plain and _column(header.names, sink.options.text_field) is not None:
                 return header
         if widest is None or headers[0].filled > widest.filled:
             widest = headers[0]

@@ -89,8 +89,8 @@ def value_lengths(column: pa.Array) -> Array:
     if column.type == pa.null() or not len(column):
         return np.zeros(len(column), np.int64)
     width = np.int64 if column.type in (pa.large_string(), pa.large_binary()) else np.int32
-    offsets = np.frombuffer(column.buffers()[1], width)[column.offset :]
-    return np.diff(offsets[: len(column) + 1])
+    offsets = np.frombuffer(column.buffers()[1], width, column.offset + len(column) + 1)
+    return np.diff(offsets[column.offset :])
 
 
 class ArrowFile:

@@ -12,28 +12,33 @@ HIDDEN_OR_MARKER = re.compile(
     r"|_delta_log|__MACOSX|.*_\$folder\$|Thumbs\.db|desktop\.ini",
     re.DOTALL,
 )
+UNPACKED = "it lies unpacked beside itself"
 _METADATA = re.compile(
     r"(dataset_infos?|dataset_dict|state|_?manifest)\.json|cache-[0-9a-f]{16}.*\.arrow"
-    r"|(md5|sha\d+)sums(\.txt)?|.*\.(md5|sha1|sha256|sha512|crc|lock)",
+    r"|(md5|sha\d+)sums(\.txt)?|.*\.(md5|sha1|sha256|sha512|crc|lock)|.*\.tar\.idx",
     re.IGNORECASE,
 )
 _DESCRIPTION = re.compile(
     r"((read[_-]?me|lisez-?moi|liesmich|l[eé][ea]me|leia-?me|leggimi|прочти\w*|自述文件|说明|お読みください)"
-    r"([._ -][\w-]+)*|(licen[cs]e|copying)([_-][\w.-]+)?|notice|changelog|citation|checksums?)"
+    r"([._ (\uff08-][\w()\uff08\uff09 .-]*)?"
+    r"|(licen[cs]e|copying)([_.-][\w.-]+)?|notice|changelog|citation|checksums?)"
     r"(\.(md|txt|rst|cff))?",
     re.IGNORECASE,
 )
 # These may pass for records or for text. Any other script or config is known by its content.
 _TOOLING = re.compile(
-    r"(.*[._-])?config\.json|requirements.*\.txt|.*\.(log(\.\d+)?|out|err|ipynb)(\.gz)?",
+    r"(.*[._-])?config\.json|(executor|stats)\.json|requirements.*\.txt|.*\.(log(\.\d+)?|out|err|ipynb)(\.gz)?",
     re.IGNORECASE,
 )
 
 
+def may_be_data(name: str) -> bool:
+    return not (_METADATA.fullmatch(_base(name)) or _TOOLING.fullmatch(_base(name)))
+
+
 def holds_records(names: Iterable[str]) -> bool:
     """Whether the names say that some of these files are tables or records."""
-    data = (name for name in map(_base, names) if not _METADATA.fullmatch(name))
-    formats = {format_of_name(name) for name in data if not _TOOLING.fullmatch(name)}
+    formats = {format_of_name(_base(name)) for name in names if may_be_data(name)}
     return bool(formats - {None, "text", *ARCHIVES})
 
 
@@ -53,7 +58,12 @@ def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
     whys = dict.fromkeys(described, "it describes the data")
     whys |= dict.fromkeys(tooling, "it is a log, a config or a notebook beside records")
     asides = {name: whys[_base(name)] for name in names if _base(name) in whys}
-    asides |= dict.fromkeys(_unpacked_archives(names), "it lies unpacked beside itself")
+    jobs = tuple(
+        n.removesuffix("executor.json") + "stats/" for n in asides if _base(n) == "executor.json"
+    )
+    asides |= {name: "it is a job's statistics" for name in names if name.startswith(jobs)}
+    others = [name for name in names if name not in asides]
+    asides |= dict.fromkeys(_unpacked_archives(others), UNPACKED)
     remedy = Message("name it with {input} to read it").render(as_flag)
     return {name: f"{why}; {remedy}" for name, why in asides.items()}
 
@@ -68,8 +78,11 @@ def _unpacked_archives(names: Collection[str]) -> list[str]:
     archives = {name for name in names if format_of_name(_base(name)) in ARCHIVES}
     if not archives:
         return []
-    others = [name for name in names if name not in archives]
-    stems = {name[: end.start()] for name in others for end in re.finditer(r"[./]|$", name)}
+    others = [
+        name for name in names if name not in archives and not _DESCRIPTION.fullmatch(_base(name))
+    ]
+    stems = {name[: end.start()] for name in others for end in re.finditer("/", name)}
+    stems |= {re.sub(r"(\.[a-z]\w*)+$", "", name) for name in others if holds_records([name])}
     return [name for name in archives if re.sub(r"\.(tar(\.\w+)?|\w+)$", "", name) in stems]
 
 

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 from bpe_spark.corpus.listing.indexes import Snapshot, missing_extra, unreadable_table, version_gone
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.storage import Location
+
+_CHECKPOINT = re.compile(r"(\d+)\.checkpoint\.(?:[\w-]{36}\.|\d{10}\.(\d{10})\.)?\w+")
 
 
 def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Snapshot:
@@ -39,8 +42,8 @@ def _copy_log(folder: Location, copy: Location, version: int | None) -> None:
     names = (folder / "_delta_log").files()
     numbers = {name: int(name[:20]) for name in names if re.match(r"\d{20}\.", name)}
     last = max(numbers.values(), default=0) if version is None else version
-    whole = (name for name in numbers if re.fullmatch(r"\d+\.checkpoint\.([\w-]{36}\.)?\w+", name))
-    first = max((numbers[name] for name in whole if numbers[name] <= last), default=0)
+    parts = Counter((int(m[1]), int(m[2] or 1)) for m in map(_CHECKPOINT.fullmatch, numbers) if m)
+    first = max((at for (at, of), found in parts.items() if found >= of and at <= last), default=0)
     wanted = [name for name, number in numbers.items() if first <= number <= last]
     if version is not None and not {first, last} <= {numbers[name] for name in wanted}:
         raise version_gone(folder, version)

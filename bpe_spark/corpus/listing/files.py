@@ -1,18 +1,27 @@
 """From inputs to the files that are the dataset, with the reason for each one that is not."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import UnreadableError, compression_of_name, format_of_name
-from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.corpus.formats.detection import format_of_name
 from bpe_spark.corpus.listing import indexes
-from bpe_spark.corpus.listing.asides import HIDDEN_OR_MARKER, find_asides, holds_records, summarized
+from bpe_spark.corpus.listing.asides import (
+    HIDDEN_OR_MARKER,
+    UNPACKED,
+    find_asides,
+    holds_records,
+    summarized,
+)
 from bpe_spark.corpus.listing.filters import Filters
+from bpe_spark.corpus.listing.mixtures import (
+    is_mostly_packed,
+    locate_in,
+    mixture_warnings,
+    starts_with_records,
+    unpacked_beside,
+)
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
@@ -45,6 +54,7 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
         raise refusal("There is no input. Give {input} a file, a folder or a glob.")
     listing, filters = Listing(), Filters(options)
     found: dict[str, _Found] = {}
+    vouched: set[Location] = set()
     for path in paths:
         passed = len(listing.unread)
         own = _of_input(path, options, filters, pinned, listing)
@@ -56,11 +66,9 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
             listing.warnings.append(
                 Message("An earlier {input} names {} too: {}. A file counts once.", what, path)
             )
-    for file, real_url, is_link in found.values():
-        if is_link and (target := _linked_input(real_url, found)):
-            listing.unread.append((str(file.location), f"it is a link to {target}, read once"))
-        else:
-            listing.files.append(file)
+    vouched |= {found[each.real_url].file.location for each in own if each.file.named}
+    _take_once(found, vouched, listing)
+    listing.warnings += _past_indexes(listing.files)
     read = {str(file.location) for file in listing.files} if listing.unread else set()
     listing.unread = [pair for pair in dict.fromkeys(listing.unread) if pair[0] not in read]
     for name, texts in ("include", options.include), ("exclude", options.exclude):
@@ -68,6 +76,29 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
             problem = "matches no file or folder. It is matched from the input on"
             listing.warnings.append(Message("{} {!r} {}.", named(name), text, problem))
     return listing
+
+
+def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listing) -> None:
+    """Pass over links to inputs. What is named, or has a text's name by a link, is `vouched`."""
+    for file, real_url, is_link in found.values():
+        if is_link and (target := _linked_input(real_url, found)):
+            first = found[target].file.location
+            listing.unread.append((str(file.location), f"it is a link to {first}, read once"))
+            if file.named or format_of_name(file.location.name) == "text":
+                vouched.add(first)
+        else:
+            listing.files.append(file)
+    for index, file in enumerate(listing.files if vouched else ()):
+        if file.location in vouched:
+            listing.files[index] = replace(file, beside_records=False)
+
+
+def _past_indexes(files: list[InputFile]) -> Iterator[Message]:
+    named_files = (file.location for file in files if file.named)
+    folders = {file.parent for file in named_files if format_of_name(file.name) == "parquet"}
+    for table in sorted(set(map(str, filter(None, map(indexes.table_around, folders))))):
+        problem = "are read without its index, so with any rows that were deleted"
+        yield Message("Files of the table {} {}. Give {input} the table itself.", table, problem)
 
 
 def _of_input(
@@ -84,18 +115,19 @@ def _of_input(
 
     walk, files = _live_files(path, options, filters, pinned, listing)
     has_records = options.input_format != "text" and (
-        holds_records(files) or _starts_with_records(walk, files, options)
+        holds_records(files) or is_mostly_packed(files) or starts_with_records(walk, files, options)
     )
     asides = find_asides(files, has_records)
+    asides |= dict.fromkeys(unpacked_beside(walk, files.keys() - asides.keys(), options), UNPACKED)
     listing.unread += [(str(walk.locate(name)), asides[name]) for name in sorted(asides)]
     found: dict[str, _Found] = {}
     for name in (name for name in files if name not in asides):  # those without links come first
-        location, (real_url, entry) = _locate(walk, name), files[name]
+        location, (real_url, entry) = locate_in(walk, name), files[name]
         file = InputFile(location, entry.size, source, entry.version, beside_records=has_records)
         first = found.setdefault(real_url, _Found(file, real_url, entry.is_link)).file
         if first is not file:
             listing.unread.append((str(location), f"a link makes it {first.location}, read once"))
-    listing.warnings += _warnings(
+    listing.warnings += mixture_warnings(
         source, [each.file.location.url for each in found.values()], has_records
     )
     return sorted(found.values(), key=lambda each: each.file.location.url)
@@ -153,52 +185,16 @@ def _keep_live(
     return dead
 
 
-def _locate(walk: Walk, name: str) -> Location:
-    """A table may list files outside the input, which go by their whole URL."""
-    is_whole = name.startswith("/") or "://" in name
-    return Location(name, walk.root.options) if is_whole else walk.locate(name)
-
-
 def _together(walk: Walk, names: list[str], why: str) -> list[tuple[str, str]]:
-    return [(str(_locate(walk, min(names))), summarized(why, len(names)))] if names else []
+    return [(str(locate_in(walk, min(names))), summarized(why, len(names)))] if names else []
 
 
-def _starts_with_records(
-    walk: Walk, files: dict[str, tuple[str, Entry]], options: ReadOptions
-) -> bool:
-    """Where names do not tell, the content of the largest such file does."""
-    unknown = [name for name in files if format_of_name(name.rpartition("/")[2]) is None]
-    if len(files) < 2 or not unknown:
-        return False
-    largest = InputFile(_locate(walk, max(unknown, key=lambda name: files[name][1].size)), 0, "")
-    with suppress(UnreadableError), open_content(largest, options) as content:
-        return content.format not in ("text", *ARCHIVES)
-    return False
-
-
-def _linked_input(link: str, found: dict[str, _Found]) -> Location | None:
+def _linked_input(link: str, found: dict[str, _Found]) -> str | None:
     """The first of the inputs that a chain of links passes through."""
     path = Path(link)
     while path.is_symlink():
         path = path.parent / path.readlink()
         path = path.parent.resolve() / path.name
         if str(path) in found:
-            return found[str(path)].file.location
+            return str(path)
     return None
-
-
-def _warnings(source: str, urls: list[str], has_records: bool) -> Iterator[Message]:
-    by_format: dict[str | None, list[str]] = defaultdict(list)
-    for url in urls:
-        by_format[format_of_name(url.rpartition("/")[2])].append(url)
-    for kind in ("text", *ARCHIVES) * has_records:
-        if own := by_format[kind]:
-            yield Message(
-                "{} mixes formats. Beside its records, {} files are read too ({:,}, such as {}). "
-                "If they are no data, use {exclude}.",
-                *(source, kind, len(own), Location(min(own))),
-            )
-    packed = {url.rpartition(".")[0]: url for url in urls if compression_of_name(url)}
-    if twins := packed.keys() & urls:
-        twin = Location(min(twins))
-        yield Message("{} is read, and its compressed namesake too. Use {exclude} on one.", twin)

@@ -2,8 +2,10 @@
 
 import gzip
 import io
+import json
 import re
 from contextlib import suppress
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,10 +25,7 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
         from pyiceberg.table.metadata import TableMetadataUtil
     except ImportError:
         raise missing_extra(folder, "Iceberg") from None
-    data = newest.read_bytes()
-    table = TableMetadataUtil.parse_raw(
-        (gzip.decompress(data) if ".gz" in newest.name else data).decode()
-    )
+    table = TableMetadataUtil.parse_raw(_text(newest))
     _refuse_renaming(folder, table, options.text_field)
 
     def locate(url: str) -> Location:
@@ -58,7 +57,18 @@ def _newest_metadata(folder: Location) -> Location | None:
     if len(numbered) > 1 and numbered[-1][0] == numbered[-2][0]:
         rivals = f"two newest metadata files ({numbered[-2][1]} and {numbered[-1][1]})"
         raise unreadable_table(folder, "Iceberg", rivals, "Run remove_orphan_files on it")
+    # A table that is dropped and made again leaves the old one's files, with higher numbers.
+    twins = next(((a, b) for (m, a), (n, b) in pairwise(numbered) if m == n), ())
+    if len({json.loads(_text(folder / "metadata" / name)).get("table-uuid") for name in twins}) > 1:
+        raise unreadable_table(
+            folder, "Iceberg", "a dropped table's files", "Run remove_orphan_files on it"
+        )
     return folder / "metadata" / numbered[-1][1] if numbered else None
+
+
+def _text(metadata: Location) -> str:
+    data = metadata.read_bytes()
+    return (gzip.decompress(data) if ".gz" in metadata.name else data).decode()
 
 
 def _refuse_renaming(folder: Location, table: Any, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import read_json
@@ -80,6 +80,17 @@ def snapshots(
         if walk.glob.is_match(place.positions)
         or any(name.startswith(f"{place.name}/".lstrip("/")) for name in files)
     ]
+    linked = [link for link in walk.links if "=" in link.name or link.name == "data"]
+    if walk.root.is_local and walk.root.real_url != walk.root.url and not table_around(walk.root):
+        linked.append(Location(walk.root.real_url))
+    for link in linked:
+        if (
+            (table := table_around(link))
+            and table != link
+            and table.real_url not in {f.real_url for f, _ in marked}
+        ):
+            problem = f"A link leads to {link}, inside the table {table}, past its index"
+            raise refusal("{}. Give {input} that path, and not the link.", problem)
     for folder, marks in [*_enclosing(walk.root), *marked]:
         for read in (read for mark, read in INDEXES.items() if mark in marks):
             try:
@@ -95,15 +106,32 @@ def snapshots(
                 break
 
 
+def table_around(folder: Location) -> Location | None:
+    """The table that the folder is, or is a partition of."""
+    own = {mark for mark in ("_delta_log", ".hoodie") if _has(folder, mark)}
+    tables = (
+        each
+        for each, marks in [(folder, own), *_enclosing(folder)]
+        if marks - {"metadata"} or (marks and _is_iceberg(each))
+    )
+    return next(tables, None)
+
+
+def _is_iceberg(folder: Location) -> bool:
+    return any(".metadata.json" in name for name in (folder / "metadata").listing(deep=False))
+
+
+def _has(folder: Location, mark: str) -> bool:
+    with suppress(BpeSparkError):  # the user need not have the right to look there
+        return (folder / mark).exists()
+    return False
+
+
 def _enclosing(folder: Location) -> Iterator[tuple[Location, set[str]]]:
     """An input may be one partition of a table, or Iceberg's `data`."""
     while "=" in folder.name or folder.name == "data":
         folder = folder.parent
-        with suppress(BpeSparkError):  # the user need not have the right to look there
-            yield (
-                folder,
-                {mark for mark in INDEXES if mark != "state.json" and (folder / mark).exists()},
-            )
+        yield folder, {mark for mark in INDEXES if mark != "state.json" and _has(folder, mark)}
 
 
 def missing_extra(folder: Location, kind: str) -> BpeSparkError:

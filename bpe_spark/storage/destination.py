@@ -1,0 +1,92 @@
+"""Where a stage is to write, and the record that an unfinished run keeps there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from bpe_spark import __version__
+from bpe_spark.storage.location import Location
+from bpe_spark.storage.lock import Lock
+from bpe_spark.storage.manifest import (
+    MANIFEST_NAME,
+    Spread,
+    read_manifest,
+    read_sealed,
+    write_sealed,
+)
+from bpe_spark.storage.swap import (
+    LEASES,
+    STAGING,
+    WORK_FOLDER,
+    clear_work,
+    complete_swap,
+    listed_names,
+    remove_files,
+    swap,
+)
+
+RUN = f"{WORK_FOLDER}/run.json"
+
+
+RUN_VERSION = 1  # of all that any stage keeps in the work folder
+
+
+@dataclass
+class Destination:
+    """Where a stage is to write. With `defers_swap`, an old output stays until `commit`.
+
+    `spread` is a runner's `map`, for checking an output that is too large for the driver.
+    """
+
+    location: Location
+    overwrite: bool = False
+    spread: Spread | None = None
+    defers_swap: bool = False
+    is_staged: bool = field(default=False, init=False)
+
+    @property
+    def written(self) -> Location:
+        """Where the new output is for now."""
+        return self.location / STAGING if self.is_staged else self.location
+
+    def commit(self) -> None:
+        if self.is_staged:
+            with _locked(self.location):
+                swap(self.location)
+            self.is_staged = False
+
+    def discard(self) -> None:
+        """Remove what runs have written there, finished or not."""
+        with _locked(self.location):
+            complete_swap(self.location)
+            names = self.location.files()
+            ours = set(read_run(self.location)["files"]) if RUN in names else set()
+            if MANIFEST_NAME in names:
+                manifest = read_manifest(self.location)
+                ours |= listed_names(self.location)
+                write_run(self.location, manifest["format"], None, ours)
+                (self.location / MANIFEST_NAME).remove()
+            remove_files(self.location, ours)
+            clear_work(self.location)
+        self.location.remove_empty_folders()
+
+
+@contextmanager
+def _locked(folder: Location) -> Iterator[None]:
+    lock = Lock(folder / LEASES, folder)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        (folder / WORK_FOLDER).remove_empty_folders()
+
+
+def read_run(folder: Location) -> dict[str, Any]:
+    return read_sealed(folder / RUN, f"Delete {folder} and run it again.")
+
+
+def write_run(folder: Location, kind: str, identity: object, files: set[str]) -> None:
+    run = {"format": kind, "version": RUN_VERSION, "release": __version__}
+    write_sealed(folder / RUN, run | {"identity": identity, "files": sorted(files)})
