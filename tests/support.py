@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+ABOUT_THE_RUN = ("_manifest.json", "_inputs.jsonl.gz")
 SAMPLE = ROOT / "examples/sample.jsonl"
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 SPARK_PROPERTIES = {

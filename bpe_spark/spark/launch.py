@@ -18,7 +18,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.spark.private import jvm_process, launch_jvm
+from bpe_spark.spark.private import jvm_process, launch_jvm, silence_accumulators
 from bpe_spark.spark.processes import kill_descendants
 from bpe_spark.spark.quick_start import QuickStart
 
@@ -59,6 +59,7 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
                 raise _start_failure(error, console) from error
             # PySpark's own handler calls the JVM, and may cut into another call to it.
             signal.signal(signal.SIGINT, on_interrupt)
+            silence_accumulators(context)
             try:
                 yield context
                 if quick and quick.writes_archive:

@@ -20,6 +20,11 @@ def jvm_process(gateway: Any) -> Any:
     return gateway.proc
 
 
+def silence_accumulators(context: Any) -> None:
+    """We use none, and their thread prints a traceback when the JVM is killed."""
+    context._accumulatorServer.handle_error = lambda *_: None
+
+
 def serve_workers() -> None:
     from pyspark.daemon import manager
 

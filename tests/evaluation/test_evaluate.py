@@ -128,7 +128,7 @@ def test_the_command_gives_the_same_files_on_one_worker(evaluated, corpus, ours,
     assert support.contents(output) == support.contents(evaluated[0])
     assert f"{evaluated[1]['tokenizers'][1]['tokens']:,}" in first.stdout
     assert "already finished" in again.stderr and again.stdout == first.stdout
-    assert "3 files are intact" in support.bpe_spark("verify", output).stdout
+    assert "4 files are intact" in support.bpe_spark("verify", output).stdout
     assert "--overwrite" in support.bpe_spark(*command, "--model-width", "11").stderr
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from bpe_spark.storage.inputs import INPUTS_NAME
 from tests.release import program
 from tests.support import SPARK_PROPERTIES, bpe_spark, contents, make_texts, write_jsonl
 
@@ -65,8 +66,13 @@ def answers(written):
 
 
 def comparable(folder):
-    files = contents(folder)
-    return files | {n: json.loads(files[n]) for n in files if n.endswith("_manifest.json")}
+    """All but the list of inputs, which the release does not write."""
+    files = contents(folder, without=[INPUTS_NAME])
+    for name in (name for name in files if name.endswith("_manifest.json")):
+        files[name] = manifest = json.loads(files[name])
+        manifest["files"] = [file for file in manifest["files"] if file["name"] != INPUTS_NAME]
+        del manifest["xxh3_128"]
+    return files
 
 
 def assert_as_released(name):

@@ -11,7 +11,7 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.weights import count_unit, multipliers
-from tests.support import bare_table, contents, make_texts, write_jsonl
+from tests.support import ABOUT_THE_RUN, bare_table, contents, make_texts, write_jsonl
 
 LARGE, SMALL = make_texts(600), make_texts(60, seed=1)
 
@@ -33,7 +33,7 @@ def words(spark, inputs, tmp_path_factory):
 def trained(spark, tmp_path):
     def train(name, **arguments):
         bpe_spark.train(spark, output=tmp_path / name, **arguments)
-        return contents(tmp_path / name, without=["_manifest.json"])
+        return contents(tmp_path / name, without=ABOUT_THE_RUN)
 
     return train
 
@@ -99,7 +99,7 @@ def test_no_output_replaces_the_tokenizer_that_it_is_made_from(spark, trained, i
     ):
         with pytest.raises(BpeSparkError, match="lies inside the output"):
             stage()
-    assert contents(folder, without=["_manifest.json"]) == before
+    assert contents(folder, without=ABOUT_THE_RUN) == before
     assert trained("more", input=inputs, extend=Tokenizer.load(folder), vocab_size=310) != before
 
 

@@ -11,7 +11,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.storage import Location
-from tests.support import bare_table, contents, make_texts, write_jsonl
+from tests.support import ABOUT_THE_RUN, bare_table, contents, make_texts, write_jsonl
 from tests.text.patterns import NAMED_PATTERNS
 
 TEXTS = make_texts(1500)
@@ -21,7 +21,7 @@ def test_long_tokens_bring_a_warning_and_too_many_a_refusal(spark, tmp_path, cap
     def train(length, **options):
         word = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyz", k=length))
         words = bare_table(tmp_path / "words.parquet", {word: 2})
-        options |= {"ties": "lexical", "overwrite": True, "vocab_size": 100_000}
+        options |= {"ties": "lexical", "pattern": "o200k", "overwrite": True, "vocab_size": 100_000}
         return bpe_spark.train(spark, words=words, output=tmp_path / "out", **options)
 
     train(1500)
@@ -84,7 +84,7 @@ def test_our_length_limit_is_one_below_theirs(spark, words, tmp_path):
 def test_workers_file_order_and_several_tables_change_no_byte(spark, words, tmp_path):
     def trained(name, **arguments):
         bpe_spark.train(spark, output=tmp_path / name, vocab_size=2000, **arguments)
-        return contents(tmp_path / name, without=["_manifest.json"])
+        return contents(tmp_path / name, without=ABOUT_THE_RUN)
 
     shuffled = random.Random(1).sample(TEXTS, len(TEXTS))
     files = [write_jsonl(tmp_path / f"in/{i}.jsonl", shuffled[i::3]) for i in (2, 0, 1)]

@@ -10,7 +10,7 @@ import bpe_spark
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.files.registry import tokenizer_files
-from tests.support import contents, write_jsonl
+from tests.support import ABOUT_THE_RUN, contents, write_jsonl
 from tests.training.support import learn
 
 RULES = PreTokenizer("sentencepiece")
@@ -66,5 +66,5 @@ def test_workers_and_exchange_change_no_file(spark, tmp_path):
             exchange=exchange,
             checkpoint_seconds=0,
         )
-        assert contents(output, without=["_manifest.json"]) == expected
+        assert contents(output, without=ABOUT_THE_RUN) == expected
         assert manifest["totals"]["text_bytes"] == len("".join(TRAINING).encode())
