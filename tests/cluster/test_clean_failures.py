@@ -79,6 +79,16 @@ def test_a_refusal_that_repeats_the_keys_is_masked(shell, store, output, argumen
     command.fails(r"Cannot (read|write) s3://.*\*\*\* may not do that.*--storage-option")
 
 
+@pytest.mark.parametrize("pattern", ["", "/*/*.jsonl", "/**/*.jsonl"])
+def test_a_subfolder_that_cannot_be_listed_stops_the_job(shell, store, output, pattern):
+    store.write(
+        f"{output}/in", {f"{name}/a.jsonl": b'{"text": "a"}\n' for name in ("open", "shut")}
+    )
+    store.deny(r"GET .*prefix=.*in(/|%2F)" + "shut" * (pattern == "/*/*.jsonl"))
+    command = shell("count", "--input", f"{output}/in{pattern}", "--output", f"{output}/out")
+    command.fails(r"Cannot (list|read) s3://.*/in.*may not do that")
+
+
 def test_a_port_in_use(shell, output):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -27,7 +27,7 @@ def test_long_tokens_bring_a_warning_and_too_many_a_refusal(spark, tmp_path, cap
     train(1500)
     assert "Tokens over 1 KiB" in caplog.text
     with pytest.raises(BpeSparkError, match=r"over 64 MiB.*max_token_length"):
-        train(30_000)
+        train(100_000)
 
 
 def merges_in(folder):
