@@ -1,40 +1,67 @@
-"""Write bpe_spark/text/unicode_classes.txt from the Unicode Character Database.
+"""Write bpe_spark/text/unicode.txt, from the last release of `regex` that has Unicode 16.
 
-pip install unicodedata2==16.0.0 && python scripts/make_unicode_table.py
+pip install regex==2024.11.6 && python scripts/make_unicode_table.py
 """
 
 import sys
-from itertools import groupby
+import textwrap
+from collections import defaultdict
 from pathlib import Path
 
-import unicodedata2
+import regex
+from regex import _regex
 
-TABLE = Path(__file__).parents[1] / "bpe_spark/text/unicode_classes.txt"
-CLASS_OF_CATEGORY = {
-    "Lu": "upper",
-    "Lt": "upper",
-    "Ll": "lower",
-    "Lm": "caseless",
-    "Lo": "caseless",
+TABLE = Path(__file__).parents[1] / "bpe_spark/text/unicode.txt"
+EVERYTHING = "".join(map(chr, range(sys.maxunicode + 1)))
+# Tokenizers' engines lack these names, or mean something else by them.
+LEFT_OUT = {
+    "DIGIT",
+    "PUNCT",
+    "CNTRL",
+    "UNKNOWN",
+    "ZZZZ",
+    "KATAKANAORHIRAGANA",
+    "HRKT",
+    "SURROGATE",
+    "CS",
 }
-CLASS_OF_GROUP = {"M": "mark", "N": "number", "Z": "blank"}
+TURKISH_I = {0x130, 0x131}  # `regex` alone folds them
 
 
-def character_class(code_point: int) -> str:
-    char = chr(code_point)
-    if char in "\r\n":
-        return "newline"
-    if char in "\t\v\f\x85":  # with the group Z and newlines, all of White_Space
-        return "blank"
-    category = unicodedata2.category(char)
-    return CLASS_OF_CATEGORY.get(category) or CLASS_OF_GROUP.get(category[0], "other")
+def paragraph(title: str, entries: list[str]) -> str:
+    return f"{title}\n{textwrap.fill(' '.join(entries), 100, break_on_hyphens=False)}"
+
+
+def ranges(name: str) -> list[str]:
+    spans = (found.span() for found in regex.finditer(rf"\p{{{name}}}+", EVERYTHING))
+    return [f"{start:X}-{end - 1:X}" if end > start + 1 else f"{start:X}" for start, end in spans]
+
+
+def values_of(kind: str) -> list[str]:
+    names = defaultdict(list)
+    for name, value in _regex.get_properties()[kind.upper()][1].items():
+        if name.isalpha() and name not in LEFT_OUT:
+            names[value].append(name.lower())
+    return [paragraph(" ".join([kind, *own]), ranges(f"{kind}={own[0]}")) for own in names.values()]
+
+
+def case_orbits() -> list[str]:
+    flags = regex.IGNORECASE | regex.UNICODE
+    cases = (set(_regex.get_all_cases(flags, code)) - TURKISH_I for code in range(0x20000))
+    orbits = sorted({tuple(sorted(orbit)) for orbit in cases if len(orbit) > 1})
+    return ["=".join(f"{code:X}" for code in orbit) for orbit in orbits]
 
 
 def main() -> None:
-    lines = [f"# Unicode {unicodedata2.unidata_version}: where each run of one class starts"]
-    for name, run in groupby(range(sys.maxunicode + 1), character_class):
-        lines.append(f"{next(run):X} {name}")
-    TABLE.write_text("\n".join(lines) + "\n")
+    paragraphs = [
+        "# Unicode 16.0.0: each paragraph is a kind of set and its names, then its code points",
+        *values_of("gc"),
+        *values_of("script"),
+        paragraph("binary alphabetic", ranges("Alphabetic")),
+        paragraph("binary whitespace", ranges("White_Space")),
+        paragraph("cases", case_orbits()),
+    ]
+    TABLE.write_text("\n\n".join(paragraphs) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Character classes, and reading and writing UTF-8.
 
 The table holds one byte per code point, with the one bit of its class set, so that a regex class
-is a mask. It is built from `unicode_classes.txt` and not from Python's own Unicode version.
+is a mask. It is built from our pinned tables, and not from Python's own Unicode version.
 """
 
 import functools
 import sys
-from importlib import resources
 
 import numpy as np
 
 from bpe_spark.arrays import U8, Array
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline
+from bpe_spark.text.unicode import CODE_POINTS, mask_of, named_set
 
 UPPER, LOWER, CASELESS, MARK, NUMBER, BLANK, NEWLINE, OTHER = (1 << bit for bit in range(8))
 LETTER = UPPER | LOWER | CASELESS
@@ -20,17 +20,24 @@ WHITESPACE = BLANK | NEWLINE
 SYMBOL = MARK | OTHER  # [^\s\p{L}\p{N}]
 NOTHING = 0  # the class after the end of the text
 
-_CLASS_NAMES = ["upper", "lower", "caseless", "mark", "number", "blank", "newline", "other"]
+_SETS = {
+    UPPER: ("Lu", "Lt"),
+    LOWER: ("Ll",),
+    CASELESS: ("Lm", "Lo"),
+    MARK: ("M",),
+    NUMBER: ("N",),
+    BLANK: ("White_Space",),
+}
 _LAST_CODE_POINT = sys.maxunicode
 
 
 @functools.cache
 def class_table() -> U8:
-    text = resources.files("bpe_spark.text").joinpath("unicode_classes.txt").read_text()
-    runs = [line.split() for line in text.splitlines()[1:]]
-    starts = [int(start, 16) for start, _ in runs]
-    bits = np.array([1 << _CLASS_NAMES.index(name) for _, name in runs], np.uint8)
-    return np.repeat(bits, np.diff([*starts, _LAST_CODE_POINT + 1]))
+    table = np.full(CODE_POINTS, OTHER, np.uint8)
+    for bit, names in _SETS.items():
+        table[mask_of(sum(map(named_set, names)))] = bit
+    table[[*b"\r\n"]] = NEWLINE
+    return table
 
 
 @inline

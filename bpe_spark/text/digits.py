@@ -13,18 +13,15 @@ from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, put, range_mask, trailing_zeros
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import NUMBER, class_table, read_character
+from bpe_spark.text.patterns import NEWER_DIGITS
 
 _LONGEST_PART = {"single": 1, "triples": 3, "runs": sys.maxsize}
-
-# The `Digits` step of `tokenizers` goes by Unicode 17, which has these beyond those of our table.
-# Triples are exported as a regex, and so go by the table.
-_NEWER_DIGITS = [*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)]
 
 
 @functools.cache
 def _newer_classes() -> U8:
     classes = class_table().copy()
-    classes[_NEWER_DIGITS] = NUMBER
+    classes[list(map(ord, NEWER_DIGITS))] = NUMBER
     return classes
 
 

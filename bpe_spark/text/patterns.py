@@ -3,7 +3,7 @@
 None has a possessive quantifier, because Oniguruma takes `{1,3}+` for a repeat.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bpe_spark.registry import Registry, deferred
@@ -11,9 +11,13 @@ from bpe_spark.text.library_characters import regex_ranges
 from bpe_spark.text.seams import AFTER_WORD, BEFORE_WHITESPACE
 
 UNICODE_VERSION = "16.0.0"
+TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"  # see `regex.dialects`
 DEFAULT_PATTERN = "o200k"
 NORMALIZERS = ("nfc", "nfkc", "lowercase")
 DIGIT_SPLITS = ("single", "triples", "runs")
+# The `Digits` step of `tokenizers` goes by Unicode 17, which has these beyond those of our table.
+# Triples are exported as a regex, and so go by the table.
+NEWER_DIGITS = "".join(map(chr, [*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)]))
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"
@@ -28,6 +32,18 @@ _O200K = (
     rf"{_PREFIX}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_PREFIX}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
     rf"|{_NUMBER}|{_SYMBOLS}[\r\n/]*|{_WHITESPACE}"
 )
+_QWEN = _CL100K.replace(_NUMBER, r"\p{N}")
+_QWEN_35 = (
+    rf"{_CONTRACTION}|{_PREFIX}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*"
+    rf"|{_WHITESPACE}"
+)
+_TEKKEN = _O200K.replace(f"{_CONTRACTION}?", "").replace(_NUMBER, r"\p{N}")
+_KIMI = r"[\p{Han}]+|" + _O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/]", "]")
+_CJK = r"[\x{4e00}-\x{9fa5}\x{3040}-\x{309f}\x{30a0}-\x{30ff}]+"
+_DEEPSEEK = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_WHITESPACE}"
+)
 _SENTENCEPIECE = r" *[\p{L}\p{M}]+| *\p{N}+| *[^\s\p{L}\p{M}\p{N}]+| +|[^\S ]+"
 # Spelt out, since `BertPreTokenizer` knows less punctuation than any engine's `\p{P}`.
 _BERT = rf"[^\s{regex_ranges('punctuation')}]+|\s+|\S"
@@ -41,6 +57,7 @@ class Pattern(NamedTuple):
     seam: bytes | None = None  # see `seams`
     cuts_markers: bool = False  # no piece holds a bracket, the letters after it and the next one
     is_adjacent: bool = False  # two adjacent characters alone decide whether a piece ends
+    before: tuple[str, ...] = ()  # regexes that split the text first, in turn
 
 
 def _windowed(name: str, regex: str) -> Pattern:
@@ -57,6 +74,11 @@ PATTERNS = Registry(
         "gpt2": _windowed("gpt2", _GPT2),
         "cl100k": _windowed("cl100k", _CL100K),
         "o200k": _windowed("o200k", _O200K),
+        "qwen": Pattern(_QWEN, seam=AFTER_WORD, cuts_markers=True),
+        "qwen3.5": Pattern(_QWEN_35, seam=AFTER_WORD, cuts_markers=True),
+        "tekken": Pattern(_TEKKEN, seam=AFTER_WORD, cuts_markers=True),
+        "kimi": Pattern(_KIMI, seam=AFTER_WORD, cuts_markers=True),
+        "deepseek": Pattern(_DEEPSEEK, seam=AFTER_WORD, before=(_NUMBER, _CJK)),
         "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
         "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),
         # Punctuation is no seam here: NFC makes a word's character of `=` and a combining stroke.
@@ -65,7 +87,30 @@ PATTERNS = Registry(
     },
 )
 
+FAMILIES = {
+    **dict.fromkeys(["llama3", "smollm3", "olmo2", "glm"], "cl100k"),
+    **dict.fromkeys(["llama4", "gpt-oss"], "o200k"),
+    **dict.fromkeys(["qwen2", "qwen2.5", "qwen3"], "qwen"),
+    "kimi-k2": "kimi",
+    "deepseek-v3": "deepseek",
+}
+
+
+def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | None:
+    """The pattern that means the same as these splits in turn, however they are spelt."""
+    chains = {name: (*known.before, known.regex) for name, known in PATTERNS.items()}
+    for name, chain in chains.items():
+        if chain == tuple(regexes):
+            return name
+    from bpe_spark.text.regex.parser import parsed
+
+    trees = [parsed(regex, dialect) for regex in regexes]
+    alike = (name for name, own in chains.items() if [parsed(r, TIKTOKEN) for r in own] == trees)
+    return next(alike, None)
+
 
 def canonical_pattern(pattern: str) -> str:
     """The name of a pattern that has one, else the regex as given."""
-    return next((name for name, known in PATTERNS.items() if known.regex == pattern), pattern)
+    if pattern in PATTERNS:
+        return pattern
+    return FAMILIES.get(pattern) or name_of_splits([pattern]) or pattern

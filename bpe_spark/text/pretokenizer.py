@@ -1,26 +1,31 @@
 """Cut texts into pieces, the words that merges never cross."""
 
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
 from typing import Any, Self
 
-import numpy as np
-
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.progress import log
 from bpe_spark.text.normalizers import normalize_string, normalize_texts
 from bpe_spark.text.patterns import (
     DEFAULT_PATTERN,
     DIGIT_SPLITS,
+    FAMILIES,
     NORMALIZERS,
+    ONIGURUMA,
     PATTERNS,
+    PYTHON,
+    TIKTOKEN,
     UNICODE_VERSION,
     Pattern,
-    canonical_pattern,
+    name_of_splits,
 )
+from bpe_spark.text.regex.parser import parse, parsed
+from bpe_spark.text.regex.spelling import respelled
+from bpe_spark.text.regex.tree import PatternError
+from bpe_spark.text.scanners import chain
 from bpe_spark.text.seams import SeamFinder, seam_finder
 
 
@@ -28,12 +33,15 @@ from bpe_spark.text.seams import SeamFinder, seam_finder
 class PreTokenizer:
     """All that decides a text's pieces: it is normalized, digits are set apart, a pattern cuts it.
 
-    `pattern` is a name in PATTERNS, or a regex.
+    `pattern` is a name in PATTERNS, or a regex in `dialect`. One that comes with no dialect is read
+    as tiktoken would, or else as the `regex` package does. A name has none.
     """
 
     pattern: str = DEFAULT_PATTERN
     normalize: tuple[str, ...] = ()  # of NORMALIZERS, applied in this order
     digits: str | None = None  # of DIGIT_SPLITS
+    dialect: str | None = None
+    before: tuple[str, ...] = ()  # regexes that split the text ahead of the pattern, in turn
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "normalize", tuple(self.normalize))
@@ -43,37 +51,74 @@ class PreTokenizer:
                 ", ".join(NORMALIZERS),
                 ", ".join(DIGIT_SPLITS),
             )
-        object.__setattr__(self, "pattern", canonical_pattern(self.pattern))
-        if not self.is_compiled:
-            _compile(self.regex)
+        settled = _settled(self.pattern, self.dialect, tuple(self.before))
+        for name, value in zip(("pattern", "dialect", "before"), settled, strict=True):
+            object.__setattr__(self, name, value)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(data["pattern"], data["normalize"], data["digits"])
+        later = data.get("dialect", PYTHON), data.get("before", ())
+        return cls(data["pattern"], data["normalize"], data["digits"], *later)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"unicode_version": self.unicode_version}
+        return self.identity | {"unicode_version": self.unicode_version}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Version 1 of the formats has no dialect, since each of its regexes is Python's."""
+        unsaid = {"dialect": self.dialect in (None, PYTHON), "before": not self.before}
+        return {name: value for name, value in asdict(self).items() if not unsaid.get(name)}
 
     @property
     def traits(self) -> Pattern:
-        return PATTERNS.get(self.pattern) or Pattern(self.pattern)
+        return PATTERNS.get(self.pattern) or Pattern(self.pattern, before=self.before)
 
     @property
-    def is_compiled(self) -> bool:
-        return self.traits.scan is not None
+    def is_named(self) -> bool:
+        return self.pattern in PATTERNS
 
     @property
     def regex(self) -> str:
         return self.traits.regex
 
     @property
+    def regexes(self) -> tuple[str, ...]:
+        return (*self.traits.before, self.regex)
+
+    def regexes_in(self, dialect: str) -> list[str]:
+        """Spelt for that engine. A PatternError if they cannot be."""
+        if self.is_named:
+            return list(self.regexes)
+        return [respelled(regex, self.dialect or TIKTOKEN, dialect) for regex in self.regexes]
+
+    @property
+    def may_leave_gaps(self) -> bool:
+        """Whether some text may be matched by nothing. We keep it, and tiktoken drops it."""
+        return self.traits.scan is None and self._passes[-1].may_leave_gaps
+
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps the pattern off the kernel."""
+        passes = () if self.is_named else self._passes
+        return next((each.obstacle for each in passes if each.obstacle), None)
+
+    def warn_if_slow(self) -> None:
+        if self.obstacle:
+            problem = f"The pattern has {self.obstacle}, so the regex package runs it"
+            log.warning(Message("{}, at a tenth of the kernel's speed or less.", problem))
+
+    @property
     def unicode_version(self) -> str:
         """Whose character classes decide: our table's, or those of a release of `regex`."""
-        if self.is_compiled:
+        if self.dialect != PYTHON:
             return UNICODE_VERSION
         import regex
 
         return f"regex {regex.__version__}"
+
+    @property
+    def _passes(self) -> tuple[chain.Pass, ...]:
+        return chain.passes_of(self.regexes, self.dialect or TIKTOKEN)
 
     @property
     def find_seam(self) -> SeamFinder | None:
@@ -88,23 +133,17 @@ class PreTokenizer:
         return normalize_string(text, self.normalize)
 
     def chunks(self, texts: Texts) -> Iterator[I64]:
-        """Yield arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.
+        """Arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.
 
         The pieces are not empty, tile the texts in order, and never span two of them. A chunk
         starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
         """
         from bpe_spark.text.digits import split_digits
-        from bpe_spark.text.scanners.windowed import CHUNK_PIECES
 
         if self.digits:
             texts, _ = split_digits(texts, self.digits)
-        if scan := self.traits.scan:
-            yield from scan(texts)
-            return
-        ends, position = _regex_piece_ends(_compile(self.regex), texts), 0
-        while chunk := list(islice(ends, CHUNK_PIECES)):
-            yield np.array([position, *chunk], np.int64)
-            position = chunk[-1]
+        scan = self.traits.scan
+        return scan(texts) if scan else chain.scan(self._passes, texts)
 
     def split(self, text: str) -> list[str]:
         """The pieces of a text that is already normalized."""
@@ -113,32 +152,41 @@ class PreTokenizer:
         return [piece.decode() for chunk in chunks for piece in chunk.to_list()]
 
 
-@functools.cache
-def _compile(pattern: str) -> Any:
+def _settled(
+    pattern: str, dialect: str | None, before: tuple[str, ...]
+) -> tuple[str, str | None, tuple[str, ...]]:
+    """One form for each meaning, so that equal rules compare equal."""
+    if pattern in PATTERNS or pattern in FAMILIES:
+        return FAMILIES.get(pattern, pattern), None, ()
+    if re.fullmatch(r"[\w-]*|[a-z]+[\d-][\w.-]*", pattern):  # a misspelt name is a valid regex
+        names = ", ".join([*PATTERNS, *FAMILIES])
+        raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
+    regexes = (*before, pattern)
+    if dialect == PYTHON or (dialect is None and not parsed(pattern, TIKTOKEN)):
+        _require_valid_in_python(pattern)
+        return pattern, PYTHON, before
+    dialect = dialect or TIKTOKEN
+    try:
+        trees = [parse(regex, dialect) for regex in regexes]
+    except PatternError as error:
+        engine = "Oniguruma" if dialect == ONIGURUMA else dialect
+        raise BpeSparkError(
+            f"The pattern has {error}, which bpe-spark cannot read as {engine} would. "
+            "Write that part with plain classes, repeats and look-arounds."
+        ) from None
+    if name := name_of_splits(regexes, dialect):
+        return name, None, ()
+    is_common = trees == [parsed(regex, TIKTOKEN) for regex in regexes]
+    return pattern, TIKTOKEN if is_common else dialect, before
+
+
+def _require_valid_in_python(pattern: str) -> None:
     import regex
 
-    names = ", ".join(PATTERNS)
-    if re.fullmatch(r"[\w-]*", pattern):  # a misspelt name is a valid regex that splits nothing
-        raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
     try:
-        return regex.compile(pattern)
-    except regex.error as error:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
         raise BpeSparkError(
-            f"The pattern {pattern!r} is not a valid regex: {error}. Mend it, or use {names}."
+            f"The pattern {pattern!r} is not a valid regex: {error}. "
+            f"Mend it, or use {', '.join(PATTERNS)}."
         ) from error
-
-
-def _regex_piece_ends(pattern: Any, texts: Texts) -> Iterator[int]:
-    """Matches are pieces, and so is each stretch between them."""
-    position = 0
-    for data in texts.to_list():
-        text, done = data.decode(), 0
-        for match in pattern.finditer(text):
-            for cut in match.span():
-                if cut > done:
-                    position += len(text[done:cut].encode())
-                    done = cut
-                    yield position
-        if done < len(text):
-            position += len(text[done:].encode())
-            yield position

@@ -7,6 +7,7 @@ Dropout passes the cache by.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer.encoder import word_cache
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
@@ -53,7 +53,7 @@ class PieceEncoder:
         arena_bytes: int = word_cache.ARENA_BYTES,
     ) -> None:
         self._model = model
-        self._pre_tokenizer = PreTokenizer(model.pre_tokenizer.pattern)  # the rest is done
+        self._pre_tokenizer = replace(model.pre_tokenizer, digits=None)  # those are set apart
         self._segmenter = build_segmenter(model, segmentation)
         self._speller = build_speller(model, self._segmenter)
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))

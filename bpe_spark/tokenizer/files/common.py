@@ -12,6 +12,7 @@ import orjson
 from bpe_spark.errors import Message
 from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.tree import PatternError
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import SubwordModel
 
@@ -50,6 +51,14 @@ def lost_preparation(rules: PreTokenizer) -> Obstacles:
         Message("the format has no {normalize}"): rules.normalize,
         Message("the format has no {digits}"): rules.digits,
     }
+
+
+def lost_pattern(rules: PreTokenizer, dialect: str) -> Obstacles:
+    try:
+        rules.regexes_in(dialect)
+    except PatternError as error:
+        return {f"the pattern has {error}, which its regex engine may read otherwise": True}
+    return {}
 
 
 def shared_name(model: SubwordModel) -> Obstacles:

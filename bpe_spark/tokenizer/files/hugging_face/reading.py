@@ -1,17 +1,15 @@
 """Read a tokenizer.json of byte-level BPE into our model."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.patterns import NEWER_DIGITS, ONIGURUMA, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.common import TokenizerFile, expect
 from bpe_spark.tokenizer.files.gpt2 import BYTE_NAMES, reachable_names, read_merges, read_tokens
-from bpe_spark.tokenizer.files.hugging_face.dialect import (
-    DIGIT_TRIPLES,
-    NORMALIZER_TYPES,
-    reads_alike,
-)
+from bpe_spark.tokenizer.files.hugging_face.writing import DIGIT_TRIPLES, NORMALIZER_TYPES
 from bpe_spark.tokenizer.files.native import read_added_token
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
@@ -67,42 +65,49 @@ def _steps(step: Json | None, field: str) -> list[Json]:
 
 
 def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
-    """Digits and one regex, if any, then the byte alphabet; and whether a space is put first."""
-    if digits := _digits(steps[0]) if steps else None:
-        del steps[0]
-    kinds = [step["type"] for step in steps]
-    if kinds not in (["ByteLevel"], ["Split", "ByteLevel"]):
+    """Any splits, then the byte alphabet; and whether a space is put first."""
+    if not steps or steps[-1]["type"] != "ByteLevel":
         raise NeedsLibraryError("another kind of pre-tokenizer")
-    use_regex, add_space = steps[-1].get("use_regex", True), bool(steps[-1]["add_prefix_space"])
-    if len(steps) == 1:
-        pre_tokenizer = PreTokenizer("gpt2" if use_regex else "none")
-    elif not use_regex and not add_space:
-        pre_tokenizer = _split_pattern(steps[0])
-    else:
-        raise NeedsLibraryError("several splitting steps")
-    return replace(pre_tokenizer, digits=digits), add_space
+    *splits, last = steps
+    regexes, add_space = list(map(_regex_of, splits)), bool(last["add_prefix_space"])
+    digits = _digits(splits[0]) if splits else None
+    if add_space and len(splits) > bool(digits):
+        raise NeedsLibraryError("a space before each piece")
+    regexes += [PATTERNS["gpt2"].regex] * last.get("use_regex", True)
+    if regexes[2:]:
+        digits = None  # one pass can do all
+    return replace(_chain(regexes[bool(digits) :]), digits=digits), add_space
+
+
+def _chain(regexes: list[str]) -> PreTokenizer:
+    if not regexes:
+        return PreTokenizer("none")
+    *before, last = regexes
+    if re.fullmatch(r"[\w.-]*", last):  # it would pass for a name
+        last = f"(?:{last})"
+    try:
+        return PreTokenizer(last, dialect=ONIGURUMA, before=tuple(before))
+    except BpeSparkError:
+        raise NeedsLibraryError("a pattern that only Oniguruma reads right") from None
 
 
 def _digits(step: Json) -> str | None:
     if step["type"] == "Digits":
         return "single" if step["individual_digits"] else "runs"
-    is_triples = step.get("pattern") == {"Regex": DIGIT_TRIPLES} and step["behavior"] == "Isolated"
-    return "triples" if is_triples else None
+    return "triples" if step["pattern"] == {"Regex": DIGIT_TRIPLES} else None
 
 
-def _split_pattern(step: Json) -> PreTokenizer:
-    regex = step["pattern"].get("Regex", "")
-    try:
-        pre_tokenizer = PreTokenizer(regex)
-    except BpeSparkError:
-        raise NeedsLibraryError("a pattern that Python cannot read") from None
-    # The named patterns match all text, so keeping only their matches loses nothing.
+def _regex_of(step: Json) -> str:
+    if step["type"] == "Digits":
+        return rf"[\p{{N}}{NEWER_DIGITS}]" + "+" * (not step["individual_digits"])
+    if step["type"] != "Split":
+        raise NeedsLibraryError("another kind of pre-tokenizer")
+    pattern = step["pattern"]
+    regex = pattern["Regex"] if "Regex" in pattern else re.escape(pattern["String"])
     keeps_matches = (step["behavior"], step["invert"]) == ("Removed", True)
-    if step["behavior"] != "Isolated" and not (keeps_matches and pre_tokenizer.is_compiled):
+    if step["behavior"] != "Isolated" and (not keeps_matches or _chain([regex]).may_leave_gaps):
         raise NeedsLibraryError("a split that joins or removes text")
-    if pre_tokenizer.regex != regex or not (pre_tokenizer.is_compiled or reads_alike(regex)):
-        raise NeedsLibraryError("a pattern in Oniguruma's own dialect")
-    return pre_tokenizer
+    return str(regex)
 
 
 def _added_tokens(entries: list[Json], vocabulary: Json) -> tuple[AddedToken, ...]:

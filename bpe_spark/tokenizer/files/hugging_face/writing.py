@@ -8,14 +8,10 @@ from typing import Any
 import orjson
 
 from bpe_spark.errors import Message
+from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files import gpt2
-from bpe_spark.tokenizer.files.common import first_obstacle, shared_name
-from bpe_spark.tokenizer.files.hugging_face.dialect import (
-    DIGIT_TRIPLES,
-    NORMALIZER_TYPES,
-    for_oniguruma,
-)
+from bpe_spark.tokenizer.files.common import first_obstacle, lost_pattern, shared_name
 from bpe_spark.tokenizer.files.listings import named_merges
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import (
@@ -36,14 +32,16 @@ from bpe_spark.tokenizer.models.subword import (
 Json = dict[str, Any]
 Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model and the decoder
 
+NORMALIZER_TYPES = {"nfc": "NFC", "nfkc": "NFKC", "lowercase": "Lowercase"}
+DIGIT_TRIPLES = r"\p{N}{1,3}"
 _SIGNED = {" ": SPACE_SIGN, r"\s": rf"[\s{SPACE_SIGN}]", r"\S": rf"[^\s{SPACE_SIGN}]"}
 _NO_WORD_LIMIT = (1 << 31) - 1
 
 
 def obstacle(model: Model) -> Message | None:
-    if isinstance(model, BpeModel):
-        return None
     rules = model.pre_tokenizer
+    if (reason := first_obstacle(lost_pattern(rules, ONIGURUMA))) or isinstance(model, BpeModel):
+        return reason
     return first_obstacle(
         {
             "tokenizers has no such model": model.kind not in _PARTS,
@@ -187,7 +185,7 @@ def _words(model: SubwordModel) -> list[Json]:
 
 def _signs_come_first(model: Model) -> bool:
     """Release 1.0 cannot put ▁ for a space after a split, and only our own patterns can follow."""
-    return model.traits.has_space_sign and model.pre_tokenizer.is_compiled
+    return model.traits.has_space_sign and model.pre_tokenizer.traits.scan is not None
 
 
 def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Parts:
@@ -217,7 +215,7 @@ def _splits(rules: PreTokenizer, implied: str = "none") -> list[Json]:
     elif rules.digits:
         steps.append({"type": "Digits", "individual_digits": rules.digits == "single"})
     if rules.pattern not in (implied, "none"):
-        steps.append(_split(for_oniguruma(rules.regex)))
+        steps += map(_split, rules.regexes_in(ONIGURUMA))
     return steps
 
 
