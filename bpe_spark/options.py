@@ -67,6 +67,8 @@ class Option:
             given = given.tolist()
         if not self.repeats:
             return self._accept_one(given)
+        if isinstance(given, Mapping) and "=" in (self.metavar or ""):
+            given = [f"{name}={value}" for name, value in given.items()]
         is_list = isinstance(given, Sequence | Set | Iterator | ValuesView)
         is_list = is_list and not isinstance(given, str | bytes)
         return tuple(map(self._accept_one, given if is_list else [given]))

@@ -23,6 +23,7 @@ from bpe_spark.storage.manifest import (
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training import folder as trained
@@ -113,7 +114,7 @@ def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
 
 
 def _model(folder: Location) -> Facts:
-    tokenizer = Tokenizer.load(folder)
+    tokenizer = Tokenizer.load(folder / MODEL_FILE)
     facts: Facts = {
         "vocab_size": tokenizer.vocab_size,
         "eos": tokenizer.eos,
@@ -125,7 +126,8 @@ def _model(folder: Location) -> Facts:
     def name(id_: int) -> bytes:
         return label(tokenizer, id_)
 
-    facts = {"model": model.kind, **model.pre_tokenizer.to_json(), **facts}
+    rules = {} if isinstance(model, SpaceBpeModel) else model.pre_tokenizer.to_json()
+    facts = {"model": model.kind, **rules, **facts}
     if isinstance(model, SubwordModel):
         setting = "byte_fallback" if model.traits.keeps_spaces else "end_of_word"
         facts[setting] = getattr(model, setting)

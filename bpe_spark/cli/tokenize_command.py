@@ -11,7 +11,7 @@ from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.spelling import label, quoted
 from bpe_spark.errors import BpeSparkError, readable
 from bpe_spark.storage.options import StoreOptions
-from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, SpecialOptions
+from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, RuleFillers, SpecialOptions
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.engine import Piece
@@ -37,7 +37,9 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
         raise BpeSparkError("The text is not valid UTF-8. Convert it first.") from error
     options = take(_Arguments, given)
     loaded = Tokenizer.load(
-        options.tokenizer, pattern=options.pattern, storage_options=options.storage_options
+        options.tokenizer,
+        **vars(options.only(RuleFillers)),
+        storage_options=options.storage_options,
     )
     if explain:
         _require_explainable(loaded, options)
@@ -57,8 +59,8 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
 def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:
     if tokenizer.model is None:
         raise BpeSparkError(
-            "This tokenizer runs on the tokenizers library, which does not show its steps. Leave "
-            "out --explain, or name a byte-level BPE or a folder that bpe-spark trained."
+            f"This tokenizer runs on the {tokenizer.engine} library, which does not show its "
+            "steps. Leave out --explain, or name one that runs on our kernel."
         )
     if mode.dropout or mode.segmentation != DEFAULT:
         raise BpeSparkError(

@@ -1,4 +1,4 @@
-"""The commands that read a folder that we wrote. They need no Spark."""
+"""The commands that work on a tokenizer or a folder, and need no Spark."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.errors import BpeSparkError, printable, readable
+from bpe_spark.stages.arguments import ConvertArguments
 from bpe_spark.storage.options import StoreOptions
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
@@ -74,4 +75,13 @@ def inspect(folder: str, as_json: bool, **given: Any) -> None:
     click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
 
 
-COMMANDS = (decode, verify, inspect)
+@click.command()
+@flags(ConvertArguments)
+def convert(**given: Any) -> None:
+    """Write a tokenizer in every format that gives its IDs."""
+    from bpe_spark.stages.convert import convert_stage
+
+    convert_stage(take(ConvertArguments, given))
+
+
+COMMANDS = (convert, decode, verify, inspect)

@@ -49,6 +49,9 @@ class Vocabulary:
             spellings = texts if model.traits.keeps_spaces else _names(tokenizer)
             decide = not (isinstance(model, BpeModel) and model.ignore_merges)
             return cls(model.kind, texts, spellings, special, unknown, _own_merges(model), decide)
+        if tokenizer.proto():
+            texts = tokenizer.tokens
+            return cls(tokenizer.kind, texts, texts, special, unknown, [])
         document = orjson.loads(tokenizer.serialize())
         ids = _library_ids(document["model"])
         return cls(

@@ -28,6 +28,7 @@ class EncodedSplit:
     without_tokens: dict[int, int] = field(default_factory=Counter)
     losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
+    spelling_special: int = 0
     tally: Tally = field(default_factory=Tally)
 
 
@@ -52,6 +53,8 @@ def encode_to_parts(
                 read.texts, allow_special=options.allow_special, **mode
             )
             file, lines, ids, held = read.file, read.lines, read.ids, np.zeros(len(read), bool)
+            if not options.allow_special:
+                result.spelling_special += tokenizer.count_spelling_special(read.texts)
             if options.validation_fraction:
                 held = in_validation(read.texts, options.validation_fraction)
             del read  # each form of a long document goes as soon as the next is made

@@ -1,15 +1,19 @@
 """The options, settled against a tokenizer: which IDs frame a document, and how wide IDs are."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bpe_spark.errors import named, refusal
+from bpe_spark.errors import Message, named, refusal
+from bpe_spark.progress import log
 from bpe_spark.shards.options import EncodeOptions
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_ENDING = re.compile(r"end.?of.?(text|sentence)|eo[sd]|</s>|\[SEP\]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,19 +32,13 @@ class Layout:
     @classmethod
     def settle(cls, options: EncodeOptions, tokenizer: "Tokenizer", saved_as: str) -> Self:
         """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
-        eos = None if options.no_eos else tokenizer.eos if options.eos is None else options.eos
-        if eos is None and not options.no_eos:
-            raise refusal(
-                "This tokenizer does not say which token ends a document. Name it with {eos}, "
-                "or pass {no_eos:True}."
-            )
+        eos_id = None if options.no_eos else _eos_id(options, tokenizer)
         narrowest = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
         if options.dtype == "uint16" != narrowest:
             raise refusal(
                 "The tokenizer's highest ID, {:,}, does not fit in {dtype:uint16}. Use uint32.",
                 tokenizer.vocab_size - 1,
             )
-        eos_id = _id_of(tokenizer, eos, "eos")
         pad_id = eos_id if options.pad is None else _id_of(tokenizer, options.pad, "pad")
         name = options.tokenizer_name or saved_as
         if options.format == "nanotron" and ("|" in name or not name.isprintable()):
@@ -74,6 +72,42 @@ class Layout:
     def padding(self, tokens: int) -> int:
         """How many pad tokens end a shard whose documents have this many."""
         return -tokens % (self.pack or 1)
+
+
+def _eos_id(options: EncodeOptions, tokenizer: "Tokenizer") -> int | None:
+    if (id_ := options.eos_id) is not None:
+        if not any(tokenizer.tokens[id_ : id_ + 1]):
+            raise refusal(
+                "The tokenizer has no token with the {eos_id} {}. {}", id_, _ends(tokenizer)
+            )
+        return id_
+    eos = tokenizer.eos if options.eos is None else options.eos
+    if eos is None:
+        raise refusal(
+            "This tokenizer does not say which token ends a document. Name it with {eos} or "
+            "{eos_id}, or pass {no_eos:True}. {}",
+            _ends(tokenizer),
+        )
+    if (id_ := tokenizer.token_id(eos)) is None:
+        raise refusal(
+            "The tokenizer has no token {!r}. Give {eos} one that it has, or an ID to {eos_id}. {}",
+            *(eos, _ends(tokenizer)),
+        )
+    if id_ not in tokenizer.special_tokens.values():
+        problem = f"{eos!r} is an ordinary token, with the ID {id_}, that documents may hold too"
+        log.warning(Message("{}. {eos} takes a token's text, and {eos_id} an ID.", problem))
+    return id_
+
+
+def _ends(tokenizer: "Tokenizer") -> Message:
+    """The likeliest special tokens first."""
+    special = tokenizer.special_tokens
+    if not special:
+        return Message("It has no special tokens; {special_tokens} gives a rank file one.")
+    configured = tokenizer.origin.roles.get("eos_token", [])
+    ranked = sorted(special, key=lambda t: (t not in configured, not _ENDING.search(t), special[t]))
+    shown = [f"{t} ({special[t]}{', its config has it' * (t in configured)})" for t in ranked[:6]]
+    return Message("Candidates: {}{}.", ", ".join(shown), " and others" * (len(ranked) > 6))
 
 
 def _id_of(tokenizer: "Tokenizer", token: str | None, option: str) -> int | None:

@@ -1,6 +1,6 @@
 """What a user may ask of shards."""
 
-from bpe_spark.errors import refusal
+from bpe_spark.errors import named, refusal
 from bpe_spark.options import option
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
@@ -18,6 +18,9 @@ class EncodeOptions(EosOptions, SpecialOptions, Mode):
     """Tokens are given as text, such as `<|endoftext|>`."""
 
     format: str = option("megatron", "The format of the shards.", choices=FORMATS)
+    eos_id: int | None = option(
+        None, "The ID that ends documents.", ge=0, recorded=False
+    )  # as `eos` is
     no_eos: bool = option(False, "Write no separator.")
     bos: str | None = option(None, "A token to write before each document.", "T")
     dtype: str | None = option(
@@ -38,6 +41,9 @@ class EncodeOptions(EosOptions, SpecialOptions, Mode):
         super().__post_init__()
         if self.eos is not None and self.no_eos:
             raise refusal("{eos} and {no_eos} contradict each other. Give one of them.")
+        if self.eos_id is not None and (self.eos is not None or self.no_eos):
+            other = named("no_eos" if self.no_eos else "eos")
+            raise refusal("{eos_id} and {} both say what ends a document. Give one of them.", other)
         if self.format == "llmc" and self.shard_tokens > _INT32_MAX:
             raise refusal(
                 "An llmc shard holds up to {:,} tokens. Lower {shard_tokens}.", _INT32_MAX

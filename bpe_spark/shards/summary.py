@@ -15,8 +15,6 @@ from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
 
-_ENGINES = {"kernel": "bpe-spark's kernel", "tokenizers": "the tokenizers library"}
-
 
 def describe(
     tasks: EncodeTasks,
@@ -47,6 +45,7 @@ def describe(
     return {
         **written,
         "documents_without_id": sum(split.without_id for split in encoded),
+        "documents_spelling_special_tokens": sum(split.spelling_special for split in encoded),
         "padding_tokens": sum(tasks.layout.padding(plan.shard.tokens) for plan in plans),
         "records": {
             "read": total.records,
@@ -80,6 +79,11 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         log.warning(f"The tokenizer loses text, which decode cannot give back ({counts}).")
     if count := manifest["records"]["without_tokens"]:
         log.warning(f"Documents that gave no token, counted as empty: {count:,}.")
+    if count := manifest["documents_spelling_special_tokens"]:
+        problem = (
+            f"Documents that spell a special token, which was encoded as plain text: {count:,}"
+        )
+        log.warning(Message("{}. To make it that token, pass {allow_special:True}.", problem))
     field, count = manifest["identity"].get("id_field"), manifest["documents_without_id"]
     if field and count:
         log.warning(Message("Documents with no {!r} for {id_field}, so no ID: {:,}.", field, count))
@@ -87,11 +91,13 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         if not totals["documents"]:
             log.warning(f"The {split} split has no documents, and so no shard.")
     layout, shards = manifest["layout"], len(manifest["shards"])
+    engine = manifest["tokenizer"]["engine"]
+    engine = "bpe-spark's kernel" if engine == "kernel" else f"the {engine} library"
     log.info(
         f"Encoded {manifest['documents']:,} documents "
         f"({size_text(manifest['input']['text_bytes'])}) to {manifest['tokens']:,} "
         f"{layout['dtype']} tokens in {shards:,} {layout['format']} shard{'s' * (shards != 1)}, "
-        f"on {_ENGINES[manifest['tokenizer']['engine']]}, in {seconds:.1f} s."
+        f"on {engine}, in {seconds:.1f} s."
     )
 
 

@@ -10,7 +10,7 @@ from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.options import Options, a_path, option, tuning
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
-from bpe_spark.tokenizer.options import LoadOptions, a_tokenizer
+from bpe_spark.tokenizer.options import EosOptions, LoadOptions, a_tokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.words.options import CountOptions, RuleOptions
 
@@ -62,6 +62,10 @@ TrainArguments.declared["input"] = replace(InputOptions.declared["input"], requi
 
 
 class EncodeArguments(InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions):
+    pass
+
+
+class ConvertArguments(LoadOptions, EosOptions, OutputOptions):
     pass
 
 

@@ -20,6 +20,7 @@ from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
+from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.opening import open_destination, open_source
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
@@ -48,6 +49,7 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
     spec = TrainerSpec.agreed(
         TrainOptions(vocab_size=(MAX_VOCAB_SIZE,), **vars(arguments.only(RuleOptions)))
     )
+    spec = spec if arguments.overwrite else spec_as_begun(spec, arguments.folder)
     source = open_source(
         runner, arguments.input, arguments, arguments.only(ReadOptions), spec.has_seams
     )
@@ -70,6 +72,7 @@ def count_words(
         if folder.finished:
             return folder.finished
         started = time.monotonic()
+        PreTokenizer.from_json(rules).warn_if_slow()
         corpus = source.corpus(folder.work)
         partitions = options.partitions or _partitions_for(corpus.nbytes)
         task = CountTask(

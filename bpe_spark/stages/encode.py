@@ -7,6 +7,7 @@ together. A rerun skips every part, bucket and shard that has its marker.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from bpe_spark.errors import Message, printable
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import ShardPlan, plan_shards
 from bpe_spark.shards.encoding import EncodedSplit
-from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, TOKENIZER_MODEL, VERSION
+from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
@@ -34,13 +35,19 @@ from bpe_spark.shards.summary import describe, summarize
 from bpe_spark.shards.tasks import EncodeTasks, Scattered, bucket_step, part_step, shard_step
 from bpe_spark.spark.runner import Item, Result, Runner
 from bpe_spark.stages.arguments import EncodeArguments
+from bpe_spark.stages.first_release import tokenizer_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import FileRecord, Manifest, restored
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.files.origin import JSON_FILE
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
 
 PartsBySplit = dict[str, list[Part]]
 
@@ -57,8 +64,22 @@ class Step(NamedTuple):
 def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     source = open_source(runner, arguments.input, arguments, arguments.only(ReadOptions))
     output, options = arguments.folder, arguments.only(EncodeOptions)
-    tokenizer = open_tokenizer(arguments.tokenizer, arguments.pattern, arguments, output)
+    tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, output)
+    tokenizer = _with_end_token(tokenizer, options.eos_id)
+    if not arguments.overwrite:
+        tokenizer = tokenizer_as_begun(tokenizer, output)
     return encode_source(runner, source, tokenizer, open_destination(runner, arguments), options)
+
+
+def _with_end_token(tokenizer: Tokenizer, eos_id: int | None) -> Tokenizer:
+    """A bare rank file has no token for the ID that ends its model's documents."""
+    model = tokenizer.model
+    if not isinstance(model, BpeModel) or model.added_tokens or (eos_id or 0) < model.vocab_size:
+        return tokenizer
+    end = AddedToken(eos_id or 0, DEFAULT_SPECIAL_TOKEN)
+    named = f"The tokenizer has no special tokens, so the ID {eos_id} is named {end.content}"
+    log.warning(Message("{}. For its true name, use {special_tokens}.", named))
+    return Tokenizer.from_model(replace(model, added_tokens=(end,)))
 
 
 def encode_source(
@@ -93,7 +114,7 @@ def encode_source(
         ]
         body = describe(tasks, tokenizer.engine, corpus, encoded, plans)
         files = _assemble(runner, folder, tasks, corpus, plans)
-        files += folder.write(_tokenizer_copy(tokenizer, options))
+        files += folder.write(_tokenizer_copy(tokenizer, options, layout), f"{TOKENIZER_FOLDER}/")
         files += list_rejects(folder, corpus.splits, [each.tally for each in encoded])
         manifest = folder.finish(body, files)
     summarize(manifest, output, time.monotonic() - started)
@@ -184,14 +205,12 @@ def _complete(
     return [done[name] for name in steps]
 
 
-def _tokenizer_copy(tokenizer: Tokenizer, options: EncodeOptions) -> dict[str, bytes]:
-    files = {TOKENIZER_MODEL: tokenizer.serialize()}
-    if exported := tokenizer.tokenizer_json():
-        files[f"{TOKENIZER_FOLDER}/tokenizer.json"] = exported
-        files[f"{TOKENIZER_FOLDER}/tokenizer_config.json"] = (
-            b'{"tokenizer_class": "PreTrainedTokenizerFast"}\n'
-        )
-    elif options.format == "nanotron" and not options.tokenizer_name:
+def _tokenizer_copy(
+    tokenizer: Tokenizer, options: EncodeOptions, layout: Layout
+) -> dict[str, bytes]:
+    roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
+    files = portable_files(tokenizer, **roles)
+    if JSON_FILE not in files and options.format == "nanotron" and not options.tokenizer_name:
         problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
         log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
     return files

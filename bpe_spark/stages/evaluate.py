@@ -20,9 +20,11 @@ from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
+from bpe_spark.stages.first_release import tokenizer_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _MOST_REDUCERS = 64
@@ -61,12 +63,12 @@ def _candidates(arguments: EvaluateArguments) -> list[Candidate]:
         [f"{t.kind} {t.vocab_size:,}" if isinstance(t, Tokenizer) else os.fspath(t) for t in listed]
     )
     patterns = [None if own == OWN_PATTERN else own for own in arguments.patterns]
-    return [
-        Candidate(
-            name, open_tokenizer(each, own, arguments, arguments.folder), arguments.allow_special
-        )
-        for each, name, own in zip(listed, names, patterns or [None] * len(names), strict=True)
-    ]
+    candidates, output = [], arguments.folder
+    for each, name, own in zip(listed, names, patterns or [None] * len(names), strict=True):
+        tokenizer = open_tokenizer(each, RuleFillers(pattern=own), arguments, output)
+        tokenizer = tokenizer if arguments.overwrite else tokenizer_as_begun(tokenizer, output)
+        candidates.append(Candidate(name, tokenizer, arguments.allow_special))
+    return candidates
 
 
 def _evaluate(

@@ -17,6 +17,7 @@ from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.storage.output import NOTES
+from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
@@ -56,7 +57,7 @@ def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
 
 
 def open_tokenizer(
-    tokenizer: Tokenizer | PathLike, pattern: str | None, store: StoreOptions, *outputs: Location
+    tokenizer: Tokenizer | PathLike, given: RuleFillers, store: StoreOptions, *outputs: Location
 ) -> Tokenizer:
     """It is refused inside an output, where overwriting would remove it."""
     if isinstance(tokenizer, Tokenizer):
@@ -67,4 +68,4 @@ def open_tokenizer(
                 "The tokenizer {} lies inside the output {}. Choose another {output}.",
                 *(tokenizer, output),
             )
-    return Tokenizer.load(tokenizer, pattern=pattern, storage_options=store.storage_options)
+    return Tokenizer.load(tokenizer, **vars(given), storage_options=store.storage_options)

@@ -9,6 +9,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
+from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.train import spec_of, train_on_tables, weighable_sources
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
@@ -32,6 +33,8 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     if len((training.eos or "").encode()) == 1:  # a plain byte separates the shards only
         training = replace(training, eos=None)
     spec = spec_of(training, arguments, [trained.location, shards.location])
+    if not arguments.overwrite:
+        spec = spec_as_begun(spec, root / ("words-1" if training.is_weighted else "words"))
     _check_encoding_ahead(spec, encoding)
 
     sources = weighable_sources(runner, arguments, spec)
@@ -59,11 +62,13 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
 def _check_encoding_ahead(spec: TrainerSpec, encoding: EncodeOptions) -> None:
     """Refuse now what the last stage would refuse hours later."""
     encoding.check(spec.options.model)
-    if spec.eos is None and encoding.eos is None and not encoding.no_eos:
+    if (spec.eos, encoding.eos, encoding.eos_id, encoding.no_eos) == (None, None, None, False):
         raise refusal("The tokenizer will have no end-of-document token. Give {eos} or {no_eos}.")
     for name, token in ("bos", encoding.bos), ("pad", encoding.pad):
         if token is not None and len(token.encode()) != 1:
             spec.require_special(token, name)
     size = spec.options.largest_size or 0
+    if size and (encoding.eos_id or 0) >= size:
+        raise refusal("The tokenizer will have {:,} tokens. Lower {eos_id}.", size)
     if encoding.dtype == "uint16" and size > 1 << 16:
         raise refusal("{:,} token IDs do not fit in {dtype:uint16}. Leave {dtype} out.", size)

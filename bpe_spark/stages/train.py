@@ -18,6 +18,7 @@ from bpe_spark.spark.exchanges.resident import ResidentExchange
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
+from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
@@ -25,10 +26,14 @@ from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, save_checkpoint
 from bpe_spark.training.learner import Learner
-from bpe_spark.training.merges.extension import extensible
+from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
@@ -50,6 +55,7 @@ def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
         names = [str(table.location) for table in tables]
         return train_on_tables(runner, tables, names, spec, destination)
 
+    spec = spec if arguments.overwrite else spec_as_begun(spec, destination.location)
     sources = weighable_sources(runner, arguments, spec)
     fingerprints = " ".join(source.identity["input"] for source in sources)
     identity = sources[0].identity | {"input": fingerprints} | spec.identity
@@ -73,12 +79,12 @@ def spec_of(
     outputs: list[Location],
     tables: Sequence[WordTable] = (),
 ) -> TrainerSpec:
-    parent = None
-    if options.extend is not None:
-        parent = extensible(
-            open_tokenizer(options.extend, options.pattern, store, *outputs), options.extend
-        )
-    return TrainerSpec.agreed(options, parent, tables)
+    if options.extend is None:
+        return TrainerSpec.agreed(options, None, tables)
+    given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
+    parent = open_tokenizer(options.extend, given, store, *outputs)
+    spec = TrainerSpec.agreed(options, extensible(parent, options.extend), tables)
+    return replace(spec, settings=Settings.of(parent.origin))
 
 
 def weighable_sources(
@@ -123,9 +129,9 @@ def _train(
 
     model = learner.model(options.largest_size)
     missing = left_out(model)
-    records = folder.write(tokenizer_files(model))
+    records = folder.write(_files_of(model, spec))
     for size in options.vocab_size[:-1]:
-        records += folder.write(tokenizer_files(learner.model(size)), f"vocab-{size}/")
+        records += folder.write(_files_of(learner.model(size), spec), f"vocab-{size}/")
     if reading and reading["rejected"]:
         records.append(_keep_rejects(folder, tables))
     body = {
@@ -144,6 +150,14 @@ def _train(
         warn_of_reading(reading, folder.target)
     summarize_training(manifest, model, missing, spec, folder.target, time.monotonic() - started)
     return manifest
+
+
+def _files_of(model: Model, spec: TrainerSpec) -> dict[str, bytes]:
+    files = tokenizer_files(model)
+    if spec.extension and spec.settings and isinstance(model, BpeModel):
+        files = spec.settings.applied_to(files, model.eos)
+        files[PARENT_IDS_FILE] = spec.extension.parent_ids(model)
+    return files
 
 
 def _text_bytes(runner: Runner, table: WordTable) -> int:

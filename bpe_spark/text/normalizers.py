@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Texts, offsets_of
+from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.text.library_characters import lowercase_mapping, regex_ranges
 
 _FORMS: dict[str, Literal["NFC", "NFKC"]] = {"nfc": "NFC", "nfkc": "NFKC"}
@@ -48,9 +48,26 @@ def normalize_texts(texts: Texts, steps: tuple[str, ...]) -> tuple[Texts, I64]:
     return result if len(changed) else texts, changed
 
 
-def add_prefix_space(texts: Texts) -> tuple[Texts, I64]:
-    """Start each text with a space, unless it is empty or has one."""
-    starts = texts.offsets[:-1]
-    lacking = (np.diff(texts.offsets) > 0) & (texts.data[starts] != ord(" "))
-    data = np.insert(texts.data, starts[lacking], ord(" "))
-    return Texts(data, texts.offsets + offsets_of(lacking)), np.flatnonzero(lacking)
+def spaces_for_signs(texts: Texts) -> tuple[Texts, I64]:
+    """SentencePiece takes `▁` for the space that it stands for."""
+    sign, data = "▁".encode(), texts.data[: texts.nbytes].tobytes()
+    if sign not in data:
+        return texts, np.empty(0, np.int64)
+    new = Texts.of(text.replace(sign, b" ") for text in texts.to_list())
+    return new, np.flatnonzero(np.diff(new.offsets) != np.diff(texts.offsets))
+
+
+def start_with_space(texts: Texts) -> Array:
+    spaced: Array = texts.data[texts.offsets[:-1]] == ord(" ")
+    return spaced & (np.diff(texts.offsets) > 0)
+
+
+def with_prefix_space(texts: Texts, chosen: Array) -> Texts:
+    data = np.insert(texts.data, texts.offsets[:-1][chosen], ord(" "))
+    return Texts(data, texts.offsets + offsets_of(chosen))
+
+
+def without_prefix_space(texts: Texts) -> Texts:
+    spaced = start_with_space(texts)
+    data = np.delete(texts.data, texts.offsets[:-1][spaced])
+    return Texts(data, texts.offsets - offsets_of(spaced))

@@ -13,6 +13,7 @@ from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 
@@ -49,10 +50,17 @@ class Explanation:
     steps: list[Tree] | list[Match] | list[Path]  # a merge is the tree that it makes
 
 
+def _spelled(model: SpaceBpeModel, character: bytes) -> list[int]:
+    if character in model.ids:
+        return [model.ids[character]]
+    return [model.first_byte_id + byte for byte in character]
+
+
 class Explainer:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._ranks = {pair: rank for rank, pair in enumerate(model.merges)}
+        self._ranks = dict(zip(model.merges, model.ranks, strict=True))
+        self._made = dict(zip(model.merges, model.merged_ids, strict=True))
         self._longest = max(map(len, model.tokens), default=0)
         self._added = {token.id: token.content.encode() for token in model.added_tokens}
 
@@ -69,6 +77,8 @@ class Explainer:
                 return merged
             return Explanation("whole piece", [Tree(whole)], [])
         text = data.decode()
+        if isinstance(model, SpaceBpeModel):
+            return self._merge([[id_ for each in text for id_ in _spelled(model, each.encode())]])
         words = [text] if model.traits.keeps_spaces else regex.findall(r"\S+", text)
         methods: dict[str, Callable[[], Explanation]] = {
             MERGES: lambda: self._merge(list(map(self._base_symbols, words))),
@@ -95,7 +105,7 @@ class Explainer:
             while bids := list(self._bids(trees)):
                 rank, place = min(bids)
                 parts = tuple(trees[place : place + 2])
-                merges.append(Tree(self._model.merged_ids[rank], rank, parts))
+                merges.append(Tree(self._made[parts[0].id, parts[1].id], rank, parts))
                 trees[place : place + 2] = merges[-1:]
             tokens += trees
         return Explanation(MERGES, tokens, merges)

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_spark.arrays import I64, PADDING, Array, Texts
+from bpe_spark.text.normalizers import without_prefix_space
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.kinds import NEVER
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model, SubwordModel
 from bpe_spark.tokenizer.options import Mode
 
@@ -36,7 +38,7 @@ class KernelEngine:
         if token in self._added_ids:
             return self._added_ids[token]
         text = token.encode(errors="surrogatepass")
-        if isinstance(self.model, SubwordModel):
+        if not self.model.traits.of_bytes:
             return self._ids_by_name.get(token, self._ids_by_text.get(text))
         as_text = self.model.ids.get(text)
         return self.model.ids.get(unspell(token) or b"") if as_text is None else as_text
@@ -57,6 +59,11 @@ class KernelEngine:
         return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
+        texts = self._decode_stretches(ids, offsets)
+        is_spaced = self.model.prefix != NEVER and not self.model.traits.of_bytes
+        return without_prefix_space(texts) if is_spaced else texts
+
+    def _decode_stretches(self, ids: Array, offsets: I64) -> Texts:
         """A stretch at a time, since each ID takes some 30 bytes on the way."""
         if len(ids) <= _MANY_IDS:
             return self._decode(ids, offsets)
@@ -102,7 +109,7 @@ class KernelEngine:
 
     @cached_property
     def _ids_by_name(self) -> dict[str, int]:
-        return {name: id_ for id_, name in reversed(list(enumerate(self.model.names)))}
+        return {name: id_ for id_, name in reversed(list(enumerate(self.model.names))) if name}
 
     @cached_property
     def _ids_by_text(self) -> dict[bytes, int]:

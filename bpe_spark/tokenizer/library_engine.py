@@ -4,11 +4,11 @@ from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import orjson
 
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.files.common import without_randomness
 from bpe_spark.tokenizer.options import Mode
 
 _MAX_ID = 1 << 24
@@ -30,9 +30,7 @@ class LibraryEngine:
             ) from None
         model = document["model"]
         self.kind = _kind_of(model)
-        if model.get("dropout"):
-            model["dropout"] = None
-        self._json = orjson.dumps(document | {"truncation": None, "padding": None})
+        self._json = without_randomness(document)
         try:
             library: Any = tokenizers.Tokenizer.from_str(self._json.decode())
             self._is_compiled = hasattr(library, "compile")  # 1.0 and later

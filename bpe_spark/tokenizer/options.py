@@ -5,6 +5,7 @@ from typing import Any
 
 from bpe_spark.errors import named, refusal
 from bpe_spark.options import Options, option
+from bpe_spark.text.patterns import NORMALIZERS
 from bpe_spark.tokenizer.models.kinds import KINDS, MERGES
 
 SEGMENTATIONS = ("default", "shortest")
@@ -17,11 +18,25 @@ def a_tokenizer(value: Any) -> Any:
     return value
 
 
-class LoadOptions(Options):
+class RuleFillers(Options):
+    """What a rank file or a vocab.json does not say."""
+
+    pattern: str | None = option(None, "The pattern of a file that holds none.", "PATTERN")
+    normalize: tuple[str, ...] = option(
+        (), "The normalizers of such a file, in order.", choices=NORMALIZERS
+    )
+    special_tokens: tuple[str, ...] = option(
+        (),
+        "A special token of such a file. With no ID it takes the next.",
+        "T[=ID]",
+        flag="special_token",
+    )
+
+
+class LoadOptions(RuleFillers):
     tokenizer: Any = option(
         None, "A folder, a tokenizer's file or a Hub name.", "T", check=a_tokenizer, required=True
     )
-    pattern: str | None = option(None, "The pattern of a file that holds none.", "PATTERN")
 
 
 class EosOptions(Options):
@@ -52,8 +67,9 @@ class Mode(Options):
         """Refuse a tokenizer that cannot encode this way."""
         if engine != "kernel" and (self.dropout or self.segmentation != DEFAULT):
             raise refusal(
-                "This tokenizer runs on the tokenizers library, and {} needs bpe-spark's kernel. "
+                "This tokenizer runs on the {} library, and {} needs bpe-spark's kernel. "
                 "Leave it out.",
+                engine,
                 named("dropout" if self.dropout else "segmentation"),
             )
         if self.dropout and KINDS[kind].method != MERGES:

@@ -1,10 +1,10 @@
 """The public tokenizer. It starts no JVM, and imports Numba only when it first encodes."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,11 +12,18 @@ from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
+from bpe_spark.tokenizer.files.origin import Origin
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
 from bpe_spark.tokenizer.locks import Turns
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model
-from bpe_spark.tokenizer.options import DEFAULT, Mode
+from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleFillers
+from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
+
+if TYPE_CHECKING:
+    from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
 _PLAIN = Mode()
 
@@ -34,8 +41,8 @@ class Tokenizer:
         segmentation: "shortest" gives each piece the fewest tokens that the vocabulary allows.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, origin: Origin | None = None) -> None:
+        self._engine, self.origin = engine, origin or Origin()
         self._lock = Turns()
 
     @classmethod
@@ -44,16 +51,21 @@ class Tokenizer:
         source: PathLike | Location,
         *,
         pattern: str | None = None,
+        normalize: str | Sequence[str] | None = None,
+        special_tokens: Mapping[str, int] | Sequence[str] | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Self:
         """Load ours or another library's tokenizer.
 
         Args:
-            source: A folder, a model file, tokenizer.json, vocab.json, a rank file or a Hub name.
+            source: A model's folder, its tokenizer's file in any library's format, or a Hub name.
             pattern: A name or a regex, for the files that hold none: vocab.json and tiktoken's.
+            normalize: For those files too: "nfc", "nfkc" or "lowercase", or several in order.
+            special_tokens: Likewise: each with its ID, or a list of those that take the next IDs.
             storage_options: fsspec options for a remote path.
         """
-        return cls(load_engine(source, pattern, storage_options))
+        given: dict[str, Any] = {"normalize": normalize, "special_tokens": special_tokens}
+        return cls(*load_engine(source, RuleFillers(pattern=pattern, **given), storage_options))
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
@@ -73,13 +85,19 @@ class Tokenizer:
         """A tokenizer.json that gives the same IDs, or None if that format cannot."""
         return self._engine.tokenizer_json()
 
+    def proto(self) -> bytes | None:
+        """The SentencePiece model that it was read from."""
+        if isinstance(self._engine, SentencePieceEngine):
+            return self._engine.file.data
+        return self.model.proto if isinstance(self.model, SpaceBpeModel) else None
+
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.serialize()).hexdigest()
 
     @property
     def engine(self) -> str:
-        """What encodes: "kernel" or "tokenizers"."""
+        """What encodes: "kernel", "tokenizers" or "sentencepiece"."""
         return self._engine.name
 
     @property
@@ -93,6 +111,11 @@ class Tokenizer:
         return self._engine.model
 
     @property
+    def tokens(self) -> list[bytes]:
+        """What `token_bytes` gives for each ID, or b"" for one that is not in use."""
+        return self._engine.tokens
+
+    @property
     def unknown_id(self) -> int | None:
         return self._engine.unknown_id
 
@@ -103,7 +126,7 @@ class Tokenizer:
 
     @property
     def eos(self) -> str | None:
-        """The end-of-document token, which only our own model file records."""
+        """The end-of-document token, if the file says: ours, Tekken's and SentencePiece's do."""
         return self._engine.eos
 
     @property
@@ -164,6 +187,10 @@ class Tokenizer:
         """Encode valid UTF-8, with no Python object per token."""
         return self._encode(texts, allow_special, self._mode(dropout, seed, segmentation))
 
+    def count_spelling_special(self, texts: Texts) -> int:
+        """How many of the texts spell a special token."""
+        return self._special_finder.count_holders(texts)
+
     def pieces(
         self,
         text: str,
@@ -199,6 +226,12 @@ class Tokenizer:
     @cached_property
     def _serialized(self) -> bytes:
         return self._engine.serialize()
+
+    @cached_property
+    def _special_finder(self) -> "AddedTokenFinder":
+        from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
+
+        return AddedTokenFinder([AddedToken(n, text) for text, n in self.special_tokens.items()])
 
     @cached_property
     def _is_used(self) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 from bpe_spark.arrays import I32, I64
 from bpe_spark.errors import refusal
 from bpe_spark.text.characters import WHITESPACE, class_table
-from bpe_spark.tokenizer.models.kinds import KINDS
-from bpe_spark.tokenizer.models.subword import SPACE_SIGN, WORD_END, WORD_START
+from bpe_spark.tokenizer.models.kinds import KINDS, SPACE_SIGN
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.training import character_kernels as kernels
 from bpe_spark.training.character_kernels import ADD_END, END, KEEP_SPACES, MARK_END, MARK_START
 from bpe_spark.training.merges.slice_kernels import GAP
@@ -27,6 +27,10 @@ class Alphabet:
 
     marking: int
     codes: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.codes)
 
     @property
     def tokens(self) -> tuple[bytes, ...]:

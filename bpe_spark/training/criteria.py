@@ -1,5 +1,6 @@
 """What the merge loop is asked for, and what it learns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Criteria:
     base: tuple[bytes, ...] = BYTES
     kind: str = BYTE_BPE
     order: str = "ids"
+    admits: Callable[[bytes], bool] | None = None  # one more test of a learned token
 
     @property
     def tokens(self) -> int:
@@ -50,16 +52,16 @@ class Criteria:
         return len(token if self.traits.of_bytes else token.strip(WORD_START + WORD_END))
 
     def forbids_any(self, tokens: list[bytes]) -> bool:
-        if self.traits.of_bytes and not self.reserved_parts:
+        if self.traits.of_bytes and not self.reserved_parts and not self.admits:
             return not self.reserved.isdisjoint(tokens)
         return any(map(self.forbids, tokens))
 
     def forbids(self, token: bytes) -> bool:
-        """Whether the token would pass for another, here or in an export."""
+        """Whether the token is not wanted, or would pass for another, here or in an export."""
         if self.traits.marks_end and b"</w>" in token:
             return True
         if self.traits.marks_start and token.startswith(WORD_START + b"##"):
             return True
         if self.reserved_parts and any(part in token for part in self.reserved_parts):
             return True
-        return self.name(token) in self.reserved
+        return self.name(token) in self.reserved or bool(self.admits and not self.admits(token))

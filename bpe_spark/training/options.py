@@ -13,6 +13,16 @@ DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
 _FACTOR: dict[str, Any] = {"ge": 0.001, "le": 10**9}
 
 
+def _a_script(name: str) -> str:
+    from bpe_spark.text.unicode import named_set
+
+    try:
+        named_set(name, "script")
+    except KeyError:
+        raise ValueError("a Unicode script, such as Cyrillic, Greek or Han") from None
+    return name
+
+
 def _by_model(name: str, help: str, **settings: Any) -> Any:
     """An option that only some kinds of model take, each with a default of its own."""
     defaults = {str(kind.options[name]) for kind in KINDS.values() if name in kind.options}
@@ -36,6 +46,13 @@ class TrainOptions(RuleOptions, EosOptions):
         None, "Above 1, evens out the shares of the inputs or tables.", **_FACTOR
     )
     extend: Any = option(None, "A byte-level BPE to continue.", "T", check=a_tokenizer)
+    scripts: tuple[str, ...] = option(
+        (),
+        "Add only tokens that hold this script, such as Greek.",
+        "NAME",
+        check=_a_script,
+        flag="script",
+    )
     end_of_word: str | None = _by_model("end_of_word", "char-bpe's </w>.", choices=END_OF_WORD)
     ties: str | None = _by_model("ties", "Which equal pair wins.", choices=orders_for("ties"))
     score: str | None = _by_model("score", "What wordpiece merges by.", choices=orders_for("score"))
@@ -79,6 +96,8 @@ class TrainOptions(RuleOptions, EosOptions):
                         self.model,
                     ),
                 )
+        if self.scripts and self.extend is None:
+            raise refusal("{scripts} limits the tokens that {extend} adds. Give both, or neither.")
         if KINDS[self.model].learner == "pruning" and len(self.vocab_size) != 1:
             raise refusal("{} prunes its way down to one size. Give {vocab_size} once.", self.model)
 

@@ -9,6 +9,7 @@ import xxhash
 
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
 from bpe_spark.tokenizer.models.kinds import KINDS, Kind
@@ -28,6 +29,7 @@ class TrainerSpec:
     options: TrainOptions
     pre_tokenizer: PreTokenizer
     parent: BpeModel | None = None  # the tokenizer to extend
+    settings: Settings | None = None  # what came with it
 
     @classmethod
     def agreed(
@@ -63,7 +65,9 @@ class TrainerSpec:
 
     @cached_property
     def extension(self) -> Extension | None:
-        return Extension(self.parent, self.special_tokens) if self.parent else None
+        if self.parent is None:
+            return None
+        return Extension(self.parent, self.special_tokens, self.options.scripts)
 
     @property
     def special_tokens(self) -> tuple[str, ...]:
@@ -116,7 +120,7 @@ class TrainerSpec:
         return {
             **replace(options, reserved_tokens=None, ties=None, score=None).identity,
             **{name: getattr(self, name) for name in settled},
-            **asdict(self.pre_tokenizer),
+            **self.pre_tokenizer.identity,
             "vocab_size": sizes if sizes[1:] else options.largest_size,
             "character_coverage": options.setting("character_coverage", 1.0),
             "extend": self.parent and xxhash.xxh3_128_hexdigest(write_model(self.parent)),

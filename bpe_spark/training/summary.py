@@ -6,7 +6,6 @@ from bpe_spark.errors import Message
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
-from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.spec import TrainerSpec
 
@@ -34,24 +33,25 @@ def summarize_training(
     if long := [len(token) for token in model.decoded_tokens if len(token) > _LONG_TOKEN_BYTES]:
         problem = f"Tokens over 1 KiB: {len(long):,}, the longest of {max(long):,} bytes"
         log.warning(Message("{}. A model will rarely see them; set {max_token_length}.", problem))
-    for _, files in groupby(missing, key=lambda name: str(missing[name])):
-        names = list(files)
-        log.warning(Message("Left out {}: {}.", " and ".join(names), missing[names[0]]))
+    warn_of_left_out(missing)
     if options.largest_size is None:
-        log.info(_saving(totals, len(model.merges), options.model, spec.count_unit))
-    if spec.parent and not spec.parent.counts:
-        log.warning(
-            "Only the vocabulary was extended. If you need the parent's post-processor, chat "
-            "template or names of special tokens, copy them from its files."
-        )
+        merges = len(model.merges) - (len(spec.parent.merges) if spec.parent else 0)
+        unit = "tokens" if spec.parent else "bytes" if spec.traits.of_bytes else "symbols"
+        log.info(_saving(totals, merges, unit, spec.count_unit))
     ending = "no end-of-document token" if model.eos is None else f"{model.eos} to end documents"
     log.info(f"Trained {model.vocab_size:,} tokens, with {ending}, in {seconds:.1f} s: {output}")
 
 
-def _saving(totals: dict[str, int], merges: int, kind: str, count_unit: int) -> str:
+def warn_of_left_out(missing: dict[str, Message]) -> None:
+    for _, files in groupby(missing, key=lambda name: str(missing[name])):
+        names = list(files)
+        log.warning(Message("Left out {}: {}.", " and ".join(names), missing[names[0]]))
+
+
+def _saving(totals: dict[str, int], merges: int, unit: str, count_unit: int) -> str:
     """As for Gage's compressor: the text gets shorter, and each merge costs two symbols to list."""
     symbols, tokens = totals["symbols"] // count_unit, totals["tokens"] // count_unit
-    saving, unit = symbols - tokens - 2 * merges, "bytes" if KINDS[kind].of_bytes else "symbols"
+    saving = symbols - tokens - 2 * merges
     return (
         f"{symbols:,} {unit} became {tokens:,} tokens and a table of {merges:,} pairs: "
         f"a net saving of {saving:,} symbols ({saving / max(symbols, 1):.1%})."

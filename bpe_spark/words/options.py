@@ -10,7 +10,9 @@ class RuleOptions(Options):
 
     model: str = option(BYTE_BPE, "The kind of model. It sets the default pattern.", choices=KINDS)
     pattern: str | None = option(
-        None, f"What cuts text into words: {', '.join(PATTERNS)} or a regex.", "PATTERN"
+        None,
+        f"What cuts text into words: {', '.join(PATTERNS)}, a family such as llama3, or a regex.",
+        "PATTERN",
     )
     normalize: tuple[str, ...] | None = option(
         None, "The normalizers to apply, in order.", choices=NORMALIZERS

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from bpe_spark.errors import Message, named, refusal
-from bpe_spark.text.patterns import canonical_pattern
+from bpe_spark.text.patterns import PYTHON, canonical_pattern
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.words.options import RuleOptions
 
 SPLITTING = ("pattern", "normalize", "digits")
+_OF_THE_PATTERN = ("dialect", "before")
 VOCABULARY = ("special_tokens", "reserved_tokens", "initial_alphabet")
 Rules = dict[str, Any]  # by those names; one that is left out is open
 
@@ -22,21 +23,34 @@ def agreed_rules(claims: Iterable[tuple[str, Rules]]) -> Rules:
     """Join what each witness says, such as "x was counted with". A contradiction is refused."""
     rules: Rules = {}
     witnesses: dict[str, str] = {}
+    python_pattern = None
     for witness, claimed in claims:
         for name, given in claimed.items():
             value = _canonical(name, given)
-            if rules.setdefault(name, value) != value:
+            if name in _OF_THE_PATTERN:
+                if rules.setdefault(name, value) != value:
+                    problem = f"{witness} a pattern that splits otherwise than {witnesses[name]}"
+                    raise refusal("{}. Count again with {extend} and {input}.", problem)
+            elif rules.setdefault(name, value) != value:
                 raise refusal(
                     "{} {}, but {} {}. Leave the option out, or count again with one setting.",
                     *(witness, _spelled(name, value), witnesses[name], _spelled(name, rules[name])),
                 )
             witnesses.setdefault(name, witness)
-    return rules
+        if claimed.get("dialect") == PYTHON:  # it only looks like a named one
+            python_pattern = claimed["pattern"]
+    return rules | {"pattern": python_pattern} if python_pattern else rules
 
 
 def pre_tokenizer_of(rules: Rules, default_pattern: str) -> PreTokenizer:
     pattern = rules.get("pattern", default_pattern)
-    return PreTokenizer(pattern, rules.get("normalize", ()), rules.get("digits"))
+    return PreTokenizer(
+        pattern,
+        rules.get("normalize", ()),
+        rules.get("digits"),
+        rules.get("dialect"),
+        rules.get("before", ()),
+    )
 
 
 def vocabulary_rules(rules: Rules) -> Rules:
@@ -48,7 +62,7 @@ def _canonical(name: str, value: Any) -> Any:
         return canonical_pattern(value)
     if name == "initial_alphabet":
         return "".join(sorted(set(value)))
-    if name in ("normalize", "special_tokens"):
+    if name in ("normalize", "special_tokens", "before"):
         return tuple(value)
     return value
 

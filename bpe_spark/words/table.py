@@ -1,6 +1,6 @@
 """Word tables on disk: ours, with a manifest, and bare Parquet files of words and counts."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import xxhash
@@ -10,7 +10,8 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest, verify_sizes
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.storage.walk import Walk
-from bpe_spark.words.rules import SPLITTING, VOCABULARY, Rules
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.words.rules import Rules, vocabulary_rules
 
 FORMAT = "word table"
 VERSION = 1
@@ -44,7 +45,7 @@ def open_table(location: Location) -> WordTable:
             location,
             [location / part["name"] for part in parts],
             _digest([part["xxh3_128"] for part in parts]),
-            {name: manifest[name] for name in (*SPLITTING, *VOCABULARY) if name in manifest},
+            asdict(PreTokenizer.from_json(manifest)) | vocabulary_rules(manifest),
             manifest["totals"]["text_bytes"],
         )
     if location.is_folder() and (location / "words" / MANIFEST_NAME).exists():

@@ -1,8 +1,8 @@
-"""The registered patterns' regexes: all, OpenAI's, and those for the models of characters."""
+"""The regexes that have scanners of their own: all, OpenAI's, and those for characters."""
 
 from bpe_spark.text.patterns import PATTERNS
 
-ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items()}
+ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items() if pattern.scan}
 NAMED_PATTERNS = {
     name: regex for name, regex in ALL_PATTERNS.items() if not PATTERNS[name].is_adjacent
 }

@@ -50,7 +50,7 @@ def test_every_code_point_has_the_class_that_oniguruma_gives_it():
 
 
 def test_the_table_is_of_the_version_that_we_record():
-    table = resources.files("bpe_spark.text").joinpath("unicode_classes.txt").read_text()
+    table = resources.files("bpe_spark.text").joinpath("unicode.txt").read_text()
     assert table.startswith(f"# Unicode {UNICODE_VERSION}:")
 
 

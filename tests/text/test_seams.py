@@ -1,11 +1,11 @@
 import pytest
 
+from bpe_spark.text.patterns import PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
-from tests.text.patterns import ALL_PATTERNS
 from tests.text.support import ASCII, UNSTABLE, WIDE, every_character, random_texts
 
 pytestmark = pytest.mark.kernel
-each_pattern = pytest.mark.parametrize("pattern", [name for name in ALL_PATTERNS if name != "none"])
+each_pattern = pytest.mark.parametrize("pattern", [name for name in PATTERNS if name != "none"])
 
 
 def assert_seams_change_no_piece(splitter, text):

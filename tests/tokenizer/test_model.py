@@ -1,5 +1,4 @@
 import pytest
-from bpe_spark.tokenizer.files.hugging_face.dialect import for_oniguruma, reads_alike
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
@@ -47,17 +46,3 @@ def test_reserved_spellings_cover_both_readings_of_a_special_token():
 def test_special_tokens_that_cannot_work_are_refused(tokens):
     with pytest.raises(BpeSparkError, match="special token"):
         check_special_tokens(tokens)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "respelled"),
-    [
-        (r"\p{N}{1,3}+|\p{L}+", r"(?>\p{N}{1,3})|\p{L}+"),
-        (r"x(?:a|b){2}+", r"x(?>(?:a|b){2})"),
-        (r"^\s++$|[^$^]|\$", r"\A\s++\Z|[^$^]|\$"),
-        (r"(?m)^a$", r"(?m)^a$"),
-    ],
-)
-def test_patterns_are_respelled_for_oniguruma(pattern, respelled):
-    assert for_oniguruma(pattern) == respelled
-    assert not reads_alike(pattern)

@@ -15,15 +15,15 @@ from bpe_spark.training.slicing import Slicer, SliceRows
 
 class JobExchange:
     def __init__(self, runner: Runner, slicer: Slicer, build: SliceBuilder, slices: int) -> None:
-        self._runner, self._build, self._run = runner, build, uuid.uuid4().hex
+        self._runner, self._build, self._run = runner, runner.share(build), uuid.uuid4().hex
         self._stack = ExitStack()
         # A slice's scratch files are on the executor that ran it last.
         pinned = runner.pin("train", list(enumerate(slicer.deal(slices))))
         self._on_slices = self._stack.enter_context(pinned)
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
-        message = self._runner.share((self._build, request, pairs))
-        answers = self._on_slices(partial(_answer, self._run, message))
+        message = self._runner.share((request, pairs))
+        answers = self._on_slices(partial(_answer, self._run, self._build, message))
         message.destroy()
         return answers
 
@@ -33,11 +33,16 @@ class JobExchange:
                 self._on_slices(partial(_forget, self._run))
 
 
-def _answer(run: str, message: Shared[Any], numbered_rows: tuple[int, SliceRows]) -> bytes:
+def _answer(
+    run: str,
+    build: Shared[SliceBuilder],
+    message: Shared[Any],
+    numbered_rows: tuple[int, SliceRows],
+) -> bytes:
     from bpe_spark.training.slice_cache import answer_from_cache
 
-    build, request, pairs = message.value
-    return answer_from_cache(run, *numbered_rows, build, request, pairs.copy())
+    request, pairs = message.value
+    return answer_from_cache(run, *numbered_rows, build.value, request, pairs.copy())
 
 
 def _forget(run: str, _: object) -> None:

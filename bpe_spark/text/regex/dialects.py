@@ -32,7 +32,8 @@ class Dialect(NamedTuple):
     uses_own_sets: bool = False  # each class is what the installed engine says it is
 
 
-_ENDS = {r"\A": TEXT_START, r"\z": TEXT_END}
+_INNER_LINE_START = Concat((LINE_START, Choice((TEXT_START, Look(ANY)))))  # not at the very end
+_ENDS: dict[str, Node] = {r"\A": TEXT_START, r"\z": TEXT_END}
 _HEX = r"x\{[0-9A-Fa-f]{1,8}\}|u[0-9A-Fa-f]{4}"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*>"
 
@@ -48,9 +49,7 @@ DIALECTS = Registry(
             more_word="\u200c\u200d",
         ),
         ONIGURUMA: Dialect(
-            _ENDS
-            | {"^": Concat((LINE_START, Choice((TEXT_START, Look(ANY))))), "$": LINE_END}
-            | {r"\Z": LAST_LINE_END},
+            _ENDS | {"^": _INNER_LINE_START, "$": LINE_END, r"\Z": LAST_LINE_END},
             {"i": "i", "m": "s"},
             _HEX + r"|x[0-7][0-9A-Fa-f]",
             r"\{\^?[A-Za-z_ ]+\}",

@@ -124,7 +124,9 @@ class _Machine:
     def _may_fail(self) -> bool:
         """Whether there is a text at whose start the pattern matches no character."""
         nfa = self._nfa
-        tried = [((nfa.start,), before) for before in {*self._behind, nfa.edge}]
+        tried: list[tuple[Threads, int]] = [
+            ((nfa.start,), before) for before in {*self._behind, nfa.edge}
+        ]
         seen, first = set(), len(tried)
         for number, (threads, before) in enumerate(tried):
             for symbol in range(nfa.edge + (number >= first)):
@@ -160,9 +162,10 @@ class _Machine:
 
 
 def _free_slot(attempts: Attempts) -> int:
+    taken = [slot for slot, _ in attempts]
     if len(attempts) == SLOTS:
         raise PatternError("too many overlapping matches")
-    return min({*range(SLOTS)} - {slot for slot, _ in attempts})
+    return next(slot for slot in range(SLOTS) if slot not in taken)
 
 
 def _not_in(earlier: Attempts, threads: Threads) -> Threads:

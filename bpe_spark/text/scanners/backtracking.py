@@ -40,7 +40,7 @@ def _finder(pattern: str, dialect: str) -> Callable[[str], Iterator[Any]]:
             yield match
             position = max(match.end(), match.start() + 1)
 
-    return compiled.finditer if dialect == PYTHON else find  # type: ignore[no-any-return]
+    return compiled.finditer if dialect == PYTHON else find
 
 
 def _piece_ends(find: Callable[[str], Iterator[Any]], texts: Texts) -> Iterator[int]:

@@ -12,13 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, PADDING, U8, Texts, offsets_of
-from bpe_spark.kernels.intrinsics import copy64, get, put
+from bpe_spark.kernels.intrinsics import (
+    clear_lowest_bit,
+    copy64,
+    get,
+    put,
+    range_mask,
+    shift_right,
+    trailing_zeros,
+)
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import WHITESPACE, class_table, read_character, skip_run
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 
 NO_TOKEN = -1
+_MOST_STARTS = 8
 _SPECIAL, _LSTRIP, _RSTRIP = 1, 2, 4
 
 
@@ -27,6 +36,7 @@ class TokenTrie(NamedTuple):
     children: I32  # by node and column; node 0 is the root, so 0 also means "no child"
     ids: I32  # by node: the token that ends there, or NO_TOKEN
     flags: I32  # by node
+    starts: I32  # rows of the lowest and highest first byte, and the same for the second
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +63,21 @@ class AddedTokenFinder:
         self._has_ordinary = not all(token.special for token in tokens)
         self._trie = _build_trie(tokens)
 
+    def count_holders(self, texts: Texts, ignored: int = 0) -> int:
+        """How many of the texts hold a token."""
+        return _count_holders(self._trie, ignored, texts.data, texts.offsets) if self._tokens else 0
+
     def cut(self, texts: Texts, allow_special: bool) -> Cut | None:
         """None if there is nothing to find."""
-        if not (self._has_ordinary or (allow_special and self._tokens)):
+        ignored = 0 if allow_special else _SPECIAL
+        if not ((self._has_ordinary or allow_special) and self.count_holders(texts, ignored)):
             return None
         most = texts.nbytes + len(texts)  # what is never written takes no memory
         data = np.empty(texts.nbytes + PADDING, np.uint8)
         offsets, found = np.zeros(most + 1, np.int64), np.empty(most, np.int32)
-        ignored = 0 if allow_special else _SPECIAL
         count, stripped = _cut(
             self._trie, class_table(), ignored, texts.data, texts.offsets, data, offsets, found
         )
-        if count == len(texts):
-            return None
         return Cut(Texts(data, offsets[: count + 1]), found[:count], stripped)
 
 
@@ -86,27 +98,68 @@ def _build_trie(tokens: Sequence[AddedToken]) -> TokenTrie:
         node = nodes[content]
         ids[node] = token.id
         flags[node] = _SPECIAL * token.special | _LSTRIP * token.lstrip | _RSTRIP * token.rstrip
-    return TokenTrie(columns, children, ids, flags)
+    return TokenTrie(columns, children, ids, flags, np.array(_starts(contents), np.int32).ravel())
+
+
+def _starts(contents: list[bytes]) -> list[list[int]]:
+    firsts = sorted({content[0] for content in contents})
+    if len(firsts) > _MOST_STARTS:
+        return [[firsts[0], firsts[-1], 0, 0xFF]]
+    rows = []
+    for first in firsts:
+        seconds = b"".join(text[1:2] or b"\0\xff" for text in contents if text[0] == first)
+        rows.append([first, first, min(seconds), max(seconds)])
+    return rows
+
+
+@inline
+def _possible_starts(starts: I32, data: U8, position: int) -> int:
+    """A bit for each of the next 63 bytes at which a token may start."""
+    found = 0
+    for row in range(0, len(starts), 4):
+        first = range_mask(data, position, get(starts, row), get(starts, row + 1))
+        second = range_mask(data, position, get(starts, row + 2), get(starts, row + 3))
+        found |= first & shift_right(second, 1)
+    return found
+
+
+@inline
+def _longest_match(trie: TokenTrie, data: U8, position: int, end: int) -> tuple[int, int]:
+    """The end and node of the longest token that starts here, or the root."""
+    width = trie.children.shape[1]
+    node = longest = longest_end = 0
+    while position < end:
+        node = get(trie.children, node * width + get(trie.columns, get(data, position)))
+        position += 1
+        if not node:
+            break
+        if get(trie.ids, node) != NO_TOKEN:
+            longest, longest_end = node, position
+    return longest_end, longest
 
 
 @inline
 def _next_match(trie: TokenTrie, data: U8, start: int, end: int) -> tuple[int, int, int]:
     """The start, end and node of the next token; `end`, `end` and the root if there is none."""
-    width = trie.children.shape[1]
-    for first in range(start, end):
-        node = get(trie.children, get(trie.columns, get(data, first)))
-        longest = longest_end = 0
-        position = first + 1
-        while node:
-            if get(trie.ids, node) != NO_TOKEN:
-                longest, longest_end = node, position
-            if position == end:
-                break
-            node = get(trie.children, node * width + get(trie.columns, get(data, position)))
-            position += 1
-        if longest:
-            return first, longest_end, longest
+    for window in range(start, end, 63):
+        places = _possible_starts(trie.starts, data, window)
+        while places:
+            first, places = window + trailing_zeros(places), clear_lowest_bit(places)
+            after, node = _longest_match(trie, data, first, end)
+            if node:
+                return first, after, node
     return end, end, 0
+
+
+@kernel
+def _count_holders(trie: TokenTrie, ignored: int, data: U8, offsets: I64) -> int:
+    count = 0
+    for text in range(len(offsets) - 1):
+        _, position, node = _next_match(trie, data, get(offsets, text), get(offsets, text + 1))
+        while get(trie.flags, node) & ignored:
+            _, position, node = _next_match(trie, data, position, get(offsets, text + 1))
+        count += node != 0
+    return count
 
 
 @inline

@@ -21,6 +21,7 @@ from bpe_spark.tokenizer.models.kinds import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import Model
 
 NO_TOKEN, NO_RANK = MAX_VOCAB_SIZE, MAX_MERGES
+_TIED = -1
 _EMPTY = -1  # reads as NO_TOKEN twice, with NO_RANK
 _SEEDS, _FILTER_BITS = 1 << 16, 16
 _BUCKET_MIX, _ENTRY_MIX, _SEED_MIX = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x1B873593CC9E
@@ -30,7 +31,8 @@ _LOW_HALF = 0xFFFFFFFF
 class MergeRanks(NamedTuple):
     buckets: U32  # the seed above the filter
     entries: I64
-    merged_ids: I32  # by rank
+    merged_ids: I32  # by rank; _TIED if merges of that rank make different tokens
+    tied: I64  # the keys of those, each above its token, in order
     byte_ids: I32  # by byte; NO_TOKEN if the vocabulary lacks it
     byte_ranks: I32  # by two bytes: every word starts with these look-ups, so they are direct
 
@@ -38,7 +40,14 @@ class MergeRanks(NamedTuple):
 def build_merge_ranks(model: Model) -> MergeRanks:
     pairs = np.fromiter(chain.from_iterable(model.merges), np.int64).reshape(-1, 2)
     keys, last = np.unique((pairs[:, 0] << ID_BITS | pairs[:, 1])[::-1], return_index=True)
-    ranks = len(pairs) - 1 - last
+    merges = len(pairs) - 1 - last
+    ranks, merged_ids = (
+        np.array(model.ranks, np.int64)[merges],
+        np.array(model.merged_ids, np.int32),
+    )
+    made = merged_ids[merges]
+    merged_ids[ranks[merged_ids[ranks] != made]] = _TIED
+    tied = (keys << ID_BITS | made)[merged_ids[ranks] == _TIED]
     byte_ids = np.array([model.ids.get(bytes([byte]), NO_TOKEN) for byte in range(256)], np.int32)
 
     byte_of = np.full(len(model.tokens), -1)
@@ -49,7 +58,7 @@ def build_merge_ranks(model: Model) -> MergeRanks:
     byte_ranks[left[of_bytes] << 8 | right[of_bytes]] = of_bytes
 
     buckets, entries = _perfect_hash(keys, ranks)
-    return MergeRanks(buckets, entries, np.array(model.merged_ids, np.int32), byte_ids, byte_ranks)
+    return MergeRanks(buckets, entries, merged_ids, tied, byte_ids, byte_ranks)
 
 
 def _perfect_hash(keys: I64, ranks: I64) -> tuple[U32, I64]:
@@ -83,6 +92,21 @@ def pair_rank(table: MergeRanks, left: int, right: int) -> int:
         table.entries, _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
     )
     return entry & NO_RANK if shift_right(entry, RANK_BITS) == key else NO_RANK
+
+
+@inline
+def merged_token(table: MergeRanks, rank: int, left: int, right: int) -> int:
+    token = get(table.merged_ids, rank)
+    if token != _TIED:
+        return token
+    low, high = 0, len(table.tied) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if get(table.tied, middle) >> ID_BITS < left << ID_BITS | right:
+            low = middle + 1
+        else:
+            high = middle
+    return get(table.tied, low) & NO_TOKEN
 
 
 @kernel

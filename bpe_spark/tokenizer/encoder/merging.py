@@ -23,7 +23,13 @@ from bpe_spark.kernels.intrinsics import (
 )
 from bpe_spark.kernels.jit import inline, subroutine
 from bpe_spark.tokenizer.encoder.dropout import DropoutRng, drops
-from bpe_spark.tokenizer.encoder.merge_ranks import NO_RANK, NO_TOKEN, MergeRanks, pair_rank
+from bpe_spark.tokenizer.encoder.merge_ranks import (
+    NO_RANK,
+    NO_TOKEN,
+    MergeRanks,
+    merged_token,
+    pair_rank,
+)
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, find_slot
 from bpe_spark.tokenizer.encoder.workspace import LANES, Workspace
 
@@ -122,7 +128,7 @@ def _merge_short(
         gone, after = trailing_zeros(later), trailing_zeros(clear_lowest_bit(later))
         before = 63 - leading_zeros(live & (1 << place) - 1)
         live ^= 1 << gone
-        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        merged = merged_token(table, bid >> _PLACE_BITS, get(symbols, place), get(symbols, gone))
         put(symbols, place, merged)
         put(bids, gone, _NO_BID)
         put(bids, before, _bid(table, get(symbols, before), merged, before))
@@ -177,7 +183,7 @@ def _merge_long(
         after = get(space.after, gone)
         put(space.after, place, after)
         put(space.before, after, place)
-        merged = get(table.merged_ids, bid >> _PLACE_BITS)
+        merged = merged_token(table, bid >> _PLACE_BITS, get(symbols, place), get(symbols, gone))
         put(symbols, place, merged)
         _set_leaf(tree, leaves + gone, _NO_BID)
         _set_leaf(tree, leaves + before, _bid(table, get(symbols, before), merged, before))

@@ -15,6 +15,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer.encoder import word_cache
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
@@ -34,6 +35,7 @@ from bpe_spark.tokenizer.encoder.word_cache import (
 )
 from bpe_spark.tokenizer.encoder.workspace import Workspace, fits, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT
 
@@ -123,6 +125,12 @@ class PieceEncoder:
     def _dropping(self) -> Speller:
         assert isinstance(self._segmenter, MergeRanks)
         return build_speller(self._model, DroppedMerges(self._segmenter, self._rng))
+
+
+def encode_words(model: BpeModel, words: Texts) -> Encoded:
+    """Each as one piece. They are distinct, so the least cache will do."""
+    whole = replace(model, pre_tokenizer=PreTokenizer("none"))
+    return PieceEncoder(whole, max_lines=0).encode(words)
 
 
 @inline

@@ -13,12 +13,14 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import add_prefix_space
+from bpe_spark.text.normalizers import spaces_for_signs, start_with_space, with_prefix_space
 from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 from bpe_spark.tokenizer.encoder.dropout import Draws
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.encoder.spacing import count_respaced
 from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 from bpe_spark.tokenizer.options import Mode
 
@@ -27,14 +29,19 @@ class Pipeline:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._encoders: dict[str, PieceEncoder] = {}  # by segmentation, each with its own cache
-        self._raw = AddedTokenFinder([t for t in model.added_tokens if not t.normalized])
-        self._normalized = AddedTokenFinder(
-            [
-                replace(token, content=model.pre_tokenizer.normalize_string(token.content))
-                for token in model.added_tokens
-                if token.normalized
-            ]
+        normalize = (
+            model.as_normalized
+            if isinstance(model, SpaceBpeModel)
+            else model.pre_tokenizer.normalize_string
         )
+        added = [
+            replace(token, content=normalize(token.content)) if token.normalized else token
+            for token in model.added_tokens
+        ]
+        self._raw = AddedTokenFinder([token for token in added if not token.normalized])
+        self._normalized = AddedTokenFinder([token for token in added if token.normalized])
+        # An added `ü` may share its ID with the byte that is spelt so.
+        self._misread = [t.id for t in added if model.decoded_tokens[t.id] != t.content.encode()]
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
@@ -68,14 +75,18 @@ class Pipeline:
         mode: Mode,
         encode: Callable[[PieceEncoder, Texts, Draws | None], Encoded],
     ) -> Encoded:
-        model, parts = self._model, _Parts(texts)
+        model, parts = self._model, _Parts(texts, self._misread)
         parts.cut(self._raw, allow_special)
         parts.change(model.pre_tokenizer.normalized)
+        if isinstance(model, SpaceBpeModel):
+            parts.change(spaces_for_signs)
+        if model.prefix == ALWAYS:
+            parts.put_spaces_first(model)
         parts.cut(self._normalized, allow_special)
         if model.pre_tokenizer.digits:
             parts.split_digits(model.pre_tokenizer.digits)
-        if model.add_prefix_space:
-            parts.change(add_prefix_space)
+        if model.prefix in (IF_MISSING, IF_FIRST):
+            parts.put_spaces_first(model)
         if mode.segmentation not in self._encoders:
             self._encoders[mode.segmentation] = PieceEncoder(model, mode.segmentation)
         draws = Draws.of(mode, texts, parts.document_starts) if mode.dropout else None
@@ -85,11 +96,11 @@ class Pipeline:
 class _Parts:
     """Documents as they are cut finer, and the way back."""
 
-    def __init__(self, texts: Texts) -> None:
-        self.texts = texts
+    def __init__(self, texts: Texts, misread: list[int]) -> None:
+        self.texts, self._misread = texts, misread
         self._first_parts = np.arange(len(texts) + 1)  # by document
         self._changed = np.zeros(len(texts), bool)  # by document
-        self._stripped_bytes = 0
+        self._stripped_bytes = self._misread_tokens = 0
         self._joins: list[Callable[[Encoded], Encoded]] = []
 
     @property
@@ -100,6 +111,7 @@ class _Parts:
         if cut := finder.cut(self.texts, allow_special):
             self.texts, self._first_parts = cut.parts, cut.first_parts[self._first_parts]
             self._stripped_bytes += cut.stripped_bytes
+            self._misread_tokens += int(np.isin(cut.found, self._misread).sum())
             self._joins.append(cut.rejoin)
 
     def split_digits(self, digits: str) -> None:
@@ -109,13 +121,28 @@ class _Parts:
 
     def change(self, step: Callable[[Texts], tuple[Texts, Array]]) -> None:
         self.texts, changed_parts = step(self.texts)
+        self._note_changes(changed_parts)
+
+    def put_spaces_first(self, model: Model) -> None:
+        """Decoding by a model of characters takes one from a document's start, ours or not."""
+        is_first = np.zeros(len(self.texts) + 1, bool)
+        is_first[self._first_parts] = True
+        chosen = np.diff(self.texts.offsets) > 0
+        is_first = is_first[:-1] & chosen
+        if model.prefix != ALWAYS:
+            chosen &= ~start_with_space(self.texts) & (is_first | (model.prefix != IF_FIRST))
+        self.texts = with_prefix_space(self.texts, chosen)
+        self._note_changes(np.flatnonzero(chosen if model.traits.of_bytes else chosen ^ is_first))
+
+    def _note_changes(self, changed_parts: Array) -> None:
         self._changed[self._first_parts.searchsorted(changed_parts, "right") - 1] = True
 
     def rejoin(self, encoded: Encoded) -> Encoded:
         for join in reversed(self._joins):
             encoded = join(encoded)
         changed = int(np.count_nonzero(self._changed))
-        if not (changed or self._stripped_bytes):
+        if not (changed or self._stripped_bytes or self._misread_tokens):
             return encoded
         losses = Counter(dropped_bytes=self._stripped_bytes, normalized_documents=changed)
+        losses["tokens_that_decode_otherwise"] = self._misread_tokens
         return replace(encoded, losses=dict(losses + Counter(encoded.losses)))

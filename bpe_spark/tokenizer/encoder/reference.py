@@ -21,14 +21,15 @@ def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -
 
 def merge_ids(model: Model, ids: list[int], drops: Iterator[bool]) -> list[int]:
     """Merge the pair of lowest rank, the leftmost first, until each merge left is dropped."""
-    ranks = {pair: rank for rank, pair in enumerate(model.merges)}
+    ranks = dict(zip(model.merges, model.ranks, strict=True))
+    made = dict(zip(model.merges, model.merged_ids, strict=True))
     while True:
         bids = sorted((ranks[pair], i) for i, pair in enumerate(pairwise(ids)) if pair in ranks)
         survivor = next((bid for bid in bids if not next(drops)), None)
         if survivor is None:
             return ids
-        rank, place = survivor
-        ids[place : place + 2] = [model.merged_ids[rank]]
+        _, place = survivor
+        ids[place : place + 2] = [made[ids[place], ids[place + 1]]]
 
 
 def random_drops(document: str, place: int, dropout: float, seed: int) -> Iterator[bool]:

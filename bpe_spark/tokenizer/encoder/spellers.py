@@ -5,6 +5,7 @@ from `ids[out]` on. It returns where they end, and how many bytes had no token.
 `subword_reference.encode_piece` is the plain version.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bpe_spark.arrays import U8, U32
@@ -19,7 +20,8 @@ from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
 from bpe_spark.tokenizer.encoder.workspace import Workspace
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model, SubwordModel
 
 _START_MARK, _END_MARK = WORD_START[0], WORD_END[0]
 
@@ -40,7 +42,8 @@ class Characters(NamedTuple):
     marks_end: bool
     attaches_end: bool
     byte_fallback: bool
-    unknown_id: int  # the bytes' IDs, if any, come just before it
+    first_byte_id: int
+    unknown_id: int
 
 
 Speller = ByteMerges | Bytes | Characters
@@ -53,15 +56,22 @@ def build_speller(model: Model, segmenter: Segmenter) -> Speller:
         return Bytes(segmenter, build_whole_words([t * (len(t) == 1) for t in model.tokens]))
     return Characters(
         segmenter,
-        build_whole_words(model.tokens[: model.alphabet_size] or [b""]),
+        build_whole_words(_alphabet(model) or [b""]),
         class_table(),
         keeps_spaces=model.traits.keeps_spaces,
         marks_start=model.traits.marks_start,
         marks_end=model.end_of_word != "none",
         attaches_end=model.end_of_word == "attached",
         byte_fallback=model.byte_fallback,
-        unknown_id=model.unknown_id,
+        first_byte_id=model.first_byte_id,
+        unknown_id=model.unknown_id or 0,
     )
+
+
+def _alphabet(model: SubwordModel | SpaceBpeModel) -> Sequence[bytes]:
+    if isinstance(model, SubwordModel):
+        return model.tokens[: model.alphabet_size]
+    return [token * (len(token.decode()) == 1) for token in model.tokens]
 
 
 @subroutine
@@ -116,7 +126,7 @@ def _encode_runs(speller: Characters, space: Workspace, length: int, ids: U32, o
                 out = segment(speller.segmenter, space, first, position, count, ids, out)
             if speller.byte_fallback:
                 for place in range(position, after):
-                    put(ids, out, speller.unknown_id - 256 + get(text, place))
+                    put(ids, out, speller.first_byte_id + get(text, place))
                     out += 1
             elif count or not position or not speller.keeps_spaces:  # else it joins the last one
                 put(ids, out, speller.unknown_id)

@@ -3,38 +3,45 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import orjson
 
 from bpe_spark.errors import Message
-from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex.tree import PatternError
+from bpe_spark.tokenizer.files.origin import Origin, expect
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import SubwordModel
+from bpe_spark.tokenizer.options import RuleFillers
 
 Obstacles = dict[Any, object]  # reasons, as text or messages, each with whether it holds
 
 
+class NeedsLibraryError(Exception):
+    """Our kernel would not give this file's exact IDs. The message says what stands in the way."""
+
+
 @dataclass(frozen=True)
 class TokenizerFile:
-    """A file to read, with the pattern that the user gave for it."""
+    """A file to read, with what the user said of it in case it does not."""
 
     data: bytes
-    location: Location | None = None
-    pattern: str | None = None
+    origin: Origin = field(default_factory=Origin)
+    given: RuleFillers = field(default_factory=RuleFillers)
 
     @cached_property
     def json(self) -> dict[str, Any]:
         """Empty if it is another kind of file."""
         return orjson.loads(self.data) if re.match(rb"\s*\{", self.data) else {}
 
-    def beside(self, name: str) -> bytes | None:
-        place = self.location and self.location.parent / name
-        return place.read_bytes() if place and place.exists() else None
+
+def without_randomness(document: dict[str, Any]) -> bytes:
+    """A tokenizer.json that gives each text all of its IDs, and always the same."""
+    model = document["model"] | ({"dropout": None} if document["model"].get("dropout") else {})
+    return orjson.dumps(document | {"model": model, "truncation": None, "padding": None})
 
 
 def lines(rows: Iterable[str]) -> bytes:
@@ -75,9 +82,3 @@ def tokens_by_id(entries: Iterable[tuple[bytes, int]]) -> tuple[bytes, ...]:
         tokens[id_] = token
     size = max((id_ + 1 for id_, token in tokens.items() if token), default=0)
     return tuple(tokens.get(id_, b"") for id_ in range(size))
-
-
-def expect(kind: Any, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
-    return value

@@ -1,36 +1,55 @@
 """GPT-2's vocab.json and merges.txt, which hold no pattern. tokenizer.json has the same lists."""
 
+import functools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import orjson
 
-from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.arrays import Texts
+from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.common import (
     Obstacles,
     TokenizerFile,
-    expect,
     first_obstacle,
     lines,
     lost_preparation,
     tokens_by_id,
 )
-from bpe_spark.tokenizer.files.native import pattern_for
+from bpe_spark.tokenizer.files.fillers import filled, rules_for
+from bpe_spark.tokenizer.files.origin import expect
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 
 VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
 BYTE_NAMES = frozenset(spell(BYTE_ORDER))
 _HEADER = "#version"
+# The classes of `transformers` that read these files, with their pattern and normalizers.
+CLASSES = {
+    f"{name}Tokenizer{speed}": rules
+    for names, rules in [
+        ("GPT2 Roberta Bart Longformer LED Mvp Deberta CodeGen Whisper", ("gpt2", ())),
+        ("GPTNeoX", ("gpt2", ("nfc",))),
+        ("Qwen2", ("qwen", ("nfc",))),
+        ("Qwen3_5", ("qwen3.5", ("nfc",))),
+    ]
+    for name in names.split()
+    for speed in ("", "Fast")
+}
 
 
 def read(file: TokenizerFile) -> BpeModel | None:
-    """These files mark no special tokens, so they are the marker-like ones that no merge makes."""
+    """The marker-like tokens that no merge makes are special, unless the config says otherwise."""
     ids = file.json
-    if not (file.location and ids and all(isinstance(id_, int) for id_ in ids.values())):
+    if not (file.origin.file and ids and all(isinstance(id_, int) for id_ in ids.values())):
         return None
-    rows = (file.location.parent / MERGES_FILE).read_bytes().decode("utf-8-sig").splitlines()
+    if (listed := file.origin.read(MERGES_FILE)) is None:
+        raise BpeSparkError(f"There is no {MERGES_FILE} beside it. Copy that too.")
+    rows = listed.decode().splitlines()
     if rows and rows[0].startswith(_HEADER):
         del rows[0]
     pairs = [row.split(" ") for row in rows if row]
@@ -39,6 +58,7 @@ def read(file: TokenizerFile) -> BpeModel | None:
     made = reachable_names(pairs)
     unmade = ids.keys() - made
     special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
+    special |= unmade & {token.content for token in file.origin.added_tokens}
     for name in sorted(unmade - special):
         if any(name[:cut] in made and name[cut:] in made for cut in range(1, len(name))):
             raise BpeSparkError(
@@ -46,8 +66,26 @@ def read(file: TokenizerFile) -> BpeModel | None:
                 "Copy it again, or name the tokenizer's tokenizer.json."
             )
     added = tuple(AddedToken(ids[name], name) for name in sorted(special, key=ids.__getitem__))
-    rules = PreTokenizer(pattern_for(file) or "gpt2")
-    return BpeModel(read_tokens(ids, special), read_merges(pairs, ids), rules, added)
+    tokens, add_space = read_tokens(ids, special), file.origin.config.get("add_prefix_space")
+    model = BpeModel(
+        tokens, read_merges(pairs, ids), _rules(file), added, add_prefix_space=bool(add_space)
+    )
+    return filled(model, file)
+
+
+def _rules(file: TokenizerFile) -> PreTokenizer:
+    named = file.origin.tokenizer_class
+    known = CLASSES.get(named or "GPT2Tokenizer")
+    if rules := rules_for(file):
+        return replace(rules, normalize=known[1]) if known else rules
+    if known is None:
+        raise refusal(
+            "Its config is for a {}, whose pattern bpe-spark does not know. Give {pattern}, or "
+            "name the tokenizer's tokenizer.json.",
+            named,
+        )
+    own = file.origin.config.get("pretokenize_regex")
+    return PreTokenizer(own or known[0], known[1], dialect=ONIGURUMA)
 
 
 def reachable_names(pairs: Sequence[Sequence[str]]) -> set[str]:
@@ -93,7 +131,7 @@ def obstacle(model: BpeModel) -> Message | None:
             f"readers would take a merge that starts with {_HEADER} for the header": any(
                 model.tokens[left].startswith(header) for left, _ in model.merges
             ),
-            "the format has no ignore_merges": model.ignore_merges and not follows_merges(model),
+            "the format has no ignore_merges": model.ignore_merges and max(merged_parts(model)) > 1,
         }
     )
 
@@ -107,32 +145,15 @@ def lost_steps(model: BpeModel) -> Obstacles:
     }
 
 
-def follows_merges(model: BpeModel) -> bool:
-    """Whether each token is what its own bytes merge to.
+@functools.lru_cache(maxsize=1)
+def merged_parts(model: BpeModel) -> set[int]:
+    """The numbers of tokens that the merges make of the tokens' own bytes.
 
-    Then any neighbours that spell a token are its merge, and the vocabulary alone says it all.
-    A merge that training counted has shown this, but an inherited one has not.
+    A merge that training counted has shown that it gives one, but an inherited one has not.
     """
-    made = dict(zip(model.merged_ids, range(len(model.merges)), strict=True))
-    if not len(made) == len(model.merges) == sum(len(token) > 1 for token in model.ids):
-        return False
-    if model.counts and all(model.counts):
-        return True
-    ranks = {pair: rank for rank, pair in enumerate(model.merges)}
+    if all(model.counts) and len(model.counts) == sum(len(token) > 1 for token in model.ids):
+        return {1}
+    from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
 
-    def parts_stay_apart(rank: int) -> bool:
-        """Undo the merges on both sides of the seam, the latest first. None may cross sooner."""
-        (left, right), deadline = model.merges[rank], rank
-        while ranks.get((left, right), deadline) >= deadline:
-            left_rank, right_rank = made.get(left, -1), made.get(right, -1)
-            if max(left_rank, right_rank) >= rank:
-                return False
-            if left_rank > right_rank:
-                left, deadline = model.merges[left_rank][1], left_rank
-            elif right_rank >= 0:  # of equal merges the leftmost wins
-                right, deadline = model.merges[right_rank][0], right_rank + 1
-            else:
-                return True
-        return False
-
-    return all(map(parts_stay_apart, range(len(model.merges))))
+    encoded = encode_words(replace(model, ignore_merges=False), Texts.of(model.ids))
+    return set(np.diff(encoded.offsets).tolist())

@@ -57,6 +57,10 @@ def write_merge_counts(model: Model) -> bytes:
     return lines(["id\tleft\tright\tcount", *rows])
 
 
+def counts_obstacle(model: Model) -> Message | None:
+    return first_obstacle({"its file has no counts": model.merges and not model.counts})
+
+
 def _field(name: str) -> str:
     """Quoted, if a CSV reader would take part of it for punctuation of its own."""
     if '"' in name or not name.isprintable():

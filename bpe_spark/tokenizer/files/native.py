@@ -1,30 +1,38 @@
 """Our own model file, `bpe-spark.json`."""
 
-from dataclasses import fields
 from typing import Any
 
 import orjson
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.patterns import PYTHON
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.common import TokenizerFile, expect
+from bpe_spark.tokenizer.files.common import TokenizerFile
+from bpe_spark.tokenizer.files.origin import expect, read_added_token
 from bpe_spark.tokenizer.models.alphabet import spell, unspell
-from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import KINDS
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
-FORMAT, VERSION = "bpe-spark-tokenizer", 1
+FORMAT, VERSION = "bpe-spark-tokenizer", 2
+SENTENCEPIECE = "sentencepiece"  # the kind of a file that holds that library's
+_VERSION_1_PATTERNS = ("gpt2", "cl100k", "o200k", "whitespace", "sentencepiece", "bert", "none")
 _SWITCHES = ("add_prefix_space", "ignore_merges")
 _BYTE_FIELDS = (*_SWITCHES, "added_tokens")
 _SUBWORD_FIELDS = ("end_of_word", "byte_fallback", "specials", "scores")
 
 
 def write_model(model: Model) -> bytes:
+    """In the lowest version that holds it, so that a model's hash stays the same."""
+    if isinstance(model, SpaceBpeModel):
+        return model.stored
+    rules = model.pre_tokenizer
     own = _BYTE_FIELDS if isinstance(model, BpeModel) else _SUBWORD_FIELDS
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if rules.pattern in _VERSION_1_PATTERNS or rules.dialect == PYTHON else 2,
         "model": model.kind,
         **model.pre_tokenizer.to_json(),
         "eos": model.eos,
@@ -37,14 +45,21 @@ def write_model(model: Model) -> bytes:
     return b"{\n" + b",\n".join(lines) + b"\n}\n"
 
 
-def read(file: TokenizerFile) -> Model | None:
+def kind_of(file: TokenizerFile) -> str | None:
     if (document := file.json).get("format") != FORMAT:
         return None
-    if document["version"] > VERSION or document["model"] not in KINDS:
+    if document["version"] > VERSION or document["model"] not in (*KINDS, SENTENCEPIECE):
         raise BpeSparkError(
             f"It is a {document['model']!r} model of format version {document['version']}. This "
             f"release reads {', '.join(KINDS)} up to version {VERSION}. Upgrade bpe-spark."
         )
+    return str(document["model"])
+
+
+def read(file: TokenizerFile) -> Model | None:
+    if kind_of(file) not in KINDS:
+        return None
+    document = file.json
     shared: dict[str, Any] = {
         "tokens": tuple(expect(bytes, unspell(token)) for token in document["tokens"]),
         "merges": tuple((left, right) for left, right in document["merges"]),
@@ -66,15 +81,3 @@ def read(file: TokenizerFile) -> Model | None:
         byte_fallback=expect(bool, document["byte_fallback"]),
         **shared,
     )
-
-
-def read_added_token(entry: dict[str, Any]) -> AddedToken:
-    """tokenizer.json uses the same names."""
-    return AddedToken(*(expect(field.type, entry[field.name]) for field in fields(AddedToken)))
-
-
-def pattern_for(file: TokenizerFile) -> str | None:
-    """Our exports that hold no pattern lie next to the model file, which does."""
-    if file.pattern or (model := file.beside(MODEL_FILE)) is None:
-        return file.pattern
-    return str(orjson.loads(model)["pattern"])

@@ -8,44 +8,55 @@ from typing import Any, NamedTuple
 
 from bpe_spark.errors import Message
 from bpe_spark.registry import Registry
-from bpe_spark.tokenizer.files import gpt2, listings, native, sentencepiece, tiktoken
+from bpe_spark.tokenizer.files import gpt2, listings, native, tekken, tiktoken
 from bpe_spark.tokenizer.files.common import TokenizerFile
 from bpe_spark.tokenizer.files.hugging_face import reading, writing
+from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE
+from bpe_spark.tokenizer.files.sentencepiece import proto
+from bpe_spark.tokenizer.files.sentencepiece import reading as proto_reading
+from bpe_spark.tokenizer.files.sentencepiece import writing as proto_writing
 from bpe_spark.tokenizer.models.kinds import Kind
 from bpe_spark.tokenizer.models.subword import Model
 
 
 class FileFormat(NamedTuple):
-    """Files that are written or left out together. The first is the one that is read."""
+    """Files that are written or left out together."""
 
     writers: dict[str, Callable[[Any], bytes]]  # by file name
     holds: Callable[[Kind], bool] = lambda _: True
     obstacle: Callable[[Any], Message | None] = lambda _: None
     read: Callable[[TokenizerFile], Model | None] | None = None  # None for another format's file
+    names: tuple[str, ...] = ()  # what the file that is read is called in models' folders
 
 
 # In a folder, the first format that is there is read.
 FILE_FORMATS = Registry(
     "tokenizer file format",
     {
-        "bpe-spark": FileFormat({native.MODEL_FILE: native.write_model}, read=native.read),
+        "bpe-spark": FileFormat(
+            {native.MODEL_FILE: native.write_model}, read=native.read, names=(native.MODEL_FILE,)
+        ),
         "tokenizers": FileFormat(
-            {"tokenizer.json": writing.write, "tokenizer_config.json": writing.write_config},
+            {JSON_FILE: writing.write, CONFIG_FILE: writing.write_config},
             obstacle=writing.obstacle,
             read=reading.read,
+            names=(JSON_FILE,),
         ),
         "gpt2": FileFormat(
             {gpt2.VOCAB_FILE: gpt2.write_vocabulary, gpt2.MERGES_FILE: gpt2.write_merges},
             lambda kind: kind.of_bytes,
             gpt2.obstacle,
             gpt2.read,
+            (gpt2.VOCAB_FILE,),
         ),
         "tiktoken": FileFormat(
             {"tokenizer.tiktoken": tiktoken.write},
             lambda kind: kind.of_bytes,
             tiktoken.obstacle,
             tiktoken.read,
+            ("tokenizer.tiktoken", "tiktoken.model"),
         ),
+        "tekken": FileFormat({}, read=tekken.read, names=(tekken.FILE,)),
         "subword-nmt": FileFormat(
             {"codes.txt": listings.write_codes},
             lambda kind: kind.marks_end,
@@ -57,13 +68,16 @@ FILE_FORMATS = Registry(
             listings.vocabulary_obstacle,
         ),
         "sentencepiece": FileFormat(
-            {"tokenizer.model": sentencepiece.write},
+            {proto.MODEL_FILE: proto_writing.write},
             lambda kind: kind.has_space_sign,
-            sentencepiece.obstacle,
+            proto_writing.obstacle,
+            proto_reading.read,
+            (proto.MODEL_FILE, "spiece.model", "sentencepiece.bpe.model"),
         ),
         "merge counts": FileFormat(
             {"merge_counts.tsv": listings.write_merge_counts},
             lambda kind: kind.learner == "merging",
+            listings.counts_obstacle,
         ),
     },
 )

@@ -5,19 +5,28 @@ from base64 import b64decode
 from binascii import b2a_base64
 
 from bpe_spark.errors import Message, refusal
+from bpe_spark.progress import log
+from bpe_spark.text.patterns import FAMILIES, PATTERNS, TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.common import TokenizerFile, first_obstacle, tokens_by_id
-from bpe_spark.tokenizer.files.gpt2 import follows_merges, lost_steps
-from bpe_spark.tokenizer.files.native import pattern_for
+from bpe_spark.tokenizer.files.common import (
+    TokenizerFile,
+    first_obstacle,
+    lost_pattern,
+    tokens_by_id,
+)
+from bpe_spark.tokenizer.files.fillers import filled, rules_for
+from bpe_spark.tokenizer.files.gpt2 import lost_steps, merged_parts
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
 
 def read(file: TokenizerFile) -> BpeModel | None:
-    """tiktoken joins the neighbours that make the lowest ID: every cut of a token is a merge."""
     if not re.match(rb"\s*[\w+/=]+ \d+\s", file.data):
         return None
-    if (pattern := pattern_for(file)) is None:
-        raise refusal("A tiktoken file holds no pattern. Name one with {pattern}.")
+    if (rules := rules_for(file, TIKTOKEN)) is None:
+        raise refusal(
+            "A tiktoken file holds no pattern. Name one with {pattern}. It takes a regex, or {}.",
+            ", ".join([*(n for n, known in PATTERNS.items() if not known.is_adjacent), *FAMILIES]),
+        )
     ids: dict[bytes, int] = {}
     for number, line in enumerate(file.data.splitlines(), 1):
         if line.strip():
@@ -26,6 +35,16 @@ def read(file: TokenizerFile) -> BpeModel | None:
                 ids[b64decode(token, validate=True)] = int(rank)
             except ValueError:
                 raise ValueError(f"line {number} is not a base64 token and a rank") from None
+    return filled(model_of_ranks(ids, rules), file)
+
+
+def model_of_ranks(ids: dict[bytes, int], rules: PreTokenizer) -> BpeModel:
+    """tiktoken joins the neighbours that make the lowest ID: every cut of a token is a merge."""
+    if rules.may_leave_gaps:
+        log.warning(
+            "The pattern may leave text unmatched. tiktoken drops such text and bpe-spark encodes "
+            "it, so their IDs would differ there."
+        )
     if any(bytes([byte]) not in ids for byte in range(256)):
         raise ValueError("some bytes have no token")
     tokens = tokens_by_id(ids.items())
@@ -36,7 +55,7 @@ def read(file: TokenizerFile) -> BpeModel | None:
         if (left := ids.get(token[:cut])) is not None
         and (right := ids.get(token[cut:])) is not None
     )
-    return BpeModel(tokens, merges, PreTokenizer(pattern), ignore_merges=True)
+    return BpeModel(tokens, merges, rules, ignore_merges=True)
 
 
 def write(model: BpeModel) -> bytes:
@@ -46,11 +65,21 @@ def write(model: BpeModel) -> bytes:
 
 
 def obstacle(model: BpeModel) -> Message | None:
+    rules = model.pre_tokenizer
     return first_obstacle(
         lost_steps(model)
+        | lost_pattern(rules, TIKTOKEN)
         | {
+            "tiktoken takes one pattern, and not a chain": rules.traits.before,
+            "tiktoken would drop text that the pattern does not match": rules.may_leave_gaps,
             "tiktoken needs a token for every byte": sum(len(t) == 1 for t in model.ids) < 256,
-            "tiktoken would make tokens that the merges do not": not follows_merges(model),
             "tiktoken merges in the order of the IDs": model.merged_ids != sorted(model.merged_ids),
+        }
+    ) or first_obstacle(
+        {
+            "tiktoken reads the pattern otherwise": rules.regexes_in(TIKTOKEN) != [rules.regex],
+            # It joins any two neighbours that spell a token, and takes a piece that is one.
+            "tiktoken would make tokens that the merges do not": 2 in (parts := merged_parts(model))
+            or (max(parts) > 1 and not model.ignore_merges),
         }
     )

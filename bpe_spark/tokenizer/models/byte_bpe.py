@@ -8,7 +8,15 @@ from typing import ClassVar, Self
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, MAX_MERGES, MAX_VOCAB_SIZE, Kind
+from bpe_spark.tokenizer.models.kinds import (
+    BYTE_BPE,
+    IF_MISSING,
+    KINDS,
+    MAX_MERGES,
+    MAX_VOCAB_SIZE,
+    NEVER,
+    Kind,
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,14 @@ class BpeModel:
             raise BpeSparkError(
                 f"The end-of-document token {self.eos!r} is not one of the special tokens."
             )
+
+    @property
+    def prefix(self) -> str:
+        return IF_MISSING if self.add_prefix_space else NEVER
+
+    @property
+    def ranks(self) -> range:
+        return range(len(self.merges))
 
     @cached_property
     def ids(self) -> dict[bytes, int]:

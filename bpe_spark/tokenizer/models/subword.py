@@ -1,6 +1,7 @@
 """A model whose base symbols are characters: classic or SentencePiece BPE, WordPiece or Unigram.
 
-A token is UTF-8, with a space as itself. WordPiece starts a word's first token with WORD_START, and
+A token is UTF-8, with a space as itself. None holds `▁`, other libraries' name for a space.
+WordPiece starts a word's first token with WORD_START, and
 classic BPE ends its last with WORD_END. Neither byte occurs in UTF-8, so no text passes for a mark,
 and a merged token is always its two parts joined.
 
@@ -17,17 +18,25 @@ from bpe_spark.arrays import U8
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, check_special_tokens
-from bpe_spark.tokenizer.models.kinds import END_OF_WORD, KINDS, MAX_VOCAB_SIZE, SCORES, Kind
+from bpe_spark.tokenizer.models.kinds import (
+    END_OF_WORD,
+    KINDS,
+    MAX_VOCAB_SIZE,
+    NEVER,
+    SCORES,
+    SPACE_SIGN,
+    Kind,
+)
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 
 WORD_START, WORD_END = b"\xfe", b"\xff"
 STARTS_WORD, ENDS_WORD = 1, 2
-SPACE_SIGN = "▁"  # other libraries' name for a space. No token holds it: it is spelled in bytes.
 SCORE_UNIT = 1 << 10  # a Unigram score is a whole number of these parts, so its sums are exact
 
 
 @dataclass(frozen=True, repr=False)
 class SubwordModel:
-    add_prefix_space: ClassVar[bool] = False
+    prefix: ClassVar[str] = NEVER
     kind: str
     tokens: tuple[bytes, ...]  # the alphabet, then what was learned
     pre_tokenizer: PreTokenizer
@@ -89,6 +98,14 @@ class SubwordModel:
         return len(self.tokens) - len(self.merges)
 
     @property
+    def first_byte_id(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def ranks(self) -> range:
+        return range(len(self.merges))
+
+    @property
     def unknown_id(self) -> int:
         return len(self.tokens) + 256 * self.byte_fallback
 
@@ -138,7 +155,7 @@ class SubwordModel:
         return [*(name_of(self.kind, t) for t in self.tokens), *fallback, *self.special_tokens]
 
 
-Model = BpeModel | SubwordModel
+Model = BpeModel | SubwordModel | SpaceBpeModel
 
 
 def _unmarked(token: bytes) -> bytes:

@@ -1,17 +1,31 @@
 """Continue a byte-level BPE, ours or anyone's.
 
-Training numbers the bytes and the merges in its own way, and replays the old merges as it would a
-checkpoint's. Afterwards every old token has its old ID. Bytes that the old model lacked follow
-them, then the new merges, then the new special tokens.
+The slices start from words that the parent has encoded, and new merges rank after all of its own.
+Every old token keeps its ID. Bytes that the parent lacked follow them, then the new merges, then
+the new special tokens.
+
+Training has its own numbers, which decide ties: the bytes, then the parent's tokens in the order of
+their merges. So extending a tokenizer of ours gives the merges of training the larger size.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
+import numpy as np
+import orjson
+
+from bpe_spark.arrays import I32, I64, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError, readable, refusal
+from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
+from bpe_spark.training.merges.scripts import Scripts
+from bpe_spark.words.batch import WordBatch
+
+PARENT_IDS_FILE = "parent_ids.json"
 
 
 def extensible(tokenizer: Tokenizer, source: object) -> BpeModel:
@@ -23,22 +37,63 @@ def extensible(tokenizer: Tokenizer, source: object) -> BpeModel:
     return model
 
 
+def _base_tokens(parent: BpeModel) -> tuple[bytes, ...]:
+    return (*BYTES, *dict.fromkeys(parent.tokens[id_] for id_ in parent.merged_ids))
+
+
+@dataclass(frozen=True)
+class ParentEncoding:
+    """An alphabet of the parent's tokens, for the slices."""
+
+    parent: bytes
+    size: int
+    scripts: tuple[str, ...]
+
+    def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]:
+        """As `Alphabet.spell` does. A word that can hold no new token is left empty."""
+        from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
+        from bpe_spark.training.merges.slice_kernels import GAP
+
+        parent = Tokenizer.deserialize(self.parent).model
+        assert isinstance(parent, BpeModel)
+        numbers = {token: number for number, token in enumerate(_base_tokens(parent))}
+        # A token that no merge makes is a whole word, so it is in no pair and any number will do.
+        by_id = np.array([numbers.get(token, 0) for token in parent.tokens], np.int32)
+        is_kept = np.ones(len(order), bool)
+        if self.scripts:
+            is_kept = Scripts(self.scripts).are_in(batch.words)[order]
+        encoded = encode_words(parent, batch.words.take(order[is_kept]))
+        ends = encoded.offsets[offsets_of(is_kept)]
+        return np.insert(by_id[encoded.ids], ends, GAP), (ends + np.arange(len(ends)))[1:]
+
+
 class Extension:
-    def __init__(self, parent: BpeModel, special_tokens: Sequence[str]) -> None:
-        self._parent = parent
-        self._missing_bytes = [byte for byte in BYTES if byte not in parent.ids]
+    def __init__(
+        self, parent: BpeModel, special_tokens: Sequence[str], scripts: tuple[str, ...] = ()
+    ) -> None:
+        self._parent, self._scripts = parent, scripts
+        gap = [b""] * (parent.vocab_size - len(parent.tokens))
+        self._tokens = (*parent.tokens, *gap, *(byte for byte in BYTES if byte not in parent.ids))
         self._added = {token.content for token in parent.added_tokens}
         self._new_specials = [token for token in special_tokens if token not in self._added]
-        self.size = parent.vocab_size + len(self._missing_bytes) + len(self._new_specials)
-        self.merges: list[Merge] = []
-        self._tokens = list(BYTES)
-        self._renumber_merges()
+        self.size = len(self._tokens) + len(self._new_specials)
+        self.base = _base_tokens(parent)
         spellings = reserved_spellings(self._new_specials) - reserved_spellings(())
         if clashes := spellings.intersection(parent.ids):
             raise refusal(
                 "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
                 readable(min(clashes)),
             )
+
+    @property
+    def alphabet(self) -> ParentEncoding:
+        with_all_bytes = write_model(replace(self._parent, tokens=self._tokens))
+        return ParentEncoding(with_all_bytes, len(self.base), self._scripts)
+
+    def learned_of(self, checkpoint: dict[str, Any]) -> list[Any]:
+        """The first release listed the parent's merges too."""
+        inherited = 0 if checkpoint.get("only_new") else len(self._parent.merges)
+        return list(checkpoint["merges"][inherited:])
 
     def restrict(self, criteria: Criteria) -> Criteria:
         """A new token must be new, and must not contain one that is cut out of the text first."""
@@ -47,14 +102,15 @@ class Extension:
             criteria,
             reserved=criteria.reserved.union(parent.ids, reserved_spellings([*self._added])),
             reserved_parts=tuple(t.content.encode() for t in parent.added_tokens if not t.special),
+            admits=Scripts(self._scripts).admits if self._scripts else None,
         )
 
-    def model(self, merges: Sequence[Merge]) -> BpeModel:
-        parent, learned, spellings = self._parent, merges[len(self.merges) :], list(self._tokens)
+    def model(self, learned: Sequence[Merge]) -> BpeModel:
+        parent, spellings = self._parent, list(self.base)
         for left, right, _ in learned:
             spellings.append(spellings[left] + spellings[right])
-        tokens = [*parent.tokens, *[b""] * (parent.vocab_size - len(parent.tokens))]
-        tokens += [*self._missing_bytes, *spellings[len(self._tokens) :]]
+        tokens = [*self._tokens, *spellings[len(self.base) :]]
+        inherited = parent.counts or (0,) * len(parent.merges)
         ids = {token: id_ for id_, token in enumerate(tokens)}
         pairs = ((ids[spellings[left]], ids[spellings[right]]) for left, right, _ in learned)
         added = (AddedToken(*entry) for entry in enumerate(self._new_specials, len(tokens)))
@@ -62,21 +118,16 @@ class Extension:
             parent,
             tokens=tuple(tokens),
             merges=(*parent.merges, *pairs),
-            counts=tuple(merge.frequency for merge in merges),
+            counts=(*inherited, *(merge.frequency for merge in learned)),
             added_tokens=(*parent.added_tokens, *added),
         )
 
-    def _renumber_merges(self) -> None:
-        parent, ids = self._parent, {token: id_ for id_, token in enumerate(BYTES)}
-        counts = parent.counts or (0,) * len(parent.merges)
-        for rank, (pair, count) in enumerate(zip(parent.merges, counts, strict=True)):
-            left, right = (parent.tokens[id_] for id_ in pair)
-            if left not in ids or right not in ids or left + right in ids:
-                raise BpeSparkError(
-                    f"The tokenizer cannot be extended: its merge {rank:,} does not make a new "
-                    "token of two earlier ones, as happens in files converted from tiktoken. "
-                    "Name one that has its merges as they were trained."
-                )
-            self.merges.append(Merge(ids[left], ids[right], count))
-            ids[left + right] = len(self._tokens)
-            self._tokens.append(left + right)
+    def parent_ids(self, model: BpeModel) -> bytes:
+        """JSON: by each new ID, the parent's IDs for its text. A byte that it lacks has none."""
+        from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
+
+        first, parent = self._parent.vocab_size, Tokenizer.from_model(self._parent)
+        encoded = encode_words(self._parent, Texts.of(model.tokens[first:]))
+        rows = [encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets)]
+        rows += map(parent.encode, self._new_specials)
+        return orjson.dumps({str(id_): row for id_, row in enumerate(rows, first)})

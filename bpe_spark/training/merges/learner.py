@@ -23,33 +23,39 @@ class MergeLearner:
     def __init__(self, spec: TrainerSpec, alphabet: Alphabet | None) -> None:
         self._spec = spec
         self._extension = spec.extension
-        self._base = alphabet.tokens if alphabet else BYTES
-        self._inherited = self._extension.merges if self._extension else []
+        self._base = (
+            self._extension.base if self._extension else alphabet.tokens if alphabet else BYTES
+        )
         self._fixed = self._extension.size if self._extension else spec.fixed_size(self._base)
         spec.require_room(self._fixed)
         self.criteria = spec.criteria(self._base, self._merges_in(spec.options.largest_size))
         if self._extension:
             self.criteria = self._extension.restrict(self.criteria)
         self.build_slice: SliceBuilder = partial(
-            Slice.build, tokens=self.criteria.tokens, alphabet=alphabet
+            Slice.build,
+            tokens=self.criteria.tokens,
+            alphabet=self._extension.alphabet if self._extension else alphabet,
         )
 
     def rounds(
         self, exchange: Exchange, checkpoint: dict[str, Any] | None
     ) -> Iterator[tuple[int, int]]:
-        resumed = [Merge(*merge) for merge in checkpoint["merges"]] if checkpoint else []
+        listed = checkpoint["merges"] if checkpoint else []
+        if checkpoint and self._extension:
+            listed = self._extension.learned_of(checkpoint)
+        resumed = [Merge(*merge) for merge in listed]
         if resumed:
             log.info(f"Going on from the checkpoint at merge {len(resumed):,}.")
         options = self._spec.options
         cap = options.max_pairs or max(4 * self.criteria.tokens, 1 << 18)
-        self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed or self._inherited)
+        self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed)
         for _ in trainer.rounds():
             yield trainer.done, self.criteria.merges
         if options.largest_size is None:
             trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
 
     def checkpoint(self) -> dict[str, Any]:
-        return {"merges": self._trainer.merges}
+        return {"merges": self._trainer.merges} | ({"only_new": True} if self._extension else {})
 
     def totals(self) -> dict[str, int]:
         return dict(self._trainer.totals)
@@ -68,4 +74,4 @@ class MergeLearner:
         return spec.subword_model(tokens, merges=pairs, counts=counts)
 
     def _merges_in(self, vocab_size: int | None) -> int:
-        return len(self._inherited) + (vocab_size or MAX_VOCAB_SIZE) - self._fixed
+        return (vocab_size or MAX_VOCAB_SIZE) - self._fixed

@@ -1,13 +1,12 @@
 """An executor's share of the words, which answers the driver's requests."""
 
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, Array, offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
-from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.merges import slice_kernels as kernels
 from bpe_spark.training.merges import slice_setup as setup
 from bpe_spark.training.merges.slice_kernels import SliceArrays
@@ -19,6 +18,14 @@ _MOST_CELLS = (1 << 32) - 1
 _BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
 
 
+class BaseSymbols(Protocol):
+    """What words are spelt in at the start, if not bytes: characters, or a parent's tokens."""
+
+    @property
+    def size(self) -> int: ...
+    def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]: ...
+
+
 class Slice:
     def __init__(
         self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
@@ -28,10 +35,10 @@ class Slice:
 
     @classmethod
     def build(
-        cls, batch: WordBatch, allocate: Allocator, tokens: int, alphabet: Alphabet | None = None
+        cls, batch: WordBatch, allocate: Allocator, tokens: int, alphabet: BaseSymbols | None = None
     ) -> Self:
         """Index words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
-        base = len(alphabet.codes) if alphabet else BYTE_TOKENS
+        base = alphabet.size if alphabet else BYTE_TOKENS
         built = cls(_lay_out(batch, alphabet, base, tokens, allocate), batch.totals, base)
         del batch  # the index can have its memory
         if alphabet:
@@ -84,7 +91,7 @@ class Slice:
 
 
 def _lay_out(
-    batch: WordBatch, alphabet: Alphabet | None, base: int, tokens: int, allocate: Allocator
+    batch: WordBatch, alphabet: BaseSymbols | None, base: int, tokens: int, allocate: Allocator
 ) -> SliceArrays:
     order = np.argsort(-batch.counts, kind="stable")
     symbols, word_ends = _spell(batch, order, alphabet, allocate)
@@ -118,7 +125,7 @@ def _lay_out(
 
 
 def _spell(
-    batch: WordBatch, order: I64, alphabet: Alphabet | None, allocate: Allocator
+    batch: WordBatch, order: I64, alphabet: BaseSymbols | None, allocate: Allocator
 ) -> tuple[I32, I64]:
     """The symbols, and the cell at which each word ends."""
     spelled, ends = alphabet.spell(batch, order) if alphabet else (None, None)

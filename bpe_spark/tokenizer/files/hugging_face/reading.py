@@ -1,4 +1,4 @@
-"""Read a tokenizer.json of byte-level BPE into our model."""
+"""Read a tokenizer.json of BPE into our model."""
 
 import re
 from dataclasses import replace
@@ -7,22 +7,20 @@ from typing import Any
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.patterns import NEWER_DIGITS, ONIGURUMA, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.common import TokenizerFile, expect
+from bpe_spark.tokenizer.files.common import NeedsLibraryError, TokenizerFile
 from bpe_spark.tokenizer.files.gpt2 import BYTE_NAMES, reachable_names, read_merges, read_tokens
+from bpe_spark.tokenizer.files.hugging_face import space_bpe
 from bpe_spark.tokenizer.files.hugging_face.writing import DIGIT_TRIPLES, NORMALIZER_TYPES
-from bpe_spark.tokenizer.files.native import read_added_token
+from bpe_spark.tokenizer.files.origin import expect, read_added_token
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 
 Json = dict[str, Any]
 _NORMALIZERS = {type_: name for name, type_ in NORMALIZER_TYPES.items()}
 
 
-class NeedsLibraryError(Exception):
-    """Our kernel would not give this file's exact IDs. The message says what stands in the way."""
-
-
-def read(file: TokenizerFile) -> BpeModel | None:
+def read(file: TokenizerFile) -> BpeModel | SpaceBpeModel | None:
     document = file.json
     if not isinstance(model := document.get("model"), dict):
         return None
@@ -30,15 +28,19 @@ def read(file: TokenizerFile) -> BpeModel | None:
         raise NeedsLibraryError("a model other than BPE")
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise NeedsLibraryError("word prefixes or suffixes")
-    pre_tokenizer, add_space = _splitting(_steps(document.get("pre_tokenizer"), "pretokenizers"))
-    normalizers = [step["type"] for step in _steps(document.get("normalizer"), "normalizers")]
-    if normalizers - _NORMALIZERS.keys():
-        raise NeedsLibraryError("a normalizer other than NFC, NFKC and Lowercase")
+    splits = _steps(document.get("pre_tokenizer"), "pretokenizers")
+    changes = _steps(document.get("normalizer"), "normalizers")
     vocabulary = expect(dict, model["vocab"])
-    if (model.get("unk_token") or model.get("byte_fallback")) and BYTE_NAMES - vocabulary.keys():
-        raise NeedsLibraryError("a stand-in for missing bytes")
     added = _added_tokens(document.get("added_tokens", []), vocabulary)
     pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+    if model.get("byte_fallback") and all(step["type"] != "ByteLevel" for step in splits):
+        return space_bpe.read(document, changes, splits, pairs, added)
+    pre_tokenizer, add_space = _splitting(splits)
+    normalizers = [step["type"] for step in changes]
+    if normalizers - _NORMALIZERS.keys():
+        raise NeedsLibraryError("a normalizer other than NFC, NFKC and Lowercase")
+    if (model.get("unk_token") or model.get("byte_fallback")) and BYTE_NAMES - vocabulary.keys():
+        raise NeedsLibraryError("a stand-in for missing bytes")
     ignore_merges = bool(model.get("ignore_merges"))
     # An added token decodes to its own text, unless pieces can encode to its ID as well.
     hidden = {token.content for token in added} - reachable_names(pairs)

@@ -12,18 +12,21 @@ from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, lost_pattern, shared_name
+from bpe_spark.tokenizer.files.hugging_face import space_bpe
 from bpe_spark.tokenizer.files.listings import named_merges
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import (
+    ALWAYS,
     CHAR_BPE,
     LONGEST_MATCHES,
     SENTENCEPIECE_BPE,
+    SPACE_SIGN,
     UNIGRAM,
     WORDPIECE,
 )
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import (
     SCORE_UNIT,
-    SPACE_SIGN,
     WORD_START,
     Model,
     SubwordModel,
@@ -32,6 +35,8 @@ from bpe_spark.tokenizer.models.subword import (
 Json = dict[str, Any]
 Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model and the decoder
 
+PLAIN_CLASS = "PreTrainedTokenizerFast"
+READABLE = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
 NORMALIZER_TYPES = {"nfc": "NFC", "nfkc": "NFKC", "lowercase": "Lowercase"}
 DIGIT_TRIPLES = r"\p{N}{1,3}"
 _SIGNED = {" ": SPACE_SIGN, r"\s": rf"[\s{SPACE_SIGN}]", r"\S": rf"[^\s{SPACE_SIGN}]"}
@@ -39,6 +44,8 @@ _NO_WORD_LIMIT = (1 << 31) - 1
 
 
 def obstacle(model: Model) -> Message | None:
+    if isinstance(model, SpaceBpeModel):
+        return space_bpe.obstacle(model) if model.proto else None
     rules = model.pre_tokenizer
     if (reason := first_obstacle(lost_pattern(rules, ONIGURUMA))) or isinstance(model, BpeModel):
         return reason
@@ -55,13 +62,21 @@ def obstacle(model: Model) -> Message | None:
 
 
 def write(model: Model) -> bytes:
+    if isinstance(model, SpaceBpeModel):
+        return _space_bpe(model) if model.proto else model.stored
     if isinstance(model, BpeModel):
         steps, inner, decoder = _byte_bpe(model)
     else:
         steps, inner, decoder = _PARTS[model.kind](model)
     normalizers = [{"type": NORMALIZER_TYPES[name]} for name in model.pre_tokenizer.normalize]
     if _signs_come_first(model):
-        normalizers.append(_replace(" ", SPACE_SIGN))
+        normalizers.append(space_bpe.REPLACE)
+    return _document(model, normalizers, steps, inner, decoder)
+
+
+def _document(
+    model: Model, normalizers: list[Json], steps: list[Json], inner: Json, decoder: Json
+) -> bytes:
     document = {
         "version": "1.0",
         "truncation": None,
@@ -77,14 +92,31 @@ def write(model: Model) -> bytes:
 
 
 def write_config(model: Model) -> bytes:
+    unknown = {} if model.unknown_id is None else {"unk_token": model.names[model.unknown_id]}
+    return config_with({"eos_token": model.eos, **unknown})
+
+
+def config_with(roles: dict[str, str | None]) -> bytes:
     config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "eos_token": model.eos,
-        **({} if isinstance(model, BpeModel) else {"unk_token": model.unknown}),
+        "tokenizer_class": PLAIN_CLASS,
+        **roles,
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
-    return orjson.dumps(config, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    return orjson.dumps(config, option=READABLE)
+
+
+def _space_bpe(model: SpaceBpeModel) -> bytes:
+    names, has_prefix = model.names, model.prefix == ALWAYS
+    inner = _bpe(model, {name: id_ for id_, name in enumerate(names) if name}) | {
+        "unk_token": names[model.unknown_id or 0],
+        "byte_fallback": True,
+        "merges": [(names[a], names[b]) for a, b in space_bpe.merges_in_order(model)],
+    }
+    decoders = [_replace(SPACE_SIGN, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * has_prefix
+    normalizers = [*[space_bpe.PREPEND] * has_prefix, space_bpe.REPLACE]
+    return _document(model, normalizers, [], inner, {"type": "Sequence", "decoders": decoders})
 
 
 def _byte_bpe(model: BpeModel) -> Parts:

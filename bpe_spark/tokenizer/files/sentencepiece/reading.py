@@ -1,0 +1,141 @@
+"""Read a `.model`, or our model file with one inside."""
+
+import re
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from functools import cached_property
+
+import orjson
+
+from bpe_spark.progress import log
+from bpe_spark.tokenizer.files import native
+from bpe_spark.tokenizer.files.common import TokenizerFile, first_obstacle
+from bpe_spark.tokenizer.files.origin import read_added_token
+from bpe_spark.tokenizer.files.sentencepiece import proto
+from bpe_spark.tokenizer.files.sentencepiece.proto import Fields
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
+from bpe_spark.tokenizer.models.kinds import ALWAYS, NEVER
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel, first_byte_id
+
+# A list of pieces, whose first has a text and a score.
+_START = re.compile(rb"\n[\x02-\x7f]\n[\x01-\x7f].{1,127}?[\x15\x18]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ModelProto:
+    data: bytes
+    beyond: tuple[AddedToken, ...]  # what a config adds past its IDs
+
+    @cached_property
+    def fields(self) -> Fields:
+        fields = Fields(self.data)
+        if not fields.all("normalizer_spec"):  # it comes last
+            raise ValueError("it is cut short")
+        return fields
+
+    @cached_property
+    def trainer(self) -> Fields:
+        return Fields(self.fields.get("trainer_spec", b""))
+
+    @cached_property
+    def pieces(self) -> list[tuple[str, float, int]]:
+        """Each ID's name, score and type."""
+        return [
+            (own.get("piece", b"").decode(), own.get("score", 0.0), own.get("type", proto.NORMAL))
+            for own in map(Fields, self.fields.all("pieces"))
+        ]
+
+    def ids(self, *types: int) -> dict[str, int]:
+        return {name: id_ for id_, (name, _, type_) in enumerate(self.pieces) if type_ in types}
+
+    @property
+    def is_bpe(self) -> bool:
+        return bool(self.trainer.get("model_type", proto.UNIGRAM) == proto.BPE)
+
+    @property
+    def unknown_id(self) -> int:
+        return max(self.ids(proto.UNKNOWN).values())
+
+    @property
+    def eos(self) -> str | None:
+        name = self.trainer.get("eos_piece", b"</s>").decode()
+        return name if name in self.ids(proto.CONTROL) else None
+
+    @property
+    def added_tokens(self) -> tuple[AddedToken, ...]:
+        """Those that are cut out of the text before the library would see it."""
+        special = self.ids(proto.UNKNOWN, proto.CONTROL)
+        return (*(AddedToken(id_, name) for name, id_ in special.items()), *self.beyond)
+
+    @property
+    def stored(self) -> bytes:
+        header = {"format": native.FORMAT, "version": native.VERSION, "model": native.SENTENCEPIECE}
+        body = {"added_tokens": self.beyond, "proto": b64encode(self.data).decode()}
+        return orjson.dumps(header | body)
+
+
+class NeedsSentencePieceError(Exception):
+    def __init__(self, model: ModelProto, obstacle: str) -> None:
+        super().__init__(obstacle)
+        self.model = model
+
+
+def read(file: TokenizerFile) -> SpaceBpeModel | None:
+    if native.kind_of(file) == native.SENTENCEPIECE:
+        beyond = tuple(map(read_added_token, file.json["added_tokens"]))
+        return _for_the_kernel(ModelProto(b64decode(file.json["proto"], validate=True), beyond))
+    if not _START.match(file.data):
+        return None
+    names = [name for name, _, _ in ModelProto(file.data, ()).pieces]
+    listed = file.origin.added_tokens
+    if any(token.id < len(names) and names[token.id] != token.content for token in listed):
+        log.warning(
+            f"The config beside {file.origin.file} numbers its tokens otherwise. These are the IDs "
+            "of sentencepiece; for those of transformers, name the model's tokenizer.json."
+        )
+        listed = ()
+    return _for_the_kernel(ModelProto(file.data, tuple(t for t in listed if t.id >= len(names))))
+
+
+def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:
+    """The library joins the neighbours that make the best score: each cut of a token is a merge."""
+    ids, normalizer = model.ids(proto.NORMAL), Fields(model.fields.get("normalizer_spec", b""))
+    own = model.ids(proto.USER_DEFINED)
+    first_byte = first_byte_id(model.ids(proto.BYTE))
+    if obstacle := first_obstacle(
+        {
+            "a model other than BPE": not model.is_bpe,
+            "a normalizer": normalizer.get("precompiled_charsmap", b"")
+            or Fields(model.fields.get("denormalizer_spec", b"")).get("precompiled_charsmap", b""),
+            "rules of its own for spaces": normalizer.get("remove_extra_whitespaces", True)
+            or not normalizer.get("escape_whitespaces", True)
+            or model.trainer.get("treat_whitespace_as_suffix", False),
+            "no byte fallback": first_byte is None or not model.trainer.get("byte_fallback", False),
+            "pieces that its characters do not lead to": model.ids(proto.UNUSED)
+            or "▁" not in ids
+            or {*"".join(ids)} - ids.keys() - own.keys()
+            or any(" " in name for name in (*ids, *own))
+            or any(len(name) == 1 for name in model.ids(proto.CONTROL, proto.UNKNOWN)),
+        }
+    ):
+        raise NeedsSentencePieceError(model, str(obstacle))
+    merges, ranks, first_with = list[tuple[int, int]](), [], dict[float, int]()
+    for name, score, _ in sorted(map(model.pieces.__getitem__, ids.values()), key=lambda p: -p[1]):
+        for cut in range(1, len(name)):
+            if name[:cut] in ids and name[cut:] in ids:
+                ranks.append(first_with.setdefault(score, len(merges)))
+                merges.append((ids[name[:cut]], ids[name[cut:]]))
+    found = (AddedToken(id_, name, special=False, normalized=True) for name, id_ in own.items())
+    return SpaceBpeModel(
+        pieces=tuple(name for name, _, _ in model.pieces),
+        ordinary=frozenset(ids.values()),
+        merges=tuple(merges),
+        ranks=tuple(ranks),
+        added_tokens=(*model.added_tokens, *found),
+        first_byte_id=first_byte or 0,
+        unknown_id=model.unknown_id,
+        prefix=ALWAYS if normalizer.get("add_dummy_prefix", True) else NEVER,
+        stored=model.stored,
+        proto=model.data,
+        eos=model.eos,
+    )

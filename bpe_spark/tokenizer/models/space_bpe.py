@@ -1,0 +1,116 @@
+"""Another library's BPE of characters, with `▁` for a space and bytes for the rest: Llama 2's kind.
+
+It has no pattern, and merges run over the whole text. But no token can span two characters that are
+neighbours in none, so we cut there, and the pieces can be cached like any others.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import ClassVar
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.text.characters import LETTER, MARK, NUMBER, class_table
+from bpe_spark.text.patterns import TIKTOKEN
+from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.spelling import listed
+from bpe_spark.text.unicode import set_of
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
+from bpe_spark.tokenizer.models.kinds import (
+    ALWAYS,
+    KINDS,
+    MAX_MERGES,
+    MAX_VOCAB_SIZE,
+    SENTENCEPIECE_BPE,
+    SPACE_SIGN,
+    Kind,
+)
+
+_WORD, _DIGIT, _REST = r"[\p{L}\p{M}]", r"\p{N}", r"[^\p{L}\p{M}\p{N} ]"
+
+
+@dataclass(frozen=True, repr=False)
+class SpaceBpeModel:
+    """`stored` is JSON that loads as this model, and `proto` the `.model` that it came from."""
+
+    kind: ClassVar[str] = SENTENCEPIECE_BPE
+    traits: ClassVar[Kind] = KINDS[SENTENCEPIECE_BPE]
+    counts: ClassVar[tuple[int, ...]] = ()
+    byte_fallback: ClassVar[bool] = True
+    end_of_word: ClassVar[str] = "none"
+    pieces: tuple[str, ...]  # the vocabulary's names, by ID
+    ordinary: frozenset[int]  # the IDs that characters and merges can give
+    merges: tuple[tuple[int, int], ...]
+    ranks: tuple[int, ...]  # merges of equal score share the first one's
+    added_tokens: tuple[AddedToken, ...]
+    first_byte_id: int
+    unknown_id: int | None
+    prefix: str
+    stored: bytes
+    proto: bytes | None = None
+    splits_at_spaces: bool = False
+    eos: str | None = None
+
+    def __post_init__(self) -> None:
+        highest = max(len(self.pieces), *(token.id + 1 for token in self.added_tokens), 0)
+        if highest > MAX_VOCAB_SIZE or len(self.merges) > MAX_MERGES:
+            raise BpeSparkError(f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.")
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = dict(enumerate(self.pieces)) | {t.id: t.content for t in self.added_tokens}
+        return [names.get(id_, "") for id_ in range(max(names) + 1)]
+
+    @cached_property
+    def decoded_tokens(self) -> list[bytes]:
+        decoded = [name.replace(SPACE_SIGN, " ").encode() for name in self.names]
+        decoded[self.first_byte_id : self.first_byte_id + 256] = (bytes([n]) for n in range(256))
+        return decoded
+
+    @cached_property
+    def tokens(self) -> tuple[bytes, ...]:
+        return tuple(text * (id_ in self.ordinary) for id_, text in enumerate(self.decoded_tokens))
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens) if token}
+
+    @cached_property
+    def merged_ids(self) -> list[int]:
+        return [self.ids[self.tokens[left] + self.tokens[right]] for left, right in self.merges]
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.content: token.id for token in self.added_tokens if token.special}
+
+    def as_normalized(self, content: str) -> str:
+        """What a normalized added token is found as. `tokenizers` puts the space before it too."""
+        is_spaced = self.prefix == ALWAYS and self.proto is None
+        return " " * is_spaced + content.replace(SPACE_SIGN, " ")
+
+    @cached_property
+    def pre_tokenizer(self) -> PreTokenizer:
+        """A piece goes on while some token has the next character after one of this group."""
+        classes, followers = class_table(), defaultdict[str, set[int]](set)
+        for left, right in {pair for token in self.ids for pair in pairwise(token.decode())}:
+            own = classes[ord(left)]
+            group = _WORD if own & (LETTER | MARK) else _DIGIT if own == NUMBER else _REST
+            if not (right == " " and self.splits_at_spaces):
+                followers[" " if left == " " else group].add(ord(right))
+        joins = (
+            f"{group}(?={listed(set_of((code, code) for code in followers[group]))})"
+            for group in (" ", _WORD, _DIGIT, _REST)
+        )
+        return PreTokenizer(rf"(?:{'|'.join(joins)})*[\s\S]", dialect=TIKTOKEN)
+
+
+def first_byte_id(ids: Mapping[str, int]) -> int | None:
+    """That of `<0x00>`, if all the bytes follow it in order."""
+    first = ids.get("<0x00>", 0)
+    return first if all(ids.get(f"<0x{n:02X}>") == first + n for n in range(256)) else None
