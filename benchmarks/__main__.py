@@ -18,6 +18,7 @@ SUITES = {
     "models": models.models,
     "compression": models.compression,
     "kernel": encoding.kernel,
+    "families": encoding.families,
     "job": encoding.job,
     "workers": scale.workers,
     "memory": footprint.memory,

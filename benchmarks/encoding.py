@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from benchmarks.report import Table, gigabytes
 from benchmarks.training import tokenizer_file, train_ours
 from bpe_spark import Tokenizer
 from bpe_spark.text.patterns import PATTERNS
+from bpe_spark.text.pretokenizer import PreTokenizer
 
 _FAST_PEERS = ("gigatoken", "tokenizers-1.0")
 _COPIES = 5
@@ -39,6 +41,23 @@ def kernel(bench: Bench) -> Table:
                 speeds[1:]
             )
             table.add(name, corpus, *(f"{speed:.0f} MB/s" for speed in speeds), f"{speedup:.2f}")
+    return table
+
+
+def families(bench: Bench) -> Table:
+    model = Tokenizer.load("HuggingFaceTB/SmolLM3-3B").model
+    names = ["cl100k", "o200k", "qwen", "qwen3.5", "tekken", "kimi", "deepseek"]
+    models = {name: bench.output(f"{name}.json") for name in names}
+    for name, file in models.items():
+        rules = PreTokenizer(name, ["nfc"] * name.startswith("qwen"))
+        file.write_bytes(Tokenizer.from_model(replace(model, pre_tokenizer=rules)).serialize())
+    table = Table(["Corpus", *names])
+    for corpus, step in (("text", 2), ("code", 6)):
+        files = bench.corpora.files(corpus)[::step]
+        programs = {n: partial(_encode, bench, "bpe-spark", models[n], files) for n in names}
+        megabytes, runs = _megabytes(files), bench.alternate(f"families on {corpus}", programs)
+        seconds = [run.seconds for run in runs.values()]
+        table.add(corpus, *(f"{megabytes / s:.0f} MB/s, {seconds[0] / s:.2f}" for s in seconds))
     return table
 
 

@@ -15,6 +15,8 @@ from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
 
+_SPELLING = "documents_spelling_special_tokens"
+
 
 def describe(
     tasks: EncodeTasks,
@@ -41,11 +43,12 @@ def describe(
             f"The shards planned for {tasks.output} do not add up to what was read. "
             "Delete the folder and encode again."
         )
+    spelling = sum(split.spelling_special for split in encoded)
     without_tokens = total.documents - written["documents"]
     return {
         **written,
         "documents_without_id": sum(split.without_id for split in encoded),
-        "documents_spelling_special_tokens": sum(split.spelling_special for split in encoded),
+        **({_SPELLING: spelling} if spelling else {}),
         "padding_tokens": sum(tasks.layout.padding(plan.shard.tokens) for plan in plans),
         "records": {
             "read": total.records,
@@ -79,7 +82,7 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         log.warning(f"The tokenizer loses text, which decode cannot give back ({counts}).")
     if count := manifest["records"]["without_tokens"]:
         log.warning(f"Documents that gave no token, counted as empty: {count:,}.")
-    if count := manifest["documents_spelling_special_tokens"]:
+    if count := manifest.get(_SPELLING):
         problem = (
             f"Documents that spell a special token, which was encoded as plain text: {count:,}"
         )

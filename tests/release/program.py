@@ -54,6 +54,21 @@ CALLS = {
     ),
     "packed": encode(DIRTY, on_error="skip", format="parquet", pack=64, dropout=0.1),
     "evaluation": evaluate,
+    "extended": train(words="out/words", extend="out/byte-bpe", vocab_size=400),
+}
+
+# Today these would read their regex in another dialect, or know it by name.
+QWEN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+REGEX_CALLS = {
+    "regex-words": count(pattern=r"\w+$|\p{L}{1,4}|\s+"),
+    "regex-table": train(words="out/regex-words", vocab_size=300),
+    "regex": train(input=PROSE, pattern=QWEN, vocab_size=320),
+    "regex-shards": lambda spark, output: bpe_spark.encode(
+        spark, PROSE, "out/regex/tokenizer.json", output, eos="<|endoftext|>"
+    ),
 }
 
 CONFIG = f"""

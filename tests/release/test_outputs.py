@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from bpe_spark import Tokenizer
 from bpe_spark.storage.inputs import INPUTS_NAME
 from tests.release import program
 from tests.support import SPARK_PROPERTIES, bpe_spark, contents, make_texts, write_jsonl
@@ -19,6 +20,9 @@ from tests.support import SPARK_PROPERTIES, bpe_spark, contents, make_texts, wri
 pytestmark = pytest.mark.spark
 
 NO_JAVA = os.environ | {"JAVA_HOME": "/no/java/here"}
+# What the release did not write, or wrote with less in it.
+NEWER = (INPUTS_NAME, "parent_ids.json", "_tokenizer/tokenizer_config.json")
+CALLS = program.CALLS | program.REGEX_CALLS
 WORK = "_bpe-spark-work"
 PARTS = [Path(program.PROSE, f"part-{number}.jsonl.gz") for number in range(3)]
 
@@ -66,11 +70,11 @@ def answers(written):
 
 
 def comparable(folder):
-    """All but the list of inputs, which the release does not write."""
-    files = contents(folder, without=[INPUTS_NAME])
+    files = {name: data for name, data in contents(folder).items() if not name.endswith(NEWER)}
     for name in (name for name in files if name.endswith("_manifest.json")):
         files[name] = manifest = json.loads(files[name])
-        manifest["files"] = [file for file in manifest["files"] if file["name"] != INPUTS_NAME]
+        manifest["files"] = [file for file in manifest["files"] if not file["name"].endswith(NEWER)]
+        manifest.pop("documents_spelling_special_tokens", None)
         del manifest["xxh3_128"]
     return files
 
@@ -116,10 +120,10 @@ def spoiled(paths):
         write(bytes)
 
 
-@pytest.mark.parametrize("name", program.CALLS)
+@pytest.mark.parametrize("name", CALLS)
 def test_a_call_accepts_its_finished_output(spark, out, name):
     before, last_rdd = stamps(out.rglob("*")), spark.sparkContext.emptyRDD().id()
-    manifest = program.CALLS[name](spark, f"out/{name}")
+    manifest = CALLS[name](spark, f"out/{name}")
     assert manifest == json.loads(Path("finished", name, "_manifest.json").read_text())
     assert stamps(out.rglob("*")) == before
     assert spark.sparkContext.emptyRDD().id() == last_rdd + 1, "It gave Spark work."
@@ -179,6 +183,30 @@ def test_training_resumes(spark, caplog, moment):
     point = f"merge {len(saved['merges'])}" if "merges" in saved else f"round {saved['round']}"
     assert f"from the checkpoint at {point}." in caplog.text
     assert_as_released(folder.name)
+
+
+def test_an_extension_resumes(spark, caplog):
+    folder = interrupted("extended/merges")
+    with caplog.at_level("INFO", "bpe_spark"):
+        CALLS["extended"](spark, folder)
+    assert "from the checkpoint at merge" in caplog.text
+    assert_as_released("extended")
+
+
+@pytest.mark.parametrize("moment", ["regex/merges", "regex-shards/parts"])
+def test_a_run_with_a_regex_resumes_in_its_own_dialect(spark, caplog, moment):
+    folder = interrupted(moment)
+    with caplog.at_level("INFO", "bpe_spark"):
+        CALLS[folder.name](spark, folder)
+    assert "Resuming the unfinished run" in caplog.text
+    ours, released = contents(folder), contents(Path("finished", folder.name))
+    names = [name for name in released if name.endswith(("bpe-spark.json", ".bin"))]
+    assert names and all(ours[name] == released[name] for name in names)
+
+
+def test_a_regex_keeps_its_pieces():
+    pieces = Tokenizer.load("out/regex-table").pieces("a\U000323b0 river\n")
+    assert [data.decode() for data, _ in pieces] == ["a\U000323b0", " ", "river", "\n"]
 
 
 def test_a_command_resumes():

@@ -64,6 +64,9 @@ MOMENTS = {
     "megatron/parts": after_first_task("encode"),
     "shuffled/buckets": after_first_task("shuffle"),
     "shuffled/shards": after_first_task("write shards"),
+    "extended/merges": after_checkpoint(3),
+    "regex/merges": after_checkpoint(3),
+    "regex-shards/parts": after_first_task("encode"),
     "run/merges": after_checkpoint(3),
 }
 
@@ -79,7 +82,8 @@ def main(spark):
     for file in (*origin.collect(), sys.modules["bpe_spark"].__file__):
         assert Path(file).is_relative_to(sys.prefix), f"{file} is not the release's"
 
-    for name, call in program.CALLS.items():
+    calls = program.CALLS | program.REGEX_CALLS
+    for name, call in calls.items():
         call(spark, f"out/{name}")
     for name in program.COMMANDS:
         command(program.arguments(name))
@@ -94,8 +98,8 @@ def main(spark):
         name = moment.partition("/")[0]
         shutil.rmtree(f"out/{name}")
         with suppress(Interruption), interruption:
-            if name in program.CALLS:
-                program.CALLS[name](spark, f"out/{name}")
+            if name in calls:
+                calls[name](spark, f"out/{name}")
             else:
                 command(program.arguments(name))
             sys.exit(f"The moment {moment} never came.")

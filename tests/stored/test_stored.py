@@ -11,7 +11,7 @@ import bpe_spark
 from bpe_spark import ShardReader, Tokenizer
 from tests.support import bpe_spark as command
 
-V1 = Path(__file__).with_name("v1")
+V1, V2 = map(Path(__file__).with_name, ["v1", "v2"])
 TEXTS = [json.loads(line)["text"] for line in (V1 / "corpus.jsonl").read_bytes().splitlines()]
 IDS = json.loads((V1 / "ids.json").read_text())
 FORMATS = ["megatron", "parquet", "nanotron", "llmc", "olmo", "npy"]
@@ -26,6 +26,12 @@ def test_verify_and_inspect_read_the_manifests(folder):
 @pytest.mark.parametrize("model", IDS)
 def test_a_tokenizer_gives_the_ids_that_it_gave(model):
     assert Tokenizer.load(V1 / "tokenizers" / model).encode_batch(TEXTS) == IDS[model]
+
+
+@pytest.mark.parametrize("name", ["family", "chain", "sentencepiece"])
+def test_a_version_2_tokenizer_gives_the_ids_that_it_gave(name):
+    expected = json.loads((V2 / "ids.json").read_text())[name]
+    assert Tokenizer.load(V2 / f"tokenizers/{name}.json").encode_batch(TEXTS) == expected
 
 
 @pytest.mark.parametrize("format", FORMATS)

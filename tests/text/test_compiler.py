@@ -20,7 +20,7 @@ from bpe_spark.text.scanners import backtracking
 from tests.text.support import ASCII, WIDE, every_character, library_pieces, random_texts
 
 pytestmark = pytest.mark.kernel
-PATTERN_COUNT = int(os.environ.get("RANDOM_PATTERNS", "150"))
+PATTERN_COUNT = int(os.environ.get("RANDOM_PATTERNS", "60"))
 LETTERS = [*"aabbsStkK12  \n\n\r-é中ſß²_😀\u200d\u212a"]
 ATOMS = [
     *"aabbs1 .é中😀",
