@@ -71,7 +71,7 @@ def test_any_rules_on_any_text(variant, pre_tokenizer, documents):
 
 
 @settings(max_examples=40)
-@given(rules.filter(lambda rules: rules.is_compiled))
+@given(rules.filter(lambda rules: rules.is_named))
 def test_byte_level_exports_come_back_to_the_kernel(pre_tokenizer):
     model = replace(model_of("byte-bpe", "none"), pre_tokenizer=pre_tokenizer)
     loaded = Tokenizer.deserialize(Tokenizer.from_model(model).tokenizer_json()).model

@@ -12,11 +12,10 @@ from itertools import pairwise
 from typing import ClassVar
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.characters import LETTER, MARK, NUMBER, class_table
 from bpe_spark.text.patterns import TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex.spelling import listed
-from bpe_spark.text.unicode import set_of
+from bpe_spark.text.unicode import mask_of, named_set, set_of
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.kinds import (
     ALWAYS,
@@ -97,10 +96,10 @@ class SpaceBpeModel:
     @cached_property
     def pre_tokenizer(self) -> PreTokenizer:
         """A piece goes on while some token has the next character after one of this group."""
-        classes, followers = class_table(), defaultdict[str, set[int]](set)
+        in_words, is_digit = mask_of(named_set("L") | named_set("M")), mask_of(named_set("N"))
+        followers = defaultdict[str, set[int]](set)
         for left, right in {pair for token in self.ids for pair in pairwise(token.decode())}:
-            own = classes[ord(left)]
-            group = _WORD if own & (LETTER | MARK) else _DIGIT if own == NUMBER else _REST
+            group = _WORD if in_words[ord(left)] else _DIGIT if is_digit[ord(left)] else _REST
             if not (right == " " and self.splits_at_spaces):
                 followers[" " if left == " " else group].add(ord(right))
         joins = (

@@ -75,7 +75,7 @@ def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
     digits = _digits(splits[0]) if splits else None
     if add_space and len(splits) > bool(digits):
         raise NeedsLibraryError("a space before each piece")
-    regexes += [PATTERNS["gpt2"].regex] * last.get("use_regex", True)
+    regexes += [PATTERNS["gpt2"].regex] * expect(bool, last.get("use_regex", True))
     if regexes[2:]:
         digits = None  # one pass can do all
     return replace(_chain(regexes[bool(digits) :]), digits=digits), add_space
