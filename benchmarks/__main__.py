@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import encoding, footprint, models, scale, training
+from benchmarks import encoding, footprint, mixing, models, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -20,6 +20,8 @@ SUITES = {
     "kernel": encoding.kernel,
     "families": encoding.families,
     "job": encoding.job,
+    "mix": mixing.mix,
+    "packing": mixing.packing,
     "workers": scale.workers,
     "memory": footprint.memory,
     "zipf": scale.zipf,

@@ -7,23 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bpe_spark.api import count, encode, evaluate, train
+    from bpe_spark.api import count, encode, evaluate, mix, train
     from bpe_spark.dataframes.column import token_ids
     from bpe_spark.dataframes.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.errors import BpeSparkError
     from bpe_spark.shards.reader import ShardReader
+    from bpe_spark.shards.sampler import ShardSampler
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
     "BpeSparkError",
     "ShardReader",
+    "ShardSampler",
     "Tokenizer",
     "TokenizerEstimator",
     "TokenizerModel",
     "count",
     "encode",
     "evaluate",
+    "mix",
     "token_ids",
     "train",
 ]
@@ -31,12 +34,14 @@ __all__ = [
 _MODULES = {
     "BpeSparkError": "errors",
     "ShardReader": "shards.reader",
+    "ShardSampler": "shards.sampler",
     "Tokenizer": "tokenizer.tokenizer",
     "TokenizerEstimator": "dataframes.ml",
     "TokenizerModel": "dataframes.ml",
     "count": "api",
     "encode": "api",
     "evaluate": "api",
+    "mix": "api",
     "token_ids": "dataframes.column",
     "train": "api",
 }

@@ -11,12 +11,14 @@ from bpe_spark.stages.arguments import (
     EncodeArguments,
     EvaluateArguments,
     InputOptions,
+    MixArguments,
     PreviewArguments,
     TrainArguments,
 )
 from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.encode import encode_stage
 from bpe_spark.stages.evaluate import evaluate_stage
+from bpe_spark.stages.mix import mix_stage, preview_mix
 from bpe_spark.stages.opening import dry_run
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import PathLike
@@ -31,9 +33,9 @@ Documents: TypeAlias = "PathLike | Sequence[PathLike] | DataFrame"
 
 _USE = """
     Returns the output's manifest. Raises BpeSparkError for a problem that the caller can mend.
-    `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None asks
-    for an argument's default. With `dry_run`, it returns the `files`, `unread` and `tables` that it
-    finds, and `spark` may be None.
+    An `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None
+    asks for an argument's default. With `dry_run`, it returns what it would read, and `spark` may
+    be None.
 
     Args:
         spark: A classic SparkSession, whose executors run a Python that has bpe-spark.
@@ -102,6 +104,19 @@ def encode(
     """Encode `input` into token shards in the folder `output`."""
     options |= {"input": input, "tokenizer": tokenizer, "output": output}
     return _run(encode_stage, spark, EncodeArguments(**options))
+
+
+@_taking(MixArguments)
+def mix(
+    spark: "SparkSession", shards: PathLike | Sequence[PathLike], output: PathLike, **options: Any
+) -> Manifest:
+    """Draw the folders `shards` into one, by shares of tokens, in the folder `output`."""
+    options |= {"shards": shards, "output": output}
+    arguments = MixArguments(**options)
+    if arguments.dry_run:
+        return preview_mix(arguments)
+    with ClassicRunner.of(spark).watched() as runner:
+        return mix_stage(runner, arguments)
 
 
 @_taking(EvaluateArguments)

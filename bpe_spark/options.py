@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args
 
@@ -58,6 +59,10 @@ class Option:
         shown = f"{default >> 20}Mi" if self.units and default % (1 << 20) == 0 else default
         return f"{self.help} Default: {shown}."
 
+    def amount(self, text: str) -> int:
+        """Of tokens, 10B is ten billion."""
+        return amount(re.sub(r"(?<=\d)[bB]$", "G", text) if self.name.endswith("tokens") else text)
+
     def accept(self, given: Any) -> Any:
         """The value in its one form. None asks for the default."""
         if given is None:
@@ -84,7 +89,7 @@ class Option:
     def _of_its_type(self, value: Any) -> Any:
         value = value.item() if hasattr(value, "dtype") else value
         if self.units and isinstance(value, str):
-            value = amount(value)
+            value = self.amount(value)
         elif self.kind is int and isinstance(value, float) and value.is_integer():
             value = int(value)
         elif self.kind is bool and value in (0, 1):
@@ -161,14 +166,14 @@ class Options:
 
 def amount(text: str) -> int:
     """
-    >>> amount("50_000"), amount("100M"), amount("1KiB")
-    (50000, 100000000, 1024)
+    >>> amount("50_000"), amount("100M"), amount("1KiB"), amount("1.5k")
+    (50000, 100000000, 1024, 1500)
     """
-    found = re.fullmatch(r"(\d[\d_]*)(?:([kmgt])(i?)b?)?", text.lower())
+    found = re.fullmatch(r"(\d[\d_]*(?:\.\d+(?=[kmgt]))?)(?:([kmgt])(i?)b?)?", text.lower())
     if not found:
         raise ValueError("a whole number, such as 50000, 100M or 256MiB")
     power = "kmgt".index(found[2]) + 1 if found[2] else 0
-    return int(int(found[1].replace("_", "")) * (1024 if found[3] else 1000) ** power)
+    return int(Decimal(found[1].replace("_", "")) * (1024 if found[3] else 1000) ** power)
 
 
 def some_text(text: str) -> str:

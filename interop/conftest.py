@@ -1,14 +1,22 @@
 import json
 import os
 import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# These two packages' own __init__ would import torchvision and transformers.
+_streaming = Path(find_spec("streaming").origin).parent
+for _name, _folder in (("streaming", _streaming), ("streaming.base", _streaming / "base")):
+    sys.modules[_name] = ModuleType(_name)
+    sys.modules[_name].__path__ = [str(_folder)]
 
 
 @pytest.fixture(scope="session")

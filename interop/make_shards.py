@@ -26,11 +26,15 @@ def main(root):
     with ClassicRunner.launch(SparkOptions(master="local[2]")) as runner:
         for dtype, vocab_size in [("uint16", 65_536), ("uint32", 65_700)]:
             tokenizer, shard_documents = make_tokenizer(vocab_size), {}
-            for form in ("megatron", "nanotron", "olmo", "parquet"):
+            for form in ("megatron", "nanotron", "olmo", "parquet", "mds"):
                 output = Location.of(root / dtype / form)
                 options = EncodeOptions(format=form, shard_tokens=2000)
                 manifest = encode_source(runner, source, tokenizer, Destination(output), options)
                 shard_documents[form] = [shard["documents"] for shard in manifest["shards"]]
+            for form in ("nanotron", "olmo", "mds"):
+                options = EncodeOptions(format=form, shard_tokens=2000, pack=16, packing="best-fit")
+                output = Destination(Location.of(root / dtype / f"{form}-rows"))
+                encode_source(runner, source, tokenizer, output, options)
             judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
             eos = judge.token_to_id(EOS)
             expected = {

@@ -1,6 +1,7 @@
 """Our shards, read by the code that trains on them."""
 
-from itertools import chain
+import copy
+from itertools import chain, islice
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from datatrove.utils.dataset import DatatroveFolderDataset
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 from olmo_core.data import NumpyFSLDataset
 from olmo_core.data.utils import iter_document_indices
+from streaming.base.dataset import StreamingDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
 
+from bpe_spark import ShardSampler
 from bpe_spark.shards.reader import ShardReader
 
 WINDOW = 16
@@ -81,6 +85,67 @@ def test_olmo_core(case):
         for start, end in iter_document_indices(file, use_array_if_local=False)
     ]
     assert documents == case.documents
+
+
+def rows_of(case, form):
+    reader = ShardReader(case.folder / f"{form}-rows", sequence_length=WINDOW, boundaries=True)
+    assert reader.tokens == sum(map(len, case.documents))
+    return list(reader)
+
+
+def test_mosaicml_streaming(case):
+    dataset = StreamingDataset(local=str(case.folder / "mds"), batch_size=1, shuffle=False)
+    assert [dataset[index]["tokens"].tolist() for index in range(len(dataset))] == case.documents
+    dataset = StreamingDataset(local=str(case.folder / "mds-rows"), batch_size=1, shuffle=False)
+    expected = [row["input_ids"].tolist() for row in rows_of(case, "mds")]
+    assert [sample["tokens"].tolist() for sample in dataset] == expected
+
+
+def test_best_fit_rows_are_the_loaders_own(case):
+    size, rows = np.dtype(case.dtype).itemsize, rows_of(case, "nanotron")
+    folder = str(case.folder / "nanotron-rows")
+    dataset = DatatroveFolderDataset(folder, WINDOW - 1, token_size=size, return_positions=True)
+    assert len(dataset) == len(rows)
+    for index, row in enumerate(rows):
+        assert dataset[index]["input_ids"].tolist() == row["input_ids"].tolist()
+        positions = dataset[index]["positions"].numpy() * row["attention_mask"]
+        assert positions.tolist() == row["position_ids"].tolist()
+    dataset = NumpyFSLDataset(
+        *shard_files(case, "olmo-rows", ".npy"),
+        sequence_length=WINDOW,
+        pad_token_id=case.eos,
+        eos_token_id=case.eos,
+        vocab_size=case.eos + 1,
+        dtype=getattr(np, case.dtype),
+    )
+    found = [dataset[index]["input_ids"].tolist() for index in range(len(dataset))]
+    assert found == [row["input_ids"].tolist() for row in rows]
+
+
+@pytest.mark.parametrize("before_the_end", [5, 1, 0])
+def test_a_stateful_loader_resumes_on_another_world_size(made, before_the_end):
+    reader = ShardReader(made / "uint16/megatron", sequence_length=WINDOW)
+
+    def global_batches(world_size, count, state=None, workers=2):
+        loaders = [
+            StatefulDataLoader(
+                reader,
+                batch_sampler=ShardSampler(reader, 48, rank, world_size, 3),
+                num_workers=workers,
+            )
+            for rank in range(world_size)
+        ]
+        for loader in loaders if state else ():
+            loader.load_state_dict(copy.deepcopy(state))
+        steps = zip(*(chain.from_iterable([loader] * 3) for loader in loaders), strict=True)
+        batches = [
+            torch.cat([b["input_ids"] for b in step]).tolist() for step in islice(steps, count)
+        ]
+        return batches, loaders[0].state_dict()
+
+    stop = len(reader) // 48 - before_the_end
+    first, state = global_batches(2, stop)
+    assert first + global_batches(3, 8, state)[0] == global_batches(1, stop + 8, workers=0)[0]
 
 
 @pytest.mark.parametrize(("form", "start"), [("megatron", "spawn"), ("parquet", "fork")])

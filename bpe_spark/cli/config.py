@@ -16,7 +16,7 @@ import click
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.options import Option
 
-_COMMAND_TABLES = ("count", "train", "encode", "run", "evaluate")
+_COMMAND_TABLES = ("count", "train", "encode", "mix", "run", "evaluate")
 
 
 class Flag(click.Option):
@@ -28,7 +28,7 @@ class Flag(click.Option):
         try:
             return super().process_value(ctx, value)
         except click.MissingParameter:
-            if ctx.params.get("dry_run") is not True or self.name == "input":
+            if ctx.params.get("dry_run") is not True or self.name in ("input", "shards"):
                 raise
             return () if self.multiple else None
 
@@ -55,7 +55,10 @@ def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
         _values(f"{path}, [{name}]", tables[name], keys[name])
 
     own = _keys_of(context.command)
-    given = content | tables.get(context.command.name or "", {})
+    apart = {"decode": ("tokens",)}  # at the top, that is the budget of a mix
+    name = context.command.name or ""
+    shared = {key: value for key, value in content.items() if key not in apart.get(name, ())}
+    given = shared | tables.get(name, {})
     given = {key: value for key, value in given.items() if key.replace("_", "-") in own}
     context.default_map = _values(path, given, own)  # a key may repeat in one command alone
 

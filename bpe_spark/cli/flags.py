@@ -8,7 +8,7 @@ import click
 
 from bpe_spark.cli import config
 from bpe_spark.errors import as_flag
-from bpe_spark.options import Group, Option, Options, amount
+from bpe_spark.options import Group, Option, Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -40,7 +40,7 @@ def _flag(declared: Option) -> Any:
     elif declared.choices:
         settings["type"] = click.Choice(list(declared.choices))
     elif declared.kind in (int, float):
-        settings["type"] = _amount if declared.units else declared.kind
+        settings["type"] = _amount_of(declared) if declared.units else declared.kind
         settings["metavar"] = "N"
     text = declared.description + " Repeatable." * settings["multiple"]
     settings |= {"help": text, "required": declared.required, "declared": declared}
@@ -48,11 +48,14 @@ def _flag(declared: Option) -> Any:
     return click.option(flag, declared.name, cls=config.Flag, **settings)
 
 
-def _amount(value: Any) -> int:
-    try:
-        return amount(str(value))
-    except ValueError as wanted:
-        raise click.BadParameter(f"{value!r} is not {wanted}.") from None
+def _amount_of(declared: Option) -> Callable[[Any], int]:
+    def amount(value: Any) -> int:
+        try:
+            return declared.amount(str(value))
+        except ValueError as wanted:
+            raise click.BadParameter(f"{value!r} is not {wanted}.") from None
+
+    return amount
 
 
 def _pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:

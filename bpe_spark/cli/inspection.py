@@ -20,7 +20,7 @@ from bpe_spark.storage.manifest import (
     read_sealed,
     verify_sizes,
 )
-from bpe_spark.storage.swap import WORK_FOLDER
+from bpe_spark.storage.swap import WORK_FOLDER, arriving_names
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
@@ -72,7 +72,8 @@ def _stage(folder: Location) -> Facts:
         raise BpeSparkError(f"{folder} holds a {kind!r}, which is newer. Upgrade bpe-spark.")
     version, describe = _FORMATS[kind]
     manifest = read_manifest(folder, kind, version)
-    verify_sizes(folder, manifest["files"])
+    arriving = arriving_names(folder)
+    verify_sizes(folder, [record for record in manifest["files"] if record["name"] not in arriving])
     facts = _heading(folder, kind, "finished") | describe(folder, manifest)
     if reading := manifest.get("input"):
         facts["input"] = _pick(reading, *_READING) | {"unread_files": len(reading["unread"])}
@@ -147,8 +148,10 @@ def _shards(_: Location, manifest: Manifest) -> Facts:
     layout, counts = manifest["layout"], Counter(shard["split"] for shard in manifest["shards"])
     return {
         "shard_format": layout["format"],
-        **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "pad_id"),
-        **_pick(manifest, "documents", "tokens", "padding_tokens"),
+        **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "packing", "pad_id"),
+        **_pick(
+            manifest, "documents", "tokens", "padding_tokens", "cut_documents", "cuts", "appends"
+        ),
         "splits": [
             {"split": split, "shards": counts[split], **totals}
             for split, totals in manifest["splits"].items()

@@ -6,6 +6,7 @@ import click
 from click.core import ParameterSource
 
 from bpe_spark.cli.flags import flags, take
+from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import JSON_NAME
 from bpe_spark.options import Options
 from bpe_spark.registry import deferred
@@ -53,6 +54,20 @@ def encode(**given: Any) -> None:
 
 
 @click.command()
+@flags(arguments.MixArguments, SparkOptions)
+def mix(**given: Any) -> None:
+    """Draw folders of shards into one, by shares of tokens."""
+    if not given["dry_run"]:
+        _run_stage("mix:mix_stage", arguments.MixArguments, given)
+        return
+    from bpe_spark.stages.mix import preview_mix, source_lines
+
+    planned = preview_mix(take(arguments.MixPreviewArguments, given))
+    click.echo("\n".join(map(printable, source_lines(planned["sources"]))))
+    click.echo(f"Would write {planned['tokens']:,} training tokens.")
+
+
+@click.command()
 @flags(arguments.RunArguments, SparkOptions)
 def run(**given: Any) -> None:
     """Count, train and encode, into DIR/words, tokenizer and shards."""
@@ -72,4 +87,4 @@ def evaluate(**given: Any) -> None:
         click.echo("\n".join(summary_lines(report)))
 
 
-COMMANDS = (count, train, encode, run, evaluate)
+COMMANDS = (count, train, encode, mix, run, evaluate)

@@ -9,6 +9,7 @@ import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.errors import BpeSparkError, printable, readable
+from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.stages.arguments import ConvertArguments
 from bpe_spark.storage.options import StoreOptions
 
@@ -17,18 +18,19 @@ _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 @click.command()
 @click.argument("folder", metavar="DIR")
-@flags(StoreOptions)
+@flags(DecodeOptions, StoreOptions)
 def decode(folder: str, **given: Any) -> None:
     """Print a shard folder's documents as JSON Lines."""
     import orjson
 
     from bpe_spark.cli.folders import stages_of_run
-    from bpe_spark.shards.decode import decode_documents
+    from bpe_spark.shards.decode import decode_range
 
     root = take(StoreOptions, given).location(folder)
-    on_terminal = sys.stdout.isatty()
-    for document in decode_documents(root / "shards" if stages_of_run(root) else root):
-        line = orjson.dumps({"text": document.decode(errors="replace")})
+    options, on_terminal = take(DecodeOptions, given), sys.stdout.isatty()
+    for text, origin in decode_range(root / "shards" if stages_of_run(root) else root, options):
+        shown = origin if options.provenance else {}
+        line = orjson.dumps({"text": text.decode(errors="replace"), **shown})
         if on_terminal:
             line = _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: b"\\u%04x" % found[0][-1], line)
         sys.stdout.buffer.write(line + b"\n")

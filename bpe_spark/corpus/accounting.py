@@ -84,9 +84,8 @@ def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
     if len(reading["unread"]) > _UNREAD_SHOWN:
         log.warning(f"The manifest lists all {len(reading['unread']):,} files that were not read.")
     if reading["rejected"]:
-        log.warning(
-            f"Rejected records: {reading['rejected']:,}, listed in {output / REJECTS_NAME}."
-        )
+        listed = output / reading["rejects_file"]
+        log.warning(f"Rejected records: {reading['rejected']:,}, listed in {listed}.")
     if reading["replaced_surrogates"]:
         log.warning(f"Lone surrogates replaced by U+FFFD: {reading['replaced_surrogates']:,}.")
     if reading.get("above_header"):

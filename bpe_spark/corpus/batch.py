@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 2 << 20
 BATCH_ROWS = 1 << 16
+AFTER_SOURCE = "\0"  # a DataFrame that names its rows' sources is read with those before its IDs
 
 
 @dataclass(frozen=True, eq=False)

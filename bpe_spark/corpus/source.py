@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,6 +53,16 @@ class Source:
             notes = {name: data for part in parts for name, data in part.inputs.notes.items()}
             whole._take(list_files(whole.paths, self.options, pinned), notes)
         return whole
+
+    def without(self, names: Collection[str]) -> "Source":
+        rest = copy.copy(self)
+        files = [file for file in self._listing.files if str(file.location) not in names]
+        rest._take(replace(self._listing, files=files), dict(self.inputs.notes))
+        return rest
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self._listing.tables)
 
     def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
         files = [FileFacts(str(f.location), f.size, f.version, f.source) for f in listing.files]

@@ -4,6 +4,8 @@ input_ids  the tokens, with their separators; never empty
 file       the index of the input file
 line       its line or row in that file
 id         the record's own ID, or null
+
+A mix adds `source` and `path`, which stand in for `file`. A DataFrame may add `source`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +14,8 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Array
+from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.shards.layout import Layout
 
 Batch: TypeAlias = pa.RecordBatch
 BATCH_WEIGHT = 2**20
@@ -30,6 +33,16 @@ def make_batch(tokens: Array, offsets: I64, file: int, lines: Array, ids: pa.Arr
             "id": (pa.nulls(count) if ids is None else ids).cast(pa.large_string()),
         }
     )
+
+
+def unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
+    """Separators go by their place: with --allow-special the text may hold the same IDs."""
+    keep = np.ones(len(tokens), bool)
+    for place in range(len(layout.prefix)):
+        keep[offsets[:-1] + place] = False
+    for place in range(len(layout.suffix)):
+        keep[offsets[1:] - 1 - place] = False
+    return tokens[keep], offsets_of(np.diff(offsets) - len(layout.prefix) - len(layout.suffix))
 
 
 def to_arrow(numbers: Array) -> pa.Array:

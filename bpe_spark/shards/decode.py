@@ -1,39 +1,73 @@
 """From shards back to the documents' text."""
 
 from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-
-from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.shards.batches import BATCH_WEIGHT, runs
-from bpe_spark.shards.folder import TOKENIZER_MODEL, ShardFolder
+from bpe_spark.arrays import offsets_of
+from bpe_spark.errors import refusal
+from bpe_spark.shards.batches import unframe
+from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.provenance import read_ends
+from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.options import DecodeOptions
+from bpe_spark.shards.provenance import read_origins
+from bpe_spark.shards.reader import ranges_in, spans_of
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import verify_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
+Decoded = tuple[bytes, dict[str, Any]]  # text, and where it is from
+
 
 def decode_documents(folder: Location) -> Iterator[bytes]:
-    """Every document in shard order, `train` first. A damaged folder yields nothing."""
-    opened = ShardFolder.open(folder)
-    verify_files(folder, opened.manifest["files"])
-    tokenizer = Tokenizer.deserialize((folder / TOKENIZER_MODEL).read_bytes())
-    for shard in opened.shards():
-        read = FORMATS[shard.layout.format]().reader(shard)
-        offsets = np.append(0, read_ends(shard))
-        for start, stop in runs(offsets, BATCH_WEIGHT):
-            tokens = read(int(offsets[start]), int(offsets[stop]))
-            bare = _unframe(tokens, offsets[start : stop + 1] - offsets[start], shard.layout)
-            yield from tokenizer.decode_texts(*bare).to_list()
+    return (text for text, _ in decode_range(folder, DecodeOptions()))
 
 
-def _unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
-    """Separators go by their place: with --allow-special the text may hold the same IDs."""
-    keep = np.ones(len(tokens), bool)
-    for place in range(len(layout.prefix)):
-        keep[offsets[:-1] + place] = False
-    for place in range(len(layout.suffix)):
-        keep[offsets[1:] - 1 - place] = False
-    return tokens[keep], offsets_of(np.diff(offsets) - len(layout.prefix) - len(layout.suffix))
+def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
+    """In shard order, `train` first. If a shard that is asked for is damaged, there is nothing."""
+    opened, wanted = ShardFolder.open(folder), options.documents or options.token_range
+    split = options.split or ("train" if wanted else None)
+    if split:
+        opened.require_split(split)
+    shards = opened.shards(split)
+    documents = offsets_of([shard.documents for shard in shards])
+    tokens = offsets_of([shard.tokens + (shard.padding or 0) for shard in shards])
+    offsets, unit = (tokens, "tokens") if options.token_range else (documents, "documents")
+    if wanted and wanted.start >= offsets[-1]:
+        raise refusal(
+            "{} has {:,} {} in its {} split. Lower the range.", folder, offsets[-1], unit, split
+        )
+    ranges = list(
+        ranges_in(offsets, *((wanted.start, wanted.stop) if wanted else (0, offsets[-1])))
+    )
+    form = FORMATS[opened.layout.format]()
+    names = {name for number, _, _ in ranges for name in form.names(shards[number])}
+    verify_files(opened.location, [r for r in opened.files if not wanted or r["name"] in names])
+    tokenizer = opened.tokenizer()
+    for number, start, stop in ranges:
+        shard, before = OpenShard(shards[number]), int(documents[number])
+        if options.token_range:
+            yield from _spans(tokenizer, shard, start, stop, int(tokens[number]), before)
+        else:
+            yield from _documents(tokenizer, shard, start, stop, before, options.provenance)
+
+
+def _documents(
+    tokenizer: Tokenizer, shard: OpenShard, start: int, stop: int, before: int, is_traced: bool
+) -> Iterator[Decoded]:
+    for first, last in shard.runs(start, stop):
+        texts = tokenizer.decode_texts(*unframe(*shard.documents(first, last), shard.shard.layout))
+        origins = read_origins(shard.shard, first, last).to_pylist() if is_traced else None
+        for row, text in enumerate(texts.to_list()):
+            yield text, {"document": before + first + row, **origins[row]} if origins else {}
+
+
+def _spans(
+    tokenizer: Tokenizer, shard: OpenShard, start: int, stop: int, shift: int, before: int
+) -> Iterator[Decoded]:
+    """The tokens as the model sees them, separators included."""
+    for span in spans_of(shard, shard.segments(start, stop), shift, before):
+        yield (
+            tokenizer.decode_bytes(shard.read(span.start - shift, span.stop - shift)),
+            span._asdict(),
+        )

@@ -1,15 +1,17 @@
 """The work of one encode task: documents in, a part for each split out."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
-from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.batch import AFTER_SOURCE, DocumentBatch
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.shards.batches import lengths_of, make_batch, taken, tokens_of
+from bpe_spark.errors import refusal
+from bpe_spark.shards.batches import Batch, lengths_of, make_batch, taken, tokens_of
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
@@ -17,6 +19,8 @@ from bpe_spark.shards.parts import Part, PartWriter
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.options import Mode
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_MOST_SOURCES = 10_000
 
 
 @dataclass
@@ -29,7 +33,32 @@ class EncodedSplit:
     losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
     spelling_special: int = 0
+    sources: dict[str, dict[str, int]] = field(default_factory=dict)  # if a column names them
     tally: Tally = field(default_factory=Tally)
+
+
+def _with_sources(batch: Batch, totals: dict[str, dict[str, int]]) -> Batch:
+    """A staged DataFrame has each row's source in front of its ID."""
+    both = batch["id"].to_pylist()
+    sources, marks, ids = zip(*(each.partition(AFTER_SOURCE) for each in both), strict=True)
+    for source, tokens in zip(sources, lengths_of(batch).tolist(), strict=True):
+        own = totals.setdefault(source, {"documents": 0, "tokens": 0})
+        own["documents"], own["tokens"] = own["documents"] + (tokens > 0), own["tokens"] + tokens
+    require_few_sources(totals)
+    own_ids = [id_ if mark else None for id_, mark in zip(ids, marks, strict=True)]
+    batch = batch.set_column(
+        batch.column_names.index("id"), "id", pa.array(own_ids, pa.large_string())
+    )
+    return batch.append_column("source", pa.array(sources, pa.large_string()))
+
+
+def require_few_sources(sources: Sized) -> None:
+    if len(sources) > _MOST_SOURCES:
+        raise refusal(
+            "The column of {source_field} has over {:,} values, and the manifest lists each. "
+            "Name a coarser one, and keep this one with {id_field}.",
+            _MOST_SOURCES,
+        )
 
 
 def encode_to_parts(
@@ -45,7 +74,7 @@ def encode_to_parts(
     result, mode = EncodedSplit(), vars(options.only(Mode))
     with ExitStack() as stack:
         writers = {
-            split: stack.enter_context(PartWriter(work, f"{name}-{split}", options.shard_tokens))
+            split: stack.enter_context(PartWriter(work, f"{name}-{split}", options))
             for split in options.splits
         }
         for read in documents:
@@ -61,6 +90,8 @@ def encode_to_parts(
             batch = make_batch(*frame(encoded.ids, encoded.offsets, layout), file, lines, ids)
             result.losses = Counter(result.losses) + Counter(encoded.losses)
             del encoded
+            if options.source_field:
+                batch = _with_sources(batch, result.sources)
             kept = lengths_of(batch) > 0
             result.tokens[file] += len(tokens_of(batch))
             result.without_tokens[file] += len(kept) - int(kept.sum())

@@ -1,17 +1,36 @@
 """A finished folder of shards, as its manifest describes it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import Manifest, read_manifest
+from bpe_spark.storage.manifest import (
+    MANIFEST_NAME,
+    FileRecord,
+    Manifest,
+    read_manifest,
+    verify_files,
+)
+from bpe_spark.storage.swap import arriving_names
+
+if TYPE_CHECKING:
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 FORMAT = "shard folder"
-VERSION = 1
+VERSION = 2
 TOKENIZER_FOLDER = "_tokenizer"
 TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
+
+
+def version_of(layout: Layout) -> int:
+    """The lowest that holds it. Version 2 has best-fit rows, rows in flat files, and MDS."""
+    is_new = (
+        layout.is_best_fit or layout.format == "mds" or (layout.pack and layout.format != "parquet")
+    )
+    return 2 if is_new else 1
 
 
 @dataclass(frozen=True)
@@ -21,7 +40,50 @@ class ShardFolder:
 
     @classmethod
     def open(cls, location: Location) -> Self:
+        """A folder that `run` wrote stands for its shards."""
+        if (
+            not (location / MANIFEST_NAME).exists()
+            and (location / "shards" / MANIFEST_NAME).exists()
+        ):
+            location /= "shards"
         return cls(location, read_manifest(location, FORMAT, VERSION))
+
+    @property
+    def files(self) -> list[FileRecord]:
+        """All but an index that a stopped append may have replaced."""
+        arriving = arriving_names(self.location)
+        return [record for record in self.manifest["files"] if record["name"] not in arriving]
+
+    def tokenizer(self) -> "Tokenizer":
+        from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+        verify_files(
+            self.location, [r for r in self.manifest["files"] if r["name"] == TOKENIZER_MODEL]
+        )
+        return Tokenizer.deserialize((self.location / TOKENIZER_MODEL).read_bytes())
+
+    def require_split(self, split: str) -> None:
+        if split not in (splits := self.manifest["splits"]):
+            raise BpeSparkError(
+                f"{self.location} has no split {split!r}. Choose from {', '.join(splits)}."
+            )
+
+    def require_same_tokens(self, other: "ShardFolder") -> None:
+        """One tokenizer may come as two files, and then their exports are the same."""
+        if self.manifest["tokenizer"]["sha256"] != other.manifest["tokenizer"]["sha256"]:
+            exported = self.tokenizer().tokenizer_json()
+            if exported is None or exported != other.tokenizer().tokenizer_json():
+                raise BpeSparkError(
+                    f"{other.location} was encoded with another tokenizer than {self.location}. "
+                    "Encode both with one."
+                )
+        for name in ("eos_id", "bos_id"):
+            ours, theirs = (getattr(each.layout, name) for each in (self, other))
+            if ours != theirs:
+                raise BpeSparkError(
+                    f"{other.location} has other separators than {self.location}: its {name} is "
+                    f"{theirs}, not {ours}. Encode both with the same."
+                )
 
     @property
     def layout(self) -> Layout:
@@ -31,7 +93,10 @@ class ShardFolder:
         """Those of one split, or all, in order."""
         layout = self.layout
         return [
-            Shard(self.location, layout, entry["name"], entry["documents"], entry["tokens"])
+            Shard(
+                *(self.location, layout, entry["name"], entry["documents"], entry["tokens"]),
+                padding=entry.get("padding_tokens"),
+            )
             for entry in self.manifest["shards"]
             if split in (None, entry["split"])
         ]

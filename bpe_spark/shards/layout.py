@@ -1,14 +1,14 @@
 """The options, settled against a tokenizer: which IDs frame a document, and how wide IDs are."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.progress import log
-from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.options import BEST_FIT, CONCAT, EncodeOptions, ShardOptions
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -28,11 +28,25 @@ class Layout:
     pack: int | None = None
     pad_id: int | None = None
     tokenizer_name: str | None = None
+    packing: str = CONCAT
 
     @classmethod
     def settle(cls, options: EncodeOptions, tokenizer: "Tokenizer", saved_as: str) -> Self:
         """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
         eos_id = None if options.no_eos else _eos_id(options, tokenizer)
+        return cls.around(
+            _id_of(tokenizer, options.bos, "bos"), eos_id, options, tokenizer, saved_as
+        )
+
+    @classmethod
+    def around(
+        cls,
+        bos_id: int | None,
+        eos_id: int | None,
+        options: ShardOptions,
+        tokenizer: "Tokenizer",
+        saved_as: str,
+    ) -> Self:
         narrowest = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
         if options.dtype == "uint16" != narrowest:
             raise refusal(
@@ -40,6 +54,8 @@ class Layout:
                 tokenizer.vocab_size - 1,
             )
         pad_id = eos_id if options.pad is None else _id_of(tokenizer, options.pad, "pad")
+        if options.pack and pad_id is None:
+            raise refusal("There is no separator to fill packed rows. Name a token with {pad}.")
         name = options.tokenizer_name or saved_as
         if options.format == "nanotron" and ("|" in name or not name.isprintable()):
             raise refusal("nanotron's metadata cannot hold {!r}. Give {tokenizer_name}.", name)
@@ -47,12 +63,24 @@ class Layout:
             format=options.format,
             dtype=options.dtype or narrowest,
             vocab_size=tokenizer.vocab_size,
-            bos_id=_id_of(tokenizer, options.bos, "bos"),
+            bos_id=bos_id,
+            packing=options.packing,
             eos_id=eos_id,
             pack=options.pack,
             pad_id=pad_id if options.pack else None,
             tokenizer_name=name if options.format == "nanotron" else None,
         )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in asdict(self).items()
+            if (name, value) != ("packing", CONCAT)
+        }
+
+    @property
+    def is_best_fit(self) -> bool:
+        return self.packing == BEST_FIT
 
     @property
     def token_type(self) -> np.dtype[Any]:
@@ -70,7 +98,7 @@ class Layout:
         return [] if self.eos_id is None or self.format == "llmc" else [self.eos_id]
 
     def padding(self, tokens: int) -> int:
-        """How many pad tokens end a shard whose documents have this many."""
+        """How many pad tokens end a shard whose documents have this many, and run on."""
         return -tokens % (self.pack or 1)
 
 

@@ -1,11 +1,17 @@
 """What a user may ask of shards."""
 
+import re
+from typing import Any
+
 from bpe_spark.errors import named, refusal
-from bpe_spark.options import option
+from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
 
 _INT32_MAX = 2**31 - 1
+CONCAT, BEST_FIT = "concat", "best-fit"
+# Their files count tokens in 31 bits, or bytes in 32.
+_LARGEST_SHARDS = {"llmc": _INT32_MAX, "mds": 2**29}
 
 
 def nanotron_name(name: str) -> str:
@@ -14,27 +20,68 @@ def nanotron_name(name: str) -> str:
     return name
 
 
-class EncodeOptions(EosOptions, SpecialOptions, Mode):
-    """Tokens are given as text, such as `<|endoftext|>`."""
+class ShardOptions(Options):
+    """How documents are laid out in files."""
 
     format: str = option("megatron", "The format of the shards.", choices=FORMATS)
-    eos_id: int | None = option(
-        None, "The ID that ends documents.", ge=0, recorded=False
-    )  # as `eos` is
-    no_eos: bool = option(False, "Write no separator.")
-    bos: str | None = option(None, "A token to write before each document.", "T")
     dtype: str | None = option(
         None, "The IDs' type. Default: the narrowest that fits.", choices=("uint16", "uint32")
     )
     shard_tokens: int = option(2**28, "The most tokens in a shard.", units=True, ge=1, lt=2**62)
+    pack: int | None = option(None, "Write rows of this many tokens.", ge=1, le=_INT32_MAX)
+    packing: str = option(
+        CONCAT, "best-fit cuts no document that fits a row.", choices=(CONCAT, BEST_FIT)
+    )
+    pad: str | None = option(None, "What fills packed rows. Default: the separator.", "T")
+    tokenizer_name: str | None = option(
+        None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format is not None:  # a mix may take its sources'
+            self._check_format()
+        if self.pack is None:
+            if self.pad is not None:
+                raise refusal("{pad} fills packed rows. Add {pack}.")
+            if self.packing != CONCAT:
+                raise refusal("{packing} arranges packed rows. Add {pack}.")
+        elif self.pack > self.shard_tokens:
+            raise refusal(
+                "{pack} is above {shard_tokens}. Lower it, so that a row fits in a shard."
+            )
+
+    def _check_format(self) -> None:
+        if self.shard_tokens > (most := _LARGEST_SHARDS.get(self.format, self.shard_tokens)):
+            raise refusal(
+                "An {} shard holds up to {:,} tokens. Lower {shard_tokens}.", self.format, most
+            )
+        if self.tokenizer_name is not None and self.format != "nanotron":
+            raise refusal("{tokenizer_name} goes into nanotron's metadata. Add {format:nanotron}.")
+        if self.pack is not None and self.format == "megatron":
+            raise refusal(
+                "{pack} makes rows, and Megatron cuts its own. Choose another {format}, such as "
+                "{format:parquet}."
+            )
+
+    @property
+    def shard_capacity(self) -> int:
+        """The tokens that fit in a shard, with room for the padding of its last row."""
+        return self.shard_tokens - self.shard_tokens % (self.pack or 1)
+
+
+class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
+    """Tokens are given as text, such as `<|endoftext|>`."""
+
+    eos_id: int | None = option(None, "The ID that ends documents.", ge=0, recorded=False)  # as eos
+    no_eos: bool = option(False, "Write no separator.")
+    bos: str | None = option(None, "A token to write before each document.", "T")
     shuffle: bool = option(False, "Shuffle the documents globally.")
     validation_fraction: float = option(
         0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
     )
-    pack: int | None = option(None, "Write Parquet rows of this many tokens.", ge=1, le=_INT32_MAX)
-    pad: str | None = option(None, "What fills the last packed row. Default: the separator.", "T")
-    tokenizer_name: str | None = option(
-        None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
+    source_field: str | None = option(
+        None, "A DataFrame's column that names each row's source.", "NAME", check=some_text
     )
 
     def __post_init__(self) -> None:
@@ -44,33 +91,76 @@ class EncodeOptions(EosOptions, SpecialOptions, Mode):
         if self.eos_id is not None and (self.eos is not None or self.no_eos):
             other = named("no_eos" if self.no_eos else "eos")
             raise refusal("{eos_id} and {} both say what ends a document. Give one of them.", other)
-        if self.format == "llmc" and self.shard_tokens > _INT32_MAX:
-            raise refusal(
-                "An llmc shard holds up to {:,} tokens. Lower {shard_tokens}.", _INT32_MAX
-            )
         if self.seed and not self.shuffle and self.dropout is None:
             raise refusal(
                 "{seed} has nothing to seed. Add {shuffle:True} or {dropout}, or drop it."
             )
-        if self.tokenizer_name is not None and self.format != "nanotron":
-            raise refusal("{tokenizer_name} goes into nanotron's metadata. Add {format:nanotron}.")
-        if self.pack is None:
-            if self.pad is not None:
-                raise refusal("{pad} fills packed rows. Add {pack}.")
-        elif self.format != "parquet":
-            raise refusal("{pack} makes rows of Parquet. Add {format:parquet}.")
-        elif self.pack > self.shard_tokens:
-            raise refusal(
-                "{pack} is above {shard_tokens}. Lower it, so that a row fits in a shard."
-            )
-        elif self.no_eos and self.pad is None:
+        if self.pack and self.no_eos and self.pad is None:
             raise refusal("With {no_eos} no token fills the last packed row. Name one with {pad}.")
 
     @property
     def splits(self) -> tuple[str, ...]:
         return ("train", "validation") if self.validation_fraction else ("train",)
 
+
+def _a_range(given: str) -> range:
+    found = re.fullmatch(r"(\d*):(\d*)|(\d+)", given.replace("_", "").replace(",", ""))
+    if found and found[3]:
+        return range(int(found[3]), int(found[3]) + 1)
+    if found and (wanted := range(int(found[1] or 0), int(found[2] or 2**62))):
+        return wanted
+    raise ValueError("a number from 0, or a range such as 100:200, which stops before 200")
+
+
+class DecodeOptions(Options):
+    documents: Any = option(None, "Only these documents.", "START:STOP", check=_a_range)
+    token_range: Any = option(
+        None, "Only these tokens, by document.", "START:STOP", check=_a_range, flag="tokens"
+    )
+    split: str | None = option(
+        None, "Default: train for a range, and else both.", choices=("train", "validation")
+    )
+    provenance: bool = option(False, "Also print where each document is from.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.documents and self.token_range:
+            raise refusal("Give {documents} or {token_range}, not both.")
+
+
+class MixOptions(ShardOptions):
+    shards: tuple[Any, ...] = option(
+        (), "Finished folders of shards.", "DIR", check=a_path, required=True, recorded=False
+    )
+    weights: tuple[float, ...] = option(
+        (),
+        "Each folder's share of the tokens, in order. Default: its size.",
+        flag="weight",
+        gt=0,
+        le=10**18,
+    )
+    temperature: float | None = option(
+        None, "Makes shares the sizes to the power 1/N, times any weights.", ge=0.001, le=10**9
+    )
+    tokens: int | None = option(
+        None, "Training tokens to write. Default: the most without repeats.", units=True, ge=1
+    )
+    max_repeats: float = tuning(4, "The most times that a folder may be drawn.", gt=0, le=10**6)
+    seed: int | None = option(
+        None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
+    )
+    shuffle: bool | None = option(
+        None, "Default: shuffle, unless one folder is only converted.", recorded=False
+    )
+    format: str = option(None, "The shards' format. Default: the first folder's.", choices=FORMATS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.shards:
+            raise refusal("Give {shards} at least one folder.")
+        self.require_one_for_each("weights", "shards")
+
     @property
-    def shard_capacity(self) -> int:
-        """The tokens of documents that fit in a shard, with room for the padding of packed rows."""
-        return self.shard_tokens - self.shard_tokens % (self.pack or 1)
+    def is_shuffled(self) -> bool:
+        is_conversion = len(self.shards) == 1 and self.tokens is None and self.seed is None
+        return not is_conversion if self.shuffle is None else self.shuffle

@@ -1,7 +1,7 @@
 """Parts: encoded documents that wait in the work folder until the shards have been cut.
 
 A part is an Arrow IPC file of batches. The driver knows it only as a list of blocks: runs of whole
-documents, small against a shard, between which it may cut.
+documents, small against a shard, between which it may cut. Best-fit packs a block at a time.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,18 @@ import xxhash
 
 from bpe_spark.arrays import I64, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.batches import Batch, Gatherer, lengths_of, to_arrow, to_numpy, tokens_of
+from bpe_spark.shards.batches import (
+    DOCUMENT_WEIGHT,
+    Batch,
+    Gatherer,
+    lengths_of,
+    runs,
+    to_arrow,
+    to_numpy,
+    tokens_of,
+)
+from bpe_spark.shards.options import BEST_FIT, ShardOptions
+from bpe_spark.shards.ordering.packing import place, window_weight
 from bpe_spark.shards.shard import open_arrow
 from bpe_spark.storage import Location
 
@@ -37,6 +48,7 @@ class Part:
     block_tokens: list[int] = field(default_factory=list)
     # A task counts lines from where its split starts. These, by file, make them the file's own.
     line_offsets: dict[int, int] = field(default_factory=dict)
+    block_padding: list[int] = field(default_factory=list)  # with best-fit packing
 
     @property
     def documents(self) -> int:
@@ -63,10 +75,10 @@ class Part:
 class PartWriter:
     """Enter it and write batches. `part` is complete, and its file there, once it is left."""
 
-    def __init__(self, work: Location, name: str, shard_tokens: int) -> None:
+    def __init__(self, work: Location, name: str, options: ShardOptions) -> None:
         self.part = Part(name)
         self._location = work / name
-        self._block_size = shard_tokens // BLOCKS_PER_SHARD
+        self._options, self._unpacked = options, np.empty(0, np.int64)
         self._gatherer = Gatherer()
         self._stack = ExitStack()
         self._file: pa.ipc.RecordBatchFileWriter | None = None
@@ -81,6 +93,7 @@ class PartWriter:
             if error is not None:
                 raise error
             self._store(self._gatherer.flush())
+            self._pack(is_last=True)
 
     def write(self, batch: Batch) -> None:
         self._store(self._gatherer.add(batch))
@@ -93,7 +106,24 @@ class PartWriter:
             checksums = {"xxh3": _checksum(batch), "ids": _checksum_of_ids(batch)}
             self._file.write_batch(batch, custom_metadata=checksums)
             self.part.batch_documents.append(len(batch))
-            self.part.extend_blocks(lengths_of(batch), self._block_size)
+            if self._options.packing == BEST_FIT:
+                self._unpacked = np.append(self._unpacked, lengths_of(batch))
+                self._pack(is_last=False)
+            else:
+                size = self._options.shard_tokens // BLOCKS_PER_SHARD
+                self.part.extend_blocks(lengths_of(batch), size)
+
+    def _pack(self, is_last: bool) -> None:
+        """Make a block of each window that can grow no more."""
+        weights = offsets_of(self._unpacked + DOCUMENT_WEIGHT)
+        windows, done = list(runs(weights, window_weight(self._options.shard_capacity))), 0
+        for start, done in windows if is_last else windows[:-1]:
+            lengths = self._unpacked[start:done]
+            tokens, size = int(lengths.sum()), place(lengths, self._options.pack or 1).size
+            self.part.block_documents.append(len(lengths))
+            self.part.block_tokens.append(tokens)
+            self.part.block_padding.append(size - tokens)
+        self._unpacked = self._unpacked[done:]
 
 
 def read_part(work: Location, part: Part, start: int, stop: int) -> Iterator[Batch]:
@@ -136,6 +166,10 @@ def _checksum(batch: Batch) -> bytes:
     digest = xxhash.xxh3_64()
     for numbers in (tokens_of(batch), lengths_of(batch), *map(to_numpy, batch.columns[1:3])):
         digest.update(numbers.data)
+    for name in batch.column_names[4:]:
+        texts = Texts.from_arrow(batch[name])
+        digest.update(texts.offsets.data)
+        digest.update(texts.data[: texts.nbytes].data)
     return digest.hexdigest().encode()
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe_spark.arrays import I64
+from bpe_spark.arrays import I64, offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import lengths_of, to_arrow, to_numpy
 from bpe_spark.shards.formats.base import Write
@@ -27,6 +26,9 @@ _SCHEMA = pa.schema(
 )
 
 
+PLACES = ("start", "remainder_start")  # with best-fit packing: see `ordering.packing`
+
+
 class Provenance(NamedTuple):
     """`source` is the input as it was given, and `line` counts from 1."""
 
@@ -38,29 +40,36 @@ class Provenance(NamedTuple):
 
 @contextmanager
 def provenance_writer(shard: Shard) -> Iterator[Write]:
-    with table_writer(shard, shard.provenance_name, _SCHEMA) as write:
+    places = [pa.field(name, pa.int64()) for name in PLACES] * shard.layout.is_best_fit
+    with table_writer(shard, shard.provenance_name, pa.schema([*_SCHEMA, *places])) as write:
         yield lambda batch: write(batch.append_column("tokens", to_arrow(lengths_of(batch))))
 
 
-def read_ends(shard: Shard) -> I64:
-    """The place after each document. Not every format keeps that itself."""
+def read_numbers(shard: Shard, *columns: str) -> list[I64]:
     with _open(shard) as table:
-        lengths = table.read(["tokens"], use_threads=False).column(0).combine_chunks()
-    return np.cumsum(to_numpy(lengths))
+        found = table.read(columns, use_threads=False)
+    return [to_numpy(found[name].combine_chunks()) for name in columns]
 
 
-def read_provenance(shard: Shard, document: int) -> Provenance:
+def read_origins(shard: Shard, start: int, stop: int) -> pa.Table:
+    """The provenance of a range of documents."""
     with _open(shard) as table:
-        group = 0
-        while document >= (rows := table.metadata.row_group(group).num_rows):
-            group, document = group + 1, document - rows
-        found = table.read_row_group(group, Provenance._fields, use_threads=False)
-    return Provenance(**found.slice(document, 1).to_pylist()[0])
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        offsets = offsets_of([group.num_rows for group in groups])
+        first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
+        found = table.read_row_groups(range(first, last), Provenance._fields, use_threads=False)
+    return found.slice(start - offsets[first], stop - start)
+
+
+def read_files(shard: Shard) -> list[str]:
+    """Those that its documents came from."""
+    with _open(shard) as table:
+        return list(table.read(["file"], use_threads=False)["file"].unique().to_pylist())
 
 
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
-    location = shard.folder / shard.provenance_name
+    location = shard.folder / (shard.provenance_name + shard.hiding_suffix)
     with open_arrow(location) as file:
         try:
             yield pq.ParquetFile(file)

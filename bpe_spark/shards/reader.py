@@ -1,55 +1,80 @@
-"""Random access to a folder of shards, in the shape of a PyTorch dataset."""
+"""Random access to folders of shards, in the shape of a PyTorch dataset."""
 
 import operator
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.shards.batches import to_arrow
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.formats.base import ReadTokens
-from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.provenance import Provenance, read_ends, read_provenance
+from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.ordering.packing import PADDING, Segments
+from bpe_spark.shards.provenance import Provenance, read_origins
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
+
+
+class Span(NamedTuple):
+    """An item's tokens `start` to `stop` are a document's, from its token `offset` on."""
+
+    start: int
+    stop: int
+    document: int
+    offset: int
+    source: str
+    file: str
+    line: int
+    id: str | None
 
 
 class ShardReader:
     """The documents of one split, or with `sequence_length` its tokens in windows of that length.
 
-    An item is a dict of two int64 arrays, `input_ids` and `attention_mask`. Windows run across
-    documents and shards; the last is padded, and its mask is 0 there.
+    An item is a dict of int64 arrays, `input_ids` and `attention_mask`, which is 0 over padding.
+    Windows run across documents, shards and folders; with best-fit packing they are the rows.
 
     Local files are memory-mapped when first read. Parquet is decoded a row group at a time, and a
     remote folder is read by ranges. A pickled reader holds no tokens.
+
+    Args:
+        folder: A folder of shards, or a list of folders with one tokenizer, to read in turn.
+        split: "train" or "validation".
+        sequence_length: The tokens in a window.
+        boundaries: Add `position_ids`, which start again with each document in an item, and
+            `document_ids`, which number those from 1. Both are 0 over padding.
+        storage_options: fsspec options for a remote path.
     """
+
+    boundaries = False
 
     def __init__(
         self,
-        folder: PathLike,
+        folder: PathLike | Sequence[PathLike],
         *,
         split: str = "train",
         sequence_length: int | None = None,
+        boundaries: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> None:
         if sequence_length is not None and sequence_length < 1:
             raise BpeSparkError(f"sequence_length must be at least 1, not {sequence_length}.")
-        opened = ShardFolder.open(Location.of(folder, storage_options))
-        if split not in opened.manifest["splits"]:
-            raise BpeSparkError(
-                f"{opened.location} has no split {split!r}. "
-                f"Choose from {', '.join(opened.manifest['splits'])}."
-            )
-        verify_sizes(opened.location, opened.manifest["files"])
-        self.sequence_length = sequence_length
-        self.layout = opened.layout
-        self._shards = opened.shards(split)
+        paths = [folder] if isinstance(folder, str | os.PathLike) else folder
+        folders = [ShardFolder.open(Location.of(path, storage_options)) for path in paths]
+        if not folders:
+            raise BpeSparkError("The list of folders is empty. Name at least one.")
+        for opened in folders:
+            _check(opened, folders[0], split, sequence_length)
+        self.sequence_length, self.boundaries = sequence_length, boundaries
+        self.layout = folders[0].layout
+        self._shards = [shard for opened in folders for shard in opened.shards(split)]
         self._document_offsets = offsets_of([shard.documents for shard in self._shards])
-        self._token_offsets = offsets_of([shard.tokens for shard in self._shards])
-        self._readers: dict[int, ReadTokens] = {}
-        self._ends: dict[int, I64] = {}
+        # Windows lie in these tokens, which hold the padding of best-fit rows and no other.
+        self._token_offsets = offsets_of([s.tokens + (s.padding or 0) for s in self._shards])
+        self._readers: dict[int, OpenShard] = {}
 
     @property
     def documents(self) -> int:
@@ -57,61 +82,122 @@ class ShardReader:
 
     @property
     def tokens(self) -> int:
-        return int(self._token_offsets[-1])
+        """Without padding."""
+        return sum(shard.tokens for shard in self._shards)
 
     def __len__(self) -> int:
         if self.sequence_length is None:
             return self.documents
-        return -(-self.tokens // self.sequence_length)
+        return -(-int(self._token_offsets[-1]) // self.sequence_length)
 
     def __getitem__(self, index: int) -> dict[str, I64]:
-        start, stop = self._span(index)
+        index, length = self._checked(index), self.sequence_length
+        if length is None:
+            shard, document = self._locate(self._document_offsets, index)
+            input_ids = shard.documents(document, document + 1)[0].astype(np.int64)
+            return self._item(input_ids, np.array([len(input_ids)]), np.array([True]))
+        ranges = list(self._ranges(index * length, (index + 1) * length))
+        tokens = [self._open(number).read(start, stop) for number, start, stop in ranges]
         fill = self.layout.pad_id if self.layout.pack else self.layout.eos_id
-        input_ids = np.full(self.sequence_length or stop - start, fill or 0, np.int64)
-        np.concatenate(list(self._read(start, stop)), out=input_ids[: stop - start])
-        attention_mask = np.zeros_like(input_ids)
-        attention_mask[: stop - start] = 1
-        return {"input_ids": input_ids, "attention_mask": attention_mask}
+        input_ids, count = np.full(length, fill or 0, np.int64), sum(map(len, tokens))
+        np.concatenate(tokens, out=input_ids[:count])
+        sizes, are_real = np.array([count]), np.array([True])
+        if self.boundaries or self.layout.is_best_fit:
+            found = [self._open(number).segments(start, stop) for number, start, stop in ranges]
+            sizes = np.concatenate([np.diff(each.offsets) for each in found])
+            are_real = np.concatenate([each.documents != PADDING for each in found])
+        return self._item(input_ids, np.append(sizes, length - count), np.append(are_real, False))
 
     def __iter__(self) -> Iterator[dict[str, I64]]:
         return (self[index] for index in range(len(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_readers": {}, "_ends": {}}
+        return {**vars(self), "_readers": {}}
 
     def provenance(self, index: int) -> Provenance:
         """The file, line and ID of a document, or of the one in which a window starts."""
-        shard, token = _locate(self._token_offsets, self._span(index)[0])
-        document = int(np.searchsorted(self._ends_in(shard), token, "right"))
-        return read_provenance(self._shards[shard], document)
+        first = self.spans(index)[0]
+        return Provenance(first.source, first.file, first.line, first.id)
 
-    def _span(self, index: int) -> tuple[int, int]:
-        """Where an item lies among all tokens of the split."""
+    def spans(self, index: int) -> list[Span]:
+        """Every document in an item, with its place there and its provenance."""
+        index, length = self._checked(index), self.sequence_length
+        if length is None:
+            shard, document = self._locate(self._document_offsets, index)
+            size = int(shard.offsets[document + 1] - shard.offsets[document])
+            origin = read_origins(shard.shard, document, document + 1).to_pylist()[0]
+            return [Span(0, size, index, 0, **origin)]
+        spans: list[Span] = []
+        for number, start, stop in self._ranges(index * length, (index + 1) * length):
+            shift = int(self._token_offsets[number]) - index * length
+            shard, before = self._open(number), int(self._document_offsets[number])
+            spans += spans_of(shard, shard.segments(start, stop), shift, before)
+        return spans
+
+    def _item(self, input_ids: I64, sizes: I64, are_real: Array) -> dict[str, I64]:
+        mask = np.repeat(are_real.astype(np.int64), sizes)
+        item = {"input_ids": input_ids, "attention_mask": mask}
+        if self.boundaries:
+            positions = np.arange(len(mask)) - np.repeat(offsets_of(sizes)[:-1], sizes)
+            item["position_ids"] = positions * mask
+            item["document_ids"] = np.repeat(np.cumsum(are_real), sizes) * mask
+        return item
+
+    def _checked(self, index: int) -> int:
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"There is no item {index} among {len(self)}.")
-        index %= len(self)
-        if length := self.sequence_length:
-            return index * length, min((index + 1) * length, self.tokens)
-        shard, document = _locate(self._document_offsets, index)
-        ends, before = self._ends_in(shard), int(self._token_offsets[shard])
-        return before + (int(ends[document - 1]) if document else 0), before + int(ends[document])
+        return index % len(self)
 
-    def _read(self, start: int, stop: int) -> Iterator[Array]:
-        while start < stop:
-            shard, first = _locate(self._token_offsets, start)
-            count = min(stop - start, self._shards[shard].tokens - first)
-            if shard not in self._readers:
-                self._readers[shard] = FORMATS[self.layout.format]().reader(self._shards[shard])
-            yield self._readers[shard](first, first + count)
-            start += count
+    def _ranges(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        return ranges_in(self._token_offsets, start, stop)
 
-    def _ends_in(self, shard: int) -> I64:
-        if shard not in self._ends:
-            self._ends[shard] = read_ends(self._shards[shard])
-        return self._ends[shard]
+    def _locate(self, offsets: I64, position: int) -> tuple[OpenShard, int]:
+        number, within, _ = next(ranges_in(offsets, position, position + 1))
+        return self._open(number), within
+
+    def _open(self, number: int) -> OpenShard:
+        if number not in self._readers:
+            self._readers[number] = OpenShard(self._shards[number])
+        return self._readers[number]
 
 
-def _locate(offsets: I64, position: int) -> tuple[int, int]:
-    """The shard that holds a position, and the position within it."""
-    shard = int(np.searchsorted(offsets, position, "right")) - 1
-    return shard, position - int(offsets[shard])
+def ranges_in(offsets: I64, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Each shard that holds some of these positions, and where they start and stop in it."""
+    while start < min(stop, offsets[-1]):
+        number = int(offsets.searchsorted(start, "right")) - 1
+        low, high = offsets[number : number + 2].tolist()
+        yield number, start - low, min(stop, high) - low
+        start = high
+
+
+def spans_of(shard: OpenShard, segments: Segments, shift: int, before: int) -> list[Span]:
+    """`shift` is added to the places, and `before` to the documents' numbers."""
+    real = np.flatnonzero(segments.documents != PADDING)
+    if not len(real):
+        return []
+    documents, places = segments.documents[real], segments.offsets + shift
+    first = documents.min()
+    origins = read_origins(shard.shard, first, documents.max() + 1).take(
+        to_arrow(documents - first)
+    )
+    numbers = places[real], places[real + 1], documents + before, segments.skipped[real]
+    rows = zip(*(each.tolist() for each in numbers), origins.to_pylist(), strict=True)
+    return [
+        Span(start, stop, number, offset, **origin) for start, stop, number, offset, origin in rows
+    ]
+
+
+def _check(folder: ShardFolder, first: ShardFolder, split: str, length: int | None) -> None:
+    folder.require_split(split)
+    verify_sizes(folder.location, folder.files)
+    first.require_same_tokens(folder)
+    if length and folder.layout.is_best_fit != first.layout.is_best_fit:
+        raise BpeSparkError(
+            f"Only one of {first.location} and {folder.location} has best-fit rows. "
+            "Read them apart, or join them with `bpe-spark mix`."
+        )
+    if length and folder.layout.is_best_fit and length != folder.layout.pack:
+        raise BpeSparkError(
+            f"{folder.location} has best-fit rows of {folder.layout.pack:,} tokens. Make that the "
+            "sequence_length, or pack it anew with `bpe-spark mix`."
+        )

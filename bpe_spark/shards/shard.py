@@ -22,6 +22,14 @@ class Shard:
     documents: int
     tokens: int
     written: list[FileRecord] = field(default_factory=list, compare=False)
+    padding: int | None = None  # of best-fit rows
+    hiding_suffix: str = ""  # ends each file's name until an append is complete
+
+    @property
+    def stored(self) -> int:
+        """Its tokens with the padding."""
+        padding = self.layout.padding(self.tokens) if self.padding is None else self.padding
+        return self.tokens + padding
 
     @property
     def provenance_name(self) -> str:
@@ -33,7 +41,7 @@ class Shard:
     @contextmanager
     def create(self, name: str) -> Iterator[RecordedFile]:
         """Write a file of the folder, and add its size and checksum to `written`."""
-        with create_recorded(self.folder, name) as file:
+        with create_recorded(self.folder, name + self.hiding_suffix) as file:
             yield file
         self.written.append(file.record)
 

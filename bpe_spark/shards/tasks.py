@@ -13,9 +13,11 @@ from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.shards.assembly import ShardPlan, write_shard
+from bpe_spark.shards.batches import Batch
 from bpe_spark.shards.encoding import EncodedSplit, encode_to_parts
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.shards.ordering.shuffle import scatter, sort_bucket
 from bpe_spark.shards.parts import Part, PartWriter, is_whole_part, read_part
 from bpe_spark.storage import Location
@@ -29,11 +31,10 @@ _tokenizers: dict[str, Tokenizer] = {}
 
 
 class Scattered(NamedTuple):
-    """A part, the position of its first document in its split, and that split's buckets."""
+    """A part, and the position of its first document in its split."""
 
     part: Part
     first: int
-    buckets: range
 
 
 def part_step(split: InputSplit) -> str:
@@ -49,16 +50,50 @@ def shard_step(plan: ShardPlan) -> str:
 
 
 @dataclass(frozen=True)
-class EncodeTasks:
+class ShardTasks:
+    """The steps from parts on, which `encode` and `mix` share."""
+
     output: Location
-    reading: ReadOptions
-    options: EncodeOptions
+    options: ShardOptions
     layout: Layout
-    tokenizer_sha256: str
 
     @property
     def work(self) -> Location:
         return self.output / WORK_FOLDER
+
+    def sort(
+        self, pending: list[int], partition: int, messages: Iterable[tuple[int, bytes]]
+    ) -> Part:
+        return self.write_part(bucket_step(pending[partition]), sort_bucket(m for _, m in messages))
+
+    def write_part(self, step: str, batches: Iterable[Batch]) -> Part:
+        with PartWriter(self.work, step, self.options) as writer:
+            for batch in batches:
+                writer.write(batch)
+        Markers(self.output).write(step, writer.part, _files_of([writer.part]))
+        return writer.part
+
+    def assemble(self, origins: pa.RecordBatch | None, plan: ShardPlan) -> list[FileRecord]:
+        records = write_shard(plan, self.work, origins)
+        Markers(self.output).write(shard_step(plan), records, [each["name"] for each in records])
+        return records
+
+    def has_part(self, _: object, part: Part) -> bool:
+        return is_whole_part(self.work, part)
+
+    def has_shard(self, plan: ShardPlan, records: list[FileRecord]) -> bool:
+        shard, settled = plan.shard, FORMATS[self.layout.format]().settled_files(plan.shard)
+        return all(is_intact(self.output, record) for record in records) and all(
+            shard.file(suffix + shard.hiding_suffix).read_bytes() == data
+            for suffix, data in settled.items()
+        )
+
+
+@dataclass(frozen=True)
+class EncodeTasks(ShardTasks):
+    options: EncodeOptions
+    reading: ReadOptions
+    tokenizer_sha256: str
 
     def encode(self, serialized: Any, split: InputSplit) -> EncodedSplit:
         """`serialized` is the tokenizer, as the runner shares it."""
@@ -76,41 +111,13 @@ class EncodeTasks:
         Markers(self.output).write(step, encoded, files)
         return encoded
 
-    def scatter(
-        self, pending: list[int], items: Iterable[Scattered]
-    ) -> Iterator[tuple[int, bytes]]:
-        """There is a partition for each bucket that is still to be written."""
-        partitions = {bucket: partition for partition, bucket in enumerate(pending)}
-        for part, first, buckets in items:
-            batches = read_part(self.work, part, 0, part.documents)
-            for index, message in scatter(batches, first, self.options.seed, len(buckets)):
-                if buckets[index] in partitions:
-                    yield partitions[buckets[index]], message
-
-    def sort(
-        self, pending: list[int], partition: int, messages: Iterable[tuple[int, bytes]]
-    ) -> Part:
-        step = bucket_step(pending[partition])
-        with PartWriter(self.work, step, self.options.shard_tokens) as writer:
-            for batch in sort_bucket(message for _, message in messages):
-                writer.write(batch)
-        Markers(self.output).write(step, writer.part, _files_of([writer.part]))
-        return writer.part
-
-    def assemble(self, origins: pa.RecordBatch, plan: ShardPlan) -> list[FileRecord]:
-        records = write_shard(plan, self.work, origins)
-        Markers(self.output).write(shard_step(plan), records, [each["name"] for each in records])
-        return records
+    def scatter(self, item: Scattered, buckets: int) -> Iterator[tuple[int, bytes]]:
+        batches = read_part(self.work, item.part, 0, item.part.documents)
+        return scatter(batches, item.first, self.options.seed, buckets)
 
     def has_split(self, split: InputSplit, encoded: EncodedSplit) -> bool:
         has_parts = all(is_whole_part(self.work, part) for part in encoded.parts.values())
         return has_parts and lists_rejects(self.work, split, encoded.tally)
-
-    def has_bucket(self, bucket: int, part: Part) -> bool:
-        return is_whole_part(self.work, part)
-
-    def has_shard(self, plan: ShardPlan, records: list[FileRecord]) -> bool:
-        return all(is_intact(self.output, record) for record in records)
 
 
 def _files_of(parts: Iterable[Part]) -> list[str]:

@@ -5,18 +5,19 @@ from typing import Any
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.provenance import read_ends
+from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
 from bpe_spark.storage.output import foreign_files
+from bpe_spark.storage.swap import arriving_names
 
 
 def verify_shards(folder: Location) -> dict[str, Any]:
     """Read every file, and give back the manifest if nothing is wrong."""
     opened = ShardFolder.open(folder)
     manifest, shards = opened.manifest, opened.shards()
-    verify_files(folder, manifest["files"])
+    verify_files(folder, opened.files)
     _refuse_strays(opened)
     for shard in shards:
         _verify_structure(shard)
@@ -32,7 +33,9 @@ def verify_shards(folder: Location) -> dict[str, Any]:
 
 def _refuse_strays(folder: ShardFolder) -> None:
     """A trainer that takes a folder or a glob would read these too."""
-    listed = {record["name"] for record in folder.manifest["files"]}
+    listed = {record["name"] for record in folder.manifest["files"]} | arriving_names(
+        folder.location
+    )
     if strays := foreign_files(folder.location.files(), listed):
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
         raise BpeSparkError(
@@ -42,8 +45,9 @@ def _refuse_strays(folder: ShardFolder) -> None:
 
 
 def _verify_structure(shard: Shard) -> None:
-    ends, form = read_ends(shard), FORMATS[shard.layout.format]()
-    if len(ends) != shard.documents or ends[-1] != shard.tokens or not form.agrees(shard, ends):
+    opened, form = OpenShard(shard), FORMATS[shard.layout.format]()
+    is_whole = (len(opened.offsets) - 1, opened.offsets[-1]) == (shard.documents, shard.tokens)
+    if not (is_whole and form.agrees(shard, opened.segments(0, shard.stored))):
         raise refusal(
             "{} does not hold the {:,} documents and {:,} tokens that its manifest lists. {}",
             *(shard.file(form.suffixes[0]), shard.documents, shard.tokens, REWRITE),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from bpe_spark.corpus.batch import AFTER_SOURCE
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
@@ -18,6 +19,7 @@ from bpe_spark.storage.inputs import Inputs
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_NAME = "DataFrame"
 _STAGED_GROUP_BYTES = 16 << 20
 
 
@@ -28,9 +30,15 @@ class FrameSource(Source):
     DataFrames hold the same rows, so a run on one never skips or resumes another's work.
     """
 
-    def __init__(self, runner: Runner, frame: "DataFrame", options: ReadOptions) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        frame: "DataFrame",
+        options: ReadOptions,
+        source_field: str | None = None,
+    ) -> None:
         self._runner, self.paths, self.inputs = runner, [], Inputs()
-        self._columns = _text_and_id(frame, options)
+        self._columns = _text_and_id(frame, options, source_field)
         self._token = uuid.uuid4().hex
         self.options = replace(
             options,
@@ -52,7 +60,7 @@ class FrameSource(Source):
             _write_rows(folder, 0, [])
         corpus = plan_corpus(list_files([folder], self.options, {}), self.options)
         files = [
-            replace(file, source="DataFrame", label=f"Partition {number} of the DataFrame")
+            replace(file, source=_NAME, label=f"Partition {number} of the DataFrame")
             for number, file in enumerate(corpus.files)
         ]
         splits = [
@@ -62,7 +70,7 @@ class FrameSource(Source):
         return replace(corpus, files=files, splits=splits)
 
 
-def _text_and_id(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
+def _text_and_id(frame: "DataFrame", options: ReadOptions, source_field: str | None) -> "DataFrame":
     from pyspark.sql import functions
 
     def column(name: str, option: str) -> Any:
@@ -84,7 +92,15 @@ def _text_and_id(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
 
     has_ids = options.id_field is not None or "id" in frame.columns
     ids = column(options.id_name, options.id_option) if has_ids else functions.lit(None)
-    return frame.select(column(options.text_field, "text_field").cast("binary"), ids.cast("string"))
+    ids = ids.cast("string")
+    if source_field is not None:
+        source = functions.translate(
+            column(source_field, "source_field").cast("string"), AFTER_SOURCE, "\ufffd"
+        )
+        ids = functions.concat_ws(
+            AFTER_SOURCE, functions.coalesce(source, functions.lit(_NAME)), ids
+        )
+    return frame.select(column(options.text_field, "text_field").cast("binary"), ids)
 
 
 def _write_rows(folder: Location, partition: int, rows: Iterable[Any]) -> None:

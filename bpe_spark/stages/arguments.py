@@ -8,7 +8,7 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.options import Options, a_path, option, tuning
-from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.tokenizer.options import EosOptions, LoadOptions, a_tokenizer
 from bpe_spark.training.options import TrainOptions
@@ -62,6 +62,27 @@ TrainArguments.declared["input"] = replace(InputOptions.declared["input"], requi
 
 
 class EncodeArguments(InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions):
+    append: bool = tuning(
+        False, "Add the files that a finished output has not seen, as new shards."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.append and self.overwrite:
+            raise refusal(
+                "{append} keeps the output, and {overwrite} replaces it. Give one of them."
+            )
+        if self.append and any(map(is_frame, self.input)):
+            raise refusal(
+                "{append} goes by files, and a DataFrame has none. Write it to files first."
+            )
+
+
+class MixPreviewArguments(MixOptions, StoreOptions):
+    dry_run: bool = tuning(False, "Only show each folder's tokens, share and repeats.")
+
+
+class MixArguments(MixPreviewArguments, OutputOptions):
     pass
 
 

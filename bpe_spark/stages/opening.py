@@ -28,8 +28,11 @@ def open_source(
     reading: ReadOptions,
     seams: bool = False,
 ) -> Source:
+    source_field = getattr(arguments, "source_field", None)
     if any(map(is_frame, inputs)):
-        return FrameSource(runner, inputs[0], reading)
+        return FrameSource(runner, inputs[0], reading, source_field)
+    if source_field is not None:
+        raise refusal("{source_field} is for a DataFrame. A file's source is its {input}.")
     paths = list(map(arguments.location, inputs))
     command = json.dumps(
         [paths, arguments.identity | {"input": None, "output": None}], default=_told

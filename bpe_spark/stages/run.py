@@ -15,6 +15,7 @@ from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import NOTES
 from bpe_spark.storage.swap import remove_files
+from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
@@ -48,7 +49,8 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
         count_words(runner, source, spec.pre_tokenizer.to_json(), words, arguments)
     tables = [open_table(words.written) for words in counted]
     train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained)
-    manifest = encode_source(runner, whole, Tokenizer.load(trained.written), shards, encoding)
+    tokenizer = Tokenizer.load(trained.written / MODEL_FILE)
+    manifest = encode_source(runner, whole, tokenizer, shards, encoding, trained.location)
 
     for each in (*counted, trained, shards):
         each.commit()

@@ -52,13 +52,13 @@ class Destination:
 
     def commit(self) -> None:
         if self.is_staged:
-            with _locked(self.location):
+            with locked(self.location):
                 swap(self.location)
             self.is_staged = False
 
     def discard(self) -> None:
         """Remove what runs have written there, finished or not."""
-        with _locked(self.location):
+        with locked(self.location):
             complete_swap(self.location)
             names = self.location.files()
             ours = set(read_run(self.location)["files"]) if RUN in names else set()
@@ -73,7 +73,7 @@ class Destination:
 
 
 @contextmanager
-def _locked(folder: Location) -> Iterator[None]:
+def locked(folder: Location) -> Iterator[None]:
     lock = Lock(folder / LEASES, folder)
     lock.acquire()
     try:

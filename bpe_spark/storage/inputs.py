@@ -50,15 +50,14 @@ class Inputs:
     def changes_since(self, stored: Location) -> str:
         """In words, or nothing if there is no list to compare with."""
         try:
-            lines = gzip.decompress(stored.read_bytes()).splitlines()
+            old = {facts.file: facts for facts in read_inputs(stored)}
         except (BpeSparkError, OSError, EOFError, zlib.error):
             return ""
-        old = {facts.file: facts for facts in (FileFacts(**json.loads(line)) for line in lines)}
         new = {facts.file: facts for facts in self.files}
         changes = [f"{file} is gone" for file in old if file not in new][:_NAMED]
         changes += [f"{file} is new" for file in new if file not in old][:_NAMED]
         changed = [file for file in new if file in old and old[file] != new[file]]
-        changes += [_change(old[file], new[file]) for file in changed[:_NAMED]]
+        changes += [change_of(old[file], new[file]) for file in changed[:_NAMED]]
         if more := len(old.keys() ^ new.keys()) + len(changed) - len(changes):
             changes.append(f"{more:,} more differ")
         return "; ".join(changes) or "its files come in another order"
@@ -74,7 +73,12 @@ class Inputs:
                 raise refusal("{}. Choose another {output}.", inside)
 
 
-def _change(old: FileFacts, new: FileFacts) -> str:
+def read_inputs(stored: Location) -> list[FileFacts]:
+    lines = gzip.decompress(stored.read_bytes()).splitlines()
+    return [FileFacts(**json.loads(line)) for line in lines]
+
+
+def change_of(old: FileFacts, new: FileFacts) -> str:
     if old.bytes != new.bytes:
         return f"{new.file} had {old.bytes:,} bytes and has {new.bytes:,}"
     if old.version != new.version:

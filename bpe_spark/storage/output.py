@@ -213,7 +213,7 @@ class OutputFolder:
     def _difference(self, other: dict[str, Any], its_inputs: str) -> str:
         if other["format"] != self._header["format"]:
             return f"it is a {other['format']}"
-        differences = dict(_differences(other["identity"], self._identity))
+        differences = dict(identity_differences(other["identity"], self._identity))
         is_listed = "input" in differences and self._inputs.files
         if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
             differences["input"] += f" ({changes})"
@@ -250,11 +250,11 @@ def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
     ]
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterable[tuple[str, str]]:
+def identity_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterable[tuple[str, str]]:
     for key in sorted(old.keys() | new.keys()):
         before, now = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(now, dict):
-            yield from _differences(before, now)
+            yield from identity_differences(before, now)
         elif before != now and len(f"{before}{now}") < 48:
             yield key, f"its {key.replace('_', ' ')} was {before!r} and is now {now!r}"
         elif before != now:

@@ -7,11 +7,13 @@ import pickle
 import re
 import shlex
 import shutil
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+import bpe_spark as package
 from bpe_spark import Tokenizer
 from bpe_spark.storage.inputs import INPUTS_NAME
 from tests.release import program
@@ -20,8 +22,8 @@ from tests.support import SPARK_PROPERTIES, bpe_spark, contents, make_texts, wri
 pytestmark = pytest.mark.spark
 
 NO_JAVA = os.environ | {"JAVA_HOME": "/no/java/here"}
-# What the release did not write, or wrote with less in it.
-NEWER = (INPUTS_NAME, "parent_ids.json", "_tokenizer/tokenizer_config.json")
+# What the release did not write, or wrote with less in it or another name for the tokenizer.
+NEWER = (INPUTS_NAME, "parent_ids.json", "_tokenizer/tokenizer_config.json", ".ds.metadata")
 CALLS = program.CALLS | program.REGEX_CALLS
 WORK = "_bpe-spark-work"
 PARTS = [Path(program.PROSE, f"part-{number}.jsonl.gz") for number in range(3)]
@@ -74,7 +76,9 @@ def comparable(folder):
     for name in (name for name in files if name.endswith("_manifest.json")):
         files[name] = manifest = json.loads(files[name])
         manifest["files"] = [file for file in manifest["files"] if not file["name"].endswith(NEWER)]
-        manifest.pop("documents_spelling_special_tokens", None)
+        for key in ("documents_spelling_special_tokens", "cuts", "cut_documents"):
+            manifest.pop(key, None)
+        manifest.get("layout", {}).pop("tokenizer_name", None)
         del manifest["xxh3_128"]
     return files
 
@@ -202,6 +206,53 @@ def test_a_run_with_a_regex_resumes_in_its_own_dialect(spark, caplog, moment):
     ours, released = contents(folder), contents(Path("finished", folder.name))
     names = [name for name in released if name.endswith(("bpe-spark.json", ".bin"))]
     assert names and all(ours[name] == released[name] for name in names)
+
+
+def test_new_files_are_appended(spark, tmp_path):
+    new, before = (
+        write_jsonl(tmp_path / "new.jsonl", ["one", "two"]),
+        stamps(Path("out/npy").glob("*.npy")),
+    )
+    for _ in range(2):
+        manifest = package.encode(
+            spark,
+            [program.PROSE, new],
+            "out/byte-bpe",
+            "out/npy",
+            format="npy",
+            shard_tokens=20_000,
+            append=True,
+        )
+        assert manifest["documents"] == 242 and stamps(before) == before
+    assert "intact" in succeeds(["verify", "out/npy"]).stdout
+
+
+def test_a_changed_file_stops_an_append(spark):
+    times = PARTS[1].stat()
+    PARTS[1].touch()
+    try:
+        with pytest.raises(package.BpeSparkError, match=r"part-1.jsonl.gz has changed"):
+            package.encode(
+                spark,
+                program.PROSE,
+                "out/byte-bpe",
+                "out/npy",
+                format="npy",
+                shard_tokens=20_000,
+                append=True,
+            )
+    finally:
+        os.utime(PARTS[1], ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+def test_every_format_is_mixed(spark):
+    folders = [f"out/{name}" for name in program.FORMATS]
+    manifest = package.mix(spark, folders, "out/mixed")
+    assert manifest["documents"] == 240 * len(folders)
+    documents = Counter(item["input_ids"].tobytes() for item in package.ShardReader("out/mixed"))
+    assert documents == Counter(
+        [item["input_ids"].tobytes() for item in package.ShardReader("out/npy")] * 6
+    )
 
 
 def test_a_regex_keeps_its_pieces():

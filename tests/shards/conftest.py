@@ -11,6 +11,7 @@ from bpe_spark.corpus.tally import Tally
 from bpe_spark.shards.assembly import plan_shards, write_shard
 from bpe_spark.shards.encoding import encode_to_parts
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_MODEL, VERSION
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.summary import describe
@@ -52,16 +53,13 @@ def build(tmp_path_factory, tokenizers_by_width):
                 name = str(split.index)
                 encoded.append(encode_to_parts(read, tokenizer, layout, options, folder.work, name))
                 encoded[-1].tally = tally
-            plans = [
-                plan
-                for side in options.splits
-                for plan in plan_shards(
-                    output, layout, options, side, [e.parts[side] for e in encoded]
-                )
-            ]
+            parts = {side: [each.parts[side] for each in encoded] for side in options.splits}
+            plans = plan_shards(output, layout, options, parts)
             files = [file for plan in plans for file in write_shard(plan, folder.work, origins)]
             files.append(write_recorded(output, TOKENIZER_MODEL, tokenizer.serialize()))
-            tasks = EncodeTasks(output, ReadOptions(), options, layout, tokenizer.sha256)
+            if index := FORMATS[layout.format]().folder_files([plan.shard for plan in plans]):
+                files += folder.write(index)
+            tasks = EncodeTasks(output, options, layout, ReadOptions(), tokenizer.sha256)
             folder.finish(describe(tasks, tokenizer.engine, corpus, encoded, plans), files)
         return output
 

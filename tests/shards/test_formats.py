@@ -18,6 +18,7 @@ from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.reader import ShardReader
+from bpe_spark.shards.rows import last_padding
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
@@ -25,7 +26,11 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.shards.building import BOS, EOS, make_texts
 
 TEXTS = make_texts(60)
-KINDS = [*({"format": name} for name in FORMATS), {"format": "parquet", "pack": 7}]
+KINDS = [
+    *({"format": name} for name in FORMATS),
+    *({"format": name, "pack": 7} for name in ("nanotron", "olmo", "mds")),
+    {"format": "parquet", "pack": 7},
+]
 
 
 def decoded(folder):
@@ -130,6 +135,8 @@ def test_packed_rows_equal_a_plain_packing(tmp_path_factory, lengths, pack, step
     with FORMATS["parquet"]().writer(shard) as write:
         for start in range(0, len(batch), step):
             write(batch[start : start + step])
+        if shard.stored > count:
+            write(last_padding(batch, shard.stored - count, layout))
     assert pq.read_table(shard.file(".parquet").url).to_pylist() == [
         {
             "input_ids": [at if at < count else 998 for at in range(start, start + pack)],

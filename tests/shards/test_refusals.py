@@ -108,14 +108,14 @@ def test_a_stray_shard_is_named(build):
 
 def test_a_newer_folder_is_refused(build):
     folder = build(TEXTS)
-    edit_manifest(folder, lambda manifest: manifest.update(version=2))
+    edit_manifest(folder, lambda manifest: manifest.update(version=3))
     with pytest.raises(BpeSparkError, match="Upgrade"):
         ShardReader(folder.url)
 
 
 def test_a_damaged_part_never_reaches_a_shard(tmp_path):
     work = Location.of(tmp_path)
-    with PartWriter(work, "part", 1000) as writer:
+    with PartWriter(work, "part", EncodeOptions()) as writer:
         writer.write(make_batch(np.arange(9000, dtype="u2"), np.array([0, 9000]), 0, [1], None))
     flip(tmp_path / "part", 9000)
     with pytest.raises(BpeSparkError, match="part is damaged"):
@@ -124,7 +124,10 @@ def test_a_damaged_part_never_reaches_a_shard(tmp_path):
 
 def test_a_failed_task_leaves_no_part(tmp_path):
     big = make_batch(np.zeros(2**20, "u2"), np.array([0, 2**20]), 0, [1], None)
-    with pytest.raises(KeyError), PartWriter(Location.of(tmp_path), "part", 1000) as writer:
+    with (
+        pytest.raises(KeyError),
+        PartWriter(Location.of(tmp_path), "part", EncodeOptions()) as writer,
+    ):
         writer.write(big)
         raise KeyError
     assert list(tmp_path.iterdir()) == []

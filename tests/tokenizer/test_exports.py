@@ -83,5 +83,8 @@ def test_the_model_file_is_the_serialized_tokenizer(model, folder):
     content = tokenizer_files(model)["bpe-spark.json"]
     assert Tokenizer.load(folder).serialize() == content
     header = json.loads(content)
-    assert (header["version"], header["model"]) == (1 if model.pre_tokenizer.is_named else 2, "byte-bpe")
+    assert (header["version"], header["model"]) == (
+        1 if model.pre_tokenizer.is_named else 2,
+        "byte-bpe",
+    )
     assert header["unicode_version"] == model.pre_tokenizer.unicode_version

@@ -1,7 +1,7 @@
 """What every format provides, and the part shared by those with a flat file of tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
@@ -9,14 +9,25 @@ import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
+from bpe_spark.shards.ordering.packing import Segments
 from bpe_spark.shards.shard import Shard
+from bpe_spark.storage import Location
 
-# Takes the shard's batches in order. By then `file` is a name, and `source` has joined it.
+# Takes the shard's stretches in order: see `rows`. By then `file` and `source` are names.
 Write = Callable[[Batch], object]
-# Takes a batch too, and where in the shard each of its documents starts and the last one ends.
+# Takes a batch too, and where in the shard each of its stretches starts and the last one ends.
 WriteIndex = Callable[[Batch, I64], object]
-# Gives the shard's tokens from a start to a stop.
+# Gives the shard's stored tokens from a start to a stop.
 ReadTokens = Callable[[int, int], Array]
+
+
+def byte_reader(location: Location) -> Callable[[int, int], Array]:
+    if not location.is_local:
+        return lambda start, stop: np.frombuffer(location.read_bytes(start, stop), np.uint8)
+    # Unlike Python's own, Arrow's mapping outlives its file descriptor.
+    with location.attempt("read", lambda: pa.memory_map(location.url)) as file:
+        data = np.frombuffer(file.read_buffer(), np.uint8)
+    return lambda start, stop: data[start:stop]
 
 
 class Format(ABC):
@@ -35,8 +46,16 @@ class Format(ABC):
         """It keeps no file open, so that thousands may be held at once."""
 
     @abstractmethod
-    def agrees(self, shard: Shard, ends: I64) -> bool:
-        """Whether the shard's own headers and index describe documents with these ends."""
+    def agrees(self, shard: Shard, segments: Segments) -> bool:
+        """Whether the shard's own headers and index describe these."""
+
+    def settled_files(self, shard: Shard) -> dict[str, bytes]:
+        """By suffix, those that the tokens have no say in."""
+        return {}
+
+    def folder_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
+        """What a split has beside its shards."""
+        return {}
 
 
 class FlatFormat(Format):
@@ -48,7 +67,7 @@ class FlatFormat(Format):
     def index_writer(self, shard: Shard) -> AbstractContextManager[WriteIndex]:
         return nullcontext(lambda batch, offsets: None)
 
-    def index_agrees(self, shard: Shard, ends: I64) -> bool:
+    def index_agrees(self, shard: Shard, segments: Segments) -> bool:
         return True
 
     @contextmanager
@@ -65,22 +84,17 @@ class FlatFormat(Format):
             yield write
 
     def reader(self, shard: Shard) -> ReadTokens:
-        location, kind = shard.file(self.suffixes[0]), shard.layout.token_type
-        skip = len(self.header(shard))
-        if not location.is_local:
-            return lambda start, stop: np.frombuffer(
-                location.read_bytes(skip + start * kind.itemsize, skip + stop * kind.itemsize), kind
-            )
-        # Unlike Python's own, Arrow's mapping outlives its file descriptor.
-        with location.attempt("read", lambda: pa.memory_map(location.url)) as file:
-            tokens = np.frombuffer(file.read_buffer(), kind, offset=skip)
-        return lambda start, stop: tokens[start:stop]
+        kind, skip = shard.layout.token_type, len(self.header(shard))
+        read = byte_reader(shard.file(self.suffixes[0]))
+        return lambda start, stop: read(
+            skip + start * kind.itemsize, skip + stop * kind.itemsize
+        ).view(kind)
 
-    def agrees(self, shard: Shard, ends: I64) -> bool:
+    def agrees(self, shard: Shard, segments: Segments) -> bool:
         location, header = shard.file(self.suffixes[0]), self.header(shard)
-        size = len(header) + shard.tokens * shard.layout.token_type.itemsize
+        size = len(header) + shard.stored * shard.layout.token_type.itemsize
         return (
             (location.info() or {}).get("size") == size
             and (not header or location.read_bytes(0, len(header)) == header)
-            and self.index_agrees(shard, ends)
+            and self.index_agrees(shard, segments)
         )

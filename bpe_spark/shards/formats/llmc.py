@@ -12,4 +12,4 @@ class Llmc(FlatFormat):
     suffixes = (".bin",)
 
     def header(self, shard: Shard) -> bytes:
-        return struct.pack("<3i1012x", *_MAGIC_AND_VERSION[shard.layout.dtype], shard.tokens)
+        return struct.pack("<3i1012x", *_MAGIC_AND_VERSION[shard.layout.dtype], shard.stored)

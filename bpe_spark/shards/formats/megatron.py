@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.arrays import Array, offsets_of
 from bpe_spark.shards.formats.base import FlatFormat, WriteIndex
+from bpe_spark.shards.ordering.packing import Segments
 from bpe_spark.shards.shard import Shard
 
 # Megatron has no uint32. Its int32 has the same bytes for every ID below 2**31.
@@ -30,8 +31,8 @@ class Megatron(FlatFormat):
             for data in _index(shard, lengths):
                 file.write(data)
 
-    def index_agrees(self, shard: Shard, ends: I64) -> bool:
-        expected = _index(shard, [np.diff(ends, prepend=0).astype("<i4")])
+    def index_agrees(self, shard: Shard, segments: Segments) -> bool:
+        expected = _index(shard, [np.diff(segments.offsets).astype("<i4")])
         return shard.file(".idx").read_bytes() == b"".join(expected)
 
 

@@ -2,7 +2,7 @@
 
 A document's row has `id`, `source` and `input_ids`. A packed row has `input_ids`, `length` (how
 many of them are not padding) and `document_ends` (the place after each document that ends in the
-row). Documents run on from row to row, so only a shard's last row is ever padded.
+row). Padding only ever ends a row.
 """
 
 import functools
@@ -17,6 +17,8 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.shards.batches import Batch, lengths_of, to_arrow, to_numpy, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.ordering.packing import Segments
+from bpe_spark.shards.rows import ENDS, PADS, kinds_of
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage import Location
 
@@ -34,9 +36,7 @@ class Parquet(Format):
             if shard.layout.pack is None:
                 yield write
             else:
-                packer = _Packer(shard.layout, shard.layout.pack, write)
-                yield packer.add
-                packer.pad(shard.layout.padding(shard.tokens))
+                yield _Packer(shard.layout, shard.layout.pack, write).add
 
     def reader(self, shard: Shard) -> ReadTokens:
         location = shard.file(".parquet")
@@ -54,7 +54,7 @@ class Parquet(Format):
 
         return read
 
-    def agrees(self, shard: Shard, ends: I64) -> bool:
+    def agrees(self, shard: Shard, segments: Segments) -> bool:
         location, pack = shard.file(".parquet"), shard.layout.pack
         found, before = [], 0
         with open_arrow(location) as file:
@@ -69,9 +69,9 @@ class Parquet(Format):
                 else:
                     found.append(before + np.cumsum(to_numpy(column.value_lengths())))
                     before = int(found[-1][-1])
-        stored = shard.tokens + shard.layout.padding(shard.tokens)
-        return _row_group_offsets(location)[-1] == stored and np.array_equal(
-            np.concatenate(found), ends
+        is_whole = _row_group_offsets(location)[-1] == shard.stored
+        return is_whole and np.array_equal(
+            np.concatenate(found), segments.offsets[1:][segments.are_last]
         )
 
 
@@ -100,26 +100,24 @@ class _Packer:
     """Holds the tokens, and the document ends among them, that do not yet fill a row."""
 
     def __init__(self, layout: Layout, width: int, write: Write) -> None:
-        self._layout, self._width, self._write = layout, width, write
+        self._width, self._write = width, write
         self._tokens = np.empty(0, layout.token_type)
         self._ends = np.empty(0, np.int64)
 
-    def add(self, batch: Batch) -> None:
-        self._ends = np.append(self._ends, len(self._tokens) + np.cumsum(lengths_of(batch)))
-        self._write_full_rows(tokens_of(batch), padding=0)
-
-    def pad(self, count: int) -> None:
-        self._write_full_rows(np.full(count, self._layout.pad_id, self._tokens.dtype), count)
-
-    def _write_full_rows(self, more: Array, padding: int) -> None:
-        tokens = np.concatenate([self._tokens, more])
+    def add(self, stretches: Batch) -> None:
+        kinds, sizes = kinds_of(stretches), lengths_of(stretches)
+        stops = len(self._tokens) + np.cumsum(sizes)
+        self._ends = np.append(self._ends, stops[kinds == ENDS])
+        tokens = np.concatenate([self._tokens, tokens_of(stretches)])
+        lengths = np.full(len(tokens) // self._width, self._width)
+        lengths[stops[kinds == PADS] // self._width - 1] -= sizes[kinds == PADS]
         edges = np.arange(0, len(tokens) + 1, self._width)
         firsts = np.searchsorted(self._ends, edges, "right")
         ends = (self._ends[: firsts[-1]] - 1) % self._width + 1
         if len(edges) > 1:
             columns = {
                 "input_ids": pa.LargeListArray.from_arrays(to_arrow(edges), to_arrow(tokens)),
-                "length": to_arrow(np.diff(np.minimum(edges, len(tokens) - padding))),
+                "length": to_arrow(lengths),
                 "document_ends": pa.LargeListArray.from_arrays(to_arrow(firsts), to_arrow(ends)),
             }
             self._write(Batch.from_pydict(columns))

@@ -17,5 +17,6 @@ FORMATS: Registry[Callable[[], "Format"]] = Registry(
         "llmc": deferred("shards.formats.llmc:Llmc"),
         "olmo": deferred("shards.formats.olmo:Olmo"),
         "npy": deferred("shards.formats.npy:Npy"),
+        "mds": deferred("shards.formats.mds:Mds"),
     },
 )

@@ -41,19 +41,28 @@ def bucket_count(tokens: int, documents: int) -> int:
 
 def shuffle_keys(first: int, count: int, seed: int) -> U64:
     """Outputs `first` onward of a SplitMix64 generator."""
-    origin = _mix(np.array([seed], np.uint64))
+    origin = mix_bits(np.array([seed], np.uint64))
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64)
-    return _mix(origin + steps * np.uint64(0x9E3779B97F4A7C15))
+    return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
 
 
 def scatter(
     batches: Iterable[Batch], first: int, seed: int, buckets: int
 ) -> Iterator[tuple[int, bytes]]:
     """Deal out documents, of which the first has position `first`, as (bucket, message)."""
-    for batch in Gatherer(_SCATTER_WEIGHT).gather(batches):
-        keys = shuffle_keys(first, len(batch), seed)
-        first += len(batch)
-        keyed = batch.append_column("key", to_arrow(keys))
+
+    def with_keys(position: int) -> Iterator[Batch]:
+        for batch in batches:
+            yield batch.append_column("key", to_arrow(shuffle_keys(position, len(batch), seed)))
+            position += len(batch)
+
+    return deal(with_keys(first), buckets)
+
+
+def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
+    """The same for documents that have their `key`."""
+    for keyed in Gatherer(_SCATTER_WEIGHT).gather(batches):
+        keys = to_numpy(keyed["key"])
         order = np.argsort(keys)
         targets = (keys[order] >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
         found, starts = np.unique(targets, return_index=True)
@@ -78,7 +87,7 @@ def sort_bucket(messages: Iterable[bytes]) -> Iterator[Batch]:
         yield from taken(bucket, order[start:stop])
 
 
-def _mix(bits: U64) -> U64:
+def mix_bits(bits: U64) -> U64:
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ bits >> np.uint64(31)

@@ -40,6 +40,17 @@ class Origin:
             return []
         return [f"{folder}/{name}" for name in (self.file.parent / folder).files()]
 
+    @property
+    def loadable_name(self) -> str | None:
+        """What `AutoTokenizer.from_pretrained` would load the same tokenizer by, if anything."""
+        file = self.file
+        if file is None or file.name not in (JSON_FILE, "bpe-spark.json"):
+            return None
+        is_whole = file.is_local and all(
+            (file.parent / n).exists() for n in (JSON_FILE, CONFIG_FILE)
+        )
+        return self.hub_name or (str(file.parent) if is_whole else None)
+
     @cached_property
     def config(self) -> dict[str, Any]:
         return self.json(CONFIG_FILE)

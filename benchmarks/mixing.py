@@ -1,0 +1,79 @@
+"""`mix` against `encode --shuffle`, and the padding of best-fit rows."""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+from benchmarks.corpora import SEPARATOR
+from benchmarks.encoding import gpt2_file
+from benchmarks.harness import Bench, Run
+from benchmarks.report import Table, gigabytes
+
+_COPIES = 3
+_BUDGET = 400_000_000
+
+
+def mix(bench: Bench) -> Table:
+    sources = _sources(bench)
+    weighted = [
+        "--shards",
+        sources["text"],
+        "--weight",
+        1,
+        "--shards",
+        sources["code"],
+        "--weight",
+        3,
+    ]
+    programs = {}
+    for copies in (1, _COPIES):
+        corpus = bench.corpora.copies("all", copies)
+        programs[f"encode {copies}"] = partial(_write, bench, *_encode(corpus), "--shuffle")
+    for times in (1, 10):
+        budget = ["--tokens", times * _BUDGET, "--max-repeats", 10]
+        programs[f"mix {times}"] = partial(_write, bench, "mix", *weighted, *budget)
+    runs = list(bench.alternate("mix", programs, once=tuple(programs)).values())
+    table = Table(["Command", "Tokens", "Time", "Each added GB of tokens", "Peak memory"])
+    for name, (small, large) in (("`encode --shuffle`", runs[:2]), ("`mix`", runs[2:])):
+        added = 2 * (large.facts["tokens"] - small.facts["tokens"]) / 1e9
+        table.add(
+            name,
+            " and ".join(f"{run.facts['tokens'] / 1e9:.2f} billion" for run in (small, large)),
+            f"{small.seconds:.0f} and {large.seconds:.0f} s",
+            f"{(large.seconds - small.seconds) / added:.1f} s",
+            f"{gigabytes(small.peak_bytes)} and {gigabytes(large.peak_bytes)}",
+        )
+    return table
+
+
+def packing(bench: Bench) -> Table:
+    sources = _sources(bench)
+    table = Table(["Corpus", "Documents cut by concat", "By best-fit", "Best-fit's padding"])
+    for corpus, names in {"text": ["text"], "code": ["code"], "all": ["text", "code"]}.items():
+        command = ["mix", *(flag for name in names for flag in ("--shards", sources[name]))]
+        command += ["--shuffle", "--format", "npy", "--pack", 2048, "--packing"]
+        concat, best = (_write(bench, *command, how).facts for how in ("concat", "best-fit"))
+        cut = (f"{each['cut_documents'] / each['documents']:.0%}" for each in (concat, best))
+        padding = best["padding_tokens"] / (best["tokens"] + best["padding_tokens"])
+        table.add(corpus, *cut, f"{padding:.2%}")
+    return table
+
+
+def _sources(bench: Bench) -> dict[str, Path]:
+    sources = {name: bench.output(f"shards-{name}") for name in ("text", "code")}
+    for name, output in sources.items():
+        bench.ours(*_encode(bench.corpora.copies(name, 1)), "--output", output)
+    return sources
+
+
+def _encode(corpus: Path) -> list[object]:
+    return ["encode", "--input", corpus, "--tokenizer", gpt2_file(), "--eos", SEPARATOR]
+
+
+def _write(bench: Bench, *command: object) -> Run:
+    output = bench.output("mixed")
+    run = bench.ours(*command, "--output", output)
+    run.facts = json.loads((output / "_manifest.json").read_text())
+    shutil.rmtree(output)
+    return run

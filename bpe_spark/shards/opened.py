@@ -1,0 +1,103 @@
+"""One shard's documents and stored tokens, whatever its format and packing."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs
+from bpe_spark.shards.formats.base import ReadTokens
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.ordering.packing import (
+    PADDING,
+    WINDOW_WEIGHT,
+    Placement,
+    Segments,
+    run_on,
+    segments_of,
+)
+from bpe_spark.shards.provenance import PLACES, read_numbers
+from bpe_spark.shards.shard import Shard
+
+
+class OpenShard:
+    """Each thing is read when it is first needed."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard, self._width = shard, shard.layout.pack or 1
+
+    @cached_property
+    def read(self) -> ReadTokens:
+        return FORMATS[self.shard.layout.format]().reader(self.shard)
+
+    @cached_property
+    def offsets(self) -> I64:
+        """Of the documents, if they lay end to end. Not every format keeps those itself."""
+        return offsets_of(*read_numbers(self.shard, "tokens"))
+
+    def segments(self, start: int, stop: int) -> Segments:
+        """Of these stored tokens."""
+        if self.shard.layout.is_best_fit:
+            offsets, *rest = self._best_fit_segments
+            first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
+            offsets, (documents, skipped, are_last) = (
+                offsets[first : last + 1],
+                (a[first:last] for a in rest),
+            )
+        else:
+            first, last = (
+                self.offsets.searchsorted(start, "right") - 1,
+                self.offsets.searchsorted(stop),
+            )
+            before, ends = self.offsets[first], self.offsets[first + 1 : last + 1]
+            offsets, documents, skipped, are_last = run_on(
+                ends - before, max(stop, ends.max(initial=0)) - before
+            )
+            offsets, documents = (
+                offsets + before,
+                np.where(documents == PADDING, PADDING, documents + first),
+            )
+        within = offsets.clip(start, stop)
+        skipped = skipped + (within - offsets)[:-1]
+        return Segments(within, documents, skipped, are_last & (within == offsets)[1:])
+
+    def documents(self, start: int, stop: int) -> tuple[Array, I64]:
+        """Their tokens end to end, and their offsets."""
+        offsets = self.offsets[start : stop + 1]
+        if not self.shard.layout.is_best_fit:
+            return self.read(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
+        remainders = np.diff(offsets) % self._width
+        sizes = np.column_stack([np.diff(offsets) - remainders, remainders]).ravel()
+        starts = np.column_stack(self._placement[:2])[start:stop].ravel()[sizes > 0]
+        ends = starts + sizes[sizes > 0]
+        if len(starts) <= 2:
+            parts = list(map(self.read, starts.tolist(), ends.tolist()))
+        else:
+            low = starts.min()
+            around = self.read(int(low), int(ends.max()))
+            parts = [around[a:b] for a, b in zip(starts - low, ends - low, strict=True)]
+        return np.concatenate(parts), offsets - offsets[0]
+
+    def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Ranges of these documents that are worth reading at once."""
+        weight = WINDOW_WEIGHT if self.shard.layout.is_best_fit else BATCH_WEIGHT
+        weights = offsets_of(np.diff(self.offsets[start : stop + 1]) + DOCUMENT_WEIGHT)
+        return ((start + first, start + last) for first, last in runs(weights, weight))
+
+    def cuts(self) -> tuple[int, int]:
+        """How many documents the rows cut, and how often."""
+        if self.shard.layout.is_best_fit:
+            cuts = (np.diff(self.offsets) - 1) // self._width
+        else:
+            cuts = (self.offsets[1:] - 1) // self._width - self.offsets[:-1] // self._width
+        return int(np.count_nonzero(cuts)), int(cuts.sum())
+
+    @cached_property
+    def _placement(self) -> Placement:
+        starts, remainder_starts = read_numbers(self.shard, *PLACES)
+        return Placement(starts, remainder_starts, self.shard.stored)
+
+    @cached_property
+    def _best_fit_segments(self) -> Segments:
+        return segments_of(np.diff(self.offsets), self._placement, self._width)

@@ -1,0 +1,148 @@
+"""The steps that `encode` and `mix` share, from documents in parts to a folder of shards.
+
+The driver sees only the sizes of blocks, and cuts those into shards, which tasks copy together.
+A rerun skips every part, bucket and shard that has its marker.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from bpe_spark.errors import Message
+from bpe_spark.progress import log
+from bpe_spark.shards.assembly import ShardPlan
+from bpe_spark.shards.folder import TOKENIZER_FOLDER
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.ordering.shuffle import bucket_count
+from bpe_spark.shards.parts import Part
+from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.tasks import ShardTasks, bucket_step, shard_step
+from bpe_spark.spark.runner import Item, Result, Runner
+from bpe_spark.storage.manifest import FileRecord, restored
+from bpe_spark.storage.markers import Markers
+from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.files.origin import JSON_FILE
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+PartsBySplit = dict[str, list[Part]]
+Scatter = Callable[[Any, int], Iterable[tuple[int, bytes]]]  # of an item and a number of buckets
+
+
+class Step(NamedTuple):
+    """One kind of work that leaves markers. `is_intact` takes an item and its marker's result."""
+
+    unit: str
+    name_of: Callable[[Any], str]
+    kind: Any
+    is_intact: Callable[[Any, Any], bool]
+
+
+class Unshuffled(NamedTuple):
+    """One split's documents, as items for a `Scatter`."""
+
+    items: Sequence[Any]
+    documents: int
+    tokens: int
+
+
+class Sharder:
+    def __init__(self, stage: str, runner: Runner, folder: OutputFolder, tasks: ShardTasks) -> None:
+        self._stage, self._runner, self._folder, self._tasks = stage, runner, folder, tasks
+        self._token_bytes = tasks.layout.token_type.itemsize
+
+    def complete(
+        self, step: Step, items: Sequence[Item], job: Callable[[list[Item]], list[Result]]
+    ) -> list[Result]:
+        """Each item's result, from its marker if its files are intact, or else from a job."""
+        steps, unit = {step.name_of(item): item for item in items}, step.unit
+        done = {
+            name: restored(result, step.kind)
+            for name, result in Markers(self._folder.location).read(list(steps)).items()
+        }
+        marked = [(steps[name], result) for name, result in done.items()]
+        verdicts = (
+            self._runner.map("check", lambda each: step.is_intact(*each), marked, 1) if done else []
+        )
+        done = dict(compress(done.items(), verdicts))
+        if damaged := len(marked) - len(done):
+            log.warning(
+                f"{self._stage}: {damaged:,} finished {unit} are damaged, and will be redone."
+            )
+        if done:
+            log.info(f"{self._stage}: {len(done):,} of {len(steps):,} {unit} are already done.")
+        if pending := {name: item for name, item in steps.items() if name not in done}:
+            self._folder.check_lock()
+            done.update(zip(pending, job(list(pending.values())), strict=True))
+        return [done[name] for name in steps]
+
+    def shuffle(self, splits: Mapping[str, Unshuffled], scatter: Scatter) -> PartsBySplit:
+        buckets, count = dict[str, range](), 0
+        for split, own in splits.items():
+            buckets[split] = range(count, count + bucket_count(own.tokens, own.documents))
+            count = buckets[split].stop
+        items = [(item, buckets[split]) for split, own in splits.items() for item in own.items]
+
+        def job(pending: list[int]) -> list[Part]:
+            nbytes = sum(own.tokens for own in splits.values()) * self._token_bytes
+            send, receive = partial(_send, scatter, pending), partial(self._tasks.sort, pending)
+            return self._runner.shuffle("shuffle", send, items, nbytes, receive, len(pending))
+
+        step = Step("buckets", bucket_step, Part, self._tasks.has_part)
+        shuffled = self.complete(step, range(count), job)
+        return {split: [shuffled[bucket] for bucket in buckets[split]] for split in splits}
+
+    def assemble(self, plans: list[ShardPlan], origins: pa.RecordBatch | None) -> list[FileRecord]:
+        def job(pending: list[ShardPlan]) -> list[list[FileRecord]]:
+            nbytes = sum(plan.shard.tokens for plan in pending) * self._token_bytes
+            task = partial(self._tasks.assemble, origins)
+            return self._runner.map("write shards", task, pending, nbytes)
+
+        form = FORMATS[self._tasks.layout.format]()
+        self._folder.announce(
+            name + plan.shard.hiding_suffix for plan in plans for name in form.names(plan.shard)
+        )
+        step = Step("shards", shard_step, list[FileRecord], self._tasks.has_shard)
+        return [record for records in self.complete(step, plans, job) for record in records]
+
+    def count_cuts(self, plans: list[ShardPlan]) -> dict[str, int]:
+        """For the manifest, once the shards are written."""
+        if not self._tasks.layout.pack:
+            return {}
+        shards = [plan.shard for plan in plans]
+        counts = self._runner.map("count cuts", _cuts_in, shards, 1) if shards else []
+        return {"cut_documents": sum(n for n, _ in counts), "cuts": sum(n for _, n in counts)}
+
+    def write_beside(self, plans: list[ShardPlan], tokenizer: Tokenizer) -> list[FileRecord]:
+        """The tokenizer, and what the format has for each split."""
+        layout, options = self._tasks.layout, self._tasks.options
+        roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
+        files = portable_files(tokenizer, **roles)
+        if JSON_FILE not in files and layout.format == "nanotron" and not options.tokenizer_name:
+            problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
+            log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
+        records = self._folder.write(files, f"{TOKENIZER_FOLDER}/")
+        for split in dict.fromkeys(plan.split for plan in plans):
+            shards = [plan.shard for plan in plans if plan.split == split]
+            if own := FORMATS[layout.format]().folder_files(shards):
+                records += self._folder.write(own)
+        return records
+
+
+def _send(
+    scatter: Scatter, pending: list[int], items: Iterable[tuple[Any, range]]
+) -> Iterator[tuple[int, bytes]]:
+    """There is a partition for each bucket that is still to be written."""
+    partitions = {bucket: partition for partition, bucket in enumerate(pending)}
+    for item, buckets in items:
+        for index, message in scatter(item, len(buckets)):
+            if buckets[index] in partitions:
+                yield partitions[buckets[index]], message
+
+
+def _cuts_in(shard: Shard) -> tuple[int, int]:
+    return OpenShard(shard).cuts()
