@@ -18,7 +18,7 @@ from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
 from tests.support import SAMPLE
 
-STAGES = ["count", "train", "encode", "evaluate"]
+STAGES = ["count", "train", "encode", "mix", "evaluate"]
 
 
 def test_a_new_option_changes_an_identity_only_when_it_is_used():

@@ -44,6 +44,14 @@ def test_shards_give_their_documents(format):
     assert [json.loads(line)["text"] for line in lines] == TEXTS
 
 
+@pytest.mark.parametrize(("name", "copies"), [("mix", 1), ("appended", 2)])
+def test_version_2_shards_give_their_documents(name, copies):
+    folder = V2 / "shards" / name
+    assert "intact" in command("verify", folder).stdout
+    lines = command("decode", folder).stdout.splitlines()
+    assert [json.loads(line)["text"] for line in lines] == TEXTS * copies
+
+
 @pytest.mark.parametrize(("model", "size"), [("byte-bpe", 268), ("unigram", 285)])
 def test_a_checkpoint_resumes_on_its_word_table(spark, tmp_path, caplog, model, size):
     options = {"words": V1 / "words", "model": model, "vocab_size": size}
