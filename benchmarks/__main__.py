@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import encoding, footprint, mixing, models, scale, training
+from benchmarks import clusters, encoding, footprint, mixing, models, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -26,6 +26,9 @@ SUITES = {
     "memory": footprint.memory,
     "zipf": scale.zipf,
     "slices": scale.slices,
+    "delay": clusters.delay,
+    "frames": clusters.frames,
+    "files": clusters.many_files,
     "exactness": training.exactness,
 }
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)

@@ -22,6 +22,7 @@ from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.slice import Slice
 from bpe_spark.training.messages import Request
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.sizing import SliceCount
 from bpe_spark.training.slicing import Slicer
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import open_table
@@ -119,7 +120,7 @@ def _probe_loop(shares: Slicer, count: int) -> dict[str, float]:
     from bpe_spark.spark.exchanges.resident import ResidentExchange
 
     with ClassicRunner.launch(SparkOptions()) as runner:
-        exchange = ResidentExchange(runner, shares, BUILD, count, OPTIONS)
+        exchange = ResidentExchange(runner, shares, BUILD, SliceCount(count, count), OPTIONS)
         facts = _train(exchange)
         exchange.close(finished=True)
     return facts

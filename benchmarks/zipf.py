@@ -19,7 +19,7 @@ def zipf_table(folder: Path, words: int) -> Path:
         if not (folder / f"{part}.parquet").exists():
             ranks = np.arange(first + 1, min(first + _WORDS_PER_FILE, words) + 1)
             block = WordBatch(_spell(ranks, np.random.default_rng(part)), words // ranks)
-            write_words(Location.of(folder), f"{part}.parquet", block)
+            write_words(Location.of(folder), f"{part}.parquet", [block])
     return folder
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from bpe_spark.options import Option, Options
-from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.spark.runners import runner_of
 from bpe_spark.stages.arguments import (
     CountArguments,
     EncodeArguments,
@@ -38,7 +38,7 @@ _USE = """
     be None.
 
     Args:
-        spark: A classic SparkSession, whose executors run a Python that has bpe-spark.
+        spark: A SparkSession, classic or Connect, whose executors run a Python that has bpe-spark.
 """
 
 
@@ -76,7 +76,7 @@ def _run(
 ) -> Manifest:
     if arguments.dry_run:
         return dry_run(arguments.only(PreviewArguments))
-    with ClassicRunner.of(spark).watched() as runner:
+    with runner_of(spark) as runner:
         return stage(runner, arguments)
 
 
@@ -115,7 +115,7 @@ def mix(
     arguments = MixArguments(**options)
     if arguments.dry_run:
         return preview_mix(arguments)
-    with ClassicRunner.of(spark).watched() as runner:
+    with runner_of(spark) as runner:
         return mix_stage(runner, arguments)
 
 

@@ -6,6 +6,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+# Kernels that travel with the package. Whoever can write here can change its source too.
+CARRIED = Path(__file__).parent / "kernels/compiled"
+
 
 @functools.cache
 def private_folder(name: str) -> Path:

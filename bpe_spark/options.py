@@ -68,7 +68,7 @@ class Option:
         if given is None:
             if not self.required:
                 return self.default
-        elif hasattr(given, "dtype"):  # NumPy's numbers and arrays
+        elif hasattr(type(given), "dtype"):  # NumPy's numbers and arrays, not a frame's column
             given = given.tolist()
         if not self.repeats:
             return self._accept_one(given)

@@ -16,7 +16,7 @@ from bpe_spark.storage.options import OutputOptions
 
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
-    from bpe_spark.spark.classic import ClassicRunner
+    from bpe_spark.spark.runners import launch
 
     if given["dry_run"]:
         from bpe_spark.cli.preview_text import preview_lines
@@ -24,7 +24,7 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
 
         click.echo("\n".join(preview_lines(dry_run(take(arguments.PreviewArguments, given)))))
         return
-    with ClassicRunner.launch(take(SparkOptions, given)) as runner:
+    with launch(take(SparkOptions, given)) as runner:
         deferred(f"stages.{stage}")(runner, take(taken, given))
 
 

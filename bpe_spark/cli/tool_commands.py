@@ -86,4 +86,15 @@ def convert(**given: Any) -> None:
     convert_stage(take(ConvertArguments, given))
 
 
-COMMANDS = (convert, decode, verify, inspect)
+@click.command("compile")
+def compile_kernels() -> None:
+    """Compile the kernels into the installed package, for an image or an archive to carry."""
+    from bpe_spark.cache import CARRIED
+    from bpe_spark.stages.rehearsal import carry_kernels
+
+    click.echo(
+        printable(f"{CARRIED} holds {carry_kernels()} kernels for processors like this one.")
+    )
+
+
+COMMANDS = (compile_kernels, convert, decode, verify, inspect)

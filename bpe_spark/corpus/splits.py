@@ -9,7 +9,7 @@ from typing import IO
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
-_REMOTE_BLOCK_BYTES = 4 << 20
+_SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with self.location.open(block_size=_REMOTE_BLOCK_BYTES) as stored:
+        with self.location.open(is_read_whole=self.size <= _SMALL_BYTES) as stored:
             if self.size and stored.seek(0, io.SEEK_END) != self.size:
                 problem = f"Cannot read {self.location}: it changed during the job"
                 raise BpeSparkError(f"{problem}. Run the command again.")

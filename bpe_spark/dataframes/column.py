@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,30 +58,53 @@ def token_ids(
         pattern: As for `Tokenizer.load`.
         storage_options: As for `Tokenizer.load`.
     """
-    require_arrow_functions()
-    from pyspark.sql.functions import arrow_udf  # type: ignore[attr-defined]
+    from pyspark.sql import functions
 
     options = ColumnOptions(allow_special=allow_special, on_error=on_error)
     if not isinstance(tokenizer, Tokenizer):
         tokenizer = Tokenizer.load(tokenizer, pattern=pattern, storage_options=storage_options)
     encoder = ColumnEncoder(tokenizer.serialize(), options)
 
+    if not hasattr(functions, "arrow_udf"):
+        return _through_pandas(
+            functions.col(column) if isinstance(column, str) else column, encoder
+        )
+
     # Spark reads the kind of function from the annotations, and shows its name in query plans.
     def token_ids(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return encoder.encode(batches)
 
-    ids: Column = arrow_udf(token_ids, "array<int>")(column)
+    ids: Column = functions.arrow_udf(token_ids, "array<int>")(column)
     return ids
 
 
-def require_arrow_functions() -> None:
-    import pyspark.sql.functions
+def _through_pandas(column: "Column", encoder: "ColumnEncoder") -> "Column":
+    """Before Spark 4.1. The text goes as bytes, which pandas takes even if they are not UTF-8."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise BpeSparkError("Before Spark 4.1, token_ids needs pandas. Install it.") from None
+    from pyspark.sql import functions
 
-    if not hasattr(pyspark.sql.functions, "arrow_udf"):
-        raise BpeSparkError(
-            f"Columns of token IDs need Spark 4.1 or later, and this is {pyspark.__version__}. "
-            'Upgrade, or write them with bpe_spark.encode(..., format="parquet") and read that.'
-        )
+    def texts(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pa.Array]:
+        for kinds, data in batches:
+            if len(kinds) and not kinds.iloc[0].startswith(("string", "binary", "void")):
+                raise _not_text(kinds.iloc[0])
+            yield pa.array(data, pa.large_binary())
+
+    def token_ids(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.Series]:
+        return (rows.to_pandas() for rows in encoder.encode(texts(batches)))
+
+    function: Any = functions.pandas_udf(token_ids, "array<int>")  # type: ignore[attr-defined]
+    ids: Column = function(functions.typeof(column), column.cast("binary"))
+    return ids
+
+
+def _not_text(kind: object) -> BpeSparkError:
+    return BpeSparkError(
+        f"token_ids takes a string or binary column, and this one holds {kind}. "
+        "Cast it, or name another."
+    )
 
 
 @dataclass(frozen=True)
@@ -134,10 +157,7 @@ def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
     """IDs may take four times the room of their text, so a batch that fits may not fit back."""
     for batch in batches:
         if batch.type not in _TEXT_TYPES:
-            raise BpeSparkError(
-                f"token_ids takes a string or binary column, and this one holds {batch.type}. "
-                "Cast it, or name another."
-            )
+            raise _not_text(batch.type)
         rows = batch.cast(pa.large_binary())
         lengths = pc.binary_length(rows).fill_null(0).to_numpy()
         for start, stop in runs(offsets_of(lengths), BATCH_BYTES):

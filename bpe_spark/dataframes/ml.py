@@ -11,16 +11,17 @@ from pyspark.errors import AnalysisException
 from pyspark.ml import Estimator, Model
 from pyspark.sql import Column, DataFrame, functions
 
-from bpe_spark.dataframes.column import ColumnOptions, require_arrow_functions, token_ids
+from bpe_spark.dataframes.column import ColumnOptions, token_ids
 from bpe_spark.dataframes.stored_stage import StoredStage, as_param
 from bpe_spark.errors import BpeSparkError, as_keyword
 from bpe_spark.options import Options, option
-from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.private import copy_params
 from bpe_spark.spark.runner import Runner
+from bpe_spark.spark.runners import runner_of
 from bpe_spark.stages.arguments import TrainArguments
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location, PathLike, StorageOptions
+from bpe_spark.storage.swap import remove_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 
@@ -121,12 +122,14 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
         self.storageOptions = storageOptions
 
     def _fit(self, dataset: DataFrame) -> TokenizerModel:
-        require_arrow_functions()  # now, and not when the model is first used
         texts = dataset.select(self._text(dataset).alias("text")).dropna()
-        runner = ClassicRunner.of(dataset.sparkSession)
         given = {name: self.getOrDefault(as_param(name)) for name in (*_TRAINING, "on_error")}
         given |= {"storage_options": self.storageOptions, **(self.getTrainOptions() or {})}
-        with self._work_folder(runner) as folder, _naming_params():
+        with (
+            runner_of(dataset.sparkSession) as runner,
+            self._work_folder(runner) as folder,
+            _naming_params(),
+        ):
             train_stage(runner, TrainArguments(input=(texts,), output=folder.url, **given))
             model = TokenizerModel(Tokenizer.load(folder))
         copy_params(self, model)
@@ -149,8 +152,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
             yield folder
         finally:
             with suppress(BpeSparkError):  # a failure here must not hide the fit's own
-                for name in folder.files():
-                    (folder / name).remove()
+                remove_files(folder, folder.files())
             folder.remove_empty_folders()
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import pyspark
 from pyspark.ml.param import Params, TypeConverters
 from pyspark.ml.util import (
     DefaultParamsReader,
@@ -118,6 +119,10 @@ def _stored_name(stage: type[StoredStage]) -> str:
     return f"{'bpe_spark' if is_ours else stage.__module__}.{stage.__name__}"
 
 
+def _spark_of(user: MLWriter | MLReader[Any]) -> Any:
+    return user.sc if pyspark.__version__.startswith("3.") else user.sparkSession
+
+
 class _Writer(MLWriter):
     def __init__(self, stage: StoredStage) -> None:
         super().__init__()
@@ -126,7 +131,7 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         stage = self._stage
         extra = {"class": _stored_name(type(stage)), _KEY: {"version": VERSION, **stage._state()}}
-        DefaultParamsWriter.saveMetadata(stage, path, self.sparkSession, extra)
+        DefaultParamsWriter.saveMetadata(stage, path, _spark_of(self), extra)
 
 
 class _Reader(MLReader[Any]):
@@ -136,7 +141,7 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> StoredStage:
         try:
-            return self._restore(path, DefaultParamsReader.loadMetadata(path, self.sparkSession))
+            return self._restore(path, DefaultParamsReader.loadMetadata(path, _spark_of(self)))
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
             raise refusal(

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding
 import numpy as np
 
-from bpe_spark.cache import private_folder
+from bpe_spark.cache import CARRIED, private_folder
 from bpe_spark.kernels.numba_private import compile_cached, compile_step, compiler_settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,8 +27,8 @@ _IMPORT = re.compile(r"^from (bpe_spark[\w.]*) import (\([^)]*\)|.*)", re.MULTIL
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
-    folder = private_folder("kernels") / cache_key(function.__module__)
-    return cast(Function, compile_cached(function, folder))
+    key = cache_key(function.__module__)
+    return cast(Function, compile_cached(function, private_folder("kernels") / key, CARRIED / key))
 
 
 def inline(function: Function) -> Function:

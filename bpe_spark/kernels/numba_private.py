@@ -27,7 +27,8 @@ class _KernelCache:
     The folder is private to this user, and its name covers all that the code depends on.
     """
 
-    def __init__(self, function: Any, folder: Path) -> None:
+    def __init__(self, function: Any, folder: Path, carried: Path) -> None:
+        self._carried = carried  # one that came with the package, and is only read
         self._stem = folder / f"{function.__module__}.{function.__qualname__}"
 
     @property
@@ -36,13 +37,13 @@ class _KernelCache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        try:
-            stored = self._file(signature).read_bytes()
-        except OSError:
-            return None
-        if stored[:16] != xxhash.xxh3_128_digest(stored[16:]):
-            return None
-        return CompileResult._rebuild(context, *pickle.loads(stored[16:]))
+        own = self._file(signature)
+        for file in (own, self._carried / own.name):
+            with suppress(OSError):
+                stored = file.read_bytes()
+                if stored[:16] == xxhash.xxh3_128_digest(stored[16:]):
+                    return CompileResult._rebuild(context, *pickle.loads(stored[16:]))
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that only this process has
@@ -60,9 +61,9 @@ class _KernelCache:
         return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
 
 
-def compile_cached(function: Any, folder: Path) -> Any:
+def compile_cached(function: Any, folder: Path, carried: Path) -> Any:
     compiled: Any = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _KernelCache(function, folder)
+    compiled._cache = _KernelCache(function, folder, carried)
     return compiled
 
 

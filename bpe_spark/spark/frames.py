@@ -1,7 +1,7 @@
 """A DataFrame as a stage's source of documents."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,15 +11,20 @@ from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
-from bpe_spark.errors import named, refusal
+from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
+from bpe_spark.storage.manifest import read_sealed, write_sealed
+from bpe_spark.storage.swap import remove_files
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _NAME = "DataFrame"
+_UNKNOWN = Message(
+    "a DataFrame cannot be compared with that run's input, unless both have one {input_key}"
+)
 _STAGED_GROUP_BYTES = 16 << 20
 
 
@@ -27,7 +32,7 @@ class FrameSource(Source):
     """A DataFrame, evaluated once into Parquet files in the work folder.
 
     A query may give other rows when a task is retried, and files do not. Nothing tells whether two
-    DataFrames hold the same rows, so a run on one never skips or resumes another's work.
+    DataFrames hold the same rows, so only runs with one `key` skip or resume each other's work.
     """
 
     def __init__(
@@ -36,10 +41,16 @@ class FrameSource(Source):
         frame: "DataFrame",
         options: ReadOptions,
         source_field: str | None = None,
+        key: str | None = None,
     ) -> None:
-        self._runner, self.paths, self.inputs = runner, [], Inputs()
+        self._runner, self.paths, self.inputs = (
+            runner,
+            [],
+            Inputs(unknown=None if key else _UNKNOWN),
+        )
         self._columns = _text_and_id(frame, options, source_field)
-        self._token = uuid.uuid4().hex
+        known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
+        self._identity = {"input": f"{_NAME} {known}", **(options.identity if key else {})}
         self.options = replace(
             options,
             text_field="text",
@@ -51,17 +62,28 @@ class FrameSource(Source):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"input": f"DataFrame, which cannot be compared ({self._token})"}
+        return self._identity
 
     def corpus(self, work: Location) -> Corpus:
-        folder = work / "dataframe"
-        self._runner.map_rows("read", partial(_write_rows, folder), self._columns)
-        if not folder.exists():
-            _write_rows(folder, 0, [])
+        folder, staged = work / "dataframe", work / "dataframe.json"
+        if not staged.exists():
+            remove_files(folder, folder.files())
+            self._runner.map_batches("read", partial(_write_batches, folder), self._columns)
+            if not folder.files():
+                _write_batches(folder, 0, [])
+            write_sealed(staged, {"version": 1, "files": _sizes(folder)})
+        elif read_sealed(staged, remedy := f"Delete {work}, and run it again.")["files"] != _sizes(
+            folder
+        ):
+            raise BpeSparkError(f"The copy of the DataFrame in {folder} is damaged. {remedy}")
         corpus = plan_corpus(list_files([folder], self.options, {}), self.options)
         files = [
-            replace(file, source=_NAME, label=f"Partition {number} of the DataFrame")
-            for number, file in enumerate(corpus.files)
+            replace(
+                file,
+                source=_NAME,
+                label=f"Partition {int(file.location.name[5:-8])} of the DataFrame",
+            )
+            for file in corpus.files
         ]
         splits = [
             replace(split, segments=tuple(replace(s, input=files[s.file]) for s in split.segments))
@@ -100,27 +122,29 @@ def _text_and_id(frame: "DataFrame", options: ReadOptions, source_field: str | N
         ids = functions.concat_ws(
             AFTER_SOURCE, functions.coalesce(source, functions.lit(_NAME)), ids
         )
-    return frame.select(column(options.text_field, "text_field").cast("binary"), ids)
+    return frame.select(
+        column(options.text_field, "text_field").cast("binary").alias("text"), ids.alias("id")
+    )
 
 
-def _write_rows(folder: Location, partition: int, rows: Iterable[Any]) -> None:
+def _sizes(folder: Location) -> dict[str, int]:
+    return {name: size for name, size in folder.files().items() if name.startswith("rows-")}
+
+
+def _write_batches(folder: Location, partition: int, batches: Iterable[Any]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = pa.schema({"text": pa.large_binary(), "id": pa.string()})
     location = folder / f"rows-{partition:06d}.parquet"
-    with location.create() as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        for group in _row_groups(rows):
-            writer.write_table(pa.table(list(map(list, zip(*group, strict=True))), schema=schema))
-
-
-def _row_groups(rows: Iterable[Any]) -> Iterator[list[Any]]:
-    group, size = [], 0
-    for row in rows:
-        group.append(row)
-        size += len(row[0] or b"") + 200  # about what Python adds to a row
-        if size >= _STAGED_GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+    # Compression pays only where the bytes cross a network.
+    settings = {"compression": "none" if folder.is_local else "snappy", "write_statistics": False}
+    with (
+        location.create() as file,
+        pq.ParquetWriter(file, schema, use_dictionary=False, **settings) as writer,
+    ):
+        for batch in batches:
+            rows = len(batch) * _STAGED_GROUP_BYTES // max(batch.nbytes, 1)
+            writer.write_batch(
+                batch.rename_columns(schema.names).cast(schema), max(min(rows, len(batch)), 1)
+            )

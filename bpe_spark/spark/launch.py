@@ -36,6 +36,7 @@ _EXIT_SECONDS, _ARCHIVING_SECONDS = 5, 60
 @contextmanager
 def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.pop("SPARK_REMOTE", None)  # a master was asked for
     properties = {"spark.master": settings.master} if settings.master else {}
     properties |= settings.conf
     quick = None
@@ -89,9 +90,13 @@ def require_java() -> str:
         report = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
         found = re.search(r'version "(?:1\.)?(\d+)', report.stderr)
         version = int(found[1]) if found else 0
-    if version < 17:
+    from pyspark.version import __version__ as spark
+
+    if version < (least := 8 if spark.startswith("3.") else 17):
         state = f"Java {version}" if version else f"none in {home}" if home else "none"
-        raise BpeSparkError(f"Spark needs Java 17 or later, and found {state}. {_INSTALL_JAVA}")
+        raise BpeSparkError(
+            f"Spark needs Java {least} or later, and found {state}. {_INSTALL_JAVA}"
+        )
     return report.stderr
 
 

@@ -7,9 +7,11 @@ anew costs every run about a second.
 import sys
 from pathlib import PurePath
 
+from bpe_spark.spark.no_pandas import hide_pandas
 from bpe_spark.spark.private import serve_workers
 
 if __name__ == "__main__":
     _BUNDLES = ("pyspark.zip", "py4j-*-src.zip", "spark-core_*.jar")
     sys.path[:] = [entry for entry in sys.path if not any(map(PurePath(entry).match, _BUNDLES))]
+    hide_pandas()
     serve_workers()

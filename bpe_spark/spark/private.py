@@ -31,6 +31,14 @@ def serve_workers() -> None:
     manager()
 
 
+def map_in_arrow(frame: Any, function: Callable[..., Any], schema: str) -> Any:
+    """PySpark asks for pandas first, though neither the client nor the workers then use it."""
+    from unittest.mock import patch
+
+    with patch("pyspark.sql.pandas.functions.require_minimum_pandas_version", create=True):
+        return frame.mapInArrow(function, schema)
+
+
 def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Any:
     from pyspark.ml.param import Param, Params
 

@@ -15,7 +15,10 @@ import xxhash
 from bpe_spark.cache import private_folder
 
 _ROOM_BYTES = 256 << 20
-_JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto"
+_JAVA_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto "
+    "-XX:+IgnoreUnrecognizedVMOptions"  # Java 8 and 11 write no archive
+)
 
 
 class QuickStart:

@@ -4,14 +4,18 @@ A task is a picklable function. It may run twice, and gives the same result when
 BpeSparkError that it raises is raised on the driver. `label` names a job in progress and in logs.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Value = TypeVar("Value", covariant=True)
 Keyed = Iterable[tuple[Any, Any]]
+_TASK_BYTES, _LARGEST_TASK_BYTES = 256 << 20, 1 << 30
+_MOST_TASKS_PER_SLOT = 32
 
 
 class Shared(Protocol[Value]):
@@ -19,6 +23,31 @@ class Shared(Protocol[Value]):
     def value(self) -> Value: ...
 
     def destroy(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Enclosed(Generic[Item]):
+    """A shared value that simply travels with each job."""
+
+    value: Item
+
+    def destroy(self) -> None:
+        pass
+
+
+class Capacity(NamedTuple):
+    """What the cluster could give, as far as its settings say."""
+
+    most_slots: int | None = None
+    slot_bytes: int | None = None  # the memory that one task may use
+    is_elastic: bool = False  # whether waiting tasks bring more executors
+
+
+class Relay(NamedTuple):
+    """A step between two shuffles: it takes one partition's messages, and sends them on."""
+
+    send: Callable[[int, Keyed], Keyed]
+    partitions: int
 
 
 class Job(Protocol):
@@ -39,11 +68,14 @@ class Runner(Protocol):
 
     @property
     def slots(self) -> int:
-        """How many tasks can run at once."""
+        """How many tasks can run at once on the executors that are up, or are asked for."""
 
     @property
-    def driver_address(self) -> tuple[str, str]:
-        """Where the driver can listen, and the host name by which tasks reach it."""
+    def capacity(self) -> Capacity: ...
+
+    @property
+    def driver_address(self) -> tuple[str, str] | None:
+        """Where the driver can listen, and the host name by which tasks reach it, if they can."""
 
     def share(self, value: Item) -> Shared[Item]:
         """Send a value to each executor once, however many tasks use it."""
@@ -53,10 +85,10 @@ class Runner(Protocol):
     ) -> list[Result]:
         """Each item's result, in order. Given the `nbytes` of all, one task may take several."""
 
-    def map_rows(
+    def map_batches(
         self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
     ) -> None:
-        """Give the task each partition of a DataFrame: its number, and its rows."""
+        """Give the task each partition of a DataFrame: its number, and its Arrow batches."""
 
     def shuffle(
         self,
@@ -67,10 +99,12 @@ class Runner(Protocol):
         receive: Callable[[int, Keyed], Result],
         partitions: int,
         combine: Callable[[Any, Any], Any] | None = None,
+        relay: Relay | None = None,
     ) -> list[Result]:
         """`send` makes (partition, message) of some items, and `receive` gets one partition's.
 
         With `combine`, a key may be any name, and its messages arrive as one. Results are in order.
+        With `relay`, `send` addresses that step's partitions.
         """
 
     def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> Job:
@@ -80,3 +114,22 @@ class Runner(Protocol):
         self, label: str, items: Sequence[Item]
     ) -> AbstractContextManager[Callable[[Callable[[Item], Any]], list[Any]]]:
         """A quiet `map` to call many times, which sends each item where it ran before."""
+
+
+def combined(messages: Keyed, combine: Callable[[Any, Any], Any]) -> Keyed:
+    totals: dict[Any, Any] = {}
+    for key, message in messages:
+        totals[key] = combine(totals[key], message) if key in totals else message
+    return totals.items()
+
+
+def dealt(items: Sequence[Item], nbytes: int, slots: int) -> list[Sequence[Item]]:
+    """Each task's items: a few long tasks a slot if they stand for `nbytes` of work, else one each.
+
+    A large job gets more tasks, so that an elastic cluster sees that it should grow.
+    """
+    tasks = len(items)
+    if nbytes:
+        waves = min(math.ceil(nbytes / slots / _TASK_BYTES), _MOST_TASKS_PER_SLOT)
+        tasks = min(max(slots * waves, nbytes // _LARGEST_TASK_BYTES), tasks)
+    return [items[task::tasks] for task in range(tasks)]

@@ -7,7 +7,7 @@ from typing import Any
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
-from bpe_spark.options import Options, a_path, option, tuning
+from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.tokenizer.options import EosOptions, LoadOptions, a_tokenizer
@@ -28,6 +28,9 @@ def _documents(value: Any) -> Any:
 class InputOptions(Options):
     input: tuple[Any, ...] = option(
         (), "Files, folders or globs of documents.", "PATH", check=_documents, required=True
+    )
+    input_key: str | None = tuning(
+        None, "Names a DataFrame's rows, so that a rerun skips or resumes.", "TEXT", check=some_text
     )
     dry_run: bool = tuning(False, "Only list the files, formats and bytes that would be read.")
 

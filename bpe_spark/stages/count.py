@@ -4,6 +4,7 @@ The driver plans splits and writes the manifest; `words.tasks` does the rest. A 
 counted in steps, each a partial table in the work folder, so that a rerun loses one step at most.
 """
 
+import fnmatch
 import math
 import time
 from collections import Counter
@@ -42,7 +43,7 @@ from bpe_spark.words.rules import Rules, given_rules, vocabulary_rules
 from bpe_spark.words.tasks import CountTask, WrittenPart, add_steps, write_part
 
 _STEP_BYTES_PER_SLOT = 1 << 30
-_MOST_STEPS = 16
+_LEAST_STEPS, _MOST_STEPS, _WORTH_STEPS_BYTES = 4, 16, 64 << 30
 
 
 def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
@@ -74,7 +75,9 @@ def count_words(
         started = time.monotonic()
         PreTokenizer.from_json(rules).warn_if_slow()
         corpus = source.corpus(folder.work)
-        partitions = options.partitions or _partitions_for(corpus.nbytes)
+        partitions = (
+            options.partitions or _begun_with(folder.work) or _partitions_for(corpus.expanded_bytes)
+        )
         task = CountTask(
             source.options,
             PreTokenizer.from_json(rules),
@@ -114,6 +117,17 @@ def _partitions_for(input_bytes: int) -> int:
     return max(math.ceil(math.sqrt(input_bytes / (128 << 20))), input_bytes >> 33, 1)
 
 
+def _begun_with(work: Location) -> int:
+    """The partitions of a stopped run's steps. The first release went by compressed bytes."""
+    markers = (
+        work / "steps" / name for name in (work / "steps").files() if name.endswith("/tallies.json")
+    )
+    for marker in markers:
+        if step := unsealed(marker.read_bytes()):
+            return len(step.get("files") or fnmatch.filter(marker.parent.files(), "words-*"))
+    return 0
+
+
 def _count_in_steps(
     runner: Runner, corpus: Corpus, task: CountTask, folder: OutputFolder, step_bytes: int | None
 ) -> tuple[list[WrittenPart], list[Tally]]:
@@ -126,9 +140,10 @@ def _count_in_steps(
     steps, tallies = _finished_steps(runner, folder.work, corpus.splits)
     if steps:
         log.info(f"{len(tallies):,} of {len(corpus.splits):,} splits are already counted.")
-    step_bytes = step_bytes or max(
-        runner.slots * _STEP_BYTES_PER_SLOT, corpus.nbytes // _MOST_STEPS
+    busy = min(
+        runner.slots * _STEP_BYTES_PER_SLOT, max(corpus.nbytes // _LEAST_STEPS, _WORTH_STEPS_BYTES)
     )
+    step_bytes = step_bytes or max(busy, corpus.nbytes // _MOST_STEPS)
     groups = list(_grouped([s for s in corpus.splits if s.index not in tallies], step_bytes))
     if not steps and len(groups) == 1:
         parts = count("count", groups[0], folder.location)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from bpe_spark.corpus.options import ReadOptions
@@ -17,6 +18,7 @@ from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.storage.output import NOTES
+from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -28,9 +30,11 @@ def open_source(
     reading: ReadOptions,
     seams: bool = False,
 ) -> Source:
-    source_field = getattr(arguments, "source_field", None)
+    source_field, key = (getattr(arguments, name, None) for name in ("source_field", "input_key"))
     if any(map(is_frame, inputs)):
-        return FrameSource(runner, inputs[0], reading, source_field)
+        return FrameSource(runner, inputs[0], reading, source_field, key)
+    if key is not None:
+        raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
     if source_field is not None:
         raise refusal("{source_field} is for a DataFrame. A file's source is its {input}.")
     paths = list(map(arguments.location, inputs))
@@ -50,7 +54,23 @@ def _told(value: object) -> str:
 
 
 def open_destination(runner: Runner, arguments: OutputOptions) -> Destination:
-    return Destination(arguments.folder, arguments.overwrite, runner.map)
+    check = partial(_require_shared, runner)
+    return Destination(arguments.folder, arguments.overwrite, runner.map, require_shared=check)
+
+
+def _require_shared(runner: Runner, places: list[Location]) -> None:
+    """Else each executor would quietly write to a disk of its own."""
+    local = [place for place in places if place.is_local]
+    if local and not runner.is_local:
+        for place, is_seen in zip(
+            local, runner.map("check", Location.exists, local, 1), strict=True
+        ):
+            if not is_seen:
+                raise refusal(
+                    "{} is on this machine, and Spark's executors cannot see it. Put the inputs "
+                    "and the {output} on a store that both reach, such as S3 or HDFS.",
+                    str(place).partition(f"/{WORK_FOLDER}/")[0],
+                )
 
 
 def dry_run(arguments: PreviewArguments) -> dict[str, Any]:

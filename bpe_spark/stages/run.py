@@ -10,6 +10,7 @@ from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.stages.first_release import spec_as_begun
+from bpe_spark.stages.opening import open_destination
 from bpe_spark.stages.train import spec_of, train_on_tables, weighable_sources
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
@@ -26,7 +27,7 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     """An old output is replaced only when all three stages are complete."""
 
     def destination(name: str) -> Destination:
-        return Destination(root / name, arguments.overwrite, runner.map, defers_swap=True)
+        return replace(open_destination(runner, arguments), location=root / name, defers_swap=True)
 
     root = arguments.folder
     trained, shards = destination("tokenizer"), destination("shards")

@@ -6,22 +6,23 @@ A rerun skips every part, bucket and shard that has its marker.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from bpe_spark.arrays import offsets_of
 from bpe_spark.errors import Message
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import ShardPlan
 from bpe_spark.shards.folder import TOKENIZER_FOLDER
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.shuffle import bucket_count
+from bpe_spark.shards.ordering.shuffle import bucket_count, deal, opened, relay_count
 from bpe_spark.shards.parts import Part
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.tasks import ShardTasks, bucket_step, shard_step
-from bpe_spark.spark.runner import Item, Result, Runner
+from bpe_spark.spark.runner import Item, Keyed, Relay, Result, Runner
 from bpe_spark.storage.manifest import FileRecord, restored
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
@@ -81,16 +82,27 @@ class Sharder:
         return [done[name] for name in steps]
 
     def shuffle(self, splits: Mapping[str, Unshuffled], scatter: Scatter) -> PartsBySplit:
-        buckets, count = dict[str, range](), 0
-        for split, own in splits.items():
-            buckets[split] = range(count, count + bucket_count(own.tokens, own.documents))
-            count = buckets[split].stop
-        items = [(item, buckets[split]) for split, own in splits.items() for item in own.items]
+        counts = [bucket_count(own.tokens, own.documents) for own in splits.values()]
+        buckets, count = dict(zip(splits, _end_to_end(counts), strict=True)), sum(counts)
+        # A relay is a range of keys, as a bucket is, so its documents go on to few buckets.
+        is_relayed = any(map(relay_count, counts))
+        relays = _end_to_end([relay_count(each) or each for each in counts])
+        targets = zip(splits.values(), relays, strict=True)
+        items = [(item, own) for unshuffled, own in targets for item in unshuffled.items]
 
         def job(pending: list[int]) -> list[Part]:
             nbytes = sum(own.tokens for own in splits.values()) * self._token_bytes
-            send, receive = partial(_send, scatter, pending), partial(self._tasks.sort, pending)
-            return self._runner.shuffle("shuffle", send, items, nbytes, receive, len(pending))
+            receive, first, relay = partial(self._tasks.sort, pending), pending, None
+            if is_relayed:
+                first = list(range(relays[-1].stop))
+                onward = [
+                    own for own, its in zip(buckets.values(), relays, strict=True) for _ in its
+                ]
+                relay = Relay(partial(_send_on, pending, onward), len(first))
+            send = partial(_send, scatter, first)
+            return self._runner.shuffle(
+                "shuffle", send, items, nbytes, receive, len(pending), relay=relay
+            )
 
         step = Step("buckets", bucket_step, Part, self._tasks.has_part)
         shuffled = self.complete(step, range(count), job)
@@ -142,6 +154,14 @@ def _send(
         for index, message in scatter(item, len(buckets)):
             if buckets[index] in partitions:
                 yield partitions[buckets[index]], message
+
+
+def _send_on(pending: list[int], onward: list[range], relay: int, messages: Keyed) -> Keyed:
+    return _send(deal, pending, [(opened(message for _, message in messages), onward[relay])])
+
+
+def _end_to_end(counts: list[int]) -> list[range]:
+    return [range(*ends) for ends in pairwise(offsets_of(counts).tolist())]
 
 
 def _cuts_in(shard: Shard) -> tuple[int, int]:

@@ -11,9 +11,10 @@ from typing import Any
 from bpe_spark.corpus.accounting import REJECTS_NAME, add_readings, warn_of_reading
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
-from bpe_spark.errors import BpeSparkError, as_flag
-from bpe_spark.progress import Progress
+from bpe_spark.errors import BpeSparkError, Message, as_flag
+from bpe_spark.progress import log
 from bpe_spark.spark.exchanges.jobs import JobExchange
+from bpe_spark.spark.exchanges.peers import learn_in_tasks
 from bpe_spark.spark.exchanges.resident import ResidentExchange
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
@@ -31,10 +32,11 @@ from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
-from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, save_checkpoint
-from bpe_spark.training.learner import Learner
+from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint
+from bpe_spark.training.loop import Learned, learn
 from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.sizing import count_slices
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
@@ -42,8 +44,6 @@ from bpe_spark.training.weights import weigh_sources
 from bpe_spark.words.table import WordTable, open_table
 from bpe_spark.words.tasks import deal_words, write_part
 
-# The driver sums every slice's answer, so by default a small table is not spread thin.
-_LEAST_SLICE_BYTES = 8 << 20
 _COMBINED_PARTITION_BYTES = 128 << 20
 
 
@@ -119,19 +119,18 @@ def _train(
 ) -> Manifest:
     """`reading` is the record of the documents, if they were counted just now."""
     options, started, weighed = spec.options, time.monotonic(), None
-    checkpoint = load_checkpoint(folder.work)
+    load_checkpoint(folder.work)  # a damaged one is refused before Spark starts
     if options.is_weighted:
         sizes = [_text_bytes(runner, table) for table in tables]
         weighed = weigh_sources(names, sizes, options.weights, options.temperature)
     slicer = _slicer_of(runner, tables, weighed, folder.work, spec)
 
-    learner = _learn(runner, slicer, folder, spec, checkpoint)
+    (*smaller, model), totals = _learn(runner, slicer, folder, spec)
 
-    model = learner.model(options.largest_size)
     missing = left_out(model)
     records = folder.write(_files_of(model, spec))
-    for size in options.vocab_size[:-1]:
-        records += folder.write(_files_of(learner.model(size), spec), f"vocab-{size}/")
+    for size, own in zip(options.vocab_size, smaller, strict=False):
+        records += folder.write(_files_of(own, spec), f"vocab-{size}/")
     if reading and reading["rejected"]:
         records.append(_keep_rejects(folder, tables))
     body = {
@@ -140,7 +139,7 @@ def _train(
         "merges": len(model.merges),
         "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
         "left_out": {name: why.render(as_flag) for name, why in missing.items()},
-        "totals": learner.totals(),
+        "totals": totals,
         "count_unit": spec.count_unit,
         "weights": weighed,
         "input": reading,
@@ -196,39 +195,39 @@ def _learn(
     slicer: Slicer,
     folder: OutputFolder,
     spec: TrainerSpec,
-    checkpoint: dict[str, Any] | None,
-) -> Learner:
+) -> Learned:
     from bpe_spark.training.learners import NO_WORDS, learner_for
 
     def count_characters(marking: int) -> Counter[int]:
         counts = runner.map(
-            "alphabet", partial(SliceRows.count_codes, marking=marking), slicer.deal(slices)
+            "alphabet", partial(SliceRows.count_codes, marking=marking), slicer.deal(count.wanted)
         )
         return sum(counts, Counter())
 
-    options = spec.options
-    slices = options.workers or min(runner.slots, slicer.nbytes // _LEAST_SLICE_BYTES + 1)
+    options, learned = spec.options, None
+    count = count_slices(slicer.nbytes, spec, runner.slots, *runner.capacity)
     learner = learner_for(spec, count_characters)
-    exchange = (
-        JobExchange(runner, slicer, learner.build_slice, slices)
-        if options.exchange == "jobs"
-        else ResidentExchange(runner, slicer, learner.build_slice, slices, options)
-    )
-    finished, saved_at = False, time.monotonic()
-    try:
-        with Progress("train", learner.unit) as progress:
-            for done, total in learner.rounds(exchange, checkpoint):
-                progress.update(done, total)
-                if time.monotonic() - saved_at >= options.checkpoint_seconds:
-                    folder.check_lock()
-                    save_checkpoint(folder.work, learner.checkpoint())
-                    saved_at = time.monotonic()
-        finished = True
-    finally:
-        exchange.close(finished)
-    if not learner.totals()["words"]:
+    is_resident = options.exchange == "resident"
+    if is_resident and runner.driver_address is None:
+        learned, is_resident = (
+            learn_in_tasks(runner, learner, slicer, count, options, folder.work),
+            False,
+        )
+        if learned is None:
+            log.warning(Message("Tasks cannot reach each other. Going on with {exchange:jobs}."))
+    if learned is None:
+        exchange = (
+            ResidentExchange(runner, slicer, learner.build_slice, count, options)
+            if is_resident
+            else JobExchange(runner, slicer, learner.build_slice, count.wanted)
+        )
+        try:
+            learned = learn(learner, exchange, options, folder.work, folder.check_lock)
+        finally:
+            exchange.close(learned is not None)
+    if not learned.models:
         raise BpeSparkError(NO_WORDS)
-    return learner
+    return learned
 
 
 def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:

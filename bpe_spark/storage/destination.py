@@ -1,6 +1,6 @@
 """Where a stage is to write, and the record that an unfinished run keeps there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +43,7 @@ class Destination:
     overwrite: bool = False
     spread: Spread | None = None
     defers_swap: bool = False
+    require_shared: Callable[[list[Location]], None] = lambda _: None  # by the driver and tasks
     is_staged: bool = field(default=False, init=False)
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.globs import reaches
 from bpe_spark.storage.location import Location
 
@@ -33,10 +33,18 @@ class Inputs:
     paths: Sequence[Location] = ()
     files: Sequence[FileFacts] = ()
     notes: Mapping[Location, bytes] = field(default_factory=dict)
+    unknown: Message | None = None  # why no two runs on them can be compared
 
     def __add__(self, other: "Inputs") -> "Inputs":
         paths, files = [*self.paths, *other.paths], [*self.files, *other.files]
-        return Inputs(paths, files, {**self.notes, **other.notes})
+        return Inputs(paths, files, {**self.notes, **other.notes}, self.unknown or other.unknown)
+
+    @property
+    def first_files(self) -> list[Location]:
+        """One for each input, of those that are local."""
+        first = {facts.source: facts.file for facts in reversed(self.files)}
+        files = [Location(file) for file in first.values()] or self.paths
+        return [file for file in files if file.is_local]
 
     @property
     def fingerprint(self) -> str:

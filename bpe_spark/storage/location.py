@@ -1,17 +1,22 @@
 """Files on any fsspec file system: where they are, and writes that appear whole or not at all."""
 
 import errno
+import glob
 import io
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.storage.remote_reader import RemoteReader
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
@@ -20,6 +25,7 @@ Result = TypeVar("Result")
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+_HADOOP_STORES = {"hdfs", "viewfs", "webhdfs"}
 _HADOOP_URL = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")  # as Hadoop prints one, and pathlib leaves it
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
@@ -63,6 +69,11 @@ class Location:
         return self.protocol in _OBJECT_STORES
 
     @property
+    def _hides_failures(self) -> bool:
+        """Through Arrow's libhdfs, any look that fails finds nothing."""
+        return not self.is_local and type(self.fs).__module__ == "fsspec.implementations.arrow"
+
+    @property
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
@@ -94,6 +105,8 @@ class Location:
         def look() -> dict[str, Any] | None:
             with suppress(FileNotFoundError, NotADirectoryError):
                 return dict(self.fs.info(self.real_url if self.is_local else self.path))
+            if self._hides_failures:  # a listing that fails says so
+                return self.parent.listing(deep=False).get(self.name)
             return None
 
         return self.attempt("read", look)
@@ -139,14 +152,16 @@ class Location:
         )
 
     @contextmanager
-    def open(self, **remote_settings: Any) -> Iterator[IO[bytes]]:
+    def open(self, *, is_read_whole: bool = False) -> Iterator[IO[bytes]]:
         """Read the file; it can seek."""
         if self.is_local:
             with self.attempt("read", lambda: Path(self.url).open("rb")) as file:
                 yield file
         else:
-            with self.attempt("read", lambda: self.fs.open(self.path, **remote_settings)) as remote:
-                yield io.BufferedReader(_RemoteReader(self, remote))
+            with self.attempt("read", lambda: self.fs.open(self.path, cache_type="none")) as remote:
+                yield io.BufferedReader(
+                    RemoteReader(remote, partial(self.attempt, "read"), is_read_whole)
+                )
 
     def write_bytes(self, data: bytes) -> None:
         def write() -> None:
@@ -171,10 +186,25 @@ class Location:
         """Remove this file if it is there."""
 
         def remove() -> None:
-            with suppress(FileNotFoundError):
+            try:
                 self.fs.rm_file(self.path)
+            except OSError as error:  # libhdfs says EIO of a file that is not there
+                if not isinstance(error, FileNotFoundError) and self.exists():
+                    raise
 
         self.attempt("remove", remove)
+
+    def remove_all(self, names: Collection[str]) -> None:
+        """Remove these files of the folder. An object store takes a thousand in one request."""
+        files = [self / name for name in names]
+        if self.is_object_store and files[1:]:
+            paths = [f"{self.path.rstrip('/')}/{name}" for name in names]
+            if not any(map(glob.has_magic, paths)):  # `rm` would expand those
+                with suppress(Exception):  # it may also fail for some in silence, so we look
+                    self.fs.rm(paths)
+                files = [self / name for name in self.files().keys() & {*names}]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(Location.remove, files))
 
     def move_to(self, target: "Location") -> None:
         """Replace a file of the same store. If this is cut short, one of the two is whole."""
@@ -195,6 +225,13 @@ class Location:
             for folder, _, _ in os.walk(self.url, topdown=False):
                 with suppress(OSError):
                     Path(folder).rmdir()
+        elif self.protocol.lower() in _HADOOP_STORES:
+            with suppress(BpeSparkError, OSError):
+                for name, info in self.listing(deep=False).items():
+                    if info["type"] == "directory":
+                        (self / name).remove_empty_folders()
+                if not self.listing(deep=False):
+                    self.fs.rmdir(self.path)
 
     def attempt(self, verb: str, action: Callable[[], Result]) -> Result:
         """Run a request, again if a remote store fails it, and explain a lasting failure."""
@@ -229,7 +266,10 @@ class Location:
         options = {name: value for name, value in self.options.items() if name not in protocols}
         options |= self.options.get(self.protocol, {})
         try:
-            fs, path = fsspec.core.url_to_fs(self.url, use_listings_cache=False, **options)
+            # hdfs-native keeps no listings, and takes only Hadoop's own settings.
+            if not (self.protocol in ("hdfs", "viewfs") and find_spec("hdfs_native")):
+                options = {"use_listings_cache": False} | options
+            fs, path = fsspec.core.url_to_fs(self.url, **options)
         except (ImportError, ValueError) as error:
             raise BpeSparkError(
                 f"Cannot open {self}: {error}. Check the protocol, and install its fsspec package."
@@ -238,7 +278,10 @@ class Location:
 
     def _take_over(self, path: str) -> None:
         if not self.is_local:
-            self.fs.mv(path, self.path)
+            if self.protocol.lower() == "webhdfs":  # its rename does nothing if the name is taken
+                self.fs.rm(self.path)
+            is_native = type(self.fs).__module__.startswith("hdfs_native")
+            self.fs.mv(path, self.path, **({"overwrite": True} if is_native else {}))
             return
         Path(path).replace(self.url)
         folder = os.open(self.parent.url, os.O_RDONLY)
@@ -274,27 +317,6 @@ class Location:
             with suppress(Exception):
                 fs.rm_file(temporary)
             raise
-
-
-class _RemoteReader(io.RawIOBase):
-    """Retries and explains each read, so that no parser takes a store's failure for damage."""
-
-    def __init__(self, location: Location, file: Any) -> None:
-        self._location, self._file = location, file
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return int(self._file.seek(offset, whence))
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._location.attempt("read", lambda: self._file.read(len(buffer)))
-        buffer[: len(data)] = data
-        return len(data)
 
 
 def _with_slashes(url: re.Match[str]) -> str:

@@ -172,7 +172,7 @@ def verify_files(folder: Location, records: list[FileRecord], spread: Spread | N
 
 def is_intact(folder: Location, record: FileRecord) -> bool:
     def checksum() -> str:
-        with location.open() as file:
+        with location.open(is_read_whole=True) as file:
             return str(hashlib.file_digest(cast(Any, file), cast(Any, xxhash.xxh3_128)).hexdigest())
 
     location = folder / record["name"]

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self
 
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
 from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
@@ -86,6 +86,10 @@ class OutputFolder:
             self._lock.acquire()
             try:
                 self._claim_target()
+                if self.finished is None:
+                    self._destination.require_shared(
+                        [self.location / RUN, *self._inputs.first_files]
+                    )
             except BaseException:
                 self._leave()
                 raise
@@ -210,9 +214,11 @@ class OutputFolder:
             )
         return not difference
 
-    def _difference(self, other: dict[str, Any], its_inputs: str) -> str:
+    def _difference(self, other: dict[str, Any], its_inputs: str) -> str | Message:
         if other["format"] != self._header["format"]:
             return f"it is a {other['format']}"
+        if self._inputs.unknown:
+            return self._inputs.unknown
         differences = dict(identity_differences(other["identity"], self._identity))
         is_listed = "input" in differences and self._inputs.files
         if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):

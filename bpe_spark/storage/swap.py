@@ -89,7 +89,6 @@ def clear_work(folder: Location, but: str = "") -> None:
 
 
 def remove_files(folder: Location, names: Collection[str]) -> None:
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda name: (folder / name).remove(), names))
+    folder.remove_all(names)
     for top in {name.partition("/")[0] for name in names if "/" in name}:
         (folder / top).remove_empty_folders()

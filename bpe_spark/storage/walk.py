@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 from bpe_spark.storage.globs import Positions, split_glob
 from bpe_spark.storage.location import Location
 
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "blob_id",
+    "mtime",
+    "LastModified",
+    "created",
+    "modification_time",
+    "modificationTime",
+)
 
 
 class Entry(NamedTuple):

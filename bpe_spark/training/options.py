@@ -64,7 +64,7 @@ class TrainOptions(RuleOptions, EosOptions):
     max_token_length: int | None = option(None, "The most bytes in a token.", ge=1)
     min_word_count: int = option(1, "Leave out words that are rarer than this.", ge=1)
 
-    workers: int | None = tuning(None, "Slices of the word table. Default: up to one a slot.", ge=1)
+    workers: int | None = tuning(None, "Slices of the word table. Default: by its size.", ge=1)
     exchange: str = tuning(
         "resident", "How the driver reaches the slices.", choices=("resident", "jobs")
     )

@@ -3,19 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bpe_spark.arrays import offsets_of
 from bpe_spark.storage import Location
 from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
 from bpe_spark.words.batch import WordBatch
 
 if TYPE_CHECKING:
     from bpe_spark.words.parquet import RowGroup
-
-# With fewer row groups than this for each slice, whole ones would divide unevenly.
-_GROUPS_PER_SLICE = 8
 
 
 @dataclass(frozen=True)
@@ -59,14 +58,26 @@ class Slicer:
         """`weights` has each file, and what its counts are multiplied by."""
         from bpe_spark.words.parquet import row_groups
 
-        self._groups = sorted(row_groups(list(weights)), key=lambda group: -group.nbytes)
+        self._groups = row_groups(list(weights))
         self._weights, self._min_word_count = weights, min_word_count
         self.nbytes = sum(group.nbytes for group in self._groups)
 
     def deal(self, slices: int) -> list[SliceRows]:
-        if len(self._groups) < _GROUPS_PER_SLICE * slices:
-            return [self._rows(self._groups, index, slices) for index in range(slices)]
-        return [self._rows(self._groups[index::slices], 0, 1) for index in range(slices)]
+        """No row group is fetched twice unless there are too few, nor a footer needlessly."""
+        groups, count = self._groups, len(self._groups)
+        if 0 < count < slices:
+            sharers = Counter(index % count for index in range(slices))
+            return [
+                self._rows([groups[n % count]], n // count, sharers[n % count])
+                for n in range(slices)
+            ]
+        if (
+            len(self._weights) < slices
+        ):  # a file's words come by frequency, so each takes some of all
+            return [self._rows(groups[index::slices], 0, 1) for index in range(slices)]
+        ends = offsets_of([group.nbytes for group in groups])
+        cuts = ends[:-1].searchsorted(np.linspace(0, ends[-1], slices + 1)[1:-1]).tolist()
+        return [self._rows(groups[a:b], 0, 1) for a, b in pairwise([0, *cuts, count])]
 
     def _rows(self, groups: list["RowGroup"], first_row: int, stride: int) -> SliceRows:
         by_file: dict[Location, list[int]] = {}

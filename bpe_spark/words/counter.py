@@ -31,6 +31,11 @@ class WordCounter:
     def __len__(self) -> int:
         return self._words
 
+    @property
+    def least_bytes(self) -> int:
+        """What its words take in a table that is half full. It depends on the words alone."""
+        return 2 * _SLOT_BYTES * self._words + self._arena_used
+
     def bytes_after(self, bounds: I64) -> int:
         """The most that the table can take once these words are added."""
         arena = self._arena_used + int(bounds[-1] - bounds[0])
@@ -49,10 +54,14 @@ class WordCounter:
             bounds = batch.words.offsets[first : last + 1]
             self.add(batch.words.data, bounds, batch.counts[first:last])
 
-    def partitions(self, count: int, batch_words: int) -> Iterator[tuple[int, WordBatch]]:
+    def partitions(
+        self, count: int, batch_words: int, salt: int = 0
+    ) -> Iterator[tuple[int, WordBatch]]:
         """The words in batches, split by a hash that depends on the word alone."""
         places, hashes, lengths, counts = self._list()
-        partition = (hashes % count).astype(np.min_scalar_type(count))
+        for _ in range(salt):  # one partition's words split again
+            hashes = (hashes ^ hashes >> 29) * 0x2545F4914F6CDD1D
+        partition = ((hashes >> 32 if salt else hashes) % count).astype(np.min_scalar_type(count))
         order = np.argsort(partition, kind="stable")
         edges = offsets_of(np.bincount(partition, minlength=count)).tolist()
         for index, (first, last) in enumerate(pairwise(edges)):

@@ -1,6 +1,6 @@
 """One Parquet file of a word table: `word` (binary) and `count` (int64)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
@@ -28,15 +28,13 @@ class RowGroup(NamedTuple):
     nbytes: int  # uncompressed
 
 
-def write_words(folder: Location, name: str, batch: WordBatch) -> FileRecord:
-    table = pa.table({"word": batch.words.to_arrow(), "count": batch.counts})
-    marks = np.arange(0, batch.words.nbytes, ROW_GROUP_BYTES)
-    edges = np.unique([*np.searchsorted(batch.words.offsets, marks), len(batch)]).tolist()
+def write_words(folder: Location, name: str, batches: Iterable[WordBatch]) -> FileRecord:
+    schema = pa.schema({"word": pa.large_binary(), "count": pa.int64()})
     with (
         create_recorded(folder, name) as file,
         pq.ParquetWriter(
             file,
-            table.schema,
+            schema,
             compression="zstd",
             use_dictionary=["count"],
             write_statistics=["count"],
@@ -44,8 +42,12 @@ def write_words(folder: Location, name: str, batch: WordBatch) -> FileRecord:
             store_schema=False,
         ) as writer,
     ):
-        for first, last in pairwise(edges):
-            writer.write_table(table.slice(first, last - first))
+        for batch in batches:
+            table = pa.table([batch.words.to_arrow(), batch.counts], schema=schema)
+            marks = np.arange(0, batch.words.nbytes, ROW_GROUP_BYTES)
+            edges = np.unique([*np.searchsorted(batch.words.offsets, marks), len(batch)]).tolist()
+            for first, last in pairwise(edges):
+                writer.write_table(table.slice(first, last - first))
     return file.record
 
 

@@ -86,23 +86,26 @@ def add_steps(steps: list[Location], folder: Location, partition: int) -> Writte
 
 
 def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> WrittenPart:
-    from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import write_words
+    from bpe_spark.words.summing import summed
 
-    counter, tallies = WordCounter(), {}
-    for _, item in items:
-        if isinstance(item, WordBatch):
-            counter.add_batch(item)
-        else:
-            tallies.update(item)
-    batch = counter.sorted_batch()
-    totals = {
-        "distinct_words": len(batch),
-        "word_bytes": batch.words.nbytes,
-        "words": int(batch.counts.sum()),
-        "text_bytes": batch.text_bytes,
-    }
-    return WrittenPart(write_words(folder, part_name(partition), batch), totals, tallies)
+    tallies: dict[int, Tally] = {}
+    totals = dict.fromkeys(["distinct_words", "word_bytes", "words", "text_bytes"], 0)
+
+    def words() -> Iterator[WordBatch]:
+        for _, item in items:
+            if isinstance(item, WordBatch):
+                yield item
+            else:
+                tallies.update(item)
+
+    def tallied(batch: WordBatch) -> WordBatch:
+        counts = len(batch), batch.words.nbytes, int(batch.counts.sum()), batch.text_bytes
+        totals.update({name: totals[name] + n for name, n in zip(totals, counts, strict=True)})
+        return batch
+
+    record = write_words(folder, part_name(partition), map(tallied, summed(words())))
+    return WrittenPart(record, totals, tallies)
 
 
 def _flush(counter: "WordCounter", partitions: int) -> Iterator[Shuffled]:

@@ -34,7 +34,7 @@ class Hold:
 
 
 class Store:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         self._moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         self._moto.start()
         self.moto_port = self._moto.get_host_and_port()[1]
@@ -48,9 +48,9 @@ class Store:
         self._client.create_bucket(Bucket=BUCKET)
         self._lock, self._holds = threading.Lock(), []
         self.reset()
-        self._proxy = _Proxy(("127.0.0.1", 0), _Handler)
+        self._proxy = _Proxy((host, 0), _Handler)
         self._proxy.store = self
-        self.endpoint = f"http://127.0.0.1:{self._proxy.server_port}"
+        self.endpoint = f"http://{host}:{self._proxy.server_port}"
         threading.Thread(target=self._proxy.serve_forever, daemon=True).start()
 
     def close(self):
@@ -62,7 +62,7 @@ class Store:
     def reset(self):
         for hold in self._holds:
             hold.drop()
-        self._holds, self.requests, self.failed = [], [], []
+        self._holds, self.requests, self.failed, self.fetched = [], [], [], []
         self._failures, self._denied = itertools.repeat(None), None
 
     def hold(self, pattern, skip=0):
@@ -157,6 +157,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fate == "no answer":
             raise ConnectionError
         status, headers, content = self._forward(body)
+        if self.command == "GET":
+            self.server.store.fetched.append((unquote(self.path), len(content)))
         if fate == "lost answer":
             raise ConnectionError
         if fate == "half an answer":

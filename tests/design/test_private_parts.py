@@ -31,13 +31,13 @@ def test_a_step_is_chosen_by_class_and_an_intrinsic_reads_an_array(tmp_path):
         return get(state.cells, len(state.cells) - 1)
 
     pick, cells = by_class({First: first, Last: last}), np.array([-1, 0, 5], np.int8)
-    compiled = compile_cached(lambda state: pick(state), tmp_path)
+    compiled = compile_cached(lambda state: pick(state), tmp_path, tmp_path)
     assert (compiled(First(cells)), compiled(Last(cells))) == (-1, 5)
 
 
 def test_a_kernel_runs_without_the_runtime_and_so_cannot_allocate(tmp_path):
     with pytest.raises((NumbaError, RuntimeError), match="NRT"):
-        compile_cached(lambda size: np.zeros(size).sum(), tmp_path)(3)
+        compile_cached(lambda size: np.zeros(size).sum(), tmp_path, tmp_path)(3)
 
 
 def test_params_are_made_set_and_copied():

@@ -99,14 +99,11 @@ def test_no_rows_and_an_untyped_null(spark, tokenizer):
     assert collected(spark.range(0, 1, 1, 1), token_ids(functions.lit(None), tokenizer)) == [None]
 
 
-def test_what_is_refused_before_any_query(tokenizer, tmp_path, monkeypatch):
+def test_what_is_refused_before_any_query(tokenizer, tmp_path):
     with pytest.raises(BpeSparkError, match="on_error cannot be 'ignore'"):
         token_ids("text", tokenizer, on_error="ignore")
     with pytest.raises(BpeSparkError, match="does not exist"):
         token_ids("text", tmp_path / "absent")
-    monkeypatch.delattr(functions, "arrow_udf")  # as in Spark 4.0
-    with pytest.raises(BpeSparkError, match=r"need Spark 4\.1"):
-        token_ids("text", tokenizer)
 
 
 def run_task(tokenizer, *batches):

@@ -42,6 +42,11 @@ class Corpus:
     def nbytes(self) -> int:
         return sum(file.size for file in self.files)
 
+    @property
+    def expanded_bytes(self) -> int:
+        """About how much text that is."""
+        return sum(file.size * _expansion(file.location.name) for file in self.files)
+
 
 def plan_corpus(
     listing: Listing,

@@ -5,6 +5,7 @@ keys. Buckets are ranges of keys, so their number has no say in the order.
 """
 
 import io
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -28,6 +29,7 @@ from bpe_spark.shards.batches import (
 BUCKET_WEIGHT = 2**25
 # Scattering this much at a time keeps the shuffle's records large when buckets are many.
 _SCATTER_WEIGHT = 2**23
+MOST_DIRECT_BUCKETS = 512
 
 
 def in_validation(texts: Texts, fraction: float) -> Array:
@@ -37,6 +39,11 @@ def in_validation(texts: Texts, fraction: float) -> Array:
 
 def bucket_count(tokens: int, documents: int) -> int:
     return -(-weight(tokens, documents) // BUCKET_WEIGHT)
+
+
+def relay_count(buckets: int) -> int:
+    """With many buckets each message would be tiny, so documents go by way of this many relays."""
+    return 0 if buckets <= MOST_DIRECT_BUCKETS else min(4 * math.isqrt(buckets), buckets // 2)
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> U64:
@@ -74,9 +81,13 @@ def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
                 yield bucket, sink.getvalue()
 
 
+def opened(messages: Iterable[bytes]) -> Iterator[Batch]:
+    return (pa.ipc.open_stream(message).read_next_batch() for message in messages)
+
+
 def sort_bucket(messages: Iterable[bytes]) -> Iterator[Batch]:
     """The documents of one bucket by key, however its messages arrived."""
-    received = [pa.ipc.open_stream(message).read_next_batch() for message in messages]
+    received = list(opened(messages))
     if not received:
         return
     bucket = joined(received)

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from bpe_spark.errors import refusal
 from bpe_spark.spark.failures import UnreachableError
 from bpe_spark.training.messages import SliceBuilder, unpack_request
+from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import SliceRows
 
 FINISHED = b""
@@ -30,6 +31,7 @@ class Address:
     host: str
     port: int
     secret: bytes = field(repr=False)
+    patience: int  # the seconds after which a host that is silent is taken for gone
 
 
 @dataclass
@@ -45,7 +47,9 @@ class Link:
 class Listener:
     """Puts each slice that connects into `arrivals`. Handshakes run aside, so none can block."""
 
-    def __init__(self, bind_address: str, port: int, host: str, io_seconds: float) -> None:
+    def __init__(
+        self, bind_address: str, port: int, host: str, options: TrainOptions, secret: bytes = b""
+    ) -> None:
         try:
             family = socket.getaddrinfo(bind_address, None, type=socket.SOCK_STREAM)[0][0]
             self._socket = socket.create_server((bind_address, port), family=family, backlog=1024)
@@ -55,9 +59,14 @@ class Listener:
                 "Change {bind_address} or {driver_port}, or use {exchange:jobs}.",
                 *(bind_address, port, error),
             ) from error
-        self.address = Address(host, self._socket.getsockname()[1], secrets.token_bytes(32))
+        self.address = Address(
+            host,
+            self._socket.getsockname()[1],
+            secret or secrets.token_bytes(32),
+            min(max(int(options.connect_timeout), 5), 3600),
+        )
         self.arrivals: queue.SimpleQueue[Link] = queue.SimpleQueue()
-        self._io_seconds = io_seconds
+        self._io_seconds = options.slice_timeout
         self._closed = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -78,7 +87,9 @@ class Listener:
 
     def _admit(self, peer: socket.socket) -> None:
         with peer, suppress(*_HANDSHAKE_FAILURES):
-            connection = _connection(peer)
+            # Only here, since an answer may wait long to be read. A request never does.
+            _set_tcp(peer, USER_TIMEOUT=1000 * self.address.patience)
+            connection = _connection(peer, self.address.patience)
             try:
                 deliver_challenge(connection, self.address.secret)
                 answer_challenge(connection, self.address.secret)
@@ -102,10 +113,19 @@ def serve_slice(
             connection.send_bytes(words.answer(*unpack_request(message)))
 
 
+def hold_slot(address: Address, generation: int, index: int) -> None:
+    """A task that only tells the driver that it got a slot, and waits to be cancelled."""
+    with (
+        suppress(OSError, EOFError),
+        _connect(address, _HELLO.pack(generation, index)) as connection,
+    ):
+        connection.recv_bytes()
+
+
 def _connect(address: Address, hello: bytes) -> Connection:
     try:
         with socket.create_connection((address.host, address.port), _HANDSHAKE_SECONDS) as peer:
-            connection = _connection(peer)
+            connection = _connection(peer, address.patience)
             answer_challenge(connection, address.secret)
             deliver_challenge(connection, address.secret)
             connection.send_bytes(hello)
@@ -117,12 +137,20 @@ def _connect(address: Address, hello: bytes) -> Connection:
         ) from error
 
 
-def _connection(peer: socket.socket) -> Connection:
+def _connection(peer: socket.socket, patience: int) -> Connection:
+    """A host's kernel answers probes however busy its slice is, so only a cut link times out."""
+    _set_tcp(peer, KEEPIDLE=patience // 4, KEEPINTVL=patience // 4, KEEPCNT=3)
     peer.setblocking(True)
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     _limit_waits(peer, _HANDSHAKE_SECONDS)
     return Connection(peer.dup().detach())
+
+
+def _set_tcp(peer: socket.socket, **settings: int) -> None:
+    for name, value in settings.items():
+        if hasattr(socket, f"TCP_{name}"):  # Linux has them all
+            peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_{name}"), value)
 
 
 def _limit_waits(peer: socket.socket, seconds: float) -> None:

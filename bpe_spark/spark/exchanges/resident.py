@@ -2,7 +2,8 @@
 
 A task that Spark retries connects again and is sent every merge so far, while the others keep
 their state. When a slice stays away or stalls, or the job fails, the job is replaced by a new
-*generation* of tasks, cut to the slots that there are.
+*generation* of tasks, cut to the slots that there are. While there are fewer than wanted, *scouts*
+wait in Spark's queue, and when those get slots the next generation takes them over.
 """
 
 import select
@@ -15,12 +16,13 @@ from functools import partial
 from bpe_spark.arrays import I32
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
-from bpe_spark.spark.exchanges.channel import FINISHED, Link, Listener, serve_slice
+from bpe_spark.spark.exchanges.channel import FINISHED, Link, Listener, hold_slot, serve_slice
 from bpe_spark.spark.exchanges.jobs import JobExchange
 from bpe_spark.spark.failures import JobError, UnreachableError
 from bpe_spark.spark.runner import Job, Runner
 from bpe_spark.training.messages import Request, SliceBuilder, pack_request
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.sizing import SliceCount
 from bpe_spark.training.slicing import Slicer
 
 _POLL_MILLISECONDS = 20
@@ -33,21 +35,26 @@ class ResidentExchange:
         runner: Runner,
         slicer: Slicer,
         build: SliceBuilder,
-        slices: int,
+        count: SliceCount,
         options: TrainOptions,
     ) -> None:
+        slices = count.wanted
         if runner.is_local and slices > runner.slots:
             log.warning(f"There are slots for {runner.slots} of {slices} workers. Going on.")
             slices = runner.slots
         self._runner, self._slicer, self._build, self.slices = runner, slicer, build, slices
         self._connect_seconds, self._answer_seconds = options.connect_timeout, options.slice_timeout
-        bind_address, host = runner.driver_address
+        self._wanted, self._least = slices, count.least
+        bind_address, host = runner.driver_address or ("", "")
         self._listener = Listener(
             options.bind_address or bind_address,
             options.driver_port,
             options.driver_host or host,
-            options.slice_timeout,
+            options,
         )
+        self._scouting: Job | None = None
+        self._scouts: list[Link] = []
+        self._scouted_at = 0.0
         self._links: dict[int, Link] = {}
         self._spares: dict[int, list[Link]] = defaultdict(list)
         self._generation = self._failures = 0
@@ -55,6 +62,7 @@ class ResidentExchange:
         self._job = self._launch()
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
+        self._take_back_slots()
         while self._fallback is None:
             if (answers := self._round(request, pairs)) is not None:
                 self._failures = 0
@@ -71,6 +79,22 @@ class ResidentExchange:
         self._stop_job()
         if self._fallback is not None:
             self._fallback.close(finished)
+
+    def _take_back_slots(self) -> None:
+        """Only between rounds, and once no more seem to come: every slice must load again."""
+        if self._fallback or self.slices == self._wanted or len(self._links) < self.slices:
+            return
+        if self._scouting is None:
+            scout = partial(hold_slot, self._listener.address, self._generation)
+            self._scouting = self._runner.start("train", scout, range(self.slices, self._wanted))
+        self._adopt_arrivals()
+        slots = self.slices + len({link.index for link in self._scouts})
+        has_settled = time.monotonic() - self._scouted_at > self._connect_seconds
+        if slots == self._wanted or (slots > self.slices and has_settled):
+            log.info(f"There are slots for {slots} slices again. Going on with {slots}.")
+            self._stop_job()
+            self.slices = slots
+            self._job = self._launch()
 
     def _round(self, request: Request, pairs: I32) -> list[bytes] | None:
         """Every slice's answer, or None if the job had to be replaced."""
@@ -116,7 +140,10 @@ class ResidentExchange:
         """Link the slices that have none. A second attempt at a linked slice waits as a spare."""
         while not self._listener.arrivals.empty():
             link = self._listener.arrivals.get()
-            if link.generation == self._generation:
+            if link.generation == self._generation and link.index >= self.slices:
+                self._scouts.append(link)
+                self._scouted_at = time.monotonic()
+            elif link.generation == self._generation:
                 self._spares[link.index].append(link)
             else:
                 link.connection.close()
@@ -131,13 +158,18 @@ class ResidentExchange:
         linked = len(self._links)
         if self._job.wait(0):
             self._recover_from_failed_job()
-        elif 0 < linked < self.slices and quiet_seconds > self._connect_seconds:
+        elif self._least <= linked < self.slices and quiet_seconds > self._connect_seconds:
             log.warning(
                 f"Only {linked} of {self.slices} slices got a slot. Going on with {linked}."
             )
             self.slices = linked
         elif quiet_seconds <= self._answer_seconds:
             return False
+        elif 0 < linked < self._least:
+            raise BpeSparkError(
+                f"The word table needs {self._least} slices to fit in memory, and Spark has given "
+                f"{linked} slots. Give it more executors, and run the same command again to resume."
+            )
         elif linked:
             remedy = Message("If it is only slow, raise {slice_timeout} or {workers}.")
             self._note_failure(f"A slice gave no answer in {self._answer_seconds:g} s.", remedy)
@@ -178,7 +210,10 @@ class ResidentExchange:
 
     def _stop_job(self) -> None:
         self._job.cancel()
-        for links in [self._links.values(), *self._spares.values()]:
+        if self._scouting:
+            self._scouting.cancel()
+        scouts, self._scouts, self._scouting = self._scouts, [], None
+        for links in [self._links.values(), scouts, *self._spares.values()]:
             for link in links:
                 link.connection.close()
         self._links.clear()

@@ -66,7 +66,7 @@ class MergeLearner:
         counts = tuple(merge.frequency for merge in merges)
         if self._extension:
             return replace(self._extension.model(merges), eos=spec.eos)
-        if self._base is BYTES:
+        if spec.traits.of_bytes:
             return BpeModel.from_merges(
                 pairs, counts, spec.pre_tokenizer, spec.special_tokens, spec.eos
             )

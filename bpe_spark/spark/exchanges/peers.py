@@ -1,0 +1,184 @@
+"""Training when no task can reach the driver, as under Spark Connect: one task leads.
+
+The leader holds the first slice and runs the driver's loop. It leaves its address in the work
+folder, and the other slices connect to it. If one is missing or lost, the job ends, and the driver
+starts another from the checkpoint.
+"""
+
+import os
+import queue
+import secrets
+import socket
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bpe_spark.arrays import I32
+from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.progress import log
+from bpe_spark.spark.exchanges.channel import FINISHED, Address, Link, Listener, serve_slice
+from bpe_spark.spark.failures import UnreachableError
+from bpe_spark.spark.runner import Runner
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import unsealed, write_sealed
+from bpe_spark.training.learner import Learner
+from bpe_spark.training.loop import Learned, learn
+from bpe_spark.training.messages import Answerer, Request, SliceBuilder, pack_request
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.sizing import SliceCount
+from bpe_spark.training.slicing import Slicer, SliceRows
+
+_MOST_FAILURES, _POLL_SECONDS = 4, 0.3
+_UNREACHABLE = "unreachable"
+
+
+class _SliceLostError(Exception):
+    pass
+
+
+def learn_in_tasks(
+    runner: Runner,
+    learner: Learner,
+    slicer: Slicer,
+    count: SliceCount,
+    options: TrainOptions,
+    work: Location,
+) -> Learned | None:
+    """None if several slices are needed and they cannot reach each other."""
+    slices, failures = count.wanted, 0
+    while failures < _MOST_FAILURES:
+        team = _Team(learner, options, work, slices, work / f"leaders/{uuid.uuid4().hex}")
+        team.permit.write_bytes(b"")
+        try:
+            led, *others = runner.map("train", team.run, list(enumerate(slicer.deal(slices))))
+        finally:
+            team.permit.remove()
+        if isinstance(led, Learned):
+            return led
+        for failure in (each for each in (led, *others) if isinstance(each, Message)):
+            raise BpeSparkError(failure)
+        if _UNREACHABLE in others:
+            if count.least > 1:
+                return None
+            log.warning("Tasks cannot reach each other. Going on with one slice.")
+            slices = 1
+        elif isinstance(led, int) and count.least <= led < slices:
+            log.warning(f"Only {led} of {slices} slices got a slot. Going on with {led}.")
+            slices = led
+        else:
+            log.warning("A slice was lost or got no slot. Starting the slices again.")
+            slices, failures = count.wanted, failures + 1
+    raise refusal(
+        "Spark did not keep {:,} slices running. Give it more slots, or raise {connect_timeout} or "
+        "{slice_timeout}. The same command resumes the run.",
+        slices,
+    )
+
+
+@dataclass(frozen=True)
+class _Team:
+    learner: Learner
+    options: TrainOptions
+    work: Location
+    slices: int
+    notes: Location
+    secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
+
+    @property
+    def permit(self) -> Location:
+        """It is there while the driver, which holds the folder's lock, waits for this job."""
+        return self.notes / "permit"
+
+    def run(self, numbered_rows: tuple[int, SliceRows]) -> Learned | Message | int | str | None:
+        """A failure is a result too, since Spark's second attempt would find the others gone."""
+        try:
+            return self._follow(numbered_rows) if numbered_rows[0] else self._lead(numbered_rows[1])
+        except BpeSparkError as error:
+            return error.message
+        except Exception as error:
+            return Message("A training task failed: {!r}. Run it again to resume.", error)
+
+    def _lead(self, rows: SliceRows) -> Learned | int | None:
+        """The number of slices that came, if too few did. None if one was lost."""
+        options, posted = self.options, self.notes / "address.json"
+        if posted.exists():  # the others have left, with this task's last attempt
+            return None
+        links: dict[int, Link] = {}
+        try:
+            if self.slices > 1:
+                self._gather(links, posted)
+            if len(links) + 1 < self.slices:
+                return len(links) + 1
+            exchange = _LeaderExchange(rows, self.learner.build_slice, list(links.values()))
+            learned = learn(self.learner, exchange, options, self.work, self._check_permit)
+            for link in links.values():
+                with suppress(OSError):
+                    link.connection.send_bytes(FINISHED)
+            return learned
+        except _SliceLostError:
+            return None
+        finally:
+            for link in links.values():
+                link.connection.close()
+
+    def _gather(self, links: dict[int, Link], posted: Location) -> None:
+        host = os.environ.get("SPARK_LOCAL_IP") or socket.gethostbyname(socket.gethostname())
+        options = self.options
+        listener = Listener(host, options.driver_port, host, options, self.secret)
+        try:
+            write_sealed(posted, {"host": host, "port": listener.address.port})
+            with suppress(queue.Empty):
+                while len(links) + 1 < self.slices:
+                    link = listener.arrivals.get(timeout=options.connect_timeout)
+                    links[link.index] = link
+        finally:
+            listener.close()
+            write_sealed(posted, {})
+
+    def _follow(self, numbered_rows: tuple[int, SliceRows]) -> str | None:
+        posted, deadline = (
+            self.notes / "address.json",
+            time.monotonic() + self.options.connect_timeout,
+        )
+        while not posted.exists() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        found = posted.exists() and unsealed(posted.read_bytes())
+        if not (found and "host" in found):
+            return None
+        address = Address(found["host"], found["port"], self.secret, self.options.connect_timeout)
+        try:
+            serve_slice(address, 0, self.learner.build_slice, numbered_rows)
+        except UnreachableError:
+            return _UNREACHABLE if "host" in (unsealed(posted.read_bytes()) or {}) else None
+        except (OSError, EOFError):
+            pass  # the leader's task says what became of it
+        return None
+
+    def _check_permit(self) -> None:
+        if not self.permit.exists():
+            raise BpeSparkError("The run that started this task has ended.")
+
+
+@dataclass
+class _LeaderExchange:
+    rows: SliceRows
+    build: SliceBuilder
+    links: list[Link]
+    merges: int = 0
+
+    @cached_property
+    def _own(self) -> Answerer:
+        return self.rows.load(self.build)
+
+    def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
+        unseen, self.merges = pairs[2 * self.merges :], len(pairs) // 2
+        try:
+            for link in self.links:
+                link.connection.send_bytes(pack_request(request, unseen))
+            own = self._own.answer(request, unseen)
+            return [own, *(link.connection.recv_bytes() for link in self.links)]
+        except (OSError, EOFError) as error:
+            raise _SliceLostError from error

@@ -1,0 +1,24 @@
+"""Which `Runner` serves a caller's session, or the command line."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from bpe_spark.spark.classic import ClassicRunner
+from bpe_spark.spark.connect import ConnectRunner
+from bpe_spark.spark.no_pandas import hide_pandas
+from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.runner import Runner
+
+
+def runner_of(session: Any) -> AbstractContextManager[Runner]:
+    if any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(session).__mro__):
+        return nullcontext(ConnectRunner(lambda: session))
+    return ClassicRunner.of(session).watched()
+
+
+def launch(settings: SparkOptions) -> AbstractContextManager[Runner]:
+    if settings.remote or (os.environ.get("SPARK_REMOTE") and not settings.master):
+        return ConnectRunner.launch(settings)
+    hide_pandas()
+    return ClassicRunner.launch(settings)

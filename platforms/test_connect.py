@@ -1,0 +1,124 @@
+"""A Spark Connect server of two cores, on loopback."""
+
+import socket
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+from pyspark.sql import SparkSession
+
+import bpe_spark
+from bpe_spark.shards.ordering import shuffle
+from bpe_spark.spark.connect import ConnectRunner
+from platforms.everything import comparable
+from tests.cluster.processes import SPARK_HOME, Command, conf_flags, free_port
+from tests.support import SPARK_PROPERTIES, contents
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+        return True
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    port = free_port()
+    properties = SPARK_PROPERTIES | {
+        "spark.master": "local[2,4]",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+    }
+    del properties["spark.python.daemon.module"]
+    main = ("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal")
+    command = Command(
+        [SPARK_HOME / "bin/spark-submit", *conf_flags(properties), *main],
+        tmp_path_factory.mktemp("connect") / "server.log",
+        SPARK_HOME=str(SPARK_HOME),
+    )
+    try:
+        command.until(lambda: is_listening(port))
+        command.url = f"sc://127.0.0.1:{port}"
+        yield command
+    finally:
+        command.end()
+
+
+@pytest.fixture
+def remote(server):
+    session = SparkSession.builder.remote(server.url).create()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def start(*arguments):
+        command = [sys.executable, "-m", "bpe_spark", *arguments]
+        return Command(command, tmp_path / "command.log", JAVA_HOME="/a-client-needs-no-java")
+
+    return start
+
+
+def test_everything_gives_the_same_bytes(server, do_everything, expected):
+    assert comparable(do_everything(sys.executable, server.url)) == comparable(expected)
+
+
+def test_training_is_one_job_and_fits_the_slots(remote, expected, tmp_path, monkeypatch, caplog):
+    jobs, start = [], ConnectRunner.start
+    monkeypatch.setattr(
+        ConnectRunner, "start", lambda *given: jobs.append(given[1]) or start(*given)
+    )
+    options = {"vocab_size": 600, "workers": 3, "connect_timeout": 5}
+    bpe_spark.train(remote, words=expected / "words", output=tmp_path, **options)
+    assert "Only 2 of 3 slices got a slot" in caplog.text and jobs.count("train") == 2
+    assert contents(tmp_path) == contents(expected / "tokenizer")
+
+
+@pytest.mark.parametrize("end", ["laddr", "raddr"], ids=["leader", "other slice"])
+def test_a_killed_task_costs_no_merge(server, cli, expected, tmp_path, end):
+    def victims():
+        links = ((p, link) for p in server.family() for link in p.net_connections("tcp"))
+        return [p for p, link in links if link.raddr and getattr(link, end).port == port]
+
+    port, output = free_port(), tmp_path / "out"
+    train = ("train", "--words", expected / "words", "--ties", "lexical", "--remote", server.url)
+    flags = ("--workers", 2, "--checkpoint-seconds", 0, "--driver-port", port)
+    command = cli(*train, *flags, "--output", output)
+    command.until((output / "_bpe-spark-work/checkpoint.json").exists)
+    psutil.Process(victims()[0].pid).kill()
+    assert "A slice was lost" in command.succeeds()
+    cli(*train, "--output", tmp_path / "alone").succeeds()
+    assert contents(output) == contents(tmp_path / "alone")
+
+
+def test_a_relayed_shuffle_gives_the_same_order(remote, corpus, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 5000)
+    monkeypatch.setattr(shuffle, "MOST_DIRECT_BUCKETS", 2)
+    bpe_spark.encode(remote, corpus, expected / "tokenizer", tmp_path, shuffle=True)
+    ours, theirs = (
+        [item["input_ids"].tolist() for item in bpe_spark.ShardReader(folder)]
+        for folder in (tmp_path, expected / "shards")
+    )
+    assert ours == theirs
+
+
+def test_what_a_client_gets_wrong_is_named(server, cli, corpus, tmp_path):
+    """Below /proc/self/cwd, each process has files of its own."""
+    count = ("count", "--input", corpus, "--output")
+    cli(*count, "/proc/self/cwd/out", "--remote", server.url).fails("executors cannot see it")
+    unused = f"sc://127.0.0.1:{free_port()}/;token=hidden-word"
+    refused = cli(*count, tmp_path / "a", "--remote", unused)
+    refused.fails("Cannot reach Spark Connect at 127.0.0.1")
+    assert "hidden-word" not in refused.output
+    (tmp_path / "bad.jsonl").write_text('{"text": "a"}\n{"text"\n')
+    bad = cli(
+        "count",
+        "--input",
+        tmp_path / "bad.jsonl",
+        "--output",
+        tmp_path / "b",
+        "--remote",
+        server.url,
+    )
+    bad.fails("line 2.*--on-error skip")

@@ -1,0 +1,82 @@
+"""What stages ask of an object store, counted at the server."""
+
+import json
+import os
+import random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bpe_spark.arrays import Texts
+from bpe_spark.spark.inline import InlineRunner
+from bpe_spark.stages.arguments import EncodeArguments, MixArguments
+from bpe_spark.stages.encode import encode_stage
+from bpe_spark.stages.mix import mix_stage
+from bpe_spark.storage import Location
+from bpe_spark.storage.swap import remove_files
+from bpe_spark.training.slicing import Slicer
+from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.parquet import write_words
+from tests.cluster.store import KEY, SECRET
+from tests.shards.building import make_tokenizer
+
+
+@pytest.fixture
+def folder(store, output, monkeypatch):
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
+    store.reset()
+    options = {"endpoint_url": store.endpoint, "key": KEY, "secret": SECRET}
+    return Location.of(output, options | {"client_kwargs": {"region_name": "us-east-1"}})
+
+
+def fetched(store, part):
+    return sum(size for path, size in store.fetched if part in path.partition("?")[0])
+
+
+@pytest.mark.parametrize(("files", "slices"), [(1, 8), (4, 8), (8, 4)])
+def test_slices_fetch_their_table_once(store, folder, files, slices):
+    rng, count = np.random.default_rng(0), 1_200_000 // files
+    for number in range(files):
+        words = Texts(rng.integers(1, 256, 12 * count + 64, np.uint8), 12 * np.arange(count + 1))
+        write_words(folder, f"{number}.parquet", [WordBatch(words, np.ones(count, np.int64))])
+    slicer = Slicer({folder / name: 1 for name in folder.files()}, 1)
+    shares = [rows.text_bytes() for rows in slicer.deal(slices)]
+    assert sum(shares) == 12 * count * files and max(shares) < 1.4 * sum(shares) / slices
+    assert fetched(store, ".parquet") < 1.2 * sum(folder.files().values())
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
+    rng = random.Random(0)
+    texts = [rng.randbytes(1000).hex() for _ in range(10_000)]
+    if kind == "parquet":
+        pq.write_table(
+            pa.table({"text": texts}), tmp_path / "a", row_group_size=2000, use_dictionary=False
+        )
+    else:
+        (tmp_path / "a").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    (folder / f"corpus.{kind}").write_bytes(data := (tmp_path / "a").read_bytes())
+    given = {"storage_options": folder.options, "shard_tokens": "6M", "output": f"{folder}/shards"}
+    arguments = EncodeArguments(
+        input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
+    )
+    nbytes = 2 * encode_stage(InlineRunner(), arguments)["tokens"]
+    assert fetched(store, "corpus") < 1.2 * len(data)
+    assert fetched(store, "/parts/") < 1.2 * nbytes
+    mix_stage(
+        InlineRunner(), MixArguments(shards=given["output"], **given | {"output": tmp_path / "mix"})
+    )
+    assert fetched(store, ".bin") < 2.1 * nbytes  # once for the checksums
+
+
+def test_many_files_go_in_few_requests(store, folder):
+    store.write(
+        folder.url, {f"work/{n}": b"" for n in range(300)} | {"kept": b"a", "work/[1]": b""}
+    )
+    remove_files(folder, [f"work/{n}" for n in range(2, 300)])
+    assert len(store.seen("^(DELETE|POST)")) == 1 and len(store.requests) < 10
+    remove_files(folder, ["work/0", "work/[1]"])
+    assert list(folder.files()) == ["kept", "work/1"]

@@ -1,0 +1,48 @@
+"""Reruns on a DataFrame, and the shuffle's relay."""
+
+import pytest
+
+import bpe_spark
+from bpe_spark import BpeSparkError, ShardReader
+from bpe_spark.shards.ordering import shuffle
+from bpe_spark.stages.sharding import Sharder
+from tests.shards.building import make_texts, make_tokenizer, write_jsonl
+
+TOKENIZER = make_tokenizer()
+
+
+def test_a_key_lets_a_rerun_resume_and_skip(spark, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def encode(frame, **options):
+        return bpe_spark.encode(spark, frame, TOKENIZER, tmp_path, **options)
+
+    frame = spark.range(0, 50, 1, 3).selectExpr("repeat('ab ', int(id) + 1) text")
+    failing = spark.range(1).selectExpr("string(raise_error('read again')) text")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Sharder, "assemble", stop)
+        encode(frame, input_key="week 1")
+    manifest = encode(failing, input_key="week 1")
+    assert manifest["documents"] == 50 and encode(failing, input_key="week 1") == manifest
+    with pytest.raises(
+        BpeSparkError, match=r"cannot be compared .* unless both have one input_key"
+    ):
+        encode(frame)
+    with pytest.raises(BpeSparkError, match="the input changed"):
+        encode(frame, input_key="week 2")
+
+
+def test_relays_change_no_order(spark, tmp_path, monkeypatch):
+    def shuffled(name):
+        bpe_spark.encode(
+            spark, corpus, TOKENIZER, tmp_path / name, shuffle=True, validation_fraction=0.1
+        )
+        readers = (ShardReader(tmp_path / name, split=split) for split in ("train", "validation"))
+        return [[item["input_ids"].tolist() for item in reader] for reader in readers]
+
+    corpus = write_jsonl(tmp_path / "a.jsonl", make_texts(500))
+    direct = shuffled("direct")
+    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 2500)
+    monkeypatch.setattr(shuffle, "MOST_DIRECT_BUCKETS", 2)
+    assert shuffled("relayed") == direct
