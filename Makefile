@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint interop bench
+.PHONY: setup demo check test lint interop bench sparks connect yarn hosts
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -36,6 +36,20 @@ lint: .venv/installed
 
 interop: setup
 	BPE_SPARK_PYTHON=$(CURDIR)/$(BIN)/python interop/run
+
+sparks: setup
+	$(BIN)/pytest -q --numprocesses 2 platforms/test_versions.py platforms/test_carried_kernels.py
+
+connect: setup
+	$(BIN)/pytest -q platforms/test_connect.py
+
+yarn: setup
+	@scripts/ensure_packages.sh mvn:maven javac:openjdk-17-jdk-headless
+	$(BIN)/pytest -q platforms/test_yarn.py
+
+hosts: setup
+	@scripts/ensure_packages.sh ip:iproute2 nft:nftables wirefilter:vde2
+	$(BIN)/pytest -q platforms/test_hosts.py
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -80,6 +80,7 @@ class Hosts(ExitStack):
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.executor.heartbeatInterval": "2s",
             "spark.network.timeout": "20s",
+            "spark.network.timeoutInterval": "5s",
             **{
                 f"spark.{side}.extraJavaOptions": self._java_options
                 for side in ("driver", "executor")

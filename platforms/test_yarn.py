@@ -65,6 +65,7 @@ def submit(hadoop, folder, job, mode):
         "spark.pyspark.python": sys.executable,
         "spark.yarn.jars": f"local:{SPARK_HOME}/jars/*",
         "spark.yarn.report.interval": "200ms",
+        "spark.scheduler.minRegisteredResourcesRatio": 0,
         "spark.executor.instances": 1,
         "spark.executor.cores": 2,
         "spark.ui.enabled": "false",

@@ -11,4 +11,4 @@ class _PandasHider:
 
 def hide_pandas() -> None:
     """For a process of our own that will see no DataFrame."""
-    sys.meta_path.insert(0, _PandasHider())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _PandasHider())

@@ -26,6 +26,8 @@ TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
 _HADOOP_STORES = {"hdfs", "viewfs", "webhdfs"}
+# fsspec drops its clients in a forked child, where hdfs-native's would wait for threads for ever.
+_HDFS_CLIENTS: dict[int, Any] = {}
 _HADOOP_URL = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")  # as Hadoop prints one, and pathlib leaves it
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
@@ -267,9 +269,11 @@ class Location:
         options |= self.options.get(self.protocol, {})
         try:
             # hdfs-native keeps no listings, and takes only Hadoop's own settings.
-            if not (self.protocol in ("hdfs", "viewfs") and find_spec("hdfs_native")):
-                options = {"use_listings_cache": False} | options
+            is_native = self.protocol in ("hdfs", "viewfs") and find_spec("hdfs_native")
+            options = options if is_native else {"use_listings_cache": False} | options
             fs, path = fsspec.core.url_to_fs(self.url, **options)
+            if is_native:
+                _HDFS_CLIENTS[id(fs)] = fs
         except (ImportError, ValueError) as error:
             raise BpeSparkError(
                 f"Cannot open {self}: {error}. Check the protocol, and install its fsspec package."

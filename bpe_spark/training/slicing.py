@@ -71,12 +71,12 @@ class Slicer:
                 self._rows([groups[n % count]], n // count, sharers[n % count])
                 for n in range(slices)
             ]
-        if (
-            len(self._weights) < slices
-        ):  # a file's words come by frequency, so each takes some of all
-            return [self._rows(groups[index::slices], 0, 1) for index in range(slices)]
+        # A file's words come by frequency, so each of its slices takes some from all over it.
+        places = {file: place for place, file in enumerate(self._weights)}
+        groups = sorted(groups, key=lambda group: (places[group.file], group.number % slices))
         ends = offsets_of([group.nbytes for group in groups])
-        cuts = ends[:-1].searchsorted(np.linspace(0, ends[-1], slices + 1)[1:-1]).tolist()
+        middles = (ends[:-1] + ends[1:]) / 2
+        cuts = middles.searchsorted(np.linspace(0, ends[-1], slices + 1)[1:-1]).tolist()
         return [self._rows(groups[a:b], 0, 1) for a, b in pairwise([0, *cuts, count])]
 
     def _rows(self, groups: list["RowGroup"], first_row: int, stride: int) -> SliceRows:

@@ -59,7 +59,7 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
     else:
         (tmp_path / "a").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     (folder / f"corpus.{kind}").write_bytes(data := (tmp_path / "a").read_bytes())
-    given = {"storage_options": folder.options, "shard_tokens": "6M", "output": f"{folder}/shards"}
+    given = {"storage_options": folder.options, "shard_tokens": "16M", "output": f"{folder}/shards"}
     arguments = EncodeArguments(
         input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
     )

@@ -129,7 +129,8 @@ class _Team:
         options = self.options
         listener = Listener(host, options.driver_port, host, options, self.secret)
         try:
-            write_sealed(posted, {"host": host, "port": listener.address.port})
+            address = listener.address
+            write_sealed(posted, {"host": host, "port": address.port, "patience": address.patience})
             with suppress(queue.Empty):
                 while len(links) + 1 < self.slices:
                     link = listener.arrivals.get(timeout=options.connect_timeout)
@@ -148,7 +149,7 @@ class _Team:
         found = posted.exists() and unsealed(posted.read_bytes())
         if not (found and "host" in found):
             return None
-        address = Address(found["host"], found["port"], self.secret, self.options.connect_timeout)
+        address = Address(found["host"], found["port"], self.secret, found["patience"])
         try:
             serve_slice(address, 0, self.learner.build_slice, numbered_rows)
         except UnreachableError:
