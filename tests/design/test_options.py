@@ -23,7 +23,7 @@ STAGES = ["count", "train", "encode", "mix", "evaluate"]
 
 def test_a_new_option_changes_an_identity_only_when_it_is_used():
     class Encoding(EncodeOptions):
-        packing: str = option("concat", "How rows are filled.")
+        filling: str = option("concat", "How rows are filled.")
 
     class Training(TrainOptions):
         superwords_from: int | None = option(None, "Where superwords start.")
@@ -31,8 +31,8 @@ def test_a_new_option_changes_an_identity_only_when_it_is_used():
     def identity(options):
         return TrainerSpec(options, PreTokenizer()).identity
 
-    assert Encoding().identity == Encoding(packing="concat").identity == EncodeOptions().identity
-    assert Encoding(packing="best").identity == EncodeOptions().identity | {"packing": "best"}
+    assert Encoding().identity == Encoding(filling="concat").identity == EncodeOptions().identity
+    assert Encoding(filling="best").identity == EncodeOptions().identity | {"filling": "best"}
     assert identity(Training()) == identity(Training(workers=3)) == identity(TrainOptions())
     assert identity(Training(superwords_from=9))["superwords_from"] == 9
 
@@ -43,7 +43,13 @@ def test_flags_keywords_and_their_help_come_from_the_declaration(stage):
     function = getattr(bpe_spark, stage)
     flags = {flag.name: flag for flag in cli.commands[stage].params}
     assert inspect.signature(function).parameters.keys() == {"spark", *declared}
-    assert flags.keys() - declared.keys() == {"master", "conf", "spark_log_level", "config"}
+    assert flags.keys() - declared.keys() == {
+        "master",
+        "remote",
+        "conf",
+        "spark_log_level",
+        "config",
+    }
     for name, own in declared.items():
         assert f"{name}: {own.description}" in function.__doc__
         assert flags[name].help.startswith(own.description)
@@ -71,6 +77,7 @@ def test_one_value_stands_for_a_list_and_none_for_the_default():
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_wrong_type_for_any_keyword_is_refused_by_its_name(stage, tmp_path):
     required = {"input": SAMPLE, "output": tmp_path / "out", "tokenizer": "t", "tokenizers": "t"}
+    required["shards"] = "s"
     keywords = list(inspect.signature(getattr(bpe_spark, stage)).parameters)[1:]
     given = {name: value for name, value in required.items() if name in keywords}
     for name in keywords:
