@@ -21,9 +21,10 @@ def corpus(tmp_path_factory):
 def do_everything(corpus, tmp_path_factory):
     """Run `everything.py` with a Python, and return the folder that it wrote."""
 
-    def do(python, *remote):
+    def do(python, *remote, packages=()):
         output = tmp_path_factory.mktemp("everything")
-        environment = os.environ | {"PYSPARK_PYTHON": str(python), "PYTHONPATH": str(ROOT)}
+        path = os.pathsep.join(map(str, [ROOT, *packages]))
+        environment = os.environ | {"PYSPARK_PYTHON": str(python), "PYTHONPATH": path}
         run(python, "-m", "platforms.everything", corpus, output, *remote, env=environment)
         return output
 
