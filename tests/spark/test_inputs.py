@@ -8,9 +8,9 @@ from deltalake import write_deltalake
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.stages import encode as encode_stage
 from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.run import run_stages
+from bpe_spark.stages.sharding import Sharder
 from tests.corpus.reading import read
 from tests.support import ROOT, contents, make_texts, write_jsonl
 
@@ -49,14 +49,14 @@ def stop(monkeypatch, name):
     def stopped(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(encode_stage, name, stopped)
+    monkeypatch.setattr(Sharder, name, stopped)
     return pytest.raises(KeyboardInterrupt)
 
 
 def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
     table, output = tmp_path / "table", tmp_path / "out"
     write_deltalake(table, pa.table({"text": ["a", "b"]}))
-    with monkeypatch.context() as patch, stop(patch, "_assemble"):
+    with monkeypatch.context() as patch, stop(patch, "assemble"):
         bpe_spark.encode(spark, table, TOKENIZER, output)
     write_deltalake(table, pa.table({"text": ["c"]}), mode="overwrite")
     reading = bpe_spark.encode(spark, table, TOKENIZER, output)["input"]
@@ -71,7 +71,7 @@ def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
 def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern):
     path = write_jsonl(tmp_path / "in.jsonl", [*make_texts(300), 5])
     options = {"shard_tokens": 8000, "shuffle": True, "on_error": "skip"}
-    with monkeypatch.context() as patch, stop(patch, "_tokenizer_copy"):
+    with monkeypatch.context() as patch, stop(patch, "write_beside"):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / "out", **options)
     for file in (tmp_path / "out").glob(pattern):
         data = file.read_bytes()
@@ -108,7 +108,7 @@ def test_run_replaces_nothing_until_all_is_complete(runner, tmp_path, monkeypatc
 
     run(vocab_size=[300, 320], weights=[1, 2])
     old = contents(output)
-    with monkeypatch.context() as patch, stop(patch, "_assemble"):
+    with monkeypatch.context() as patch, stop(patch, "assemble"):
         run(vocab_size=310)
     assert old.items() <= contents(output).items()
     run(vocab_size=310)
