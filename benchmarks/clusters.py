@@ -65,10 +65,8 @@ def many_files(bench: Bench) -> Table:
     tokenizer = ("--tokenizer", gpt2_file(), "--eos", SEPARATOR)
     run = bench.ours("encode", "--input", folder, *tokenizer, "--output", bench.output("shards"))
     shutil.rmtree(folder)
-    table = Table(["Files", "`encode`, whole process", "The driver's Python", "All processes"])
-    table.add(
-        f"{_FILES:,}", f"{run.seconds:.0f} s", *map(gigabytes, (run.own_peak_bytes, run.peak_bytes))
-    )
+    table = Table(["Files", "The driver's Python", "All processes"])
+    table.add(f"{_FILES:,}", *map(gigabytes, (run.own_peak_bytes, run.peak_bytes)))
     return table
 
 

@@ -10,12 +10,14 @@ from pyspark.sql import SparkSession
 import bpe_spark
 from tests.support import SPARK_PROPERTIES, contents, run
 
-NAMED = ("_manifest.json", "report.json", "report.html")
+NAMED = ("_manifest.json", "report.json")
+# Spark's files hold its version. The page, whose checksum is in its manifest, is matplotlib's work.
+OTHERS = ("saved/", "report/report.html", "report/_manifest.json")
 
 
 def comparable(output):
-    """Some files hold the output's own path, and Spark's hold its version."""
-    files = {name: data for name, data in contents(output).items() if not name.startswith("saved/")}
+    """Some files hold the output's own path."""
+    files = {name: data for name, data in contents(output).items() if not name.startswith(OTHERS)}
     for name in [name for name in files if name.endswith(NAMED)]:
         files[name] = files[name].replace(str(output).encode(), b"")
         if name.endswith("_manifest.json"):
