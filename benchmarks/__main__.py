@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import clusters, encoding, footprint, mixing, models, scale, training
+from benchmarks import clusters, encoding, footprint, methods, mixing, models, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -17,6 +17,9 @@ SUITES = {
     "train": training.train,
     "models": models.models,
     "compression": models.compression,
+    "superwords": methods.superwords,
+    "phrases": methods.phrase_slice,
+    "parity": methods.parity,
     "kernel": encoding.kernel,
     "families": encoding.families,
     "job": encoding.job,

@@ -29,12 +29,12 @@ def kernel(bench: Bench) -> Table:
         for corpus, step in (("text", 1), ("code", 3)):
             files = bench.corpora.files(corpus)[::step]
             programs = {
-                tool: partial(_encode, bench, tool, tokenizer, files)
+                tool: partial(encode_with, bench, tool, tokenizer, files)
                 for tool in ("bpe-spark", *_FAST_PEERS)
             }
             runs = bench.alternate(f"encode {corpus} with {name}", programs)
             require(len({run.facts["digest"] for run in runs.values()}) == 1, f"{name}, {corpus}")
-            megabytes = _megabytes(files)
+            megabytes = megabytes_in(files)
             speeds = [megabytes / run.seconds for run in runs.values()]
             speeds.append(_tiktoken_speed(bench, tokenizer, pattern, files[1::8]))
             speedup = table.speedups[f"Encode kernel, {name}, {corpus}"] = speeds[0] / max(
@@ -54,8 +54,8 @@ def families(bench: Bench) -> Table:
     table = Table(["Corpus", *names])
     for corpus, step in (("text", 2), ("code", 6)):
         files = bench.corpora.files(corpus)[::step]
-        programs = {n: partial(_encode, bench, "bpe-spark", models[n], files) for n in names}
-        megabytes, runs = _megabytes(files), bench.alternate(f"families on {corpus}", programs)
+        programs = {n: partial(encode_with, bench, "bpe-spark", models[n], files) for n in names}
+        megabytes, runs = megabytes_in(files), bench.alternate(f"families on {corpus}", programs)
         seconds = [run.seconds for run in runs.values()]
         table.add(corpus, *(f"{megabytes / s:.0f} MB/s, {seconds[0] / s:.2f}" for s in seconds))
     return table
@@ -93,7 +93,7 @@ def job(bench: Bench) -> Table:
         speed = f"{megabytes / run.seconds:.1f} MB/s"
         table.add(label, f"{run.seconds:.1f} s", speed, gigabytes(run.peak_bytes))
 
-    size, subset_size = _megabytes(files), _megabytes(files[::16])
+    size, subset_size = megabytes_in(files), megabytes_in(files[::16])
     added = Run((many.seconds - one.seconds) / (_COPIES - 1), many.peak_bytes)
     add("bpe-spark on all, whole process", one, size)
     add(f"datatrove on {subset_size:.0f} MB of it, whole process", datatrove, subset_size)
@@ -122,7 +122,7 @@ def _own_tokenizer(bench: Bench, pattern: str) -> Path:
     return tokenizer_file(bench, "all", pattern)
 
 
-def _encode(bench: Bench, tool: str, tokenizer: Path, files: list[Path]) -> Run:
+def encode_with(bench: Bench, tool: str, tokenizer: Path, files: list[Path]) -> Run:
     program = "encode_" + tool.removesuffix("-1.0").replace("-", "_")
     return bench.peer(tool, program, tokenizer=tokenizer, files=files)
 
@@ -133,10 +133,10 @@ def _tiktoken_speed(bench: Bench, tokenizer: Path, pattern: str, files: list[Pat
     ranks.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), rank) for rank, t in tokens))
     arguments = {"ranks": ranks, "regex": PATTERNS[pattern].regex, "files": files}
     run = bench.peer("tiktoken", "encode_tiktoken", **arguments)
-    ours = _encode(bench, "bpe-spark", tokenizer, files)
+    ours = encode_with(bench, "bpe-spark", tokenizer, files)
     require(run.facts["digest"] == ours.facts["digest"], f"tiktoken's IDs with {pattern}")
-    return _megabytes(files) / run.seconds
+    return megabytes_in(files) / run.seconds
 
 
-def _megabytes(files: list[Path]) -> float:
+def megabytes_in(files: list[Path]) -> float:
     return sum(len(text.encode()) for text in texts_of(files)) / 1e6

@@ -64,6 +64,17 @@ def train_tokenizers(files: list[str], vocab_size: int, regex: str, output: str)
     tokenizer.save(output)
 
 
+def train_parity(files: list[str], parallel: list[str], merges: int, output: str) -> None:
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainers.ParityBpeTrainer(merges, min_frequency=2, show_progress=False).train_from_iterator(
+        tokenizer, [_texts([file]) for file in files], dev_iterators=list(map(_lines, parallel))
+    )
+    tokenizer.save(output)
+
+
 def train_subword_nmt(lines: str, vocab_size: int, output: str) -> None:
     from subword_nmt.learn_bpe import learn_bpe
 

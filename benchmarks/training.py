@@ -45,11 +45,13 @@ def train(bench: Bench) -> Table:
 
 def exactness(bench: Bench) -> Table:
     table = Table(["Pattern", "Merges equal to tokenizers 0.23's", "Pieces equal to the regex's"])
-    for pattern, expression in ("gpt2", "cl100k", "o200k").items():
+    for pattern, expression in (
+        (name, PATTERNS[name].regex) for name in ("gpt2", "cl100k", "o200k")
+    ):
         train_ours(bench, "text", 32_768, pattern)
         _train_peer(bench, "tokenizers-0.23", "text", 32_768, pattern)
-        merges = _merges(tokenizer_file(bench, "text", pattern))
-        require(merges == _merges(_peer_file(bench, "tokenizers-0.23")), f"{pattern}'s merges")
+        merges = merges_in(tokenizer_file(bench, "text", pattern))
+        require(merges == merges_in(_peer_file(bench, "tokenizers-0.23")), f"{pattern}'s merges")
         scanner, compiled, pieces = PreTokenizer(pattern), regex.compile(expression), 0
         for text in texts_of(bench.corpora.files("text")):
             expected = compiled.findall(text)
@@ -85,7 +87,7 @@ def _peer_file(bench: Bench, peer: str) -> Path:
     return bench.work / f"out/{peer}.json"
 
 
-def _merges(path: Path) -> list[list[str]]:
+def merges_in(path: Path) -> list[list[str]]:
     return json.loads(path.read_text())["model"]["merges"]
 
 

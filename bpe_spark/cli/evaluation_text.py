@@ -4,12 +4,13 @@ from bpe_spark.cli.tables import table_lines
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import Json
 from bpe_spark.evaluation.labels import (
+    baseline_label,
     dearest,
     fixed,
-    group_index,
-    group_labels,
+    parity_rows,
     percent,
     shortened,
+    verdicts,
 )
 
 _NAME_COLUMNS = 28
@@ -19,14 +20,29 @@ _HEADINGS = ("vocabulary", "tokens", "bytes/token", "tokens/word", "unknown", "1
 def summary_lines(report: Json) -> list[str]:
     tokenizers = report["tokenizers"]
     rows = [["tokenizer", *_HEADINGS], *map(_row, tokenizers)]
-    lines = table_lines(rows, [True, *[False] * len(_HEADINGS)])
+    lines = [*_answer(report), *table_lines(rows, [True, *[False] * len(_HEADINGS)])]
+    if parity := parity_rows(report):
+        rows = [["language", *(each["name"] for each in tokenizers)], *parity]
+        lines += ["", "Tokens in the parallel text, and against the best served:"]
+        lines += table_lines(
+            [[*map(_name, row)] for row in rows], [True, *[False] * len(tokenizers)]
+        )
     worst = [(each["name"], found) for each in tokenizers if (found := dearest(report, each))]
-    if worst:
-        baseline = _name(group_labels(report)[group_index(report, report["baseline"])])
-        lines += ["", f"Most tokens per {report['cost_per']}, against {baseline}:"]
+    if (baseline := baseline_label(report)) is None:
+        lines += ["", "To see what each group pays against one of them, name it with --baseline."]
+    elif worst:
+        lines += ["", f"Most tokens per {report['cost_per']}, against {_name(baseline)}:"]
         rows = [[_name(name), fixed(cost, "×"), _name(group)] for name, (cost, group) in worst]
         lines += table_lines(rows, [True, False, True])
     return lines
+
+
+def _answer(report: Json) -> list[str]:
+    if not (rows := [[_name(name), *rest] for name, *rest in verdicts(report)]):
+        return []
+    basis = "under your weights" if report["group_weights"] else "on this corpus"
+    heading = f"Against {_name(report['tokenizers'][0]['name'])}, {basis}:"
+    return [heading, *table_lines(rows, [True, False, False]), ""]
 
 
 def _row(tokenizer: Json) -> list[str]:

@@ -42,7 +42,7 @@ class _FitOptions(Options):
 _TRAINING = {
     name: declared
     for name, declared in TrainOptions.declared.items()
-    if declared.recorded and name not in ("weights", "temperature")
+    if declared.recorded and not name.startswith(("weights", "temperature", "parity_", "global_"))
 }
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from bpe_spark.errors import printable
 from bpe_spark.evaluation import plots
 from bpe_spark.evaluation.folder import Json
-from bpe_spark.evaluation.labels import group_labels
+from bpe_spark.evaluation.labels import baseline_label, group_labels
 from bpe_spark.evaluation.usage import LONG_TOKEN
 
 _SCRIPTS_SHOWN = 11
@@ -23,9 +23,11 @@ def draw_charts(report: Json) -> dict[str, str]:
 def group_order(report: Json) -> list[int]:
     """The cheapest first, and the sum of the smaller groups last."""
 
-    def rank(index: int) -> tuple[int, float]:
-        costs = [each["groups"][index]["cost"][report["cost_per"]] for each in report["tokenizers"]]
-        return report["groups"][index]["other_groups"], fmean(cost or 0 for cost in costs)
+    def rank(index: int) -> tuple[int, float, float]:
+        own = [each["groups"][index] for each in report["tokenizers"]]
+        cost = fmean(group["cost"][report["cost_per"]] or 0 for group in own)
+        fertility = fmean(group["fertility"] or 0 for group in own)
+        return report["groups"][index]["other_groups"], cost, fertility
 
     return sorted(range(len(report["groups"])), key=rank)
 
@@ -57,7 +59,7 @@ def _group_charts(report: Json) -> dict[str, str]:
         "compression": by_group(lambda group: group["bytes_per_token"], _plain),
         "fertility": by_group(lambda group: group["fertility"], _plain),
     }
-    if len(order) > 1:
+    if len(order) > 1 and baseline_label(report) is not None:
         unit = report["cost_per"]
         charts["cost"] = by_group(lambda group: group["cost"][unit], "{:g}×".format, 1)
     for trait in ("single_byte", "partial_utf8", "unknown"):

@@ -36,6 +36,35 @@ def dearest(report: Json, tokenizer: Json) -> tuple[float, str] | None:
     return max(known, key=lambda pair: pair[0]) if len(known) > 1 else None
 
 
+def baseline_label(report: Json) -> str | None:
+    has_costs = any(
+        group["cost"]["document"] for each in report["tokenizers"] for group in each["groups"]
+    )
+    return group_labels(report)[group_index(report, report["baseline"])] if has_costs else None
+
+
+def verdicts(report: Json) -> list[tuple[str, str, str]]:
+    """Each later tokenizer's name, and its tokens and parameters against the first's."""
+    rows = []
+    for each in report["tokenizers"][1:]:
+        if own := each.get("against_first"):  # the first release's reports lack it
+            tokens, parameters = own["tokens"], own["embedding_parameters"]
+            change = NO_FIGURE if tokens is None else f"{tokens:+.1%} tokens"
+            size = f"{'-' if parameters < 0 else '+'}{compact(abs(parameters))}"
+            rows.append((each["name"], change, f"{size} embedding parameters"))
+    return rows
+
+
+def parity_rows(report: Json) -> list[list[str]]:
+    """A column for each tokenizer, and a row for each language of the parallel text, if any."""
+    columns = [each["parity"] for each in report["tokenizers"] if each.get("parity")]
+    rows = [
+        [cells[0]["name"], *(f"{cell['tokens']:,}  {fixed(cell['cost'], '×')}" for cell in cells)]
+        for cells in zip(*(own["languages"] for own in columns), strict=True)
+    ]
+    return rows and [*rows, ["Gini", *(f"{own['gini']:.3f}" for own in columns)]]
+
+
 def fixed(value: float | None, unit: str = "") -> str:
     return NO_FIGURE if value is None else f"{value:,.2f}{unit}"
 

@@ -1,11 +1,14 @@
 """From the sums to report.json. The page and the terminal's table are drawn from that alone."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 
-from bpe_spark.arrays import I64
+from bpe_spark.arrays import I64, Texts
+from bpe_spark.errors import named as option_named
 from bpe_spark.errors import refusal
 from bpe_spark.evaluation.artifacts import common_words, describe_numbers, describe_word_forms
 from bpe_spark.evaluation.candidate import Candidate
+from bpe_spark.evaluation.choice import against_first, describe_parity
 from bpe_spark.evaluation.folder import FORMAT, VERSION, Json
 from bpe_spark.evaluation.merge_prefixes import tokens_by_size
 from bpe_spark.evaluation.options import EvaluateOptions
@@ -14,6 +17,8 @@ from bpe_spark.evaluation.tasks import Gathered
 from bpe_spark.evaluation.usage import describe_usage, evenly
 
 _GROUPS_SAMPLED, _FEWEST_SAMPLES, _NAMES_LISTED = 6, 3, 12
+# A value such as eng_Latn, or a path that ends in en/ or english.jsonl.
+_ENGLISH = re.compile(r"(.*/)?(en|eng|english)([_-](latn|us|gb))?(\.[\w.]+|/)?", re.IGNORECASE)
 # Each power of two, and the size halfway to the next.
 _SIZES = sorted(base << shift for base in (2, 3) for shift in range(4, 24))
 
@@ -24,11 +29,12 @@ def build_report(
     candidates: Sequence[Candidate],
     options: EvaluateOptions,
     reading: Json,
+    parallel: Mapping[str, Texts],
 ) -> Json:
     """`place_of` gives a failure's file and line."""
     named, rest = gathered.groups.result()
     shown = ("whitespace_only", "before", "text", "decoded")
-    baseline = _baseline(list(named), options)
+    baseline = _baseline([*named, *[None] * bool(rest)], options)
     rows = [*named.items(), *([(None, rest)] if rest else [])]
     total = sum((sums.counts for _, sums in rows[1:]), rows[0][1].counts)
     words = common_words(excerpt.text for sums in named.values() for excerpt in sums.excerpts)
@@ -38,12 +44,13 @@ def build_report(
         sums = gathered.tokens[index]
         failures = [place_of(f) | {key: getattr(f, key) for key in shown} for f in sums.failures]
         groups = [{"name": name} | _figures(group.counts, index) for name, group in rows]
-        _add_costs(groups, groups[baseline])
+        _add_costs(groups, None if baseline is None else groups[baseline])
         tokenizers.append(
             _describe_tokenizer(candidate, options)
             | {
                 "total": _figures(total, index),
                 "groups": groups,
+                "parity": describe_parity(candidate, parallel),
                 "vocabulary": describe_usage(candidate.vocabulary, sums.uses),
                 "numbers": describe_numbers(candidate),
                 "word_forms": describe_word_forms(candidate, words),
@@ -51,11 +58,14 @@ def build_report(
                 "sizes": _describe_sizes(candidate, sums.uses, reading["text_bytes"], options),
             }
         )
+    for each, own in zip(tokenizers, against_first(tokenizers, options.weight_of), strict=True):
+        each["against_first"] = own
     return {
         "format": FORMAT,
         "version": VERSION,
         "group_field": options.group_field,
-        "baseline": rows[baseline][0],
+        "baseline": None if baseline is None else rows[baseline][0],
+        "group_weights": options.weight_of,
         "cost_per": options.cost_per,
         "model_width": options.model_width,
         "corpus": _text_counts(total)
@@ -72,28 +82,34 @@ def build_report(
             | {"pieces": [candidate.pieces(text) for candidate in candidates]}
             for name, given, text in [
                 *((None, True, text) for text in options.samples),
-                *((name, False, text) for name, text in _samples(named, baseline, candidates)),
+                *((name, False, text) for name, text in _samples(named, baseline or 0, candidates)),
             ]
         ],
     }
 
 
-def check_baseline(names: Sequence[str | None], baseline: str | None) -> None:
-    if baseline is not None and baseline not in names:
+def check_named_groups(names: Sequence[str | None], options: EvaluateOptions) -> None:
+    for missing in sorted(options.named_groups.difference(names)):
         known = [repr(name) for name in names if name is not None]
         shown = ", ".join(known[:_NAMES_LISTED] + ["..."] * (len(known) > _NAMES_LISTED))
         raise refusal(
             "No document is in the group {!r}; the groups are {}. "
-            "Name one of them with {baseline}, or leave it out.",
-            *(baseline, shown),
+            "Name one of them with {}, or leave it out.",
+            *(
+                missing,
+                shown,
+                option_named("baseline" if missing == options.baseline else "group_weights"),
+            ),
         )
 
 
-def _baseline(names: list[str | None], options: EvaluateOptions) -> int:
-    check_baseline(names, options.baseline)
+def _baseline(names: list[str | None], options: EvaluateOptions) -> int | None:
+    """Size does not tell which group is a fair measure of the others: it may be source code."""
+    check_named_groups(names, options)
     if options.baseline is not None:
         return names.index(options.baseline)
-    return next((index for index, name in enumerate(names) if name is not None), 0)
+    english = (index for index, name in enumerate(names) if _ENGLISH.fullmatch(name or ""))
+    return next(english, None if names[1:] else 0)
 
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
@@ -117,11 +133,12 @@ def _figures(counts: I64, tokenizer: int) -> Json:
     }
 
 
-def _add_costs(groups: list[Json], baseline: Json) -> None:
+def _add_costs(groups: list[Json], baseline: Json | None) -> None:
     for group in groups:
         group["cost"] = {
             units.removesuffix("s"): _ratio(
-                _ratio(group["tokens"], group[units]), _ratio(baseline["tokens"], baseline[units])
+                _ratio(group["tokens"], group[units]),
+                _ratio(baseline["tokens"], baseline[units]) if baseline else None,
             )
             for units in TEXT_COUNTS
         }

@@ -78,13 +78,13 @@ def first_failures(failures: Iterable[Failure]) -> list[Failure]:
 
 
 class LargestGroups:
-    """Keeps the groups with the most text and the baseline, and adds up the rest as one.
+    """Keeps the groups with the most text and those that the user named, and adds up the rest.
 
     Each group is given once, complete. Documents without a group have None for a name.
     """
 
-    def __init__(self, most: int, baseline: str | None) -> None:
-        self._most, self._baseline = most, baseline
+    def __init__(self, most: int, named: set[str]) -> None:
+        self._most, self._named = max(most, len(named)), named
         self._kept: dict[str | None, GroupSums] = {}
         self._rest: GroupSums | None = None
 
@@ -109,7 +109,7 @@ class LargestGroups:
 
     def _trim(self) -> None:
         def claim(name: str | None) -> tuple[object, ...]:
-            return name is None or name != self._baseline, self._rank(name)
+            return name not in self._named, self._rank(name)
 
         for name in self._kept.keys() - heapq.nsmallest(self._most, self._kept, key=claim):
             self._fold(self._kept.pop(name))

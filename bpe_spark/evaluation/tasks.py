@@ -62,7 +62,7 @@ class EvaluateTasks:
             yield ("tokenizer", index), meter.sums
 
     def gather(self, partition: int, items: Iterable[KeyedSums]) -> Gathered:
-        gathered = Gathered(LargestGroups(self.options.max_groups, self.options.baseline))
+        gathered = Gathered(LargestGroups(self.options.max_groups, self.options.named_groups))
         for (sort, key), value in items:
             if sort == "group":
                 gathered.groups.add(key, value)

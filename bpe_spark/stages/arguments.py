@@ -58,7 +58,9 @@ class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, Cou
         super().__post_init__()
         if bool(self.input) == bool(self.words):
             raise refusal("Give either {words} or {input} to train on.")
-        self.require_one_for_each("weights", "input" if self.input else "words")
+        self.require_one_for_each_source("input" if self.input else "words")
+        if self.superwords_from and self.words:
+            raise refusal("{superwords_from} counts the corpus again. Give {input}, not {words}.")
 
 
 TrainArguments.declared["input"] = replace(InputOptions.declared["input"], required=False)
@@ -98,7 +100,7 @@ class RunArguments(
 ):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_one_for_each("weights", "input")
+        self.require_one_for_each_source("input")
 
 
 class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOptions):

@@ -6,15 +6,17 @@ import os
 import time
 from dataclasses import replace
 
+from bpe_spark.arrays import Texts
 from bpe_spark.corpus.accounting import list_rejects, reading_record, warn_of_reading
 from bpe_spark.corpus.options import GroupedReadOptions, ReadOptions
+from bpe_spark.corpus.parallel import read_parallel
 from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.tally import Tally, line_offsets
 from bpe_spark.errors import refusal
 from bpe_spark.evaluation.candidate import Candidate, short_names
 from bpe_spark.evaluation.folder import FORMAT, JSON_NAME, PAGE_NAME, VERSION, Json, manifest_body
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
-from bpe_spark.evaluation.report import build_report, check_baseline
+from bpe_spark.evaluation.report import build_report, check_named_groups
 from bpe_spark.evaluation.sums import Failure
 from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import log, size_text
@@ -36,25 +38,43 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
         reading = reading.only(GroupedReadOptions, id_field=options.group_field)
     source, output = open_source(runner, arguments.input, arguments, reading), arguments.folder
     candidates = _candidates(arguments)
-    if options.group_field is None and options.baseline:  # however its path is spelled
-        url = arguments.location(options.baseline).url
-        spellings = (str(path) for path in source.paths if path.url == url)
-        options = replace(options, baseline=next(spellings, options.baseline))
-
+    if options.group_field is None:
+        options = _with_inputs_as_given(options, arguments, source)
+    files = list(map(arguments.location, options.parity_texts))
+    languages = short_names(list(map(str, files)))
+    parallel = dict(zip(languages, read_parallel(files, reading), strict=True))
     identity = source.identity | options.identity | {"id_field": None}
+    if parallel:
+        identity["parity_texts"] = [
+            [name, str(own.hashes().sum())] for name, own in parallel.items()
+        ]
     identity["tokenizers"] = [[each.name, each.tokenizer.sha256] for each in candidates]
     destination = open_destination(runner, arguments)
     with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
-        manifest = _evaluate(runner, source, candidates, options, folder)
+        manifest = _evaluate(runner, source, candidates, options, parallel, folder)
     warn_of_reading(manifest["input"], output)
     log.info(
         f"Evaluated {manifest['documents']:,} documents ({size_text(manifest['text_bytes'])}) "
         f"in {time.monotonic() - started:.1f} s. The report is {output / PAGE_NAME}."
     )
     return manifest
+
+
+def _with_inputs_as_given(
+    options: EvaluateOptions, store: EvaluateArguments, source: Source
+) -> EvaluateOptions:
+    """A group that is an input may be named by any spelling of its path."""
+    spellings = {path.url: str(path) for path in reversed(source.paths)}
+
+    def spelt(name: str) -> str:
+        return spellings.get(store.location(name).url, name)
+
+    weights = tuple(f"{spelt(name)}={weight:.15f}" for name, weight in options.weight_of.items())
+    baseline = options.baseline and spelt(options.baseline)
+    return replace(options, baseline=baseline, group_weights=weights)
 
 
 def _candidates(arguments: EvaluateArguments) -> list[Candidate]:
@@ -76,13 +96,14 @@ def _evaluate(
     source: Source,
     candidates: list[Candidate],
     options: EvaluateOptions,
+    parallel: dict[str, Texts],
     folder: OutputFolder,
 ) -> Manifest:
     from bpe_spark.evaluation.page import render_page
 
     corpus = source.corpus(folder.work)
     if options.group_field is None:
-        check_baseline(list(dict.fromkeys(file.source for file in corpus.files)), options.baseline)
+        check_named_groups(list(dict.fromkeys(file.source for file in corpus.files)), options)
     shared = [(each.tokenizer.serialize(), each.vocabulary.traits()) for each in candidates]
     tasks = EvaluateTasks(folder.work, source.options, options, runner.share(shared))
     reducers = min(runner.slots, len(corpus.splits), _MOST_REDUCERS)
@@ -107,7 +128,7 @@ def _evaluate(
         file = str(corpus.files[failure.file].location).removeprefix(f"{folder.work}/")
         return {"file": file, "line": offsets[failure.split][failure.file] + failure.line}
 
-    report = build_report(gathered, place_of, candidates, options, reading)
+    report = build_report(gathered, place_of, candidates, options, reading, parallel)
     texts = {JSON_NAME: json.dumps(report, indent=1) + "\n", PAGE_NAME: render_page(report)}
     files = folder.write({name: text.encode() for name, text in texts.items()})
     files += list_rejects(folder, corpus.splits, tallies)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from bpe_spark.errors import BpeSparkError
 _TEXTS = [
     "The river rises in 1887, and the rivers fall.\n" * 9,
     "Река́ поднимается. ﬁ 河水上涨。<s>" * 9,
+    " ".join(map("".join, product("aeiou", "lmnrst", "aeiou", "bdgkpt", "aeiou"))),  # tables grow
 ]
 
 
@@ -57,6 +59,8 @@ def _rehearse(folder: Path) -> None:
     rules = {"pattern": "deepseek", "normalize": ("nfc", "lowercase"), "digits": "single"}
     special = {"special_tokens": ("<s>",), "allow_special": True, "dtype": "uint32"}
     variants: list[dict[str, Any]] = [*({"model": kind} for kind in KINDS), rules | special]
+    (other := folder / "other.txt").write_text(_TEXTS[0])
+    variants += [{"superwords_from": 320}, {"input": (corpus, other), "parity_ratios": (1, 2)}]
     for number, own in enumerate(variants):
         given = partial(dict[str, Any], input=(corpus,), output=folder / str(number))
         run_stages(InlineRunner(), RunArguments(**given(vocab_size=(340,), **own)))

@@ -11,7 +11,7 @@ from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.opening import open_destination
-from bpe_spark.stages.train import spec_of, train_on_tables, weighable_sources
+from bpe_spark.stages.train import Counting, spec_of, train_on_tables, weighable_sources
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import NOTES
@@ -36,20 +36,23 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
         training = replace(training, eos=None)
     spec = spec_of(training, arguments, [trained.location, shards.location])
     if not arguments.overwrite:
-        spec = spec_as_begun(spec, root / ("words-1" if training.is_weighted else "words"))
+        spec = spec_as_begun(spec, root / ("words-1" if training.keeps_sources_apart else "words"))
     _check_encoding_ahead(spec, encoding)
 
     sources = weighable_sources(runner, arguments, spec)
     whole = sources[0].joined(sources[1:])
     whole.inputs.refuse_overlap(root)
 
-    names = [f"words-{n + 1}" if training.is_weighted else "words" for n in range(len(sources))]
+    names = [
+        f"words-{n + 1}" if training.keeps_sources_apart else "words" for n in range(len(sources))
+    ]
     counted = list(map(destination, names))
     for source, words in zip(sources, counted, strict=True):
         source.inputs = replace(source.inputs, notes=whole.inputs.notes)
         count_words(runner, source, spec.pre_tokenizer.to_json(), words, arguments)
     tables = [open_table(words.written) for words in counted]
-    train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained)
+    again = Counting(sources, arguments) if training.superwords_from else None
+    train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained, again)
     tokenizer = Tokenizer.load(trained.written / MODEL_FILE)
     manifest = encode_source(runner, whole, tokenizer, shards, encoding, trained.location)
 

@@ -4,47 +4,77 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
+from bpe_spark.arrays import Texts
 from bpe_spark.corpus.accounting import REJECTS_NAME, add_readings, warn_of_reading
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.parallel import read_parallel
 from bpe_spark.corpus.source import Source
-from bpe_spark.errors import BpeSparkError, Message, as_flag
+from bpe_spark.errors import as_flag
 from bpe_spark.progress import log
-from bpe_spark.spark.exchanges.jobs import JobExchange
-from bpe_spark.spark.exchanges.peers import learn_in_tasks
-from bpe_spark.spark.exchanges.resident import ResidentExchange
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.first_release import spec_as_begun
+from bpe_spark.stages.learning import learn_from
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
-from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
-from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint
-from bpe_spark.training.loop import Learned, learn
+from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, load_plain, save_plain
+from bpe_spark.training.loop import Learned
 from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible
+from bpe_spark.training.merges.superwords import plain_spec, superword_spec
 from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.sizing import count_slices
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
 from bpe_spark.training.weights import weigh_sources
+from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.options import CountOptions
 from bpe_spark.words.table import WordTable, open_table
-from bpe_spark.words.tasks import deal_words, write_part
 
-_COMBINED_PARTITION_BYTES = 128 << 20
+_SUPERWORDS = "superwords"
+
+
+@dataclass(frozen=True)
+class Counting:
+    """The documents, for training that counts them itself, into its work folder."""
+
+    sources: Sequence[Source]
+    options: CountOptions
+
+    def tables(
+        self, runner: Runner, spec: TrainerSpec, destination: Destination, folder: Location
+    ) -> tuple[list[WordTable], dict[str, Any]]:
+        """A table for each source, at `folder` and a number, and the record of what was read."""
+        rules, tables, readings = spec.pre_tokenizer.to_json(), [], []
+        for index, source in enumerate(self.sources):
+            place = folder.parent / f"{folder.name}-{index}"
+            words = replace(destination, location=place, overwrite=True, defers_swap=False)
+            counted = count_words(runner, source, rules, words, self.options, warn=False)
+            readings.append(counted["input"])
+            tables.append(open_table(place))
+        return tables, add_readings(readings)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        fingerprints = " ".join(source.identity["input"] for source in self.sources)
+        return self.sources[0].identity | {"input": fingerprints}
+
+    @property
+    def inputs(self) -> Inputs:
+        return sum((source.inputs for source in self.sources), Inputs())
 
 
 def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
@@ -57,41 +87,41 @@ def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
 
     spec = spec if arguments.overwrite else spec_as_begun(spec, destination.location)
     sources = weighable_sources(runner, arguments, spec)
-    fingerprints = " ".join(source.identity["input"] for source in sources)
-    identity = sources[0].identity | {"input": fingerprints} | spec.identity
-    inputs = sum((source.inputs for source in sources), Inputs())
-    with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
-        if folder.finished:
-            return folder.finished
-        rules, readings = spec.pre_tokenizer.to_json(), []
-        for index, source in enumerate(sources):
-            words = replace(destination, location=folder.work / f"words-{index}", overwrite=True)
-            counted = count_words(runner, source, rules, words, arguments, warn=False)
-            readings.append(counted["input"])
-            tables.append(open_table(words.location))
-        names = [str(path) for source in sources for path in source.paths] or ["DataFrame"]
-        return _train(runner, tables, names, spec, folder, add_readings(readings))
+    names = [str(path) for source in sources for path in source.paths] or ["DataFrame"]
+    return train_on_tables(runner, [], names, spec, destination, Counting(sources, arguments))
 
 
 def spec_of(
     options: TrainOptions,
-    store: StoreOptions,
+    arguments: TrainArguments | RunArguments,
     outputs: list[Location],
     tables: Sequence[WordTable] = (),
 ) -> TrainerSpec:
     if options.extend is None:
-        return TrainerSpec.agreed(options, None, tables)
+        spec = TrainerSpec.agreed(options, None, tables)
+        texts = read_parallel(list(map(arguments.location, options.parity_texts)), arguments)
+        return replace(spec, parallel=tuple(_words_of(own, spec.pre_tokenizer) for own in texts))
     given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
-    parent = open_tokenizer(options.extend, given, store, *outputs)
+    parent = open_tokenizer(options.extend, given, arguments, *outputs)
     spec = TrainerSpec.agreed(options, extensible(parent, options.extend), tables)
     return replace(spec, settings=Settings.of(parent.origin))
+
+
+def _words_of(texts: Texts, rules: PreTokenizer) -> WordBatch:
+    from bpe_spark.words.counter import WordCounter
+
+    counter, (texts, _) = WordCounter(), rules.normalized(texts)
+    for bounds in rules.chunks(texts):
+        counter.add(texts.data, bounds)
+    return counter.sorted_batch()
 
 
 def weighable_sources(
     runner: Runner, arguments: TrainArguments | RunArguments, spec: TrainerSpec
 ) -> list[Source]:
-    """With weights, each input is counted into a table of its own."""
-    inputs = [[each] for each in arguments.input] if arguments.is_weighted else [arguments.input]
+    """With weights or parity, each input is counted into a table of its own."""
+    given = arguments.input
+    inputs = [[each] for each in given] if arguments.keeps_sources_apart else [given]
     reading = arguments.only(ReadOptions)
     return [open_source(runner, each, arguments, reading, spec.has_seams) for each in inputs]
 
@@ -102,31 +132,66 @@ def train_on_tables(
     names: Sequence[str],
     spec: TrainerSpec,
     destination: Destination,
+    counting: Counting | None = None,
 ) -> Manifest:
-    identity = {"word_table": [table.fingerprint for table in tables]} | spec.identity
-    inputs = Inputs([table.location for table in tables])
+    """`counting` is needed if there are no tables yet, and for superwords."""
+    identity = {"word_table": [table.fingerprint for table in tables]} if tables else {}
+    identity |= (counting.identity if counting else {}) | spec.identity
+    inputs = counting.inputs if counting else Inputs([table.location for table in tables])
     with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
-        return folder.finished or _train(runner, tables, names, spec, folder)
+        if folder.finished:
+            return folder.finished
+        options, work, reading, weighed = spec.options, folder.work, None, None
+        load_checkpoint(work)  # a damaged one is refused before Spark starts
+        if counting and not tables:
+            first = spec
+            if spec.parent and options.superwords_from and not plain_spec(spec):
+                first = superword_spec(spec, spec.parent)
+            name = "words" if first is spec else _SUPERWORDS
+            tables, reading = counting.tables(runner, first, destination, work / name)
+        started = time.monotonic()
+        if options.is_weighted:
+            sizes = [_text_bytes(runner, table) for table in tables]
+            weighed = weigh_sources(names, sizes, options.weights, options.temperature)
+        last, last_tables = spec, tables
+        if counting and options.superwords_from:
+            last = superword_spec(spec, _plain_model(runner, tables, weighed, spec, folder))
+            work /= _SUPERWORDS
+            last_tables, _ = counting.tables(runner, last, destination, work)
+        learned = learn_from(runner, last_tables, weighed, last, work, folder.check_lock)
+        return _finish(folder, learned, spec, tables, reading, weighed, started)
 
 
-def _train(
+def _plain_model(
     runner: Runner,
     tables: Sequence[WordTable],
-    names: Sequence[str],
+    weighed: list[dict[str, Any]] | None,
     spec: TrainerSpec,
     folder: OutputFolder,
-    reading: dict[str, Any] | None = None,
+) -> BpeModel:
+    """The first stage of superwords, which is kept for a rerun."""
+    first, model = plain_spec(spec), load_plain(folder.work)
+    if first and not model:
+        (model,), _ = learn_from(runner, tables, weighed, first, folder.work, folder.check_lock)
+        folder.check_lock()
+        save_plain(folder.work, model)
+    model = model or spec.parent
+    assert isinstance(model, BpeModel)
+    log.info(f"Going on from {model.vocab_size:,} tokens, with superwords.")
+    return model
+
+
+def _finish(
+    folder: OutputFolder,
+    learned: Learned,
+    spec: TrainerSpec,
+    tables: Sequence[WordTable],
+    reading: dict[str, Any] | None,
+    weighed: list[dict[str, Any]] | None,
+    started: float,
 ) -> Manifest:
     """`reading` is the record of the documents, if they were counted just now."""
-    options, started, weighed = spec.options, time.monotonic(), None
-    load_checkpoint(folder.work)  # a damaged one is refused before Spark starts
-    if options.is_weighted:
-        sizes = [_text_bytes(runner, table) for table in tables]
-        weighed = weigh_sources(names, sizes, options.weights, options.temperature)
-    slicer = _slicer_of(runner, tables, weighed, folder.work, spec)
-
-    (*smaller, model), totals = _learn(runner, slicer, folder, spec)
-
+    options, ((*smaller, model), totals) = spec.options, learned
     missing = left_out(model)
     records = folder.write(_files_of(model, spec))
     for size, own in zip(options.vocab_size, smaller, strict=False):
@@ -164,70 +229,6 @@ def _text_bytes(runner: Runner, table: WordTable) -> int:
         return table.text_bytes
     slices = Slicer(Counter(table.files), 1).deal(runner.slots)
     return sum(runner.map("weigh", SliceRows.text_bytes, slices))
-
-
-def _slicer_of(
-    runner: Runner,
-    tables: Sequence[WordTable],
-    weighed: list[dict[str, Any]] | None,
-    work: Location,
-    spec: TrainerSpec,
-) -> Slicer:
-    from bpe_spark.words.parquet import row_groups
-
-    weights: Counter[Location] = Counter()
-    for index, table in enumerate(tables):
-        for file in table.files:
-            weights[file] += weighed[index]["multiplier"] if weighed else 1
-    least = spec.options.min_word_count
-    if least > 1 and (len(tables) > 1 or tables[0].is_bare):  # rare means rare in the sum
-        groups = [(group, weights[group.file]) for group in row_groups(list(weights))]
-        nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
-        count = nbytes // _COMBINED_PARTITION_BYTES + 1
-        send, receive = partial(deal_words, count), partial(write_part, folder)
-        parts = runner.shuffle("combine", send, groups, nbytes, receive, count)
-        weights = Counter(folder / part.file["name"] for part in parts)
-    return Slicer(weights, least * spec.count_unit if least > 1 else 1)
-
-
-def _learn(
-    runner: Runner,
-    slicer: Slicer,
-    folder: OutputFolder,
-    spec: TrainerSpec,
-) -> Learned:
-    from bpe_spark.training.learners import NO_WORDS, learner_for
-
-    def count_characters(marking: int) -> Counter[int]:
-        counts = runner.map(
-            "alphabet", partial(SliceRows.count_codes, marking=marking), slicer.deal(count.wanted)
-        )
-        return sum(counts, Counter())
-
-    options, learned = spec.options, None
-    count = count_slices(slicer.nbytes, spec, runner.slots, *runner.capacity)
-    learner = learner_for(spec, count_characters)
-    is_resident = options.exchange == "resident"
-    if is_resident and runner.driver_address is None:
-        learned, is_resident = (
-            learn_in_tasks(runner, learner, slicer, count, options, folder.work),
-            False,
-        )
-        if learned is None:
-            log.warning(Message("Tasks cannot reach each other. Going on with {exchange:jobs}."))
-    if learned is None:
-        exchange = (
-            ResidentExchange(runner, slicer, learner.build_slice, count, options)
-            if is_resident
-            else JobExchange(runner, slicer, learner.build_slice, count.wanted)
-        )
-        try:
-            learned = learn(learner, exchange, options, folder.work, folder.check_lock)
-        finally:
-            exchange.close(learned is not None)
-    if not learned.models:
-        raise BpeSparkError(NO_WORDS)
-    return learned
 
 
 def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:

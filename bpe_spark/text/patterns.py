@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.text.library_characters import regex_ranges
-from bpe_spark.text.seams import AFTER_WORD, BEFORE_WHITESPACE
+from bpe_spark.text.seams import AFTER_PHRASE, AFTER_WORD, BEFORE_WHITESPACE
 
 UNICODE_VERSION = "16.0.0"
 TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"  # see `regex.dialects`
-DEFAULT_PATTERN = "o200k"
+DEFAULT_PATTERN, SUPERWORD = "o200k", "superword"
 NORMALIZERS = ("nfc", "nfkc", "lowercase")
 DIGIT_SPLITS = ("single", "triples", "runs")
 # The `Digits` step of `tokenizers` goes by Unicode 17, which has these beyond those of our table.
@@ -44,6 +44,7 @@ _DEEPSEEK = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_WHITESPACE}"
 )
+_SUPERWORD = rf"{_NUMBER}| ?[^\s\p{{L}}\p{{N}}]{{2,}}[\r\n/]*| +(?!\S)"
 _SENTENCEPIECE = r" *[\p{L}\p{M}]+| *\p{N}+| *[^\s\p{L}\p{M}\p{N}]+| +|[^\S ]+"
 # Spelt out, since `BertPreTokenizer` knows less punctuation than any engine's `\p{P}`.
 _BERT = rf"[^\s{regex_ranges('punctuation')}]+|\s+|\S"
@@ -58,6 +59,7 @@ class Pattern(NamedTuple):
     cuts_markers: bool = False  # no piece holds a bracket, the letters after it and the next one
     is_adjacent: bool = False  # two adjacent characters alone decide whether a piece ends
     before: tuple[str, ...] = ()  # regexes that split the text first, in turn
+    spans_words: bool = False  # a piece is a phrase, which seldom comes twice
 
 
 def _windowed(name: str, regex: str) -> Pattern:
@@ -79,6 +81,7 @@ PATTERNS = Registry(
         "tekken": Pattern(_TEKKEN, seam=AFTER_WORD, cuts_markers=True),
         "kimi": Pattern(_KIMI, seam=AFTER_WORD, cuts_markers=True),
         "deepseek": Pattern(_DEEPSEEK, seam=AFTER_WORD, before=(_NUMBER, _CJK)),
+        SUPERWORD: Pattern(_SUPERWORD, seam=AFTER_PHRASE, spans_words=True),
         "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
         "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),
         # Punctuation is no seam here: NFC makes a word's character of `=` and a combining stroke.

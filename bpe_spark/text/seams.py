@@ -21,6 +21,8 @@ AFTER_WORD = (
     rb"|[0-9A-Za-z](?=[\t\n\r!-&(-/:-@])"  # an ASCII letter or digit, then a break or punctuation
     rb"|[\xe5-\xe9][\x80-\xbf]{2}(?=[\t\n\r]|\xe3\x80[\x81\x82]|\xef\xbc\x8c)"  # Han, then a stop
 )
+# For a pattern that keeps words together.
+AFTER_PHRASE = _VISIBLE + rb"(?=  )|[A-Za-z](?=[0-9]|[!-/]{2})|[0-9](?=[A-Za-z ])"
 
 
 def seam_finder(seam: bytes | None) -> SeamFinder | None:

@@ -19,7 +19,7 @@ class Learner(Protocol):
     def checkpoint(self) -> dict[str, Any]:
         """JSON, between rounds."""
 
-    def totals(self) -> dict[str, int]:
+    def totals(self) -> dict[str, Any]:
         """The sum of the slices' totals, once the rounds are over."""
 
     def model(self, vocab_size: int | None) -> Model:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpe_spark.progress import Progress
 from bpe_spark.storage import Location
@@ -15,7 +15,7 @@ from bpe_spark.training.options import TrainOptions
 
 class Learned(NamedTuple):
     models: list[Model]  # by size, ascending; none if there were no words
-    totals: dict[str, int]
+    totals: dict[str, Any]
 
 
 def learn(

@@ -63,13 +63,13 @@ class NeighbourCounts(NamedTuple):
     keys: I32
 
     def to_bytes(self) -> bytes:
-        return b"".join(array.data for array in self)
+        return b"".join((len(self.cuts).to_bytes(8, "little"), *(array.data for array in self)))
 
     @classmethod
-    def from_bytes(cls, data: bytes, tokens: int) -> Self:
-        cuts = np.frombuffer(data, np.int64, tokens + 1)
-        weights = np.frombuffer(data, np.int64, cuts[-1], cuts.nbytes)
-        keys = np.frombuffer(data, np.int32, cuts[-1], cuts.nbytes + weights.nbytes)
+    def from_bytes(cls, data: bytes) -> Self:
+        cuts = np.frombuffer(data, np.int64, int.from_bytes(data[:8], "little"), 8)
+        weights = np.frombuffer(data, np.int64, cuts[-1], 8 + cuts.nbytes)
+        keys = np.frombuffer(data, np.int32, cuts[-1], 8 + cuts.nbytes + weights.nbytes)
         return cls(cuts, weights, keys)
 
 

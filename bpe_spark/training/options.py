@@ -2,15 +2,21 @@
 
 from typing import Any
 
-from bpe_spark.errors import named, refusal
-from bpe_spark.options import option, tuning
-from bpe_spark.tokenizer.models.kinds import END_OF_WORD, KINDS, MAX_VOCAB_SIZE
+from bpe_spark.errors import Message, named, refusal
+from bpe_spark.options import a_path, option, tuning
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, END_OF_WORD, KINDS, MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.options import EosOptions, a_tokenizer
 from bpe_spark.training.merges.tables.registry import orders_for
 from bpe_spark.words.options import RuleOptions
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
 _FACTOR: dict[str, Any] = {"ge": 0.001, "le": 10**9}
+_NEEDS = {
+    "max_words_per_token": ["superwords_from"],
+    "parity_window": ["parity_texts", "parity_ratios"],
+    "global_merges": ["parity_texts", "parity_ratios"],
+    "parity_alpha": ["parity_window"],
+}
 
 
 def _a_script(name: str) -> str:
@@ -52,6 +58,34 @@ class TrainOptions(RuleOptions, EosOptions):
         "NAME",
         check=_a_script,
         flag="script",
+    )
+    superwords_from: int | None = option(
+        None, "The size from which tokens may span words.", units=True, ge=1, le=MAX_VOCAB_SIZE
+    )
+    max_words_per_token: int | None = option(
+        None, "Of superwords; 0 also lets one hold ': '. Default: 4.", ge=0
+    )
+    parity_texts: tuple[Any, ...] = option(
+        (),
+        "For each input or table, in order: the same lines in its language.",
+        "FILE",
+        check=a_path,
+        flag="parity_text",
+    )
+    parity_ratios: tuple[float, ...] = option(
+        (),
+        "In place of those texts: each language's size for the same content.",
+        flag="parity_ratio",
+        **_FACTOR,
+    )
+    parity_window: int | None = option(
+        None, "Pass over a language that had too many of this many last merges.", ge=1
+    )
+    parity_alpha: float | None = option(
+        None, "Too many is this many times an even share. Default: 2.", **_FACTOR
+    )
+    global_merges: int | None = option(
+        None, "Merges by all languages' counts, before parity starts.", units=True, ge=0
     )
     end_of_word: str | None = _by_model("end_of_word", "char-bpe's </w>.", choices=END_OF_WORD)
     ties: str | None = _by_model("ties", "Which equal pair wins.", choices=orders_for("ties"))
@@ -100,6 +134,39 @@ class TrainOptions(RuleOptions, EosOptions):
             raise refusal("{scripts} limits the tokens that {extend} adds. Give both, or neither.")
         if KINDS[self.model].learner == "pruning" and len(self.vocab_size) != 1:
             raise refusal("{} prunes its way down to one size. Give {vocab_size} once.", self.model)
+
+        self._check_methods()
+
+    def _check_methods(self) -> None:
+        for name, needed in _NEEDS.items():
+            if getattr(self, name) is not None and not any(getattr(self, n) for n in needed):
+                problem = Message("{} has no use without {}", named(name), named(needed[0]))
+                raise refusal("{}. Give both, or neither.", problem)
+        if self.superwords_from and self.superwords_from >= min(self.vocab_size, default=0):
+            raise refusal("{superwords_from} needs a {vocab_size} that is larger. Give one.")
+        if not self.languages:
+            return
+        given = named("parity_texts" if self.parity_texts else "parity_ratios")
+        if self.model != BYTE_BPE:
+            raise refusal("{} is for {model} {}, not {}.", given, BYTE_BPE, self.model)
+        if self.languages == 1:
+            raise refusal("Parity is between languages. Give two or more, each with its {}.", given)
+        others = ["parity_ratios"] * bool(self.parity_texts) + ["extend", "superwords_from", "ties"]
+        for other in (name for name in others if getattr(self, name)):
+            raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
+
+    def require_one_for_each_source(self, sources: str) -> None:
+        for name in ("weights", "parity_texts", "parity_ratios"):
+            self.require_one_for_each(name, sources)
+
+    @property
+    def languages(self) -> int:
+        """How many parity is between, or 0."""
+        return len(self.parity_texts or self.parity_ratios)
+
+    @property
+    def keeps_sources_apart(self) -> bool:
+        return self.is_weighted or bool(self.languages)
 
     def setting(self, name: str, otherwise: Any = None) -> Any:
         """As given, or as the kind of model has it by default. `otherwise` if it has no such."""

@@ -28,6 +28,8 @@ def count_slices(
     is_elastic: bool,
 ) -> SliceCount:
     options, share = spec.options, 0.5 if spec.traits.learner == "pruning" else 1
+    if spec.parent and spec.pre_tokenizer.traits.spans_words:
+        share = 0.4  # a slice starts from tokens, and not from bytes
     # Pruned or encoded words are fewer than the table says, and the other exchange maps files.
     is_known = options.min_word_count == 1 and not spec.parent and options.exchange == "resident"
     need = table_bytes * share * _LEAST_MEMORY

@@ -1,8 +1,8 @@
 """Which words of the tables each slice loads."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import numpy as np
 from bpe_spark.arrays import offsets_of
 from bpe_spark.storage import Location
 from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
-from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.batch import WordBatch, WordsByLanguage
 
 if TYPE_CHECKING:
     from bpe_spark.words.parquet import RowGroup
@@ -26,12 +26,20 @@ class SliceRows:
     min_word_count: int
     first_row: int = 0
     stride: int = 1
+    languages: Sequence[Sequence[Location]] = ()  # each one's files, if they are kept apart
 
     def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
         pruned = Counter(pruned_text_bytes=0)
-        loaded = build(WordBatch.join(self.kept_batches(pruned)), allocate)
+        loaded = build(self._words(pruned), allocate)
         loaded.totals.update(pruned)
         return loaded
+
+    def _words(self, pruned: Counter[str]) -> WordBatch:
+        if not self.languages:
+            return WordBatch.join(self.kept_batches(pruned))
+        groups = ({file: self.groups[file] for file in files} for files in self.languages)
+        each = [replace(self, groups=own, languages=())._words(pruned) for own in groups]
+        return WordsByLanguage.of_each(each)
 
     def text_bytes(self) -> int:
         return sum(batch.text_bytes for batch in self.kept_batches(Counter()))
@@ -54,12 +62,17 @@ class SliceRows:
 
 
 class Slicer:
-    def __init__(self, weights: Mapping[Location, int], min_word_count: int) -> None:
+    def __init__(
+        self,
+        weights: Mapping[Location, int],
+        min_word_count: int,
+        languages: Sequence[Sequence[Location]] = (),
+    ) -> None:
         """`weights` has each file, and what its counts are multiplied by."""
         from bpe_spark.words.parquet import row_groups
 
         self._groups = row_groups(list(weights))
-        self._weights, self._min_word_count = weights, min_word_count
+        self._weights, self._min_word_count, self._languages = weights, min_word_count, languages
         self.nbytes = sum(group.nbytes for group in self._groups)
 
     def deal(self, slices: int) -> list[SliceRows]:
@@ -84,4 +97,5 @@ class Slicer:
         for group in groups:
             by_file.setdefault(group.file, []).append(group.number)
         weights = {file: self._weights[file] for file in by_file}
-        return SliceRows(by_file, weights, self._min_word_count, first_row, stride)
+        languages = [[file for file in files if file in by_file] for files in self._languages]
+        return SliceRows(by_file, weights, self._min_word_count, first_row, stride, languages)

@@ -18,6 +18,7 @@ from bpe_spark.training.criteria import BYTES, UNLIMITED, Criteria
 from bpe_spark.training.merges.extension import Extension
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
+from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.rules import agreed_rules, given_rules, pre_tokenizer_of, vocabulary_rules
 from bpe_spark.words.table import WordTable
 
@@ -30,6 +31,8 @@ class TrainerSpec:
     pre_tokenizer: PreTokenizer
     parent: BpeModel | None = None  # the tokenizer to extend
     settings: Settings | None = None  # what came with it
+    most_words: int = 0  # in a learned token, if that is limited
+    parallel: tuple[WordBatch, ...] = ()  # the words of each language's parallel text
 
     @classmethod
     def agreed(
@@ -54,6 +57,10 @@ class TrainerSpec:
             self.require_special(self.options.eos, "eos")
         least = self.fixed_size(BYTES if self.traits.of_bytes else ())
         self.require_room(self.extension.size if self.extension else least)
+        if not self.parent and (self.options.superwords_from or least) < least:
+            raise refusal(
+                "{superwords_from} cannot be below {:,}, the tokens that are not learned.", least
+            )
 
     @property
     def traits(self) -> Kind:
@@ -110,6 +117,8 @@ class TrainerSpec:
 
     @property
     def order(self) -> str:
+        if self.options.languages:
+            return "parity"
         return str(self.options.setting("score") or self.options.setting("ties", "ids"))
 
     @property
@@ -117,8 +126,10 @@ class TrainerSpec:
         """Options that spell out a default make the same run, so those are recorded as settled."""
         options, sizes = self.options, self.options.vocab_size
         settled = ("special_tokens", "eos", "end_of_word", "byte_fallback", "order")
+        parallel = [xxhash.xxh3_128_hexdigest(repr(w.to_dict()).encode()) for w in self.parallel]
         return {
             **replace(options, reserved_tokens=None, ties=None, score=None).identity,
+            **({"parity_texts": parallel} if parallel else {}),
             **{name: getattr(self, name) for name in settled},
             **self.pre_tokenizer.identity,
             "vocab_size": sizes if sizes[1:] else options.largest_size,

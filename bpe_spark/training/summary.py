@@ -34,6 +34,8 @@ def summarize_training(
         problem = f"Tokens over 1 KiB: {len(long):,}, the longest of {max(long):,} bytes"
         log.warning(Message("{}. A model will rarely see them; set {max_token_length}.", problem))
     warn_of_left_out(missing)
+    if chosen := totals.get("merges_by_language"):
+        log.info(f"Merges that each language chose: {', '.join(map('{:,}'.format, chosen))}.")
     if options.largest_size is None:
         merges = len(model.merges) - (len(spec.parent.merges) if spec.parent else 0)
         unit = "tokens" if spec.parent else "bytes" if spec.traits.of_bytes else "symbols"

@@ -1,6 +1,6 @@
 """Words with their counts, as flat arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,3 +60,15 @@ class WordBatch:
 
     def to_dict(self) -> dict[bytes, int]:
         return dict(zip(self.words.to_list(), self.counts.tolist(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class WordsByLanguage(WordBatch):
+    """Language i has the rows from `rows[i]` to `rows[i + 1]`."""
+
+    rows: I64
+
+    @classmethod
+    def of_each(cls, languages: Sequence[WordBatch]) -> Self:
+        joined = WordBatch.join(languages)
+        return cls(joined.words, joined.counts, offsets_of(list(map(len, languages))))

@@ -26,7 +26,7 @@ def test_a_new_option_changes_an_identity_only_when_it_is_used():
         filling: str = option("concat", "How rows are filled.")
 
     class Training(TrainOptions):
-        superwords_from: int | None = option(None, "Where superwords start.")
+        new_option: int | None = option(None, "One that a later release adds.")
 
     def identity(options):
         return TrainerSpec(options, PreTokenizer()).identity
@@ -34,7 +34,7 @@ def test_a_new_option_changes_an_identity_only_when_it_is_used():
     assert Encoding().identity == Encoding(filling="concat").identity == EncodeOptions().identity
     assert Encoding(filling="best").identity == EncodeOptions().identity | {"filling": "best"}
     assert identity(Training()) == identity(Training(workers=3)) == identity(TrainOptions())
-    assert identity(Training(superwords_from=9))["superwords_from"] == 9
+    assert identity(Training(new_option=9))["new_option"] == 9
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -72,7 +72,7 @@ def test_round_trips(triples):
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 2)), min_size=1), st.integers(1, 4))
 def test_the_groups_kept_do_not_depend_on_the_reducers(groups, most):
-    reducers = [LargestGroups(most, "0") for _ in range(3)]
+    reducers = [LargestGroups(most, {"0"}) for _ in range(3)]
     for name, (size, reducer) in enumerate(groups):
         reducers[reducer].add(str(name), GroupSums(np.array([1, size])))
     for other in reducers[1:]:

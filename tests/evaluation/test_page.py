@@ -62,6 +62,7 @@ def hostile(spark, tmp_path_factory):
         group_field="<u>",
         baseline=HOSTILE[5],
         samples=HOSTILE,
+        parity_texts=[folder / "<u>.jsonl", write_jsonl(folder / "<img>\x1b.jsonl", HOSTILE * 2)],
     )
     return folder / "out"
 
@@ -99,7 +100,7 @@ def test_hostile_text_shows_as_text(browser, hostile, width):
 
     charts = [chart.bounding_box() for chart in page.locator("figure svg").all()]
     assert len(charts) == 14 and all(chart["width"] >= 300 for chart in charts)
-    assert charts[0]["y"] < page.locator("table").first.bounding_box()["y"]
+    assert charts[0]["y"] < page.locator("table.cuts").first.bounding_box()["y"]
     cut_off = """texts => texts.filter(text => {
         const own = text.getBoundingClientRect()
         const chart = text.closest('svg').getBoundingClientRect()
@@ -110,7 +111,8 @@ def test_hostile_text_shows_as_text(browser, hostile, width):
 
 def test_hostile_text_stays_text_in_the_terminal(hostile):
     lines = summary_lines(json.loads((hostile / "report.json").read_text()))
-    assert all(line.isprintable() and len(line) <= 110 for line in lines)
+    assert all(line.isprintable() and len(line) <= 180 for line in lines)
+    lines = lines[lines.index("") + 1 :]
     assert len({len(line) for line in lines[:6]}) == 1
     assert lines[4].startswith(printable(HOSTILE[5]))
 

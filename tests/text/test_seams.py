@@ -35,7 +35,7 @@ def assert_seams_change_no_piece(splitter, text):
 )
 def test_cutting_at_seams_changes_no_piece(pattern, normalize, digits):
     splitter = PreTokenizer(pattern, normalize, digits)
-    texts = random_texts([*ASCII * 2, *WIDE, *UNSTABLE, "a=\u0338", "ΑΣ.", ".Α"], 300, seed=3)
+    texts = random_texts([*ASCII * 2, *WIDE, *UNSTABLE, "a=\u0338", "ΑΣ.", ".Α"], 450, seed=3)
     assert sum(assert_seams_change_no_piece(splitter, text) for text in texts) > 1000
 
 

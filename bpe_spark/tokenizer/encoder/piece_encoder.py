@@ -19,8 +19,9 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer.encoder import word_cache
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
-from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
+from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import DroppedMerges
+from bpe_spark.tokenizer.encoder.phrases import Stages, stages_of
 from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
 from bpe_spark.tokenizer.encoder.spellers import Speller, build_speller, encode_piece
 from bpe_spark.tokenizer.encoder.word_cache import (
@@ -53,11 +54,19 @@ class PieceEncoder:
         segmentation: str = DEFAULT,
         max_lines: int = word_cache.MAX_LINES,
         arena_bytes: int = word_cache.ARENA_BYTES,
+        whole: bool = False,
     ) -> None:
+        """With `whole`, each text is one piece."""
         self._model = model
-        self._pre_tokenizer = replace(model.pre_tokenizer, digits=None)  # those are set apart
-        self._segmenter = build_segmenter(model, segmentation)
-        self._speller = build_speller(model, self._segmenter)
+        # Digits are set apart by now.
+        rules = model.pre_tokenizer
+        self._pre_tokenizer = PreTokenizer("none") if whole else replace(rules, digits=None)
+        self._stages = None
+        if isinstance(model, BpeModel) and rules.traits.spans_words and segmentation == DEFAULT:
+            self._stages = stages_of(model)
+        cached = self._stages.early if self._stages else model
+        self._segmenter = build_segmenter(cached, segmentation)
+        self._speller = build_speller(cached, self._segmenter)
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
         self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
         self._space = workspace_for(LONGEST_WORD)
@@ -97,10 +106,12 @@ class PieceEncoder:
         for bounds in self._pre_tokenizer.chunks(texts):
             ends = np.empty(len(bounds), np.int64)
             ends[0] = written
-            if draws is None:
-                dropped = self._fill_cached(texts.data, bounds, ids, ends)
-            else:
+            if draws is not None:
                 dropped = self._fill_at_random(draws, texts.data, bounds, ids, ends)
+            elif self._stages:
+                dropped = self._fill_in_stages(self._stages, texts.data, bounds, ids, ends)
+            else:
+                dropped = self._fill_cached(texts.data, bounds, ids, ends)
             written = ends[-1]
             yield bounds, ends, dropped
 
@@ -116,6 +127,15 @@ class PieceEncoder:
                 return dropped
             space = workspace_for(int(np.diff(bounds).max()))
 
+    def _fill_in_stages(self, stages: Stages, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+        words, places = stages.cut(data, bounds)
+        word_ends = np.empty_like(words)
+        word_ends[0] = ends[0]
+        dropped = self._fill_cached(data, words, ids, word_ends)
+        word_ends.take(places, out=ends)
+        stages.merge_on(data, bounds, ids, ends)
+        return dropped
+
     def _fill_at_random(self, draws: Draws, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
         self._rng.threshold[0] = draws.threshold
         space, seeds = workspace_for(int(np.diff(bounds).max())), draws.seeds(bounds[:-1])
@@ -123,14 +143,15 @@ class PieceEncoder:
 
     @cached_property
     def _dropping(self) -> Speller:
-        assert isinstance(self._segmenter, MergeRanks)
-        return build_speller(self._model, DroppedMerges(self._segmenter, self._rng))
+        ranks = build_merge_ranks(self._model) if self._stages else self._segmenter
+        assert isinstance(ranks, MergeRanks)
+        return build_speller(self._model, DroppedMerges(ranks, self._rng))
 
 
-def encode_words(model: BpeModel, words: Texts) -> Encoded:
-    """Each as one piece. They are distinct, so the least cache will do."""
-    whole = replace(model, pre_tokenizer=PreTokenizer("none"))
-    return PieceEncoder(whole, max_lines=0).encode(words)
+def word_encoder(model: BpeModel) -> PieceEncoder:
+    """For distinct pieces, each as a text. Only the words inside phrases are worth a cache."""
+    lines = word_cache.MAX_LINES // 4 * model.pre_tokenizer.traits.spans_words
+    return PieceEncoder(model, max_lines=lines, whole=True)
 
 
 @inline

@@ -153,7 +153,7 @@ def merged_parts(model: BpeModel) -> set[int]:
     """
     if all(model.counts) and len(model.counts) == sum(len(token) > 1 for token in model.ids):
         return {1}
-    from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
+    from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
 
-    encoded = encode_words(replace(model, ignore_merges=False), Texts.of(model.ids))
+    encoded = word_encoder(replace(model, ignore_merges=False)).encode(Texts.of(model.ids))
     return set(np.diff(encoded.offsets).tolist())

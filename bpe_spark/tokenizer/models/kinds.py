@@ -42,6 +42,7 @@ class Kind(NamedTuple):
 
 
 _BPE = {"ties": "ids", "max_pairs": None}
+_OF_BYTES = {"extend": None, "superwords_from": None}
 _SPACED = {"byte_fallback": True, "character_coverage": 0.9995}
 _CLASSIC = _BPE | {"end_of_word": "separate", "character_coverage": 1.0}
 _SCORED = {"score": "likelihood", "character_coverage": 1.0}
@@ -49,7 +50,7 @@ _SCORED = {"score": "likelihood", "character_coverage": 1.0}
 KINDS = Registry(
     "model",
     {
-        BYTE_BPE: Kind("o200k", "merging", MERGES, _BPE | {"extend": None}, unknown=None),
+        BYTE_BPE: Kind("o200k", "merging", MERGES, _BPE | _OF_BYTES, unknown=None),
         CHAR_BPE: Kind("whitespace", "merging", MERGES, _CLASSIC, keeps_spaces=False),
         SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED),
         WORDPIECE: Kind(

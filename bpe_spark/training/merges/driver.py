@@ -152,7 +152,7 @@ class Trainer:
 
     def _neighbours(self, ask: Ask, first: int, last: int) -> list[NeighbourCounts]:
         answers = self._ask(Request(ask, first, last))
-        return [NeighbourCounts.from_bytes(answer, last - first) for answer in answers]
+        return [NeighbourCounts.from_bytes(answer) for answer in answers]
 
     def _ask(self, request: Request) -> Sequence[bytes]:
         answers = self._exchange.ask(request, self._pairs_so_far())

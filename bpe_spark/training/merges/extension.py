@@ -26,6 +26,7 @@ from bpe_spark.training.merges.scripts import Scripts
 from bpe_spark.words.batch import WordBatch
 
 PARENT_IDS_FILE = "parent_ids.json"
+_SPELT_AT_ONCE = 1 << 22  # bytes; each takes some twenty on the way
 
 
 def extensible(tokenizer: Tokenizer, source: object) -> BpeModel:
@@ -51,7 +52,7 @@ class ParentEncoding:
 
     def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]:
         """As `Alphabet.spell` does. A word that can hold no new token is left empty."""
-        from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
+        from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
         from bpe_spark.training.merges.slice_kernels import GAP
 
         parent = Tokenizer.deserialize(self.parent).model
@@ -62,9 +63,19 @@ class ParentEncoding:
         is_kept = np.ones(len(order), bool)
         if self.scripts:
             is_kept = Scripts(self.scripts).are_in(batch.words)[order]
-        encoded = encode_words(parent, batch.words.take(order[is_kept]))
-        ends = encoded.offsets[offsets_of(is_kept)]
-        return np.insert(by_id[encoded.ids], ends, GAP), (ends + np.arange(len(ends)))[1:]
+        encoder, lengths = word_encoder(parent), offsets_of(batch.lengths[order])
+        cuts = lengths.searchsorted(np.arange(0, lengths[-1], _SPELT_AT_ONCE)[1:])
+        symbols = np.empty(lengths[-1] + len(order) + 1, np.int32)  # only its start is touched
+        symbols[0], cell = GAP, 0
+        for first, last in pairwise([0, *cuts.tolist(), len(order)]):
+            kept = is_kept[first:last]
+            encoded = encoder.encode(batch.words.take(order[first:last][kept]))
+            ends = encoded.offsets[offsets_of(kept)][1:]
+            spelt = np.insert(by_id[encoded.ids], ends, GAP)
+            symbols[cell + 1 : cell + 1 + len(spelt)] = spelt
+            lengths[first:last] = cell + ends + np.arange(1, len(ends) + 1)
+            cell += len(spelt)
+        return symbols[: cell + 1], lengths[:-1]
 
 
 class Extension:
@@ -124,10 +135,10 @@ class Extension:
 
     def parent_ids(self, model: BpeModel) -> bytes:
         """JSON: by each new ID, the parent's IDs for its text. A byte that it lacks has none."""
-        from bpe_spark.tokenizer.encoder.piece_encoder import encode_words
+        from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
 
         first, parent = self._parent.vocab_size, Tokenizer.from_model(self._parent)
-        encoded = encode_words(self._parent, Texts.of(model.tokens[first:]))
+        encoded = word_encoder(self._parent).encode(Texts.of(model.tokens[first:]))
         rows = [encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets)]
         rows += map(parent.encode, self._new_specials)
         return orjson.dumps({str(id_): row for id_, row in enumerate(rows, first)})

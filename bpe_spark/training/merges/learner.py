@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from bpe_spark.progress import log
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
@@ -13,6 +15,8 @@ from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.criteria import BYTES, Merge
 from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.slice import Slice
+from bpe_spark.training.merges.superwords import within_limits
+from bpe_spark.training.merges.turns import LanguageTurns
 from bpe_spark.training.messages import Exchange, SliceBuilder
 from bpe_spark.training.spec import TrainerSpec
 
@@ -31,6 +35,10 @@ class MergeLearner:
         self.criteria = spec.criteria(self._base, self._merges_in(spec.options.largest_size))
         if self._extension:
             self.criteria = self._extension.restrict(self.criteria)
+        if spec.most_words:
+            admits = partial(within_limits, spec.most_words, self.criteria.admits)
+            self.criteria = replace(self.criteria, admits=admits)
+        self._turns: LanguageTurns | None = None
         self.build_slice: SliceBuilder = partial(
             Slice.build,
             tokens=self.criteria.tokens,
@@ -48,17 +56,26 @@ class MergeLearner:
             log.info(f"Going on from the checkpoint at merge {len(resumed):,}.")
         options = self._spec.options
         cap = options.max_pairs or max(4 * self.criteria.tokens, 1 << 18)
-        self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed)
+        if options.languages:
+            self._turns = LanguageTurns(options, self._spec.parallel, self.criteria.tokens)
+            if checkpoint:
+                pairs = np.array([merge[:2] for merge in resumed], np.int32).ravel()
+                self._turns.resume(checkpoint["turns"], pairs)
+        criteria = replace(self.criteria, turns=self._turns)
+        self._trainer = trainer = Trainer(exchange, criteria, cap, resumed)
         for _ in trainer.rounds():
             yield trainer.done, self.criteria.merges
         if options.largest_size is None:
             trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
 
     def checkpoint(self) -> dict[str, Any]:
-        return {"merges": self._trainer.merges} | ({"only_new": True} if self._extension else {})
+        turns = {"turns": self._turns.checkpoint()} if self._turns else {}
+        only_new = {"only_new": True} if self._extension else {}
+        return {"merges": self._trainer.merges, **turns, **only_new}
 
-    def totals(self) -> dict[str, int]:
-        return dict(self._trainer.totals)
+    def totals(self) -> dict[str, Any]:
+        chosen = {"merges_by_language": self._turns.merges} if self._turns else {}
+        return {**self._trainer.totals, **chosen}
 
     def model(self, vocab_size: int | None) -> Model:
         spec, merges = self._spec, self._trainer.merges[: self._merges_in(vocab_size)]

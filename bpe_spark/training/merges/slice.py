@@ -1,5 +1,6 @@
 """An executor's share of the words, which answers the driver's requests."""
 
+from itertools import pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -9,10 +10,11 @@ from bpe_spark.errors import refusal
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.training.merges import slice_kernels as kernels
 from bpe_spark.training.merges import slice_setup as setup
+from bpe_spark.training.merges.languages import counts_by_language, most_entries
 from bpe_spark.training.merges.slice_kernels import SliceArrays
 from bpe_spark.training.merges.slice_setup import BYTE_KEYS, BYTE_TOKENS
 from bpe_spark.training.messages import Allocator, Ask, NeighbourCounts, Request, Survey
-from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.batch import WordBatch, WordsByLanguage
 
 _MOST_CELLS = (1 << 32) - 1
 _BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
@@ -50,10 +52,9 @@ class Slice:
     def answer(self, request: Request, unseen_pairs: I32) -> bytes:
         """`unseen_pairs` are the merges from `self.merges` on."""
         asked = request.last - request.first if request.ask == Ask.MERGE else 0
-        replayed = len(unseen_pairs) - 2 * asked
-        while replayed:
-            done, _ = self._apply(unseen_pairs[:replayed])
-            unseen_pairs, replayed = unseen_pairs[2 * done :], replayed - 2 * done
+        is_by_language = len(self.state.language_ends) > 0
+        replayed = len(unseen_pairs) - (0 if is_by_language else 2 * asked)
+        self.replay(unseen_pairs[:replayed])
         if request.ask == Ask.SURVEY:
             return self._survey().to_bytes()
         if request.ask == Ask.WEIGH:
@@ -61,11 +62,17 @@ class Slice:
             kernels.weigh_tokens(self.state, counts)
             return counts.tobytes()
         first, last = request.first, request.last
-        weights = self._merge(unseen_pairs) if asked else self._recount(first, last)
+        if is_by_language:
+            return counts_by_language(self.state, first, last).to_bytes()
+        weights = self._merge(unseen_pairs[replayed:]) if asked else self._recount(first, last)
         runs = self.state.first_run[first : last + 1]
         return NeighbourCounts(
             runs - runs[0], weights, self.state.run_keys[runs[0] : runs[-1]]
         ).to_bytes()
+
+    def replay(self, pairs: I32) -> None:
+        while len(pairs):
+            pairs = pairs[2 * self._apply(pairs)[0] :]
 
     def _apply(self, pairs: I32) -> tuple[int, I64]:
         done, sums = kernels.apply_merges(self.state, pairs, self.base + self.merges, self._sums)
@@ -87,17 +94,28 @@ class Slice:
         return sums
 
     def _survey(self) -> Survey:
-        return Survey(self.totals, np.diff(self.state.first_run[: self.base + self.merges + 1]))
+        tokens = self.base + self.merges
+        if len(self.state.language_ends):
+            return Survey(self.totals, most_entries(self.state, tokens))
+        return Survey(self.totals, np.diff(self.state.first_run[: tokens + 1]))
 
 
 def _lay_out(
     batch: WordBatch, alphabet: BaseSymbols | None, base: int, tokens: int, allocate: Allocator
 ) -> SliceArrays:
-    order = np.argsort(-batch.counts, kind="stable")
+    rows = batch.rows if isinstance(batch, WordsByLanguage) else np.array([0, len(batch)])
+    order = np.concatenate(
+        [a + np.argsort(-batch.counts[a:b], kind="stable") for a, b in pairwise(rows)]
+    )
     symbols, word_ends = _spell(batch, order, alphabet, allocate)
     cells = len(symbols)
     weights, weight_ends = _weight_table(batch.counts[order], word_ends)
     page_starts = np.arange(0, cells, 1 << kernels.WEIGHT_PAGE_BITS)
+
+    language_ends = lengths = np.empty(0, np.int64)
+    if isinstance(batch, WordsByLanguage):  # and spelt in bytes
+        language_ends = batch.words.offsets[rows[1:]] + rows[1:]
+        lengths = np.tile(np.diff(offsets_of(batch.lengths * batch.counts)[rows]), 2)
 
     def filled(name: str, values: Array, dtype: Any) -> Array:
         array = allocate(name, len(values), dtype)
@@ -121,6 +139,8 @@ def _lay_out(
         run_ends=allocate("run_ends", runs, np.uint32),
         first_run=allocate("first_run", tokens + 1, np.int64),
         scratch=allocate("scratch", 4 * tokens, np.int64),
+        language_ends=filled("language_ends", language_ends, np.int64),
+        lengths=filled("lengths", lengths, np.int64),
     )
 
 
@@ -145,6 +165,6 @@ def _spell(
 
 
 def _weight_table(counts: I64, word_ends: I64) -> tuple[I64, I64]:
-    """The distinct counts of words in descending order, and the cell at which each one ends."""
+    """The distinct counts of words as they follow each other, and the cell where each ends."""
     last_rows = np.flatnonzero(np.diff(counts, append=-1))
     return counts[last_rows], word_ends[last_rows]

@@ -39,10 +39,13 @@ class SliceArrays(NamedTuple):
     run_ends: U32
     first_run: I64
     scratch: I64  # for each key, occurrences and weight; zero between merges
+    # These are empty unless the words come by language, for parity.
+    language_ends: I64  # the cell at which each one ends
+    lengths: I64  # each language's text in tokens, and then each one's in base symbols
 
 
 @inline
-def _weight_index(state: SliceArrays, position: int, at_least: int) -> int:
+def weight_index_at(state: SliceArrays, position: int, at_least: int) -> int:
     index = max(at_least, get(state.page_weights, position >> WEIGHT_PAGE_BITS))
     while get(state.weight_ends, index) <= position:
         index += 1
@@ -57,13 +60,13 @@ def _look_ahead(state: SliceArrays, index: int, end: int) -> int:
 
 
 @inline
-def _holds_pair(state: SliceArrays, position: int, left: int, right: int, left_span: int) -> bool:
+def holds_pair(state: SliceArrays, position: int, left: int, right: int, left_span: int) -> bool:
     symbols = state.symbols
     return get(symbols, position) == left and get(symbols, position + left_span) == right
 
 
 @inline
-def _run_bounds(state: SliceArrays, owner: int, run: int) -> tuple[int, int]:
+def run_bounds(state: SliceArrays, owner: int, run: int) -> tuple[int, int]:
     base = get(state.first_position, owner)
     start = get(state.run_ends, run - 1) if run > get(state.first_run, owner) else 0
     return base + start, base + get(state.run_ends, run)
@@ -74,7 +77,7 @@ def _find_run(state: SliceArrays, left: int, right: int) -> tuple[int, int]:
     owner, key = max(left, right), key_of(left, right)
     for run in range(get(state.first_run, owner), get(state.first_run, owner + 1)):
         if get(state.run_keys, run) == key:
-            return _run_bounds(state, owner, run)
+            return run_bounds(state, owner, run)
     return 0, 0
 
 
@@ -85,7 +88,7 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
     kept = start
     for index in range(start, end):
         position = _look_ahead(state, index, end)
-        if _holds_pair(state, position, left, right, left_span):
+        if holds_pair(state, position, left, right, left_span):
             put(state.symbols, position + left_span - 1, GAP)
             put(state.symbols, position + left_span, GAP)
             put(state.symbols, position, token)
@@ -93,6 +96,18 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
             put(state.positions, kept, position)
             kept += 1
     return kept
+
+
+@inline
+def _shorten_languages(state: SliceArrays, start: int, end: int) -> None:
+    language = weight_index = 0
+    for index in range(start, end):
+        position = get(state.positions, index)
+        while get(state.language_ends, language) <= position:
+            language += 1
+        weight_index = weight_index_at(state, position, weight_index)
+        weight = get(state.weights, weight_index)
+        put(state.lengths, language, get(state.lengths, language) - weight)
 
 
 @inline
@@ -110,7 +125,7 @@ def _count_neighbours(state: SliceArrays, token: int, start: int, end: int) -> N
     span, next_run, weight_index = get(state.spans, token), get(state.first_run, token), 0
     for index in range(start, end):
         position = _look_ahead(state, index, end)
-        weight_index = _weight_index(state, position, weight_index)
+        weight_index = weight_index_at(state, position, weight_index)
         weight = get(state.weights, weight_index)
         before, after = get(state.symbols, position - 1), get(state.symbols, position + span)
         if GAP < before < token:
@@ -175,7 +190,7 @@ def weigh_tokens(state: SliceArrays, counts: I64) -> None:
         if token == GAP:
             position += 1
             continue
-        weight_index = _weight_index(state, position, weight_index)
+        weight_index = weight_index_at(state, position, weight_index)
         put(counts, token, get(counts, token) + get(state.weights, weight_index))
         position += get(state.spans, token)
 
@@ -189,6 +204,8 @@ def apply_merges(state: SliceArrays, pairs: I32, token: int, sums: I64) -> tuple
         put(state.spans, token, get(state.spans, left) + get(state.spans, right))
         start, end = _find_run(state, left, right)
         end = _rewrite(state, left, right, token, start, end)
+        if len(state.language_ends):
+            _shorten_languages(state, start, end)
         written = index_token(state, token, start, end, sums, written)
         merge, token = merge + 1, token + 1
     return merge, written
@@ -197,12 +214,12 @@ def apply_merges(state: SliceArrays, pairs: I32, token: int, sums: I64) -> tuple
 @inline
 def _run_weight(state: SliceArrays, owner: int, run: int) -> int:
     left, right = pair_of(owner, get(state.run_keys, run))
-    start, end = _run_bounds(state, owner, run)
+    start, end = run_bounds(state, owner, run)
     total = weight_index = 0
     for index in range(start, end):
         position = _look_ahead(state, index, get(state.first_position, owner + 1))
-        if _holds_pair(state, position, left, right, get(state.spans, left)):
-            weight_index = _weight_index(state, position, weight_index)
+        if holds_pair(state, position, left, right, get(state.spans, left)):
+            weight_index = weight_index_at(state, position, weight_index)
             total += get(state.weights, weight_index)
     return total
 

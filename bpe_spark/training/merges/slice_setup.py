@@ -67,13 +67,13 @@ def index_bytes(state: SliceArrays, cursors: I64) -> None:
 def index_characters(state: SliceArrays, cursors: I64, sums: I64) -> None:
     """Write the runs of an alphabet that is too large for a table of all its pairs.
 
-    The positions are sorted by token into the last third of `positions`, which is not yet in use.
+    The positions are sorted by token into the second third of `positions`, which only merges use.
     Each token is then indexed as if it had just been made.
     """
     symbols, tokens = state.symbols, len(cursors) - 1
     for position in range(len(symbols)):
         put(cursors, get(symbols, position) + 1, get(cursors, get(symbols, position) + 1) + 1)
-    start = end = 2 * len(symbols)
+    start = end = len(symbols)
     for token in range(tokens):
         put(cursors, token, end)
         end += get(cursors, token + 1)

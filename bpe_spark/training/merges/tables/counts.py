@@ -43,7 +43,11 @@ class CountTable:
         self._refill(np.empty((0, 2), np.int64), min(_FIRST_ROOM, self._cap))
 
     def absorb(self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32) -> None:
-        joined, row, done = join_counts(neighbours), len(neighbours[0].cuts), 0
+        self.absorb_joined(first, join_counts(neighbours), len(neighbours[0].cuts), pairs)
+
+    def absorb_joined(self, first: int, joined: NeighbourCounts, row: int, pairs: I32) -> None:
+        """Every `row` of the cuts are one slice's."""
+        done = 0
         while True:
             done = kernels.absorb(self._state, *joined, pairs, first, row, done)
             self.most_pairs = max(self.most_pairs, int(self._state.registers[TABLE_SIZE]))

@@ -4,7 +4,9 @@ The compiled heap orders ties by ID, so all pairs of the highest count move to a
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +20,20 @@ from bpe_spark.training.merges.tables.counts import CountTable
 class LexicalTable(CountTable):
     """It keeps all pairs that tie with the floor, even past the cap."""
 
-    def __init__(self, criteria: Criteria, cap: int, tokens: Sequence[bytes]) -> None:
+    def __init__(
+        self,
+        criteria: Criteria,
+        cap: int,
+        tokens: Sequence[bytes],
+        name: Callable[[bytes], Any] | None = None,
+    ) -> None:
         super().__init__(criteria, cap, tokens)
         self._tokens = tokens  # the trainer's, which it adds to
-        self._names: list[bytes] = []
+        self._name = name or cache(criteria.name)
         self._tied: list[tuple[int, bytes, bytes, int]] = []
 
     def pop_batch(self, limit: int) -> I64:
-        self._names += map(self._criteria.name, self._tokens[len(self._names) :])
+
         while self._gather_ties():
             negated_count, _, _, pair = heapq.heappop(self._tied)
             if kernels.confirm(self._state, pair, -negated_count):
@@ -35,8 +43,8 @@ class LexicalTable(CountTable):
     def _gather_ties(self) -> bool:
         while taken := kernels.pop_ties(self._state, self._batch, self._level()):
             for pair, count in self._batch[: 2 * taken].reshape(-1, 2).tolist():
-                left, right = self._names[pair >> 32], self._names[pair & RIGHT_BITS]
-                heapq.heappush(self._tied, (-count, left, right, pair))
+                left, right = self._tokens[pair >> 32], self._tokens[pair & RIGHT_BITS]
+                heapq.heappush(self._tied, (-count, self._name(left), self._name(right), pair))
         return bool(self._tied)
 
     def _level(self) -> int:

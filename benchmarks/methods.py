@@ -1,0 +1,153 @@
+"""Superword and parity-aware training, each beside what it is compared with."""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from benchmarks.corpora import texts_of
+from benchmarks.encoding import encode_with, megabytes_in
+from benchmarks.harness import Bench, Run, measure, require
+from benchmarks.report import Table, gigabytes
+from benchmarks.training import merges_in
+from bpe_spark import Tokenizer
+
+_SUPERWORDS = ("--vocab-size", 100_000, "--superwords-from", 80_000)
+_HELD_OUT_STEP = 50
+_PARALLEL_PAGES = re.compile(r"sect\.(apt-|package-|development|role-)")
+# The other packages go with English.
+_LANGUAGES = {"deu": "de-DE", "ara": "ar-MA", "el": "el-GR", "ko": "ko-KR", "ru": "ru-RU"}
+_LANGUAGES |= {"ja": "ja-JP", "edict": "ja-JP", "zh": "zh-CN"}
+
+
+def superwords(bench: Bench) -> Table:
+    table = Table(["Corpus", "Tokenizer", "Time", "Peak memory", "Bytes per token", "Encoding"])
+    for corpus in ("text", "all"):
+        source, held_out = _set_aside(bench, corpus)
+        flags = {"plain": _SUPERWORDS[:2], "superwords": _SUPERWORDS}
+        programs = {n: partial(_train, bench, n, "--input", source, *flags[n]) for n in flags}
+        trained = bench.alternate(corpus, programs, once=tuple(flags) * (corpus == "all"))
+        files = bench.corpora.files(corpus)[:: 1 if corpus == "text" else 4]
+        folders = {name: bench.work / "out" / name for name in flags}
+        programs = {n: partial(encode_with, bench, "bpe-spark", folders[n], files) for n in flags}
+        encoded, size = bench.alternate(f"encode {corpus}", programs), megabytes_in(files)
+        for name, run in trained.items():
+            tokens = sum(map(len, Tokenizer.load(folders[name]).encode_batch(held_out)))
+            table.add(
+                corpus,
+                name,
+                f"{run.seconds:.1f} s, {run.seconds / trained['plain'].seconds:.2f}",
+                gigabytes(run.peak_bytes),
+                f"{len(''.join(held_out).encode()) / tokens:.2f}",
+                f"{size / encoded[name].seconds:.0f} MB/s, "
+                f"{encoded['plain'].seconds / encoded[name].seconds:.2f}",
+            )
+    return table
+
+
+def phrase_slice(bench: Bench) -> Table:
+
+    source, words = bench.corpora.copies("text", 1), bench.output("phrases")
+    _train(bench, "plain", "--input", source, "--vocab-size", 80_000)
+    bench.ours("count", "--input", source, "--output", words, "--pattern", "superword")
+    run = measure([sys.executable, "-m", "benchmarks.methods", bench.work / "out/plain", words])
+    table = Table(["Distinct phrases", "Their bytes", "One slice and its driver", "Per byte"])
+    totals, added = run.facts["totals"], run.facts["added_bytes"]
+    sizes = map(gigabytes, (totals["word_bytes"], added))
+    table.add(f"{totals['words']:,}", *sizes, f"{added / totals['word_bytes']:.1f}")
+    return table
+
+
+def parity(bench: Bench) -> Table:
+    inputs, parallel = _by_language(bench)
+    flags = [part for file in inputs for part in ("--input", file)]
+    texts = [part for file in parallel for part in ("--parity-text", file)]
+    size, output = ("--vocab-size", 32_768, "--pattern", "gpt2"), bench.work / "out/peer.json"
+    given = {"files": inputs, "parallel": parallel, "merges": 32_768 - 257, "output": output}
+    programs = {
+        "bpe-spark": partial(_train, bench, "parity", *flags, *texts, *size),
+        "tokenizers-0.23": partial(bench.peer, "tokenizers-0.23", "train_parity", **given),
+    }
+    runs = bench.alternate("parity", programs, once=("tokenizers-0.23",))
+    ours = merges_in(bench.work / "out/parity/tokenizer.json")
+    require(ours == merges_in(output), "the parity-aware merges")
+    table = Table(["Task", "Tool", "Time", "Our time ÷ its", "Peak memory", "The driver's"])
+
+    def add(task: str, tool: str, run: Run, ratio: str) -> None:
+        peaks = map(gigabytes, (run.peak_bytes, run.own_peak_bytes))
+        table.add(task, tool, f"{run.seconds:.1f} s", ratio, *peaks)
+
+    for tool, run in runs.items():
+        ratio = f"{runs['bpe-spark'].seconds / run.seconds:.2f}"
+        add(f"32,768, {len(inputs)} languages", tool, run, ratio)
+    more = [*inputs, *bench.corpora.files("code")][:30]
+    flags = [part for file in more for part in ("--input", file, "--parity-ratio", 1)]
+    run = _train(bench, "ratios", *flags, "--vocab-size", 131_072)
+    add("131,072, 30 inputs, by ratios", "bpe-spark", run, "")
+    return table
+
+
+def _train(bench: Bench, name: str, *flags: object) -> Run:
+    return bench.ours("train", *flags, "--output", bench.output(name))
+
+
+def _set_aside(bench: Bench, corpus: str) -> tuple[Path, list[str]]:
+    (folder := bench.output("kept")).mkdir()
+    held_out = []
+    for file in bench.corpora.files(corpus):
+        lines = file.read_bytes().splitlines(keepends=True)
+        held_out += (json.loads(line)["text"] for line in lines[::_HELD_OUT_STEP])
+        del lines[::_HELD_OUT_STEP]
+        (folder / file.name).write_bytes(b"".join(lines))
+    return folder, held_out
+
+
+def _by_language(bench: Bench) -> tuple[list[Path], list[Path]]:
+    """The handbook has each page in every language, though not every page is translated."""
+    documents, pages = defaultdict(list), defaultdict(list)
+    for file in bench.corpora.files("text"):
+        for line, text in zip(file.read_bytes().splitlines(), texts_of([file]), strict=True):
+            found = re.search(r"handbook/html/(.*)/(.*)", json.loads(line)["id"])
+            others = (_LANGUAGES[part] for part in file.name.split("-") if part in _LANGUAGES)
+            language = found[1] if found else next(others, "en-US")
+            is_parallel = found and _PARALLEL_PAGES.match(found[2])
+            own = " ".join(text.split()).encode() if is_parallel else line
+            (pages if is_parallel else documents)[language].append(own + b"\n")
+    (folder := bench.output("languages")).mkdir()
+    for language in pages:
+        (folder / f"{language}.jsonl").write_bytes(b"".join(documents[language]))
+        (folder / f"{language}.txt").write_bytes(b"".join(pages[language]))
+    return sorted(folder.glob("*.jsonl")), sorted(folder.glob("*.txt"))
+
+
+def _probe_slice(plain: str, words: str) -> dict[str, object]:
+    """What the second stage adds to a process that has already trained on a few words."""
+    import resource
+    from collections import Counter
+
+    import psutil
+
+    from benchmarks.in_process import InProcessExchange
+    from bpe_spark.storage import Location
+    from bpe_spark.training.merges.learner import MergeLearner
+    from bpe_spark.training.merges.superwords import superword_spec
+    from bpe_spark.training.options import TrainOptions
+    from bpe_spark.training.slicing import Slicer
+    from bpe_spark.training.spec import TrainerSpec
+    from bpe_spark.words.table import open_table
+
+    spec = TrainerSpec.agreed(TrainOptions(vocab_size=100_000, superwords_from=80_000))
+    learner = MergeLearner(superword_spec(spec, Tokenizer.load(plain).model), None)
+    slicer = Slicer(Counter(open_table(Location.of(words)).files), 1)
+    for rows in (slicer.deal(1000)[0], slicer.deal(1)[0]):
+        before = psutil.Process().memory_info().rss
+        for _ in learner.rounds(InProcessExchange([rows.load(learner.build_slice)]), None):
+            pass
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    return {"totals": learner.totals(), "added_bytes": peak - before}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_probe_slice(*sys.argv[1:])))

@@ -1,0 +1,97 @@
+"""Encode pieces as long as a sentence, as superword tokenizers have, with the word cache's help.
+
+Call a merge *late* from the first that joins a letter to a space, and *early* before it. No early
+merge joins `f` to ` `, so under the early merges `of the` is `of` and ` the` end to end, and the
+cache has both. If no early merge takes a token that a late one makes, then BPE does all that it
+can with the early ones and never returns to them. So the late ones go on from the words' tokens.
+`reference.merge_word` is the plain version.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U8, U32
+from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.kernels.jit import kernel
+from bpe_spark.tokenizer.encoder.merge_ranks import build_merge_ranks
+from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_run
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, build_whole_words, find_slot
+from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+
+_SPACE = ord(" ")
+
+
+class Stages(NamedTuple):
+    early: BpeModel
+    parts: U8  # by two bytes: 1 if no early merge joins them
+    late: ByteMerges
+
+    def cut(self, data: U8, bounds: I64) -> tuple[I64, I64]:
+        """The bounds of the words, and where each phrase's bound is among them."""
+        words, places = np.empty(bounds[-1] - bounds[0] + 2, np.int64), np.empty_like(bounds)
+        _cut_into_words(self.parts, data, bounds, words, places)
+        return words[: places[-1] + 1], places
+
+    def merge_on(self, data: U8, bounds: I64, ids: U32, ends: I64) -> None:
+        """Each phrase's IDs become its final ones, in place."""
+        if len(self.late.table.merged_ids) or len(self.late.words.ids):
+            space = workspace_for(int(np.diff(ends).max()))
+            _merge_late(self.late, space, data, bounds, ids, ends)
+
+
+def stages_of(model: BpeModel) -> Stages | None:
+    """None if the two stages might give other tokens than one."""
+    tokens, pairs = model.tokens, np.array(model.merges, np.int64).reshape(-1, 2)
+    lasts = np.array([token[-1] if token else 0 for token in tokens])[pairs[:, 0]]
+    firsts = np.array([token[0] if token else 0 for token in tokens])[pairs[:, 1]]
+    joins_words = (firsts == _SPACE) & np.isin(lasts | 0x20, range(ord("a"), ord("z") + 1))
+    early = int(np.append(joins_words, True).argmax())
+    has_all_bytes = all(bytes([byte]) in model.ids for byte in range(256))
+    if not has_all_bytes or np.isin(pairs[:early], model.merged_ids[early:]).any():
+        return None
+    parts = np.ones(1 << 16, np.uint8)
+    parts[lasts[:early] << 8 | firsts[:early]] = 0
+    late = build_merge_ranks(replace(model, merges=model.merges[early:], counts=()))
+    return Stages(
+        replace(model, merges=model.merges[:early], counts=(), ignore_merges=False),
+        parts,
+        ByteMerges(late, build_whole_words(tokens * model.ignore_merges)),
+    )
+
+
+@kernel
+def _cut_into_words(parts: U8, data: U8, bounds: I64, words: I64, places: I64) -> None:
+    count = 0
+    for phrase in range(len(bounds) - 1):
+        put(places, phrase, count)
+        put(words, count, get(bounds, phrase))
+        count += 1
+        for position in range(get(bounds, phrase) + 1, get(bounds, phrase + 1)):
+            put(words, count, position)
+            count += get(parts, get(data, position - 1) << 8 | get(data, position))
+    put(places, len(bounds) - 1, count)
+    put(words, count, get(bounds, len(bounds) - 1))
+
+
+@kernel
+def _merge_late(
+    late: ByteMerges, space: Workspace, data: U8, bounds: I64, ids: U32, ends: I64
+) -> None:
+    read = out = get(ends, 0)
+    for phrase in range(len(bounds) - 1):
+        count, whole = get(ends, phrase + 1) - read, ABSENT
+        if len(late.words.ids):
+            start, end = get(bounds, phrase), get(bounds, phrase + 1)
+            whole = get(late.words.ids, find_slot(late.words, data, start, end - start))
+        if whole != ABSENT or count == 1:
+            put(ids, out, get(ids, read) if whole == ABSENT else whole)
+            out += 1
+        else:
+            for index in range(count):
+                put(space.symbols, index + 1, get(ids, read + index))
+            out = merge_run(late.table, space, read, read, count, ids, out)
+        read += count
+        put(ends, phrase + 1, out)
