@@ -140,7 +140,9 @@ def read_part(work: Location, part: Part, start: int, stop: int) -> Iterator[Bat
 
 def is_whole_part(work: Location, part: Part) -> bool:
     with suppress(DamagedPartError):
-        return sum(map(len, read_part(work, part, 0, part.documents))) == part.documents
+        return (work / part.name).exists() and sum(
+            map(len, read_part(work, part, 0, part.documents))
+        ) == part.documents
     return False
 
 

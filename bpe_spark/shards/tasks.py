@@ -19,7 +19,7 @@ from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.shards.ordering.shuffle import scatter, sort_bucket
-from bpe_spark.shards.parts import Part, PartWriter, is_whole_part, read_part
+from bpe_spark.shards.parts import Part, PartWriter, read_part
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, is_intact
 from bpe_spark.storage.markers import Markers
@@ -70,16 +70,13 @@ class ShardTasks:
         with PartWriter(self.work, step, self.options) as writer:
             for batch in batches:
                 writer.write(batch)
-        Markers(self.output).write(step, writer.part, _files_of([writer.part]))
+        Markers(self.output).write(step, writer.part)
         return writer.part
 
     def assemble(self, origins: pa.RecordBatch | None, plan: ShardPlan) -> list[FileRecord]:
         records = write_shard(plan, self.work, origins)
-        Markers(self.output).write(shard_step(plan), records, [each["name"] for each in records])
+        Markers(self.output).write(shard_step(plan), records)
         return records
-
-    def has_part(self, _: object, part: Part) -> bool:
-        return is_whole_part(self.work, part)
 
     def has_shard(self, plan: ShardPlan, records: list[FileRecord]) -> bool:
         shard, settled = plan.shard, FORMATS[self.layout.format]().settled_files(plan.shard)
@@ -105,20 +102,13 @@ class EncodeTasks(ShardTasks):
         tokenizer, step, tally = _tokenizers[self.tokenizer_sha256], part_step(split), Tally()
         read = read_split(split, self.reading, tally, self.work, with_ids=True)
         encoded = encode_to_parts(read, tokenizer, self.layout, self.options, self.work, step)
-        encoded.tally, files = tally, _files_of(encoded.parts.values())
-        if tally.rejected:
-            files.append(f"{WORK_FOLDER}/{split.rejects_name}")
-        Markers(self.output).write(step, encoded, files)
+        encoded.tally = tally
+        Markers(self.output).write(step, encoded)
         return encoded
 
     def scatter(self, item: Scattered, buckets: int) -> Iterator[tuple[int, bytes]]:
         batches = read_part(self.work, item.part, 0, item.part.documents)
         return scatter(batches, item.first, self.options.seed, buckets)
 
-    def has_split(self, split: InputSplit, encoded: EncodedSplit) -> bool:
-        has_parts = all(is_whole_part(self.work, part) for part in encoded.parts.values())
-        return has_parts and lists_rejects(self.work, split, encoded.tally)
-
-
-def _files_of(parts: Iterable[Part]) -> list[str]:
-    return [f"{WORK_FOLDER}/{part.name}" for part in parts if part.documents]
+    def has_rejects(self, split: InputSplit, encoded: EncodedSplit) -> bool:
+        return lists_rejects(self.work, split, encoded.tally)

@@ -34,7 +34,8 @@ from bpe_spark.stages.appending import ADDITION, REWRITTEN, join, require_same_o
 from bpe_spark.stages.arguments import EncodeArguments
 from bpe_spark.stages.first_release import tokenizer_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
-from bpe_spark.stages.sharding import Sharder, Step, Unshuffled
+from bpe_spark.stages.sharding import Sharder, Unshuffled
+from bpe_spark.stages.steps import Step
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination, locked
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
@@ -161,8 +162,10 @@ def _write(
         task = partial(tasks.encode, runner.share(tokenizer.serialize()))
         return runner.map("encode", task, splits, sum(split.nbytes for split in splits))
 
-    step = Step("splits", part_step, EncodedSplit, tasks.has_split)
-    encoded = sharder.complete(step, corpus.splits, job)
+    step = Step(
+        "splits", part_step, EncodedSplit, tasks.has_rejects, lambda own: own.parts.values()
+    )
+    encoded = sharder.steps.complete(step, corpus.splits, job)
     offsets = line_offsets(corpus.splits, [each.tally for each in encoded])
     for each, own in zip(encoded, offsets, strict=True):
         for part in each.parts.values():

@@ -26,7 +26,8 @@ from bpe_spark.shards.summary import describe_shards, summarize_shards
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import MixArguments, MixPreviewArguments
 from bpe_spark.stages.opening import open_destination
-from bpe_spark.stages.sharding import PartsBySplit, Sharder, Step, Unshuffled
+from bpe_spark.stages.sharding import PartsBySplit, Sharder, Unshuffled
+from bpe_spark.stages.steps import step_of_parts
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
 from bpe_spark.storage.output import OutputFolder
@@ -187,5 +188,5 @@ def _copied(
         )
         return runner.map("copy", tasks.copy, pending, nbytes)
 
-    step = Step("portions", lambda portion: portion.name, Part, tasks.has_part)
-    return {split: sharder.complete(step, own.items, job) for split, own in drawn.items()}
+    step = step_of_parts("portions", lambda portion: portion.name)
+    return {split: sharder.steps.complete(step, own.items, job) for split, own in drawn.items()}

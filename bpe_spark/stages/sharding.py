@@ -1,12 +1,12 @@
 """The steps that `encode` and `mix` share, from documents in parts to a folder of shards.
 
 The driver sees only the sizes of blocks, and cuts those into shards, which tasks copy together.
-A rerun skips every part, bucket and shard that has its marker.
+Shards are written in waves, and each wave frees the room of the parts that it used up.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,9 +22,9 @@ from bpe_spark.shards.ordering.shuffle import bucket_count, deal, opened, relay_
 from bpe_spark.shards.parts import Part
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.tasks import ShardTasks, bucket_step, shard_step
-from bpe_spark.spark.runner import Item, Keyed, Relay, Result, Runner
-from bpe_spark.storage.manifest import FileRecord, restored
-from bpe_spark.storage.markers import Markers
+from bpe_spark.spark.runner import Keyed, Relay, Runner
+from bpe_spark.stages.steps import Step, Steps, step_of_parts
+from bpe_spark.storage.manifest import FileRecord
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.files.exports import portable_files
 from bpe_spark.tokenizer.files.origin import JSON_FILE
@@ -34,13 +34,7 @@ PartsBySplit = dict[str, list[Part]]
 Scatter = Callable[[Any, int], Iterable[tuple[int, bytes]]]  # of an item and a number of buckets
 
 
-class Step(NamedTuple):
-    """One kind of work that leaves markers. `is_intact` takes an item and its marker's result."""
-
-    unit: str
-    name_of: Callable[[Any], str]
-    kind: Any
-    is_intact: Callable[[Any, Any], bool]
+_WAVES, _LEAST_WAVE_BYTES = 10, 64 << 20
 
 
 class Unshuffled(NamedTuple):
@@ -53,33 +47,9 @@ class Unshuffled(NamedTuple):
 
 class Sharder:
     def __init__(self, stage: str, runner: Runner, folder: OutputFolder, tasks: ShardTasks) -> None:
-        self._stage, self._runner, self._folder, self._tasks = stage, runner, folder, tasks
+        self._runner, self._folder, self._tasks = runner, folder, tasks
+        self.steps = Steps(stage, runner, folder)
         self._token_bytes = tasks.layout.token_type.itemsize
-
-    def complete(
-        self, step: Step, items: Sequence[Item], job: Callable[[list[Item]], list[Result]]
-    ) -> list[Result]:
-        """Each item's result, from its marker if its files are intact, or else from a job."""
-        steps, unit = {step.name_of(item): item for item in items}, step.unit
-        done = {
-            name: restored(result, step.kind)
-            for name, result in Markers(self._folder.location).read(list(steps)).items()
-        }
-        marked = [(steps[name], result) for name, result in done.items()]
-        verdicts = (
-            self._runner.map("check", lambda each: step.is_intact(*each), marked, 1) if done else []
-        )
-        done = dict(compress(done.items(), verdicts))
-        if damaged := len(marked) - len(done):
-            log.warning(
-                f"{self._stage}: {damaged:,} finished {unit} are damaged, and will be redone."
-            )
-        if done:
-            log.info(f"{self._stage}: {len(done):,} of {len(steps):,} {unit} are already done.")
-        if pending := {name: item for name, item in steps.items() if name not in done}:
-            self._folder.check_lock()
-            done.update(zip(pending, job(list(pending.values())), strict=True))
-        return [done[name] for name in steps]
 
     def shuffle(self, splits: Mapping[str, Unshuffled], scatter: Scatter) -> PartsBySplit:
         counts = [bucket_count(own.tokens, own.documents) for own in splits.values()]
@@ -89,8 +59,10 @@ class Sharder:
         relays = _end_to_end([relay_count(each) or each for each in counts])
         targets = zip(splits.values(), relays, strict=True)
         items = [(item, own) for unshuffled, own in targets for item in unshuffled.items]
+        unshuffled_parts = list(self.steps.parts)
 
         def job(pending: list[int]) -> list[Part]:
+            self.steps.require(unshuffled_parts)
             nbytes = sum(own.tokens for own in splits.values()) * self._token_bytes
             receive, first, relay = partial(self._tasks.sort, pending), pending, None
             if is_relayed:
@@ -100,26 +72,52 @@ class Sharder:
                 ]
                 relay = Relay(partial(_send_on, pending, onward), len(first))
             send = partial(_send, scatter, first)
-            return self._runner.shuffle(
+            parts = self._runner.shuffle(
                 "shuffle", send, items, nbytes, receive, len(pending), relay=relay
             )
+            self.steps.release(unshuffled_parts)
+            return parts
 
-        step = Step("buckets", bucket_step, Part, self._tasks.has_part)
-        shuffled = self.complete(step, range(count), job)
+        shuffled = self.steps.complete(step_of_parts("buckets", bucket_step), range(count), job)
         return {split: [shuffled[bucket] for bucket in buckets[split]] for split in splits}
 
     def assemble(self, plans: list[ShardPlan], origins: pa.RecordBatch | None) -> list[FileRecord]:
         def job(pending: list[ShardPlan]) -> list[list[FileRecord]]:
-            nbytes = sum(plan.shard.tokens for plan in pending) * self._token_bytes
-            task = partial(self._tasks.assemble, origins)
-            return self._runner.map("write shards", task, pending, nbytes)
+            waves = list(self._waves(pending))
+            last_use = {
+                each.part.name: number
+                for number, wave in enumerate(waves)
+                for plan in wave
+                for each in plan.ranges
+            }
+            self.steps.require(last_use)
+            task, records = partial(self._tasks.assemble, origins), []
+            for number, wave in enumerate(waves):
+                nbytes = sum(plan.shard.tokens for plan in wave) * self._token_bytes
+                label = (
+                    f"write shards, {number + 1} of {len(waves)}" if waves[1:] else "write shards"
+                )
+                records += self._runner.map(label, task, wave, nbytes)
+                if number + 1 < len(waves):
+                    self.steps.release(name for name, last in last_use.items() if last == number)
+            return records
 
         form = FORMATS[self._tasks.layout.format]()
         self._folder.announce(
             name + plan.shard.hiding_suffix for plan in plans for name in form.names(plan.shard)
         )
         step = Step("shards", shard_step, list[FileRecord], self._tasks.has_shard)
-        return [record for records in self.complete(step, plans, job) for record in records]
+        return [record for records in self.steps.complete(step, plans, job) for record in records]
+
+    def _waves(self, plans: list[ShardPlan]) -> Iterator[list[ShardPlan]]:
+        total = sum(plan.shard.tokens for plan in plans)
+        enough = max(total // _WAVES, _LEAST_WAVE_BYTES // self._token_bytes)
+        first = tokens = 0
+        for last, plan in enumerate(plans, 1):
+            tokens += plan.shard.tokens
+            if tokens >= enough or last == len(plans):
+                yield plans[first:last]
+                first, tokens = last, 0
 
     def count_cuts(self, plans: list[ShardPlan]) -> dict[str, int]:
         """For the manifest, once the shards are written."""

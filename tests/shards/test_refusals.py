@@ -133,12 +133,9 @@ def test_a_failed_task_leaves_no_part(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_marker_holds_only_while_it_and_its_files_are_whole(tmp_path):
+def test_a_marker_holds_only_while_it_is_whole(tmp_path):
     markers = Markers(Location.of(tmp_path))
-    for name in "abcd":
-        (tmp_path / name).write_text("data")
-        markers.write(name, {1: name}, [name])
-    (tmp_path / "a").unlink()
-    (tmp_path / "b").write_text("dat")
+    for name in "cd":
+        markers.write(name, {1: name})
     flip(next(tmp_path.rglob("c.json")), 20)
     assert markers.read("abcde") == {"d": {"1": "d"}}

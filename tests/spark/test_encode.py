@@ -122,7 +122,7 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OutputFolder, "finish", interrupt)
         encode(one_slot, source, resumed, **settings)
-    for lost in ("parts/1-train", "done/buckets/1.json", "../train/shard-00001.npy"):
+    for lost in ("done/buckets/1.json", "../train/shard-00001.npy"):
         (resumed / WORK_FOLDER / lost).unlink()
     kept = (resumed / "train/shard-00000.npy").stat()
     with caplog.at_level(logging.INFO, "bpe_spark"):

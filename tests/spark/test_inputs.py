@@ -1,6 +1,8 @@
 """Input that Spark wrote, or that changes between runs."""
 
+import json
 import os
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -8,9 +10,11 @@ from deltalake import write_deltalake
 
 import bpe_spark
 from bpe_spark import BpeSparkError
+from bpe_spark.stages import sharding
 from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.run import run_stages
 from bpe_spark.stages.sharding import Sharder
+from bpe_spark.stages.steps import Steps
 from tests.corpus.reading import read
 from tests.support import ROOT, contents, make_texts, write_jsonl
 
@@ -70,8 +74,9 @@ def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
 )
 def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern):
     path = write_jsonl(tmp_path / "in.jsonl", [*make_texts(300), 5])
-    options = {"shard_tokens": 8000, "shuffle": True, "on_error": "skip"}
-    with monkeypatch.context() as patch, stop(patch, "write_beside"):
+    options = {"shard_tokens": 8000, "shuffle": "parts" not in pattern, "on_error": "skip"}
+    step = "write_beside" if "shard" in pattern else "assemble"
+    with monkeypatch.context() as patch, stop(patch, step):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / "out", **options)
     for file in (tmp_path / "out").glob(pattern):
         data = file.read_bytes()
@@ -82,6 +87,37 @@ def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, p
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
     assert "are damaged, and will be redone" in caplog.text
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_parts_go_as_shards_come_and_a_resume_does_without(
+    spark, tmp_path, monkeypatch, caplog, shuffle
+):
+    texts, out = make_texts(12_000), tmp_path / "out"
+    padded = [json.dumps({"text": text, "padding": " " * 12_000}) + "\n" for text in texts]
+    (path := tmp_path / "in.jsonl").write_text("".join(padded))  # several splits
+    options = {"shard_tokens": 100_000, "shuffle": shuffle}
+    monkeypatch.setattr(sharding, "_LEAST_WAVE_BYTES", 1)
+    monkeypatch.setattr("bpe_spark.shards.ordering.shuffle.BUCKET_WEIGHT", 150_000)
+    left, release = [], Steps.release
+
+    def noting(steps, names):
+        release(steps, names)
+        left.append(len(list(out.glob(f"_*/{'buckets' if shuffle else 'parts'}/*"))))
+        if len(left) == 7:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Steps, "release", noting)
+        bpe_spark.encode(spark, path, TOKENIZER, out, **options)
+    assert left[-1] <= left[0] / 2 and not (shuffle and list(out.glob("_*/parts/*")))
+    shutil.copytree(out, tmp_path / "damaged")
+    (tmp_path / "damaged/shard-00000.bin").unlink()
+    for name in ("whole", "out", "damaged"):
+        assert "redone" not in caplog.text
+        bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
+        assert contents(tmp_path / name) == contents(tmp_path / "whole")
+    assert "are used up" in caplog.text
 
 
 def test_a_changed_input_is_named(spark, tmp_path):
