@@ -53,7 +53,9 @@ class Texts:
     @classmethod
     def of(cls, strings: Iterable[bytes]) -> Self:
         items = list(strings)
-        return cls(padded(b"".join(items)), offsets_of([len(item) for item in items]))
+        offsets = offsets_of(list(map(len, items)))
+        items.append(bytes(PADDING))
+        return cls(np.frombuffer(bytearray().join(items), np.uint8), offsets)
 
     @classmethod
     def from_arrow(cls, column: "pa.Array | pa.ChunkedArray") -> Self:

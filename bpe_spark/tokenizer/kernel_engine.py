@@ -1,5 +1,6 @@
 """A model on our own kernels. Numba is imported by the first text to encode."""
 
+import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,12 @@ class KernelEngine:
         self.special_tokens = model.special_tokens
         self.tokens = model.decoded_tokens
         self._added_ids = {token.content: token.id for token in model.added_tokens}
+
+    def twin(self) -> "KernelEngine":
+        """For another thread. It shares the tables that are only read."""
+        twin = copy.copy(self)
+        twin._pipeline = self._pipeline.twin()
+        return twin
 
     def token_id(self, token: str) -> int | None:
         if token in self._added_ids:

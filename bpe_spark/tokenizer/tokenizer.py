@@ -2,17 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.files.origin import Origin
+from bpe_spark.tokenizer.flat import encode_in_groups, utf8
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
 from bpe_spark.tokenizer.locks import Turns
@@ -23,6 +24,8 @@ from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleFillers
 from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
 _PLAIN = Mode()
@@ -32,7 +35,8 @@ class Tokenizer:
     """Text to IDs and back, with no template tokens, padding or truncation.
 
     Text that spells a special token is ordinary text unless `allow_special` is set. Threads may
-    share a tokenizer; they take turns to encode, since they share its word cache too.
+    share a tokenizer; they take turns, since they share its word cache too. For parallel work, give
+    `encode_flat` its own `threads`.
 
     The methods that encode take these keywords:
         allow_special: Let text that spells a special token be it.
@@ -43,7 +47,7 @@ class Tokenizer:
 
     def __init__(self, engine: Engine, origin: Origin | None = None) -> None:
         self._engine, self.origin = engine, origin or Origin()
-        self._lock = Turns()
+        self._lock, self._engines = Turns(), [engine]  # one for each thread of `encode_flat`
 
     @classmethod
     def load(
@@ -155,7 +159,7 @@ class Tokenizer:
         segmentation: str = DEFAULT,
     ) -> list[int]:
         mode = self._mode(dropout, seed, segmentation)
-        ids: list[int] = self._encode(Texts.of([_utf8(text)]), allow_special, mode).ids.tolist()
+        ids: list[int] = self._encode(Texts.of([utf8(text)]), allow_special, mode).ids.tolist()
         return ids
 
     def encode_batch(
@@ -167,13 +171,42 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> list[list[int]]:
-        if isinstance(texts, str):
-            raise TypeError("encode_batch takes several texts. Use encode for one.")
+        ids, offsets = self.encode_flat(
+            texts,
+            allow_special=allow_special,
+            dropout=dropout,
+            seed=seed,
+            segmentation=segmentation,
+        )
+        return [ids[start:end].tolist() for start, end in pairwise(offsets.tolist())]
+
+    def encode_flat(
+        self,
+        texts: "Iterable[str] | pa.Array | pa.ChunkedArray",
+        *,
+        threads: int = 1,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> tuple[U32, I64]:
+        """All IDs end to end, and offsets: text i is `ids[offsets[i] : offsets[i + 1]]`.
+
+        Args:
+            texts: Strings, or an Arrow column of them, in which a null has no tokens.
+            threads: How many encode at once. Each keeps a word cache, of up to 128 MiB.
+        """
+        if not isinstance(threads, int | np.integer) or threads < 1:
+            raise BpeSparkError(f"threads cannot be {threads!r}. Give a whole number, at least 1.")
         mode = self._mode(dropout, seed, segmentation)
-        encoded = self._encode(Texts.of(map(_utf8, texts)), allow_special, mode)
-        return [
-            encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets.tolist())
-        ]
+        with self._lock:
+            while len(self._engines) < threads and isinstance(self._engine, KernelEngine):
+                self._engines.append(self._engine.twin())
+            encoders = [
+                partial(engine.encode, allow_special=allow_special, mode=mode)
+                for engine in self._engines[:threads]
+            ]
+            return encode_in_groups(texts, encoders)
 
     def encode_texts(
         self,
@@ -203,7 +236,7 @@ class Tokenizer:
         """Each piece that the text is cut into, with its IDs."""
         mode = self._mode(dropout, seed, segmentation)
         with self._lock:
-            return self._engine.pieces(Texts.of([_utf8(text)]), allow_special, mode)
+            return self._engine.pieces(Texts.of([utf8(text)]), allow_special, mode)
 
     def decode(self, ids: Sequence[int] | Array) -> str:
         """IDs that start or end inside a character give U+FFFD there."""
@@ -263,15 +296,3 @@ class Tokenizer:
                 "Decode with the tokenizer that encoded."
             )
         return array
-
-
-def _utf8(text: str) -> bytes:
-    if not isinstance(text, str):
-        raise TypeError(f"A text to encode is a str, not {type(text).__name__}.")
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise BpeSparkError(
-            f"The text holds a lone surrogate at character {error.start}, which UTF-8 cannot "
-            "express. Replace it with U+FFFD, or read the text in its true encoding."
-        ) from None

@@ -6,6 +6,7 @@ cache lacks is segmented. `ends[i]` records where the IDs of the chunk's first i
 Dropout passes the cache by.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -67,8 +68,19 @@ class PieceEncoder:
         cached = self._stages.early if self._stages else model
         self._segmenter = build_segmenter(cached, segmentation)
         self._speller = build_speller(cached, self._segmenter)
+        self._max_lines, self._arena_bytes = max_lines, arena_bytes
+        self._start_afresh()
+
+    def twin(self) -> "PieceEncoder":
+        """For another thread."""
+        twin = copy.copy(self)
+        twin._start_afresh()
+        return twin
+
+    def _start_afresh(self) -> None:
+        vars(self).pop("_dropping", None)
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
-        self._cache, self._max_lines = word_cache.new_cache(arena_bytes), max_lines
+        self._cache = word_cache.new_cache(self._arena_bytes)
         self._space = workspace_for(LONGEST_WORD)
         self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)
 

@@ -5,6 +5,7 @@ are cut out too. Then digits are set apart, each part gets its leading space, an
 encoded. A model that we trained needs only the last step, unless special tokens are allowed.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +23,7 @@ from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
-from bpe_spark.tokenizer.options import Mode
+from bpe_spark.tokenizer.options import DEFAULT, Mode
 
 
 class Pipeline:
@@ -42,6 +43,16 @@ class Pipeline:
         self._normalized = AddedTokenFinder([token for token in added if token.normalized])
         # An added `ü` may share its ID with the byte that is spelt so.
         self._misread = [t.id for t in added if model.decoded_tokens[t.id] != t.content.encode()]
+
+    def twin(self) -> "Pipeline":
+        twin = copy.copy(self)
+        twin._encoders = {DEFAULT: self._encoder(DEFAULT).twin()}
+        return twin
+
+    def _encoder(self, segmentation: str) -> PieceEncoder:
+        if segmentation not in self._encoders:
+            self._encoders[segmentation] = PieceEncoder(self._model, segmentation)
+        return self._encoders[segmentation]
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
@@ -87,10 +98,9 @@ class Pipeline:
             parts.split_digits(model.pre_tokenizer.digits)
         if model.prefix in (IF_MISSING, IF_FIRST):
             parts.put_spaces_first(model)
-        if mode.segmentation not in self._encoders:
-            self._encoders[mode.segmentation] = PieceEncoder(model, mode.segmentation)
+
         draws = Draws.of(mode, texts, parts.document_starts) if mode.dropout else None
-        return parts.rejoin(encode(self._encoders[mode.segmentation], parts.texts, draws))
+        return parts.rejoin(encode(self._encoder(mode.segmentation), parts.texts, draws))
 
 
 class _Parts:

@@ -1,0 +1,80 @@
+"""Encode many texts to one array, a group at a time, so that each step finds its input in cache."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bpe_spark.arrays import I64, U32, Texts, offsets_of
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.tokenizer.engine import Encoded
+
+_GROUP_LENGTH, _TEXT_COST = 1 << 19, 16  # in characters, or in bytes
+
+
+def encode_in_groups(
+    texts: Iterable[str] | Any, encoders: Sequence[Callable[[Texts], Encoded]]
+) -> tuple[U32, I64]:
+    """Each encoder gets a thread, and a stretch of its own, since neighbours share words."""
+    rows, lengths, pack = _rows(texts)
+    ends = offsets_of(lengths + _TEXT_COST)
+    count = -(-int(ends[-1]) // (_GROUP_LENGTH * len(encoders))) * len(encoders)
+    cuts = ends.searchsorted(np.linspace(0, ends[-1], count + 1)).tolist()
+    groups = [(start, stop) for start, stop in pairwise(cuts) if start < stop]
+    encoded: dict[int, Encoded] = {}
+    taken: dict[int, int] = {}
+
+    def work(own: int) -> None:
+        first = own * len(groups) // len(encoders)
+        for group in (*range(first, len(groups)), *reversed(range(first))):
+            if taken.setdefault(group, own) == own:
+                encoded[group] = encoders[own](pack(rows[slice(*groups[group])]))
+
+    with ThreadPoolExecutor(len(encoders)) as pool:
+        others = [pool.submit(work, own) for own in range(1, min(len(encoders), len(groups)))]
+        work(0)
+        for other in others:
+            other.result()
+    parts = [encoded[group] for group in range(len(groups))]
+    counts = np.concatenate([np.empty(0, np.int64), *(np.diff(part.offsets) for part in parts)])
+    return np.concatenate([np.empty(0, np.uint32), *(p.ids for p in parts)]), offsets_of(counts)
+
+
+def utf8(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"A text to encode is a str, not {type(text).__name__}.")
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise BpeSparkError(
+            f"The text holds a lone surrogate at character {error.start}, which UTF-8 cannot "
+            "express. Replace it with U+FFFD, or read the text in its true encoding."
+        ) from None
+
+
+def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
+    """Something to slice, its texts' lengths, and how a slice becomes bytes."""
+    if isinstance(texts, str):
+        raise TypeError("Give several texts, or use encode for one.")
+    if type(texts).__module__.startswith("pyarrow"):
+        return _arrow_rows(texts)
+    rows = list(texts)
+    for row in rows:
+        if not isinstance(row, str):
+            utf8(row)
+    return rows, np.fromiter(map(len, rows), np.int64), lambda own: Texts.of(map(utf8, own))
+
+
+def _arrow_rows(column: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind = getattr(column, "type", type(column).__name__)
+    values = kind.value_type if isinstance(kind, pa.DictionaryType) else kind
+    if str(values) not in ("string", "large_string", "string_view"):
+        raise TypeError(f"A column to encode holds strings, not {kind}.")
+    column = column.cast(pa.large_string())
+    lengths = pc.binary_length(column).fill_null(0).to_numpy()
+    return column, lengths, Texts.from_arrow

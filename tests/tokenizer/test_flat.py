@@ -1,0 +1,53 @@
+"""`encode_flat`, from strings and from Arrow, on any number of threads."""
+
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import tokenizers
+
+from bpe_spark import BpeSparkError, Tokenizer
+from bpe_spark.tokenizer import flat
+from tests.support import make_texts
+from tests.tokenizer.shipped import DOCUMENTS, SMOL3
+
+pytestmark = pytest.mark.kernel
+TEXTS = [*DOCUMENTS, *make_texts(1000), "a <think>b</think>", ""]
+
+
+def rows(ids, offsets):
+    assert (ids.dtype, offsets.dtype, offsets[0], offsets[-1]) == (np.uint32, np.int64, 0, len(ids))
+    return [ids[start:end].tolist() for start, end in pairwise(offsets)]
+
+
+@pytest.mark.parametrize("name", [SMOL3, "google-bert/bert-base-uncased"])
+def test_every_form_and_number_of_threads_gives_the_library_s_ids(name, monkeypatch):
+    monkeypatch.setattr(flat, "_GROUP_LENGTH", 3000)
+    ours, peer = Tokenizer.load(name), tokenizers.Tokenizer.from_pretrained(name)
+    expected = [each.ids for each in peer.encode_batch(TEXTS, add_special_tokens=False)]
+    column = pa.array(["skipped", *(text or None for text in TEXTS)])[1:]
+    forms = [TEXTS, column, pa.chunked_array([column[:7], column[7:]]), column.dictionary_encode()]
+    for threads in (3, 1, 2):
+        for texts in (*forms, iter(TEXTS), np.array(TEXTS, object), column.cast(pa.string_view())):
+            assert rows(*ours.encode_flat(texts, threads=threads, allow_special=True)) == expected
+        for texts in ([], column[:0], ["", ""]):
+            assert rows(*ours.encode_flat(texts, threads=threads)) == [[]] * len(texts)
+
+
+def test_dropout_does_not_depend_on_threads(monkeypatch):
+    monkeypatch.setattr(flat, "_GROUP_LENGTH", 3000)
+    ours = Tokenizer.load("openai-community/gpt2")
+    expected = [ours.encode(text, dropout=0.2, seed=3) for text in TEXTS]
+    assert rows(*ours.encode_flat(TEXTS, threads=2, dropout=0.2, seed=3)) == expected
+
+
+def test_refusals():
+    ours = Tokenizer.load("openai-community/gpt2")
+    for texts in ("one", [b"a"], [None], pa.array([1]), pa.array([["a"]]), pa.table({"a": ["a"]})):
+        with pytest.raises(TypeError):
+            ours.encode_flat(texts)
+    with pytest.raises(BpeSparkError, match="threads cannot be 0"):
+        ours.encode_flat(["a"], threads=0)
+    with pytest.raises(BpeSparkError, match="lone surrogate"):
+        ours.encode_flat(["a" * 600_000, "\ud800" * 600_000], threads=2)
