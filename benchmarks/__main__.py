@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import clusters, encoding, footprint, methods, mixing, models, scale, training
+from benchmarks import clusters, encoding, footprint, jobs, methods, mixing, models, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -22,7 +22,8 @@ SUITES = {
     "parity": methods.parity,
     "kernel": encoding.kernel,
     "families": encoding.families,
-    "job": encoding.job,
+    "job": jobs.job,
+    "room": jobs.room,
     "mix": mixing.mix,
     "packing": mixing.packing,
     "workers": scale.workers,

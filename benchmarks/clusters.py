@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.corpora import SEPARATOR, texts_of
-from benchmarks.encoding import gpt2_file
+from benchmarks.corpora import SEPARATOR
 from benchmarks.harness import Bench, measure
 from benchmarks.report import Table, gigabytes
+from benchmarks.vocabularies import gpt2_file
 
 _FILES = 1_000_000
 
@@ -40,13 +40,9 @@ def delay(bench: Bench) -> Table:
 
 
 def frames(bench: Bench) -> Table:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    (folder := bench.output("parquet")).mkdir()
-    for file in bench.corpora.files("all")[::2]:
-        pq.write_table(pa.table({"text": list(texts_of([file]))}), folder / f"{file.stem}.parquet")
-    seconds = _probe("frames", folder, bench.output("frames")).facts
+    seconds = _probe(
+        "frames", bench.corpora.copies("code", 1, "parquet"), bench.output("frames")
+    ).facts
     table = Table(["Parquet files", "The same as a DataFrame", "Ratio"])
     files, frame = seconds["files"], seconds["frame"]
     table.add(f"{files:.1f} s", f"{frame:.1f} s", f"{frame / files:.2f}")

@@ -15,6 +15,9 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 PACKAGES = {
     "text": {
         "*.dict.dz": "dict-gcide dict-wn dict-freedict-deu-eng dict-freedict-eng-ara "
@@ -42,12 +45,12 @@ class Corpora:
         parts = PACKAGES if name == "all" else [name]
         return [file for part in parts for file in sorted((self._folder / part).glob("*.jsonl"))]
 
-    def copies(self, name: str, times: int) -> Path:
+    def copies(self, name: str, times: int, form: str = "jsonl") -> Path:
         """A folder with each file several times, as hard links where they can be."""
-        folder = self._scratch / f"{name}-x{times}"
+        folder = self._scratch / f"{name}-x{times}-{form}"
         folder.mkdir(exist_ok=True)
         for copy in range(times):
-            for file in self.files(name):
+            for file in (self._as(form, file) for file in self.files(name)):
                 link = folder / f"{copy}-{file.name}"
                 if not link.exists():
                     try:
@@ -55,6 +58,18 @@ class Corpora:
                     except OSError:
                         link.write_bytes(file.read_bytes())
         return folder
+
+    def _as(self, form: str, file: Path) -> Path:
+        path = file if form == "jsonl" else self._scratch / f"{file.stem}.{form}"
+        if not path.exists():
+            draft = self._scratch / "draft"
+            if form == "parquet":
+                texts = pa.table({"text": list(texts_of([file]))})
+                pq.write_table(texts, draft, row_group_size=1000)
+            else:
+                draft.write_bytes(pa.compress(file.read_bytes(), "zstd", asbytes=True))
+            draft.rename(path)
+        return path
 
     def plain_text(self, name: str, separator: str) -> Path:
         """The texts alone in one file, for peers that read nothing else."""
@@ -70,6 +85,10 @@ def texts_of(files: list[Path]) -> Iterator[str]:
     for file in files:
         with file.open("rb") as lines:
             yield from (json.loads(line)["text"] for line in lines)
+
+
+def megabytes_in(files: list[Path]) -> float:
+    return sum(len(text.encode()) for text in texts_of(files)) / 1e6
 
 
 def _build(name: str, folder: Path) -> None:

@@ -4,9 +4,10 @@ import os
 import sys
 from functools import partial
 
-from benchmarks.encoding import encode_ours, gpt2_file
 from benchmarks.harness import Bench, measure
+from benchmarks.jobs import encode_ours
 from benchmarks.report import DOCS, Table, gigabytes
+from benchmarks.vocabularies import gpt2_file
 
 
 def memory(bench: Bench) -> Table:

@@ -21,15 +21,22 @@ from benchmarks.corpora import Corpora
 ENVIRONMENTS = {
     "gigabpe": ["gigabpe==0.1.0"],
     "gigatoken": ["gigatoken==0.10.0", "xxhash"],
+    "snaptokens": ["snaptokens==0.2.6", "numpy", "xxhash"],
+    "fastokens": ["fastokens==0.3.5", "numpy", "xxhash"],
+    "tokie": ["tokie==0.1.4", "numpy", "xxhash"],
+    "ffbpe": ["ffbpe==0.1.10", "orjson"],
     "rustbpe": ["rustbpe==0.1.0", "orjson"],
     "tokenizers-0.23": ["tokenizers==0.23.3", "orjson"],
     "tokenizers-1.0": ["tokenizers==1.0.0", "numpy", "orjson", "xxhash"],
     "tiktoken": ["tiktoken==0.14.0", "numpy", "orjson", "xxhash"],
-    "datatrove": ["datatrove==0.10.1", "tokenizers<1", "orjson", "regex"],
     "sentencepiece": ["sentencepiece==0.2.3"],
     "subword-nmt": ["subword-nmt==0.3.8"],
 }
 _SAMPLE_SECONDS = 0.25
+
+
+class ProgramError(SystemExit):
+    pass
 
 
 @dataclass
@@ -119,7 +126,7 @@ def measure(
         ended.set()
         if process.wait() and not run.gave_up:
             errors.seek(0)
-            raise SystemExit(f"{command[:4]} failed:\n{errors.read().decode()[-3000:]}")
+            raise ProgramError(f"{command[:4]} failed:\n{errors.read().decode()[-3000:]}")
     if printed and printed[-1].startswith(b"{"):
         run.facts = json.loads(printed[-1])
         run.seconds = run.facts.get("seconds", run.seconds)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks.corpora import texts_of
-from benchmarks.encoding import encode_with, megabytes_in
+from benchmarks.corpora import megabytes_in, texts_of
+from benchmarks.encoding import encode_with
 from benchmarks.harness import Bench, Run, measure, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.training import merges_in
@@ -48,7 +48,6 @@ def superwords(bench: Bench) -> Table:
 
 
 def phrase_slice(bench: Bench) -> Table:
-
     source, words = bench.corpora.copies("text", 1), bench.output("phrases")
     _train(bench, "plain", "--input", source, "--vocab-size", 80_000)
     bench.ours("count", "--input", source, "--output", words, "--pattern", "superword")

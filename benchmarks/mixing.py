@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.corpora import SEPARATOR
-from benchmarks.encoding import gpt2_file
 from benchmarks.harness import Bench, Run
 from benchmarks.report import Table, gigabytes
+from benchmarks.vocabularies import gpt2_file
 
 _COPIES = 3
 _BUDGET = 400_000_000

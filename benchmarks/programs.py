@@ -1,20 +1,21 @@
 """What each tool runs, in its own environment: `python programs.py FUNCTION JSON_ARGUMENTS`.
 
 A function's result is printed as JSON. Encoders time themselves, after loading the tokenizer and
-the texts, and report a digest of their IDs.
+the texts, from Python strings to one NumPy array a batch, and report a digest of their IDs.
 """
 
 import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 SEPARATOR = "<|endoftext|>"
-_BATCH_BYTES = 4 << 20
+_BATCH_TEXTS, _BATCH_FILES = 1000, 8
 Facts = dict[str, Any]
+Encoder = Callable[[list[str]], Any]
 
 
 def train_gigabpe(plain: str, vocab_size: int, output: str) -> None:
@@ -35,6 +36,13 @@ def train_gigatoken(files: list[str], vocab_size: int, output: str) -> None:
 
     vocab, _ = gigatoken.train_bpe(gigatoken.JsonlFileSource(files), vocab_size, [SEPARATOR])
     Path(output).write_text(json.dumps([token.hex() for token in vocab.values()]))
+
+
+def train_ffbpe(files: list[str], vocab_size: int, output: str) -> None:
+    import ffbpe
+
+    model = ffbpe.train_bpe(_texts(files), vocab_size=vocab_size, special_tokens=[SEPARATOR])
+    Path(output).write_text(json.dumps([bytes(token).hex() for token in model.vocab]))
 
 
 def train_rustbpe(files: list[str], vocab_size: int, regex: str, output: str) -> None:
@@ -135,81 +143,100 @@ def _lines(path: str | None) -> list[str]:
     return Path(path).read_text().split("\n") if path else []
 
 
-def encode_bpe_spark(tokenizer: str, files: list[str]) -> Facts:
+def encode(tool: str, files: list[str], threads: int = 1, **tokenizer: Any) -> Facts:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    import numpy as np
+    import xxhash
+
+    encoder = globals()[f"_{tool}_encoder"](**tokenizer)
+    encoder(["Build the tables.", "Этого нет в корпусе."])
+    texts, seconds, digest = list(_texts(files)), 0.0, xxhash.xxh3_64()
+    for first in range(0, len(texts), _BATCH_TEXTS):
+        batch, started = texts[first : first + _BATCH_TEXTS], time.perf_counter()
+        ids = encoder(batch)
+        seconds += time.perf_counter() - started
+        digest.update(np.ascontiguousarray(ids, np.uint32))
+    return {"seconds": seconds, "digest": digest.hexdigest()}
+
+
+def _bpe_spark_encoder(tokenizer: str, allow_special: bool = True) -> Encoder:
     from bpe_spark import Tokenizer
-    from bpe_spark.arrays import Texts
 
-    Tokenizer.load(tokenizer).encode("Load the machine code.")
-    loaded = Tokenizer.load(tokenizer)
-    loaded.encode(" ")  # builds its tables, as the peers do when they load
-    batches = [Texts.of(text.encode() for text in batch) for batch in _batches(files)]
-    return _timed(loaded.encode_texts, batches, lambda encoded: [encoded.ids])
+    loaded, threads = Tokenizer.load(tokenizer), len(os.sched_getaffinity(0))
+    return lambda batch: loaded.encode_flat(batch, threads=threads, allow_special=allow_special)[0]
 
 
-def encode_gigatoken(tokenizer: str, files: list[str]) -> Facts:
-    import awkward
+def _gigatoken_encoder(tokenizer: str) -> Encoder:
     import gigatoken
 
     loaded = gigatoken.Tokenizer(tokenizer)
-    loaded.encode_batch([b" "], parallel=False)
-    batches = [[text.encode() for text in batch] for batch in _batches(files)]
-    return _timed(
-        lambda batch: loaded.encode_batch(batch, parallel=False),
-        batches,
-        lambda rows: [awkward.flatten(rows).to_numpy()],
-    )
+    return lambda batch: loaded.encode_batch(batch, parallel=False).layout.content.data
 
 
-def encode_tokenizers(tokenizer: str, files: list[str]) -> Facts:
+def _snaptokens_encoder(tokenizer: str) -> Encoder:
+    import numpy as np
+    import snaptokens
+
+    loaded = snaptokens.Tokenizer.from_file(tokenizer)
+    return lambda batch: np.frombuffer(loaded.encode_batch_flat(batch)[0], np.uint32)
+
+
+def _fastokens_encoder(tokenizer: str) -> Encoder:
+    import fastokens
+    import numpy as np
+
+    loaded = fastokens.Tokenizer.from_file(tokenizer)
+    return lambda batch: np.frombuffer(loaded.encode_batch_flat(batch)[0], np.uint32)
+
+
+def _tokie_encoder(tokenizer: str) -> Encoder:
+    import tokie
+
+    loaded = tokie.Tokenizer.from_json(tokenizer)
+    return lambda batch: loaded.encode_batch_flat(batch, add_special_tokens=False)[0]
+
+
+def _tokenizers_encoder(tokenizer: str) -> Encoder:
+    import numpy as np
     import tokenizers
 
     tokenizers.set_max_threads(1)
     loaded = tokenizers.Tokenizer.from_file(tokenizer).compile()
-    loaded.encode(" ")
-    return _timed(
-        lambda batch: loaded.encode_batch(batch, add_special_tokens=False),
-        list(_batches(files)),
-        lambda rows: [row.ids for row in rows],
+    return lambda batch: np.concatenate(
+        [row.ids for row in loaded.encode_batch(batch, add_special_tokens=False)]
     )
 
 
-def encode_tiktoken(ranks: str, regex: str, files: list[str]) -> Facts:
-    import base64
+def _tiktoken_encoder(tokenizer: str, regex: str | None, nfc: bool) -> Encoder:
+    """Without a regex, its own spelling of GPT-2's."""
+    import unicodedata
 
+    import numpy as np
     import tiktoken
+    from tiktoken_ext.openai_public import r50k_pat_str
 
-    lines = map(bytes.split, Path(ranks).read_bytes().splitlines())
-    table = {base64.b64decode(token): int(rank) for token, rank in lines}
-    loaded = tiktoken.Encoding("bench", pat_str=regex, mergeable_ranks=table, special_tokens={})
-    batches = list(_batches(files))
-    return _timed(lambda batch: list(map(loaded.encode_to_numpy, batch)), batches, list)
+    ranks = {bytes.fromhex(t): n for t, n in json.loads(Path(tokenizer).read_text()).items()}
+    loaded = tiktoken.Encoding(
+        "bench", pat_str=regex or r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
+    )
+    return lambda batch: np.concatenate(
+        [loaded.encode_to_numpy(unicodedata.normalize("NFC", t) if nfc else t) for t in batch]
+    )
 
 
-def job_gigatoken(tokenizer: str, files: list[str]) -> Facts:
-    import awkward
+def job_gigatoken(tokenizer: str, files: list[str], output: str) -> None:
+    """A few files at a time, so that its memory is bounded, to files that outlast a crash."""
     import gigatoken
 
-    loaded = gigatoken.Tokenizer(tokenizer)
-    started = time.perf_counter()
-    rows = loaded.encode_files(gigatoken.JsonlFileSource(files))
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "tokens": int(awkward.sum(awkward.num(rows))) + len(rows)}
-
-
-def job_datatrove(tokenizer: str, folder: str, output: str) -> Facts:
-    from datatrove.executor import LocalPipelineExecutor
-    from datatrove.pipeline.readers import JsonlReader
-    from datatrove.pipeline.tokens import DocumentTokenizer
-
-    writer = DocumentTokenizer(
-        f"{output}/shards",
-        tokenizer_name_or_path=tokenizer,
-        eos_token=SEPARATOR,
-        shuffle_documents=False,
-    )
-    pipeline, cores = [JsonlReader(folder), writer], os.cpu_count()
-    LocalPipelineExecutor(pipeline, cores, cores, logging_dir=f"{output}/logs").run()
-    return {"tokens": sum(file.stat().st_size for file in Path(output).glob("shards/*.ds")) // 2}
+    loaded, is_parquet = gigatoken.Tokenizer(tokenizer), files[0].endswith(".parquet")
+    source = gigatoken.ParquetFileSource if is_parquet else gigatoken.JsonlFileSource
+    Path(output).mkdir()
+    for first in range(0, len(files), _BATCH_FILES):
+        rows = loaded.encode_files(source(files[first : first + _BATCH_FILES])).layout
+        for suffix, array in ("bin", rows.content.data), ("idx", rows.offsets.data):
+            with Path(output, f"{first:06}.{suffix}").open("wb") as file:
+                array.tofile(file)
+                os.fsync(file)
 
 
 def _texts(files: Iterable[str]) -> Iterator[str]:
@@ -220,31 +247,6 @@ def _texts(files: Iterable[str]) -> Iterator[str]:
     for file in files:
         with Path(file).open("rb") as lines:
             yield from (loads(line)["text"] for line in lines)
-
-
-def _batches(files: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in _texts(files):
-        batch.append(text)
-        size += len(text)
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
-def _timed(encode: Any, batches: list[Any], rows_of: Any) -> Facts:
-    import numpy as np
-    import xxhash
-
-    seconds, digest = 0.0, xxhash.xxh3_64()
-    for batch in batches:
-        started = time.perf_counter()
-        encoded = encode(batch)
-        seconds += time.perf_counter() - started
-        for row in rows_of(encoded):
-            digest.update(np.ascontiguousarray(row, np.uint32))
-    return {"seconds": seconds, "digest": digest.hexdigest()}
 
 
 if __name__ == "__main__":

@@ -10,10 +10,11 @@ from benchmarks.corpora import texts_of
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from bpe_spark import Tokenizer
-from bpe_spark.text.patterns import PATTERNS
+from bpe_spark.text.patterns import DEFAULT_PATTERN, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 
-_SLOW_PEERS = ("gigatoken", "rustbpe", "tokenizers-0.23")
+_SLOW_PEERS = ("ffbpe", "gigatoken", "rustbpe", "tokenizers-0.23")
+_DEFAULT = f"bpe-spark with its default pattern, {DEFAULT_PATTERN}"
 _LEAST_SHARED_VOCABULARY = 0.9
 _GIGATOKEN_SECONDS = 120  # it can run for minutes on a few megabytes
 
@@ -26,8 +27,10 @@ def train(bench: Bench) -> Table:
         programs |= {
             peer: partial(_train_peer, bench, peer, corpus, size, "gpt2") for peer in peers
         }
+        programs[_DEFAULT] = partial(train_ours, bench, corpus, size, DEFAULT_PATTERN)
         runs = bench.alternate(f"train {task}", programs, once=slow_peers)
         ours = _vocabulary(tokenizer_file(bench, corpus, "gpt2"))
+        default = runs.pop(_DEFAULT)
         for tool, run in runs.items():
             if run.gave_up:
                 table.add(task, tool, f"stopped at {run.seconds:.0f} s", "", "", "")
@@ -38,6 +41,7 @@ def train(bench: Bench) -> Table:
             ratio = runs["bpe-spark"].seconds / run.seconds
             cells = f"{run.seconds:.1f} s", f"{ratio:.2f}", gigabytes(run.peak_bytes)
             table.add(task, tool, *cells, f"{shared:.2%}")
+        table.add(task, _DEFAULT, f"{default.seconds:.1f} s", "", gigabytes(default.peak_bytes), "")
         best = min(runs[peer].seconds for peer in peers)
         table.speedups[f"Train {task}"] = best / runs["bpe-spark"].seconds
     return table
@@ -77,7 +81,7 @@ def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -
         arguments["plain"] = bench.corpora.plain_text(corpus, "\n")
     else:
         arguments["files"] = bench.corpora.files(corpus)
-    if peer not in ("gigabpe", "gigatoken"):
+    if peer not in ("ffbpe", "gigabpe", "gigatoken"):
         arguments["regex"] = PATTERNS[pattern].regex
     limit = _GIGATOKEN_SECONDS if peer == "gigatoken" else None
     return bench.peer(peer, f"train_{peer.partition('-')[0]}", limit, **arguments)
