@@ -14,6 +14,7 @@ from bpe_spark.kernels.numba_private import IrArray, declare_function, operation
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _WINDOW = ir.VectorType(_I8, 64)
+LOWEST_LANES = 32
 _FALSE = ir.Constant(ir.IntType(1), 0)
 
 
@@ -67,6 +68,22 @@ def range_mask(code: Any, data: IrArray, position: Any, low: Any, high: Any) -> 
     window = code.load(data.pointer(position, _WINDOW, 512), align=1)
     inside = code.icmp_unsigned("<=", code.sub(window, spread(low)), spread(code.sub(high, low)))
     return code.bitcast(inside, _I64)
+
+
+@operation(3)
+def lowest_lane(code: Any, values: IrArray, position: Any, count: Any) -> Any:
+    """The least `32 * values[position + i] + i`, for i below `count` and 32. They are int32."""
+    row = ir.VectorType(_I32, LOWEST_LANES)
+    lanes = row(list(range(LOWEST_LANES)))
+    limit = code.insert_element(row(ir.Undefined), code.trunc(count, _I32), _I32(0))
+    inside = code.icmp_signed("<", lanes, code.shuffle_vector(limit, limit, row(None)))
+    loaded = code.load(values.pointer(position, row, 32 * LOWEST_LANES), align=4)
+    marked = code.or_(code.mul(loaded, row([LOWEST_LANES] * LOWEST_LANES)), lanes)
+    name = f"llvm.vector.reduce.umin.v{LOWEST_LANES}i32"
+    least = declare_function(code.module, ir.FunctionType(_I32, [row]), name)
+    return code.zext(
+        code.call(least, [code.select(inside, marked, row([-1] * LOWEST_LANES))]), _I64
+    )
 
 
 @operation(2, returns=False)

@@ -61,10 +61,16 @@ def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
     if type(texts).__module__.startswith("pyarrow"):
         return _arrow_rows(texts)
     rows = list(texts)
-    for row in rows:
-        if not isinstance(row, str):
-            utf8(row)
-    return rows, np.fromiter(map(len, rows), np.int64), lambda own: Texts.of(map(utf8, own))
+    if not all(issubclass(kind, str) for kind in {*map(type, rows)}):
+        _packed(rows)
+    return rows, np.fromiter(map(len, rows), np.int64), _packed
+
+
+def _packed(rows: list[str]) -> Texts:
+    try:
+        return Texts.of(map(str.encode, rows))
+    except (TypeError, UnicodeEncodeError):
+        return Texts.of(map(utf8, rows))  # slower, and says what is wrong
 
 
 def _arrow_rows(column: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:

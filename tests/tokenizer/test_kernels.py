@@ -15,6 +15,7 @@ from bpe_spark.text.normalizers import normalize_string
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import reference
 from bpe_spark.tokenizer.encoder.added_tokens import NO_TOKEN, AddedTokenFinder
+from bpe_spark.tokenizer.encoder.lockstep import LONGEST_IN_STEP
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -53,6 +54,17 @@ def test_merging_equals_the_reference_and_the_library(seed):
     assert encoded.losses == {"dropped_bytes": 2 * "".join(words).count("d")}
     library = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
     assert rows(encoded) == library_ids(library, words * 2, False)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_full_batch_of_new_words_of_any_length_merges_as_each_alone(seed):
+    rng = random.Random(seed)
+    model = tangled_model(rng)
+    lengths = [LONGEST_IN_STEP] * 2100 + [*range(1, LONGEST_IN_STEP + 3)]
+    words = [bytes(rng.choices(b"aaabbc", k=length)) for length in lengths]
+    encoded = rows(PieceEncoder(model).encode(Texts.of(words)))
+    assert encoded[2040:] == [reference.merge_word(model, word) for word in words[2040:]]
+    assert [b"".join(model.tokens[id_] for id_ in row) for row in encoded] == words
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_lines": 1, "arena_bytes": 1 << 14}])

@@ -61,11 +61,13 @@ def _whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) ->
 
 
 @subroutine
-def _non_word_end(classes: U8, data: U8, start: int, end: int, also_trailing: int) -> int:
-    """What cl100k and o200k share: up to three digits, symbols with line ends, or whitespace."""
+def _non_word_end(
+    classes: U8, data: U8, start: int, end: int, digits: int, also_trailing: int
+) -> int:
+    """What cl100k and o200k share: a few digits, symbols with line ends, or whitespace."""
     kind, position = read_character(classes, data, start, end)
     if kind == NUMBER:
-        for _ in range(2):
+        for _ in range(digits - 1):
             kind, after = read_character(classes, data, position, end)
             if kind == NUMBER:
                 position = after
@@ -97,7 +99,7 @@ def gpt2_piece_end(classes: U8, data: U8, start: int, end: int) -> int:
 
 
 @inline
-def cl100k_piece_end(classes: U8, data: U8, start: int, end: int) -> int:
+def cl100k_piece_end(classes: U8, data: U8, start: int, end: int, digits: int) -> int:
     if get(data, start) == APOSTROPHE:
         after = _contraction_end(data, start, end, _IGNORE_CASE)
         if after > start:
@@ -107,7 +109,7 @@ def cl100k_piece_end(classes: U8, data: U8, start: int, end: int) -> int:
         kind, after = read_character(classes, data, after, end)
     if kind & LETTER:
         return skip_run(classes, data, after, end, LETTER)
-    return _non_word_end(classes, data, start, end, LINE_FEED)
+    return _non_word_end(classes, data, start, end, digits, LINE_FEED)
 
 
 @inline
@@ -129,14 +131,16 @@ def _cased_word_end(classes: U8, data: U8, start: int, end: int) -> tuple[int, b
 
 
 @inline
-def o200k_piece_end(classes: U8, data: U8, start: int, end: int) -> int:
+def o200k_piece_end(
+    classes: U8, data: U8, start: int, end: int, digits: int, contracts: bool
+) -> int:
     kind, after = read_character(classes, data, start, end)
     word_start = after if kind & (BLANK | OTHER | MARK) else start
     word_end, has_lower = _cased_word_end(classes, data, word_start, end)
     if kind == MARK and not has_lower:  # no prefix after all: the mark is the whole word
         word_end = after
     elif word_end == word_start:
-        return _non_word_end(classes, data, start, end, SLASH)
-    if word_end < end and get(data, word_end) == APOSTROPHE:
+        return _non_word_end(classes, data, start, end, digits, SLASH)
+    if contracts and word_end < end and get(data, word_end) == APOSTROPHE:
         return _contraction_end(data, word_end, end, _IGNORE_CASE)
     return word_end

@@ -25,8 +25,9 @@ from bpe_spark.text.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o20
 # Large enough to hide a call from Python, small enough to stay in the processor's cache.
 CHUNK_PIECES = 1 << 15
 
-_GPT2, _CL100K, _O200K = range(3)
-_SCANNERS = {"gpt2": _GPT2, "cl100k": _CL100K, "o200k": _O200K}
+# Qwen's is cl100k with single digits, and Tekken's is o200k with those and no contractions.
+_GPT2, _CL100K, _QWEN, _O200K, _TEKKEN = range(5)
+_SCANNERS = {"gpt2": _GPT2, "cl100k": _CL100K, "qwen": _QWEN, "o200k": _O200K, "tekken": _TEKKEN}
 _WINDOW_ROOM = 64 + 8
 _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
@@ -45,16 +46,23 @@ def scan(pattern: str, texts: Texts) -> Iterator[I64]:
 
 
 @inline
+def _most_digits(scanner: int) -> int:
+    return 1 if scanner == _QWEN or scanner == _TEKKEN else 3
+
+
+@inline
 def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
     if load64(data, start) & _HIGH_BITS:  # too little ASCII ahead to pay for a window
         return 0
     window = masks.read_window(data, start)
     if scanner == _GPT2:
         starts = masks.gpt2_starts(window)
-    elif scanner == _CL100K:
+    elif scanner <= _QWEN:
         starts = masks.cl100k_starts(window)
     else:
         starts = masks.o200k_starts(window)
+    if _most_digits(scanner) == 1:
+        starts |= window.digit
     return starts & masks.trusted_bits(window, end - start)
 
 
@@ -62,9 +70,9 @@ def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
 def _piece_end(scanner: int, classes: U8, data: U8, start: int, end: int) -> int:
     if scanner == _GPT2:
         return gpt2_piece_end(classes, data, start, end)
-    if scanner == _CL100K:
-        return cl100k_piece_end(classes, data, start, end)
-    return o200k_piece_end(classes, data, start, end)
+    if scanner <= _QWEN:
+        return cl100k_piece_end(classes, data, start, end, _most_digits(scanner))
+    return o200k_piece_end(classes, data, start, end, _most_digits(scanner), scanner == _O200K)
 
 
 @inline

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, U32, offsets_of
-from bpe_spark.kernels.intrinsics import fold_multiply, get, put, shift_right
+from bpe_spark.kernels.intrinsics import fold_multiply, get, prefetch, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 from bpe_spark.tokenizer.models.kinds import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
@@ -62,7 +62,7 @@ def build_merge_ranks(model: Model) -> MergeRanks:
 
 
 def _perfect_hash(keys: I64, ranks: I64) -> tuple[U32, I64]:
-    # The same arithmetic as in `pair_rank`; NumPy's products wrap as the kernel's do.
+    # The same arithmetic as in `_bucket_of`; NumPy's products wrap as the kernel's do.
     hashes = keys * _BUCKET_MIX >> 32 & _LOW_HALF
     count, size = len(keys) // 4 + 1, len(keys) * 9 // 8 + 16
     while True:
@@ -83,14 +83,34 @@ def _entry_index(key: int, seed: int, size: int) -> int:
 
 
 @inline
-def pair_rank(table: MergeRanks, left: int, right: int) -> int:
-    key = left << ID_BITS | right
+def pair_key(left: int, right: int) -> int:
+    return left << ID_BITS | right
+
+
+@inline
+def _bucket_of(table: MergeRanks, key: int) -> tuple[int, int]:
     hashed = shift_right(key * _BUCKET_MIX, 32)
-    bucket = get(table.buckets, hashed * len(table.buckets) >> 32)
+    return hashed * len(table.buckets) >> 32, hashed
+
+
+@inline
+def expect_pair(table: MergeRanks, key: int) -> None:
+    """Start fetching what `entry_of` reads."""
+    prefetch(table.buckets, _bucket_of(table, key)[0])
+
+
+@inline
+def entry_of(table: MergeRanks, key: int) -> int:
+    """The only entry that may hold the key."""
+    index, hashed = _bucket_of(table, key)
+    bucket = get(table.buckets, index)
     maybe = bucket >> (hashed & _FILTER_BITS - 1) & 1
-    entry = get(
-        table.entries, _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
-    )
+    return _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
+
+
+@inline
+def rank_at(table: MergeRanks, index: int, key: int) -> int:
+    entry = get(table.entries, index)
     return entry & NO_RANK if shift_right(entry, RANK_BITS) == key else NO_RANK
 
 

@@ -27,10 +27,12 @@ from bpe_spark.tokenizer.encoder.merge_ranks import (
     NO_RANK,
     NO_TOKEN,
     MergeRanks,
+    entry_of,
     merged_token,
-    pair_rank,
+    pair_key,
+    rank_at,
 )
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, find_slot
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, whole_word
 from bpe_spark.tokenizer.encoder.workspace import LANES, Workspace
 
 _SHORT_WORD = 48
@@ -51,30 +53,10 @@ class DroppedMerges(NamedTuple):
 
 @inline
 def _bid(table: MergeRanks, left: int, right: int, place: int) -> int:
-    rank = pair_rank(table, left, right)
+    key = pair_key(left, right)
+    rank = rank_at(table, entry_of(table, key), key)
     prefetch(table.merged_ids, rank if rank != NO_RANK else 0)
     return rank << _PLACE_BITS | place
-
-
-@inline
-def _read_symbols(table: MergeRanks, space: Workspace, data: U8, start: int, end: int) -> int:
-    """Set the first symbols and bids. Bytes with no token are left out; return how many remain."""
-    count = previous = 0
-    for position in range(start, end):
-        byte = get(data, position)
-        symbol = get(table.byte_ids, byte)
-        if symbol != NO_TOKEN:
-            rank = get(table.byte_ranks, previous << 8 | byte)
-            put(space.bids, count, rank << _PLACE_BITS | count)
-            count += 1
-            put(space.symbols, count, symbol)
-            previous = byte
-    put(space.symbols, 0, NO_TOKEN)
-    put(space.symbols, count + 1, NO_TOKEN)
-    put(space.bids, 0, _NO_BID)
-    for lane in range(LANES):
-        put(space.bids, count + lane, _NO_BID)
-    return count
 
 
 @inline
@@ -200,16 +182,19 @@ def _merge_long(
 def merge_word(
     merges: ByteMerges, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
 ) -> tuple[int, int]:
-    """Write the tokens from `ids[out]` on. Return where they end, and how many bytes had none."""
+    """Write the tokens from `ids[out]` on. Return where they end, and how many bytes had none.
+
+    `lockstep` takes nearly all short words, so this has no faster way for them.
+    """
     table, words = merges
-    if len(words.ids):
-        id_ = get(words.ids, find_slot(words, data, start, end - start))
-        if id_ != ABSENT:
-            put(ids, out, id_)
-            return out + 1, 0
-    count = _read_symbols(table, space, data, start, end)
-    if count <= _SHORT_WORD:
-        return _merge_short(table, space, count, ids, out, None), end - start - count
+    id_, count = whole_word(words, data, start, end - start), 0
+    if id_ != ABSENT:
+        put(ids, out, id_)
+        return out + 1, 0
+    for position in range(start, end):
+        put(space.symbols, count + 1, get(table.byte_ids, get(data, position)))
+        count += get(space.symbols, count + 1) != NO_TOKEN
+    _first_bids(table, space, count)
     return _merge_long(table, space, count, ids, out, None), end - start - count
 
 

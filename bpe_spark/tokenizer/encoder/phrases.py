@@ -17,7 +17,7 @@ from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
 from bpe_spark.tokenizer.encoder.merge_ranks import build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_run
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, build_whole_words, find_slot
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, build_whole_words, whole_word
 from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
@@ -82,10 +82,8 @@ def _merge_late(
 ) -> None:
     read = out = get(ends, 0)
     for phrase in range(len(bounds) - 1):
-        count, whole = get(ends, phrase + 1) - read, ABSENT
-        if len(late.words.ids):
-            start, end = get(bounds, phrase), get(bounds, phrase + 1)
-            whole = get(late.words.ids, find_slot(late.words, data, start, end - start))
+        count, start = get(ends, phrase + 1) - read, get(bounds, phrase)
+        whole = whole_word(late.words, data, start, get(bounds, phrase + 1) - start)
         if whole != ABSENT or count == 1:
             put(ids, out, get(ids, read) if whole == ABSENT else whole)
             out += 1

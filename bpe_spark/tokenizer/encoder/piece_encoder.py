@@ -1,9 +1,6 @@
-"""From the pieces of a pre-tokenizer to IDs.
+"""From the pieces of a pre-tokenizer to IDs, a chunk at a time.
 
-A chunk of pieces is taken in small batches. One pass makes each piece's key and asks the processor
-for its line of the word cache; by the second pass the lines have arrived. Only a word that the
-cache lacks is segmented. `ends[i]` records where the IDs of the chunk's first i pieces end.
-Dropout passes the cache by.
+`ends[i]` records where the IDs of the chunk's first i pieces end. Dropout passes the cache by.
 """
 
 import copy
@@ -14,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, U32, Texts
-from bpe_spark.kernels.intrinsics import get, prefetch, put
-from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.kernels.jit import kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.text.word_keys import word_key
 from bpe_spark.tokenizer.encoder import word_cache
+from bpe_spark.tokenizer.encoder.cached_pieces import encode_chunk, new_batch
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import DroppedMerges
@@ -27,22 +24,13 @@ from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
 from bpe_spark.tokenizer.encoder.spellers import Speller, build_speller, encode_piece
 from bpe_spark.tokenizer.encoder.word_cache import (
     LONGEST_WORD,
-    MISS,
-    WordCache,
-    line_of,
-    read_inline,
-    read_record,
-    slot_for,
-    store,
 )
-from bpe_spark.tokenizer.encoder.workspace import Workspace, fits, workspace_for
+from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT
 
-_BATCH = 256
-_KEY_FIELDS = 3  # the two halves, and the line
 _OUTPUT_ROOM = 16  # wide copies write this many IDs, however few are meant
 
 
@@ -80,9 +68,9 @@ class PieceEncoder:
     def _start_afresh(self) -> None:
         vars(self).pop("_dropping", None)
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
-        self._cache = word_cache.new_cache(self._arena_bytes)
+        self._cache = word_cache.new_cache(self._max_lines, self._arena_bytes)
         self._space = workspace_for(LONGEST_WORD)
-        self._keys = np.empty(_KEY_FIELDS * _BATCH, np.int64)
+        self._batch = new_batch()
 
     def encode(self, texts: Texts, draws: Draws | None = None) -> Encoded:
         ids = self._output_for(texts)
@@ -131,8 +119,8 @@ class PieceEncoder:
         self._cache = word_cache.grown(self._cache, self._max_lines)
         space, done, dropped = self._space, 0, 0
         while True:
-            done, lost = _encode_chunk(
-                self._speller, self._cache, space, self._keys, data, bounds, done, ids, ends
+            done, lost = encode_chunk(
+                self._speller, self._cache, space, self._batch, data, bounds, done, ids, ends
             )
             dropped += lost
             if done == len(bounds) - 1:
@@ -162,78 +150,8 @@ class PieceEncoder:
 
 def word_encoder(model: BpeModel) -> PieceEncoder:
     """For distinct pieces, each as a text. Only the words inside phrases are worth a cache."""
-    lines = word_cache.MAX_LINES // 4 * model.pre_tokenizer.traits.spans_words
+    lines = word_cache.MAX_LINES // (4 if model.pre_tokenizer.traits.spans_words else 64)
     return PieceEncoder(model, max_lines=lines, whole=True)
-
-
-@inline
-def _prepare_keys(slots: I64, keys: I64, data: U8, bounds: I64, first: int, last: int) -> None:
-    start, index = get(bounds, first), 0
-    for piece in range(first, last):
-        end = get(bounds, piece + 1)
-        low, high = word_key(data, start, end - start)
-        line = line_of(slots, low, high)
-        prefetch(slots, line)
-        put(keys, index, low)
-        put(keys, index + 1, high)
-        put(keys, index + 2, line)
-        start, index = end, index + _KEY_FIELDS
-
-
-@inline
-def _copy_hits(
-    slots: I64, keys: I64, first: int, piece: int, last: int, ids: U32, ends: I64
-) -> int:
-    """Go on from `piece` as long as slots hold the tokens. Return the piece that stops it."""
-    out, index = get(ends, piece), (piece - first) * _KEY_FIELDS
-    while piece < last:
-        low, high = get(keys, index), get(keys, index + 1)
-        slot = slot_for(slots, get(keys, index + 2), low, high)
-        count = read_inline(slots, slot, low, high, ids, out)
-        if not count:
-            break
-        out, piece, index = out + count, piece + 1, index + _KEY_FIELDS
-        put(ends, piece, out)
-    return piece
-
-
-@kernel
-def _encode_chunk(
-    speller: Speller,
-    cache: WordCache,
-    space: Workspace,
-    keys: I64,
-    data: U8,
-    bounds: I64,
-    piece: int,
-    ids: U32,
-    ends: I64,
-) -> tuple[int, int]:
-    """Encode from `piece` until one is too long for `space`. Return it, and the bytes dropped."""
-    dropped = 0
-    while piece < len(bounds) - 1:
-        first, last = piece, min(piece + _BATCH, len(bounds) - 1)
-        _prepare_keys(cache.slots, keys, data, bounds, first, last)
-        while True:
-            piece = _copy_hits(cache.slots, keys, first, piece, last, ids, ends)
-            if piece == last:
-                break
-            start, end, out = get(bounds, piece), get(bounds, piece + 1), get(ends, piece)
-            index = (piece - first) * _KEY_FIELDS
-            low, high = get(keys, index), get(keys, index + 1)
-            slot = slot_for(cache.slots, get(keys, index + 2), low, high)
-            after = read_record(cache, slot, low, high, data, start, ids, out)
-            if after == MISS:
-                if not fits(space, end - start):
-                    return piece, dropped
-                after, lost = encode_piece(speller, space, data, start, end, ids, out)
-                dropped += lost
-                # A hit would not count a loss, and a slot cannot hold no tokens.
-                if end - start <= LONGEST_WORD and not lost and after > out:
-                    store(cache, low, high, data, start, ids, out, after - out)
-            piece += 1
-            put(ends, piece, after)
-    return piece, dropped
 
 
 @kernel

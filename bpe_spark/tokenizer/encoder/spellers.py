@@ -17,7 +17,12 @@ from bpe_spark.tokenizer.encoder.automaton import NO_PATH
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
 from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_word
 from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, build_whole_words, find_slot
+from bpe_spark.tokenizer.encoder.whole_words import (
+    ABSENT,
+    WholeWords,
+    build_whole_words,
+    whole_word,
+)
 from bpe_spark.tokenizer.encoder.workspace import Workspace
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
@@ -56,7 +61,7 @@ def build_speller(model: Model, segmenter: Segmenter) -> Speller:
         return Bytes(segmenter, build_whole_words([t * (len(t) == 1) for t in model.tokens]))
     return Characters(
         segmenter,
-        build_whole_words(_alphabet(model) or [b""]),
+        build_whole_words(_alphabet(model)),
         class_table(),
         keeps_spaces=model.traits.keeps_spaces,
         marks_start=model.traits.marks_start,
@@ -80,7 +85,7 @@ def _encode_bytes(
 ) -> tuple[int, int]:
     count = 0
     for position in range(start, end):
-        symbol = get(speller.alphabet.ids, find_slot(speller.alphabet, data, position, 1))
+        symbol = whole_word(speller.alphabet, data, position, 1)
         if symbol != ABSENT:
             put(space.text, count, get(data, position))
             count += 1
@@ -117,7 +122,7 @@ def _encode_runs(speller: Characters, space: Workspace, length: int, ids: U32, o
     position = first = count = 0
     while position < length:
         after = _symbol_end(speller, text, position)
-        symbol = get(alphabet.ids, find_slot(alphabet, text, position, after - position))
+        symbol = whole_word(alphabet, text, position, after - position)
         if symbol != ABSENT:
             count += 1
             put(space.symbols, count, symbol)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, U8, Texts
-from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.word_keys import key_hash, same_bytes, word_key
 
@@ -32,7 +32,7 @@ def build_whole_words(vocabulary: Sequence[bytes]) -> WholeWords:
 
 
 @inline
-def find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
+def _find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
     """Where `words.ids` holds this word's ID, or else ABSENT."""
     low, high = word_key(data, start, length)
     slot = key_hash(low, high) & len(words.ids) - 1
@@ -45,8 +45,21 @@ def find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
     return slot
 
 
+@inline
+def whole_word(words: WholeWords, data: U8, start: int, length: int) -> int:
+    """Its ID, or ABSENT."""
+    return get(words.ids, _find_slot(words, data, start, length)) if len(words.ids) else ABSENT
+
+
+@inline
+def expect_word(words: WholeWords, low: int, high: int) -> None:
+    """Start fetching the slot of this key."""
+    if len(words.ids):
+        prefetch(words.ids, key_hash(low, high) & len(words.ids) - 1)
+
+
 @kernel
 def _fill(words: WholeWords) -> None:
     for id_ in range(len(words.offsets) - 1):
         start, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
-        put(words.ids, find_slot(words, words.data, start, end - start), id_)
+        put(words.ids, _find_slot(words, words.data, start, end - start), id_)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, U32, Array
-from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, put, shift_right
+from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, prefetch, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.word_keys import KEY_BITS, key_hash, same_bytes
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
@@ -22,12 +22,12 @@ from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 MISS = -1
 LONGEST_WORD = 1 << 10
 _SLOT, _LINE = 4, 8
-_INLINE_TOKENS = 4
+INLINE_TOKENS = 4
 _KEY_MASK = (1 << KEY_BITS) - 1
 _RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
 _HEAD, _STORED = range(2)
 
-_FIRST_LINES, _GROWTH = 1 << 10, 4
+_FIRST_LINES, _GROWTH = 1 << 14, 4
 MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
 
 
@@ -37,10 +37,11 @@ class WordCache(NamedTuple):
     counters: I64  # the arena's next position, and the words stored so far
 
 
-def new_cache(arena_bytes: int = ARENA_BYTES) -> WordCache:
+def new_cache(max_lines: int, arena_bytes: int) -> WordCache:
     """The arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
-    return WordCache(aligned_zeros(_FIRST_LINES * _LINE, np.int64), arena, np.zeros(2, np.int64))
+    slots = aligned_zeros(min(_FIRST_LINES, max_lines) * _LINE, np.int64)
+    return WordCache(slots, arena, np.zeros(2, np.int64))
 
 
 def grown(cache: WordCache, max_lines: int) -> WordCache:
@@ -98,16 +99,31 @@ def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
 
 
 @inline
+def _has_record(cache: WordCache, slot: int, low: int, high: int) -> bool:
+    """For a slot whose own tokens are not the answer."""
+    age = get(cache.counters, _HEAD) - get(cache.slots, slot + 2)
+    return not _differs(cache.slots, slot, low, high) and age <= len(cache.arena) - 2 * _RECORD_ROOM
+
+
+@inline
+def expect_record(cache: WordCache, slot: int, low: int, high: int) -> bool:
+    """Start fetching the key's record, if it has one."""
+    if not _has_record(cache, slot, low, high):
+        return False
+    record = _record_start(cache, get(cache.slots, slot + 2))
+    prefetch(cache.arena, record)
+    prefetch(cache.arena, record + 64)
+    return True
+
+
+@inline
 def read_record(
     cache: WordCache, slot: int, low: int, high: int, data: U8, start: int, ids: U32, out: int
 ) -> int:
     """Copy the tokens of the word at `data[start]` from the arena. Return their end, or MISS."""
-    if _differs(cache.slots, slot, low, high):
+    if not _has_record(cache, slot, low, high):
         return MISS
-    position, count = get(cache.slots, slot + 2), get(cache.slots, slot + 3)
-    if get(cache.counters, _HEAD) - position > len(cache.arena) - 2 * _RECORD_ROOM:
-        return MISS
-    record = _record_start(cache, position)
+    record, count = _record_start(cache, get(cache.slots, slot + 2)), get(cache.slots, slot + 3)
     length = _hashed_length(high)
     if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
         return MISS
@@ -125,7 +141,7 @@ def store(
     put(slots, line, low)
     put(cache.counters, _STORED, get(cache.counters, _STORED) + 1)
     length = _hashed_length(high)
-    if count <= _INLINE_TOKENS and not length:
+    if count <= INLINE_TOKENS and not length:
         put(slots, line + 1, high | count << KEY_BITS)
         copy16(slots, line + 2, ids, out)
         return
