@@ -17,6 +17,7 @@ from bpe_spark.storage.options import OutputOptions
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
     from bpe_spark.spark.runners import launch
+    from bpe_spark.stages.head_start import head_start
 
     if given["dry_run"]:
         from bpe_spark.cli.preview_text import preview_lines
@@ -24,7 +25,8 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
 
         click.echo("\n".join(preview_lines(dry_run(take(arguments.PreviewArguments, given)))))
         return
-    with launch(take(SparkOptions, given)) as runner:
+    settings = take(SparkOptions, given)
+    with head_start(stage.partition(":")[0], settings), launch(settings) as runner:
         deferred(f"stages.{stage}")(runner, take(taken, given))
 
 

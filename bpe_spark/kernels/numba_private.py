@@ -1,9 +1,11 @@
 """Every use of Numba, much of it private. That is why pyproject.toml bounds its version."""
 
+import fcntl
 import pickle
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 from numba.extending import intrinsic, overload
 
@@ -57,6 +60,19 @@ class _KernelCache:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def one_at_a_time(self, compile_: Callable[[Any], Any], signature: Any) -> Any:
+        """Wait for a process that is compiling the same kernel, and so leave it the cores."""
+        own = self._file(signature)
+        with global_compiler_lock, ExitStack() as stack:
+            with suppress(OSError):
+                if not (own.exists() or (self._carried / own.name).exists()):
+                    own.parent.mkdir(exist_ok=True)
+                    fcntl.flock(
+                        stack.enter_context(own.with_suffix(".lock").open("w")), fcntl.LOCK_EX
+                    )
+                    stack.callback(own.with_suffix(".lock").unlink, missing_ok=True)
+            return compile_(signature)
+
     def _file(self, signature: Any) -> Path:
         return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
 
@@ -64,11 +80,16 @@ class _KernelCache:
 def compile_cached(function: Any, folder: Path, carried: Path) -> Any:
     compiled: Any = numba.njit(**_OPTIONS)(function)
     compiled._cache = _KernelCache(function, folder, carried)
+    compiled.compile = partial(compiled._cache.one_at_a_time, compiled.compile)
     return compiled
 
 
 def compile_step(function: Any, *, inlined: bool) -> Any:
-    return numba.njit(forceinline=inlined, no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Numba would compile it again for each constant that it is given."""
+    step: Any = numba.njit(forceinline=inlined, no_cpython_wrapper=True, **_OPTIONS)(function)
+    template = step.get_call_template
+    step.get_call_template = lambda given, named: template([*map(types.unliteral, given)], named)
+    return step
 
 
 def compiler_settings() -> list[object]:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -44,6 +45,27 @@ def test_a_constant_two_imports_away_and_the_processor_are_in_the_key(run, tmp_p
     assert [run(2), run(2), run(3)] == [(14, 0), (14, 1), (21, 0)]
     assert run(3, NUMBA_CPU_NAME="generic") == (21, 0)
     assert len(list(tmp_path.glob("cache/*/*"))) == 3
+
+
+def test_of_two_processes_one_compiles_and_the_other_loads(run, tmp_path):
+    run(2)
+    shutil.rmtree(tmp_path / "cache")
+    start = partial(subprocess.Popen, [sys.executable, "-Bc", PROGRAM], stdout=subprocess.PIPE)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    both = [start(cwd=tmp_path, env=environment) for _ in range(2)]
+    assert sorted(each.communicate()[0].split()[1] for each in both) == [b"0", b"1"]
+
+
+@pytest.mark.parametrize(
+    ("step", "kernel"), [("encode", "encode_chunk"), ("train", "apply_merges")]
+)
+def test_the_head_start_compiles_a_later_stages_kernels(step, kernel, tmp_path):
+    probe = (
+        "import runpy, sys; runpy.run_module('bpe_spark.stages.head_start', run_name='__main__');"
+        f"print(any(getattr(vars(m).get('{kernel}'), 'signatures', 0) "
+        "for n, m in [*sys.modules.items()] if n.startswith('bpe_spark')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", probe, tmp_path, step]) == b"True\n"
 
 
 def test_a_damaged_cache_is_rebuilt_and_one_that_cannot_be_written_is_done_without(run, tmp_path):
