@@ -12,7 +12,7 @@ from bpe_spark import Tokenizer
 
 _REFERENCE = "tokenizers-1.0"
 _PEERS = ("gigatoken", "snaptokens", "fastokens", "tokie", _REFERENCE)
-_FILE_STEPS = {"text": 2, "code": 8}
+_FILE_STEPS = {"text": 4, "code": 16}
 
 
 def kernel(bench: Bench) -> Table:
@@ -22,10 +22,8 @@ def kernel(bench: Bench) -> Table:
     for name, tokenizer in vocabularies(bench).items():
         for corpus, step in _FILE_STEPS.items():
             files = bench.corpora.files(corpus)[::step]
-            run, size = (
-                partial(encode_with, bench, tokenizer=tokenizer, files=files),
-                megabytes_in(files),
-            )
+            run = partial(encode_with, bench, tokenizer=tokenizer, files=files)
+            size = megabytes_in(files)
             tried = {peer: _attempt(run, peer) for peer in _PEERS}
             right = {p: r for p, r in tried.items() if r and _agree(r, tried[_REFERENCE])}
             fastest = min(right, key=lambda peer: right[peer].seconds)
@@ -33,16 +31,12 @@ def kernel(bench: Bench) -> Table:
             programs["threads"] = partial(run, "bpe-spark", threads=2)
             ours, right[fastest], two = bench.alternate(f"{name}, {corpus}", programs).values()
             require(_agree(ours, right[fastest]) and _agree(ours, two), f"{name}, {corpus}")
-            cells = [
-                f"{size / r.seconds:.0f}" + ("" if peer in right else ", other IDs")
-                if r
-                else "fails"
-                for peer, r in ({"bpe-spark": ours} | tried | right).items()
-            ]
-            cells[0] = f"{size / ours.seconds:.0f}"
-            ratio = table.speedups[f"Encode, {name}, {corpus}"] = (
-                right[fastest].seconds / ours.seconds
-            )
+            cells = [f"{size / ours.seconds:.0f}"]
+            for peer, own in (tried | right).items():
+                remark = "" if peer in right else ", other IDs"
+                cells.append(f"{size / own.seconds:.0f}{remark}" if own else "fails")
+            ratio = right[fastest].seconds / ours.seconds
+            table.speedups[f"Encode, {name}, {corpus}"] = ratio
             tiktoken = _tiktoken_speed(bench, tokenizer, files[-1:])
             table.add(
                 name, corpus, *cells, tiktoken, f"{ratio:.2f}", f"{ours.seconds / two.seconds:.2f}"

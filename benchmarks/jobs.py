@@ -75,18 +75,14 @@ def encode_ours(bench: Bench, corpus: Path) -> Run:
 
 
 def _job_ours(bench: Bench, corpus: Path) -> Run:
-    output, given = (
-        bench.output("shards"),
-        ("--tokenizer", llama3_file(), "--allow-special", "--no-eos"),
-    )
+    output = bench.output("shards")
+    given = ("--tokenizer", llama3_file(), "--allow-special", "--no-eos")
     return _digested(bench.ours("encode", "--input", corpus, *given, "--output", output), output)
 
 
 def _job_gigatoken(bench: Bench, corpus: Path) -> Run:
-    output, given = (
-        bench.output("shards"),
-        {"tokenizer": llama3_file(), "files": sorted(corpus.iterdir())},
-    )
+    output = bench.output("shards")
+    given = {"tokenizer": llama3_file(), "files": sorted(corpus.iterdir())}
     return _digested(bench.peer("gigatoken", "job_gigatoken", output=output, **given), output)
 
 

@@ -16,16 +16,18 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 _SLOW_PEERS = ("ffbpe", "gigatoken", "rustbpe", "tokenizers-0.23")
 _DEFAULT = f"bpe-spark with its default pattern, {DEFAULT_PATTERN}"
 _LEAST_SHARED_VOCABULARY = 0.9
-_GIGATOKEN_SECONDS = 120  # it can run for minutes on a few megabytes
+_PEER_SECONDS = 120
 
 
 def train(bench: Bench) -> Table:
     table = Table(["Task", "Tool", "Time", "Our time ÷ its", "Peak memory", "Our tokens it has"])
     for corpus, size, slow_peers in (("all", 131_072, ()), ("text", 32_768, _SLOW_PEERS)):
         task, peers = f"{size:,} on {corpus}", ("gigabpe", *slow_peers)
+        limits = dict.fromkeys(slow_peers, _PEER_SECONDS)
         programs = {"bpe-spark": partial(train_ours, bench, corpus, size, "gpt2")}
         programs |= {
-            peer: partial(_train_peer, bench, peer, corpus, size, "gpt2") for peer in peers
+            peer: partial(_train_peer, bench, peer, corpus, size, "gpt2", limits.get(peer))
+            for peer in peers
         }
         programs[_DEFAULT] = partial(train_ours, bench, corpus, size, DEFAULT_PATTERN)
         runs = bench.alternate(f"train {task}", programs, once=slow_peers)
@@ -75,7 +77,9 @@ def train_ours(bench: Bench, corpus: str, size: int, pattern: str) -> Run:
     return bench.ours("train", *arguments, "--vocab-size", size, "--pattern", pattern)
 
 
-def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -> Run:
+def _train_peer(
+    bench: Bench, peer: str, corpus: str, size: int, pattern: str, limit: float | None = None
+) -> Run:
     arguments: dict[str, object] = {"vocab_size": size, "output": _peer_file(bench, peer)}
     if peer == "gigabpe":
         arguments["plain"] = bench.corpora.plain_text(corpus, "\n")
@@ -83,7 +87,6 @@ def _train_peer(bench: Bench, peer: str, corpus: str, size: int, pattern: str) -
         arguments["files"] = bench.corpora.files(corpus)
     if peer not in ("ffbpe", "gigabpe", "gigatoken"):
         arguments["regex"] = PATTERNS[pattern].regex
-    limit = _GIGATOKEN_SECONDS if peer == "gigatoken" else None
     return bench.peer(peer, f"train_{peer.partition('-')[0]}", limit, **arguments)
 
 
