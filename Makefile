@@ -38,7 +38,7 @@ interop: setup
 	BPE_SPARK_PYTHON=$(CURDIR)/$(BIN)/python interop/run
 
 sparks: setup
-	$(BIN)/pytest -q --numprocesses 2 platforms/test_versions.py platforms/test_carried_kernels.py
+	$(BIN)/pytest -q platforms/test_versions.py platforms/test_carried_kernels.py
 
 connect: setup
 	$(BIN)/pytest -q platforms/test_connect.py
