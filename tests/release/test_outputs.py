@@ -24,6 +24,9 @@ pytestmark = pytest.mark.spark
 NO_JAVA = os.environ | {"JAVA_HOME": "/no/java/here"}
 # What the release did not write, or wrote with less in it or another name for the tokenizer.
 NEWER = (INPUTS_NAME, "parent_ids.json", "_tokenizer/tokenizer_config.json", ".ds.metadata")
+# The release took the largest group for a baseline, even source code, and ordered samples by it.
+OTHER_FIGURES = {"baseline", "cost", "samples", "group_weights", "against_first", "parity"}
+REPORT = ("report.html", "report.json")
 CALLS = program.CALLS | program.REGEX_CALLS
 WORK = "_bpe-spark-work"
 PARTS = [Path(program.PROSE, f"part-{number}.jsonl.gz") for number in range(3)]
@@ -73,9 +76,14 @@ def answers(written):
 
 def comparable(folder):
     files = {name: data for name, data in contents(folder).items() if not name.endswith(NEWER)}
+    if files.pop("report.html", None):
+        files["report.json"] = json.loads(
+            files["report.json"],
+            object_hook=lambda own: {key: own[key] for key in own.keys() - OTHER_FIGURES},
+        )
     for name in (name for name in files if name.endswith("_manifest.json")):
         files[name] = manifest = json.loads(files[name])
-        manifest["files"] = [file for file in manifest["files"] if not file["name"].endswith(NEWER)]
+        manifest["files"] = [f for f in manifest["files"] if not f["name"].endswith(NEWER + REPORT)]
         for key in ("documents_spelling_special_tokens", "cuts", "cut_documents"):
             manifest.pop(key, None)
         manifest.get("layout", {}).pop("tokenizer_name", None)
