@@ -26,7 +26,7 @@ check: lint
 test: setup
 	@scripts/ensure_chromium.sh
 	$(PYTEST)
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m kernel
+	NUMBA_BOUNDSCHECK=1 RANDOM_PATTERNS=12 $(PYTEST) -m kernel
 
 lint: .venv/installed
 	$(BIN)/ruff check .
