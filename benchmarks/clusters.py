@@ -31,7 +31,7 @@ def delay(bench: Bench) -> Table:
         (folder := bench.output("hosts")).mkdir()
         with Hosts(folder, milliseconds) as hosts:
             hosts.store.write(f"s3://{BUCKET}/words", contents(words))
-            flags = ("--words", f"s3://{BUCKET}/words", "--output", f"s3://{BUCKET}/out")
+            flags = ("--words", f"s3://{BUCKET}/words", "--output", f"s3://{BUCKET}/{milliseconds}")
             said = hosts.bpe_spark(
                 "train", *flags, "--vocab-size", 131_072, "--workers", 3
             ).succeeds()

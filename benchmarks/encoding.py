@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from os.path import getsize
 from pathlib import Path
 
 from benchmarks.corpora import megabytes_in
@@ -37,7 +38,7 @@ def kernel(bench: Bench) -> Table:
                 cells.append(f"{size / own.seconds:.0f}{remark}" if own else "fails")
             ratio = right[fastest].seconds / ours.seconds
             table.speedups[f"Encode, {name}, {corpus}"] = ratio
-            tiktoken = _tiktoken_speed(bench, tokenizer, files[-1:])
+            tiktoken = _tiktoken_speed(bench, tokenizer, [min(files, key=getsize)])
             table.add(
                 name, corpus, *cells, tiktoken, f"{ratio:.2f}", f"{ours.seconds / two.seconds:.2f}"
             )

@@ -121,8 +121,9 @@ class Hosts(ExitStack):
 
     def _delaying_wire(self, port):
         ends = [("vde_plug", f"tap://{name}") for name in (port, "eth0")]
+        shell = ("sh", "-c", '"$@"; exit', "sh")  # dpipe cannot lead a session
         wire = Command(
-            ["dpipe", *ends[0], "=", "wirefilter", "-d", self._delay_ms, "=", *ends[1]],
+            [*shell, "dpipe", *ends[0], "=", "wirefilter", "-d", self._delay_ms, "=", *ends[1]],
             self.folder / "wire.log",
         )
         self.callback(wire.end)
