@@ -6,6 +6,7 @@ check their bounds under NUMBA_BOUNDSCHECK=1, as Numba's own indexing does.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -57,14 +58,15 @@ def _copier(size: int) -> Callable[..., int]:
 copy16, copy32, copy64 = _copier(16), _copier(32), _copier(64)
 
 
+def _spread(code: Any, row: Any, value: Any) -> Any:
+    lane = code.insert_element(row(ir.Undefined), code.trunc(value, row.element), _I32(0))
+    return code.shuffle_vector(lane, lane, ir.VectorType(_I32, row.count)(None))
+
+
 @operation(4)
 def range_mask(code: Any, data: IrArray, position: Any, low: Any, high: Any) -> Any:
     """Bit i tells whether `low <= data[position + i] <= high`, for 64 bytes at once."""
-
-    def spread(value: Any) -> Any:
-        lane = code.insert_element(_WINDOW(ir.Undefined), code.trunc(value, _I8), _I32(0))
-        return code.shuffle_vector(lane, lane, ir.VectorType(_I32, 64)(None))
-
+    spread = partial(_spread, code, _WINDOW)
     window = code.load(data.pointer(position, _WINDOW, 512), align=1)
     inside = code.icmp_unsigned("<=", code.sub(window, spread(low)), spread(code.sub(high, low)))
     return code.bitcast(inside, _I64)
@@ -75,8 +77,7 @@ def lowest_lane(code: Any, values: IrArray, position: Any, count: Any) -> Any:
     """The least `32 * values[position + i] + i`, for i below `count` and 32. They are int32."""
     row = ir.VectorType(_I32, LOWEST_LANES)
     lanes = row(list(range(LOWEST_LANES)))
-    limit = code.insert_element(row(ir.Undefined), code.trunc(count, _I32), _I32(0))
-    inside = code.icmp_signed("<", lanes, code.shuffle_vector(limit, limit, row(None)))
+    inside = code.icmp_signed("<", lanes, _spread(code, row, count))
     loaded = code.load(values.pointer(position, row, 32 * LOWEST_LANES), align=4)
     marked = code.or_(code.mul(loaded, row([LOWEST_LANES] * LOWEST_LANES)), lanes)
     name = f"llvm.vector.reduce.umin.v{LOWEST_LANES}i32"

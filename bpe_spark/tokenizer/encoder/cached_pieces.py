@@ -27,7 +27,7 @@ from bpe_spark.text.word_keys import key_hash, word_key
 from bpe_spark.tokenizer.encoder import lockstep
 from bpe_spark.tokenizer.encoder.merging import ByteMerges
 from bpe_spark.tokenizer.encoder.spellers import Bytes, Characters, Speller, encode_piece
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, expect_word, whole_word
+from bpe_spark.tokenizer.encoder.whole_words import ABSENT, expect_word, word_of_key
 from bpe_spark.tokenizer.encoder.word_cache import (
     INLINE_TOKENS,
     LONGEST_WORD,
@@ -120,9 +120,14 @@ def _merge_absent(
     for index in range(absent):
         piece = get(batch.absent, index)
         start, end = get(bounds, first + piece), get(bounds, first + piece + 1)
-        if end - start <= lockstep.LONGEST_IN_STEP and (
-            whole_word(merges.words, data, start, end - start) == ABSENT
-        ):
+        low, high, _ = _key(batch.keys, piece)
+        if end - start > lockstep.LONGEST_IN_STEP:
+            continue
+        whole = word_of_key(merges.words, low, high, data, start)
+        if whole != ABSENT:
+            put(batch.tokens, 0, whole)
+            store(cache, low, high, data, start, batch.tokens, 0, 1)
+        else:
             put(batch.absent, words, piece)
             words += lockstep.enter_word(merges.table, batch.crowd, words, data, start, end)
     lockstep.merge_together(merges.table, batch.crowd, words)

@@ -122,7 +122,7 @@ def merged_token(table: MergeRanks, rank: int, left: int, right: int) -> int:
     low, high = 0, len(table.tied) - 1
     while low < high:
         middle = (low + high) >> 1
-        if get(table.tied, middle) >> ID_BITS < left << ID_BITS | right:
+        if get(table.tied, middle) >> ID_BITS < pair_key(left, right):
             low = middle + 1
         else:
             high = middle

@@ -1,6 +1,7 @@
 """Find bytes in a vocabulary: a word before it is merged, or a symbol in the alphabet.
 
 An open-addressed table of IDs, by the hash of each token's bytes. With no tokens it has no slots.
+Above its ID, a slot has a tag of the hash, so an absent word seldom reads a token's bytes.
 """
 
 from collections.abc import Sequence
@@ -11,9 +12,12 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.word_keys import key_hash, same_bytes, word_key
+from bpe_spark.text.word_keys import key_hash, key_length, same_bytes, word_key
+from bpe_spark.tokenizer.models.kinds import ID_BITS
 
 ABSENT = -1
+_ID_MASK = (1 << ID_BITS) - 1
+_TAG_MASK = (1 << 31) - 1 - _ID_MASK
 
 
 class WholeWords(NamedTuple):
@@ -32,23 +36,37 @@ def build_whole_words(vocabulary: Sequence[bytes]) -> WholeWords:
 
 
 @inline
-def _find_slot(words: WholeWords, data: U8, start: int, length: int) -> int:
+def _tag(low: int, high: int) -> int:
+    return key_hash(low, high) >> 32 & _TAG_MASK
+
+
+@inline
+def _find_slot(words: WholeWords, low: int, high: int, data: U8, start: int) -> int:
     """Where `words.ids` holds this word's ID, or else ABSENT."""
-    low, high = word_key(data, start, length)
-    slot = key_hash(low, high) & len(words.ids) - 1
+    slot, length = key_hash(low, high) & len(words.ids) - 1, key_length(high)
     while get(words.ids, slot) != ABSENT:
-        id_ = get(words.ids, slot)
-        first, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
-        if end - first == length and same_bytes(data, start, words.data, first, length):
-            break
+        id_ = get(words.ids, slot) ^ _tag(low, high)
+        if id_ <= _ID_MASK:
+            first, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
+            if end - first == length and same_bytes(data, start, words.data, first, length):
+                break
         slot = slot + 1 & len(words.ids) - 1
     return slot
 
 
 @inline
+def word_of_key(words: WholeWords, low: int, high: int, data: U8, start: int) -> int:
+    """The ID of the word at `data[start]`, or ABSENT."""
+    if not len(words.ids):
+        return ABSENT
+    tagged = get(words.ids, _find_slot(words, low, high, data, start))
+    return ABSENT if tagged == ABSENT else tagged & _ID_MASK
+
+
+@inline
 def whole_word(words: WholeWords, data: U8, start: int, length: int) -> int:
-    """Its ID, or ABSENT."""
-    return get(words.ids, _find_slot(words, data, start, length)) if len(words.ids) else ABSENT
+    low, high = word_key(data, start, length)
+    return word_of_key(words, low, high, data, start)
 
 
 @inline
@@ -62,4 +80,5 @@ def expect_word(words: WholeWords, low: int, high: int) -> None:
 def _fill(words: WholeWords) -> None:
     for id_ in range(len(words.offsets) - 1):
         start, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
-        put(words.ids, _find_slot(words, words.data, start, end - start), id_)
+        low, high = word_key(words.data, start, end - start)
+        put(words.ids, _find_slot(words, low, high, words.data, start), _tag(low, high) | id_)
