@@ -12,6 +12,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded
 
 _GROUP_LENGTH, _TEXT_COST = 1 << 19, 16  # in characters, or in bytes
+_MOST_GUESSED = 1 << 26
 
 
 def encode_in_groups(
@@ -23,28 +24,55 @@ def encode_in_groups(
     count = -(-int(ends[-1]) // (_GROUP_LENGTH * len(encoders))) * len(encoders)
     cuts = ends.searchsorted(np.linspace(0, ends[-1], count + 1)).tolist()
     groups = [(start, stop) for start, stop in pairwise(cuts) if start < stop]
-    encoded: dict[int, Encoded] = {}
+    joined = _Joined(int(ends[-1]))
     taken: dict[int, int] = {}
 
     def work(own: int) -> None:
         first = own * len(groups) // len(encoders)
         for group in (*range(first, len(groups)), *reversed(range(first))):
             if taken.setdefault(group, own) == own:
-                encoded[group] = encoders[own](pack(rows[slice(*groups[group])]))
+                joined.waiting[group] = encoders[own](pack(rows[slice(*groups[group])]))
+                if own == 0:
+                    joined.take_next()
 
     with ThreadPoolExecutor(len(encoders)) as pool:
         others = [pool.submit(work, own) for own in range(1, min(len(encoders), len(groups)))]
         work(0)
         for other in others:
             other.result()
-    parts = [encoded[group] for group in range(len(groups))]
-    counts = np.concatenate([np.empty(0, np.int64), *(np.diff(part.offsets) for part in parts)])
-    return np.concatenate([np.empty(0, np.uint32), *(p.ids for p in parts)]), offsets_of(counts)
+    return joined.finish()
+
+
+class _Joined:
+    """Groups join in order as soon as they can, so that their IDs are not in memory twice."""
+
+    def __init__(self, length: int) -> None:
+        self.waiting: dict[int, Encoded] = {}
+        self._ids = np.empty(min(length, _MOST_GUESSED), np.uint32)  # unwritten, it takes no memory
+        self._offsets = [np.zeros(1, np.int64)]
+
+    def take_next(self) -> None:
+        while part := self.waiting.pop(len(self._offsets) - 1, None):
+            start = self._offsets[-1][-1]
+            end = start + len(part.ids)
+            if end > len(self._ids):
+                self._ids.resize(end + end // 4, refcheck=False)
+            self._ids[start:end] = part.ids
+            self._offsets.append(start + part.offsets[1:])
+
+    def finish(self) -> tuple[U32, I64]:
+        self.take_next()
+        self._ids.resize(self._offsets[-1][-1], refcheck=False)
+        return self._ids, np.concatenate(self._offsets)
+
+
+def _require_str(kind: type) -> None:
+    if not issubclass(kind, str):
+        raise TypeError(f"A text to encode is a str, not {kind.__name__}.")
 
 
 def utf8(text: str) -> bytes:
-    if not isinstance(text, str):
-        raise TypeError(f"A text to encode is a str, not {type(text).__name__}.")
+    _require_str(type(text))
     try:
         return text.encode()
     except UnicodeEncodeError as error:
@@ -61,15 +89,15 @@ def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
     if type(texts).__module__.startswith("pyarrow"):
         return _arrow_rows(texts)
     rows = list(texts)
-    if not all(issubclass(kind, str) for kind in {*map(type, rows)}):
-        _packed(rows)
+    for kind in {*map(type, rows)}:
+        _require_str(kind)
     return rows, np.fromiter(map(len, rows), np.int64), _packed
 
 
 def _packed(rows: list[str]) -> Texts:
     try:
         return Texts.of(map(str.encode, rows))
-    except (TypeError, UnicodeEncodeError):
+    except UnicodeEncodeError:
         return Texts.of(map(utf8, rows))  # slower, and says what is wrong
 
 
