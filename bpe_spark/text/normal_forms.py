@@ -47,6 +47,8 @@ class _Form(NamedTuple):
 
 
 def to_normal_form(texts: Texts, name: Literal["NFC", "NFKC"]) -> Texts:
+    if _passes_quick_check(_form(name).checks, texts.data, texts.nbytes):
+        return texts
     return rewrite(texts, functools.partial(_normalize, _form(name)))
 
 
@@ -90,6 +92,11 @@ def _next_segment(checks: U8, data: U8, position: int, end: int) -> int:
             return stable
         position, last_class = after, check
     return end
+
+
+@kernel
+def _passes_quick_check(checks: U8, data: U8, end: int) -> bool:
+    return _next_segment(checks, data, 0, end) == end
 
 
 @inline

@@ -44,7 +44,7 @@ def normalize_texts(texts: Texts, steps: tuple[str, ...]) -> tuple[Texts, I64]:
     result = texts
     for step in steps:
         result = lowercase(result) if step == "lowercase" else to_normal_form(result, _FORMS[step])
-    changed = differing(texts, result)
+    changed = np.empty(0, np.int64) if result is texts else differing(texts, result)
     return result if len(changed) else texts, changed
 
 
