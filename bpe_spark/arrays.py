@@ -32,6 +32,14 @@ def padded(data: bytes | bytearray | memoryview | U8) -> U8:
     return copy
 
 
+def release_free_memory() -> None:
+    """Give the system what Arrow's and C's allocators keep for reuse."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
+
+
 def offsets_of(lengths: Array | list[int]) -> I64:
     """Where each of these lengths starts when they lie end to end, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

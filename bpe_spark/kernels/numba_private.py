@@ -39,7 +39,7 @@ class _KernelCache:
         return str(self._stem.parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        """Without `context.refresh()`, whose quarter of a second only compiling needs."""
         own = self._file(signature)
         for file in (own, self._carried / own.name):
             with suppress(OSError):

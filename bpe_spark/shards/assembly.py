@@ -1,6 +1,7 @@
 """From parts to shards: the driver's plan, and the task that copies a shard together."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -100,7 +101,7 @@ def write_shard(
 ) -> list[FileRecord]:
     """Stream the ranges into the shard's files. `origins` has each input's `source` and `file`."""
     shard, layout, stored = replace(plan.shard, written=[]), plan.shard.layout, 0
-    read = chain.from_iterable(read_part(work, *part_range) for part_range in plan.ranges)
+    read = _read_ahead(chain.from_iterable(read_part(work, *each) for each in plan.ranges))
     batches = windows_of(read, plan.windows) if layout.is_best_fit else Gatherer().gather(read)
     with provenance_writer(shard) as trace, FORMATS[layout.format]().writer(shard) as write:
         for batch in (_named(batch, origins) for batch in batches):
@@ -117,6 +118,15 @@ def write_shard(
         if not layout.is_best_fit and shard.stored > shard.tokens:
             write(last_padding(batch, shard.stored - shard.tokens, layout))
     return sorted(shard.written, key=lambda record: record["name"])
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The next is fetched and checked while this one is written."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(batches, None))
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(lambda: next(batches, None))
+            yield batch
 
 
 def _named(batch: Batch, origins: pa.RecordBatch | None) -> Batch:

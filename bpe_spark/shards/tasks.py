@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from bpe_spark.arrays import release_free_memory
 from bpe_spark.corpus.accounting import lists_rejects
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
@@ -97,7 +98,7 @@ class EncodeTasks(ShardTasks):
         if self.tokenizer_sha256 not in _tokenizers:
             _tokenizers.clear()
             gc.collect()  # and let go of what the stage before left in this worker
-            pa.default_memory_pool().release_unused()
+            release_free_memory()
             _tokenizers[self.tokenizer_sha256] = Tokenizer.deserialize(serialized.value)
         tokenizer, step, tally = _tokenizers[self.tokenizer_sha256], part_step(split), Tally()
         read = read_split(split, self.reading, tally, self.work, with_ids=True)

@@ -4,6 +4,7 @@ Spark puts zip files ahead of it on the path. Python keeps no bytecode for those
 anew costs every run about a second.
 """
 
+import gc
 import sys
 from pathlib import PurePath
 
@@ -14,4 +15,5 @@ if __name__ == "__main__":
     _BUNDLES = ("pyspark.zip", "py4j-*-src.zip", "spark-core_*.jar")
     sys.path[:] = [entry for entry in sys.path if not any(map(PurePath(entry).match, _BUNDLES))]
     hide_pandas()
+    gc.set_threshold(100_000)  # imports and models are many objects that stay
     serve_workers()

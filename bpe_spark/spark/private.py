@@ -1,5 +1,6 @@
 """Every use of PySpark's private parts. That is why pyproject.toml bounds its version."""
 
+import threading
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -21,8 +22,10 @@ def jvm_process(gateway: Any) -> Any:
 
 
 def silence_accumulators(context: Any) -> None:
-    """We use none, and their thread prints a traceback when the JVM is killed."""
-    context._accumulatorServer.handle_error = lambda *_: None
+    """We use none. Their thread prints a traceback if the JVM is killed, and is slow to stop."""
+    server = context._accumulatorServer
+    server.handle_error = lambda *_: None
+    server.shutdown = threading.Thread(target=server.shutdown, daemon=True).start
 
 
 def serve_workers() -> None:

@@ -16,7 +16,7 @@ from bpe_spark.cache import private_folder
 
 _ROOM_BYTES = 256 << 20
 _JAVA_OPTIONS = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto "
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms96m -XX:-UsePerfData -Xshare:auto "
     "-XX:+IgnoreUnrecognizedVMOptions"  # Java 8 and 11 write no archive
 )
 

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Value = TypeVar("Value", covariant=True)
 Keyed = Iterable[tuple[Any, Any]]
-_TASK_BYTES, _LARGEST_TASK_BYTES = 256 << 20, 1 << 30
+_TASK_BYTES, _LARGEST_TASK_BYTES = 512 << 20, 1 << 30
 _MOST_TASKS_PER_SLOT = 32
 
 

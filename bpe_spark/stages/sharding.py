@@ -34,7 +34,7 @@ PartsBySplit = dict[str, list[Part]]
 Scatter = Callable[[Any, int], Iterable[tuple[int, bytes]]]  # of an item and a number of buckets
 
 
-_WAVES, _LEAST_WAVE_BYTES = 10, 64 << 20
+_LEAST_WAVE_BYTES = 64 << 20
 
 
 class Unshuffled(NamedTuple):
@@ -110,14 +110,17 @@ class Sharder:
         return [record for records in self.steps.complete(step, plans, job) for record in records]
 
     def _waves(self, plans: list[ShardPlan]) -> Iterator[list[ShardPlan]]:
-        total = sum(plan.shard.tokens for plan in plans)
-        enough = max(total // _WAVES, _LEAST_WAVE_BYTES // self._token_bytes)
-        first = tokens = 0
-        for last, plan in enumerate(plans, 1):
-            tokens += plan.shard.tokens
-            if tokens >= enough or last == len(plans):
-                yield plans[first:last]
-                first, tokens = last, 0
+        """Each is a tenth of the tokens, or up to a fifth if that keeps more slots busy."""
+        ends = offsets_of([plan.shard.tokens for plan in plans])
+        least = max(ends[-1] // 10, _LEAST_WAVE_BYTES // self._token_bytes)
+        first = 0
+        while first < len(plans):
+            enough = int(ends.searchsorted(ends[first] + least))
+            fitting = int(ends.searchsorted(ends[first] + ends[-1] // 5, "right")) - 1
+            slots = self._runner.slots
+            last = max(enough, min(enough + (first - enough) % slots, fitting))
+            yield plans[first:last]
+            first = last
 
     def count_cuts(self, plans: list[ShardPlan]) -> dict[str, int]:
         """For the manifest, once the shards are written."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpe_spark.arrays import offsets_of
+from bpe_spark.arrays import offsets_of, release_free_memory
 from bpe_spark.storage import Location
 from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
 from bpe_spark.words.batch import WordBatch, WordsByLanguage
@@ -30,7 +30,9 @@ class SliceRows:
 
     def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
         pruned = Counter(pruned_text_bytes=0)
+        release_free_memory()  # the worker may have counted before
         loaded = build(self._words(pruned), allocate)
+        release_free_memory()
         loaded.totals.update(pruned)
         return loaded
 

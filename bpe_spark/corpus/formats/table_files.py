@@ -16,6 +16,7 @@ from bpe_spark.errors import Message
 _MAX_PARQUET_ROWS = 4096
 _MAX_PREFIXED_ROWS = 64  # each may repeat all of the one before, and no footer says how much
 _MAX_DECODED_BYTES = 32 << 20
+_FEW_ROWS = 2048  # so few, read in small batches, cost less than decoding their dictionary twice
 
 
 class ParquetTable:
@@ -26,6 +27,8 @@ class ParquetTable:
             file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
         self.schema, self._stored = self._file.schema_arrow, file
+        # Each batch of such a column has the whole dictionary, so small ones are dear.
+        self._keeps_dictionary = any("dictionary<" in str(kind) for kind in self.schema.types)
 
     def group_weights(self) -> list[int]:
         footer = self._file.metadata
@@ -41,7 +44,8 @@ class ParquetTable:
             chunks = (facts.column(index) for index in self._indices(columns))
             limits = [self._most_rows(group, chunk) for chunk in chunks if chunk.num_values]
             rows = max(min(rows, _MAX_PARQUET_ROWS, *limits), 1)
-            yield from self._file.iter_batches(rows, [group], columns, use_threads=False)
+            batches = self._file.iter_batches(rows, [group], columns, use_threads=False)
+            yield from batches if self._keeps_dictionary else _gathered(batches)
 
     def _indices(self, columns: list[str]) -> list[int]:
         return [index for index, column in enumerate(self._file.schema) if column.path in columns]
@@ -52,10 +56,12 @@ class ParquetTable:
 
         if "DELTA_BYTE_ARRAY" in chunk.encodings:
             return _MAX_PREFIXED_ROWS
-        is_small = chunk.total_uncompressed_size * chunk.num_values <= _MAX_DECODED_BYTES
         has_dictionary = any("DICTIONARY" in encoding for encoding in chunk.encodings)
-        if is_small or not has_dictionary or chunk.physical_type != "BYTE_ARRAY":
+        if not has_dictionary or chunk.physical_type != "BYTE_ARRAY":
             return _MAX_PARQUET_ROWS
+        safe = _MAX_DECODED_BYTES // max(int(chunk.total_uncompressed_size), 1)
+        if chunk.num_values <= max(safe, 0 if self._keeps_dictionary else _FEW_ROWS):
+            return safe
         path = [chunk.path_in_schema]
         probe = pq.ParquetFile(
             self._stored,
@@ -73,8 +79,24 @@ class ParquetTable:
             return _MAX_PREFIXED_ROWS
         entries = first.column(0).chunk(0).dictionary
         if not len(entries):  # the first row is null
-            return max(_MAX_DECODED_BYTES // int(chunk.total_uncompressed_size), _MAX_PREFIXED_ROWS)
+            return max(safe, _MAX_PREFIXED_ROWS)
         return _MAX_DECODED_BYTES // max(int(value_lengths(entries).max()), 1)
+
+
+def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Small ones are joined, and a large one is neither copied nor kept waiting."""
+    held, size = list[pa.RecordBatch](), 0
+    for batch in batches:
+        own = batch.get_total_buffer_size()
+        if held and size + own > BATCH_BYTES:
+            yield pa.concat_batches(held)
+            held, size = [], 0
+        if own > BATCH_BYTES // 2 and not held:
+            yield batch
+        else:
+            held, size = [*held, batch], size + own
+    if held:
+        yield pa.concat_batches(held)
 
 
 def value_lengths(column: pa.Array) -> Array:

@@ -107,12 +107,13 @@ def read_merges(pairs: Sequence[Sequence[str]], ids: dict[str, int]) -> tuple[tu
 
 def vocabulary(model: BpeModel) -> dict[str, int]:
     """With the added tokens, or `tokenizers` would number them anew."""
-    ids = {spell(token): id_ for token, id_ in model.ids.items()}
+    ids = {name: id_ for id_, name in enumerate(model.spelt_tokens) if name}
     return ids | {token.content: token.id for token in model.added_tokens}
 
 
 def merges(model: BpeModel) -> list[tuple[str, str]]:
-    return [(spell(model.tokens[left]), spell(model.tokens[right])) for left, right in model.merges]
+    spelt = model.spelt_tokens
+    return [(spelt[left], spelt[right]) for left, right in model.merges]
 
 
 def write_vocabulary(model: BpeModel) -> bytes:

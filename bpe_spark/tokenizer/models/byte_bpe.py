@@ -123,9 +123,13 @@ class BpeModel:
         return {token.content: token.id for token in self.added_tokens if token.special}
 
     @cached_property
+    def spelt_tokens(self) -> list[str]:
+        return list(map(spell, self.tokens))
+
+    @cached_property
     def names(self) -> list[str]:
         """Each ID as tokenizer.json spells it; "" for an unused ID."""
-        names = [*map(spell, self.tokens), *[""] * (self.vocab_size - len(self.tokens))]
+        names = [*self.spelt_tokens, *[""] * (self.vocab_size - len(self.tokens))]
         for token in self.added_tokens:
             names[token.id] = token.content
         return names
