@@ -140,9 +140,8 @@ def read_part(work: Location, part: Part, start: int, stop: int) -> Iterator[Bat
 
 def is_whole_part(work: Location, part: Part) -> bool:
     with suppress(DamagedPartError):
-        return (work / part.name).exists() and sum(
-            map(len, read_part(work, part, 0, part.documents))
-        ) == part.documents
+        if (work / part.name).exists():
+            return sum(map(len, read_part(work, part, 0, part.documents))) == part.documents
     return False
 
 

@@ -1,5 +1,6 @@
 """How the command line starts Spark. A Python caller brings a session instead."""
 
+import os
 from collections.abc import Mapping
 
 from bpe_spark.errors import refusal
@@ -20,3 +21,7 @@ class SparkOptions(Options):
         super().__post_init__()
         if self.master and self.remote:
             raise refusal("{master} and {remote} both say where Spark is. Give one of them.")
+
+
+def uses_connect(settings: SparkOptions) -> bool:
+    return bool(settings.remote or (os.environ.get("SPARK_REMOTE") and not settings.master))

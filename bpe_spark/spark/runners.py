@@ -1,13 +1,12 @@
 """Which `Runner` serves a caller's session, or the command line."""
 
-import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.no_pandas import hide_pandas
-from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.options import SparkOptions, uses_connect
 from bpe_spark.spark.runner import Runner
 
 
@@ -18,7 +17,7 @@ def runner_of(session: Any) -> AbstractContextManager[Runner]:
 
 
 def launch(settings: SparkOptions) -> AbstractContextManager[Runner]:
-    if settings.remote or (os.environ.get("SPARK_REMOTE") and not settings.master):
+    if uses_connect(settings):
         return ConnectRunner.launch(settings)
     hide_pandas()
     return ClassicRunner.launch(settings)

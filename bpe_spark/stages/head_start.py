@@ -1,5 +1,6 @@
 """On a machine's first local run, compile the later kernels while the earlier stages start."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from bpe_spark.cache import CARRIED, private_folder
-from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.options import SparkOptions, uses_connect
 
 _STEPS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
 _TEXT = "The river rises, and the rivers fall. " * 9
@@ -33,7 +34,7 @@ def head_start(command: str, settings: SparkOptions) -> Iterator[None]:
 
 
 def _is_local(settings: SparkOptions) -> bool:
-    elsewhere = settings.remote or {"SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"} & os.environ.keys()
+    elsewhere = uses_connect(settings) or "PYSPARK_GATEWAY_PORT" in os.environ
     return not elsewhere and (settings.master or "local").startswith("local")
 
 
@@ -61,5 +62,6 @@ def _train(work: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # compiling makes millions of objects, and this process is soon gone
     for step in sys.argv[2:]:
         {"encode": _encode, "train": _train}[step](Path(sys.argv[1]))

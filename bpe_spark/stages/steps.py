@@ -28,6 +28,9 @@ class Step(NamedTuple):
     is_intact: Callable[[Any, Any], bool] | None = None
     parts_of: Callable[[Any], Iterable[Part]] = lambda result: ()
 
+    def stored_parts(self, result: Any) -> list[Part]:
+        return [part for part in self.parts_of(result) if part.documents]
+
 
 def step_of_parts(unit: str, name_of: Callable[[Any], str]) -> Step:
     return Step(unit, name_of, Part, parts_of=lambda part: [part])
@@ -66,7 +69,7 @@ class Steps:
             self._folder.check_lock()
             done.update(zip(pending, job(list(pending.values())), strict=True))
         for name, item in named.items():
-            for part in (part for part in step.parts_of(done[name]) if part.documents):
+            for part in step.stored_parts(done[name]):
                 self.parts[part.name], self._makers[part.name] = part, _Maker(step, job, item)
                 if name in pending:
                     self._whole.add(part.name)
@@ -86,7 +89,7 @@ class Steps:
             self._warn(len(items), step, "are used up or ")
             self._folder.check_lock()
             for result in job(list(items.values())):
-                for part in (part for part in step.parts_of(result) if part.documents):
+                for part in step.stored_parts(result):
                     self._take_again(part)
         self._whole.update(part.name for part in unsure)
 

@@ -22,9 +22,7 @@ from bpe_spark.tokenizer.encoder.merging import DroppedMerges
 from bpe_spark.tokenizer.encoder.phrases import Stages, stages_of
 from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
 from bpe_spark.tokenizer.encoder.spellers import Speller, build_speller, encode_piece
-from bpe_spark.tokenizer.encoder.word_cache import (
-    LONGEST_WORD,
-)
+from bpe_spark.tokenizer.encoder.word_cache import LONGEST_WORD
 from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
@@ -150,7 +148,8 @@ class PieceEncoder:
 
 def word_encoder(model: BpeModel) -> PieceEncoder:
     """For distinct pieces, each as a text. Only the words inside phrases are worth a cache."""
-    lines = word_cache.MAX_LINES // (4 if model.pre_tokenizer.traits.spans_words else 64)
+    spans_words = model.pre_tokenizer.traits.spans_words
+    lines = word_cache.MAX_LINES // 4 if spans_words else word_cache.FIRST_LINES
     return PieceEncoder(model, max_lines=lines, whole=True)
 
 

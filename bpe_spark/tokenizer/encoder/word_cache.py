@@ -27,7 +27,7 @@ _KEY_MASK = (1 << KEY_BITS) - 1
 _RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
 _HEAD, _STORED = range(2)
 
-_FIRST_LINES, _GROWTH = 1 << 14, 4
+FIRST_LINES, _GROWTH = 1 << 14, 4
 MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
 
 
@@ -40,7 +40,7 @@ class WordCache(NamedTuple):
 def new_cache(max_lines: int, arena_bytes: int) -> WordCache:
     """The arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
-    slots = aligned_zeros(min(_FIRST_LINES, max_lines) * _LINE, np.int64)
+    slots = aligned_zeros(min(FIRST_LINES, max_lines) * _LINE, np.int64)
     return WordCache(slots, arena, np.zeros(2, np.int64))
 
 
