@@ -17,7 +17,7 @@ _FILE_STEPS = {"text": 4, "code": 16}
 
 
 def kernel(bench: Bench) -> Table:
-    """Every peer runs once, and then the fastest with the right IDs takes turns with us."""
+    """Every peer runs once, and then the three fastest with the right IDs take turns with us."""
     table = Table(["Vocabulary", "Corpus", "bpe-spark", *_PEERS, "tiktoken"])
     table.columns += ["Ours ÷ fastest", "Two threads ÷ one"]
     for name, tokenizer in vocabularies(bench).items():
@@ -27,10 +27,12 @@ def kernel(bench: Bench) -> Table:
             size = megabytes_in(files)
             tried = {peer: _attempt(run, peer) for peer in _PEERS}
             right = {p: r for p, r in tried.items() if r and _agree(r, tried[_REFERENCE])}
-            fastest = min(right, key=lambda peer: right[peer].seconds)
-            programs = {tool: partial(run, tool) for tool in ("bpe-spark", fastest)}
+            finalists = sorted(right, key=lambda peer: right[peer].seconds)[:3]
+            programs = {tool: partial(run, tool) for tool in ("bpe-spark", *finalists)}
             programs["threads"] = partial(run, "bpe-spark", threads=2)
-            ours, right[fastest], two = bench.alternate(f"{name}, {corpus}", programs).values()
+            runs = bench.alternate(f"{name}, {corpus}", programs)
+            ours, two = runs.pop("bpe-spark"), runs.pop("threads")
+            right, fastest = right | runs, min(runs, key=lambda peer: runs[peer].seconds)
             require(_agree(ours, right[fastest]) and _agree(ours, two), f"{name}, {corpus}")
             cells = [f"{size / ours.seconds:.0f}"]
             for peer, own in (tried | right).items():

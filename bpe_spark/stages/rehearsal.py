@@ -56,9 +56,10 @@ def _rehearse(folder: Path) -> None:
 
     corpus = folder / "corpus.jsonl"
     corpus.write_bytes(b"".join(orjson.dumps({"text": text}) + b"\n" for text in _TEXTS))
-    rules = {"pattern": "deepseek", "normalize": ("nfc", "lowercase"), "digits": "single"}
+    rules = {"pattern": "kimi", "normalize": ("nfc", "lowercase"), "digits": "single"}
     special = {"special_tokens": ("<s>",), "allow_special": True, "dtype": "uint32"}
     variants: list[dict[str, Any]] = [*({"model": kind} for kind in KINDS), rules | special]
+    variants += [{"pattern": "deepseek"}]
     (other := folder / "other.txt").write_text(_TEXTS[0])
     variants += [{"superwords_from": 320}, {"input": (corpus, other), "parity_ratios": (1, 2)}]
     for number, own in enumerate(variants):

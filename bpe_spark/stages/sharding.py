@@ -110,17 +110,9 @@ class Sharder:
         return [record for records in self.steps.complete(step, plans, job) for record in records]
 
     def _waves(self, plans: list[ShardPlan]) -> Iterator[list[ShardPlan]]:
-        """Each is a tenth of the tokens, or up to a fifth if that keeps more slots busy."""
-        ends = offsets_of([plan.shard.tokens for plan in plans])
-        least = max(ends[-1] // 10, _LEAST_WAVE_BYTES // self._token_bytes)
-        first = 0
-        while first < len(plans):
-            enough = int(ends.searchsorted(ends[first] + least))
-            fitting = int(ends.searchsorted(ends[first] + ends[-1] // 5, "right")) - 1
-            slots = self._runner.slots
-            last = max(enough, min(enough + (first - enough) % slots, fitting))
-            yield plans[first:last]
-            first = last
+        tokens = [plan.shard.tokens for plan in plans]
+        cuts = wave_cuts(tokens, _LEAST_WAVE_BYTES // self._token_bytes, self._runner.slots)
+        return (plans[first:last] for first, last in pairwise(cuts))
 
     def count_cuts(self, plans: list[ShardPlan]) -> dict[str, int]:
         """For the manifest, once the shards are written."""
@@ -144,6 +136,17 @@ class Sharder:
             if own := FORMATS[layout.format]().folder_files(shards):
                 records += self._folder.write(own)
         return records
+
+
+def wave_cuts(tokens: list[int], least: int, slots: int) -> list[int]:
+    """Each wave is a tenth of the shards' tokens, or up to a fifth if that fills the slots."""
+    ends, cuts = offsets_of(tokens), [0]
+    while (first := cuts[-1]) < len(tokens):
+        enough = int(ends.searchsorted(ends[first] + max(ends[-1] // 10, least, 1)))
+        fitting = int(ends.searchsorted(ends[first] + ends[-1] // 5, "right")) - 1
+        filling = enough + (first - enough) % slots
+        cuts.append(min(max(enough, min(filling, fitting)), len(tokens)))
+    return cuts
 
 
 def _send(

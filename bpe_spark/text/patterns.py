@@ -61,6 +61,11 @@ class Pattern(NamedTuple):
     before: tuple[str, ...] = ()  # regexes that split the text first, in turn
     spans_words: bool = False  # a piece is a phrase, which seldom comes twice
 
+    @property
+    def is_plain(self) -> bool:
+        """One regex with a scanner of its own. All such match every text whole."""
+        return self.scan is not None and not self.before
+
 
 def _windowed(name: str, regex: str) -> Pattern:
     return Pattern(regex, deferred("text.scanners.windowed:scan", name), AFTER_WORD, True)
@@ -80,7 +85,9 @@ PATTERNS = Registry(
         "qwen3.5": Pattern(_QWEN_35, seam=AFTER_WORD, cuts_markers=True),
         "tekken": _windowed("tekken", _TEKKEN),
         "kimi": Pattern(_KIMI, seam=AFTER_WORD, cuts_markers=True),
-        "deepseek": Pattern(_DEEPSEEK, seam=AFTER_WORD, before=(_NUMBER, _CJK)),
+        "deepseek": _windowed("deepseek", _DEEPSEEK)._replace(
+            cuts_markers=False, before=(_NUMBER, _CJK)
+        ),
         SUPERWORD: Pattern(_SUPERWORD, seam=AFTER_PHRASE, spans_words=True),
         "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
         "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),

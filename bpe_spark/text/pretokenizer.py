@@ -94,7 +94,7 @@ class PreTokenizer:
     @property
     def may_leave_gaps(self) -> bool:
         """Whether some text may be matched by nothing. We keep it, and tiktoken drops it."""
-        return self.traits.scan is None and self._passes[-1].may_leave_gaps
+        return not self.traits.is_plain and self._passes[-1].may_leave_gaps
 
     @property
     def obstacle(self) -> str | None:

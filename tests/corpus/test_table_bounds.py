@@ -35,3 +35,14 @@ def test_repeats_are_not_expanded_at_once(tmp_path, layout):
     held = [pa.total_allocated_bytes() - before for _ in read_split(split, options, tally)]
     assert tally.text_bytes == ROWS * LENGTH + 1
     assert max(held) < tally.text_bytes / 4
+
+
+def test_rows_that_are_decoded_a_few_at_a_time_come_in_order_and_in_large_batches(tmp_path):
+    texts = [f"{row} " * (700_000 if row in (0, 500) else 1000) for row in range(1000)]
+    pq.write_table(pa.table({"text": texts, "id": range(1000)}), tmp_path / "a")
+    options = ReadOptions()
+    [split] = plan_corpus(list_files([Location.of(tmp_path / "a")], options, {}), options).splits
+    batches = list(read_split(split, options, Tally(), with_ids=True))
+    assert [text.decode() for batch in batches for text in batch.texts.to_list()] == texts
+    assert [int(id_) for batch in batches for id_ in batch.ids.to_pylist()] == [*range(1000)]
+    assert len(batches) < 12

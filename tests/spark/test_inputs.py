@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -104,7 +105,7 @@ def test_parts_go_as_shards_come_and_a_resume_does_without(
     def noting(steps, names):
         release(steps, names)
         left.append(len(list(out.glob(f"_*/{'buckets' if shuffle else 'parts'}/*"))))
-        if len(left) == 7:
+        if len(left) == 5 + shuffle:  # the shuffle releases its parts first
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -118,6 +119,21 @@ def test_parts_go_as_shards_come_and_a_resume_does_without(
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
         assert contents(tmp_path / name) == contents(tmp_path / "whole")
     assert "are used up" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("shards", "least", "slots", "sizes"),
+    [
+        (30, 1, 1, [3] * 10),
+        (30, 1, 4, [4] * 7 + [2]),
+        (30, 1, 64, [6] * 5),
+        (3, 1, 2, [1] * 3),
+        (3, 1000, 2, [3]),
+    ],
+)
+def test_a_wave_fills_the_slots_within_a_fifth_of_the_room(shards, least, slots, sizes):
+    cuts = sharding.wave_cuts([100] * shards, least, slots)
+    assert [last - first for first, last in pairwise(cuts)] == sizes
 
 
 def test_a_changed_input_is_named(spark, tmp_path):

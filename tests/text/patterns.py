@@ -2,7 +2,7 @@
 
 from bpe_spark.text.patterns import PATTERNS
 
-ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items() if pattern.scan}
+ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items() if pattern.is_plain}
 NAMED_PATTERNS = {
     name: regex for name, regex in ALL_PATTERNS.items() if not PATTERNS[name].is_adjacent
 }

@@ -182,7 +182,7 @@ def test_every_cased_character_folds_as_in_the_engines():
         assert_the_engines_agree(f"(?i:{spelling.listed(simple)})", [ONIGURUMA], cased)
 
 
-COMPILED = [name for name, pattern in PATTERNS.items() if pattern.scan is None]
+COMPILED = [name for name, pattern in PATTERNS.items() if not pattern.is_plain]
 
 
 @pytest.mark.parametrize("name", COMPILED)

@@ -49,6 +49,18 @@ def test_every_code_point_has_the_class_that_oniguruma_gives_it():
     assert PreTokenizer("gpt2").split(text) == oniguruma_pieces("gpt2", text)
 
 
+@pytest.mark.parametrize(
+    "rare", [[], WIDE, [*"\0\x1c\x7f\xad\u200b\u3040あ\u30fb\u9fa5\u9fa6€"]], ids=len
+)
+def test_deepseeks_scanner_equals_its_three_splits_in_the_library(rare):
+    scanner = PreTokenizer("deepseek")
+    library = pre_tokenizers.Sequence(list(map(split_step, scanner.regexes)))
+    texts = [*random_texts([*ASCII * 4, *rare], 2000, seed=3)]
+    texts += random_texts([*"aZ1. \n", *rare], 2000, seed=4)
+    for text in texts:
+        assert scanner.split(text) == library_pieces(library, text)
+
+
 def test_the_table_is_of_the_version_that_we_record():
     table = resources.files("bpe_spark.text").joinpath("unicode.txt").read_text()
     assert table.startswith(f"# Unicode {UNICODE_VERSION}:")

@@ -24,6 +24,7 @@ def rows(ids, offsets):
 @pytest.mark.parametrize("name", [SMOL3, "google-bert/bert-base-uncased"])
 def test_every_form_and_number_of_threads_gives_the_library_s_ids(name, monkeypatch):
     monkeypatch.setattr(flat, "_GROUP_LENGTH", 3000)
+    monkeypatch.setattr(flat, "_MOST_GUESSED", 5000)
     ours, peer = Tokenizer.load(name), tokenizers.Tokenizer.from_pretrained(name)
     expected = [each.ids for each in peer.encode_batch(TEXTS, add_special_tokens=False)]
     column = pa.array(["skipped", *(text or None for text in TEXTS)])[1:]

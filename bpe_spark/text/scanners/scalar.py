@@ -45,7 +45,7 @@ def _contraction_end(data: U8, start: int, end: int, fold: int) -> int:
 
 
 @subroutine
-def _whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) -> int:
+def whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) -> int:
     """Through the run's last `breaks` character; else all but the one that leads the next piece."""
     last = position = after_break = start
     while True:
@@ -60,6 +60,16 @@ def _whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) ->
     return last if position < end and last > start else position
 
 
+@inline
+def number_end(classes: U8, data: U8, position: int, end: int, digits: int) -> int:
+    """Given where its first digit ends."""
+    for _ in range(digits - 1):
+        kind, after = read_character(classes, data, position, end)
+        if kind == NUMBER:
+            position = after
+    return position
+
+
 @subroutine
 def _non_word_end(
     classes: U8, data: U8, start: int, end: int, digits: int, also_trailing: int
@@ -67,15 +77,11 @@ def _non_word_end(
     """What cl100k and o200k share: a few digits, symbols with line ends, or whitespace."""
     kind, position = read_character(classes, data, start, end)
     if kind == NUMBER:
-        for _ in range(digits - 1):
-            kind, after = read_character(classes, data, position, end)
-            if kind == NUMBER:
-                position = after
-        return position
+        return number_end(classes, data, position, end, digits)
     symbols = start + 1 if get(data, start) == SPACE else start
     position = skip_run(classes, data, symbols, end, SYMBOL)
     if position == symbols:
-        return _whitespace_end(classes, data, start, end, NEWLINE)
+        return whitespace_end(classes, data, start, end, NEWLINE)
     while position < end:
         byte = get(data, position)
         if byte != LINE_FEED and byte != CARRIAGE_RETURN and byte != also_trailing:
@@ -93,7 +99,7 @@ def gpt2_piece_end(classes: U8, data: U8, start: int, end: int) -> int:
             return after
     kind, after = read_character(classes, data, start + 1 if first == SPACE else start, end)
     if not kind & (LETTER | NUMBER | SYMBOL):
-        return _whitespace_end(classes, data, start, end, 0)
+        return whitespace_end(classes, data, start, end, 0)
     wanted = LETTER if kind & LETTER else SYMBOL if kind & SYMBOL else NUMBER
     return skip_run(classes, data, after, end, wanted)
 

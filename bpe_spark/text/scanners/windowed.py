@@ -5,6 +5,7 @@ stretches, and the scalar scanners each piece that a window cannot.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from bpe_spark.kernels.intrinsics import (
     trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.kernels.numba_private import by_class
 from bpe_spark.text.characters import class_table
-from bpe_spark.text.scanners import masks
+from bpe_spark.text.scanners import deepseek, masks
 from bpe_spark.text.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o200k_piece_end
 
 # Large enough to hide a call from Python, small enough to stay in the processor's cache.
@@ -32,15 +34,23 @@ _WINDOW_ROOM = 64 + 8
 _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
 
+class _Common(NamedTuple):
+    scanner: int
+    classes: U8
+
+
+_Rules = _Common | deepseek.DeepSeek
+
+
 def scan(pattern: str, texts: Texts) -> Iterator[I64]:
     """Yield chunks that tile the texts. Each is overwritten by the next."""
+    is_common = pattern in _SCANNERS
+    rules = _Common(_SCANNERS[pattern], class_table()) if is_common else deepseek.deepseek()
     bounds = np.empty(min(CHUNK_PIECES, texts.nbytes) + 1 + _WINDOW_ROOM, np.int64)
     position = text = 0
     while position < texts.nbytes:
         bounds[0] = position
-        count, text = _scan_chunk(
-            _SCANNERS[pattern], class_table(), texts.data, texts.offsets, text, bounds
-        )
+        count, text = _scan_chunk(rules, texts.data, texts.offsets, text, bounds)
         position = int(bounds[count])
         yield bounds[: count + 1]
 
@@ -51,10 +61,8 @@ def _most_digits(scanner: int) -> int:
 
 
 @inline
-def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
-    if load64(data, start) & _HIGH_BITS:  # too little ASCII ahead to pay for a window
-        return 0
-    window = masks.read_window(data, start)
+def _common_window_starts(rules: _Common, data: U8, start: int, end: int) -> int:
+    scanner, window = rules.scanner, masks.read_window(data, start)
     if scanner == _GPT2:
         starts = masks.gpt2_starts(window)
     elif scanner <= _QWEN:
@@ -67,12 +75,19 @@ def _window_starts(scanner: int, data: U8, start: int, end: int) -> int:
 
 
 @inline
-def _piece_end(scanner: int, classes: U8, data: U8, start: int, end: int) -> int:
+def _common_piece_end(rules: _Common, data: U8, start: int, end: int) -> int:
+    scanner, classes = rules
     if scanner == _GPT2:
         return gpt2_piece_end(classes, data, start, end)
     if scanner <= _QWEN:
         return cl100k_piece_end(classes, data, start, end, _most_digits(scanner))
     return o200k_piece_end(classes, data, start, end, _most_digits(scanner), scanner == _O200K)
+
+
+_window_starts = by_class(
+    {_Common: _common_window_starts, deepseek.DeepSeek: deepseek.window_starts}
+)
+_piece_end = by_class({_Common: _common_piece_end, deepseek.DeepSeek: deepseek.piece_end})
 
 
 @inline
@@ -86,9 +101,7 @@ def _write_positions(bits: int, base: int, bounds: I64, index: int) -> None:
 
 
 @kernel
-def _scan_chunk(
-    scanner: int, classes: U8, data: U8, offsets: I64, text: int, bounds: I64
-) -> tuple[int, int]:
+def _scan_chunk(rules: _Rules, data: U8, offsets: I64, text: int, bounds: I64) -> tuple[int, int]:
     """Fill `bounds` on from `bounds[0]`. Return the number of pieces and the text reached."""
     count, position = 0, get(bounds, 0)
     while count + _WINDOW_ROOM < len(bounds) and text + 1 < len(offsets):
@@ -96,13 +109,14 @@ def _scan_chunk(
         if position == end:
             text += 1
             continue
-        starts = _window_starts(scanner, data, position, end)
+        has_ascii_ahead = not load64(data, position) & _HIGH_BITS  # enough to pay for a window
+        starts = _window_starts(rules, data, position, end) if has_ascii_ahead else 0
         if starts:
             _write_positions(starts, position, bounds, count + 1)
             count += count_bits(starts)
             position = get(bounds, count)
         else:
-            position = _piece_end(scanner, classes, data, position, end)
+            position = _piece_end(rules, data, position, end)
             count += 1
             put(bounds, count, position)
     return count, text

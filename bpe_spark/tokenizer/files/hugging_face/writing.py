@@ -217,7 +217,7 @@ def _words(model: SubwordModel) -> list[Json]:
 
 def _signs_come_first(model: Model) -> bool:
     """Release 1.0 cannot put ▁ for a space after a split, and only our own patterns can follow."""
-    return model.traits.has_space_sign and model.pre_tokenizer.traits.scan is not None
+    return model.traits.has_space_sign and model.pre_tokenizer.traits.is_plain
 
 
 def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Parts:
