@@ -17,6 +17,7 @@ from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.remote_reader import RemoteReader
+from bpe_spark.storage.syncing import local_file
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
@@ -176,10 +177,13 @@ class Location:
         self.attempt("write", write)
 
     @contextmanager
-    def create(self) -> Iterator[IO[bytes]]:
-        """Write the file front to back. It appears when the block ends well, and not before."""
+    def create(self, *, synced: bool = True) -> Iterator[IO[bytes]]:
+        """Write the file front to back. It appears when the block ends well, and not before.
+
+        Unless it is `synced`, a crash of the machine may damage it later.
+        """
         try:
-            with self._create() as file:
+            with self._create(synced) as file:
                 yield file
         except OSError as error:
             raise self.failure("write", error) from error
@@ -294,7 +298,7 @@ class Location:
         os.close(folder)
 
     @contextmanager
-    def _create(self) -> Iterator[IO[bytes]]:
+    def _create(self, synced: bool = True) -> Iterator[IO[bytes]]:
         fs = self.fs
         if self.is_object_store:
             upload = fs.open(self.path, "wb", autocommit=False)
@@ -311,11 +315,9 @@ class Location:
         temporary = (self.parent / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}").path
         fs.makedirs(self.parent.path, exist_ok=True)
         try:
-            with Path(temporary).open("wb") if self.is_local else fs.open(temporary, "wb") as file:
+            opened = local_file(temporary, synced) if self.is_local else fs.open(temporary, "wb")
+            with opened as file:
                 yield file
-                if self.is_local:  # or a crash could leave a marker of data that was never stored
-                    file.flush()
-                    os.fsync(file)
             self._take_over(temporary)
         except BaseException:
             with suppress(Exception):

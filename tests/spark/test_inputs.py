@@ -70,20 +70,30 @@ def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
     assert (reading["tables"], reading["documents"]) == ({str(table): 1}, 1)
 
 
+def with_a_hole(data):
+    return data[: len(data) // 3] + bytes(len(data) // 3) + data[len(data) // 3 * 2 :]
+
+
 @pytest.mark.parametrize(
-    "pattern", ["shard-00001.*", "_bpe-spark-work/parts/*", "*/buckets/*", "*/rejects/*"]
+    ("pattern", "damage"),
+    [
+        ("shard-00001.*", with_a_hole),
+        ("_bpe-spark-work/parts/*", with_a_hole),
+        ("*/buckets/*", with_a_hole),
+        ("*/rejects/*", with_a_hole),
+        # As a crash of the machine leaves a file that was not synced.
+        ("_bpe-spark-work/parts/*", lambda data: b""),
+        ("*/buckets/*", lambda data: data[: len(data) // 2]),
+    ],
 )
-def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern):
+def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern, damage):
     path = write_jsonl(tmp_path / "in.jsonl", [*make_texts(300), 5])
     options = {"shard_tokens": 8000, "shuffle": "parts" not in pattern, "on_error": "skip"}
     step = "write_beside" if "shard" in pattern else "assemble"
     with monkeypatch.context() as patch, stop(patch, step):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / "out", **options)
     for file in (tmp_path / "out").glob(pattern):
-        data = file.read_bytes()
-        file.write_bytes(
-            data[: len(data) // 3] + bytes(len(data) // 3) + data[len(data) // 3 * 2 :]
-        )
+        file.write_bytes(damage(file.read_bytes()))
     for name in ("out", "whole"):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
     assert "are damaged, and will be redone" in caplog.text
