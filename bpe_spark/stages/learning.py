@@ -12,7 +12,7 @@ from bpe_spark.spark.exchanges.peers import learn_in_tasks
 from bpe_spark.spark.exchanges.resident import ResidentExchange
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
-from bpe_spark.training.loop import Learned, learn
+from bpe_spark.training.loop import Learned, learned_by, run_rounds
 from bpe_spark.training.sizing import count_slices
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
@@ -56,10 +56,13 @@ def learn_from(
             if is_resident
             else JobExchange(runner, slicer, learner.build_slice, count.wanted)
         )
+        finished = False
         try:
-            learned = learn(learner, exchange, options, work, check_lock)
+            run_rounds(learner, exchange, options, work, check_lock)
+            finished = True
         finally:
-            exchange.close(learned is not None)
+            exchange.close(finished)
+        learned = learned_by(learner, options)
     if not learned.models:
         raise BpeSparkError(NO_WORDS)
     return learned

@@ -18,13 +18,13 @@ class Learned(NamedTuple):
     totals: dict[str, Any]
 
 
-def learn(
+def run_rounds(
     learner: Learner,
     exchange: Exchange,
     options: TrainOptions,
     work: Location,
     check_lock: Callable[[], None],
-) -> Learned:
+) -> None:
     saved_at = time.monotonic()
     with Progress("train", learner.unit) as progress:
         for done, total in learner.rounds(exchange, load_checkpoint(work)):
@@ -33,5 +33,9 @@ def learn(
                 check_lock()
                 save_checkpoint(work, learner.checkpoint())
                 saved_at = time.monotonic()
+
+
+def learned_by(learner: Learner, options: TrainOptions) -> Learned:
+    """It needs no slices, so they can give up their memory first."""
     totals, sizes = learner.totals(), options.vocab_size or [None]
     return Learned(list(map(learner.model, sizes)) if totals["words"] else [], totals)

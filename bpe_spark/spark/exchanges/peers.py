@@ -25,7 +25,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import unsealed, write_sealed
 from bpe_spark.training.learner import Learner
-from bpe_spark.training.loop import Learned, learn
+from bpe_spark.training.loop import Learned, learned_by, run_rounds
 from bpe_spark.training.messages import Answerer, Request, SliceBuilder, pack_request
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.sizing import SliceCount
@@ -113,11 +113,11 @@ class _Team:
             if len(links) + 1 < self.slices:
                 return len(links) + 1
             exchange = _LeaderExchange(rows, self.learner.build_slice, list(links.values()))
-            learned = learn(self.learner, exchange, options, self.work, self._check_permit)
+            run_rounds(self.learner, exchange, options, self.work, self._check_permit)
             for link in links.values():
                 with suppress(OSError):
                     link.connection.send_bytes(FINISHED)
-            return learned
+            return learned_by(self.learner, options)
         except _SliceLostError:
             return None
         finally:
