@@ -101,7 +101,7 @@ class PartWriter:
     def _store(self, batches: list[Batch]) -> None:
         for batch in batches:
             if self._file is None:
-                # A rerun checks parts and remakes them, and most go before they reach the disk.
+                # A rerun checks parts and remakes them, so a task need not wait for the disk.
                 sink = self._stack.enter_context(self._location.create(synced=False))
                 self._file = self._stack.enter_context(pa.ipc.new_file(sink, batch.schema))
             checksums = {"xxh3": _checksum(batch), "ids": _checksum_of_ids(batch)}
