@@ -21,12 +21,6 @@ Group = TypeVar("Group", bound="Options")
 
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "up to", "lt": "below"}
 _TYPES = {int: "a whole number", float: "a number", bool: "True or False", str: "Unicode text"}
-# Version 1 of the formats records these even at their defaults. No name may ever join them.
-_ALWAYS_RECORDED = """text_field id_field encoding split_on on_error input_format max_document_bytes
-partitions model vocab_size initial_alphabet min_frequency max_token_length min_word_count weights
-temperature format eos no_eos bos allow_special segmentation shard_tokens shuffle pack
-validation_fraction tokenizer_name group_field baseline cost_per max_groups model_width samples
-""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -155,13 +149,8 @@ class Options:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What a run records of these. A new option at its default changes nothing here."""
-        return {
-            name: getattr(self, name)
-            for name, declared in self.declared.items()
-            if name in _ALWAYS_RECORDED
-            or (declared.recorded and getattr(self, name) != declared.default)
-        }
+        """The value of each that shapes the output. A stage resolves those that are left open."""
+        return {name: getattr(self, name) for name, own in self.declared.items() if own.recorded}
 
 
 def amount(text: str) -> int:

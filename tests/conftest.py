@@ -37,7 +37,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the markers
 def pytest_collection_modifyitems(items):
     """Mark the tiers, and group tests so that only one xdist worker builds each costly fixture."""
-    with_session = {item.path for item in items if {"spark", "release"} & {*item.fixturenames}}
+    with_session = {item.path for item in items if "spark" in item.fixturenames}
 
     def group(item):
         if "store" in item.fixturenames:

@@ -2,13 +2,14 @@
 
 import copy
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from bpe_spark.corpus.listing.files import Listing, list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import InputFile
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import FileFacts, Inputs
@@ -54,11 +55,19 @@ class Source:
             whole._take(list_files(whole.paths, self.options, pinned), notes)
         return whole
 
-    def without(self, names: Collection[str]) -> "Source":
-        rest = copy.copy(self)
-        files = [file for file in self._listing.files if str(file.location) not in names]
-        rest._take(replace(self._listing, files=files), dict(self.inputs.notes))
+    def without(self, names: Collection[str], unread: Mapping[str, str]) -> "Source":
+        """Less these files, and those that are `unread`, each for a reason."""
+        rest, left_out = copy.copy(self), {*names, *unread}
+        files = [file for file in self.files if str(file.location) not in left_out]
+        listing = replace(
+            self._listing, files=files, unread=[*self._listing.unread, *unread.items()]
+        )
+        rest._take(listing, dict(self.inputs.notes))
         return rest
+
+    @property
+    def files(self) -> list[InputFile]:
+        return self._listing.files
 
     @property
     def tables(self) -> list[str]:
@@ -74,4 +83,7 @@ class Source:
 
     def corpus(self, work: Location) -> Corpus:
         """The input splits to read with `options`. `work` is the stage's work folder."""
+        return self.plan()
+
+    def plan(self) -> Corpus:
         return plan_corpus(self._listing, self.options, seams=self._seams)

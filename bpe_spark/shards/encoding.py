@@ -17,6 +17,7 @@ from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
 from bpe_spark.shards.parts import Part, PartWriter
 from bpe_spark.storage import Location
+from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import Mode
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -61,6 +62,17 @@ def require_few_sources(sources: Sized) -> None:
         )
 
 
+def _refuse_second_bos(encoded: Encoded, layout: Layout) -> None:
+    starts = encoded.offsets[:-1][np.diff(encoded.offsets) > 0]
+    if layout.bos_id is not None and layout.bos_id in encoded.ids[starts]:
+        raise refusal(
+            "A document spells the token that the model puts before each text, and with "
+            "{allow_special:True} would start with it twice. If all do, add {no_bos:True}. "
+            "To write it regardless, add {bos_id} {}.",
+            layout.bos_id,
+        )
+
+
 def encode_to_parts(
     documents: Iterable[DocumentBatch],
     tokenizer: Tokenizer,
@@ -82,10 +94,12 @@ def encode_to_parts(
                 read.texts, allow_special=options.allow_special, **mode
             )
             file, lines, ids, held = read.file, read.lines, read.ids, np.zeros(len(read), bool)
-            if not options.allow_special:
-                result.spelling_special += tokenizer.count_spelling_special(read.texts)
             if options.validation_fraction:
                 held = in_validation(read.texts, options.validation_fraction)
+            if not options.allow_special:
+                result.spelling_special += tokenizer.count_spelling_special(read.texts)
+            elif options.bos is None and options.bos_id is None:
+                _refuse_second_bos(encoded, layout)
             del read  # each form of a long document goes as soon as the next is made
             batch = make_batch(*frame(encoded.ids, encoded.offsets, layout), file, lines, ids)
             result.losses = Counter(result.losses) + Counter(encoded.losses)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
@@ -23,14 +23,6 @@ FORMAT = "shard folder"
 VERSION = 2
 TOKENIZER_FOLDER = "_tokenizer"
 TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
-
-
-def version_of(layout: Layout) -> int:
-    """The lowest that holds it. Version 2 has best-fit rows, rows in flat files, and MDS."""
-    is_new = (
-        layout.is_best_fit or layout.format == "mds" or (layout.pack and layout.format != "parquet")
-    )
-    return 2 if is_new else 1
 
 
 @dataclass(frozen=True)
@@ -77,12 +69,18 @@ class ShardFolder:
                     f"{other.location} was encoded with another tokenizer than {self.location}. "
                     "Encode both with one."
                 )
-        for name in ("eos_id", "bos_id"):
-            ours, theirs = (getattr(each.layout, name) for each in (self, other))
+        for role in ("eos", "bos"):
+            ours, theirs = (getattr(each.layout, f"{role}_id") for each in (self, other))
             if ours != theirs:
-                raise BpeSparkError(
-                    f"{other.location} has other separators than {self.location}: its {name} is "
-                    f"{theirs}, not {ours}. Encode both with the same."
+                flag = (
+                    named(f"no_{role}", True)
+                    if ours is None
+                    else Message("{} {}", named(f"{role}_id"), ours)
+                )
+                raise refusal(
+                    "{} has other separators than {}: its {}_id is {}, not {}. "
+                    "Encode it again with {}.",
+                    *(other.location, self.location, role, theirs, ours, flag),
                 )
 
     @property

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import offsets_of
 from bpe_spark.shards.batches import Batch, make_batch, taken, to_arrow, to_numpy, unframe
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.pools import Pool
 from bpe_spark.shards.ordering.shuffle import BUCKET_WEIGHT, deal, shuffle_keys
 from bpe_spark.shards.parts import Part
 from bpe_spark.shards.provenance import read_origins
-from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.tasks import ShardTasks
 
 
@@ -22,24 +21,21 @@ class Portion(NamedTuple):
     """One of a shard's `portions`, which are even in tokens."""
 
     name: str
-    shard: Shard
+    pool: Pool
     number: int
     portions: int
     draw: Draw
-    first: int  # the position of the shard's first document in its source
-    firsts: range  # and in the mix, for each copy
+    firsts: range  # the position of the shard's first document in the mix, for each copy
 
 
-def portions_of(name: str, shards: Sequence[Shard], draw: Draw, position: int) -> list[Portion]:
+def portions_of(name: str, pools: Sequence[Pool], draw: Draw, position: int) -> list[Portion]:
     """The copies of these shards' documents take the positions from `position` on."""
-    firsts, portions = offsets_of([shard.documents for shard in shards]).tolist(), []
-    for number, shard in enumerate(shards):
-        start, count = position + firsts[number], -(-shard.tokens // BUCKET_WEIGHT)
-        copies = range(start, start + (draw.copies + 1) * firsts[-1], firsts[-1])
+    documents, portions = sum(pool.shard.documents for pool in pools), []
+    for number, pool in enumerate(pools):
+        start, count = position + pool.first, -(-pool.shard.tokens // BUCKET_WEIGHT)
+        copies = range(start, start + (draw.copies + 1) * documents, documents)
         portions += [
-            Portion(
-                f"parts/{name}-{number}-{index}", shard, index, count, draw, firsts[number], copies
-            )
+            Portion(f"parts/{name}-{number}-{index}", pool, index, count, draw, copies)
             for index in range(count)
         ]
     return portions
@@ -56,17 +52,22 @@ class MixTasks(ShardTasks):
         return self.write_part(portion.name, (b.drop_columns("key") for b in self._drawn(portion)))
 
     def _drawn(self, portion: Portion) -> Iterator[Batch]:
-        shard, draw = OpenShard(portion.shard), portion.draw
-        edges = [portion.shard.tokens * (portion.number + n) // portion.portions for n in (0, 1)]
+        pool, draw = portion.pool, portion.draw
+        shard, is_kept = OpenShard(pool.shard), pool.is_kept()
+        edges = [pool.shard.tokens * (portion.number + n) // portion.portions for n in (0, 1)]
         for start, stop in shard.runs(*shard.offsets.searchsorted(edges).tolist()):
-            extra = np.flatnonzero(draw.is_extra(portion.first + start, stop - start))
-            if not (draw.copies or len(extra)):
+            kept = is_kept[start:stop]
+            extra = kept & draw.is_extra(pool.first + start, stop - start)
+            if not (draw.copies or extra.any()):
                 continue
             batch = self._documents(shard, start, stop)
             for copy, first in enumerate(portion.firsts):
                 keys = to_arrow(shuffle_keys(first + start, len(batch), self.seed))
-                keyed = batch.append_column("key", keys)
-                yield from [keyed] if copy < draw.copies else taken(keyed, extra)
+                keyed, rows = (
+                    batch.append_column("key", keys),
+                    kept if copy < draw.copies else extra,
+                )
+                yield from [keyed] if rows.all() else taken(keyed, np.flatnonzero(rows))
 
     def _documents(self, shard: OpenShard, start: int, stop: int) -> Batch:
         (tokens, offsets), old = shard.documents(start, stop), shard.shard.layout

@@ -6,10 +6,10 @@ from typing import Any
 from bpe_spark.errors import named, refusal
 from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.layout import BEST_FIT, CONCAT
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
 
 _INT32_MAX = 2**31 - 1
-CONCAT, BEST_FIT = "concat", "best-fit"
 # Their files count tokens in 31 bits, or bytes in 32.
 _LARGEST_SHARDS = {"llmc": _INT32_MAX, "mds": 2**29}
 
@@ -33,6 +33,7 @@ class ShardOptions(Options):
         CONCAT, "best-fit cuts no document that fits a row.", choices=(CONCAT, BEST_FIT)
     )
     pad: str | None = option(None, "What fills packed rows. Default: the separator.", "T")
+    pad_id: int | None = option(None, "The same, by its ID.", ge=0, recorded=False)  # as pad
     tokenizer_name: str | None = option(
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
@@ -41,8 +42,9 @@ class ShardOptions(Options):
         super().__post_init__()
         if self.format is not None:  # a mix may take its sources'
             self._check_format()
+        self._require_at_most_one("pad", "pad_id")
         if self.pack is None:
-            if self.pad is not None:
+            if self.has_pad:
                 raise refusal("{pad} fills packed rows. Add {pack}.")
             if self.packing != CONCAT:
                 raise refusal("{packing} arranges packed rows. Add {pack}.")
@@ -64,6 +66,30 @@ class ShardOptions(Options):
                 "{format:parquet}."
             )
 
+    def _require_at_most_one(self, *names: str) -> None:
+        values = {name: getattr(self, name) for name in names}
+        given = [
+            named(name)
+            for name, value in values.items()
+            if value is not None and value is not False
+        ]
+        if given[1:]:
+            raise refusal(
+                "{} and {} contradict each other. Give one of them.", *(given[0], given[1])
+            )
+
+    def check_wide_ids(self) -> None:
+        """For a tokenizer whose IDs need 32 bits."""
+        if self.format == "llmc" and self.dtype is None:
+            raise refusal(
+                "The tokenizer has over 65,536 IDs, and the C loader of llm.c reads only 16-bit "
+                "ones. For its Llama 3 script, which reads 32 bits, add {dtype:uint32}."
+            )
+
+    @property
+    def has_pad(self) -> bool:
+        return self.pad is not None or self.pad_id is not None
+
     @property
     def shard_capacity(self) -> int:
         """The tokens that fit in a shard, with room for the padding of its last row."""
@@ -75,7 +101,11 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
 
     eos_id: int | None = option(None, "The ID that ends documents.", ge=0, recorded=False)  # as eos
     no_eos: bool = option(False, "Write no separator.")
-    bos: str | None = option(None, "A token to write before each document.", "T")
+    bos: str | None = option(
+        None, "The token before each document. Default: the model's own, if any.", "T"
+    )
+    bos_id: int | None = option(None, "The same, by its ID.", ge=0, recorded=False)  # as bos
+    no_bos: bool = option(False, "Write none, even if the model has one.", recorded=False)  # as bos
     shuffle: bool = option(False, "Shuffle the documents globally.")
     validation_fraction: float = option(
         0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
@@ -86,16 +116,13 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.eos is not None and self.no_eos:
-            raise refusal("{eos} and {no_eos} contradict each other. Give one of them.")
-        if self.eos_id is not None and (self.eos is not None or self.no_eos):
-            other = named("no_eos" if self.no_eos else "eos")
-            raise refusal("{eos_id} and {} both say what ends a document. Give one of them.", other)
+        self._require_at_most_one("eos", "eos_id", "no_eos")
+        self._require_at_most_one("bos", "bos_id", "no_bos")
         if self.seed and not self.shuffle and self.dropout is None:
             raise refusal(
                 "{seed} has nothing to seed. Add {shuffle:True} or {dropout}, or drop it."
             )
-        if self.pack and self.no_eos and self.pad is None:
+        if self.pack and self.no_eos and not self.has_pad:
             raise refusal("With {no_eos} no token fills the last packed row. Name one with {pad}.")
 
     @property

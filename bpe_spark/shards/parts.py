@@ -26,7 +26,8 @@ from bpe_spark.shards.batches import (
     to_numpy,
     tokens_of,
 )
-from bpe_spark.shards.options import BEST_FIT, ShardOptions
+from bpe_spark.shards.layout import BEST_FIT
+from bpe_spark.shards.options import ShardOptions
 from bpe_spark.shards.ordering.packing import place, window_weight
 from bpe_spark.shards.shard import open_arrow
 from bpe_spark.storage import Location

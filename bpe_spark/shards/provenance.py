@@ -61,12 +61,6 @@ def read_origins(shard: Shard, start: int, stop: int) -> pa.Table:
     return found.slice(start - offsets[first], stop - start)
 
 
-def read_files(shard: Shard) -> list[str]:
-    """Those that its documents came from."""
-    with _open(shard) as table:
-        return list(table.read(["file"], use_threads=False)["file"].unique().to_pylist())
-
-
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
     location = shard.folder / (shard.provenance_name + shard.hiding_suffix)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from bpe_spark.corpus.accounting import reading_record, warn_of_reading
@@ -77,7 +78,7 @@ def describe_shards(
     return {
         **written,
         "padding_tokens": sum(plan.shard.stored - plan.shard.tokens for plan in plans),
-        "layout": tasks.layout.to_json(),
+        "layout": asdict(tasks.layout),
         "splits": {
             split: _totals([plan for plan in plans if plan.split == split]) for split in splits
         },
@@ -119,8 +120,6 @@ def summarize_shards(manifest: Manifest) -> str:
     for split, totals in manifest["splits"].items():
         if not totals["documents"]:
             log.warning(f"The {split} split has no documents, and so no shard.")
-    if layout["dtype"] == "uint32" and layout["format"] == "llmc":
-        log.warning("The C loader of llm.c takes only 16-bit IDs. Its Llama 3 script reads these.")
     if layout["dtype"] == "uint32" and layout["format"] == "olmo" and layout["vocab_size"] <= 2**16:
         problem = (
             "OLMo-core infers 16-bit IDs from a vocabulary of this size, and would misread these"

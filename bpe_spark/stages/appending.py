@@ -1,40 +1,57 @@
 """What `encode --append` needs: the files that a folder has seen, and joining new shards to it."""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from bpe_spark.corpus.accounting import REJECTS_NAME
+from bpe_spark.corpus.repeats import find_repeats
 from bpe_spark.corpus.source import Source
-from bpe_spark.errors import BpeSparkError, Message, printable, refusal
+from bpe_spark.corpus.splits import InputFile
+from bpe_spark.errors import Message, refusal
+from bpe_spark.progress import log
 from bpe_spark.shards.assembly import HIDING_SUFFIX
 from bpe_spark.shards.folder import VERSION, ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.provenance import read_files
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.spark.runner import Runner
-from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, Inputs, change_of, read_inputs
-from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, seal, verify_files, write_recorded
+from bpe_spark.storage.identity import identity_differences, recorded_identity
+from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of, read_inputs
+from bpe_spark.storage.manifest import Manifest, seal, verify_files, write_recorded
 from bpe_spark.storage.options import StoreOptions
-from bpe_spark.storage.output import identity_differences
 from bpe_spark.storage.swap import WORK_FOLDER, add_to
 from bpe_spark.storage.walk import entry_at
 
 ADDITION = f"{WORK_FOLDER}/append"
 REWRITTEN = f"{WORK_FOLDER}/rewritten"
 _MAY_DIFFER = ("input", "include", "exclude", "appends")
-_KEPT = ("format", "version", "layout", "identity", "files", "xxh3_128")
+_KEPT = ("format", "version", "release", "layout", "identity", "files", "xxh3_128")
 _AFRESH = Message(
-    "Encode the new files into another folder and mix the two, or start anew with {overwrite:True}."
+    "Encode the new files into another folder and join the two with `bpe-spark mix`, "
+    "or start anew with {overwrite:True}."
 )
+
+
+def with_folders_layout(options: EncodeOptions, old: Layout) -> EncodeOptions:
+    """What the options leave open stays as the folder has it, whatever today's defaults are."""
+    kept: dict[str, Any] = {"dtype": options.dtype or old.dtype}
+    if options.eos is None and options.eos_id is None and not options.no_eos:
+        kept |= {"eos_id": old.eos_id, "no_eos": old.eos_id is None}
+    if options.bos is None and options.bos_id is None and not options.no_bos:
+        kept |= {"bos_id": old.bos_id, "no_bos": old.bos_id is None}
+    if options.pack and options.pad is None and options.pad_id is None:
+        kept["pad_id"] = old.pad_id
+    return replace(options, **kept)
 
 
 def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
     if "input" not in old.manifest["identity"]:
         raise refusal("{} is a mix. Append to one of its sources, and mix again.", old.location)
+    identity = json.loads(json.dumps(identity))
     before, now = (
         {name: value for name, value in each.items() if name not in _MAY_DIFFER}
-        for each in (old.manifest["identity"], json.loads(json.dumps(identity)))
+        for each in (recorded_identity(old.manifest, identity), identity)
     )
     if differences := [text for _, text in identity_differences(before, now)]:
         raise refusal(
@@ -43,13 +60,12 @@ def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
         )
 
 
-def seen_files(
-    runner: Runner, old: ShardFolder, source: Source, store: StoreOptions
-) -> list[FileFacts]:
+def seen_files(old: ShardFolder, source: Source, store: StoreOptions) -> list[FileFacts]:
     """Each must be as it was, whether or not it is among the inputs now."""
     lists = [record for record in old.manifest["files"] if record["name"].endswith(INPUTS_NAME)]
     if not lists:
-        return _recovered(runner, old, source, store)
+        problem = "it has no list of its files, since a DataFrame or release 0.1 made it"
+        raise refusal("Cannot append to {}: {}. {}", old.location, problem, _AFRESH)
     verify_files(old.location, lists)
     seen = [facts for record in lists for facts in read_inputs(old.location / record["name"])]
     listed = {facts.file: facts for facts in source.inputs.files}
@@ -66,53 +82,20 @@ def seen_files(
     return seen
 
 
-def _recovered(
-    runner: Runner, old: ShardFolder, source: Source, store: StoreOptions
-) -> list[FileFacts]:
-    """The first release kept only a fingerprint of its files, so we guess them and compare."""
-    fingerprint, problem = old.manifest["identity"]["input"], "it was written from a DataFrame"
-    if not fingerprint.startswith("DataFrame"):
-        traced = set().union(*runner.map("list files", read_files, old.shards(), 1))
-        listed: list[FileFacts] = []
-        with suppress(BpeSparkError):
-            listed += Source(
-                list(map(store.location, old.manifest["sources"])), source.options
-            ).inputs.files
-        newer = _newer(listed, old)
-        for guess in _guesses(listed, traced, newer):
-            if Inputs(files=guess).fingerprint == fingerprint:
-                return guess
-        gone = traced - {printable(facts.file) for facts in listed}
-        changed = traced & set(map(printable, newer))
-        problem = (
-            "it has only a fingerprint of its files, and those in "
-            f"{', '.join(old.manifest['sources'])} do not give it"
-        )
-        if gone or changed:
-            problem = f"{min(gone or changed)} {'is gone' if gone else 'has changed'}"
-    raise refusal("Cannot append to {}: {}. {}", old.location, problem, _AFRESH)
+def new_files(runner: Runner, source: Source, seen: list[FileFacts], store: StoreOptions) -> Source:
+    """Without those that were seen, by their own path or by any other."""
+    names = {facts.file for facts in seen}
+    old = [InputFile(store.location(facts.file), facts.bytes, facts.source) for facts in seen]
+    new = source.without(names, {}).files
+    repeats = find_repeats(old, new, runner.map) if new else {}
+    if repeats:
+        example = "{} repeats {}".format(*min(repeats.items(), key=str))
+        log.info(f"Files that the output has by another path: {len(repeats):,} ({example}).")
+    whys = {str(file): f"the output has it as {first}" for file, first in repeats.items()}
+    return source.without(names, whys)
 
 
-def _newer(listed: list[FileFacts], old: ShardFolder) -> set[str]:
-    """Those that were changed after the manifest, where versions are times."""
-    written = entry_at(old.location / MANIFEST_NAME)
-    if not (written and written.version.isdecimal()):
-        return set()
-    return {
-        f.file for f in listed if f.version.isdecimal() and int(f.version) > int(written.version)
-    }
-
-
-def _guesses(
-    listed: list[FileFacts], traced: set[str], newer: set[str]
-) -> Iterator[list[FileFacts]]:
-    """A file that gave no document is in no provenance."""
-    yield [facts for facts in listed if printable(facts.file) in traced]
-    yield [facts for facts in listed if printable(facts.file) in traced or not facts.bytes]
-    yield [facts for facts in listed if facts.file not in newer]
-
-
-def join(old: ShardFolder, seen: list[FileFacts], added: Manifest) -> tuple[Manifest, Manifest]:
+def join(old: ShardFolder, added: Manifest) -> tuple[Manifest, Manifest]:
     """Make the finished addition part of the folder. Return its manifest, and the addition's."""
     folder, appends = old.location, old.manifest.get("appends", [])
     own = f"_appended/{len(appends) + 1}"
@@ -137,16 +120,12 @@ def join(old: ShardFolder, seen: list[FileFacts], added: Manifest) -> tuple[Mani
     manifest["shards"].sort(key=lambda shard: shard["split"])
     if "tables" in reading:
         manifest["input"]["tables"] |= reading["tables"]
-    if "cuts" not in old.manifest:  # the first release did not count them
-        manifest = {
-            name: value for name, value in manifest.items() if name not in ("cuts", "cut_documents")
-        }
     facts = {name: added[name] for name in ("documents", "tokens")}
     facts |= {"files": reading["files"], "rejects_file": reading["rejects_file"]}
     manifest |= {"version": VERSION, "appends": [*appends, facts]}
     manifest["identity"] = manifest["identity"] | {"appends": len(appends) + 1}
 
-    rewritten = {} if INPUTS_NAME in files else {INPUTS_NAME: Inputs(files=seen).stored}
+    rewritten = dict[str, bytes]()
     for split in manifest["splits"]:
         shards = ShardFolder(folder, manifest).shards(split)
         rewritten |= FORMATS[old.layout.format]().folder_files(shards)

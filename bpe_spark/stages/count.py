@@ -4,7 +4,6 @@ The driver plans splits and writes the manifest; `words.tasks` does the rest. A 
 counted in steps, each a partial table in the work folder, so that a rerun loses one step at most.
 """
 
-import fnmatch
 import math
 import time
 from collections import Counter
@@ -21,8 +20,8 @@ from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
-from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.opening import open_destination, open_source
+from bpe_spark.stages.rereading import reading_difference
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import (
@@ -50,7 +49,6 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
     spec = TrainerSpec.agreed(
         TrainOptions(vocab_size=(MAX_VOCAB_SIZE,), **vars(arguments.only(RuleOptions)))
     )
-    spec = spec if arguments.overwrite else spec_as_begun(spec, arguments.folder)
     source = open_source(
         runner, arguments.input, arguments, arguments.only(ReadOptions), spec.has_seams
     )
@@ -69,18 +67,20 @@ def count_words(
 ) -> Manifest:
     """`rules` are a pre-tokenizer's JSON, and whatever else the table is to record."""
     identity = source.identity | rules | options.only(CountOptions).identity
-    with OutputFolder(destination, table.FORMAT, table.VERSION, identity, source.inputs) as folder:
+    pre_tokenizer = PreTokenizer.from_json(rules)
+    compare = partial(reading_difference, runner, [source], pre_tokenizer.find_seam)
+    with OutputFolder(
+        destination, table.FORMAT, table.VERSION, identity, source.inputs, compare=compare
+    ) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
-        PreTokenizer.from_json(rules).warn_if_slow()
+        pre_tokenizer.warn_if_slow()
         corpus = source.corpus(folder.work)
-        partitions = (
-            options.partitions or _begun_with(folder.work) or _partitions_for(corpus.expanded_bytes)
-        )
+        partitions = options.partitions or _partitions_for(corpus.expanded_bytes)
         task = CountTask(
             source.options,
-            PreTokenizer.from_json(rules),
+            pre_tokenizer,
             partitions,
             options.table_bytes,
             folder.work,
@@ -115,17 +115,6 @@ def count_words(
 def _partitions_for(input_bytes: int) -> int:
     """Distinct words grow about as the square root of the text, until long rare ones take over."""
     return max(math.ceil(math.sqrt(input_bytes / (128 << 20))), input_bytes >> 33, 1)
-
-
-def _begun_with(work: Location) -> int:
-    """The partitions of a stopped run's steps. The first release went by compressed bytes."""
-    markers = (
-        work / "steps" / name for name in (work / "steps").files() if name.endswith("/tallies.json")
-    )
-    for marker in markers:
-        if step := unsealed(marker.read_bytes()):
-            return len(step.get("files") or fnmatch.filter(marker.parent.files(), "words-*"))
-    return 0
 
 
 def _count_in_steps(
@@ -191,7 +180,7 @@ def _checked_tallies(
 ) -> dict[int, Tally] | None:
     if (step := unsealed(marker.read_bytes())) is None:
         return None
-    tallies, files = restored(step["tallies"], dict[int, Tally]), step.get("files", [])
+    tallies, files = restored(step["tallies"], dict[int, Tally]), step["files"]
     nbytes = sum(file["bytes"] for file in files)
     is_whole = all(runner.map("check", partial(is_intact, marker.parent), files, nbytes))
     has_rejects = all(lists_rejects(work, splits[index], tallies[index]) for index in tallies)

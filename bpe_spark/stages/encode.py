@@ -23,17 +23,26 @@ from bpe_spark.errors import Message, printable
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import plan_shards
 from bpe_spark.shards.encoding import EncodedSplit
-from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, ShardFolder, version_of
+from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.parts import Part
+from bpe_spark.shards.separators import layout_for
 from bpe_spark.shards.summary import describe, summarize
 from bpe_spark.shards.tasks import EncodeTasks, Scattered, part_step
 from bpe_spark.spark.runner import Runner
-from bpe_spark.stages.appending import ADDITION, REWRITTEN, join, require_same_options, seen_files
+from bpe_spark.stages.appending import (
+    ADDITION,
+    REWRITTEN,
+    join,
+    new_files,
+    require_same_options,
+    seen_files,
+    with_folders_layout,
+)
 from bpe_spark.stages.arguments import EncodeArguments
-from bpe_spark.stages.first_release import tokenizer_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
+from bpe_spark.stages.rereading import reading_difference
 from bpe_spark.stages.sharding import Sharder, Unshuffled
 from bpe_spark.stages.steps import Step
 from bpe_spark.storage import Location
@@ -53,8 +62,6 @@ def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     output, options = arguments.folder, arguments.only(EncodeOptions)
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, output)
     tokenizer = _with_end_token(tokenizer, options.eos_id)
-    if not arguments.overwrite:
-        tokenizer = tokenizer_as_begun(tokenizer, output)
     destination = open_destination(runner, arguments)
     if arguments.append and (output / MANIFEST_NAME).exists():
         return _append(runner, source, tokenizer, destination, options, arguments)
@@ -84,7 +91,10 @@ def encode_source(
     output = destination.location
     name = tokenizer_at or tokenizer.origin.loadable_name or output / TOKENIZER_FOLDER
     layout, identity = _settled(source, tokenizer, options, str(name))
-    with OutputFolder(destination, FORMAT, version_of(layout), identity, source.inputs) as folder:
+    compare = partial(reading_difference, runner, [source], None)
+    with OutputFolder(
+        destination, FORMAT, VERSION, identity, source.inputs, compare=compare
+    ) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
@@ -108,9 +118,11 @@ def _append(
         complete_swap(output)
         old = ShardFolder.open(output)
         verify_sizes(output, old.manifest["files"])
-        require_same_options(old, _settled(source, tokenizer, options, "")[1])
-        seen = seen_files(runner, old, source, store)
-        new = source.without({facts.file for facts in seen})
+        options = with_folders_layout(options, old.layout)
+        name = old.layout.tokenizer_name or ""
+        require_same_options(old, _settled(source, tokenizer, options, name)[1])
+        seen = seen_files(old, source, store)
+        new = new_files(runner, source, seen, store)
         if not new.inputs.files:
             if any(name.startswith((ADDITION, REWRITTEN)) for name in output.files()):
                 clear_work(output)
@@ -118,12 +130,12 @@ def _append(
             return old.manifest
         identity = new.identity | {"after": old.manifest["xxh3_128"]}
         inner = replace(destination, location=output / ADDITION, overwrite=True)
-        with OutputFolder(inner, FORMAT, version_of(old.layout), identity, new.inputs) as folder:
+        with OutputFolder(inner, FORMAT, VERSION, identity, new.inputs) as folder:
             earlier = {split: len(old.shards(split)) for split in options.splits}
             added = folder.finished or _write(
                 runner, new, tokenizer, folder, options, old.layout, earlier
             )
-        manifest, added = join(old, seen, added)
+        manifest, added = join(old, added)
     summarize(added, output, time.monotonic() - started)
     log.info(
         f"{output} now has {manifest['documents']:,} documents and {manifest['tokens']:,} tokens."
@@ -136,10 +148,13 @@ def _settled(
 ) -> tuple[Layout, dict[str, Any]]:
     """The layout and the identity."""
     options.check(tokenizer.kind, tokenizer.engine)
-    layout = Layout.settle(options, tokenizer, tokenizer_name)
+    layout = layout_for(options, tokenizer, tokenizer_name)
     identity = source.identity | options.identity | {"tokenizer": tokenizer.sha256}
-    # Options that spell out a default make the same run.
-    identity |= {"dtype": layout.dtype, "eos": layout.eos_id, "pad": layout.pad_id}
+    identity |= layout.identity | {
+        "eos": layout.eos_id,
+        "no_eos": layout.eos_id is None,
+        "bos": layout.bos_id,
+    }
     seed = options.seed if options.shuffle or options.dropout else 0
     return layout, identity | {"dropout": float(options.dropout or 0), "seed": seed}
 

@@ -5,6 +5,7 @@ import operator
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 from bpe_spark.arrays import Texts
 from bpe_spark.corpus.accounting import list_rejects, reading_record, warn_of_reading
@@ -22,8 +23,8 @@ from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import log, size_text
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
-from bpe_spark.stages.first_release import tokenizer_as_begun
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
+from bpe_spark.stages.rereading import reading_difference
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.options import RuleFillers
@@ -50,7 +51,10 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
         ]
     identity["tokenizers"] = [[each.name, each.tokenizer.sha256] for each in candidates]
     destination = open_destination(runner, arguments)
-    with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
+    compare = partial(reading_difference, runner, [source], None)
+    with OutputFolder(
+        destination, FORMAT, VERSION, identity, source.inputs, compare=compare
+    ) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
@@ -86,7 +90,6 @@ def _candidates(arguments: EvaluateArguments) -> list[Candidate]:
     candidates, output = [], arguments.folder
     for each, name, own in zip(listed, names, patterns or [None] * len(names), strict=True):
         tokenizer = open_tokenizer(each, RuleFillers(pattern=own), arguments, output)
-        tokenizer = tokenizer if arguments.overwrite else tokenizer_as_begun(tokenizer, output)
         candidates.append(Candidate(name, tokenizer, arguments.allow_special))
     return candidates
 

@@ -5,54 +5,70 @@ from the sources and deal them to buckets, and `sharding` takes it from there.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from bpe_spark.arrays import offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.progress import log
 from bpe_spark.shards.assembly import plan_shards
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
-from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.mixing import MixTasks, Portion, portions_of
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.held_out import (
+    HASHES_PER_PARTITION,
+    HELD_OUT,
+    send_hashes,
+    send_matches,
+    without_matches,
+)
+from bpe_spark.shards.ordering.pools import Pool, pools_of
 from bpe_spark.shards.ordering.shares import wanted_tokens
 from bpe_spark.shards.parts import Part
+from bpe_spark.shards.separators import layout_around
 from bpe_spark.shards.summary import describe_shards, summarize_shards
-from bpe_spark.spark.runner import Runner
+from bpe_spark.spark.runner import Relay, Runner
 from bpe_spark.stages.arguments import MixArguments, MixPreviewArguments
 from bpe_spark.stages.opening import open_destination
 from bpe_spark.stages.sharding import PartsBySplit, Sharder, Unshuffled
 from bpe_spark.stages.steps import step_of_parts
+from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _SHARDS_A_TASK = 16
 
 
 def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
-    sources, wanted = _open(arguments)
+    sources = _open(arguments)
+    pools = {
+        split: [pools_of(source.shards(split)) for source in sources] for split in _splits(sources)
+    }
     old, tokenizer = sources[0].layout, sources[0].tokenizer()
     options = arguments.only(MixOptions, format=arguments.format or old.format)
     name = old.tokenizer_name or str(arguments.folder / TOKENIZER_FOLDER)
     layout, seed = (
-        Layout.around(old.bos_id, old.eos_id, options, tokenizer, name),
+        layout_around(old.bos_id, old.eos_id, options, tokenizer, name),
         options.seed or 0,
     )
     # Options that come to the same make the same run.
     identity = replace(options, weights=(), temperature=None, tokens=None, seed=None).identity | {
         "shards": [source.manifest["xxh3_128"] for source in sources],
-        "tokens": wanted,
+        "tokens": _wanted(sources, pools["train"], arguments),
         "seed": seed,
         "shuffle": options.is_shuffled,
-        "dtype": layout.dtype,
-        "pad": layout.pad_id,
+        **layout.identity,
     }
+    if may_leak := _may_leak(sources):  # the shares are then settled on what is left
+        identity |= {"held_out_texts": "left out", "budget": options.tokens}
+        identity |= {"weights": options.weights, "temperature": options.temperature}
     destination, inputs = open_destination(runner, arguments), Inputs([s.location for s in sources])
     with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
         if folder.finished:
@@ -60,14 +76,16 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         started = time.monotonic()
         for source in sources:
             verify_files(source.location, source.files, runner.map)
-        draws = {"train": _draw(runner, sources, wanted, seed)}
-        if any("validation" in source.manifest["splits"] for source in sources):
-            held = [source.shards("validation") for source in sources]
-            draws["validation"] = [Draw.of(own, sum(s.tokens for s in own), 0) for own in held]
+        if may_leak:
+            pools["train"] = _without_held_out(runner, pools, tokenizer, folder.work)
+        wanted = _wanted(sources, pools["train"], arguments)
+        draws = {"train": _draw(runner, pools["train"], wanted, seed)}
+        if "validation" in pools:
+            draws["validation"] = [Draw.of(own, _tokens(own), 0) for own in pools["validation"]]
 
         tasks = MixTasks(folder.location, options, layout, seed)
         sharder = Sharder("mix", runner, folder, tasks)
-        drawn = {split: _unshuffled(split, sources, own) for split, own in draws.items()}
+        drawn = {split: _unshuffled(split, pools[split], own) for split, own in draws.items()}
         if options.is_shuffled:
             parts = sharder.shuffle(drawn, tasks.scatter)
         else:
@@ -79,7 +97,7 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         body |= {
             "records": {"read": count, "written": count, "empty": 0, "rejected": 0},
             "tokenizer": {"sha256": tokenizer.sha256},
-            "sources": _report(sources, [draw.tokens for draw in draws["train"]]),
+            "sources": _report(sources, pools["train"], [draw.tokens for draw in draws["train"]]),
         }
         for source, draw in zip(body["sources"].values(), draws["train"], strict=True):
             source["documents"] = draw.documents
@@ -92,20 +110,23 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
 
 
 def preview_mix(arguments: MixPreviewArguments) -> dict[str, Any]:
-    sources, wanted = _open(arguments)
-    return {"tokens": sum(wanted), "sources": _report(sources, wanted)}
+    sources = _open(arguments)
+    pools = [pools_of(source.shards("train")) for source in sources]
+    wanted = _wanted(sources, pools, arguments)
+    return {"tokens": sum(wanted), "sources": _report(sources, pools, wanted)}
 
 
-def source_lines(sources: dict[str, Any]) -> list[str]:
-    return [
-        f"{name}: {own['tokens']:,} of its {own['available_tokens']:,} tokens, "
-        f"{own['share']:.1%} of the mix, {own['repeats']:.3g} repeats."
-        for name, own in sources.items()
-    ]
+def source_lines(sources: dict[str, Any]) -> Iterator[str]:
+    for name, own in sources.items():
+        yield (
+            f"{name}: {own['tokens']:,} of its {own['available_tokens']:,} tokens, "
+            f"{own['share']:.1%} of the mix, {own['repeats']:.3g} repeats."
+        )
+        if count := own.get("held_out_documents"):
+            yield f"{name}: left out {count:,} documents whose text is in the validation split."
 
 
-def _open(arguments: MixPreviewArguments) -> tuple[list[ShardFolder], list[int]]:
-    """The sources, and the training tokens that are wanted of each."""
+def _open(arguments: MixPreviewArguments) -> list[ShardFolder]:
     sources = [ShardFolder.open(arguments.location(path)) for path in arguments.shards]
     places = [source.location.real_url for source in sources]
     for source, place in zip(sources, places, strict=True):
@@ -113,45 +134,78 @@ def _open(arguments: MixPreviewArguments) -> tuple[list[ShardFolder], list[int]]
             raise refusal(
                 "{} is given twice. Give it once, with a larger {weights}.", source.location
             )
-        if not _size(source):
+        if not source.shards("train"):
             raise refusal("{} has no training tokens. Leave it out of {shards}.", source.location)
         verify_sizes(source.location, source.files)
         sources[0].require_same_tokens(source)
-    if (
-        len({source.manifest["identity"].get("validation_fraction") for source in sources} - {None})
-        > 1
-    ):
-        log.warning(
-            "The folders hold out different fractions for validation. A text that two of them "
-            "share may be held out in one and trained on in the other."
+    return sources
+
+
+def _splits(sources: list[ShardFolder]) -> list[str]:
+    return list(dict.fromkeys(split for source in sources for split in source.manifest["splits"]))
+
+
+def _may_leak(sources: list[ShardFolder]) -> bool:
+    """Folders that `encode` wrote with one fraction agree on every text. A mix records none."""
+    fractions = {source.manifest["identity"].get("validation_fraction") for source in sources}
+    are_agreed = len(fractions) == 1 and None not in fractions
+    return not are_agreed and any(source.shards("validation") for source in sources)
+
+
+def _without_held_out(
+    runner: Runner, pools: dict[str, list[list[Pool]]], tokenizer: Tokenizer, work: Location
+) -> list[list[Pool]]:
+    """Each source's training pools, less the texts that any source holds out."""
+    training = list(chain.from_iterable(pools["train"]))
+    shards = [(number, pool.shard) for number, pool in enumerate(training)]
+    shards += [(HELD_OUT, pool.shard) for pool in chain.from_iterable(pools["validation"])]
+    partitions = sum(shard.documents for _, shard in shards) // HASHES_PER_PARTITION + 1
+    nbytes = sum(shard.tokens * shard.layout.token_type.itemsize for _, shard in shards)
+    send = partial(send_hashes, runner.share(tokenizer.serialize()), partitions)
+    receive, relay = partial(without_matches, training, work), Relay(send_matches, partitions)
+    kept = iter(
+        runner.shuffle(
+            "find held-out texts", send, shards, nbytes, receive, len(training), relay=relay
         )
-    return sources, wanted_tokens({str(each.location): _size(each) for each in sources}, arguments)
+    )
+    return [list(islice(kept, len(own))) for own in pools["train"]]
 
 
-def _size(source: ShardFolder) -> int:
-    return int(source.manifest["splits"]["train"]["tokens"])
+def _tokens(pools: list[Pool]) -> int:
+    return sum(pool.tokens for pool in pools)
 
 
-def _report(sources: Sequence[ShardFolder], tokens: Sequence[int]) -> dict[str, dict[str, Any]]:
+def _wanted(sources: list[ShardFolder], pools: list[list[Pool]], options: MixOptions) -> list[int]:
+    """The training tokens to draw from each source."""
+    sizes = {str(source.location): _tokens(own) for source, own in zip(sources, pools, strict=True)}
+    for name in (name for name, size in sizes.items() if not size):
+        raise refusal(
+            "Other folders hold out every training document of {}. Leave it out of {shards}.", name
+        )
+    return wanted_tokens(sizes, options)
+
+
+def _report(
+    sources: Sequence[ShardFolder], pools: list[list[Pool]], drawn: Sequence[int]
+) -> dict[str, dict[str, Any]]:
     return {
         str(source.location): {
-            "tokens": own,
-            "share": own / max(sum(tokens), 1),
-            "repeats": own / _size(source),
-            "available_tokens": _size(source),
+            "tokens": tokens,
+            "share": tokens / max(sum(drawn), 1),
+            "repeats": tokens / _tokens(own),
+            "available_tokens": _tokens(own),
+            "held_out_documents": sum(pool.shard.documents - pool.documents for pool in own),
         }
-        for source, own in zip(sources, tokens, strict=True)
+        for source, own, tokens in zip(sources, pools, drawn, strict=True)
     }
 
 
-def _draw(runner: Runner, sources: list[ShardFolder], wanted: list[int], seed: int) -> list[Draw]:
+def _draw(runner: Runner, pools: list[list[Pool]], wanted: list[int], seed: int) -> list[Draw]:
     draws, groups = [], []
-    for number, source in enumerate(sources):
-        shards = source.shards("train")
-        draws.append(Draw.of(shards, wanted[number], xxh3_64_intdigest(b"draw %d" % number, seed)))
-        placed = list(zip(shards, offsets_of([s.documents for s in shards]).tolist(), strict=False))
+    for number, own in enumerate(pools):
+        draws.append(Draw.of(own, wanted[number], xxh3_64_intdigest(b"draw %d" % number, seed)))
         groups += [
-            (number, placed[n : n + _SHARDS_A_TASK]) for n in range(0, len(placed), _SHARDS_A_TASK)
+            (number, own[n : n + _SHARDS_A_TASK]) for n in range(0, len(own), _SHARDS_A_TASK)
         ]
     while asked := [
         (number, draws[number], own) for number, own in groups if draws[number].open_bits
@@ -167,14 +221,11 @@ def _draw(runner: Runner, sources: list[ShardFolder], wanted: list[int], seed: i
     return draws
 
 
-def _unshuffled(split: str, sources: list[ShardFolder], draws: list[Draw]) -> Unshuffled:
+def _unshuffled(split: str, pools: list[list[Pool]], draws: list[Draw]) -> Unshuffled:
     portions, position = list[Portion](), 0
-    for number, (source, draw) in enumerate(zip(sources, draws, strict=True)):
-        shards = source.shards(split)
-        portions += (
-            portions_of(f"{split}-{number}", shards, draw, position) if draw.documents else []
-        )
-        position += (draw.copies + 1) * sum(shard.documents for shard in shards)
+    for number, (own, draw) in enumerate(zip(pools, draws, strict=True)):
+        portions += portions_of(f"{split}-{number}", own, draw, position) if draw.documents else []
+        position += (draw.copies + 1) * sum(pool.shard.documents for pool in own)
     return Unshuffled(portions, sum(d.documents for d in draws), sum(d.tokens for d in draws))
 
 
@@ -183,7 +234,7 @@ def _copied(
 ) -> PartsBySplit:
     def job(pending: list[Portion]) -> list[Part]:
         nbytes = (
-            sum(each.shard.tokens // each.portions for each in pending)
+            sum(each.pool.shard.tokens // each.portions for each in pending)
             * tasks.layout.token_type.itemsize
         )
         return runner.map("copy", tasks.copy, pending, nbytes)

@@ -3,15 +3,21 @@
 import re
 from dataclasses import replace
 
-from bpe_spark.errors import refusal
+from bpe_spark.errors import named, refusal
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.separators import is_no_word
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
-from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.opening import open_destination
-from bpe_spark.stages.train import Counting, spec_of, train_on_tables, weighable_sources
+from bpe_spark.stages.train import (
+    Counting,
+    in_checkpoints_dialect,
+    spec_of,
+    train_on_tables,
+    weighable_sources,
+)
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import NOTES
@@ -32,11 +38,13 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     root = arguments.folder
     trained, shards = destination("tokenizer"), destination("shards")
     training, encoding = arguments.only(TrainOptions), arguments.only(EncodeOptions)
-    if len((training.eos or "").encode()) == 1:  # a plain byte separates the shards only
+    # A plain byte, such as a newline, separates the shards' documents only.
+    if len((training.eos or "").encode()) == 1 and training.eos not in (
+        training.special_tokens or ()
+    ):
         training = replace(training, eos=None)
     spec = spec_of(training, arguments, [trained.location, shards.location])
-    if not arguments.overwrite:
-        spec = spec_as_begun(spec, root / ("words-1" if training.keeps_sources_apart else "words"))
+    spec = in_checkpoints_dialect(spec, trained)
     _check_encoding_ahead(spec, encoding)
 
     sources = weighable_sources(runner, arguments, spec)
@@ -70,11 +78,21 @@ def _check_encoding_ahead(spec: TrainerSpec, encoding: EncodeOptions) -> None:
     encoding.check(spec.options.model)
     if (spec.eos, encoding.eos, encoding.eos_id, encoding.no_eos) == (None, None, None, False):
         raise refusal("The tokenizer will have no end-of-document token. Give {eos} or {no_eos}.")
-    for name, token in ("bos", encoding.bos), ("pad", encoding.pad):
-        if token is not None and len(token.encode()) != 1:
+    for name, token in ("eos", encoding.eos), ("bos", encoding.bos), ("pad", encoding.pad):
+        if token is None or token in spec.all_special_tokens:
+            continue
+        if len(token.encode()) != 1:
             spec.require_special(token, name)
+        elif not is_no_word(token):
+            raise refusal(
+                "{} takes a token's text, and documents hold {!r} too. Give an ID to {}.",
+                *(named(name), token, named(f"{name}_id")),
+            )
     size = spec.options.largest_size or 0
-    if size and (encoding.eos_id or 0) >= size:
-        raise refusal("The tokenizer will have {:,} tokens. Lower {eos_id}.", size)
+    for name in ("eos_id", "bos_id", "pad_id"):
+        if size and (getattr(encoding, name) or 0) >= size:
+            raise refusal("The tokenizer will have {:,} tokens. Lower {}.", size, named(name))
+    if size > 1 << 16:
+        encoding.check_wide_ids()
     if encoding.dtype == "uint16" and size > 1 << 16:
         raise refusal("{:,} token IDs do not fit in {dtype:uint16}. Leave {dtype} out.", size)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from bpe_spark.arrays import Texts
@@ -17,21 +18,35 @@ from bpe_spark.progress import log
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
-from bpe_spark.stages.first_release import spec_as_begun
 from bpe_spark.stages.learning import learn_from
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
+from bpe_spark.stages.rereading import reading_difference
 from bpe_spark.storage import Location
-from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.destination import RUN, Destination, read_run
 from bpe_spark.storage.inputs import Inputs
-from bpe_spark.storage.manifest import FileRecord, Manifest, create_recorded
+from bpe_spark.storage.manifest import (
+    MANIFEST_NAME,
+    FileRecord,
+    Manifest,
+    create_recorded,
+    read_manifest,
+)
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.text.patterns import FAMILIES, PATTERNS, PYTHON
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
-from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, load_plain, save_plain
+from bpe_spark.training.folder import (
+    FORMAT,
+    VERSION,
+    forget_checkpoints,
+    load_checkpoint,
+    load_plain,
+    save_plain,
+)
 from bpe_spark.training.loop import Learned
 from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible
 from bpe_spark.training.merges.superwords import plain_spec, superword_spec
@@ -62,7 +77,10 @@ class Counting:
         for index, source in enumerate(self.sources):
             place = folder.parent / f"{folder.name}-{index}"
             words = replace(destination, location=place, overwrite=True, defers_swap=False)
+            before = (place / MANIFEST_NAME).exists() and read_manifest(place)["totals"]
             counted = count_words(runner, source, rules, words, self.options, warn=False)
+            if before and before != counted["totals"]:  # another release read other words
+                forget_checkpoints(folder.parent)
             readings.append(counted["input"])
             tables.append(open_table(place))
         return tables, add_readings(readings)
@@ -85,7 +103,7 @@ def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
         names = [str(table.location) for table in tables]
         return train_on_tables(runner, tables, names, spec, destination)
 
-    spec = spec if arguments.overwrite else spec_as_begun(spec, destination.location)
+    spec = in_checkpoints_dialect(spec, destination)
     sources = weighable_sources(runner, arguments, spec)
     names = [str(path) for source in sources for path in source.paths] or ["DataFrame"]
     return train_on_tables(runner, [], names, spec, destination, Counting(sources, arguments))
@@ -105,6 +123,18 @@ def spec_of(
     parent = open_tokenizer(options.extend, given, arguments, *outputs)
     spec = TrainerSpec.agreed(options, extensible(parent, options.extend), tables)
     return replace(spec, settings=Settings.of(parent.origin))
+
+
+def in_checkpoints_dialect(spec: TrainerSpec, destination: Destination) -> TrainerSpec:
+    """A checkpoint whose run names no dialect was learned on the words of a Python regex."""
+    rules, folder = spec.pre_tokenizer, destination.location
+    if spec.options.pattern in (None, *PATTERNS, *FAMILIES) or spec.parent or destination.overwrite:
+        return spec
+    begun = (folder.is_folder() and (folder / RUN).exists() and read_run(folder)["identity"]) or {}
+    if begun.get("pattern") != spec.options.pattern or "dialect" in begun:
+        return spec
+    python = PreTokenizer(begun["pattern"], rules.normalize, rules.digits, PYTHON)
+    return replace(spec, pre_tokenizer=python)
 
 
 def _words_of(texts: Texts, rules: PreTokenizer) -> WordBatch:
@@ -138,7 +168,11 @@ def train_on_tables(
     identity = {"word_table": [table.fingerprint for table in tables]} if tables else {}
     identity |= (counting.identity if counting else {}) | spec.identity
     inputs = counting.inputs if counting else Inputs([table.location for table in tables])
-    with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as folder:
+    sources = counting.sources if counting else ()
+    compare = partial(reading_difference, runner, sources, spec.pre_tokenizer.find_seam)
+    with OutputFolder(
+        destination, FORMAT, VERSION, identity, inputs, compare=compare, resumes_any_release=True
+    ) as folder:
         if folder.finished:
             return folder.finished
         options, work, reading, weighed = spec.options, folder.work, None, None

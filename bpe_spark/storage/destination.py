@@ -27,9 +27,7 @@ from bpe_spark.storage.swap import (
 )
 
 RUN = f"{WORK_FOLDER}/run.json"
-
-
-RUN_VERSION = 1  # of all that any stage keeps in the work folder
+_RUN_VERSION = 1
 
 
 @dataclass
@@ -89,5 +87,5 @@ def read_run(folder: Location) -> dict[str, Any]:
 
 
 def write_run(folder: Location, kind: str, identity: object, files: set[str]) -> None:
-    run = {"format": kind, "version": RUN_VERSION, "release": __version__}
+    run = {"format": kind, "version": _RUN_VERSION, "release": __version__}
     write_sealed(folder / RUN, run | {"identity": identity, "files": sorted(files)})

@@ -7,14 +7,16 @@ a folder inside that output's work folder, and then swaps.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self
 
+from bpe_spark import __version__
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
-from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
+from bpe_spark.storage.destination import RUN, Destination, read_run, write_run
+from bpe_spark.storage.identity import Identity, identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
@@ -49,6 +51,9 @@ class OutputFolder:
 
     `identity` is all that the output depends on, as JSON, keyed by option name. Only a run with the
     same identity skips or resumes another's work. Files go to `location`, and end up in `target`.
+
+    What another release finished is taken as done only if `compare` finds no difference in its
+    manifest either. What it left unfinished is started again, unless it `resumes_any_release`.
     """
 
     def __init__(
@@ -56,13 +61,17 @@ class OutputFolder:
         destination: Destination,
         kind: str,
         version: int,
-        identity: dict[str, Any],
+        identity: Identity,
         inputs: Inputs | None = None,
+        *,
+        compare: Callable[[Manifest], str | Message] = lambda _: "",
+        resumes_any_release: bool = False,
     ) -> None:
         self.target = destination.location
         self.finished: Manifest | None = None
         self._destination, self._inputs = destination, inputs or Inputs()
-        self._header: dict[str, Any] = {"format": kind, "version": version}
+        self._header: dict[str, Any] = {"format": kind, "version": version, "release": __version__}
+        self._compare, self._resumes_any_release = compare, resumes_any_release
         self._identity = json.loads(json.dumps(identity))
         self._announced: set[str] = set()
         self._lock = Lock(self.target / LEASES, self.target)
@@ -187,6 +196,8 @@ class OutputFolder:
         """The manifest if it is this run's. None if the output is to be replaced."""
         manifest, overwrite = read_manifest(self.location), self._destination.overwrite
         difference = self._difference(manifest, INPUTS_NAME)
+        if not difference and manifest.get("release") != __version__:
+            difference = self._compare(manifest)
         if difference and not overwrite:
             raise refusal(
                 "{} holds the finished output of another run: {}. "
@@ -203,9 +214,13 @@ class OutputFolder:
     def _may_resume(self, run: dict[str, Any], names: Iterable[str]) -> bool:
         if run["identity"] is None or not _has_work(names):
             return False
+        is_fit = run["release"] == __version__ or self._resumes_any_release
+        if not is_fit and run["format"] == self._header["format"]:
+            log.info(
+                f"bpe-spark {run['release']} left {self.target} unfinished. Starting it again."
+            )
+            return False
         difference = self._difference(run, _INPUTS_NOTE)
-        if run["version"] != RUN_VERSION:
-            difference = difference or f"it was started by bpe-spark {run['release']}"
         if difference and not self._destination.overwrite:
             raise refusal(
                 "{} holds the unfinished work of another run: {}. "
@@ -219,7 +234,8 @@ class OutputFolder:
             return f"it is a {other['format']}"
         if self._inputs.unknown:
             return self._inputs.unknown
-        differences = dict(identity_differences(other["identity"], self._identity))
+        recorded = recorded_identity(other, self._identity)
+        differences = dict(identity_differences(recorded, self._identity))
         is_listed = "input" in differences and self._inputs.files
         if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
             differences["input"] += f" ({changes})"
@@ -254,14 +270,3 @@ def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
         and not name.startswith(f"{WORK_FOLDER}/")
         and not name.rpartition("/")[2].startswith(".")
     ]
-
-
-def identity_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterable[tuple[str, str]]:
-    for key in sorted(old.keys() | new.keys()):
-        before, now = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from identity_differences(before, now)
-        elif before != now and len(f"{before}{now}") < 48:
-            yield key, f"its {key.replace('_', ' ')} was {before!r} and is now {now!r}"
-        elif before != now:
-            yield key, f"the {key.replace('_', ' ')} changed"

@@ -22,6 +22,11 @@ def save_checkpoint(work: Location, learned: dict[str, Any]) -> None:
     write_sealed(work / _CHECKPOINT_NAME, header | learned)
 
 
+def forget_checkpoints(work: Location) -> None:
+    names = (_CHECKPOINT_NAME, _PLAIN_NAME)
+    work.remove_all([name for name in work.files() if name.endswith(names)])
+
+
 def save_plain(work: Location, model: Model) -> None:
     """The first stage of superwords. The second has a work folder of its own."""
     write_sealed(work / _PLAIN_NAME, {"version": 1, "model": write_model(model).decode()})

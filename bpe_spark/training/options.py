@@ -174,6 +174,14 @@ class TrainOptions(RuleOptions, EosOptions):
         return KINDS[self.model].options.get(name, otherwise) if given is None else given
 
     @property
+    def most_words(self) -> int:
+        return 4 if self.max_words_per_token is None else self.max_words_per_token
+
+    @property
+    def parity_share(self) -> float:
+        return self.parity_alpha or 2.0
+
+    @property
     def largest_size(self) -> int | None:
         return max(self.vocab_size, default=None)
 

@@ -134,6 +134,8 @@ class TrainerSpec:
             **self.pre_tokenizer.identity,
             "vocab_size": sizes if sizes[1:] else options.largest_size,
             "character_coverage": options.setting("character_coverage", 1.0),
+            "max_words_per_token": options.most_words,
+            "parity_alpha": options.parity_share,
             "extend": self.parent and xxhash.xxh3_128_hexdigest(write_model(self.parent)),
         }
 

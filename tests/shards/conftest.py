@@ -12,8 +12,8 @@ from bpe_spark.shards.assembly import plan_shards, write_shard
 from bpe_spark.shards.encoding import encode_to_parts
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_MODEL, VERSION
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.separators import layout_for
 from bpe_spark.shards.summary import describe
 from bpe_spark.shards.tasks import EncodeTasks
 from bpe_spark.storage import Location
@@ -41,7 +41,7 @@ def build(tmp_path_factory, tokenizers_by_width):
             write_jsonl(root / "in" / f"{name}.jsonl", texts[index * third : (index + 1) * third])
         listing = list_files([Location.of(root / "in")], ReadOptions(), {})
         corpus = plan_corpus(listing, ReadOptions(), split_bytes=4096)
-        layout = Layout.settle(options, tokenizer, "some/tokenizer")
+        layout = layout_for(options, tokenizer, "some/tokenizer")
         origins = pa.RecordBatch.from_pylist(
             [{"source": "in", "file": file.location.name} for file in corpus.files]
         )

@@ -92,6 +92,16 @@ def first_members(file: InputFile, options: ReadOptions) -> list[str]:
     return []
 
 
+def member_streams(content: Content) -> Iterator[IO[bytes]]:
+    """Each file in the archive, as it is stored there. Its task reports any damage."""
+    with content.seekable() as file, suppress(RuntimeError, *_DAMAGE):
+        for member in _zip_members(file) if content.format == "zip" else _tar_members(file):
+            if member.open and not any(
+                map(HIDDEN_OR_MARKER.fullmatch, member.name.removeprefix("./").split("/"))
+            ):
+                yield member.open()
+
+
 def _zip_members(file: IO[bytes]) -> Iterator[_Packed]:
     archive = zipfile.ZipFile(file)
     for info in archive.infolist():

@@ -77,7 +77,6 @@ def plan_corpus(
 
 
 def _expansion(name: str) -> int:
-    """A stopped run resumes by split, so what this gives for a name can never change."""
     if compression_of_name(name) in LIGHT_COMPRESSIONS:
         return 1
     own = INPUT_FORMATS[format_of_name(name) or "text"].expansion

@@ -12,9 +12,9 @@ from typing import Self
 import numpy as np
 
 from bpe_spark.arrays import I64, U64, Array
+from bpe_spark.shards.ordering.pools import Pool
 from bpe_spark.shards.ordering.shuffle import shuffle_keys
 from bpe_spark.shards.provenance import read_numbers
-from bpe_spark.shards.shard import Shard
 
 _BIN_BITS = 8
 _TOLERANCE = 1e-4  # of the wanted tokens
@@ -33,8 +33,8 @@ class Draw:
     open_bits: int = 64
 
     @classmethod
-    def of(cls, shards: Sequence[Shard], wanted: int, seed: int) -> Self:
-        documents, tokens = sum(s.documents for s in shards), sum(s.tokens for s in shards)
+    def of(cls, pools: Sequence[Pool], wanted: int, seed: int) -> Self:
+        documents, tokens = sum(p.documents for p in pools), sum(p.tokens for p in pools)
         copies, rest = divmod(wanted, tokens or 1)
         return cls(seed, wanted, copies, copies * documents, copies * tokens, 0, 64 if rest else 0)
 
@@ -44,16 +44,16 @@ class Draw:
             return np.zeros(count, bool)
         return self._keys(first, count) <= np.uint64(self.threshold - 1)
 
-    def histogram(self, shards: Sequence[tuple[Shard, int]]) -> I64:
-        """Documents and tokens in each part of the open range. A shard comes with its position."""
+    def histogram(self, pools: Sequence[Pool]) -> I64:
+        """Documents and tokens in each part of the open range."""
         counts = np.zeros((2, 1 << _BIN_BITS), np.int64)
-        for shard, first in shards:
-            above = self._keys(first, shard.documents) - np.uint64(self.threshold)
+        for pool in pools:
+            above = self._keys(pool.first, pool.shard.documents) - np.uint64(self.threshold)
             bins = above >> np.uint64(self.open_bits - _BIN_BITS)
-            is_open = bins < 1 << _BIN_BITS
+            is_open = (bins < 1 << _BIN_BITS) & pool.is_kept()
             own = bins[is_open].astype(np.int64)
             np.add.at(counts[0], own, 1)
-            np.add.at(counts[1], own, read_numbers(shard, "tokens")[0][is_open])
+            np.add.at(counts[1], own, read_numbers(pool.shard, "tokens")[0][is_open])
         return counts
 
     def narrowed(self, counts: I64) -> Self:

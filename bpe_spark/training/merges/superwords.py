@@ -7,8 +7,6 @@ from bpe_spark.text.patterns import SUPERWORD
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.training.spec import TrainerSpec
 
-_MOST_WORDS = 4
-
 
 def plain_spec(spec: TrainerSpec) -> TrainerSpec | None:
     """The first stage. There is none if the tokenizer to extend is that large already."""
@@ -31,11 +29,10 @@ def superword_spec(spec: TrainerSpec, plain: BpeModel) -> TrainerSpec:
         added_tokens=old.added_tokens if old else (),
         eos=old.eos if old else None,
     )
-    most = _MOST_WORDS if options.max_words_per_token is None else options.max_words_per_token
     settled = replace(
         options, special_tokens=spec.special_tokens, reserved_tokens=None, eos=spec.eos
     )
-    return TrainerSpec(settled, rules, parent, most_words=most)
+    return TrainerSpec(settled, rules, parent, most_words=options.most_words)
 
 
 def within_limits(most_words: int, also: Callable[[bytes], bool] | None, token: bytes) -> bool:

@@ -22,7 +22,7 @@ class LanguageTurns:
         """`parallel` has the words of each language's parallel text, unless ratios decide."""
         self.languages, self.global_merges = options.languages, options.global_merges or 0
         self._ratios, self._window = np.array(options.parity_ratios), options.parity_window or 0
-        self._most_share = (options.parity_alpha or 2.0) / self.languages
+        self._most_share = options.parity_share / self.languages
         self._parallel = None
         if parallel:
             self._parallel = Slice.build(WordsByLanguage.of_each(parallel), in_memory, tokens)

@@ -1,0 +1,106 @@
+"""Settle the options against a tokenizer: which IDs separate and pad, and how wide IDs are."""
+
+import re
+
+from bpe_spark.errors import Message, named, refusal
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions, ShardOptions
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+_ENDING = re.compile(r"end.?of.?(text|sentence)|eo[sd]|</s>|\[SEP\]", re.IGNORECASE)
+_NO_WORD = re.compile(r"[\s\0-\x1f]+|<.+>|\[.+\]")
+
+
+def layout_for(options: EncodeOptions, tokenizer: Tokenizer, saved_as: str) -> Layout:
+    """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
+    eos_id = _given_id(tokenizer, options, "eos")
+    if eos_id is None and not options.no_eos:
+        eos_id = _own_eos_id(tokenizer)
+    bos_id = _given_id(tokenizer, options, "bos")
+    if bos_id is None and not options.no_bos and tokenizer.bos_id != eos_id:
+        bos_id = tokenizer.bos_id
+    return layout_around(bos_id, eos_id, options, tokenizer, saved_as)
+
+
+def layout_around(
+    bos_id: int | None,
+    eos_id: int | None,
+    options: ShardOptions,
+    tokenizer: Tokenizer,
+    saved_as: str,
+) -> Layout:
+    narrowest = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
+    if narrowest == "uint32":
+        options.check_wide_ids()
+        if options.dtype == "uint16":
+            raise refusal(
+                "The tokenizer's highest ID, {:,}, does not fit in {dtype:uint16}. Use uint32.",
+                tokenizer.vocab_size - 1,
+            )
+    pad_id = _given_id(tokenizer, options, "pad") if options.has_pad else eos_id
+    if options.pack and pad_id is None:
+        raise refusal("There is no separator to fill packed rows. Name a token with {pad}.")
+    name = options.tokenizer_name or saved_as
+    if options.format == "nanotron" and ("|" in name or not name.isprintable()):
+        raise refusal("nanotron's metadata cannot hold {!r}. Give {tokenizer_name}.", name)
+    return Layout(
+        format=options.format,
+        dtype=options.dtype or narrowest,
+        vocab_size=tokenizer.vocab_size,
+        bos_id=bos_id,
+        packing=options.packing,
+        eos_id=eos_id,
+        pack=options.pack,
+        pad_id=pad_id if options.pack else None,
+        tokenizer_name=name if options.format == "nanotron" else None,
+    )
+
+
+def is_no_word(token: str) -> bool:
+    """Whether it can only be meant as a mark: `<pad>` or a newline, but not `0` or `none`."""
+    return _NO_WORD.fullmatch(token) is not None
+
+
+def _given_id(tokenizer: Tokenizer, options: ShardOptions, role: str) -> int | None:
+    """Of the token that the options name for this role, by its text or by its ID."""
+    by_text, by_id = named(role), named(f"{role}_id")
+    token, token_id = getattr(options, role), getattr(options, f"{role}_id")
+    if token_id is not None and not any(tokenizer.tokens[token_id : token_id + 1]):
+        raise refusal(
+            "The tokenizer has no token with the {} {}. {}", by_id, token_id, _candidates(tokenizer)
+        )
+    if token is None:
+        return token_id  # type: ignore[no-any-return]
+    if (found := tokenizer.token_id(token)) is None:
+        raise refusal(
+            "The tokenizer has no token {!r}. Give {} one that it has, or an ID to {}. {}",
+            *(token, by_text, by_id, _candidates(tokenizer)),
+        )
+    if found not in tokenizer.special_tokens.values() and not is_no_word(token):
+        raise refusal(
+            "{} takes a token's text, and {!r} is an ordinary token that documents hold too. "
+            "Give an ID to {}; that token's is {}. {}",
+            *(by_text, token, by_id, found, _candidates(tokenizer)),
+        )
+    return found
+
+
+def _own_eos_id(tokenizer: Tokenizer) -> int | None:
+    if tokenizer.eos is None:
+        raise refusal(
+            "This tokenizer does not say which token ends a document. Name it with {eos} or "
+            "{eos_id}, or pass {no_eos:True}. {}",
+            _candidates(tokenizer),
+        )
+    return tokenizer.token_id(tokenizer.eos)
+
+
+def _candidates(tokenizer: Tokenizer) -> Message:
+    """The special tokens, first those that are likeliest to end a document."""
+    special = tokenizer.special_tokens
+    if not special:
+        return Message("It has no special tokens; {special_tokens} gives a rank file one.")
+    configured = tokenizer.origin.roles.get("eos_token", [])
+    ranked = sorted(special, key=lambda t: (t not in configured, not _ENDING.search(t), special[t]))
+    shown = [f"{t} ({special[t]}{', its config has it' * (t in configured)})" for t in ranked[:6]]
+    return Message("Candidates: {}{}.", ", ".join(shown), " and others" * (len(ranked) > 6))
