@@ -60,7 +60,7 @@ class ShardFolder:
         verify_files(
             self.location, [r for r in self.manifest["files"] if r["name"] == TOKENIZER_MODEL]
         )
-        return Tokenizer.deserialize((self.location / TOKENIZER_MODEL).read_bytes())
+        return Tokenizer.from_stored(self.location / TOKENIZER_MODEL)
 
     def require_split(self, split: str) -> None:
         if split not in (splits := self.manifest["splits"]):

@@ -25,14 +25,15 @@ def convert_stage(arguments: ConvertArguments) -> Manifest:
     eos = tokenizer.eos if arguments.eos is None else arguments.eos
     if eos is not None and eos not in tokenizer.special_tokens:
         raise refusal("The tokenizer has no special token {!r}. Give {eos} one that it has.", eos)
-    identity = {"tokenizer": tokenizer.sha256, "eos": eos}
+    bos = "".join(name for name, _ in tokenizer.leading_tokens) or None
+    identity = {"tokenizer": tokenizer.sha256, "eos": eos, "bos": bos}
     with OutputFolder(
         Destination(output, arguments.overwrite), FORMAT, VERSION, identity
     ) as folder:
         if folder.finished:
             return folder.finished
         files, missing = _exports(tokenizer, eos)
-        files = Settings.of(tokenizer.origin).applied_to(files, eos)
+        files = Settings.of(tokenizer.origin, tokenizer.leading_tokens).applied_to(files, eos)
         body = {
             "model": tokenizer.kind,
             "vocab_size": tokenizer.vocab_size,

@@ -104,7 +104,7 @@ def spec_of(
     given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
     parent = open_tokenizer(options.extend, given, arguments, *outputs)
     spec = TrainerSpec.agreed(options, extensible(parent, options.extend), tables)
-    return replace(spec, settings=Settings.of(parent.origin))
+    return replace(spec, settings=Settings.of(parent.origin, parent.leading_tokens))
 
 
 def _words_of(texts: Texts, rules: PreTokenizer) -> WordBatch:

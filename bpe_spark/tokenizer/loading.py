@@ -8,6 +8,7 @@ from bpe_spark.progress import log
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.text.patterns import canonical_pattern
 from bpe_spark.tokenizer.engine import Engine
+from bpe_spark.tokenizer.files.bos import Bos, find_bos
 from bpe_spark.tokenizer.files.common import NeedsLibraryError, TokenizerFile
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.origin import BOM, Origin
@@ -22,7 +23,7 @@ from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
 
 def load_engine(
     source: PathLike | Location, given: RuleFillers, options: StorageOptions | None
-) -> tuple[Engine, Origin]:
+) -> tuple[Engine, Origin, Bos]:
     origin, is_chosen = find_origin(source, options)
     assert origin.file is not None
     file = TokenizerFile(origin.file.read_bytes().removeprefix(BOM), origin, given)
@@ -33,12 +34,14 @@ def load_engine(
         refuse_edited_export(origin.file, engine)
     if engine.model and engine.model.traits.of_bytes:
         engine.model.pre_tokenizer.warn_if_slow()
-    return engine, origin
+    return engine, origin, find_bos(file, engine)
 
 
-def deserialize_engine(data: bytes) -> Engine:
+def deserialize_engine(data: bytes, origin: Origin) -> tuple[Engine, Origin, Bos]:
+    file = TokenizerFile(bytes(data), origin)
     with _explained("that was stored"):
-        return _engine_of(TokenizerFile(bytes(data)))
+        engine = _engine_of(file)
+    return engine, Origin(), find_bos(file, engine)
 
 
 def _engine_of(file: TokenizerFile) -> Engine:

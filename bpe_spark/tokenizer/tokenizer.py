@@ -12,6 +12,7 @@ from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
+from bpe_spark.tokenizer.files.bos import Bos
 from bpe_spark.tokenizer.files.origin import Origin
 from bpe_spark.tokenizer.flat import encode_in_groups, utf8
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
@@ -45,8 +46,10 @@ class Tokenizer:
         segmentation: "shortest" gives each piece the fewest tokens that the vocabulary allows.
     """
 
-    def __init__(self, engine: Engine, origin: Origin | None = None) -> None:
-        self._engine, self.origin = engine, origin or Origin()
+    def __init__(
+        self, engine: Engine, origin: Origin | None = None, bos: Bos | None = None
+    ) -> None:
+        self._engine, self.origin, self._bos = engine, origin or Origin(), bos or Bos()
         self._lock, self._engines = Turns(), [engine]  # one for each thread of `encode_flat`
 
     @classmethod
@@ -77,7 +80,16 @@ class Tokenizer:
 
     @classmethod
     def deserialize(cls, data: bytes) -> Self:
-        tokenizer = cls(deserialize_engine(data))
+        return cls._of_serialized(data, Origin())
+
+    @classmethod
+    def from_stored(cls, file: Location) -> Self:
+        """As `deserialize`, with the `bos_id` of the files beside it."""
+        return cls._of_serialized(file.read_bytes(), Origin(file))
+
+    @classmethod
+    def _of_serialized(cls, data: bytes, origin: Origin) -> Self:
+        tokenizer = cls(*deserialize_engine(data, origin))
         tokenizer._serialized = bytes(data)
         return tokenizer
 
@@ -132,6 +144,20 @@ class Tokenizer:
     def eos(self) -> str | None:
         """The end-of-document token, if the file says: ours, Tekken's and SentencePiece's do."""
         return self._engine.eos
+
+    @property
+    def bos_id(self) -> int | None:
+        """The ID that the model's own files put before each text. `encode` does not add it.
+
+        Raises:
+            BpeSparkError: If they put several tokens there, or one that the tokenizer lacks.
+        """
+        return self._bos.id
+
+    @property
+    def leading_tokens(self) -> list[tuple[str, int]]:
+        """The name and ID of all that they put there, for an export to say the same."""
+        return [(self.token_name(id_), id_) for id_ in self._bos.ids]
 
     @property
     def special_tokens(self) -> dict[str, int]:
@@ -251,7 +277,7 @@ class Tokenizer:
         return self._engine.decode(used, offsets - offsets[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.deserialize, (self.serialize(),)
+        return self.deserialize, (self.serialize(),), {"_bos": self._bos}
 
     def __repr__(self) -> str:
         return f"Tokenizer(vocab_size={self.vocab_size}, engine={self.engine!r})"

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from bpe_spark.tokenizer.files.hugging_face.post_processor import with_leading_tokens
 from bpe_spark.tokenizer.files.hugging_face.writing import config_with
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE
@@ -19,4 +20,4 @@ def portable_files(tokenizer: "Tokenizer", **roles: int | None) -> dict[str, byt
         files |= {JSON_FILE: exported, CONFIG_FILE: config_with({**names})}
     if original := tokenizer.proto():
         files[proto.MODEL_FILE] = original
-    return files
+    return with_leading_tokens(files, tokenizer.leading_tokens)

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from dataclasses import replace
+from typing import Any
 
 from bpe_spark.text.patterns import TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
@@ -10,16 +11,20 @@ from bpe_spark.tokenizer.files.tiktoken import model_of_ranks
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 
 FILE = "tekken.json"
-_EOS = "</s>"
+BOS, _EOS = "<s>", "</s>"
 # Files from before version 7 do not list theirs.
 _EARLY_SPECIAL_TOKENS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS]
 [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE]
 [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]""".split()  # noqa: SIM905
 
 
+def is_tekken(document: dict[str, Any]) -> bool:
+    return isinstance(document.get("vocab"), list) and "config" in document
+
+
 def read(file: TokenizerFile) -> BpeModel | None:
     document = file.json
-    if not (isinstance(document.get("vocab"), list) and "config" in document):
+    if not is_tekken(document):
         return None
     config = document["config"]
     first, size = config["default_num_special_tokens"], config["default_vocab_size"]

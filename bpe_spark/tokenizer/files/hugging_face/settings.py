@@ -6,6 +6,7 @@ from typing import Any, Self
 import orjson
 
 from bpe_spark.tokenizer.files.gpt2 import CLASSES
+from bpe_spark.tokenizer.files.hugging_face.post_processor import Tokens, with_leading_tokens
 from bpe_spark.tokenizer.files.hugging_face.writing import PLAIN_CLASS, READABLE
 from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE, Origin
 
@@ -21,9 +22,10 @@ class Settings:
     steps: dict[str, Any]
     config: dict[str, Any]
     copied: dict[str, bytes]
+    leading_tokens: Tokens
 
     @classmethod
-    def of(cls, origin: Origin) -> Self:
+    def of(cls, origin: Origin, leading_tokens: Tokens) -> Self:
         is_json = origin.file is not None and origin.file.name.endswith(".json")
         old = origin.json(origin.file.name) if origin.file and is_json else {}
         old = old if "post_processor" in old else origin.json(JSON_FILE)
@@ -35,11 +37,12 @@ class Settings:
             config.pop("auto_map", None)
         names = (*_COPIED, *origin.names_in(_TEMPLATES))
         copied = {name: data for name in names if (data := origin.read(name)) is not None}
-        return cls({step: old[step] for step in _STEPS if old.get(step)}, config, copied)
+        steps = {step: old[step] for step in _STEPS if old.get(step)}
+        return cls(steps, config, copied, leading_tokens)
 
     def applied_to(self, files: dict[str, bytes], eos: str | None) -> dict[str, bytes]:
         if JSON_FILE not in files:
-            return files
+            return with_leading_tokens(files, self.leading_tokens)
         document, copied = orjson.loads(files[JSON_FILE]) | self.steps, dict(self.copied)
         config = dict(self.config) or orjson.loads(files[CONFIG_FILE])
         if "added_tokens_decoder" in config:
@@ -55,4 +58,4 @@ class Settings:
             JSON_FILE: orjson.dumps(document),
             CONFIG_FILE: orjson.dumps(config, option=READABLE),
         }
-        return files | written | copied
+        return with_leading_tokens(files | written | copied, self.leading_tokens)

@@ -57,6 +57,11 @@ class ModelProto:
         return max(self.ids(proto.UNKNOWN).values())
 
     @property
+    def bos(self) -> str | None:
+        id_ = self.trainer.get("bos_id", 1)
+        return next((name for name, own in self.ids(proto.CONTROL).items() if own == id_), None)
+
+    @property
     def eos(self) -> str | None:
         name = self.trainer.get("eos_piece", b"</s>").decode()
         return name if name in self.ids(proto.CONTROL) else None
@@ -95,6 +100,13 @@ def read(file: TokenizerFile) -> SpaceBpeModel | None:
         )
         listed = ()
     return _for_the_kernel(ModelProto(file.data, tuple(t for t in listed if t.id >= len(names))))
+
+
+def declared_bos(file: TokenizerFile) -> str | None:
+    """The token that a `.model` was trained to have before each text. None for any other file."""
+    if native.kind_of(file) == native.SENTENCEPIECE:
+        return ModelProto(b64decode(file.json["proto"]), ()).bos
+    return ModelProto(file.data, ()).bos if _START.match(file.data) else None
 
 
 def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:

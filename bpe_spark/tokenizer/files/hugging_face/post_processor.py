@@ -1,0 +1,79 @@
+"""The tokens that a tokenizer.json puts before each text: reading them, and writing them."""
+
+from itertools import takewhile
+from typing import Any
+
+import orjson
+
+from bpe_spark.tokenizer.files.hugging_face.writing import READABLE
+from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE
+from bpe_spark.tokenizer.files.sentencepiece import proto
+
+Json = dict[str, Any]
+Tokens = list[tuple[str, int]]  # each one's name and ID
+_TEMPLATE = "TemplateProcessing"
+
+
+def leading_tokens(processor: Json | None) -> Tokens:
+    tokens: Tokens = []
+    for step in _steps(processor):
+        if step["type"] in ("BertProcessing", "RobertaProcessing"):
+            name, id_ = step["cls"]
+            tokens.append((name, id_))
+        elif step["type"] == _TEMPLATE:
+            for part in takewhile(lambda part: "SpecialToken" in part, step["single"]):
+                entry = step["special_tokens"][part["SpecialToken"]["id"]]
+                tokens += zip(entry["tokens"], entry["ids"], strict=False)
+    return tokens
+
+
+def with_leading_tokens(files: dict[str, bytes], tokens: Tokens) -> dict[str, bytes]:
+    """`transformers` 5 heeds only the post-processor, and some classes of 4 only the config."""
+    if not tokens:
+        if proto.MODEL_FILE in files and CONFIG_FILE not in files:  # alone, it may declare one
+            return files | {CONFIG_FILE: orjson.dumps({"add_bos_token": False}, option=READABLE)}
+        return files
+    config = orjson.loads(files.get(CONFIG_FILE, b"{}"))
+    if len(tokens) == 1 and config.setdefault("bos_token", tokens[0][0]) == tokens[0][0]:
+        config.setdefault("add_bos_token", True)
+    if JSON_FILE not in files:
+        return files | {CONFIG_FILE: orjson.dumps(config, option=READABLE)}
+    document = orjson.loads(files[JSON_FILE])
+    if leading_tokens(document.get("post_processor")):
+        return files
+    document["post_processor"] = _starting_with(tokens, document.get("post_processor"))
+    written = {
+        JSON_FILE: orjson.dumps(document),
+        CONFIG_FILE: orjson.dumps(config, option=READABLE),
+    }
+    return files | written
+
+
+def _steps(processor: Json | None) -> list[Json]:
+    if processor is None:
+        return []
+    if processor["type"] == "Sequence":
+        return [step for part in processor["processors"] for step in _steps(part)]
+    return [processor]
+
+
+def _starting_with(tokens: Tokens, processor: Json | None) -> Json:
+    """The library cannot run one template after another, so one that is there is added to."""
+    steps = _steps(processor)
+    if all(step["type"] != _TEMPLATE for step in steps):
+        first, second = ({"Sequence": {"id": id_, "type_id": n}} for n, id_ in enumerate("AB"))
+        parts = {"single": [first], "pair": [first, second], "special_tokens": {}}
+        steps.append({"type": _TEMPLATE, **parts})
+    template = next(step for step in steps if step["type"] == _TEMPLATE)
+    for form in ("single", "pair"):
+        template[form] = [new for part in template[form] for new in _before_text(tokens, part)]
+    for name, id_ in tokens:
+        template["special_tokens"][name] = {"id": name, "ids": [id_], "tokens": [name]}
+    return {"type": "Sequence", "processors": steps} if steps[1:] else template
+
+
+def _before_text(tokens: Tokens, part: Json) -> list[Json]:
+    if "Sequence" not in part:
+        return [part]
+    type_id = part["Sequence"]["type_id"]
+    return [*({"SpecialToken": {"id": name, "type_id": type_id}} for name, _ in tokens), part]
