@@ -21,20 +21,20 @@ from tests.support import SAMPLE
 STAGES = ["count", "train", "encode", "mix", "evaluate"]
 
 
-def test_a_new_option_changes_an_identity_only_when_it_is_used():
-    class Encoding(EncodeOptions):
+def test_an_identity_holds_the_resolved_value_of_each_option_that_shapes_the_output():
+    class Today(EncodeOptions):
         filling: str = option("concat", "How rows are filled.")
 
-    class Training(TrainOptions):
-        new_option: int | None = option(None, "One that a later release adds.")
+    class Tomorrow(EncodeOptions):
+        filling: str = option("best", "How rows are filled.")
 
-    def identity(options):
+    def identity(**given):
+        options = TrainOptions(vocab_size=400, superwords_from=300, **given)
         return TrainerSpec(options, PreTokenizer()).identity
 
-    assert Encoding().identity == Encoding(filling="concat").identity == EncodeOptions().identity
-    assert Encoding(filling="best").identity == EncodeOptions().identity | {"filling": "best"}
-    assert identity(Training()) == identity(Training(workers=3)) == identity(TrainOptions())
-    assert identity(Training(new_option=9))["new_option"] == 9
+    assert Today().identity != Tomorrow().identity == Today(filling="best").identity
+    assert identity() == identity(workers=3) == identity(max_words_per_token=4)
+    assert identity()["max_words_per_token"] == 4
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 from contextlib import suppress
@@ -131,3 +132,56 @@ def test_a_kill_at_any_point_leaves_the_old_dataset_or_the_new(spark, tmp_path, 
         if is_whole:
             break
     assert last > 10 and all(result == results[-1] for result in results)
+
+
+def link_to_the_folder(root):
+    (root / "latest").symlink_to("in")
+    return "latest"
+
+
+def next_snapshot(root):
+    (root / "next").mkdir()
+    (root / "next/part-0-of-2.jsonl").symlink_to(root / "in/a.jsonl")
+    return "next"
+
+
+def second_download(root):
+    shutil.copytree(root / "in", root / "again")
+    return "again"
+
+
+def compressed_copy(root):
+    (root / "packed").mkdir()
+    (root / "packed/a.jsonl.gz").write_bytes(gzip.compress((root / "in/a.jsonl").read_bytes()))
+    return "packed"
+
+
+def archived_copy(root):
+    shutil.make_archive(root / "packed/old", "gztar", root / "in")
+    return "packed"
+
+
+@pytest.mark.parametrize(
+    "reach", [link_to_the_folder, next_snapshot, second_download, compressed_copy, archived_copy]
+)
+def test_an_old_file_is_not_added_by_another_path(spark, tmp_path, reach):
+    write_jsonl(tmp_path / "in/a.jsonl", OLD)
+    append(spark, tmp_path)
+    folder = reach(tmp_path)
+    assert append(spark, tmp_path, folder)["documents"] == len(OLD)
+    new = write_jsonl(tmp_path / "new/b.jsonl", [text[::-1] for text in OLD])  # of the same size
+    manifest = bpe_spark.encode(
+        spark, [tmp_path / folder, new], TOKENIZER, tmp_path / "out", shard_tokens=500, append=True
+    )
+    assert texts_in(tmp_path) == OLD + [text[::-1] for text in OLD]
+    assert "the output has it as" in manifest["input"]["unread"][0]["why"]
+
+
+def test_an_archive_that_was_unpacked_in_place_is_not_added_again(spark, tmp_path):
+    write_jsonl(tmp_path / "loose/data/a.jsonl", OLD)
+    archive = shutil.make_archive(tmp_path / "in/data", "zip", tmp_path / "loose")
+    append(spark, tmp_path)
+    shutil.unpack_archive(archive, tmp_path / "in")
+    write_jsonl(tmp_path / "in/data/b.jsonl", NEW)
+    append(spark, tmp_path)
+    assert texts_in(tmp_path) == OLD + NEW

@@ -170,3 +170,35 @@ def test_nanotron_folders_name_one_tokenizer(spark, root, tmp_path):
     bpe_spark.mix(spark, tmp_path / "web", tmp_path / "mixed", tokens=1000)
     names = {file.read_text().splitlines()[0] for file in tmp_path.glob("*/*.metadata")}
     assert names == {f"{tmp_path}/tokenizer|2"}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [{"validation_fraction": 0.02}, {}, {"dropout": 0.5, "format": "llmc"}, {"converted": True}],
+    ids=str,
+)
+def test_no_held_out_text_is_trained_on(spark, root, tmp_path, second):
+    options, other = dict(second), tmp_path / "other"
+    is_converted = options.pop("converted", False)
+    bpe_spark.encode(spark, root / "held.jsonl", TOKENIZER, other, shard_tokens=3000, **options)
+    if is_converted:
+        bpe_spark.mix(spark, other, other := tmp_path / "converted")
+    manifest = bpe_spark.mix(spark, [root / "held", other], tmp_path / "mixed")
+    train, held = (
+        Counter(each["text"] for each in texts_in(tmp_path / "mixed", split))
+        for split in ("train", "validation")
+    )
+    assert not train & held and len(train) + len(held) == 500 and set(train.values()) == {2}
+    left_out = [own["held_out_documents"] for own in manifest["sources"].values()]
+    assert left_out == [0, 1000 - manifest["documents"]] and left_out[1] > 50
+
+
+def test_shares_are_met_with_what_is_left_for_training(spark, root, tmp_path):
+    bpe_spark.encode(spark, root / "held.jsonl", TOKENIZER, tmp_path / "all")
+    sources = [root / "held", tmp_path / "all"]
+    manifest = bpe_spark.mix(spark, sources, tmp_path / "out", weights=[1, 3], tokens=20_000)
+    drawn = [own["tokens"] for own in manifest["sources"].values()]
+    assert drawn == pytest.approx([5000, 15_000], abs=40)
+    assert sum(drawn) == ShardReader(tmp_path / "out").tokens
+    held = {each["text"] for each in texts_in(root / "held", "validation")}
+    assert not held & {each["text"] for each in texts_in(tmp_path / "out")}
