@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.storage import azure
 from bpe_spark.storage.remote_reader import RemoteReader
 from bpe_spark.storage.syncing import local_file
 
@@ -25,7 +26,7 @@ Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "oss", *azure.PROTOCOLS}
 _HADOOP_STORES = {"hdfs", "viewfs", "webhdfs"}
 # fsspec drops its clients in a forked child, where hdfs-native's would wait for threads for ever.
 _HDFS_CLIENTS: dict[int, Any] = {}
@@ -216,7 +217,9 @@ class Location:
         """Replace a file of the same store. If this is cut short, one of the two is whole."""
 
         def move() -> None:
-            if self.is_object_store:
+            if self.protocol in azure.PROTOCOLS:
+                azure.copy_blob(self.fs, self.path, target.path)
+            elif self.is_object_store:
                 self.fs.cp_file(self.path, target.path)
             else:
                 self.fs.makedirs(target.parent.path, exist_ok=True)
@@ -271,6 +274,8 @@ class Location:
         protocols = fsspec.available_protocols()
         options = {name: value for name, value in self.options.items() if name not in protocols}
         options |= self.options.get(self.protocol, {})
+        if self.protocol in ("s3", "s3a"):  # Cloudflare R2 refuses upload parts of unequal size
+            options = {"fixed_upload_size": True} | options
         try:
             # hdfs-native keeps no listings, and takes only Hadoop's own settings.
             is_native = self.protocol in ("hdfs", "viewfs") and find_spec("hdfs_native")
