@@ -17,6 +17,7 @@ import psutil
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
+from bpe_spark.spark.master import starts_local_spark
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.private import jvm_process, launch_jvm, silence_accumulators
 from bpe_spark.spark.processes import kill_descendants
@@ -42,7 +43,7 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
     quick = None
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
         java = require_java()
-        if re.fullmatch(r"local(\[.*)?", properties.get("spark.master", "local")):
+        if starts_local_spark(settings):
             quick = QuickStart(java)
             properties = quick.properties | properties
     from pyspark import SparkContext

@@ -1,7 +1,6 @@
 """On a machine's first local run, compile the later kernels while the earlier stages start."""
 
 import gc
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from bpe_spark.cache import CARRIED, private_folder
-from bpe_spark.spark.options import SparkOptions, uses_connect
+from bpe_spark.spark.master import starts_local_spark
+from bpe_spark.spark.options import SparkOptions
 
 _STEPS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
 _TEXT = "The river rises, and the rivers fall. " * 9
@@ -20,7 +20,7 @@ _TEXT = "The river rises, and the rivers fall. " * 9
 def head_start(command: str, settings: SparkOptions) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):  # the run compiles for itself what it finds missing
-            if command in _STEPS and _is_local(settings) and _has_no_kernels():
+            if command in _STEPS and starts_local_spark(settings) and _has_no_kernels():
                 work = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 helper = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__, work, *_STEPS[command]],
@@ -31,11 +31,6 @@ def head_start(command: str, settings: SparkOptions) -> Iterator[None]:
                 stack.enter_context(helper)
                 stack.callback(helper.kill)
         yield
-
-
-def _is_local(settings: SparkOptions) -> bool:
-    elsewhere = uses_connect(settings) or "PYSPARK_GATEWAY_PORT" in os.environ
-    return not elsewhere and (settings.master or "local").startswith("local")
 
 
 def _has_no_kernels() -> bool:
