@@ -12,14 +12,25 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.spark.pruning import prune_kernels_once
 
 _CAUSES = [
     r"^(\w+(?:\.\w+)*Error: .*)",  # Python's last word
     r"most recent failure: .*?\): (.*)",
+    r'^\s*details = "(.+?)"?$',  # gRPC's
     r"(?:Exception|Error): (.*)",
     r"(\S.*)",
 ]
+_MESSAGE_LIMIT = (
+    "A message is over Spark Connect's limit, and would be in a rerun too. Raise the server's "
+    "spark.connect.grpc.maxInboundMessageSize if it is under 128 MiB, or submit to classic Spark."
+)
 _REMEDIES = {
+    "message larger than max": _MESSAGE_LIMIT,  # the client's words
+    "gRPC message exceeds maximum size": _MESSAGE_LIMIT,  # the server's
+    "spark.driver.maxResultSize": "Raise that property, and run it again.",
+    "UDF_PYSPARK_USER_CODE_ERROR.MEMORY_LIMIT": "Databricks limits a task's memory, and a rerun "
+    "would pass that limit too. Use dedicated compute; docs/clusters.md says what a task needs.",
     "No space left on device": "Free some space, in spark.local.dir too, and run it again.",
     "No module named": "Ship the Python environment to the executors, as docs/clusters.md shows.",
     "Cannot run program": "Point PYSPARK_PYTHON at a Python that the executors have.",
@@ -51,6 +62,7 @@ def run_task(
 ) -> Iterator[Any]:
     try:
         yield from task(index, items)
+        prune_kernels_once()  # here, since an executor's machine runs nothing else of ours
     except BpeSparkError as error:
         data = [isinstance(error, UnreachableError), error.message.parts]
         raise RuntimeError(secret + json.dumps(data)) from None

@@ -13,6 +13,7 @@ from typing import Any, cast
 import xxhash
 
 from bpe_spark.cache import private_folder
+from bpe_spark.spark.pruning import prune_archives
 
 _ROOM_BYTES = 256 << 20
 _JAVA_OPTIONS = (
@@ -65,6 +66,7 @@ class QuickStart:
                 self._draft.replace(self._archive)
         with suppress(OSError):
             self._draft.unlink()
+        prune_archives(self._archive.parent)
 
 
 def _checksum(path: Path) -> bytes:

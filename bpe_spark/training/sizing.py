@@ -11,7 +11,8 @@ from bpe_spark.training.spec import TrainerSpec
 _LEAST_SLICE_BYTES, _MOST_USEFUL_SLICES = 8 << 20, 64
 # A slice's memory for each byte of its row groups: at least, and to plan with.
 _LEAST_MEMORY, _USUAL_MEMORY = 6, 14
-_ASSUMED_SLOT_BYTES = 2 << 30
+# Where Spark does not say. Databricks serverless allows 1 GB, and Python itself takes some of it.
+_ASSUMED_SLOT_BYTES = 700 << 20
 
 
 class SliceCount(NamedTuple):

@@ -43,3 +43,9 @@ def test_a_table_that_cannot_fit_is_refused_with_the_numbers():
 
 def test_a_large_job_asks_for_more_than_the_executors_that_are_up():
     assert len(dealt(range(80_000), 10 << 40, 2)) == 10_240
+
+
+def test_a_slice_of_unknown_memory_is_planned_to_fit_in_a_gigabyte():
+    table_bytes = 10 << 30
+    wanted = slices({"dynamicAllocation.enabled": "true"}, table_bytes).wanted
+    assert 14 * table_bytes / wanted < 0.75e9
