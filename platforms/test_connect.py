@@ -1,7 +1,9 @@
 """A Spark Connect server of two cores, on loopback."""
 
+import random
 import socket
 import sys
+import zlib
 from contextlib import suppress
 
 import psutil
@@ -10,7 +12,9 @@ from pyspark.sql import SparkSession
 
 import bpe_spark
 from bpe_spark.shards.ordering import shuffle
+from bpe_spark.spark import parcels
 from bpe_spark.spark.connect import ConnectRunner
+from bpe_spark.spark.failures import JobError
 from platforms.everything import comparable
 from tests.cluster.processes import SPARK_HOME, Command, conf_flags, free_port
 from tests.support import SPARK_PROPERTIES, contents
@@ -101,6 +105,28 @@ def test_a_relayed_shuffle_gives_the_same_order(remote, corpus, expected, tmp_pa
         for folder in (tmp_path, expected / "shards")
     )
     assert ours == theirs
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Over gRPC's limit, however it is compressed."""
+    return random.Random(0).randbytes(130 << 20)
+
+
+def test_items_tasks_and_shared_values_need_not_fit_in_a_message(remote, large):
+    runner, checksum = ConnectRunner(lambda: remote), zlib.crc32(large)
+    items = [large[: 65 << 20], b"", large[65 << 20 :]]
+    assert runner.map("items", zlib.crc32, items) == list(map(zlib.crc32, items))
+    shared = runner.share(large)
+    assert runner.map("shared", lambda _: zlib.crc32(shared.value), [0]) == [checksum]
+    received = runner.shuffle("task", lambda _: [], [0], 1, lambda *_: zlib.crc32(large), 1)
+    assert received == [checksum]
+
+
+def test_a_message_over_the_limit_is_named_as_the_cause(remote, large, monkeypatch):
+    monkeypatch.setattr(parcels, "_MOST_ENCLOSED_BYTES", 1 << 30)
+    with pytest.raises(JobError, match=r"larger than max \(\d+ vs. \d+.*in a rerun too"):
+        ConnectRunner(lambda: remote).map("task", lambda _: len(large), [0])
 
 
 def test_what_a_client_gets_wrong_is_named(server, cli, corpus, tmp_path):

@@ -15,7 +15,9 @@ from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, t
 from bpe_spark.spark.failures import JVM_GONE, JobError, run_task
 from bpe_spark.spark.jobs import BackgroundJob, for_effect, on_partitions
 from bpe_spark.spark.launch import spark_context
+from bpe_spark.spark.master import is_local_master
 from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.rows import ROWS, collect_values, result_row
 from bpe_spark.spark.runner import Capacity, Item, Keyed, Relay, Result, Shared, dealt
 
 if TYPE_CHECKING:
@@ -134,6 +136,12 @@ class ClassicRunner:
         done = on_partitions(frame, self._secret, partial(for_effect, task), "none int")
         RddJob(label, self.context, done.collect, self._secret).watch()
 
+    def map_partitions(
+        self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
+    ) -> list[Result]:
+        rows = on_partitions(frame, self._secret, partial(result_row, task), ROWS)
+        return RddJob(label, self.context, partial(collect_values, rows), self._secret).watch()
+
     def shuffle(
         self,
         label: str,
@@ -183,7 +191,7 @@ def _is_application_master() -> bool:
 
 
 def _is_local(context: "SparkContext") -> bool:
-    return re.fullmatch(r"local(\[.*)?", str(context.master)) is not None
+    return is_local_master(str(context.master))
 
 
 def _answers(context: "SparkContext") -> bool:

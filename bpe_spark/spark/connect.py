@@ -1,6 +1,6 @@
 """The `Runner` for Spark Connect, which has no RDDs: each job is a query of `mapInArrow`.
 
-Items travel in the task's closure, and messages and results as rows of pickles, as in an RDD.
+Tasks and their items travel in parcels, and messages and results as rows of pickles, as in an RDD.
 """
 
 import os
@@ -21,9 +21,10 @@ from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.jobs import BackgroundJob, for_effect, on_partitions
 from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.parcels import Parceled, parcel_of
+from bpe_spark.spark.rows import ROWS, as_batches, collect_values, result_row
 from bpe_spark.spark.runner import (
     Capacity,
-    Enclosed,
     Item,
     Keyed,
     Relay,
@@ -33,8 +34,6 @@ from bpe_spark.spark.runner import (
     dealt,
 )
 
-_ROWS = "key int, data binary"
-_BATCH_BYTES = 4 << 20
 _DEFAULT_PORT, _CONNECT_SECONDS = 15002, 10
 
 
@@ -82,7 +81,7 @@ class ConnectRunner:
         return capacity_of(self._setting)
 
     def share(self, value: Item) -> Shared[Item]:
-        return Enclosed(value)
+        return Parceled(self.session, value)
 
     def map(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
@@ -92,8 +91,14 @@ class ConnectRunner:
     def map_batches(
         self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
     ) -> None:
-        rows = on_partitions(frame, self._secret, partial(for_effect, task), _ROWS)
+        rows = on_partitions(frame, self._secret, partial(for_effect, task), ROWS)
         self._query(label, rows).watch()
+
+    def map_partitions(
+        self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
+    ) -> list[Result]:
+        rows = on_partitions(frame, self._secret, partial(result_row, task), ROWS)
+        return self._query(label, rows).watch()
 
     def shuffle(
         self,
@@ -137,23 +142,25 @@ class ConnectRunner:
 
     def _query(self, label: str, rows: Any) -> BackgroundJob:
         """Its results are the rows' values, in the order of their keys."""
-        return _Query(label, self.session, partial(_values, rows), self._secret)
+        return _Query(label, self.session, partial(collect_values, rows), self._secret)
 
     def _tasks(
         self, task: Callable[[Iterable[Item]], Keyed], items: Sequence[Item], nbytes: int
     ) -> Any:
         """Each task unpacks only its own items."""
         hands = [zlib.compress(pickle.dumps(own), 1) for own in dealt(items, nbytes, self.slots)]
+        parcel, shared = parcel_of(self.session, hands), self.share(task)
 
         def run(_: int, batches: Iterable[Any]) -> Iterator[Any]:
             for number in [number for batch in batches for number in batch["id"].to_pylist()]:
-                yield from _batches(task(pickle.loads(zlib.decompress(hands[number]))))
+                yield from as_batches(shared.value(pickle.loads(zlib.decompress(parcel(number)))))
 
         numbers = self.session.range(0, len(hands), 1, max(len(hands), 1))
-        return on_partitions(numbers, self._secret, run, _ROWS)
+        return on_partitions(numbers, self._secret, run, ROWS)
 
     def _moved(self, rows: Any, partitions: int, task: Callable[[int, Keyed], Keyed]) -> Any:
         """An empty row for each partition makes sure that its task runs."""
+        shared = self.share(task)
 
         def run(_: int, batches: Iterable[Any]) -> Iterator[Any]:
             rows = (
@@ -161,14 +168,14 @@ class ConnectRunner:
             )
             for partition, own in groupby(rows, itemgetter(0)):
                 messages = (pickle.loads(data.as_buffer()) for _, data in own if data.is_valid)
-                yield from _batches(task(partition, messages))
+                yield from as_batches(shared.value(partition, messages))
 
         empty = self.session.range(0, partitions, 1, 1).selectExpr("int(id)", "binary(null)")
         rows, count = rows.union(empty), max(partitions, 1)
         if hasattr(type(rows), "repartitionById") and self._server_version >= (4, 1):
-            return on_partitions(rows.repartitionById(count, "key"), self._secret, run, _ROWS)
+            return on_partitions(rows.repartitionById(count, "key"), self._secret, run, ROWS)
         rows = rows.repartition(count, "key").sortWithinPartitions("key")
-        return on_partitions(rows, self._secret, run, _ROWS)
+        return on_partitions(rows, self._secret, run, ROWS)
 
     @cached_property
     def _server_version(self) -> tuple[int, ...]:
@@ -178,25 +185,6 @@ class ConnectRunner:
         with suppress(Exception):  # a managed server may hide any of them
             return self.session.conf.get(name, None)  # type: ignore[no-any-return]
         return None
-
-
-def _batches(keyed: Keyed) -> Iterator[Any]:
-    import pyarrow as pa
-
-    schema = pa.schema({"key": pa.int32(), "data": pa.binary()})
-    keys, pickles, size = [], [], 0
-    for key, value in keyed:
-        keys.append(key)
-        pickles.append(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-        if (size := size + len(pickles[-1])) >= _BATCH_BYTES:
-            yield pa.record_batch([keys, pickles], schema=schema)
-            keys, pickles, size = [], [], 0
-    if keys:
-        yield pa.record_batch([keys, pickles], schema=schema)
-
-
-def _values(rows: Any) -> list[Any]:
-    return [pickle.loads(data) for _, data in sorted(rows.collect(), key=itemgetter(0))]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ _UNKNOWN = Message(
     "a DataFrame cannot be compared with that run's input, unless both have one {input_key}"
 )
 _STAGED_GROUP_BYTES = 16 << 20
+_MOVING_THREADS = 32  # on an object store, each waits for a copy
 
 
 class FrameSource(Source):
@@ -67,10 +69,7 @@ class FrameSource(Source):
     def corpus(self, work: Location) -> Corpus:
         folder, staged = work / "dataframe", work / "dataframe.json"
         if not staged.exists():
-            remove_files(folder, folder.files())
-            self._runner.map_batches("read", partial(_write_batches, folder), self._columns)
-            if not folder.files():
-                _write_batches(folder, 0, [])
+            self._stage(folder, work / "dataframe-attempts")
             write_sealed(staged, {"version": 1, "files": _sizes(folder)})
         elif read_sealed(staged, remedy := f"Delete {work}, and run it again.")["files"] != _sizes(
             folder
@@ -90,6 +89,23 @@ class FrameSource(Source):
             for split in corpus.splits
         ]
         return replace(corpus, files=files, splits=splits)
+
+    def _stage(self, folder: Location, attempts: Location) -> None:
+        """Keep the files of the attempts that Spark took.
+
+        Another attempt at a partition may hold other rows, or only some, and may end much later.
+        """
+
+        def keep(attempt: str) -> None:
+            (attempts / attempt).move_to(folder / attempt.partition("_")[2])
+
+        remove_files(folder, folder.files())
+        taken = self._runner.map_partitions(
+            "read", partial(_write_attempt, attempts), self._columns
+        )
+        with ThreadPoolExecutor(_MOVING_THREADS) as pool:
+            list(pool.map(keep, taken or [_write_attempt(attempts, 0, [])]))
+        remove_files(attempts, attempts.files())
 
 
 def _text_and_id(frame: "DataFrame", options: ReadOptions, source_field: str | None) -> "DataFrame":
@@ -131,16 +147,17 @@ def _sizes(folder: Location) -> dict[str, int]:
     return {name: size for name, size in folder.files().items() if name.startswith("rows-")}
 
 
-def _write_batches(folder: Location, partition: int, batches: Iterable[Any]) -> None:
+def _write_attempt(folder: Location, partition: int, batches: Iterable[Any]) -> str:
+    """Return the file's name, which no other attempt has."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = pa.schema({"text": pa.large_binary(), "id": pa.string()})
-    location = folder / f"rows-{partition:06d}.parquet"
+    name = f"{uuid.uuid4().hex}_rows-{partition:06d}.parquet"
     # Compression pays only where the bytes cross a network.
     settings = {"compression": "none" if folder.is_local else "snappy", "write_statistics": False}
     with (
-        location.create() as file,
+        (folder / name).create() as file,
         pq.ParquetWriter(file, schema, use_dictionary=False, **settings) as writer,
     ):
         for batch in batches:
@@ -148,3 +165,4 @@ def _write_batches(folder: Location, partition: int, batches: Iterable[Any]) -> 
             writer.write_batch(
                 batch.rename_columns(schema.names).cast(schema), max(min(rows, len(batch)), 1)
             )
+    return name

@@ -45,6 +45,9 @@ class InlineRunner:
     def map_batches(self, label: str, task: Any, frame: Any) -> NoReturn:
         raise TypeError("A DataFrame needs Spark.")
 
+    def map_partitions(self, label: str, task: Any, frame: Any) -> NoReturn:
+        raise TypeError("A DataFrame needs Spark.")
+
     def start(self, label: str, task: Any, items: Any) -> NoReturn:
         raise TypeError("Resident tasks need Spark.")
 

@@ -90,6 +90,14 @@ class Runner(Protocol):
     ) -> None:
         """Give the task each partition of a DataFrame: its number, and its Arrow batches."""
 
+    def map_partitions(
+        self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
+    ) -> list[Result]:
+        """In order, what the task makes of each partition's number and Arrow batches.
+
+        Attempts at one partition may see different rows. The result is of the one that Spark took.
+        """
+
     def shuffle(
         self,
         label: str,

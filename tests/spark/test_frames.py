@@ -1,10 +1,12 @@
 """Reruns on a DataFrame, and the shuffle's relay."""
 
+import pyarrow as pa
 import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.shards.ordering import shuffle
+from bpe_spark.spark import frames
 from bpe_spark.stages.sharding import Sharder
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
 
@@ -46,3 +48,19 @@ def test_relays_change_no_order(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 2500)
     monkeypatch.setattr(shuffle, "MOST_DIRECT_BUCKETS", 2)
     assert shuffled("relayed") == direct
+
+
+def test_only_the_attempt_that_spark_took_is_read(spark, tmp_path, monkeypatch):
+    write_attempt = frames._write_attempt
+
+    def with_a_straggler(folder, partition, batches):
+        taken = write_attempt(folder, partition, batches)
+        write_attempt(folder, partition, [pa.record_batch({"text": [b"other"], "id": ["0"]})])
+        return taken
+
+    monkeypatch.setattr(frames, "_write_attempt", with_a_straggler)
+    frame = spark.range(0, 6, 1, 2).selectExpr("concat('row ', id) text")
+    bpe_spark.encode(spark, frame, TOKENIZER, tmp_path)
+    texts = [TOKENIZER.decode(item["input_ids"][:-1]) for item in ShardReader(tmp_path)]
+    assert texts == [f"row {number}" for number in range(6)]
+    assert not (tmp_path / "_bpe-spark-work").exists()
