@@ -5,7 +5,7 @@ An epoch's order is a seeded permutation that is computed place by place, so not
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,17 @@ from bpe_spark.shards.ordering.shuffle import mix_bits
 _VERSION, _ROUNDS = 1, 8
 
 
+class _Place(NamedTuple):
+    epoch: int
+    position: int = 0  # how many items of the epoch's order come before it
+
+
 class ShardSampler:
     """A `batch_sampler` for PyTorch's `DataLoader`. It needs no torch itself.
 
-    Each iteration goes on from the last batch to the end of its epoch. The ranks' batches, joined
-    in order, are the same global batch for any world size. An epoch has whole global batches only,
+    A pass starts its epoch from the top, unless it is the first since `load_state_dict` or
+    `set_step`. The pass after a complete one is the next epoch. The ranks' batches, joined in
+    order, are the same global batch for any world size. An epoch has whole global batches only,
     and the few items that it leaves out are others each time.
 
     Args:
@@ -53,30 +59,50 @@ class ShardSampler:
                 "items. Lower it."
             )
         self._own = np.arange(global_batch_size).reshape(world_size, -1)[rank]
-        self.seed, self.epoch, self._position = int(seed), 0, 0
+        self.seed = int(seed)
+        self._next_pass = self._reached = _Place(0)
+        # What the caller has asked for since the last pass began.
+        self._named_epoch: int | None = None
+        self._resumed_at: _Place | None = None
+        self._may_be_discarded = False
+
+    @property
+    def epoch(self) -> int:
+        """That of the next pass."""
+        return self._next_pass.epoch
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
         return self._items // self._global
 
     def __iter__(self) -> Iterator[list[int]]:
-        while True:
-            key = f"{self.seed} {self.epoch}"
-            batch: list[int] = permuted(self._position + self._own, self._items, key).tolist()
-            self._move_to(self.epoch, self._position + self._global)
-            is_last = self._position == 0
-            yield batch
-            if is_last:
-                return
+        # Loaders make iterators that they never use, so a pass begins only when it is drawn from.
+        self._reached = self._next_pass
+        return self._pass()
 
     def set_epoch(self, epoch: int) -> None:
-        """Start that epoch, unless it is the one under way. Epochs also advance by themselves."""
-        if epoch != self.epoch:
-            self._move_to(int(epoch), 0)
+        """Name the next pass's epoch. If it was just resumed, the pass is what is left of it."""
+        self._named_epoch = epoch = int(epoch)
+        if self._resumed_at == _Place(epoch + 1):
+            self._start_at(_Place(epoch, self._items))
+        elif self._resumed_at and self._resumed_at.epoch == epoch:
+            self._start_at(self._resumed_at)
+        else:
+            self._start_at(_Place(epoch))
+
+    def set_step(self, step: int) -> None:
+        """Go on after this many global batches, counted from the start of epoch 0."""
+        if step < 0:
+            raise BpeSparkError(f"step is {step}. Give the number of batches trained on so far.")
+        epoch, batches = divmod(int(step), len(self))
+        self._resume(_Place(epoch, batches * self._global))
 
     def state_dict(self) -> dict[str, int]:
-        """Where the next batch starts. It is the same on every rank."""
-        place = {"epoch": self.epoch, "position": self._position}
+        """The place after the last batch that was drawn. It is the same on every rank.
+
+        A plain `DataLoader` with workers draws ahead of its loop, so resume it with `set_step`.
+        """
+        place = self._reached._asdict()
         return {"version": _VERSION, "items": self._items, "seed": self.seed, **place}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -91,11 +117,33 @@ class ShardSampler:
                 "Read the same shards with the same sequence_length, or start a new sampler."
             )
         self.seed = int(state["seed"])
-        self._move_to(int(state["epoch"]), int(state["position"]))
+        self._resume(_Place(int(state["epoch"]), int(state["position"])))
 
-    def _move_to(self, epoch: int, position: int) -> None:
-        has_batch = position + self._global <= self._items
-        self.epoch, self._position = (epoch, position) if has_batch else (epoch + 1, 0)
+    def _resume(self, place: _Place) -> None:
+        self._resumed_at, named = place, self._named_epoch
+        self._start_at(place)
+        # StatefulDataLoader hands its state over only when it is iterated, after `set_epoch`.
+        if named is not None and place <= _Place(named + 1):
+            self.set_epoch(named)
+        # If its epoch was over, it then prefetches from a pass, perhaps all of it, and drops that.
+        self._may_be_discarded = named is not None and named > place.epoch
+
+    def _start_at(self, place: _Place) -> None:
+        self._next_pass = self._reached = place
+
+    def _pass(self) -> Iterator[list[int]]:
+        (epoch, start), counts = self._next_pass, not self._may_be_discarded
+        self._named_epoch, self._resumed_at, self._may_be_discarded = None, None, False
+        key = f"{self.seed} {epoch}"
+        positions = range(start, self._items - self._global + 1, self._global)
+        self._next_pass = _Place(epoch if positions else epoch + 1)
+        for position in positions:
+            self._reached = _Place(epoch, position + self._global)
+            # A loop that counts its steps never asks for the batch after the last.
+            if position == positions[-1] and counts and self.epoch == epoch:
+                self._next_pass = _Place(epoch + 1)
+            yield permuted(position + self._own, self._items, key).tolist()
+        self._reached = self._next_pass
 
 
 def permuted(places: I64, size: int, key: str) -> I64:

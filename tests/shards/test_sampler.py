@@ -1,5 +1,6 @@
 import json
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,85 @@ def test_epochs_differ_and_repeat_no_item():
     assert list(sampler) == first
 
 
+def new_sampler(state=None):
+    sampler = ShardSampler(range(103), 12, seed=5)
+    if state:
+        sampler.load_state_dict(state)
+    return sampler
+
+
+def train(sampler, first_epoch, sets_epoch):
+    """Its batches to the end of epoch 2."""
+    for epoch in range(first_epoch, 3):
+        if sets_epoch:
+            sampler.set_epoch(epoch)
+        yield from sampler
+
+
+WHOLE = list(train(new_sampler(), 0, False))
+
+
+@pytest.mark.parametrize("sets_epoch", [True, False])
+def test_a_pass_that_was_left_starts_again_from_the_top(sets_epoch):
+    sampler = new_sampler()
+    assert list(islice(sampler, 7)) == WHOLE[:7]
+    iter(sampler)
+    assert sampler.state_dict() == new_sampler().state_dict()
+    assert list(train(sampler, 0, sets_epoch)) == WHOLE
+
+
+def test_a_loop_that_counts_its_steps_gets_a_new_order_each_time():
+    sampler = new_sampler()
+    assert [batch for _ in range(3) for batch in islice(sampler, len(sampler))] == WHOLE
+
+
+def test_an_epoch_that_was_named_once_is_followed_by_the_next():
+    sampler = new_sampler()
+    sampler.set_epoch(1)
+    assert list(train(sampler, 1, False)) == WHOLE[8:]
+
+
+@pytest.mark.parametrize("sets_epoch", [True, False])
+@pytest.mark.parametrize("step", range(1, 18))
+def test_a_state_or_a_step_number_resumes_exactly(step, sets_epoch):
+    stopped, by_step = new_sampler(), new_sampler()
+    list(islice(train(stopped, 0, sets_epoch), step))
+    resumed = new_sampler(stopped.state_dict())
+    iter(resumed)  # loaders make one that they never use
+    assert list(train(resumed, (step - 1) // 8, sets_epoch)) == WHOLE[step:]
+    for epoch in {step // 8, (step - sets_epoch) // 8}:
+        by_step.set_step(step)
+        assert list(train(by_step, epoch, sets_epoch)) == WHOLE[step:]
+
+
+@pytest.mark.parametrize("place", [{"epoch": 0, "position": 96}, {"epoch": 1, "position": 0}])
+def test_a_state_at_an_epochs_end_may_come_after_set_epoch(place):
+    for epoch, expected in [(0, []), (1, WHOLE[8:16])]:
+        sampler = new_sampler()
+        sampler.set_epoch(epoch)
+        sampler.load_state_dict(sampler.state_dict() | place)
+        assert list(sampler) == expected
+
+
+@pytest.mark.parametrize("sets_epoch", [True, False])
+@pytest.mark.parametrize("prefetched", [4, 16])
+def test_a_pass_that_is_prefetched_and_dropped_costs_nothing(prefetched, sets_epoch):
+    """StatefulDataLoader does so with a state from after an epoch's loop."""
+    sampler = new_sampler()
+    if sets_epoch:
+        sampler.set_epoch(1)
+    sampler.load_state_dict(new_sampler().state_dict() | {"position": 96})
+    list(islice(sampler, prefetched))
+    assert list(train(sampler, 1, False)) == WHOLE[8:]
+
+
+def test_a_state_of_release_0_2_goes_on_as_it_did():
+    stored = json.loads((Path(__file__).parents[1] / "stored/v2/sampler.json").read_text())
+    sampler = ShardSampler(range(103), 12)
+    sampler.load_state_dict(stored["state"])
+    assert [list(sampler), list(sampler)] == stored["passes"]
+
+
 def test_a_huge_dataset_resumes_at_once():
     sampler = ShardSampler(range(10**15), 8)
     sampler.load_state_dict(sampler.state_dict() | {"position": 10**15 - 8})
@@ -59,5 +139,7 @@ def test_what_cannot_work_is_refused():
     for arguments in [(10, 0, 3), (12, 3, 3), (200, 0, 1)]:
         with pytest.raises(BpeSparkError):
             ShardSampler(range(103), *arguments)
+    with pytest.raises(BpeSparkError, match="step is -1"):
+        new_sampler().set_step(-1)
     with pytest.raises(BpeSparkError, match="of 103 items, and this dataset has 104"):
         global_batches(1, 1, global_batches(1, 1)[1], items=104)
