@@ -35,6 +35,10 @@ def main(root):
                 options = EncodeOptions(format=form, shard_tokens=2000, pack=16, packing="best-fit")
                 output = Destination(Location.of(root / dtype / f"{form}-rows"))
                 encode_source(runner, source, tokenizer, output, options)
+            # As if `mds` were overwritten.
+            options = EncodeOptions(format="mds", shard_tokens=2000, shuffle=True)
+            output = Destination(Location.of(root / dtype / "mds-shuffled"))
+            encode_source(runner, source, tokenizer, output, options)
             judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
             eos = judge.token_to_id(EOS)
             expected = {

@@ -1,6 +1,7 @@
 """Our shards, read by the code that trains on them."""
 
 import copy
+import shutil
 from itertools import chain, islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from olmo_core.data.utils import iter_document_indices
 from streaming.base.dataset import StreamingDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from bpe_spark import ShardSampler
+from bpe_spark import BpeSparkError, ShardSampler
 from bpe_spark.shards.reader import ShardReader
 
 WINDOW = 16
@@ -101,6 +102,21 @@ def test_mosaicml_streaming(case):
     assert [sample["tokens"].tolist() for sample in dataset] == expected
 
 
+def test_mosaicml_streaming_validates_hashes_and_its_cache_mixes_no_runs(case, tmp_path):
+    remote = shutil.copytree(case.folder / "mds", tmp_path / "remote")
+    options = {"batch_size": 1, "validate_hash": "xxh3_128", "download_retry": 1}
+    whole, started = (
+        StreamingDataset(remote=str(remote), local=str(tmp_path / cache), **options)
+        for cache in ("whole", "started")
+    )
+    assert [whole[index]["tokens"].tolist() for index in range(len(whole))] == case.documents
+    assert started[0]["tokens"].tolist() == case.documents[0]
+    shutil.rmtree(remote)
+    shutil.copytree(case.folder / "mds-shuffled", remote)
+    with pytest.raises(FileNotFoundError):
+        started[len(started) - 1]
+
+
 def test_best_fit_rows_are_the_loaders_own(case):
     size, rows = np.dtype(case.dtype).itemsize, rows_of(case, "nanotron")
     folder = str(case.folder / "nanotron-rows")
@@ -157,6 +173,15 @@ def test_a_data_loader_over_shard_reader(case, form, start):
     ids, mask = (torch.cat([b[key] for b in batches]) for key in ("input_ids", "attention_mask"))
     assert ids.dtype == torch.int64
     assert ids[mask == 1].tolist() == list(chain.from_iterable(case.documents))
+
+
+@pytest.mark.parametrize("start", ["spawn", "fork"])
+def test_a_loaders_workers_say_that_the_folder_was_replaced(made, tmp_path, start):
+    folder = shutil.copytree(made / "uint16/megatron", tmp_path / "shards")
+    reader = ShardReader(folder, sequence_length=WINDOW)
+    shutil.copytree(made / "uint32/megatron", folder, dirs_exist_ok=True)
+    with pytest.raises(BpeSparkError, match="was replaced after it was opened"):
+        list(torch.utils.data.DataLoader(reader, 8, num_workers=1, multiprocessing_context=start))
 
 
 def test_tokenizers_1_reads_the_exported_tokenizer(case):

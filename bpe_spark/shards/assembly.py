@@ -48,10 +48,14 @@ def plan_shards(
     layout: Layout,
     options: ShardOptions,
     parts: Mapping[str, Sequence[Part]],
+    run: str,
     earlier: Mapping[str, int] | None = None,
 ) -> list[ShardPlan]:
-    """Cut each split's parts, in their order, into shards. `earlier` counts those that it has."""
-    plans = []
+    """Cut each split's parts, in their order, into shards. `earlier` counts those that it has.
+
+    `run` tells this run's output from any other's.
+    """
+    plans, ending = [], f"-{run}" * FORMATS[layout.format]().is_cached_by_name
     for split, own in parts.items():
         cut = list(_cut(folder, layout, options, [part for part in own if part.documents]))
         stem, first = (
@@ -65,7 +69,9 @@ def plan_shards(
             )
         for number, (shard, ranges, windows) in enumerate(cut, first):
             named = replace(
-                shard, name=f"{stem}{number:0{digits}}", hiding_suffix=HIDING_SUFFIX * bool(earlier)
+                shard,
+                name=f"{stem}{number:0{digits}}{ending}",
+                hiding_suffix=HIDING_SUFFIX * bool(earlier),
             )
             plans.append(ShardPlan(split, named, ranges, windows))
     return plans

@@ -1,10 +1,12 @@
 """A finished folder of shards, as its manifest describes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.pinning import PinnedFile, Stamp, stamps_in
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import (
@@ -37,6 +39,7 @@ def version_of(layout: Layout) -> int:
 class ShardFolder:
     location: Location
     manifest: Manifest
+    stamps: dict[str, Stamp] = field(default_factory=dict)
 
     @classmethod
     def open(cls, location: Location) -> Self:
@@ -46,7 +49,8 @@ class ShardFolder:
             and (location / "shards" / MANIFEST_NAME).exists()
         ):
             location /= "shards"
-        return cls(location, read_manifest(location, FORMAT, VERSION))
+        stamps = stamps_in(location) if (location / MANIFEST_NAME).exists() else {}
+        return cls(location, read_manifest(location, FORMAT, VERSION), stamps)
 
     @property
     def files(self) -> list[FileRecord]:
@@ -92,7 +96,7 @@ class ShardFolder:
     def shards(self, split: str | None = None) -> list[Shard]:
         """Those of one split, or all, in order."""
         layout = self.layout
-        return [
+        shards = [
             Shard(
                 *(self.location, layout, entry["name"], entry["documents"], entry["tokens"]),
                 padding=entry.get("padding_tokens"),
@@ -100,3 +104,8 @@ class ShardFolder:
             for entry in self.manifest["shards"]
             if split in (None, entry["split"])
         ]
+        form, records = FORMATS[layout.format](), {r["name"]: r for r in self.manifest["files"]}
+        for shard in shards:
+            for name in records.keys() & form.names(shard):
+                shard.pinned[name] = PinnedFile(records[name], self.stamps.get(name))
+        return shards

@@ -69,8 +69,8 @@ def read_files(shard: Shard) -> list[str]:
 
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
-    location = shard.folder / (shard.provenance_name + shard.hiding_suffix)
-    with open_arrow(location) as file:
+    name = shard.provenance_name + shard.hiding_suffix
+    with shard.reading(name) as location, open_arrow(location) as file:
         try:
             yield pq.ParquetFile(file)
         except (ValueError, OSError) as error:

@@ -38,7 +38,8 @@ class ShardReader:
     Windows run across documents, shards and folders; with best-fit packing they are the rows.
 
     Local files are memory-mapped when first read. Parquet is decoded a row group at a time, and a
-    remote folder is read by ranges. A pickled reader holds no tokens.
+    remote folder is read by ranges. A pickled reader holds no tokens. If a folder is
+    overwritten meanwhile, an item is either the old one or an error that says so.
 
     Args:
         folder: A folder of shards, or a list of folders with one tokenizer, to read in turn.
@@ -48,8 +49,6 @@ class ShardReader:
             `document_ids`, which number those from 1. Both are 0 over padding.
         storage_options: fsspec options for a remote path.
     """
-
-    boundaries = False
 
     def __init__(
         self,
@@ -191,6 +190,13 @@ def _check(folder: ShardFolder, first: ShardFolder, split: str, length: int | No
     folder.require_split(split)
     verify_sizes(folder.location, folder.files)
     first.require_same_tokens(folder)
+    if folder.layout.suffix != first.layout.suffix:
+        before, after = (first, folder) if folder.layout.suffix else (folder, first)
+        raise BpeSparkError(
+            f"{before.location} has the separator before each document, as {before.layout.format} "
+            f"does, and {after.location} has it after. Read them apart, or join them with "
+            "`bpe-spark mix`."
+        )
     if length and folder.layout.is_best_fit != first.layout.is_best_fit:
         raise BpeSparkError(
             f"Only one of {first.location} and {folder.location} has best-fit rows. "

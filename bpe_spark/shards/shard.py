@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.pinning import PinnedFile
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, RecordedFile, create_recorded
 
@@ -24,6 +25,7 @@ class Shard:
     written: list[FileRecord] = field(default_factory=list, compare=False)
     padding: int | None = None  # of best-fit rows
     hiding_suffix: str = ""  # ends each file's name until an append is complete
+    pinned: dict[str, PinnedFile] = field(default_factory=dict, compare=False)  # once finished
 
     @property
     def stored(self) -> int:
@@ -37,6 +39,15 @@ class Shard:
 
     def file(self, suffix: str) -> Location:
         return self.folder / f"{self.name}{suffix}"
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Location]:
+        """A file of the folder. The block fails if what it read may be another file's."""
+        try:
+            yield self.folder / name
+        finally:  # a replacement is also the true cause of any other failure
+            if name in self.pinned:
+                self.pinned[name].require_unchanged(self.folder)
 
     @contextmanager
     def create(self, name: str) -> Iterator[RecordedFile]:

@@ -149,7 +149,7 @@ def join(old: ShardFolder, seen: list[FileFacts], added: Manifest) -> tuple[Mani
     rewritten = {} if INPUTS_NAME in files else {INPUTS_NAME: Inputs(files=seen).stored}
     for split in manifest["splits"]:
         shards = ShardFolder(folder, manifest).shards(split)
-        rewritten |= FORMATS[old.layout.format]().folder_files(shards)
+        rewritten |= FORMATS[old.layout.format]().folder_files(shards, files)
     for name, data in rewritten.items():
         moves[f"{REWRITTEN}/{name}"], files[name] = (
             name,

@@ -173,10 +173,10 @@ def _write(
     parts = {split: [each.parts[split] for each in encoded] for split in options.splits}
     if options.shuffle:
         parts = sharder.shuffle({s: _unshuffled(own) for s, own in parts.items()}, tasks.scatter)
-    plans = plan_shards(folder.location, layout, options, parts, earlier)
+    plans = plan_shards(folder.location, layout, options, parts, folder.digest, earlier)
     body = describe(tasks, tokenizer.engine, corpus, encoded, plans)
     files = sharder.assemble(plans, _origins(corpus, folder.work))
-    files += [] if earlier else sharder.write_beside(plans, tokenizer)
+    files += [] if earlier else sharder.write_beside(plans, files, tokenizer)
     files += list_rejects(folder, corpus.splits, [each.tally for each in encoded])
     return folder.finish(body | sharder.count_cuts(plans), files)
 

@@ -72,9 +72,10 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
             parts = sharder.shuffle(drawn, tasks.scatter)
         else:
             parts = _copied(runner, sharder, tasks, drawn)
-        plans = plan_shards(folder.location, layout, options, parts)
+        plans = plan_shards(folder.location, layout, options, parts, folder.digest)
         body = describe_shards(tasks, draws, plans, (each._asdict() for each in drawn.values()))
-        files = sharder.assemble(plans, None) + sharder.write_beside(plans, tokenizer)
+        files = sharder.assemble(plans, None)
+        files += sharder.write_beside(plans, files, tokenizer)
         count = body["documents"]
         body |= {
             "records": {"read": count, "written": count, "empty": 0, "rejected": 0},

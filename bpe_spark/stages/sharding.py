@@ -122,7 +122,9 @@ class Sharder:
         counts = self._runner.map("count cuts", _cuts_in, shards, 1) if shards else []
         return {"cut_documents": sum(n for n, _ in counts), "cuts": sum(n for _, n in counts)}
 
-    def write_beside(self, plans: list[ShardPlan], tokenizer: Tokenizer) -> list[FileRecord]:
+    def write_beside(
+        self, plans: list[ShardPlan], written: list[FileRecord], tokenizer: Tokenizer
+    ) -> list[FileRecord]:
         """The tokenizer, and what the format has for each split."""
         layout, options = self._tasks.layout, self._tasks.options
         roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
@@ -131,9 +133,10 @@ class Sharder:
             problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
             log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
         records = self._folder.write(files, f"{TOKENIZER_FOLDER}/")
+        by_name = {record["name"]: record for record in written}
         for split in dict.fromkeys(plan.split for plan in plans):
             shards = [plan.shard for plan in plans if plan.split == split]
-            if own := FORMATS[layout.format]().folder_files(shards):
+            if own := FORMATS[layout.format]().folder_files(shards, by_name):
                 records += self._folder.write(own)
         return records
 

@@ -7,8 +7,10 @@ a folder inside that output's work folder, and then swaps.
 """
 
 import json
+import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from types import TracebackType
 from typing import Any, Self
 
@@ -75,6 +77,13 @@ class OutputFolder:
     @property
     def work(self) -> Location:
         return self.location / WORK_FOLDER
+
+    @cached_property
+    def digest(self) -> str:
+        """A short name for the output, which recurs only where the content does."""
+        unknown = uuid.uuid4().hex if self._inputs.unknown else None
+        run = {"identity": self._identity, "version": RUN_VERSION, "unknown": unknown}
+        return str(seal(run)["xxh3_128"][:12])
 
     def __enter__(self) -> Self:
         if self.target.exists() and not self.target.is_folder():

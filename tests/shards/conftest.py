@@ -45,7 +45,8 @@ def build(tmp_path_factory, tokenizers_by_width):
         origins = pa.RecordBatch.from_pylist(
             [{"source": "in", "file": file.location.name} for file in corpus.files]
         )
-        with OutputFolder(Destination(output), FORMAT, VERSION, asdict(options)) as folder:
+        identity = asdict(options) | {"input": root.name}
+        with OutputFolder(Destination(output, overwrite=True), FORMAT, VERSION, identity) as folder:
             encoded = []
             for split in corpus.splits:
                 tally = Tally()
@@ -54,10 +55,11 @@ def build(tmp_path_factory, tokenizers_by_width):
                 encoded.append(encode_to_parts(read, tokenizer, layout, options, folder.work, name))
                 encoded[-1].tally = tally
             parts = {side: [each.parts[side] for each in encoded] for side in options.splits}
-            plans = plan_shards(output, layout, options, parts)
+            plans = plan_shards(folder.location, layout, options, parts, folder.digest)
             files = [file for plan in plans for file in write_shard(plan, folder.work, origins)]
-            files.append(write_recorded(output, TOKENIZER_MODEL, tokenizer.serialize()))
-            if index := FORMATS[layout.format]().folder_files([plan.shard for plan in plans]):
+            files.append(write_recorded(folder.location, TOKENIZER_MODEL, tokenizer.serialize()))
+            shards, by_name = [plan.shard for plan in plans], {f["name"]: f for f in files}
+            if index := FORMATS[layout.format]().folder_files(shards, by_name):
                 files += folder.write(index)
             tasks = EncodeTasks(output, options, layout, ReadOptions(), tokenizer.sha256)
             folder.finish(describe(tasks, tokenizer.engine, corpus, encoded, plans), files)

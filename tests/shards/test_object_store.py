@@ -1,6 +1,8 @@
 import pytest
 from moto.server import ThreadedMotoServer
 
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.shards import pinning
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
@@ -27,3 +29,14 @@ def test_parts_and_shards_live_on_s3(build, bucket, form):
     assert len(verify_shards(folder)["shards"]) > 1
     assert [document.decode() for document in decode_documents(folder)] == texts
     assert ShardReader(folder.url, storage_options=folder.options).provenance(-1).id == "c-6"
+
+
+def test_a_reader_notices_an_overwrite_on_s3(build, bucket, monkeypatch):
+    folder = build(["aaa", "bbb"], output=bucket / "replaced")
+    reader = ShardReader(folder.url, storage_options=folder.options)
+    with monkeypatch.context() as patch:
+        patch.delattr(pinning, "is_intact")  # the entity tags must settle it, with no download
+        assert len(reader[1]["input_ids"]) == 4
+    build(["xxx", "yyy"], output=folder)
+    with pytest.raises(BpeSparkError, match=r"was replaced after it was opened: shard-00000\.bin"):
+        reader[1]

@@ -40,6 +40,7 @@ def test_new_files_come_after_the_old(spark, tmp_path, options):
     write_jsonl(tmp_path / "in/b.jsonl", OLD)
     append(spark, tmp_path, **options)
     shards = {path: path.stat().st_ctime_ns for path in (tmp_path / "out").rglob("shard-*")}
+    reader, old = ShardReader(tmp_path / "out"), list(ShardReader(tmp_path / "out"))
     with write_jsonl(tmp_path / "in/a.jsonl", NEW).open("a") as file:
         file.write("{cut\n")
     with pytest.raises(BpeSparkError, match=r"a\.jsonl"):
@@ -51,6 +52,7 @@ def test_new_files_come_after_the_old(spark, tmp_path, options):
 
     assert verify_shards(Location.of(tmp_path / "out")) == manifest
     assert shards == {path: path.stat().st_ctime_ns for path in shards}
+    assert [i["input_ids"].tolist() for i in reader] == [i["input_ids"].tolist() for i in old]
     assert not (tmp_path / "out/_bpe-spark-work").exists()
     order = sorted if "shuffle" in options else list
     assert order(texts_in(tmp_path)) == order(OLD + NEW + LATER)

@@ -1,7 +1,7 @@
 """What every format provides, and the part shared by those with a flat file of tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
@@ -11,7 +11,7 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
 from bpe_spark.shards.ordering.packing import Segments
 from bpe_spark.shards.shard import Shard
-from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord
 
 # Takes the shard's stretches in order: see `rows`. By then `file` and `source` are names.
 Write = Callable[[Batch], object]
@@ -21,17 +21,25 @@ WriteIndex = Callable[[Batch, I64], object]
 ReadTokens = Callable[[int, int], Array]
 
 
-def byte_reader(location: Location) -> Callable[[int, int], Array]:
-    if not location.is_local:
-        return lambda start, stop: np.frombuffer(location.read_bytes(start, stop), np.uint8)
-    # Unlike Python's own, Arrow's mapping outlives its file descriptor.
-    with location.attempt("read", lambda: pa.memory_map(location.url)) as file:
+def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
+    def fetch(start: int, stop: int) -> Array:
+        with shard.reading(shard.name + suffix) as location:
+            return np.frombuffer(location.read_bytes(start, stop), np.uint8)
+
+    if not shard.folder.is_local:
+        return fetch
+    # Unlike Python's own, Arrow's mapping outlives its file descriptor, and the file's name too.
+    with (
+        shard.reading(shard.name + suffix) as location,
+        location.attempt("read", lambda: pa.memory_map(location.url)) as file,
+    ):
         data = np.frombuffer(file.read_buffer(), np.uint8)
     return lambda start, stop: data[start:stop]
 
 
 class Format(ABC):
     suffixes: tuple[str, ...]  # the file of tokens first
+    is_cached_by_name = False  # by its loader, so that two runs must not use the same names
 
     def names(self, shard: Shard) -> list[str]:
         """Every file that belongs to the shard."""
@@ -53,8 +61,10 @@ class Format(ABC):
         """By suffix, those that the tokens have no say in."""
         return {}
 
-    def folder_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
-        """What a split has beside its shards."""
+    def folder_files(
+        self, shards: Sequence[Shard], records: Mapping[str, FileRecord]
+    ) -> dict[str, bytes]:
+        """What a split has beside its shards. `records` has their files, by name."""
         return {}
 
 
@@ -85,7 +95,7 @@ class FlatFormat(Format):
 
     def reader(self, shard: Shard) -> ReadTokens:
         kind, skip = shard.layout.token_type, len(self.header(shard))
-        read = byte_reader(shard.file(self.suffixes[0]))
+        read = byte_reader(shard, self.suffixes[0])
         return lambda start, stop: read(
             skip + start * kind.itemsize, skip + stop * kind.itemsize
         ).view(kind)

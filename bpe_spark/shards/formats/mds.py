@@ -7,9 +7,9 @@ and the samples. A packed row is bare tokens. A document has its size and its sh
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -19,14 +19,17 @@ from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader
 from bpe_spark.shards.ordering.packing import Segments
 from bpe_spark.shards.shard import Shard
+from bpe_spark.storage.manifest import FileRecord
 
 INDEX_NAME = "index.json"
+_HASH: Final = "xxh3_128"  # Streaming's name for it, and the manifest's
 _HEAD = np.dtype([("bytes", "<u4"), ("shape_type", "u1"), ("length", "<u4")])
 _ONE_UINT32 = 1 << 2 | 2  # the number of dimensions, and the type of their lengths
 
 
 class Mds(Format):
     suffixes = (".mds",)
+    is_cached_by_name = True
 
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
@@ -50,7 +53,7 @@ class Mds(Format):
                 shutil.copyfileobj(samples, file, 1 << 20)
 
     def reader(self, shard: Shard) -> ReadTokens:
-        read, kind = byte_reader(shard.file(".mds")), shard.layout.token_type
+        read, kind = byte_reader(shard, ".mds"), shard.layout.token_type
         count, head = _samples(shard)
         places = read(4, 4 * (count + 2)).view("<u4").astype(np.int64)
         offsets = (places - places[0] - head * np.arange(count + 1)) // kind.itemsize
@@ -71,13 +74,16 @@ class Mds(Format):
         is_whole = (location.info() or {}).get("size") == _file_size(shard)
         return is_whole and location.read_bytes(0, len(header)) == header
 
-    def folder_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
+    def folder_files(
+        self, shards: Sequence[Shard], records: Mapping[str, FileRecord]
+    ) -> dict[str, bytes]:
         entries = []
         for shard in shards:
             folder, slash, name = shard.name.rpartition("/")
-            file = {"basename": f"{name}.mds", "bytes": _file_size(shard), "hashes": {}}
+            hashes = {_HASH: records[f"{shard.name}.mds"][_HASH]}
+            file = {"basename": f"{name}.mds", "bytes": _file_size(shard), "hashes": hashes}
             own = {"raw_data": file, "samples": _samples(shard)[0], "zip_data": None}
-            entries.append(_config(shard) | own)
+            entries.append(_config(shard) | {"hashes": [_HASH]} | own)
         index = json.dumps({"shards": entries, "version": 2}).encode()
         return {folder + slash + INDEX_NAME: index} if shards else {}
 

@@ -20,7 +20,6 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.ordering.packing import Segments
 from bpe_spark.shards.rows import ENDS, PADS, kinds_of
 from bpe_spark.shards.shard import Shard, open_arrow
-from bpe_spark.storage import Location
 
 _ROW_GROUPS_KEPT = 16
 _REPEATING = ["source", "file"]
@@ -39,14 +38,13 @@ class Parquet(Format):
                 yield _Packer(shard.layout, shard.layout.pack, write).add
 
     def reader(self, shard: Shard) -> ReadTokens:
-        location = shard.file(".parquet")
-        offsets = _row_group_offsets(location)
+        offsets = _row_group_offsets(shard)
 
         def read(start: int, stop: int) -> Array:
             first = int(np.searchsorted(offsets, start, "right")) - 1
             return np.concatenate(
                 [
-                    _row_group(location, group, read)[max(start - offset, 0) : stop - offset]
+                    _row_group(shard, group, read)[max(start - offset, 0) : stop - offset]
                     for group, offset in enumerate(offsets[first:].tolist(), first)
                     if offset < stop
                 ]
@@ -55,10 +53,8 @@ class Parquet(Format):
         return read
 
     def agrees(self, shard: Shard, segments: Segments) -> bool:
-        location, pack = shard.file(".parquet"), shard.layout.pack
-        found, before = [], 0
-        with open_arrow(location) as file:
-            table = pq.ParquetFile(file)
+        found, before, pack = [], 0, shard.layout.pack
+        with _open(shard) as table:
             for group in range(table.num_row_groups):
                 rows = table.read_row_group(group, ["document_ends" if pack else "input_ids"])
                 column = rows.column(0).combine_chunks()
@@ -69,7 +65,7 @@ class Parquet(Format):
                 else:
                     found.append(before + np.cumsum(to_numpy(column.value_lengths())))
                     before = int(found[-1][-1])
-        is_whole = _row_group_offsets(location)[-1] == shard.stored
+        is_whole = _row_group_offsets(shard)[-1] == shard.stored
         return is_whole and np.array_equal(
             np.concatenate(found), segments.offsets[1:][segments.are_last]
         )
@@ -124,18 +120,23 @@ class _Packer:
         self._tokens, self._ends = tokens[edges[-1] :], self._ends[firsts[-1] :] - edges[-1]
 
 
-def _row_group_offsets(location: Location) -> I64:
+@contextmanager
+def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
+    with shard.reading(f"{shard.name}.parquet") as location, open_arrow(location) as file:
+        yield pq.ParquetFile(file)
+
+
+def _row_group_offsets(shard: Shard) -> I64:
     """How many tokens come before each row group."""
-    with open_arrow(location) as file:
-        table = pq.ParquetFile(file)
+    with _open(shard) as table:
         column = table.schema_arrow.get_field_index("input_ids")
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         return offsets_of([group.column(column).num_values for group in groups])
 
 
 @functools.lru_cache(_ROW_GROUPS_KEPT)
-def _row_group(location: Location, group: int, reader: object) -> Array:
+def _row_group(shard: Shard, group: int, reader: object) -> Array:
     """One bound for all shards. `reader` is in the key because a file may be written anew."""
-    with open_arrow(location) as file:
-        rows = pq.ParquetFile(file).read_row_group(group, ["input_ids"], use_threads=False)
+    with _open(shard) as table:
+        rows = table.read_row_group(group, ["input_ids"], use_threads=False)
     return to_numpy(rows.column(0).combine_chunks().flatten())
