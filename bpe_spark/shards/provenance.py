@@ -63,8 +63,8 @@ def read_origins(shard: Shard, start: int, stop: int) -> pa.Table:
 
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
-    location = shard.folder / (shard.provenance_name + shard.hiding_suffix)
-    with open_arrow(location) as file:
+    name = shard.provenance_name + shard.hiding_suffix
+    with shard.reading(name) as location, open_arrow(location) as file:
         try:
             yield pq.ParquetFile(file)
         except (ValueError, OSError) as error:

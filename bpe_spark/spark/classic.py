@@ -13,7 +13,7 @@ import psutil
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, task_cpus
 from bpe_spark.spark.failures import JVM_GONE, JobError, run_task
-from bpe_spark.spark.jobs import BackgroundJob, for_effect, on_partitions
+from bpe_spark.spark.jobs import BackgroundJob, on_partitions
 from bpe_spark.spark.launch import spark_context
 from bpe_spark.spark.master import is_local_master
 from bpe_spark.spark.options import SparkOptions
@@ -129,12 +129,6 @@ class ClassicRunner:
         numbered = self._deal(list(enumerate(items)), nbytes)
         results = self._collect(label, self._each(numbered, lambda each: (each[0], task(each[1]))))
         return [result for _, result in sorted(results)]
-
-    def map_batches(
-        self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
-    ) -> None:
-        done = on_partitions(frame, self._secret, partial(for_effect, task), "none int")
-        RddJob(label, self.context, done.collect, self._secret).watch()
 
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for
 from bpe_spark.spark.failures import explain
-from bpe_spark.spark.jobs import BackgroundJob, for_effect, on_partitions
+from bpe_spark.spark.jobs import BackgroundJob, on_partitions
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.parcels import Parceled, parcel_of
 from bpe_spark.spark.rows import ROWS, as_batches, collect_values, result_row
@@ -87,12 +87,6 @@ class ConnectRunner:
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
     ) -> list[Result]:
         return self.start(label, task, items, nbytes).watch()
-
-    def map_batches(
-        self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
-    ) -> None:
-        rows = on_partitions(frame, self._secret, partial(for_effect, task), ROWS)
-        self._query(label, rows).watch()
 
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any

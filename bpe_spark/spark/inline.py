@@ -42,9 +42,6 @@ class InlineRunner:
     def pin(self, label: str, items: Sequence[Item]) -> Iterator[Callable[[Any], list[Any]]]:
         yield lambda task: self.map(label, task, items)
 
-    def map_batches(self, label: str, task: Any, frame: Any) -> NoReturn:
-        raise TypeError("A DataFrame needs Spark.")
-
     def map_partitions(self, label: str, task: Any, frame: Any) -> NoReturn:
         raise TypeError("A DataFrame needs Spark.")
 

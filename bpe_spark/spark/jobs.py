@@ -92,11 +92,6 @@ def on_partitions(
     return map_in_arrow(frame, partial(_run_on_partition, secret, task), schema)
 
 
-def for_effect(task: Callable[[int, Any], object], index: int, batches: Any) -> list[Any]:
-    task(index, batches)
-    return []
-
-
 def _run_on_partition(
     secret: str, task: Callable[[int, Any], Iterable[Any]], batches: Any
 ) -> Iterator[Any]:

@@ -85,11 +85,6 @@ class Runner(Protocol):
     ) -> list[Result]:
         """Each item's result, in order. Given the `nbytes` of all, one task may take several."""
 
-    def map_batches(
-        self, label: str, task: Callable[[int, Iterable[Any]], object], frame: Any
-    ) -> None:
-        """Give the task each partition of a DataFrame: its number, and its Arrow batches."""
-
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
     ) -> list[Result]:

@@ -128,7 +128,7 @@ def join(old: ShardFolder, added: Manifest) -> tuple[Manifest, Manifest]:
     rewritten = dict[str, bytes]()
     for split in manifest["splits"]:
         shards = ShardFolder(folder, manifest).shards(split)
-        rewritten |= FORMATS[old.layout.format]().folder_files(shards)
+        rewritten |= FORMATS[old.layout.format]().folder_files(shards, files)
     for name, data in rewritten.items():
         moves[f"{REWRITTEN}/{name}"], files[name] = (
             name,

@@ -12,7 +12,7 @@ from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.counter import WordCounter
 
 # Whether a partition is split shows in the order of its rows, so it is no option's to decide.
-MOST_BYTES = 512 << 20
+MOST_BYTES = 256 << 20
 _WAYS, _BATCH_WORDS, _LEADERS = 16, 1 << 16, 1 << 10
 
 
