@@ -1,11 +1,12 @@
 """Open a file and take off its compression, byte order mark and encoding."""
 
 import codecs
+import json
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -20,6 +21,7 @@ from bpe_spark.storage import Location
 _LFS_POINTER = re.compile(
     rb"version \S+/spec/v1\s+(ext-.*\s+)*oid sha256:[0-9a-f]{64}\s+size \d+\s*"
 )
+_FIRST_RECORD = re.compile(rb'\s*(\[\s*)?(?=\{\s*")')
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",  # begins like UTF-16's, so it goes first
@@ -96,7 +98,26 @@ def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content
     if file.beside_records and text_format == "text" != detection.format_of_name(name) and head:
         why = Message("it is plain text beside records; name it with {input} to read it")
         raise detection.UnreadableError(why)
+    if text_format == "text" and not (options.input_format or options.split_on):
+        _refuse_records_without(options.text_field, head)
     return Content(text_format, stream, stream is stored and file.can_seek, encoding, len(mark))
+
+
+def _refuse_records_without(field: str, head: bytes) -> None:
+    """JSON in a `.txt`. A text may open with an object too, but then prose follows it."""
+    if not (opening := _FIRST_RECORD.match(head)):
+        return
+    text = head[opening.end() :].decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        record, end = json.JSONDecoder().raw_decode(text)
+        if text[end:].lstrip()[:1] in ("", *(",]" if opening[1] else "{")):
+            raise streams.DamagedError(
+                Message(
+                    "it holds JSON records with no field {!r}; the first has {}. Choose one with "
+                    "{text_field}, or use {input_format:text} if the JSON is itself the document",
+                    *(field, ", ".join(map(repr, record))[:300]),
+                )
+            )
 
 
 def _refuse_unmarked_utf16(head: bytes) -> None:

@@ -9,7 +9,6 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import refusal
-from bpe_spark.progress import log
 from bpe_spark.storage import Location
 
 MOST_BYTES = 16 << 20
@@ -21,9 +20,10 @@ def read_parallel(files: Sequence[Location], reading: ReadOptions) -> list[Texts
     texts = [_read(file, options) for file in files]
     for file, own in zip(files, texts, strict=True):
         if len(own) != len(texts[0]):
-            log.warning(
-                f"{file} has {len(own):,} lines and {files[0]} has {len(texts[0]):,}. Unless they "
-                "say the same, the longer text will seem to be the worse served."
+            raise refusal(
+                "The parallel text {} has {:,} lines with text, and {} has {:,}, so the longer "
+                "would seem to be the worse served. Give each {parity_texts} the same lines.",
+                *(file, len(own), files[0], len(texts[0])),
             )
     return texts
 

@@ -10,6 +10,8 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
 _SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
+# Of the text's and the ID's columns, those that a file's table has, each with Iceberg's number.
+TableColumns = tuple[tuple[str, int | None], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class InputFile:
     named: bool = False
     label: str = ""
     beside_records: bool = False
+    columns: TableColumns | None = None
 
     @property
     def can_seek(self) -> bool:

@@ -7,10 +7,11 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
+from pyiceberg.types import StringType
 
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.options import ReadOptions
@@ -60,15 +61,91 @@ def test_a_way_past_the_index_is_never_taken_in_silence(delta, tmp_path):
     for path in ("links", "links/part"):
         assert "past its index" in refusal(tmp_path / path)
     assert sorted(read(tmp_path).texts) == ["kept", "redacted"]
-    files = list(map(Location.of, delta.glob("*/*.parquet")))
-    [warning] = list_files(files, ReadOptions(), {}).warnings
-    assert "without its index" in str(warning)
+    assert f"not among the live files of {delta}" in refusal(*delta.glob("*/*.parquet"))
+    live = [file.location for file in read(delta).corpus.files]
+    assert sorted(read(*live).texts) == ["kept", "redacted"]
 
 
 def test_the_files_of_a_dropped_table_are_not_taken_for_the_latest(iceberg, tmp_path):
     iceberg.catalog.drop_table("lake.table")
     iceberg.catalog.create_table("lake.table", ROWS.schema, iceberg.location()).append(ROWS)
     assert "a dropped table's files" in refusal(tmp_path / "lake")
+
+
+@pytest.mark.parametrize("appends", [1, 3])
+def test_nor_are_they_when_old_metadata_is_deleted(iceberg, tmp_path, appends):
+    catalog, place = iceberg.catalog, f"file://{tmp_path}/again"
+    settings = {
+        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.previous-versions-max": "2",
+    }
+    table = catalog.create_table("lake.again", ROWS.schema, place, properties=settings)
+    for _ in range(6):
+        table.append(ROWS[:1])
+    assert read(place).texts == ["kept"] * 6
+    catalog.drop_table("lake.again")
+    table = catalog.create_table("lake.again", ROWS.schema, place, properties=settings)
+    for _ in range(appends):
+        table.append(ROWS[1:])
+    assert "a dropped table's files" in refusal(place)
+
+
+def test_a_dropped_column_is_gone(iceberg, tmp_path):
+    with iceberg.update_schema() as change:
+        change.rename_column("lang", "id")
+    assert sorted(read(tmp_path).ids) == ["a b%", "x"]
+    with iceberg.update_schema() as change:
+        change.delete_column("id")
+    assert read(tmp_path).ids == [None, None]
+    assert "has no column 'lang'" in refusal(tmp_path, id_field="lang")
+    with iceberg.update_schema() as change:
+        change.add_column("clean", StringType()).delete_column("text")
+    for path in (tmp_path, *(tmp_path / "lake/table/data").iterdir()):
+        assert "has no column 'text'; its columns are 'clean'" in refusal(path)
+    with iceberg.update_schema() as change:
+        change.add_column("text", StringType())
+    iceberg.append(pa.table({"text": ["new"]}))
+    result = read(tmp_path)
+    assert (result.texts, result.tally.empty) == (["new"], 2)
+
+
+def test_a_renamed_column_is_followed(iceberg, tmp_path):
+    place = f"file://{tmp_path}/renamed"
+    rows = pa.table({"body": ["a", "b"], "doc": [{"old": "x"}, {"old": "y"}]})
+    table = iceberg.catalog.create_table("lake.renamed", rows.schema, place)
+    table.append(rows)
+    with table.update_schema() as change:
+        change.rename_column("body", "text").rename_column("doc.old", "new")
+    table.append(pa.table({"text": ["c"], "doc": [{"new": "z"}]}))
+    assert sorted(read(place).texts) == ["a", "b", "c"]
+    assert sorted(read(place, text_field="doc.new").texts) == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("split_bytes", [None, 100])
+def test_a_column_that_was_added_later_is_empty_in_older_rows(tmp_path, split_bytes):
+    groups = WriterProperties(max_row_group_size=1)
+    write_deltalake(tmp_path, pa.table({"url": ["u", "v"]}), writer_properties=groups)
+    rows = pa.table({"url": ["w"], "text": ["a"]})
+    write_deltalake(tmp_path, rows, mode="append", schema_mode="merge")
+    result = read(tmp_path, split_bytes=split_bytes)
+    assert (result.texts, result.tally.empty) == (["a"], 2)
+    result = read(tmp_path, text_field="url", id_field="text")
+    assert dict(zip(result.texts, result.ids, strict=True)) == {"u": None, "v": None, "w": "a"}
+
+
+def test_a_partition_column_is_not_taken_for_an_empty_one(delta):
+    assert "the partition column 'lang'" in refusal(delta, text_field="lang")
+
+
+@pytest.mark.parametrize(("version", "features"), [(3, ["fromTheFuture"]), (4, [])])
+def test_an_unknown_reader_feature_is_refused_as_such(tmp_path, version, features):
+    write_deltalake(tmp_path, ROWS)
+    protocol = {"minReaderVersion": version, "minWriterVersion": 7, "writerFeatures": features}
+    protocol |= {"readerFeatures": features} if features else {}
+    (tmp_path / f"_delta_log/{1:020}.json").write_text(json.dumps({"protocol": protocol}))
+    message = refusal(tmp_path)
+    assert "Upgrade deltalake, or read it with Spark" in message
+    assert all(feature in message for feature in features)
 
 
 def test_a_table_on_a_remote_store(delta):

@@ -1,6 +1,7 @@
 """Which files are the dataset."""
 
 import gzip
+import json
 import os
 
 import fsspec
@@ -125,19 +126,24 @@ def test_a_job_s_logs_and_statistics_are_no_data(write, tmp_path, records):
 def test_a_link_s_name_vouches_for_its_target(write, tmp_path):
     write("a.jsonl", jsonl("a"))
     (tmp_path / "doc.txt").symlink_to(write("raw/doc", "b"))
-    assert read(tmp_path).texts == ["a", "b"]
+    assert read(tmp_path, include=["*.jsonl", "doc*"]).texts == ["a", "b"]
+
+
+def test_a_named_file_is_read_wherever_it_stands_among_the_inputs(write, tmp_path):
+    write("c/a.jsonl", jsonl("a"))
+    paths = [tmp_path / "c", write("c/NOTES", "b"), write("z.txt", "c")]
+    assert read(*paths).texts == ["b", "a", "c"]
 
 
 def test_what_lies_beside_records_is_reported(strays):
-    result = read(strays)
+    result = read(strays, strays / "urls/train.txt")
     assert result.texts == ["a", "b", "c", "u"]
     assert set(unread(result)) == {
         *("load.py", "task_0.log", "README_zh.md", "LISEZMOI.txt", "NOTES", "job.yaml"),
         "config.json",
     }
     assert reading_record(result.corpus, result.tally)["files"] == 2
-    assert "mixes formats" in warnings(strays)
-    assert "some words\n" in read(strays, strays / "NOTES").texts
+    assert "some words\n" in read(strays, strays / "NOTES", exclude="urls").texts
 
 
 @pytest.mark.parametrize(
@@ -155,6 +161,16 @@ def test_a_filter_that_matches_nothing_and_a_repeated_input_bring_warnings(write
     assert "counts once" in warnings(tmp_path, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "pattern", ["private/*", "corpus/web/private", "Private", "{}/web/private"]
+)
+def test_an_exclude_that_only_just_misses_is_refused(write, tmp_path, pattern):
+    write("corpus/web/a.jsonl", jsonl("a"))
+    secret, corpus = write("corpus/web/private/b.jsonl", jsonl("b")), tmp_path / "corpus"
+    assert f"so {secret} would be read" in refusal(corpus, exclude=pattern.format(corpus))
+    assert read(corpus, exclude="**/private/*").texts == ["a"]
+
+
 def test_a_dry_run_needs_neither_java_nor_an_output(strays):
     done = bpe_spark("encode", "--dry-run", "--input", strays, "--exclude", "urls/*")
     assert done.returncode == 0, done.stderr
@@ -170,7 +186,7 @@ def test_a_dry_run_needs_neither_java_nor_an_output(strays):
 def test_an_lfs_pointer_is_refused_under_any_name(write, tmp_path, name):
     write("b.jsonl", jsonl("b"))
     for data in (POINTER, POINTER.replace(b"\n", b"\r\n"), gzip.compress(POINTER)):
-        message = refusal(write(name, data).parent)
+        message = refusal(write(name, data).parent, include=[name, "b.jsonl"])
         assert f"{tmp_path / name}: it is a Git LFS pointer" in message
         assert "git lfs pull" in message
 
@@ -210,6 +226,33 @@ def test_a_url_with_one_slash(path, url):
 def test_a_name_that_is_not_utf8(write, tmp_path):
     write(os.fsdecode(b"caf\xe9.jsonl"), jsonl("a"))
     assert read(tmp_path).texts == read(tmp_path / "caf*").texts == ["a"]
+
+
+def test_only_what_databricks_committed_is_read(write, tmp_path):
+    def part(job, attempt=0):
+        name = f"part-00000-tid-{job}-5b2c-{attempt}-1-c000.json"
+        return write(f"t/day=1/{name}", jsonl([f"{job}.{attempt}"]))
+
+    def commit(job, added, removed=()):
+        changes = {"added": [added.name], "removed": [file.name for file in removed]}
+        return write(f"t/day=1/_committed_{job}", json.dumps(changes))
+
+    for job in (2, 3, 4, 5):  # job 1's markers were vacuumed
+        write(f"t/day=1/_started_{job}", "")
+    part(1), part(3, attempt=1), part(5)
+    write("t/day=1/_committed_5", "")
+    commit(2, part(2))
+    marker = commit(3, part(3), [part(2)])
+    failed = part(4)
+    for path in ("", "t/day=1", "**/*.json"):
+        result = read(tmp_path / path)
+        assert result.texts == ["1.0", "3.0"]
+        assert [*unread(result).values()] == [
+            "its job failed, or a later one replaced it; so too 3 more"
+        ]
+    assert "not among the live files" in refusal(failed)
+    marker.write_text('{"added": [')
+    assert f"Cannot read {marker}" in refusal(tmp_path)
 
 
 def test_a_saved_dataset_is_read_by_its_state(write, tmp_path):

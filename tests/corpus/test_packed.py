@@ -79,7 +79,26 @@ def test_a_webdataset_sample_is_its_text(write):
     assert result.texts == ["caption"] * 3
     assert unread(result) == {"0.json": "it describes the .txt of the same name; so too 8 more"}
     pair = {"train.json": jsonl("a"), "train.txt": b"notes"}
-    assert read(write("b.tar", tar(pair))).texts == ["a", "notes"]
+    assert "--exclude '*.txt'" in refusal(write("b.tar", tar(pair)))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_sample_s_parts_may_have_several_suffixes(write, tmp_path, count):
+    parts = {"txt": b"caption", "label.cls": b"3", "meta.json": b'{"text": "alt"}'}
+    members = {f"v1.0/{key}.{end}": data for key in range(count) for end, data in parts.items()}
+    members["v1.0/9.label.cls"] = b"7"  # it has no caption
+    assert read(write("a.tar", tar(members))).texts == ["caption"] * count
+    for name, data in members.items():
+        write(f"unpacked/{name}", data)
+    assert read(tmp_path / "unpacked", exclude="*.json").texts == ["caption"] * count
+
+
+def test_samples_with_several_texts_are_refused(write):
+    members = {f"{key}.{end}": end.encode() for key in range(3) for end in ("txt", "label.txt")}
+    path = write("a.tar", tar(members))
+    assert "--exclude '*.label.txt'" in refusal(path)
+    assert read(path, exclude="*.label.txt").texts == ["txt"] * 3
+    assert len(read(path, input_format="text").texts) == 6
 
 
 def test_a_bad_record_is_placed_in_its_member(write):
@@ -152,6 +171,12 @@ def test_each_conversion_record_is_a_document(write, name):
     result = read(path, id_field="WARC-Target-URI")
     assert (result.texts, result.tally.empty) == ([texts[0], texts[2]], 1)
     assert result.ids == ["urn:page:0", "urn:page:2"]
+
+
+def test_metadata_records_are_no_documents(write):
+    about = wet([b"languages: en"], "metadata")
+    assert read(write("a.wet", about + wet([b"a"]) + about + wet([b"b"]))).texts == ["a", "b"]
+    assert "metadata alone" in refusal(write("a.wat", about))
 
 
 def test_bad_wet_files(write):

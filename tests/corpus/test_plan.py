@@ -130,7 +130,7 @@ def test_a_folder_with_only_markers_is_refused(write, tmp_path):
 
 def test_small_files_share_splits_and_large_ones_are_cut_evenly(write, tmp_path):
     for number in range(100):
-        write(f"a{number}.txt", "x" * 5000)
+        write(f"a{number}.jsonl", jsonl(["x" * 4987]))
     write("b.jsonl", jsonl(["x" * 87] * 10_000))
     corpus = plan(tmp_path, split_bytes=100_000)
     assert [split.nbytes for split in corpus.splits] == [100_000] * 15

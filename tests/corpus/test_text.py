@@ -35,6 +35,18 @@ def test_prose_is_not_taken_for_another_format(write, text):
     assert read(write("a.txt", text + ", really")).texts == [text + ", really"]
 
 
+@pytest.mark.parametrize("layout", ["{0}\n{0}\n", "{0}", "[\n  {0},\n  {0}\n]"])
+def test_records_in_a_txt_are_never_one_text(write, layout):
+    path = write("a.txt", text := layout.format('{"body": "a"}'))
+    assert "the first has 'body'. Choose one with --text-field" in refusal(path, on_error="skip")
+    assert set(read(path, text_field="body").texts) == {"a"}
+    assert read(path, input_format="text").texts == [text]
+
+
+def test_nor_is_a_record_that_is_longer_than_the_file_s_head(write):
+    assert "no field 'text'" in refusal(write("a.txt", f'{{"body": "{"a" * 99_999}"}}\n'))
+
+
 def test_the_user_may_name_the_format(write):
     path = write("a.jsonl", '{"text":"a"}\n')
     assert read(path, input_format="text").texts == ['{"text":"a"}\n']

@@ -62,7 +62,10 @@ def hostile(spark, tmp_path_factory):
         group_field="<u>",
         baseline=HOSTILE[5],
         samples=HOSTILE,
-        parity_texts=[folder / "<u>.jsonl", write_jsonl(folder / "<img>\x1b.jsonl", HOSTILE * 2)],
+        parity_texts=[
+            folder / "<u>.jsonl",
+            write_jsonl(folder / "<img>\x1b.jsonl", [text * 2 for text in HOSTILE]),
+        ],
     )
     return folder / "out"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 from itertools import pairwise
 
@@ -16,7 +17,7 @@ from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.run import run_stages
 from bpe_spark.stages.sharding import Sharder
 from bpe_spark.stages.steps import Steps
-from tests.corpus.reading import read
+from tests.corpus.reading import read, refusal
 from tests.support import ROOT, contents, make_texts, write_jsonl
 
 TOKENIZER = ROOT / "tests/stored/v1/tokenizers/byte-bpe"
@@ -30,6 +31,17 @@ def test_what_spark_compresses(spark, tmp_path, codec):
     frame.limit(0).write.json(str(tmp_path / "empty"), compression=codec)
     assert list(tmp_path.glob(f"full/*.json.{codec}"))
     assert read(tmp_path).texts == texts
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_the_csv_that_spark_writes(spark, tmp_path, delimiter):
+    rng = random.Random(3)
+    texts = ["".join(rng.choices('a\\\\",\t\né', k=rng.randrange(1, 9))) for _ in range(2000)]
+    frame = spark.createDataFrame(list(enumerate(texts)), "id int, text string").coalesce(1)
+    whole = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
+    frame.write.csv(str(tmp_path / "out"), header=True, sep=delimiter, **whole)
+    assert "--input-format spark-csv" in refusal(tmp_path, on_error="skip")
+    assert read(tmp_path, input_format="spark-csv").texts == texts
 
 
 def test_a_streaming_query_s_folder_is_read_by_its_log(spark, tmp_path):

@@ -176,7 +176,8 @@ def test_parity_from_documents_and_from_tables(spark, languages, tmp_path, monke
     bpe_spark.train(spark, output=tmp_path / "b", exchange="jobs", workers=2, **options)
     assert merges_in(tmp_path / "b") == expected
 
-    options["parity_texts"][0].write_text("another text")
+    english = options["parity_texts"][0]
+    english.write_text("another " + english.read_text())
     with pytest.raises(BpeSparkError, match="the parity texts changed"):
         bpe_spark.train(spark, output=tmp_path / "b", **options)
 

@@ -16,16 +16,26 @@ from typing import IO, Any, NamedTuple
 
 from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
 from bpe_spark.corpus.content import Content, open_content
-from bpe_spark.corpus.formats.detection import HEAD_BYTES, UnreadableError, format_of_name
+from bpe_spark.corpus.formats.detection import UnreadableError
 from bpe_spark.corpus.formats.registry import ARCHIVES
-from bpe_spark.corpus.listing.asides import HIDDEN_OR_MARKER, find_asides, holds_records, summarized
+from bpe_spark.corpus.listing.asides import (
+    BESIDE_SAMPLE,
+    HIDDEN_OR_MARKER,
+    beside_samples,
+    find_asides,
+    holds_records,
+    summarized,
+)
 from bpe_spark.corpus.listing.filters import Filters
+from bpe_spark.corpus.listing.mixtures import refuse_mixture, refuse_rival_texts
+from bpe_spark.corpus.listing.subsets import refuse_packed_splits
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_segment
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputFile, Segment
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.errors import BpeSparkError, Message, as_flag
+from bpe_spark.storage import Location
 
 _DEEPEST = 4  # OpenWebText is a tar of tars of tars; a zip can hold itself
 _SAVED_PART = re.compile(r"(.*data-)\d{5}-of-(\d{5})\.arrow")
@@ -123,6 +133,7 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
     if options.input_format in ARCHIVES:
         options = replace(options, input_format=None)
     members, passed, has_records = _select(members, kind, options)
+    _refuse_doubts(archive.location, members, kind, options, has_records)
     depth = archive.depth + 1 if isinstance(archive, _Member) else 1
     has_read = False
     for name, size, opener in members:
@@ -176,24 +187,25 @@ def _select(
     saves = {(found[1], found[2]) for found in map(_SAVED_PART.fullmatch, kept) if found}
     if len(saves) > len(dict(saves)):
         raise DamagedError("it holds several saves of a dataset in one folder. Unpack it first")
-    for name in _beside_samples(kept) if kind == "tar" else ():
-        passed["it describes the .txt of the same name"].append(kept.pop(name).name)
+    sizes = {name: member.size for name, member in kept.items()}
+    for name in beside_samples(sizes) if kind == "tar" else ():
+        passed[BESIDE_SAMPLE].append(kept.pop(name).name)
     has_records = options.input_format != "text" and holds_records(kept)
     for name, why in find_asides(kept, has_records).items():
         passed[why.partition(";")[0]].append(kept.pop(name).name)
     return list(kept.values()), passed, has_records
 
 
-def _beside_samples(members: dict[str, _Packed]) -> list[str]:
-    """WebDataset keeps each sample's text, labels and picture under one stem."""
-    stems = {name.removesuffix(".txt") for name in members if name.endswith(".txt")}
-    beside = [
-        name
-        for name, member in members.items()
-        if name.rpartition(".")[0] in stems
-        and (format_of_name(name) is None or (name.endswith(".json") and member.size < HEAD_BYTES))
-    ]
-    return beside if len(stems) > 1 and 3 * len(beside) > len(members) else []
+def _refuse_doubts(
+    archive: Location, members: list[_Packed], kind: str, options: ReadOptions, has_records: bool
+) -> None:
+    names = dict.fromkeys(member.name for member in members if member.size)
+    remedy = Message("To read all, unpack it, and give each kind of file its own {include}.")
+    refuse_mixture(archive, names, options, has_records, remedy)
+    if kind == "tar" and options.input_format != "text":
+        refuse_rival_texts(archive, names)
+    if not Filters(options).takes_all_splits:
+        refuse_packed_splits(archive, names, has_records)
 
 
 def _joined(batches: Iterator[DocumentBatch]) -> Iterator[DocumentBatch]:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from bpe_spark.corpus.batch import DocumentBatch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.detection import DELIMITERS
+from bpe_spark.corpus.formats.spark_csv import SparkQuoting
 from bpe_spark.corpus.sink import Record, RecordSink, missing_field
-from bpe_spark.errors import Message
+from bpe_spark.errors import BpeSparkError, Message, named
 
 _HEADER_SEARCH_LINES = 20
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
@@ -36,8 +37,8 @@ class _Lines:
         self._text = io.TextIOWrapper(content.stream, "utf-8", "surrogateescape", newline="")
         self._sink, self._offset = sink, content.offset
         self.count = self.record_start = self.record_bytes = 0
+        self.record: list[str] = []
         self.invalid_at: int | None = None
-        self.has_ended = False
         self.head = list(islice(self._read(), _HEADER_SEARCH_LINES))
 
     def __iter__(self) -> Iterator[str]:
@@ -45,15 +46,16 @@ class _Lines:
             size = len(line) if line.isascii() else self._measure(line)
             self.count, self._offset = self.count + 1, self._offset + size
             self.record_bytes += size
+            self.record.append(line)
             if self.record_bytes > self._sink.options.max_document_bytes:
                 cause = Message("a closing quote is missing, or {}", self._sink.too_long())
                 raise self._sink.failure(self.record_start, cause)
             # Files joined with `cat` bring their byte order marks along.
             yield line.removeprefix("\ufeff") if self._repeats_header(line) else line
-        self.has_ended = True
 
     def start_record(self) -> int:
         self.record_start, self.record_bytes, self.invalid_at = self.count + 1, 0, None
+        self.record.clear()
         return self.record_start
 
     def _read(self) -> Iterator[str]:
@@ -72,6 +74,49 @@ class _Lines:
             return len(line.encode(errors="surrogateescape"))
 
 
+class _Quoting:
+    """Quotes follow RFC 4180, unless the user names a format. A file that reads two ways stops."""
+
+    def __init__(self, lines: _Lines, header: _Header, sink: RecordSink) -> None:
+        self._lines, self._header, self._sink = lines, header, sink
+        self._spark = SparkQuoting(header.dialect["delimiter"])
+        self._named = sink.options.input_format
+        self.has_tabs = header.dialect["delimiter"] == "\t"
+
+    def respelled(self, source: Iterator[str]) -> Iterator[str]:
+        for line in source:
+            if self._named == "spark-csv":
+                line = self._spark.respell(line, self._lines.count)
+            elif self._named is None and self._spark.is_possible:
+                self._spark.respell(line, self._lines.count)
+            yield line
+
+    def refuse_backslashes(self, has_ended: bool = False) -> None:
+        """At a bad row or at the end, since until then a line may show that it is not Spark's."""
+        spark = self._spark
+        is_possible = spark.is_possible and not (has_ended and spark.is_open)
+        if self._named is None and spark.first_escape and is_possible:
+            problem = "a backslash inside quotes may be an escape, as Spark writes them"
+            raise self._either(spark.first_escape, problem, "spark-csv")
+
+    def refuse_swallowed_rows(self) -> None:
+        """A TSV is often written with no quoting, so a text may just happen to open with one."""
+        record, tabs = self._lines.record, len(self._header.names) - 1
+        if self._named or not self.has_tabs or any('""' in line for line in record):
+            return
+        if all(line.count("\t") == tabs for line in record if line.strip("\r\n")):
+            problem = (
+                f"a quote runs on to line {self._lines.count}, "
+                "but it may be an ordinary character, and each of those lines a row"
+            )
+            raise self._either(self._lines.record_start, problem, "unquoted-tsv")
+
+    def _either(self, line: int, problem: str, other_format: str) -> BpeSparkError:
+        standard = named("input_format", "tsv" if self.has_tabs else "csv")
+        remedy = Message("If so, use {}; if not, {}", named("input_format", other_format), standard)
+        return self._sink.failure(line, Message("{}. {}", problem, remedy))
+
+
 def read_delimited(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
     csv.field_size_limit(_MAX_FIELD)
     lines = _Lines(content, sink)
@@ -87,15 +132,20 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {options.text_field!r}. Rename one")
     width = max(column for column, name in enumerate(names) if name.strip()) + 1
-    for line, row in _rows(lines, header, sink):
+    quoting, first_width = _Quoting(lines, header, sink), 0
+    for line, row in _rows(lines, header, quoting, sink):
+        # Some writers end every row with a delimiter. In only one row, it is the text's own.
+        first_width = first_width or len(row)
+        is_cut = text_column == width - 1 and len(names) < len(row) != first_width
         if lines.invalid_at is not None:
             sink.reject(line, sink.undecodable(lines.invalid_at))
         elif not any(row):
             yield Record(b"", line)
-        elif len(row) < width or any(row[len(names) :]):
+        elif len(row) < width or any(row[width:]) or is_cut:
+            quoting.refuse_backslashes()
             sink.reject(
                 line,
-                f"the row has {len(row)} fields and the header has {len(names)}. "
+                f"the row has {len(row)} fields and the header names {width}. "
                 f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
             )
         elif row != names or width == 1:  # else the header of a file joined with `cat`
@@ -103,39 +153,45 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
             yield Record(row[text_column].encode(), line, identifier)
 
 
-def _rows(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    lines: _Lines, header: _Header, quoting: _Quoting, sink: RecordSink
+) -> Iterator[tuple[int, list[str]]]:
     """The rows below the header, each with the line that it starts on."""
     source = iter(lines)
     for _ in range(header.line):
         lines.start_record()
         next(source)
     sink.counts.above_header += header.line - 1
-    reader = csv.reader(source, strict=True, **header.dialect)
+    reader = csv.reader(quoting.respelled(source), strict=True, **header.dialect)
     while True:
         line = lines.start_record()
         try:
             row = next(reader, None)
         except csv.Error as error:
+            quoting.refuse_backslashes()
             cause = Message(
                 "a quote is out of place or missing ({}). Double each quote inside a text", error
             )
-            if header.dialect["delimiter"] == "\t":
+            if quoting.has_tabs:
                 cause = Message("{}, or use {input_format:unquoted-tsv}", cause)
             if lines.count > line:
                 cause = Message("by line {}, {}", lines.count, cause)
-                if lines.has_ended:  # the open quote has taken in the rest of the file
-                    raise sink.failure(line, cause) from error
+            if lines.count > line or lines.record[0].count('"') % 2:
+                raise sink.failure(line, cause) from error  # there is no telling where it ends
             sink.reject(line, cause)
             continue
         if row is None:
+            quoting.refuse_backslashes(has_ended=True)
             return
+        if lines.count > line:
+            quoting.refuse_swallowed_rows()
         if len(row) > 1 or (row and (len(header.names) == 1 or row[0].strip())):
             yield line, row
 
 
 def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header | None:
     """The first line that names the text field. A title is narrower, or ends in a blank row."""
-    delimiters = {"csv": DELIMITERS, "tsv": "\t" + DELIMITERS}.get(file_format, "\t")
+    delimiters = {"tsv": "\t" + DELIMITERS, "unquoted-tsv": "\t"}.get(file_format, DELIMITERS)
     quoting = csv.QUOTE_NONE if file_format == "unquoted-tsv" else csv.QUOTE_MINIMAL
     widest, blank_line = None, 0
     for line, text in enumerate(head, 1):

@@ -1,5 +1,6 @@
 """Decide a file's format from its first bytes, with its name to settle doubts."""
 
+import codecs
 import csv
 import io
 import re
@@ -22,6 +23,9 @@ COMPRESSION_SUFFIXES = {
     "xz": "xz",
 }
 _FORMAT_SUFFIXES = {end: name for name, form in INPUT_FORMATS.items() for end in form.suffixes}
+_ENDING = re.compile(
+    rf"(\.({'|'.join([*_FORMAT_SUFFIXES, *COMPRESSION_SUFFIXES])}))+$", re.IGNORECASE
+)
 _MAGIC = {name: re.compile(form.magic, re.S) for name, form in INPUT_FORMATS.items() if form.magic}
 _OTHER_ARCHIVE = re.compile(rb"7z\xbc\xaf|Rar!\x1a")
 _OTHER_BINARY = re.compile(
@@ -44,6 +48,12 @@ def compression_of_name(name: str) -> str | None:
 def format_of_name(name: str) -> str | None:
     suffixes = [part for part in name.lower().split(".")[1:] if part not in COMPRESSION_SUFFIXES]
     return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
+
+
+def ending_of_name(name: str) -> str:
+    """The suffixes that name its format and compression, such as `.jsonl.gz`."""
+    found = _ENDING.search(name)
+    return found[0] if found else ""
 
 
 def binary_format(head: bytes, name: str, options: ReadOptions) -> str | None:
@@ -74,9 +84,11 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
         return _json_layout(text)
     if suffix in (None, "text") and options.split_on and not _is_binary(head):
         return "text"
-    field = re.escape(options.text_field.rpartition(".")[2])
-    if _OPENS_RECORD.match(text) and (suffix != "text" or re.search(rf'"{field}"\s*:', text)):
-        return _json_layout(text)
+    if _OPENS_RECORD.match(text):
+        field = re.escape(options.text_field.rpartition(".")[2])
+        is_one_long_line = len(head) >= HEAD_BYTES - len(codecs.BOM_UTF8) and "\n" not in text
+        if suffix != "text" or is_one_long_line or re.search(rf'"{field}"\s*:', text):
+            return _json_layout(text)
     if suffix is not None and suffix not in ("text", *_MAGIC):
         return suffix
     if _is_table(text, options.text_field):

@@ -50,6 +50,7 @@ INPUT_FORMATS = Registry(
         "csv": InputFormat(_DELIMITED, ("csv",)),
         "tsv": InputFormat(_DELIMITED, ("tsv", "tab")),
         "unquoted-tsv": InputFormat(_DELIMITED),
+        "spark-csv": InputFormat(_DELIMITED),
         "text": InputFormat(
             _own("plain_text:read_text"), ("txt", "text", "md", "rst"), _own("cutting:inside_text")
         ),

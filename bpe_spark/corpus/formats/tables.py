@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.table_files import open_table, value_lengths
 from bpe_spark.corpus.sink import RecordSink, missing_field
+from bpe_spark.corpus.splits import TableColumns
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
@@ -21,7 +23,15 @@ _BYTES_TYPES = {
     pa.string_view(): pa.binary_view(),
 }
 _TEXT_TYPES = {*_BYTES_TYPES, *_BYTES_TYPES.values(), pa.null()}
-_Columns = dict[str, tuple[list[str], pa.DataType]]
+
+
+class _Column(NamedTuple):
+    path: list[str]  # empty if two columns share the name
+    kind: pa.DataType
+    number: int | None = None  # Iceberg's, which outlasts a change of name
+
+
+_Columns = dict[str, _Column]
 
 
 def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
@@ -31,12 +41,19 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
         columns = _columns(table.schema, [])
         if not columns:
             return
+        added: set[str] = set()
+        if segment.input.columns is not None:
+            columns, added = _as_in_table(columns, segment.input.columns)
+        if options.text_field in added:
+            sink.lines = table.rows_before(segment.end or len(table.group_weights()))
+            sink.lines -= sink.lines_before()
+            sink.counts.empty += sink.lines
+            return
         text_path = _text_path(columns, options.text_field)
-        if options.id_field and options.id_field not in columns:
+        if options.id_field and options.id_field not in {*columns, *added}:
             raise DamagedError(missing_field(options.id_field, columns, options.id_option))
-        id_path = (
-            columns[options.id_name][0] if sink.with_ids and options.id_name in columns else []
-        )
+        has_ids = sink.with_ids and options.id_name in columns
+        id_path = columns[options.id_name].path if has_ids else []
         wanted = [".".join(path) for path in (text_path, id_path) if path]
         passed = 0
         for rows in table.batches(segment.start, segment.end, wanted):
@@ -58,15 +75,29 @@ def _columns(fields: Iterable[pa.Field], parents: list[str]) -> _Columns:
         path = [*parents, field.name]
         if pa.types.is_struct(field.type):
             columns |= _columns(field.type, path)
-        elif columns.setdefault(".".join(path), (path, field.type))[0] is not path:
-            columns[".".join(path)] = ([], field.type)  # a name that two columns share
+        else:
+            name, number = ".".join(path), (field.metadata or {}).get(b"PARQUET:field_id")
+            own = [] if name in columns else path
+            columns[name] = _Column(own, field.type, int(number) if number else None)
     return columns
+
+
+def _as_in_table(stored: _Columns, wanted: TableColumns) -> tuple[_Columns, set[str]]:
+    """The file's columns under the table's names, and those that the table has gained since."""
+    numbered = {column.number: column for column in stored.values() if column.number}
+    columns, added = {}, set()
+    for name, number in wanted:
+        if found := numbered.get(number) if number and numbered else stored.get(name):
+            columns[name] = found
+        elif numbered or not number:  # else Iceberg imported the file, and it may be renamed
+            added.add(name)
+    return columns, added
 
 
 def _text_path(columns: _Columns, name: str) -> list[str]:
     if name not in columns:
         raise DamagedError(missing_field(name, columns))
-    path, kind = columns[name]
+    path, kind, _ = columns[name]
     if not path:
         raise DamagedError(f"it has two fields named {name!r}. Rename one")
     if not _holds_text(kind):

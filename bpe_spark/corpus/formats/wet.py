@@ -21,9 +21,10 @@ def read_wet(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
 
 
 def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
-    options, has_text = sink.options, False
+    options, has_text, has_metadata = sink.options, False, False
     for number, record in _records(content.stream):
-        if record.rec_type == "warcinfo":
+        has_metadata |= record.rec_type == "metadata"
+        if record.rec_type in ("warcinfo", "metadata"):
             continue
         if record.rec_type != "conversion" and not has_text:
             raise UnreadableError("it is a WARC of raw pages; use the crawl's WET files")
@@ -34,6 +35,8 @@ def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
             sink.reject_too_long(number)
         elif sink.is_decodable(text := record.raw_stream.read(), number, None):
             yield Record(text, number, headers.get_header(options.id_field or "WARC-Record-ID"))
+    if has_metadata and not has_text:
+        raise UnreadableError("it is a WARC of metadata alone; use the crawl's WET files")
 
 
 def _records(stream: IO[bytes]) -> Iterator[tuple[int, Any]]:

@@ -1,9 +1,9 @@
 """Which files lie beside the data without being data, in a folder or in an archive."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from bpe_spark.corpus.formats.detection import format_of_name
+from bpe_spark.corpus.formats.detection import HEAD_BYTES, format_of_name
 from bpe_spark.corpus.formats.registry import ARCHIVES
 from bpe_spark.errors import Message, as_flag
 
@@ -30,10 +30,23 @@ _TOOLING = re.compile(
     r"(.*[._-])?config\.json|(executor|stats)\.json|requirements.*\.txt|.*\.(log(\.\d+)?|out|err|ipynb)(\.gz)?",
     re.IGNORECASE,
 )
+_LEFTOVER_ENDS = ("~", "#", ".bak", ".orig", ".rej", ".swp", ".crdownload", ".incomplete", ".aria2")
+# `0.part` may be data, but not `0.jsonl.part`.
+_LEFTOVER_AFTER_FORMAT = (".part", ".partial", ".download", ".tmp", ".temp", ".old", ".backup")
+_LABEL_ENDS = (".cls", ".cls2", ".class", ".label", ".index", ".inx", ".id")
+_SAMPLE_PARTS = re.compile(r"(\.[A-Za-z]\w*)+$")
+BESIDE_SAMPLE = "it describes the .txt of the same name"
 
 
 def may_be_data(name: str) -> bool:
-    return not (_METADATA.fullmatch(_base(name)) or _TOOLING.fullmatch(_base(name)))
+    base = _base(name)
+    return not (_METADATA.fullmatch(base) or _TOOLING.fullmatch(base) or _is_leftover(base))
+
+
+def _is_leftover(base: str) -> bool:
+    if base.endswith(_LEFTOVER_AFTER_FORMAT):
+        return format_of_name(base.rpartition(".")[0]) is not None
+    return base.endswith(_LEFTOVER_ENDS) or base.startswith("~$")
 
 
 def holds_records(names: Iterable[str]) -> bool:
@@ -45,6 +58,8 @@ def holds_records(names: Iterable[str]) -> bool:
 def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
     """Those of these relative paths, and why. Among texts, or alone, a README is one more text."""
     bases = set(map(_base, names))
+    leftovers = set(filter(_is_leftover, bases))
+    bases -= leftovers
     metadata = set(filter(_METADATA.fullmatch, bases))
     texts = (name for name in bases if format_of_name(name) in (None, "text"))
     descriptions = set(filter(_DESCRIPTION.fullmatch, texts))
@@ -57,6 +72,7 @@ def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
     tooling = set(filter(_TOOLING.fullmatch, bases)) if beside_records else set()
     whys = dict.fromkeys(described, "it describes the data")
     whys |= dict.fromkeys(tooling, "it is a log, a config or a notebook beside records")
+    whys |= dict.fromkeys(leftovers, "an editor or a download left it behind")
     asides = {name: whys[_base(name)] for name in names if _base(name) in whys}
     jobs = tuple(
         n.removesuffix("executor.json") + "stats/" for n in asides if _base(n) == "executor.json"
@@ -66,6 +82,39 @@ def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
     asides |= dict.fromkeys(_unpacked_archives(others), UNPACKED)
     remedy = Message("name it with {input} to read it").render(as_flag)
     return {name: f"{why}; {remedy}" for name, why in asides.items()}
+
+
+def sample_part(name: str) -> tuple[str, str]:
+    """WebDataset keeps a sample's text, labels and picture under one key.
+
+    >>> sample_part("a/0.label.cls")
+    ('a/0', '.label.cls')
+    """
+    found = _SAMPLE_PARTS.search(name)
+    return (name[: found.start()], found[0]) if found else (name, "")
+
+
+def beside_samples(sizes: Mapping[str, int]) -> list[str]:
+    """The parts other than texts, if these files are samples. A sample may lack its text."""
+    others = {name: sample_part(name) for name in sizes if not name.endswith(".txt")}
+    if 3 * len(others) < len(sizes):
+        return []
+    keys = {sample_part(name)[0] for name in sizes if name.endswith(".txt")}
+    labels = [
+        part
+        for name, (key, part) in others.items()
+        if key in keys
+        and (format_of_name(part) is None or (part.endswith(".json") and sizes[name] < HEAD_BYTES))
+    ]
+    are_samples = len(keys) > 1 or any(key[-1:].isdigit() for key in keys)
+    parts = set(labels) if are_samples and 3 * len(labels) >= len(sizes) else set()
+    return [name for name, (_, part) in others.items() if part in parts]
+
+
+def unpacked_labels(sizes: Mapping[str, int]) -> list[str]:
+    """In a folder, only WebDataset's own suffixes tell: `day1.py` is no label of `day1.txt`."""
+    labels = {name for name in sizes if name.endswith(_LABEL_ENDS)}
+    return [name for name in beside_samples(sizes) if name in labels] if labels else []
 
 
 def summarized(why: str, count: int) -> str:

@@ -1,30 +1,37 @@
 """From inputs to the files that are the dataset, with the reason for each one that is not."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from bpe_spark.corpus.formats.detection import format_of_name
-from bpe_spark.corpus.listing import indexes
+from bpe_spark.corpus.listing import indexes, subsets
 from bpe_spark.corpus.listing.asides import (
+    BESIDE_SAMPLE,
     HIDDEN_OR_MARKER,
     UNPACKED,
     find_asides,
     holds_records,
     summarized,
+    unpacked_labels,
 )
+from bpe_spark.corpus.listing.copies import exact_copies
+from bpe_spark.corpus.listing.databricks import uncommitted
 from bpe_spark.corpus.listing.filters import Filters
 from bpe_spark.corpus.listing.mixtures import (
     is_mostly_packed,
+    is_plain_text,
     locate_in,
-    mixture_warnings,
+    refuse_mixture,
     starts_with_records,
     unpacked_beside,
 )
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
+from bpe_spark.corpus.splits import InputFile, TableColumns
+from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
 
@@ -55,9 +62,10 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
     listing, filters = Listing(), Filters(options)
     found: dict[str, _Found] = {}
     vouched: set[Location] = set()
+    given = {path.url for path in paths}
     for path in paths:
         passed = len(listing.unread)
-        own = _of_input(path, options, filters, pinned, listing)
+        own = _of_input(path, given, options, filters, pinned, listing)
         if not own:
             detail = " ({}: {})".format(*listing.unread[passed]) if listing.unread[passed:] else ""
             raise refusal("No file to read matches {}{}. Check the path.", path, detail)
@@ -66,15 +74,12 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
             listing.warnings.append(
                 Message("An earlier {input} names {} too: {}. A file counts once.", what, path)
             )
-    vouched |= {found[each.real_url].file.location for each in own if each.file.named}
+        vouched |= {found[each.real_url].file.location for each in own if each.file.named}
     _take_once(found, vouched, listing)
-    listing.warnings += _past_indexes(listing.files)
+    _hold_named_to_indexes(listing.files, options)
     read = {str(file.location) for file in listing.files} if listing.unread else set()
     listing.unread = [pair for pair in dict.fromkeys(listing.unread) if pair[0] not in read]
-    for name, texts in ("include", options.include), ("exclude", options.exclude):
-        for text in set(texts) - filters.used:
-            problem = "matches no file or folder. It is matched from the input on"
-            listing.warnings.append(Message("{} {!r} {}.", named(name), text, problem))
+    listing.warnings += filters.unused([str(file.location) for file in listing.files])
     return listing
 
 
@@ -93,17 +98,38 @@ def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listin
             listing.files[index] = replace(file, beside_records=False)
 
 
-def _past_indexes(files: list[InputFile]) -> Iterator[Message]:
-    named_files = (file.location for file in files if file.named)
-    folders = {file.parent for file in named_files if format_of_name(file.name) == "parquet"}
-    for table in sorted(set(map(str, filter(None, map(indexes.table_around, folders))))):
-        problem = "are read without its index, so with any rows that were deleted"
-        yield Message("Files of the table {} {}. Give {input} the table itself.", table, problem)
+def _hold_named_to_indexes(files: list[InputFile], options: ReadOptions) -> None:
+    """A table's file may be named, as a shell's `*.parquet` does, but only a live one."""
+    folders = defaultdict(list)
+    for at, file in enumerate(files):
+        name = file.location.name if file.named else ""
+        if name.startswith("part-") or format_of_name(name) in ("parquet", "arrow"):
+            folders[file.location.parent].append(at)
+    for folder, positions in folders.items():
+        names = [files[at].location.name for at in positions]
+        dead = [(folder / name, folder) for name in uncommitted(folder, names)]
+        for table, snapshot in indexes.snapshots_around(folder, options):
+            live = set(snapshot.files)
+            dead += [(folder / name, table) for name in names if folder / name not in live]
+            for at in positions:
+                files[at] = replace(files[at], columns=snapshot.columns)
+        if dead:
+            raise refusal(
+                "{} is not among the live files of {}: its rows were deleted, replaced or never "
+                "committed. Give {input} that folder, or a copy of the file from outside it.",
+                *dead[0],
+            )
 
 
 def _of_input(
-    path: Location, options: ReadOptions, filters: Filters, pinned: Versions, listing: Listing
+    path: Location,
+    given: Collection[str],
+    options: ReadOptions,
+    filters: Filters,
+    pinned: Versions,
+    listing: Listing,
 ) -> list[_Found]:
+    """`given` are the URLs of all inputs."""
     source, entry = printable(str(path)), entry_at(path)
     if entry and entry.problem:
         listing.unread.append((str(path), entry.problem))
@@ -113,29 +139,71 @@ def _of_input(
         real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}" if path.is_local else path.url
         return [_Found(InputFile(path, entry.size, source, entry.version, True), real_url, is_link)]
 
-    walk, files = _live_files(path, options, filters, pinned, listing)
+    walk, files, columns = _live_files(path, options, filters, pinned, listing)
     has_records = options.input_format != "text" and (
         holds_records(files) or is_mostly_packed(files) or starts_with_records(walk, files, options)
     )
-    asides = find_asides(files, has_records)
-    asides |= dict.fromkeys(unpacked_beside(walk, files.keys() - asides.keys(), options), UNPACKED)
-    listing.unread += [(str(walk.locate(name)), asides[name]) for name in sorted(asides)]
+    asides = _asides(walk, files, options, has_records, listing)
     found: dict[str, _Found] = {}
+    unnamed: dict[str, str] = {}  # what another input names, or an index, is meant to be read
     for name in (name for name in files if name not in asides):  # those without links come first
         location, (real_url, entry) = locate_in(walk, name), files[name]
-        file = InputFile(location, entry.size, source, entry.version, beside_records=has_records)
+        file = InputFile(
+            *(location, entry.size, source, entry.version),
+            beside_records=has_records,
+            columns=columns.get(name),
+        )
         first = found.setdefault(real_url, _Found(file, real_url, entry.is_link)).file
         if first is not file:
             listing.unread.append((str(location), f"a link makes it {first.location}, read once"))
-    listing.warnings += mixture_warnings(
-        source, [each.file.location.url for each in found.values()], has_records
-    )
+        elif location.url not in given and location.url != name:
+            unnamed[name] = real_url
+    names = [
+        name
+        for name, real_url in unnamed.items()
+        if not (files[name][1].is_link and _linked_input(real_url, found))
+    ]
+    _refuse_doubts(source, walk, names, options, filters, has_records)
     return sorted(found.values(), key=lambda each: each.file.location.url)
+
+
+def _asides(
+    walk: Walk,
+    files: dict[str, tuple[str, Entry]],
+    options: ReadOptions,
+    has_records: bool,
+    listing: Listing,
+) -> set[str]:
+    """The files that are plainly no data. They are listed as unread."""
+    whys = find_asides(files, has_records)
+    whys |= dict.fromkeys(unpacked_beside(walk, files.keys() - whys.keys(), options), UNPACKED)
+    sizes = {name: entry.size for name, (_, entry) in files.items() if name not in whys}
+    whys |= {copy: f"it is a copy of {original}" for copy, original in exact_copies(walk, sizes)}
+    listing.unread += [(str(walk.locate(name)), whys[name]) for name in sorted(whys)]
+    labels = [] if options.input_format == "text" else unpacked_labels(sizes)
+    listing.unread += _together(walk, labels, BESIDE_SAMPLE)
+    return {*whys, *labels}
+
+
+def _refuse_doubts(
+    source: str,
+    walk: Walk,
+    names: list[str],
+    options: ReadOptions,
+    filters: Filters,
+    has_records: bool,
+) -> None:
+    remedy = Message("To read all, give each kind of file its own {include}.")
+    is_text = partial(is_plain_text, walk, options=options)
+    for chosen in map(dict.fromkeys, filters.choices(names)):
+        refuse_mixture(source, chosen, options, has_records, remedy, is_text)
+        if not filters.takes_all_splits:
+            subsets.refuse_subsets(source, walk, chosen, has_records)
 
 
 def _live_files(
     path: Location, options: ReadOptions, filters: Filters, pinned: Versions, listing: Listing
-) -> tuple[Walk, dict[str, tuple[str, Entry]]]:
+) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, TableColumns | None]]:
     """Each with its real URL, by relative name, less what the filters and indexes leave out."""
     filtered: list[str] = []
 
@@ -143,19 +211,26 @@ def _live_files(
         filtered.extend([name] * (is_excluded := filters.excludes(name)))
         return not is_excluded
 
-    walk = Walk(path, HIDDEN_OR_MARKER.fullmatch, is_wanted, indexes.INDEXES)
+    walk = Walk(path, HIDDEN_OR_MARKER.fullmatch, is_wanted, {*indexes.INDEXES, *subsets.MARKS})
     files = {place.name: (place.real_url, entry) for place, entry in walk.files}
     listing.links += walk.links
     listing.unread += [(str(walk.locate(name)), why) for name, why in sorted(walk.passed)]
+    columns: dict[str, TableColumns | None] = {}
+    root = f"{walk.root.url.rstrip('/')}/"
     for folder, snapshot in indexes.snapshots(walk, files, options, pinned):
         if snapshot.version is not None:
             listing.tables[str(folder)] = snapshot.version
         dead = _keep_live(walk, files, folder, snapshot, filters)
         listing.unread += _together(walk, dead, f"the index of {folder} does not list it")
+        columns |= {file.url.removeprefix(root): snapshot.columns for file in snapshot.files}
+    dead = uncommitted(walk.root, (name for name in files if name not in columns))
+    listing.unread += _together(walk, dead, "its job failed, or a later one replaced it")
+    for name in dead:
+        del files[name]
     filtered += [name for name in list(files) if not filters.includes(name) and files.pop(name)]
     why = Message("{include} or {exclude} leaves it out").render(as_flag)
     listing.unread += _together(walk, filtered, why)
-    return walk, files
+    return walk, files, columns
 
 
 def _keep_live(

@@ -1,8 +1,12 @@
 """`include` and `exclude`, matched against a path relative to its input, as git ignores files."""
 
-from collections.abc import Sequence
+import fnmatch
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial, reduce
 
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import Message, named, refusal
 from bpe_spark.storage.globs import Glob
 
 
@@ -13,6 +17,7 @@ class Filters:
         self._include, self._exclude = options.include, options.exclude
         self._globs = {text: _glob(text) for text in (*self._include, *self._exclude)}
         self.used: set[str] = set()
+        self.takes_all_splits = "*" in self._include
 
     def excludes(self, name: str) -> bool:
         return bool(self._exclude) and self._matches(self._exclude, name)
@@ -20,12 +25,44 @@ class Filters:
     def includes(self, name: str) -> bool:
         return not self._include or self._matches(self._include, name)
 
+    def choices(self, names: list[str]) -> list[list[str]]:
+        """What each `include` takes. Files that two of them ask for are meant to be together."""
+        if len(self._include) < 2:
+            return [names]
+        return [[name for name in names if self._matches([text], name)] for text in self._include]
+
+    def unused(self, urls: Collection[str]) -> Iterator[Message]:
+        """Warnings. An `exclude` that misses its files by where it starts, or by case, stops."""
+        for text in (text for text in self._exclude if text not in self.used):
+            loose = "*/" + text.removeprefix("./").strip("/").lower()
+            meant = [url for url in urls if fnmatch.fnmatchcase(f"{url.lower()}/", f"{loose}/*")]
+            if 0 < len(meant) < len(urls):
+                raise refusal(
+                    "{exclude} {!r} matches nothing, so {} would be read. A pattern with a slash "
+                    "starts inside the input, '**/' stands for any folders, and case matters.",
+                    *(text, min(meant)),
+                )
+        for name, texts in ("include", self._include), ("exclude", self._exclude):
+            for text in (text for text in texts if text not in self.used):
+                problem = "matches no file or folder. It is matched from the input on"
+                yield Message("{} {!r} {}.", named(name), text, problem)
+
     def _matches(self, texts: Sequence[str], name: str) -> bool:
         found = {
             text for text in texts if self._globs[text].is_match(self._globs[text].after(name))
         }
         self.used |= found
         return bool(found)
+
+
+def exclusions(patterns: Iterable[str]) -> Message:
+    return repeated_flag("exclude", patterns)
+
+
+def repeated_flag(option: str, values: Iterable[str]) -> Message:
+    """The option once for each value, as a shell takes them."""
+    flags = [Message("{} {}", named(option), shlex.quote(value)) for value in values]
+    return reduce(partial(Message, "{} {}"), flags)
 
 
 def _glob(text: str) -> Glob:

@@ -1,14 +1,15 @@
 """Folders that keep their own index of live files, and are read by it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.corpus.splits import TableColumns
+from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import read_json
@@ -20,6 +21,7 @@ class Snapshot(NamedTuple):
 
     files: list[Location]
     version: int | None = None
+    columns: TableColumns | None = None
 
 
 def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
@@ -77,8 +79,11 @@ def snapshots(
     marked = [
         (walk.locate(place.name), marks)
         for place, marks in walk.marked
-        if walk.glob.is_match(place.positions)
-        or any(name.startswith(f"{place.name}/".lstrip("/")) for name in files)
+        if any(mark in INDEXES for mark in marks)
+        and (
+            walk.glob.is_match(place.positions)
+            or any(name.startswith(f"{place.name}/".lstrip("/")) for name in files)
+        )
     ]
     linked = [link for link in walk.links if "=" in link.name or link.name == "data"]
     if walk.root.is_local and walk.root.real_url != walk.root.url and not table_around(walk.root):
@@ -91,7 +96,19 @@ def snapshots(
         ):
             problem = f"A link leads to {link}, inside the table {table}, past its index"
             raise refusal("{}. Give {input} that path, and not the link.", problem)
-    for folder, marks in [*_enclosing(walk.root), *marked]:
+    return _read_indexes([*_enclosing(walk.root), *marked], options, pinned)
+
+
+def snapshots_around(folder: Location, options: ReadOptions) -> Iterator[tuple[Location, Snapshot]]:
+    """Of the indexed folder that this is, or is a partition of."""
+    own = {mark for mark in INDEXES if mark != "metadata" and _has(folder, mark)}
+    return _read_indexes([(folder, own), *_enclosing(folder)], options, {})
+
+
+def _read_indexes(
+    marked: list[tuple[Location, set[str]]], options: ReadOptions, pinned: dict[str, int]
+) -> Iterator[tuple[Location, Snapshot]]:
+    for folder, marks in marked:
         for read in (read for mark, read in INDEXES.items() if mark in marks):
             try:
                 snapshot = read(folder, pinned.get(str(folder)), options)
@@ -132,6 +149,20 @@ def _enclosing(folder: Location) -> Iterator[tuple[Location, set[str]]]:
     while "=" in folder.name or folder.name == "data":
         folder = folder.parent
         yield folder, {mark for mark in INDEXES if mark != "state.json" and _has(folder, mark)}
+
+
+def wanted_columns(
+    folder: Location, numbers: Mapping[str, int | None], options: ReadOptions
+) -> TableColumns:
+    """The table's schema says which columns there are. Its older files may have others."""
+    for name, option in (options.text_field, "text_field"), (options.id_field, options.id_option):
+        if name and name not in numbers:
+            raise refusal(
+                "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
+                *(folder, name, ", ".join(map(repr, numbers))[:1000], named(option)),
+            )
+    wanted = (options.text_field, options.id_name)
+    return tuple((name, numbers[name]) for name in wanted if name in numbers)
 
 
 def missing_extra(folder: Location, kind: str) -> BpeSparkError:

@@ -1,20 +1,20 @@
-"""What a folder of mixed files holds, where names alone do not tell, and what to warn of."""
+"""What a folder of mixed files holds, where names alone do not tell, and which mixtures stop."""
 
 import heapq
 import posixpath
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import UnreadableError, compression_of_name, format_of_name
+from bpe_spark.corpus.formats.detection import UnreadableError, ending_of_name, format_of_name
 from bpe_spark.corpus.formats.registry import ARCHIVES
-from bpe_spark.corpus.listing.asides import (
-    may_be_data,
-)
+from bpe_spark.corpus.listing.asides import may_be_data, sample_part
+from bpe_spark.corpus.listing.copies import namesakes, telling_apart
+from bpe_spark.corpus.listing.filters import exclusions
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import Message
+from bpe_spark.errors import Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk
 
@@ -66,20 +66,62 @@ def _format(name: str) -> str | None:
     return format_of_name(name.rpartition("/")[2])
 
 
-def mixture_warnings(source: str, urls: list[str], has_records: bool) -> Iterator[Message]:
-    by_format: dict[str | None, list[str]] = defaultdict(list)
-    for url in urls:
-        by_format[format_of_name(url.rpartition("/")[2])].append(url)
+def is_plain_text(walk: Walk, name: str, options: ReadOptions) -> bool:
+    """A `.txt` may hold JSON Lines, or nothing."""
+    file = InputFile(locate_in(walk, name), 0, "")
+    with suppress(UnreadableError), open_content(file, options) as content:
+        return content.format == "text" and bool(content.stream.read(1))
+    return False
 
-    for kind in ("text", *ARCHIVES) if has_records else ARCHIVES:
-        is_alone = by_format.keys() <= ({kind, None} if has_records and kind != "text" else {kind})
-        if not is_alone and (own := by_format.get(kind)):
-            yield Message(
-                "{} mixes formats. Its {} files are read too ({:,}, such as {}). "
-                "If they are no data, or copies, use {exclude}.",
-                *(source, kind, len(own), Location(min(own))),
-            )
-    packed = {url.rpartition(".")[0]: url for url in urls if compression_of_name(url)}
-    if twins := packed.keys() & urls:
-        twin = Location(min(twins))
-        yield Message("{} is read, and its compressed namesake too. Use {exclude} on one.", twin)
+
+def refuse_mixture(
+    source: object,
+    names: Collection[str],
+    options: ReadOptions,
+    has_records: bool,
+    remedy: Message,
+    is_text: Callable[[str], bool] = lambda _: True,
+) -> None:
+    """Stop where some files may be copies, or no data. `remedy` says how to read them all."""
+    for one, other in namesakes(names):
+        raise refusal(
+            "{} holds {} and {}, which may be the same documents twice. "
+            "Leave one out with {} or with {}. {}",
+            *(source, one, other, exclusions([telling_apart(one, other)])),
+            *(exclusions([telling_apart(other, one)]), remedy),
+        )
+    if options.input_format == "text":
+        return
+    by_ending = defaultdict(list)
+    for name in names:
+        by_ending[ending_of_name(name)].append(name)
+    texts = [name for end, own in by_ending.items() if _format(end) == "text" for name in own]
+    packed = [name for end, own in by_ending.items() if _format(end) in ARCHIVES for name in own]
+    formats = set(map(_format, by_ending))
+    if packed and (formats - {None, "text", *ARCHIVES} or (texts and not has_records)):
+        strays, doubt = packed, "archives beside other data, and they may be copies"
+    elif has_records and not options.split_on and len(texts) < len(names):
+        strays = texts if len(texts) > _FEW else list(filter(is_text, texts))
+        doubt = "text files beside records, and they may be notes or lists"
+    else:
+        return
+    if strays:
+        patterns = sorted({f"*{ending_of_name(name)}" for name in strays})
+        raise refusal(
+            "{} holds {} ({:,}, such as {}). Leave them out with {}. {}",
+            *(source, doubt, len(strays), min(strays), exclusions(patterns), remedy),
+        )
+
+
+def refuse_rival_texts(archive: Location, names: Collection[str]) -> None:
+    """A WebDataset's `0.label.txt` may be a label of `0.txt`, or a second document."""
+    parts = [sample_part(name) for name in names if name.endswith(".txt")]
+    samples = len(dict(parts))
+    counts = Counter(part for _, part in parts)
+    usual = sorted(part for part, count in counts.items() if count > max(samples / 2, 1))
+    if len(usual) > 1:
+        raise refusal(
+            "The samples of {} have several texts each ({}), and some may be labels. Leave "
+            "those out, as with {}, or read them all with {input_format:text}.",
+            *(archive, ", ".join(usual), exclusions([f"*{max(usual, key=len)}"])),
+        )
