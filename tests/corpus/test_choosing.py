@@ -33,9 +33,11 @@ def folder(write, tmp_path):
 
 
 def choices(path, **options):
-    """What each line of the refusal reads, with its flags as printed."""
+    """What each choice in the refusal reads, with its flags as printed."""
     found = {}
-    for label, flags in re.findall(r"\n  (.+) \(\d+ files?\): (.*)", refusal(path, **options)):
+    for label, flags in re.findall(
+        r"[:;] ([^:;]+) \(\d+ files?\): ([^;]*)", refusal(path, **options)
+    ):
         words = shlex.split(flags)
         pairs = list(zip(words[::2], words[1::2], strict=True))
         inputs = [value for flag, value in pairs if flag == "--input"] or [path]
@@ -130,6 +132,11 @@ def test_configs_that_differ_by_language_are_one(folder):
 @pytest.mark.parametrize("front", ["title: [", "configs: 3", "- a"])
 def test_another_readme_is_no_card(folder, front):
     (folder("a.jsonl") / "README.md").write_text(f"---\n{front}\n---\n")
+    assert read(folder()).texts == ["a.jsonl"]
+
+
+def test_nor_is_a_broken_link(folder):
+    (folder("a.jsonl") / "README.md").symlink_to("nowhere")
     assert read(folder()).texts == ["a.jsonl"]
 
 

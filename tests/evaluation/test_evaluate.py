@@ -154,7 +154,9 @@ def test_groups_in_every_record_format(spark, ours, tmp_path):
             writer.writeheader()
             writer.writerows(records)
     (folder / "g.txt").write_text("It has no fields.")
-    bpe_spark.evaluate(spark, folder, ours, tmp_path / "out", group_field="lang")
+    bpe_spark.evaluate(
+        spark, [folder, folder / "g.txt"], ours, tmp_path / "out", group_field="lang"
+    )
     assert documents_by_group(report_in(tmp_path / "out")) == {"7": 12, "9": 6, None: 7}
 
     for name in ("c.parquet", "e.csv"):

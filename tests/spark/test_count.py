@@ -44,7 +44,8 @@ def test_mixed_files_give_a_table_that_spark_and_duckdb_open(spark, tmp_path):
     pq.write_table(pa.table({"text": TEXTS[600:-1]}), tmp_path / "in/d.parquet", row_group_size=50)
     (tmp_path / "in/e.txt").write_bytes(TEXTS[-1].encode())
 
-    manifest = bpe_spark.count(spark, tmp_path / "in", tmp_path / "words", partitions=3)
+    inputs = [tmp_path / "in", tmp_path / "in/e.txt"]
+    manifest = bpe_spark.count(spark, inputs, tmp_path / "words", partitions=3)
 
     expected = expected_counts(TEXTS)
     assert stored_counts(tmp_path / "words") == expected

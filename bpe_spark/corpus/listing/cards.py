@@ -54,7 +54,7 @@ def cards(walk: Walk) -> Iterator[Card]:
     above, descent = walk.root, list[str]()
     while len(descent) < _LEVELS_ABOVE and "/" in above.url.rpartition("://")[2].strip("/"):
         above, descent = above.parent, [above.name, *descent]
-        with suppress(BpeSparkError):  # there may be none, or no right to look there
+        with suppress(BpeSparkError):  # the user need not have the right to look there
             if globs := _declared(above / CARD):
                 yield Card("", {label: [*_below(descent, own)] for label, own in globs.items()})
 
@@ -80,6 +80,8 @@ def without_languages(names: Collection[str], languages: Collection[str] = ()) -
 
 
 def _declared(readme: Location) -> dict[str, list[str]]:
+    if (readme.info() or {}).get("type") != "file":
+        return {}
     front = _FRONT_MATTER.match(readme.read_bytes().decode("utf-8-sig", "replace"))
     if not front:
         return {}

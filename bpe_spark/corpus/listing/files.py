@@ -114,10 +114,11 @@ def _hold_named_to_indexes(files: list[InputFile], options: ReadOptions) -> None
             for at in positions:
                 files[at] = replace(files[at], columns=snapshot.columns)
         if dead:
+            location, table = dead[0]
             raise refusal(
                 "{} is not among the live files of {}: its rows were deleted, replaced or never "
                 "committed. Give {input} that folder, or a copy of the file from outside it.",
-                *dead[0],
+                *(location, table),
             )
 
 

@@ -31,6 +31,7 @@ _SPLIT_WORD = re.compile(
     r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])|^sample$"
 )
 _NUMBERING = re.compile(r"\d+-of-\d+.*|[\d._ -]+")
+_SHARD_NUMBER = re.compile(r"\d\d+")
 # Unlike `dev` or `train`, these mean a subset even where no other is named.
 _SET_APART = {"test", "val", "valid", "validation", "sample"}
 _REVISION = re.compile(r"((?:.*/)?snapshots/|)([0-9a-f]{40})/")
@@ -66,8 +67,8 @@ def refuse_subsets(source: str, walk: Walk, names: Collection[str], has_records:
         if subsets and all(len(subset.names) < len(everything) for subset in subsets.values()):
             raise refusal(
                 "{} holds several {}, which are not meant to be read as one. "
-                "In place of that {input}, give one or more of these:{}\n"
-                "To read them all, use {include} '*'.",
+                "In place of that {input}, give one or more of these:{} "
+                "or to read them all, use {include} '*'.",
                 *(source, kind, _choices(subsets, walk.root, source)),
             )
 
@@ -75,8 +76,8 @@ def refuse_subsets(source: str, walk: Walk, names: Collection[str], has_records:
 def refuse_packed_splits(archive: Location, names: Collection[str], has_records: bool) -> None:
     if len(subsets := _by_name(names, has_records)) > 1:
         raise refusal(
-            "{} holds several splits, which are not meant to be read as one. Choose one:{}\n"
-            "To read several, use {include} '*', and {exclude} any others.",
+            "{} holds several splits, which are not meant to be read as one. Choose one:{} "
+            "or to read several, use {include} '*', and {exclude} any others.",
             *(archive, _choices(subsets, None, "")),
         )
 
@@ -142,9 +143,14 @@ def _by_name(names: Collection[str], has_records: bool) -> _Subsets:
     def in_folder(folder: str) -> list[_Word]:
         return in_folder(folder.rpartition("/")[0]) + _word(folder, False) if folder else []
 
+    @cache
+    def in_path(folder: str, base: str) -> list[_Word]:
+        return in_folder(folder) + _word(f"{folder}/{base}".lstrip("/"), True)
+
     found = {}
     for name in names:
-        if words := in_folder(name.rpartition("/")[0]) + _word(name, True):
+        folder, _, base = name.rpartition("/")
+        if words := in_path(folder, _SHARD_NUMBER.sub("0", base)):  # once for all its shards
             found[name] = words
         elif not has_records:  # texts are split only if all are, so no tree of source code is
             return {}
@@ -182,9 +188,9 @@ def _word(path: str, is_file: bool) -> list[_Word]:
 
 
 def _choices(subsets: _Subsets, root: Location | None, source: str) -> Message:
-    """A line for each subset, with the flags that read it. An archive has no `root` to name."""
+    """Each subset, with the flags that read it. An archive has no `root` to name."""
     labels = sorted(subsets, key=lambda label: ("train" not in label, -len(subsets[label].names)))
-    lines = Message()
+    listed = Message()
     for label in labels[:_SHOWN]:
         if root and label != _REST:
             flags = repeated_flag("input", (f"{root}/{each}" for each in _globs(subsets, label)))
@@ -194,10 +200,10 @@ def _choices(subsets: _Subsets, root: Location | None, source: str) -> Message:
             flags = Message("{input} {} {}", shlex.quote(source), flags) if root else flags
         count = len(subsets[label].names)
         files = f"{count:,} file{'s' * (count > 1)}"
-        lines = Message("{}\n  {} ({}): {}", lines, label, files, flags)
+        listed = Message("{} {} ({}): {};", listed, label, files, flags)
     if len(labels) > _SHOWN:
-        lines = Message("{}\n  and {:,} more", lines, len(labels) - _SHOWN)
-    return lines
+        listed = Message("{} and {:,} more;", listed, len(labels) - _SHOWN)
+    return listed
 
 
 def _globs(subsets: _Subsets, label: str) -> list[str]:
