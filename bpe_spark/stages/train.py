@@ -33,7 +33,7 @@ from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.training.folder import FORMAT, VERSION, load_checkpoint, load_plain, save_plain
 from bpe_spark.training.loop import Learned
-from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible
+from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible, without_ids
 from bpe_spark.training.merges.superwords import plain_spec, superword_spec
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import Slicer, SliceRows
@@ -103,7 +103,10 @@ def spec_of(
         return replace(spec, parallel=tuple(_words_of(own, spec.pre_tokenizer) for own in texts))
     given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
     parent = open_tokenizer(options.extend, given, arguments, *outputs)
-    spec = TrainerSpec.agreed(options, extensible(parent, options.extend), tables)
+    model = extensible(parent, options.extend, options.special_tokens or ())
+    if options.special_tokens:
+        options = replace(options, special_tokens=without_ids(options.special_tokens))
+    spec = TrainerSpec.agreed(options, model, tables)
     return replace(spec, settings=Settings.of(parent.origin, parent.leading_tokens))
 
 

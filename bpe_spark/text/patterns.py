@@ -3,9 +3,11 @@
 None has a possessive quantifier, because Oniguruma takes `{1,3}+` for a repeat.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.text.library_characters import regex_ranges
 from bpe_spark.text.seams import AFTER_PHRASE, AFTER_WORD, BEFORE_WHITESPACE
@@ -104,6 +106,14 @@ FAMILIES = {
     "kimi-k2": "kimi",
     "deepseek-v3": "deepseek",
 }
+_NAME_LIKE = re.compile(r"[\w-]*|(?=.*\w[\w-])[\w./:@, -]+\+?")
+
+
+def refuse_unknown_name(pattern: str) -> None:
+    """A misspelt name, or a model's, is a valid regex that matches next to nothing."""
+    if pattern not in PATTERNS and pattern not in FAMILIES and _NAME_LIKE.fullmatch(pattern):
+        names = ", ".join([*PATTERNS, *FAMILIES])
+        raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
 
 
 def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | None:

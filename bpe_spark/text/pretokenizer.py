@@ -21,6 +21,7 @@ from bpe_spark.text.patterns import (
     UNICODE_VERSION,
     Pattern,
     name_of_splits,
+    refuse_unknown_name,
 )
 from bpe_spark.text.regex.parser import parse, parsed
 from bpe_spark.text.regex.spelling import respelled
@@ -158,9 +159,8 @@ def _settled(
     """One form for each meaning, so that equal rules compare equal."""
     if pattern in PATTERNS or pattern in FAMILIES:
         return FAMILIES.get(pattern, pattern), None, ()
-    if re.fullmatch(r"[\w-]*|[a-z]+[\d-][\w.-]*", pattern):  # a misspelt name is a valid regex
-        names = ", ".join([*PATTERNS, *FAMILIES])
-        raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
+    if dialect is None or re.fullmatch(r"[\w-]*", pattern):  # a stored regex may look like a name
+        refuse_unknown_name(pattern)
     regexes = (*before, pattern)
     if dialect == PYTHON or (dialect is None and not parsed(pattern, TIKTOKEN)):
         _require_valid_in_python(pattern)

@@ -12,7 +12,8 @@ from bpe_spark.storage.manifest import MANIFEST_NAME, unsealed
 from bpe_spark.text.patterns import PYTHON
 from bpe_spark.tokenizer.engine import Engine
 from bpe_spark.tokenizer.files.gpt2 import MERGES_FILE, VOCAB_FILE
-from bpe_spark.tokenizer.files.origin import JSON_FILE, Origin, download
+from bpe_spark.tokenizer.files.hub import download
+from bpe_spark.tokenizer.files.origin import JSON_FILE, Origin
 from bpe_spark.tokenizer.files.registry import FILE_FORMATS
 
 ACCEPTED = (
@@ -75,11 +76,17 @@ def refuse_edited_export(ours: Location, engine: Engine) -> None:
     origin = Origin(ours)
     if (found := origin.read(JSON_FILE)) is None:
         return
+    for content in (entry["content"] for entry in origin.listed_tokens):
+        if engine.token_id(content) is None:
+            raise BpeSparkError(
+                f"The config in {ours.parent} adds the token {content!r}, which {ours.name} lacks. "
+                f"Which do you mean? Name {ours.parent / JSON_FILE}, or {ours}."
+            )
     manifest = unsealed(origin.read(MANIFEST_NAME) or b"") or {}
     recorded = [file["xxh3_128"] for file in manifest.get("files", []) if file["name"] == JSON_FILE]
     if xxhash.xxh3_128_hexdigest(found) in recorded or found == (own := engine.tokenizer_json()):
         return
-    # The first release spelt a regex otherwise, so only its manifest can tell of a change there.
+    # A stored export may spell Python's regex otherwise, so only a manifest can tell of a change.
     is_respelt = not recorded and engine.model and engine.model.pre_tokenizer.dialect == PYTHON
     steps = ["normalizer"] if is_respelt else ["normalizer", "pre_tokenizer"]
     if is_respelt and own is None:

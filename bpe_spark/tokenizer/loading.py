@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bpe_spark.errors import BpeSparkError, Message, named, refusal
-from bpe_spark.progress import log
+from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.text.patterns import canonical_pattern
 from bpe_spark.tokenizer.engine import Engine
 from bpe_spark.tokenizer.files.bos import Bos, find_bos
 from bpe_spark.tokenizer.files.common import NeedsLibraryError, TokenizerFile
+from bpe_spark.tokenizer.files.hugging_face.config_tokens import with_config_tokens
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.origin import BOM, Origin
 from bpe_spark.tokenizer.files.registry import FILE_FORMATS
@@ -28,6 +28,7 @@ def load_engine(
     assert origin.file is not None
     file = TokenizerFile(origin.file.read_bytes().removeprefix(BOM), origin, given)
     with _explained(str(origin.file)):
+        file = with_config_tokens(file)
         engine = _engine_of(file)
         _check_fillers(engine, given)
     if is_chosen and origin.file.name == MODEL_FILE:
@@ -59,7 +60,7 @@ def _engine_of(file: TokenizerFile) -> Engine:
 
 
 def _check_fillers(engine: Engine, given: RuleFillers) -> None:
-    """A config file may hold the other two for `train`, so they only bring a warning."""
+    """A file that has its own rules takes only those that say the same."""
     if given == RuleFillers():
         return
     rules = engine.model.pre_tokenizer if engine.model else None
@@ -70,12 +71,14 @@ def _check_fillers(engine: Engine, given: RuleFillers) -> None:
     known = {
         text for token, id_ in engine.special_tokens.items() for text in (token, f"{token}={id_}")
     }
-    unused = {
-        "normalize": given.normalize and not (rules and rules.normalize == given.normalize),
-        "special_tokens": {*given.special_tokens} - known,
-    }
-    for name in filter(unused.get, unused):
-        log.warning(Message("{} is not used: the tokenizer's file has its own.", named(name)))
+    if given.normalize and not (rules and rules.normalize == given.normalize):
+        raise refusal("Its file decides how text is normalized. Leave out {normalize}.")
+    if unknown := [entry for entry in given.special_tokens if entry not in known]:
+        raise refusal(
+            "Its file has its own special tokens, and {!r} is not among them. "
+            "Leave that out of {special_tokens}.",
+            unknown[0],
+        )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import xxhash
 
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
@@ -53,6 +54,12 @@ class TrainerSpec:
 
     def __post_init__(self) -> None:
         check_special_tokens(self.special_tokens)
+        if numbered := next(filter(NUMBERED_TOKEN.fullmatch, self.special_tokens), None):
+            raise refusal(
+                "Training numbers its own special tokens, so {!r} cannot have an ID. Leave the ID "
+                "out of {special_tokens}, or give it together with {extend}.",
+                numbered,
+            )
         if self.options.eos is not None:
             self.require_special(self.options.eos, "eos")
         least = self.fixed_size(BYTES if self.traits.of_bytes else ())

@@ -81,10 +81,12 @@ def test_an_extended_tokenizer_takes_its_parents_place(spark, corpus, tmp_path, 
 
 
 def test_an_extended_rank_file_runs_in_tiktoken(spark, corpus, tmp_path):
-    options = {"extend": shipped("llama3"), "pattern": "llama3", "vocab_size": 128_050}
+    options = {"extend": shipped("llama3"), "pattern": "llama3", "vocab_size": 128_306}
+    options["special_tokens"] = {"<|end_of_text|>": 128_001, "<|last|>": 128_255}
     bpe_spark.train(spark, input=corpus, output=tmp_path / "out", workers=2, **options)
     ranks = ranks_in(tmp_path / "out/tokenizer.tiktoken")
     assert len(ranks) == 128_050 and ranks_in(shipped("llama3")).items() < ranks.items()
+    assert not {*ranks.values()} & {*range(128_000, 128_256)}
     expected = tiktoken_ids(ranks, PATTERNS["cl100k"].regex, TEXTS)
     assert Tokenizer.load(tmp_path / "out").encode_batch(TEXTS) == expected
 
@@ -135,7 +137,7 @@ def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
     [
         ("tekken", "tokenizer.json tokenizer_config.json tokenizer.tiktoken vocab.json merges.txt"),
         ("mistral", "tokenizer.json tokenizer_config.json tokenizer.model"),
-        ("t5", "tokenizer.model"),
+        ("t5", "tokenizer.model tokenizer_config.json"),
     ],
 )
 def test_convert_writes_each_file_that_gives_the_same_ids(tmp_path, name, files):

@@ -155,7 +155,7 @@ def test_a_json_of_another_name_takes_nothing_from_the_config_beside_it(tmp_path
     ("processor", "config", "problem"),
     [
         (template(f"{EOS} {EOS} $A"), {}, "several tokens"),
-        (None, {"add_bos_token": True, "bos_token": "<none>"}, "<none>, which it does not have"),
+        (processors.BertProcessing((EOS, EOS_ID), ("<no>", 5000)), {}, "which it does not have"),
     ],
 )
 def test_what_one_id_cannot_say_stops_only_those_who_ask(processor, config, problem, tmp_path):

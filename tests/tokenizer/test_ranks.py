@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
+from tiktoken_ext import openai_public
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
@@ -92,10 +93,61 @@ def test_a_rank_files_pattern_is_tiktokens_or_is_refused(ranks, caplog):
         ours = Tokenizer.load(ranks, pattern=pattern)
         assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(ranks / "any.model"), pattern)
     assert not caplog.text
-    Tokenizer.load(ranks, pattern=r"\p{L}+")
-    assert "tiktoken drops such text" in caplog.text
+    with pytest.raises(BpeSparkError, match="unmatched, which tiktoken would drop"):
+        Tokenizer.load(ranks, pattern=r"\p{L}+")
     with pytest.raises(BpeSparkError, match="cannot read as tiktoken would"):
         Tokenizer.load(ranks, pattern=r"\h+|[\s\S]")
+
+
+@pytest.mark.parametrize("name", ["r50k_pat_str", "cl100k_base", "o200k_base"])
+def test_tiktokens_own_spellings_leave_no_gaps(ranks, name, monkeypatch):
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    found = getattr(openai_public, name)
+    pattern = found()["pat_str"] if callable(found) else found
+    ours = Tokenizer.load(ranks, pattern=pattern)
+    assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(ranks / "any.model"), pattern)
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen2.5", "Llama-3.1", "GPT-4.1", "Llama 3", "Qwen/Qwen3-8B", "Command-R+", "o3.5"]
+)
+def test_a_models_name_is_never_taken_for_a_regex(ranks, name):
+    with pytest.raises(BpeSparkError, match="no pattern named"):
+        Tokenizer.load(ranks, pattern=name)
+    with pytest.raises(BpeSparkError, match="no pattern named"):
+        PreTokenizer(name)
+    stored = {"pattern": name, "normalize": [], "digits": None, "dialect": "tiktoken"}
+    assert PreTokenizer.from_json(stored).regex == name
+
+
+def test_an_empty_token_keeps_its_id(ranks):
+    file = ranks / "any.model"
+    known = ranks_in(file)
+    file.write_bytes(file.read_bytes() + b"= %d\n" % len(known))
+    ours = Tokenizer.load(file, pattern="gpt2", special_tokens=["<a>"])
+    assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(file), PATTERNS["gpt2"].regex)
+    for data in (ours.serialize(), ours.tokenizer_json()):
+        assert Tokenizer.deserialize(data).encode("<a>", allow_special=True) == [len(known) + 1]
+
+
+@pytest.mark.parametrize("pattern", ["qwen2.5", PATTERNS["qwen"].regex])
+def test_qwens_rank_file_normalizes_as_qwen_does(pattern):
+    ours = Tokenizer.load(shipped("qwen"), pattern=pattern)
+    composed = tiktoken_ids(ranks_in(shipped("qwen")), PATTERNS["qwen"].regex, ["caf\u00e9"])
+    assert ours.encode_batch(["cafe\u0301"]) == composed
+
+
+def test_our_own_rank_file_with_qwens_split_does_not_normalize(tmp_path):
+    write_folder(replace(small_model(), pre_tokenizer=PreTokenizer("qwen")), tmp_path)
+    ours = Tokenizer.load(tmp_path / "tokenizer.tiktoken", pattern="qwen")
+    assert ours.decode(ours.encode("cafe\u0301")) == "cafe\u0301"
+
+
+@pytest.mark.parametrize("given", [{"normalize": "nfc"}, {"special_tokens": ["<new>"]}])
+def test_a_rule_that_the_file_would_override_is_refused(tmp_path, given):
+    assert Tokenizer.load(write_folder(small_model(), tmp_path), special_tokens=[EOS]).eos == EOS
+    with pytest.raises(BpeSparkError, match=f"Leave.* out .*{next(iter(given))}"):
+        Tokenizer.load(tmp_path, **given)
 
 
 @pytest.fixture
@@ -118,6 +170,11 @@ def test_a_vocab_json_folder_gives_the_ids_of_transformers(pair, kind, is_old):
     documents = [*DOCUMENTS, "(river).\n<think>"]
     theirs = AutoTokenizer.from_pretrained(pair)(documents, add_special_tokens=False)["input_ids"]
     assert Tokenizer.load(pair).encode_batch(documents, allow_special=True) == theirs
+
+
+def test_gpt2s_pattern_is_not_assumed_for_tokens_that_it_cannot_make(pair):
+    with pytest.raises(BpeSparkError, match=r"GPT-2's could not make.*Give pattern"):
+        Tokenizer.load(pair)
 
 
 def test_no_pattern_is_assumed_for_a_class_that_we_do_not_know(pair):

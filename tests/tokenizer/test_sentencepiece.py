@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import shutil
 import sys
 
 import pytest
@@ -32,8 +33,9 @@ def mistral():
 
 
 @pytest.mark.parametrize("name", ["mistral", "mistral-v7", "t5", "xlm"])
-def test_a_model_gives_the_librarys_ids_and_text(name):
-    file = hf_hub_download(*ON_THE_HUB[name]) if name in ON_THE_HUB else str(shipped(name))
+def test_a_model_gives_the_librarys_ids_and_text(name, tmp_path):
+    file = hf_hub_download(*ON_THE_HUB[name]) if name in ON_THE_HUB else shipped(name)
+    file = shutil.copy(file, tmp_path)
     ours = Tokenizer.deserialize(Tokenizer.load(file).serialize())
     library = sentencepiece.SentencePieceProcessor(file)
     assert ours.engine == ("sentencepiece" if name in ON_THE_HUB else "kernel")
@@ -137,6 +139,21 @@ def test_a_config_adds_tokens_past_the_models(tmp_path):
     write_json(tmp_path / "tokenizer_config.json", {"added_tokens_decoder": listed})
     ours = Tokenizer.deserialize(Tokenizer.load(tmp_path).serialize())
     assert ours.encode("<|end|>", allow_special=True) == [32000]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tokenizer_config.json", {"added_tokens_decoder": {"0": {"content": "<s>"}}}),
+        ("tokenizer_config.json", {"tokenizer_class": "XLMRobertaTokenizer"}),
+        ("config.json", {"model_type": "xlm-roberta"}),
+        ("tokenizer.json", {"added_tokens": [{"id": 0, "content": "<s>"}]}),
+    ],
+)
+def test_a_model_that_transformers_numbers_otherwise_is_refused(tmp_path, name, content):
+    write_json(tmp_path / name, content)
+    with pytest.raises(BpeSparkError, match=r"number its tokens otherwise.*tokenizer.json"):
+        Tokenizer.load(shutil.copy(shipped("mistral"), tmp_path))
 
 
 def test_a_cut_file_and_a_missing_library_are_named(tmp_path, monkeypatch):

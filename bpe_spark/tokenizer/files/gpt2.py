@@ -28,6 +28,8 @@ from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
 BYTE_NAMES = frozenset(spell(BYTE_ORDER))
 _HEADER = "#version"
+# A symbol and then a letter or a line break (Ċ), which GPT-2's pattern always keeps apart.
+_NOT_OF_GPT2 = re.compile(r"[!-&(-/:-@\[-`{-~][A-Za-zĊ]")
 # The classes of `transformers` that read these files, with their pattern and normalizers.
 CLASSES = {
     f"{name}Tokenizer{speed}": rules
@@ -68,12 +70,12 @@ def read(file: TokenizerFile) -> BpeModel | None:
     added = tuple(AddedToken(ids[name], name) for name in sorted(special, key=ids.__getitem__))
     tokens, add_space = read_tokens(ids, special), file.origin.config.get("add_prefix_space")
     model = BpeModel(
-        tokens, read_merges(pairs, ids), _rules(file), added, add_prefix_space=bool(add_space)
+        tokens, read_merges(pairs, ids), _rules(file, made), added, add_prefix_space=bool(add_space)
     )
     return filled(model, file)
 
 
-def _rules(file: TokenizerFile) -> PreTokenizer:
+def _rules(file: TokenizerFile, names: set[str]) -> PreTokenizer:
     named = file.origin.tokenizer_class
     known = CLASSES.get(named or "GPT2Tokenizer")
     if rules := rules_for(file):
@@ -85,6 +87,12 @@ def _rules(file: TokenizerFile) -> PreTokenizer:
             named,
         )
     own = file.origin.config.get("pretokenize_regex")
+    if not (named or own) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
+        raise refusal(
+            "No config names its pattern, and GPT-2's could not make its token {!r}. Give "
+            "{pattern}, or name the tokenizer's tokenizer.json.",
+            min(strays),
+        )
     return PreTokenizer(own or known[0], known[1], dialect=ONIGURUMA)
 
 

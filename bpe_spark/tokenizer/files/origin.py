@@ -8,6 +8,7 @@ import orjson
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.tokenizer.files.hub import download
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 
 JSON_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
@@ -76,23 +77,29 @@ class Origin:
         return roles
 
     @cached_property
-    def added_tokens(self) -> tuple[AddedToken, ...]:
-        """Those that the config lists, or in older folders added_tokens.json."""
+    def listed_tokens(self) -> list[dict[str, Any]]:
+        """The added tokens of the config, or of added_tokens.json, as a tokenizer.json has them."""
         special = {token for tokens in self.roles.values() for token in tokens}
         entries = self.config.get("added_tokens_decoder") or {
             id_: {"content": text} for text, id_ in self.json("added_tokens.json").items()
         }
-        tokens = []
+        listed = []
         for id_, entry in entries.items():
-            if entry.get("single_word"):
+            is_special = bool(entry.get("special")) or entry["content"] in special
+            flags = {name: bool(entry.get(name)) for name in ("single_word", "lstrip", "rstrip")}
+            flags |= {"normalized": entry.get("normalized", not is_special), "special": is_special}
+            listed.append({"id": int(id_), "content": entry["content"], **flags})
+        return sorted(listed, key=lambda entry: entry["id"])
+
+    @cached_property
+    def added_tokens(self) -> tuple[AddedToken, ...]:
+        for entry in self.listed_tokens:
+            if entry["single_word"]:
                 raise BpeSparkError(
                     f"Its added token {entry['content']!r} matches whole words only. "
                     "Name the tokenizer's tokenizer.json."
                 )
-            is_special = bool(entry.get("special")) or entry["content"] in special
-            usual = {"lstrip": False, "rstrip": False, "normalized": not is_special}
-            tokens.append(read_added_token(usual | entry | {"id": int(id_), "special": is_special}))
-        return tuple(sorted(tokens, key=lambda token: token.id))
+        return tuple(map(read_added_token, self.listed_tokens))
 
 
 def read_added_token(entry: dict[str, Any]) -> AddedToken:
@@ -104,24 +111,3 @@ def expect(kind: Any, value: Any) -> Any:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
     return value
-
-
-def download(model: str, name: str) -> Location | None:
-    """None if the model has no such file."""
-    try:
-        from huggingface_hub import errors, hf_hub_download
-    except ImportError:
-        raise BpeSparkError(
-            f"The tokenizer {model} does not exist as a path. "
-            "To load it from the Hugging Face Hub: pip install 'bpe-spark[hub]'."
-        ) from None
-    try:
-        return Location.of(hf_hub_download(model, name))
-    except errors.EntryNotFoundError:
-        return None
-    except Exception as error:  # the Hub's HTTP client has exceptions of its own
-        raise BpeSparkError(
-            f"The tokenizer {model} does not exist as a path, and the Hugging Face Hub did not "
-            f"supply its {name} ({type(error).__name__}). "
-            "Check the name, the network and your login."
-        ) from error

@@ -5,7 +5,6 @@ from base64 import b64decode
 from binascii import b2a_base64
 
 from bpe_spark.errors import Message, refusal
-from bpe_spark.progress import log
 from bpe_spark.text.patterns import FAMILIES, PATTERNS, TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.common import (
@@ -18,6 +17,8 @@ from bpe_spark.tokenizer.files.fillers import filled, rules_for
 from bpe_spark.tokenizer.files.gpt2 import lost_steps, merged_parts
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
+_EMPTY = b"="  # Whisper's last token, which no text gives
+
 
 def read(file: TokenizerFile) -> BpeModel | None:
     if not re.match(rb"\s*[\w+/=]+ \d+\s", file.data):
@@ -27,12 +28,18 @@ def read(file: TokenizerFile) -> BpeModel | None:
             "A tiktoken file holds no pattern. Name one with {pattern}. It takes a regex, or {}.",
             ", ".join([*(n for n, known in PATTERNS.items() if not known.is_adjacent), *FAMILIES]),
         )
+    if file.given.pattern and not (rules.is_named or rules.obstacle) and rules.may_leave_gaps:
+        raise refusal(
+            "{pattern} leaves some text unmatched, which tiktoken would drop. Check it against the "
+            "model's own, or end it with {} to encode such text a character at a time.",
+            r"|[\s\S]",
+        )
     ids: dict[bytes, int] = {}
     for number, line in enumerate(file.data.splitlines(), 1):
         if line.strip():
             try:
                 token, rank = line.split()
-                ids[b64decode(token, validate=True)] = int(rank)
+                ids[b"" if token == _EMPTY else b64decode(token, validate=True)] = int(rank)
             except ValueError:
                 raise ValueError(f"line {number} is not a base64 token and a rank") from None
     return filled(model_of_ranks(ids, rules), file)
@@ -40,14 +47,10 @@ def read(file: TokenizerFile) -> BpeModel | None:
 
 def model_of_ranks(ids: dict[bytes, int], rules: PreTokenizer) -> BpeModel:
     """tiktoken joins the neighbours that make the lowest ID: every cut of a token is a merge."""
-    if rules.may_leave_gaps:
-        log.warning(
-            "The pattern may leave text unmatched. tiktoken drops such text and bpe-spark encodes "
-            "it, so their IDs would differ there."
-        )
     if any(bytes([byte]) not in ids for byte in range(256)):
         raise ValueError("some bytes have no token")
     tokens = tokens_by_id(ids.items())
+    tokens += (b"",) * (ids.get(b"", 0) + 1 - len(tokens))  # its ID is taken all the same
     merges = tuple(
         (left, right)
         for token in tokens

@@ -18,6 +18,7 @@ import orjson
 
 from bpe_spark.arrays import I32, I64, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError, readable, refusal
+from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN, with_special_tokens
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -29,13 +30,37 @@ PARENT_IDS_FILE = "parent_ids.json"
 _SPELT_AT_ONCE = 1 << 22  # bytes; each takes some twenty on the way
 
 
-def extensible(tokenizer: Tokenizer, source: object) -> BpeModel:
+def extensible(
+    tokenizer: Tokenizer, source: object, special_tokens: Sequence[str] = ()
+) -> BpeModel:
+    """Those of `special_tokens` that come with an ID, as `T=ID`, are the parent's own."""
     if not isinstance(model := tokenizer.model, BpeModel):
         raise BpeSparkError(
             f"{source} is not a byte-level BPE that runs on our kernel, so it cannot be extended. "
             "Name another, or train afresh."
         )
-    return model
+    numbered = list(filter(NUMBERED_TOKEN.fullmatch, special_tokens))
+    parent = with_special_tokens(model, model.added_tokens, numbered) if numbered else model
+    ids = {token.content: token.id for token in parent.added_tokens}
+    for token in model.added_tokens:
+        if ids[token.content] != token.id:
+            problem = f"{source} gives {token.content!r} the ID {token.id}"
+            raise refusal("{}, and every old ID stays. Mend {special_tokens}.", problem)
+    is_of_ranks = parent.ignore_merges and not any(parent.counts)
+    if is_of_ranks and not parent.added_tokens:
+        raise refusal(
+            "{} lists no special tokens, so new tokens would take their IDs, from {} on. Give the "
+            "model's own with {special_tokens}, each as T=ID, and its highest among them.",
+            *(source, parent.vocab_size),
+        )
+    return parent
+
+
+def without_ids(special_tokens: Sequence[str]) -> tuple[str, ...]:
+    return tuple(
+        found[1] if (found := NUMBERED_TOKEN.fullmatch(entry)) else entry
+        for entry in special_tokens
+    )
 
 
 def _base_tokens(parent: BpeModel) -> tuple[bytes, ...]:
@@ -102,7 +127,7 @@ class Extension:
         return ParentEncoding(with_all_bytes, len(self.base), self._scripts)
 
     def learned_of(self, checkpoint: dict[str, Any]) -> list[Any]:
-        """The first release listed the parent's merges too."""
+        """A stored checkpoint without `only_new` lists the parent's merges too."""
         inherited = 0 if checkpoint.get("only_new") else len(self._parent.merges)
         return list(checkpoint["merges"][inherited:])
 

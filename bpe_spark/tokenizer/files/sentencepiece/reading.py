@@ -7,10 +7,10 @@ from functools import cached_property
 
 import orjson
 
-from bpe_spark.progress import log
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.files import native
 from bpe_spark.tokenizer.files.common import TokenizerFile, first_obstacle
-from bpe_spark.tokenizer.files.origin import read_added_token
+from bpe_spark.tokenizer.files.origin import JSON_FILE, Origin, read_added_token
 from bpe_spark.tokenizer.files.sentencepiece import proto
 from bpe_spark.tokenizer.files.sentencepiece.proto import Fields
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
@@ -19,6 +19,9 @@ from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel, first_byte_id
 
 # A list of pieces, whose first has a text and a score.
 _START = re.compile(rb"\n[\x02-\x7f]\n[\x01-\x7f].{1,127}?[\x15\x18]", re.DOTALL)
+_RENUMBERING_CLASSES = re.compile(
+    r"(?i)xlm-?roberta|camembert|mbart|plbart|nllb|xglm|m2m_?100|seamless_?m4t|marian|pegasus"
+)
 
 
 @dataclass(frozen=True)
@@ -92,14 +95,29 @@ def read(file: TokenizerFile) -> SpaceBpeModel | None:
     if not _START.match(file.data):
         return None
     names = [name for name, _, _ in ModelProto(file.data, ()).pieces]
-    listed = file.origin.added_tokens
-    if any(token.id < len(names) and names[token.id] != token.content for token in listed):
-        log.warning(
-            f"The config beside {file.origin.file} numbers its tokens otherwise. These are the IDs "
-            "of sentencepiece; for those of transformers, name the model's tokenizer.json."
+    if reason := _other_numbering(names, file.origin):
+        raise BpeSparkError(
+            f"The files beside it number its tokens otherwise: {reason}. For the IDs of "
+            f"transformers, name the model's {JSON_FILE}. For those of sentencepiece, copy this "
+            "file to a folder of its own."
         )
-        listed = ()
-    return _for_the_kernel(ModelProto(file.data, tuple(t for t in listed if t.id >= len(names))))
+    beyond = tuple(token for token in file.origin.added_tokens if token.id >= len(names))
+    return _for_the_kernel(ModelProto(file.data, beyond))
+
+
+def _other_numbering(names: list[str], origin: Origin) -> str | None:
+    if _RENUMBERING_CLASSES.match(origin.tokenizer_class or ""):
+        return "its class in transformers shifts them"
+    ids = {name: id_ for id_, name in enumerate(names)}
+    moved = (
+        entry
+        for entry in origin.json(JSON_FILE).get("added_tokens", ())
+        if ids.get(entry["content"], entry["id"]) != entry["id"]
+    )
+    for entry in (*origin.listed_tokens, *moved):
+        if entry["id"] < len(names) and names[entry["id"]] != entry["content"]:
+            return f"{entry['id']} is {entry['content']!r} there and {names[entry['id']]!r} here"
+    return None
 
 
 def declared_bos(file: TokenizerFile) -> str | None:

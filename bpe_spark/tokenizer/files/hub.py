@@ -1,0 +1,37 @@
+"""A model's files on the Hugging Face Hub."""
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.storage import Location
+
+
+def download(model: str, name: str) -> Location | None:
+    """None only if the Hub has said that the model has no such file, now or to the cache."""
+    try:
+        from huggingface_hub import (
+            _CACHED_NO_EXIST,
+            errors,
+            hf_hub_download,
+            try_to_load_from_cache,
+        )
+    except ImportError:
+        raise BpeSparkError(
+            f"The tokenizer {model} does not exist as a path. "
+            "To load it from the Hugging Face Hub: pip install 'bpe-spark[hub]'."
+        ) from None
+    try:
+        return Location.of(hf_hub_download(model, name))
+    except Exception as error:  # the Hub's HTTP client has exceptions of its own
+        # An outage, a refusal and a mirror's bare 404 all end as "not in the cache".
+        is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)
+        cause = (error.__cause__ if is_wrapped else None) or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(error, errors.EntryNotFoundError) and (
+            status == 404 or try_to_load_from_cache(model, name) is _CACHED_NO_EXIST
+        ):
+            return None
+        reason = f"HTTP {status}" if is_wrapped and status else type(cause).__name__
+        raise BpeSparkError(
+            f"The tokenizer {model} does not exist as a path, and the Hugging Face Hub did not "
+            f"supply its {name} ({reason}). Check the name, the network and your login, or name a "
+            "folder that holds its files."
+        ) from error
