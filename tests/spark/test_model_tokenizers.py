@@ -82,7 +82,7 @@ def test_an_extended_tokenizer_takes_its_parents_place(spark, corpus, tmp_path, 
 
 def test_an_extended_rank_file_runs_in_tiktoken(spark, corpus, tmp_path):
     options = {"extend": shipped("llama3"), "pattern": "llama3", "vocab_size": 128_306}
-    options["special_tokens"] = {"<|end_of_text|>": 128_001, "<|last|>": 128_255}
+    options["special_tokens"] = ["<|end_of_text|>=128001", "<|last|>=128255"]
     bpe_spark.train(spark, input=corpus, output=tmp_path / "out", workers=2, **options)
     ranks = ranks_in(tmp_path / "out/tokenizer.tiktoken")
     assert len(ranks) == 128_050 and ranks_in(shipped("llama3")).items() < ranks.items()

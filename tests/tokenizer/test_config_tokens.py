@@ -1,6 +1,7 @@
 """Tokens that a tokenizer's own file lacks keep their IDs, in encoding and in extending."""
 
 import pytest
+import tokenizers
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
@@ -77,6 +78,8 @@ def test_a_rank_file_is_extended_only_past_its_special_tokens(tmp_path):
     given = [f"<a>={RANKS}", "<new>", f"<z>={RANKS + 9}"]
     extended = extended_by_one_merge(**options, special_tokens=given, eos="<a>")
     assert extended.special_tokens == {"<a>": RANKS, "<z>": RANKS + 9, "<new>": RANKS + 11}
+    library = tokenizers.Tokenizer.from_buffer(extended.tokenizer_json())
+    assert library.encode("<a><z><new>").ids == [RANKS, RANKS + 9, RANKS + 11]
 
 
 def test_an_id_that_training_cannot_honour_is_refused(tmp_path):

@@ -177,6 +177,15 @@ def test_gpt2s_pattern_is_not_assumed_for_tokens_that_it_cannot_make(pair):
         Tokenizer.load(pair)
 
 
+def test_a_vocab_json_may_have_an_empty_token(pair):
+    before = Tokenizer.load(pair, pattern="gpt2")
+    ids = json.loads((pair / "vocab.json").read_bytes())
+    write_json(pair / "vocab.json", ids | {"": len(ids)})
+    ours = Tokenizer.load(pair, pattern="gpt2")
+    assert ours.encode_batch(DOCUMENTS) == before.encode_batch(DOCUMENTS)
+    assert ours.vocab_size == len(ids) + 1
+
+
 def test_no_pattern_is_assumed_for_a_class_that_we_do_not_know(pair):
     write_json(pair / "tokenizer_config.json", {"tokenizer_class": "OtherTokenizer"})
     with pytest.raises(BpeSparkError, match=r"OtherTokenizer.*Give pattern"):

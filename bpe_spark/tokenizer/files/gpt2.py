@@ -58,7 +58,7 @@ def read(file: TokenizerFile) -> BpeModel | None:
     if len(BYTE_NAMES & ids.keys()) < 128 or any(r.endswith("</w>") for *_, r in pairs[:99]):
         raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
     made = reachable_names(pairs)
-    unmade = ids.keys() - made
+    unmade = ids.keys() - made - {""}  # Whisper has an empty token, which no text gives
     special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
     special |= unmade & {token.content for token in file.origin.added_tokens}
     for name in sorted(unmade - special):
@@ -69,6 +69,7 @@ def read(file: TokenizerFile) -> BpeModel | None:
             )
     added = tuple(AddedToken(ids[name], name) for name in sorted(special, key=ids.__getitem__))
     tokens, add_space = read_tokens(ids, special), file.origin.config.get("add_prefix_space")
+    tokens += (b"",) * (ids.get("", 0) + 1 - len(tokens))
     model = BpeModel(
         tokens, read_merges(pairs, ids), _rules(file, made), added, add_prefix_space=bool(add_space)
     )
