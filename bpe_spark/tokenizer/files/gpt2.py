@@ -28,6 +28,8 @@ from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
 BYTE_NAMES = frozenset(spell(BYTE_ORDER))
 _HEADER = "#version"
+# A symbol and then a letter or a line break (Ċ), which GPT-2's pattern always keeps apart.
+_NOT_OF_GPT2 = re.compile(r"[!-&(-/:-@\[-`{-~][A-Za-zĊ]")
 # The classes of `transformers` that read these files, with their pattern and normalizers.
 CLASSES = {
     f"{name}Tokenizer{speed}": rules
@@ -56,7 +58,7 @@ def read(file: TokenizerFile) -> BpeModel | None:
     if len(BYTE_NAMES & ids.keys()) < 128 or any(r.endswith("</w>") for *_, r in pairs[:99]):
         raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
     made = reachable_names(pairs)
-    unmade = ids.keys() - made
+    unmade = ids.keys() - made - {""}  # Whisper has an empty token, which no text gives
     special = {name for name in unmade if re.fullmatch(r"<.+>|\[.+\]", name) or not unspell(name)}
     special |= unmade & {token.content for token in file.origin.added_tokens}
     for name in sorted(unmade - special):
@@ -67,13 +69,14 @@ def read(file: TokenizerFile) -> BpeModel | None:
             )
     added = tuple(AddedToken(ids[name], name) for name in sorted(special, key=ids.__getitem__))
     tokens, add_space = read_tokens(ids, special), file.origin.config.get("add_prefix_space")
+    tokens += (b"",) * (ids.get("", 0) + 1 - len(tokens))
     model = BpeModel(
-        tokens, read_merges(pairs, ids), _rules(file), added, add_prefix_space=bool(add_space)
+        tokens, read_merges(pairs, ids), _rules(file, made), added, add_prefix_space=bool(add_space)
     )
     return filled(model, file)
 
 
-def _rules(file: TokenizerFile) -> PreTokenizer:
+def _rules(file: TokenizerFile, names: set[str]) -> PreTokenizer:
     named = file.origin.tokenizer_class
     known = CLASSES.get(named or "GPT2Tokenizer")
     if rules := rules_for(file):
@@ -85,6 +88,12 @@ def _rules(file: TokenizerFile) -> PreTokenizer:
             named,
         )
     own = file.origin.config.get("pretokenize_regex")
+    if not (named or own) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
+        raise refusal(
+            "No config names its pattern, and GPT-2's could not make its token {!r}. Give "
+            "{pattern}, or name the tokenizer's tokenizer.json.",
+            min(strays),
+        )
     return PreTokenizer(own or known[0], known[1], dialect=ONIGURUMA)
 
 
