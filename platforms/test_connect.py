@@ -11,10 +11,11 @@ import pytest
 from pyspark.sql import SparkSession
 
 import bpe_spark
-from bpe_spark.shards.ordering import shuffle
+from bpe_spark.shards.writing import grouping
 from bpe_spark.spark import parcels
 from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.failures import JobError
+from bpe_spark.stages import sharding
 from platforms.everything import comparable
 from tests.cluster.processes import SPARK_HOME, Command, conf_flags, free_port
 from tests.support import SPARK_PROPERTIES, contents
@@ -96,10 +97,14 @@ def test_a_killed_task_costs_no_merge(server, cli, expected, tmp_path, end):
     assert contents(output) == contents(tmp_path / "alone")
 
 
-def test_a_relayed_shuffle_gives_the_same_order(remote, corpus, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 5000)
-    monkeypatch.setattr(shuffle, "MOST_DIRECT_BUCKETS", 2)
-    bpe_spark.encode(remote, corpus, expected / "tokenizer", tmp_path, shuffle=True)
+def test_a_shuffle_in_two_stages_gives_the_same_order(
+    remote, corpus, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr(sharding, "_MOST_DIRECT_BUCKETS", 2)
+    bpe_spark.encode(
+        remote, corpus, expected / "tokenizer", tmp_path, shuffle=True, shard_tokens=9000
+    )
     ours, theirs = (
         [item["input_ids"].tolist() for item in bpe_spark.ShardReader(folder)]
         for folder in (tmp_path, expected / "shards")

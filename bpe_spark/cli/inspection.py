@@ -34,11 +34,7 @@ from bpe_spark.words.rules import SPLITTING, VOCABULARY
 Facts = dict[str, Any]
 SHOWN = 10  # words, merges or tokens
 _READING = ("files", "documents", "text_bytes", "empty", "rejected")
-_ENCODE_STEPS = {
-    "parts": "splits_encoded",
-    "buckets": "buckets_shuffled",
-    "shards": "shards_written",
-}
+_ENCODE_STEPS = {"parts": "splits_encoded", "groups": "groups_of_shards_written"}
 
 
 def inspect_folder(folder: Location) -> Facts:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from bpe_spark.corpus.listing.plan import Corpus
-from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.splits import InputSplit, rejects_name
 from bpe_spark.corpus.tally import Tally, reject_lines
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
@@ -24,7 +24,7 @@ def list_rejects(
     """Join the tasks' lists into one file, if there are any."""
 
     def spilled(split: InputSplit) -> Iterator[bytes]:
-        with (folder.work / split.rejects_name).open() as lines:
+        with (folder.work / rejects_name(split.index)).open() as lines:
             yield from lines
 
     if not any(tally.rejected for tally in tallies):
@@ -35,9 +35,9 @@ def list_rejects(
     return [file.record]
 
 
-def lists_rejects(work: Location, split: InputSplit, tally: Tally) -> bool:
+def lists_rejects(work: Location, split: int, tally: Tally) -> bool:
     """Whether the list that a finished task left is still whole."""
-    listed = work / split.rejects_name
+    listed = work / rejects_name(split)
     if not tally.rejected or not listed.exists():
         return not tally.rejected
     with suppress(ValueError), listed.open() as lines:

@@ -1,44 +1,63 @@
-"""What a reader yields."""
+"""A batch of documents, from the reader to the shard: Arrow columns, with a row for each document.
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+    text       valid UTF-8, never empty; encoding replaces it with `input_ids`
+    file       the input file: its index in `Corpus.files`, and once encoded its name
+    line       the line or row, from 1 at the start of the segment
+    id, source, group, …   strings, if they are asked for: see `RecordField`
+
+A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
-from bpe_spark.arrays import I64, Texts
+from bpe_spark.arrays import PADDING, Array, Texts
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
+Batch: TypeAlias = pa.RecordBatch
 BATCH_BYTES = 2 << 20
 BATCH_ROWS = 1 << 16
-AFTER_SOURCE = "\0"  # a DataFrame that names its rows' sources is read with those before its IDs
 
 
-@dataclass(frozen=True, eq=False)
-class DocumentBatch:
-    """Consecutive documents of one file: valid UTF-8, none empty. The caller may keep a batch.
+def to_arrow(numbers: Array) -> pa.Array:
+    """A view of the same memory. `pa.array` would import pandas, which takes half a second."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
-    `file` indexes `Corpus.files`. `lines` holds each document's line or row, counted from 1 at the
-    start of its segment.
-    """
 
-    texts: Texts
-    file: int
-    lines: I64
-    ids: "pa.StringArray | None" = None
+def to_numpy(numbers: pa.Array) -> Array:
+    """A view of a column of integers without nulls."""
+    return np.from_dlpack(numbers)
 
-    def __len__(self) -> int:
-        return len(self.texts)
 
-    @staticmethod
-    def joined(batches: "list[DocumentBatch]") -> "DocumentBatch":
-        import pyarrow as pa
+def text_column(texts: Texts) -> pa.Array:
+    """A view that keeps the padding, so that `texts_of` need not copy."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(texts.offsets)), pa.py_buffer(texts.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
 
-        if len(batches) == 1:
-            return batches[0]
-        texts = Texts.of(text for batch in batches for text in batch.texts.to_list())
-        ids = None if batches[0].ids is None else pa.concat_arrays([each.ids for each in batches])
-        return DocumentBatch(
-            texts, batches[0].file, np.concatenate([b.lines for b in batches]), ids
-        )
+
+def texts_of(batch: Batch) -> Texts:
+    column = batch["text"]
+    _, offset_buffer, data = column.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1)
+    is_writable = data.is_mutable and offset_buffer.is_mutable
+    if is_writable and not column.offset and data.size >= offsets[-1] + PADDING:
+        return Texts(np.frombuffer(data, np.uint8), offsets)
+    return Texts.from_arrow(column)
+
+
+def repeated(value: str, count: int) -> pa.Array:
+    one = Texts.of([value.encode()]).to_arrow().cast(pa.large_string())
+    return pa.repeat(one[0], count)
+
+
+def with_column(batch: Batch, name: str, column: pa.Array) -> Batch:
+    """In place of the one with that name, or else last."""
+    if name in batch.column_names:
+        return batch.set_column(batch.column_names.index(name), name, column)
+    return batch.append_column(name, column)
+
+
+def joined(batches: list[Batch]) -> Batch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -35,11 +35,12 @@ _BYTE_ORDER_MARKS = {
 class Content:
     """`stream` is at the first record, which is at byte `offset`. Any text in it is UTF-8.
 
-    If `is_plain`, the stream is the stored file itself, and can seek.
+    If `is_plain`, the stream is the `stored` file itself, and can seek.
     """
 
     format: str
     stream: IO[bytes]
+    stored: IO[bytes]
     is_plain: bool
     encoding: str = "utf-8"
     offset: int = 0
@@ -83,7 +84,7 @@ def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content
         problem = "it is a Git LFS pointer, not the data. Run `git lfs pull` in its repository"
         raise streams.DamagedError(Message("{}, or leave it out with {exclude}", problem))
     if binary := detection.binary_format(head, name, options):
-        return Content(binary, stream, stream is stored and file.can_seek)
+        return Content(binary, stream, stored, stream is stored and file.can_seek)
     detection.refuse_binary(head)
     mark = next((mark for mark in _BYTE_ORDER_MARKS if head.startswith(mark)), b"")
     encoding = _BYTE_ORDER_MARKS.get(mark) or options.encoding or "utf-8"
@@ -100,7 +101,9 @@ def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content
         raise detection.UnreadableError(why)
     if text_format == "text" and not (options.input_format or options.split_on):
         _refuse_records_without(options.text_field, head)
-    return Content(text_format, stream, stream is stored and file.can_seek, encoding, len(mark))
+    return Content(
+        text_format, stream, stored, stream is stored and file.can_seek, encoding, len(mark)
+    )
 
 
 def _refuse_records_without(field: str, head: bytes) -> None:

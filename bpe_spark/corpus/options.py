@@ -1,7 +1,7 @@
 """How to read a corpus."""
 
 import codecs
-from typing import ClassVar
+from typing import NamedTuple
 
 from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.options import Options, option, some_text
@@ -21,9 +21,16 @@ class ErrorOptions(Options):
     )
 
 
-class ReadOptions(ErrorOptions):
-    id_option: ClassVar[str] = "id_field"
+class RecordField(NamedTuple):
+    """A record's field, the batch's `column` that it is read into, and the option that names it."""
 
+    column: str
+    name: str
+    option: str
+    is_required: bool = True
+
+
+class ReadOptions(ErrorOptions):
     include: tuple[str, ...] = option(
         (), "Read only files that match, such as '*.jsonl' or 'train/*'.", "GLOB", check=some_text
     )
@@ -47,13 +54,10 @@ class ReadOptions(ErrorOptions):
         None, "The files' format. Default: by each one's name and content.", choices=INPUT_FORMATS
     )
     max_document_bytes: int = option(256 << 20, "The limit on one document.", units=True, ge=1)
+    other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a source or a group
 
     @property
-    def id_name(self) -> str:
-        return self.id_field or "id"
-
-
-class GroupedReadOptions(ReadOptions):
-    """Reads each document's group where the readers would read its ID."""
-
-    id_option = "group_field"
+    def fields(self) -> tuple[RecordField, ...]:
+        """All besides the text."""
+        identifier = RecordField("id", self.id_field or "id", "id_field", bool(self.id_field))
+        return identifier, *self.other_fields

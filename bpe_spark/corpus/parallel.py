@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bpe_spark.arrays import Texts
+from bpe_spark.corpus.batch import texts_of
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
@@ -35,8 +36,9 @@ def _read(file: Location, options: ReadOptions) -> Texts:
     nbytes = 0
     for split in plan_corpus(list_files([file], options, {}), options).splits:
         for batch in read_split(split, options, Tally()):
-            lines += batch.texts.to_list()
-            if (nbytes := nbytes + batch.texts.nbytes) > MOST_BYTES:
+            texts = texts_of(batch)
+            lines += texts.to_list()
+            if (nbytes := nbytes + texts.nbytes) > MOST_BYTES:
                 problem = f"The parallel text {file} is over {MOST_BYTES >> 20} MiB, the limit"
                 raise refusal("{}. Give {parity_texts} a few thousand lines of it.", problem)
     if not any(map(bytes.strip, lines)):

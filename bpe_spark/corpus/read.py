@@ -1,17 +1,18 @@
 """Read a split, inside a task."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
 
-from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.arrays import Texts
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch, joined, texts_of
 from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.formats.detection import UnreadableError
 from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.corpus.lines import CutFinder
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.sink import RecordSink
-from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.splits import InputSplit, rejects_name
 from bpe_spark.corpus.tally import Reject, Tally
 from bpe_spark.errors import as_flag, refusal
 from bpe_spark.storage import Location
@@ -24,8 +25,8 @@ def read_split(
     work: Location | None = None,
     *,
     find_seam: CutFinder | None = None,
-    with_ids: bool = False,
-) -> Iterator[DocumentBatch]:
+    columns: Collection[str] = (),
+) -> Iterator[Batch]:
     """Yield the split's documents in order, and count every record in `tally`.
 
     Rejects are listed in the folder `work`, and so never pass through the driver; without one, in
@@ -34,22 +35,39 @@ def read_split(
     with ExitStack() as stack:
         list_reject: Callable[[Reject], object] = tally.rejects.append
         if work is not None and options.on_error == "skip":
-            listed = stack.enter_context((work / split.rejects_name).create())
+            listed = stack.enter_context((work / rejects_name(split.index)).create())
             list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
         for segment in split.segments:
-            sink = RecordSink(segment, options, list_reject, with_ids, find_seam)
+            sink = RecordSink(segment, options, list_reject, columns, find_seam)
             yield from _tallied(sink, tally)
 
 
-def read_segment(sink: RecordSink) -> Iterator[DocumentBatch]:
-    with open_content(sink.segment.input, sink.options) as content:
+def first_texts(split: InputSplit, options: ReadOptions) -> tuple[Texts, float]:
+    """About a batch from the split's start, and how many stored bytes that stands for."""
+    batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
+    for segment in split.segments:
+        sink = RecordSink(segment, options, list_reject=lambda _: None)
+        with suppress(UnreadableError):
+            for batch in read_segment(sink):
+                batches.append(batch)
+                if (text_bytes := text_bytes + batch["text"].nbytes) >= BATCH_BYTES // 2:
+                    stored_bytes += segment.nbytes * min(sink.share_read(), 1)
+                    return texts_of(joined(batches)), stored_bytes
+        stored_bytes += segment.nbytes
+    return texts_of(joined(batches)) if batches else Texts.of([]), stored_bytes
+
+
+def read_segment(sink: RecordSink) -> Iterator[Batch]:
+    segment = sink.segment
+    with open_content(segment.input, sink.options) as content:
         sink.encoding = content.encoding
+        sink.share_read = lambda: (content.stored.tell() - segment.start) / max(segment.nbytes, 1)
         yield from INPUT_FORMATS[content.format].read(content, sink)
-    if sink.segment.is_whole and sink.counts.records == 0:
+    if segment.is_whole and sink.counts.records == 0:
         sink.counts.empty = 1
 
 
-def _tallied(sink: RecordSink, tally: Tally) -> Iterator[DocumentBatch]:
+def _tallied(sink: RecordSink, tally: Tally) -> Iterator[Batch]:
     segment, file = sink.segment, sink.segment.input
     try:
         yield from read_segment(sink)

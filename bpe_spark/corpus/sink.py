@@ -1,21 +1,20 @@
 """Every record of a segment ends here: as a document in a batch, as empty, or as a reject."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
-from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, repeated, text_column, to_arrow
+from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.tally import Counts, Reject
 from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
 from bpe_spark.text.seams import SeamFinder
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _FIELDS_SHOWN, _FIELD_NAME_LENGTH = 30, 60
 
@@ -23,33 +22,39 @@ _FIELDS_SHOWN, _FIELD_NAME_LENGTH = 30, 60
 class Record(NamedTuple):
     text: bytes
     line: int
-    id: str | None = None
+    values: Sequence[str | None] = ()  # of the sink's fields, if it has any
 
 
 @dataclass
 class RecordSink:
-    """`lines_before` counts the file's lines before the segment, which may be slow.
+    """`columns` are those that its batches are to have, besides the text and its place.
 
-    The reader of a format that can be cut sets `lines` to the segment's own. In an archive,
-    `member` is the name of what is being read, and the ID of any document that has none.
+    `lines_before` counts the file's lines before the segment, which may be slow. The reader of a
+    format that can be cut sets `lines` to the segment's own. `share_read` says how far the reader
+    has come in the segment. In an archive, `member` is the name of what is being read, and the ID
+    of any document that has none.
     """
 
     segment: Segment
     options: ReadOptions
     list_reject: Callable[[Reject], object]
-    with_ids: bool
+    columns: Collection[str] = ()
     find_seam: SeamFinder | None = None
     lines: int = 0
     encoding: str = "utf-8"
     unit: str = "line"
     lines_before: Callable[[], int] = int
+    share_read: Callable[[], float] = float
     counts: Counts = field(default_factory=Counts)
     member: str = ""
     unread: list[tuple[str, str]] = field(default_factory=list)  # of an archive's members
 
-    def accept(
-        self, texts: Texts, lines: I64, ids: "pa.StringArray | None" = None
-    ) -> Iterator[DocumentBatch]:
+    @cached_property
+    def fields(self) -> list[RecordField]:
+        """Those to read from each record."""
+        return [own for own in self.options.fields if own.column in self.columns]
+
+    def accept(self, texts: Texts, lines: I64, values: Sequence[pa.Array] = ()) -> Iterator[Batch]:
         """Count records that are valid UTF-8, and yield those that are documents."""
         lengths = np.diff(texts.offsets)
         too_long = lengths > self.options.max_document_bytes
@@ -62,11 +67,11 @@ class RecordSink:
         if len(kept) < len(texts):
             ends = np.append(0, texts.offsets[kept + 1])
             texts = texts.take(kept) if too_long.any() else Texts(texts.data, ends)
-            lines, ids = lines[kept], None if ids is None else ids.take(kept)
+            lines, values = lines[kept], [column.take(to_arrow(kept)) for column in values]
         self.counts.documents += len(texts)
-        yield self.batch(texts, lines, ids)
+        yield self.batch(texts, lines, values)
 
-    def accept_each(self, records: Iterable[Record]) -> Iterator[DocumentBatch]:
+    def accept_each(self, records: Iterable[Record]) -> Iterator[Batch]:
         """Like `accept`, for records that come one by one."""
         held: list[Record] = []
         size = 0
@@ -82,13 +87,23 @@ class RecordSink:
         if held:
             yield from self._accept_list(held)
 
-    def batch(self, texts: Texts, lines: I64, ids: "pa.StringArray | None" = None) -> DocumentBatch:
+    def batch(self, texts: Texts, lines: I64, values: Sequence[pa.Array] = ()) -> Batch:
+        """`values` has a column for each of the fields, unless the format has no fields."""
         self.counts.text_bytes += texts.nbytes
-        if self.with_ids and ids is None:
-            ids = _id_array([None] * len(texts))
-        if ids is not None and self.member and self.options.id_field is None:
-            ids = ids.fill_null(printable(self.member))
-        return DocumentBatch(texts, self.segment.file, lines, ids)
+        count, file = len(texts), np.full(len(texts), self.segment.file, np.int32)
+        columns = {"text": text_column(texts), "file": to_arrow(file), "line": to_arrow(lines)}
+        found = {own.column: column for own, column in zip(self.fields, values, strict=False)}
+        for name in self.columns:
+            column, default = (
+                found.get(name, pa.nulls(count)).cast(pa.large_string()),
+                self._default(name),
+            )
+            if default and column.null_count == count:
+                column = repeated(default, count)
+            elif default and column.null_count:
+                column = column.fill_null(default)
+            columns[name] = column
+        return Batch.from_pydict(columns)
 
     def reject(self, line: int, cause: str | Message) -> None:
         """`cause` says what is wrong and then, if there is a remedy, what to do."""
@@ -132,10 +147,18 @@ class RecordSink:
             return False
         return True
 
-    def _accept_list(self, records: list[Record]) -> Iterator[DocumentBatch]:
-        texts, lines, ids = zip(*records, strict=True)
-        id_array = _id_array(ids) if self.with_ids else None
-        return self.accept(Texts.of(texts), np.array(lines, np.int64), id_array)
+    def _default(self, column: str) -> str:
+        if column == "id" and self.options.id_field is None:
+            return printable(self.member)
+        return self.segment.input.source if column == "source" else ""
+
+    def _accept_list(self, records: list[Record]) -> Iterator[Batch]:
+        texts, lines, rows = zip(*records, strict=True)
+        values = [
+            pa.array([row[index] if row else None for row in rows], pa.large_string())
+            for index in range(len(self.fields) if any(rows) else 0)
+        ]
+        return self.accept(Texts.of(texts), np.array(lines, np.int64), values)
 
 
 def missing_field(name: str, present: Iterable[str], option: str = "text_field") -> Message:
@@ -144,9 +167,3 @@ def missing_field(name: str, present: Iterable[str], option: str = "text_field")
     return Message(
         "there is no field {!r}; the fields are {}. Choose one with {}", name, shown, named(option)
     )
-
-
-def _id_array(ids: Iterable[str | None]) -> "pa.StringArray":
-    import pyarrow as pa
-
-    return pa.array(ids, pa.string())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from bpe_spark.corpus.listing.files import Listing, list_files
-from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
+from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.progress import log
@@ -81,9 +81,11 @@ class Source:
     def identity(self) -> dict[str, Any]:
         return {"input": self.inputs.fingerprint, **self.options.identity}
 
-    def corpus(self, work: Location) -> Corpus:
+    def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
         """The input splits to read with `options`. `work` is the stage's work folder."""
-        return self.plan()
+        return self.plan(most_split_bytes)
 
-    def plan(self) -> Corpus:
-        return plan_corpus(self._listing, self.options, seams=self._seams)
+    def plan(self, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
+        return plan_corpus(
+            self._listing, self.options, seams=self._seams, most_split_bytes=most_split_bytes
+        )

@@ -10,7 +10,7 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
 _SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
-# Of the text's and the ID's columns, those that a file's table has, each with Iceberg's number.
+# Of the columns that may be read, those that a file's table has, each with Iceberg's number.
 TableColumns = tuple[tuple[str, int | None], ...]
 
 
@@ -75,7 +75,7 @@ class InputSplit:
         """As stored, so before decompression."""
         return sum(segment.nbytes for segment in self.segments)
 
-    @property
-    def rejects_name(self) -> str:
-        """In the work folder."""
-        return f"rejects/{self.index}.jsonl"
+
+def rejects_name(split: int) -> str:
+    """Of an input split's list, in the work folder."""
+    return f"rejects/{split}.jsonl"

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bpe_spark.arrays import Array, Texts, offsets_of
-from bpe_spark.corpus.batch import BATCH_BYTES
+from bpe_spark.corpus.batch import BATCH_BYTES, to_arrow
 from bpe_spark.corpus.options import ErrorOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
-from bpe_spark.shards.batches import runs, to_arrow
+from bpe_spark.shards.batches import runs
 from bpe_spark.storage import PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import SpecialOptions

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from bpe_spark.arrays import I64, U8, Array, Texts
-from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.batch import Batch, texts_of
 from bpe_spark.evaluation.round_trip import RoundTrip
 from bpe_spark.evaluation.sums import (
     EXCERPTS_KEPT,
@@ -41,14 +41,15 @@ class TokenizerMeter:
     def sums(self) -> TokenSums:
         return TokenSums(self._uses, self._failures)
 
-    def measure(self, batch: DocumentBatch, split: int) -> list[Array]:
+    def measure(self, batch: Batch, split: int) -> list[Array]:
         """A column for each of TOKEN_COUNTS, with a value for each document."""
-        encoded = self._tokenizer.encode_texts(batch.texts, allow_special=self._allow_special)
+        texts, file = texts_of(batch), batch["file"][0].as_py()
+        encoded = self._tokenizer.encode_texts(texts, allow_special=self._allow_special)
         tokens = np.diff(encoded.offsets)
         by_trait = count_tokens(encoded.ids, encoded.offsets, self._traits, self._uses)
-        trip = RoundTrip(batch.texts, self._decoded(batch.texts, encoded))
+        trip = RoundTrip(texts, self._decoded(texts, encoded))
         found = [
-            Failure(sort, split, batch.file, int(batch.lines[row]), *trip.excerpts(row))
+            Failure(sort, split, file, batch["line"][row].as_py(), *trip.excerpts(row))
             for sort in (False, True)
             for row in np.flatnonzero(trip.failed & (trip.whitespace_only == sort))[:FAILURES_KEPT]
         ]
@@ -76,30 +77,30 @@ class TokenizerMeter:
 
 
 def measure_groups(
-    batch: DocumentBatch, split: int, source: str | None, meters: Sequence[TokenizerMeter]
+    batch: Batch, split: int, group_column: str, meters: Sequence[TokenizerMeter]
 ) -> Iterator[tuple[str | None, GroupSums]]:
-    """All are in the group `source` or, if that is None, in the groups that their IDs name."""
-    lengths = np.diff(batch.texts.offsets)
-    characters, words = count_characters_and_words(batch.texts)
+    texts = texts_of(batch)
+    lengths = np.diff(texts.offsets)
+    characters, words = count_characters_and_words(texts)
     columns = [np.ones_like(lengths), lengths, characters, words]
     columns += [column for meter in meters for column in meter.measure(batch, split)]
 
-    names, codes = _groups_of(batch, source)
+    names, codes = _groups_of(batch, group_column)
     draws = _draws(lengths, characters, words)
     order = np.lexsort((draws, codes))
     bounds = np.searchsorted(codes[order], np.arange(len(names) + 1))
     sums = np.stack([np.add.reduceat(c[order], bounds[:-1], dtype=np.int64) for c in columns], 1)
     for name, counts, (start, end) in zip(names, sums, pairwise(bounds.tolist()), strict=True):
         rows = order[start:end][:EXCERPTS_KEPT]
-        excerpts = {Excerpt(int(draws[row]), _excerpt(batch.texts, row)) for row in rows}
+        excerpts = {Excerpt(int(draws[row]), _excerpt(texts, row)) for row in rows}
         yield name, GroupSums(counts, sorted(excerpts))
 
 
-def _groups_of(batch: DocumentBatch, source: str | None) -> tuple[list[str | None], Array]:
-    if source is not None or batch.ids is None:
-        return [source], np.zeros(len(batch), np.int32)
-    coded = batch.ids.dictionary_encode(null_encoding="encode")
-    names = [_bounded(name) if name else None for name in coded.dictionary.to_pylist()]
+def _groups_of(batch: Batch, column: str) -> tuple[list[str | None], Array]:
+    coded = batch[column].dictionary_encode(null_encoding="encode")
+    names = coded.dictionary.to_pylist()
+    if column == "group":  # a record may hold anything there
+        names = [_bounded(name) if name else None for name in names]
     return names, np.from_dlpack(coded.indices)
 
 

@@ -49,13 +49,11 @@ class EvaluateTasks:
             TokenizerMeter(Tokenizer.deserialize(serialized), traits, self.options.allow_special)
             for serialized, traits in self.tokenizers.value
         ]
-        by_field = self.options.group_field is not None
+        column = "source" if self.options.group_field is None else "group"
         for split in splits:
-            sources = {segment.file: segment.input.source for segment in split.segments}
             tally = Tally()
-            for batch in read_split(split, self.reading, tally, self.work, with_ids=by_field):
-                source = None if by_field else sources[batch.file]
-                for name, sums in measure_groups(batch, split.index, source, meters):
+            for batch in read_split(split, self.reading, tally, self.work, columns=[column]):
+                for name, sums in measure_groups(batch, split.index, column, meters):
                     yield ("group", name), sums
             yield ("split", split.index), tally
         for index, meter in enumerate(meters):

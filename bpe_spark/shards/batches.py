@@ -1,59 +1,20 @@
-"""Encoded documents in flight: Arrow record batches with a row for each document.
-
-input_ids  the tokens, with their separators; never empty
-file       the index of the input file
-line       its line or row in that file
-id         the record's own ID, or null
-
-A mix adds `source` and `path`, which stand in for `file`. A DataFrame may add `source`.
-"""
+"""Batches of encoded documents. Their `input_ids` hold the separators, and are never empty."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy, with_column
 from bpe_spark.shards.layout import Layout
 
-Batch: TypeAlias = pa.RecordBatch
-BATCH_WEIGHT = 2**20
-# Besides its tokens, a document takes about as much memory as this many more.
-DOCUMENT_WEIGHT = 16
+# A weight measures memory in tokens. Besides its own, a document weighs as much as 16 more.
+BATCH_WEIGHT, DOCUMENT_WEIGHT = 2**20, 16
 
 
-def make_batch(tokens: Array, offsets: I64, file: int, lines: Array, ids: pa.Array | None) -> Batch:
-    count = len(offsets) - 1
-    return Batch.from_pydict(
-        {
-            "input_ids": pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(tokens)),
-            "file": to_arrow(np.full(count, file, np.int32)),
-            "line": to_arrow(np.asarray(lines, np.int64)),
-            "id": (pa.nulls(count) if ids is None else ids).cast(pa.large_string()),
-        }
-    )
-
-
-def unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
-    """Separators go by their place: with --allow-special the text may hold the same IDs."""
-    keep = np.ones(len(tokens), bool)
-    for place in range(len(layout.prefix)):
-        keep[offsets[:-1] + place] = False
-    for place in range(len(layout.suffix)):
-        keep[offsets[1:] - 1 - place] = False
-    return tokens[keep], offsets_of(np.diff(offsets) - len(layout.prefix) - len(layout.suffix))
-
-
-def to_arrow(numbers: Array) -> pa.Array:
-    """A view of the same memory. `pa.array` would import pandas, which takes half a second."""
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
-
-
-def to_numpy(numbers: pa.Array) -> Array:
-    """A view of a column of integers without nulls."""
-    return np.from_dlpack(numbers)
+def token_column(tokens: Array, offsets: I64) -> pa.Array:
+    return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(tokens))
 
 
 def tokens_of(batch: Batch) -> Array:
@@ -67,50 +28,27 @@ def lengths_of(batch: Batch) -> I64:
     return np.diff(to_numpy(batch["input_ids"].offsets))
 
 
-def weight(tokens: int, documents: int) -> int:
-    """A measure of memory, in tokens."""
-    return tokens + DOCUMENT_WEIGHT * documents
+def unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
+    """Separators go by their place: with --allow-special the text may hold the same IDs."""
+    keep = np.ones(len(tokens), bool)
+    for place in range(len(layout.prefix)):
+        keep[offsets[:-1] + place] = False
+    for place in range(len(layout.suffix)):
+        keep[offsets[1:] - 1 - place] = False
+    return tokens[keep], offsets_of(np.diff(offsets) - len(layout.prefix) - len(layout.suffix))
 
 
-def joined(batches: list[Batch]) -> Batch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-
-
-def taken(batch: Batch, rows: Array) -> Iterator[Batch]:
-    """These rows in order. A long one is a view, since `take` spends 8 bytes on each token."""
-    offsets, start = to_numpy(batch["input_ids"].offsets), 0
-    for at in np.flatnonzero(offsets[rows + 1] - offsets[rows] > BATCH_WEIGHT).tolist():
-        if start < at:
-            yield batch.take(to_arrow(rows[start:at]))
-        yield batch.slice(rows[at], 1)
-        start = at + 1
-    if start < len(rows):
-        yield batch.take(to_arrow(rows[start:]))
-
-
-class Gatherer:
-    """Joins small batches, in order, so that what follows works on few large ones."""
-
-    def __init__(self, least_weight: int = BATCH_WEIGHT // 4) -> None:
-        self._least_weight = least_weight
-        self._held: list[Batch] = []
-        self._weight = 0
-
-    def add(self, batch: Batch) -> list[Batch]:
-        """Take a batch, and give back one if enough has come together."""
-        if len(batch):
-            self._held.append(batch)
-            self._weight += weight(len(tokens_of(batch)), len(batch))
-        return self.flush() if self._weight >= self._least_weight else []
-
-    def flush(self) -> list[Batch]:
-        held, self._held, self._weight = self._held, [], 0
-        return [joined(held)] if held else []
-
-    def gather(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            yield from self.add(batch)
-        yield from self.flush()
+def taken(batch: Batch, rows: Array) -> Batch:
+    """These rows in order. Arrow would copy a list token by token, so each goes as one string."""
+    if np.array_equal(rows, np.arange(len(batch))):
+        return batch
+    tokens, lengths, indices = tokens_of(batch), lengths_of(batch), to_arrow(rows)
+    buffers = [None, pa.py_buffer(offsets_of(lengths * tokens.itemsize)), pa.py_buffer(tokens)]
+    strings = pa.Array.from_buffers(pa.large_binary(), len(batch), buffers).take(indices)
+    offsets = offsets_of(lengths[rows])
+    column = token_column(np.frombuffer(strings.buffers()[2], tokens.dtype, offsets[-1]), offsets)
+    others = with_column(batch, "input_ids", pa.nulls(len(batch)))
+    return with_column(others.take(indices), "input_ids", column)
 
 
 def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
@@ -121,3 +59,46 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
         stop = max(fitting, start + 1)
         yield start, stop
         start = stop
+
+
+class Rebatcher:
+    """Makes batches of up to a weight, or of one heavier document, however the documents come."""
+
+    def __init__(self, most_weight: int) -> None:
+        self._most_weight = most_weight
+        self._held: list[Batch] = []
+        self.weight = 0  # of those
+
+    def add(self, batch: Batch) -> Iterator[Batch]:
+        """Take a batch, and yield those that are full."""
+        weights, start = offsets_of(lengths_of(batch) + DOCUMENT_WEIGHT), 0
+        while start < len(batch):
+            reach = weights[start] + self._most_weight - self.weight
+            stop = max(int(weights.searchsorted(reach, "right")) - 1, start + (not self._held))
+            if stop > start:
+                self._held.append(batch[start:stop])
+                self.weight += int(weights[stop] - weights[start])
+            if stop < len(batch) or self.weight >= self._most_weight:
+                yield from self.flush()
+            start = stop
+
+    def flush(self) -> list[Batch]:
+        held, self._held, self.weight = self._held, [], 0
+        return [joined(held)] if held else []
+
+    def rebatched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            yield from self.add(batch)
+        yield from self.flush()
+
+
+def in_sizes(batches: Iterable[Batch], sizes: Iterable[int]) -> Iterator[Batch]:
+    """The same rows, in batches of these lengths."""
+    source, held = iter(batches), list[Batch]()
+    for size in sizes:
+        while (surplus := sum(map(len, held)) - size) < 0:
+            held.append(next(source))
+        *whole, last = held
+        cut = len(last) - surplus
+        yield joined([*whole, last[:cut]])
+        held = [last[cut:]] if surplus else []

@@ -66,7 +66,7 @@ def _spans(
     tokenizer: Tokenizer, shard: OpenShard, start: int, stop: int, shift: int, before: int
 ) -> Iterator[Decoded]:
     """The tokens as the model sees them, separators included."""
-    for span in spans_of(shard, shard.segments(start, stop), shift, before):
+    for span in spans_of(shard, shard.fragments(start, stop), shift, before):
         yield (
             tokenizer.decode_bytes(shard.read(span.start - shift, span.stop - shift)),
             span._asdict(),

@@ -50,6 +50,17 @@ class ShardFolder:
         arriving = arriving_names(self.location)
         return [record for record in self.manifest["files"] if record["name"] not in arriving]
 
+    def files_of_splits(self) -> dict[str, bytes]:
+        """What the format has beside each split's shards, made anew."""
+        form, records = (
+            FORMATS[self.layout.format](),
+            {r["name"]: r for r in self.manifest["files"]},
+        )
+        splits = (
+            form.folder_files(self.shards(split), records) for split in self.manifest["splits"]
+        )
+        return {name: data for files in splits for name, data in files.items()}
+
     def tokenizer(self) -> "Tokenizer":
         from bpe_spark.tokenizer.tokenizer import Tokenizer
 

@@ -1,6 +1,6 @@
 """How tokens lie in shards: the format, the IDs' width, and which IDs frame a document."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,11 @@ class Layout:
     def identity(self) -> dict[str, Any]:
         """The options of any shards that are resolved here."""
         return {"dtype": self.dtype, "pad": self.pad_id, "tokenizer_name": self.tokenizer_name}
+
+    @property
+    def bare(self) -> "Layout":
+        """For tokens that only wait to be read again: no header, no rows and no padding."""
+        return replace(self, format="megatron", pack=None, pad_id=None, packing=CONCAT)
 
     @property
     def is_best_fit(self) -> bool:

@@ -1,23 +1,25 @@
 """One shard's documents and stored tokens, whatever its format and packing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, in_sizes, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.ordering.packing import (
+from bpe_spark.shards.packing import (
+    BLOCK_WEIGHT,
     PADDING,
-    WINDOW_WEIGHT,
+    Fragments,
     Placement,
-    Segments,
+    fragments_of,
     run_on,
-    segments_of,
 )
-from bpe_spark.shards.provenance import PLACES, read_numbers
+from bpe_spark.shards.provenance import PLACES, carried_schema, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
 
 
@@ -36,10 +38,10 @@ class OpenShard:
         """Of the documents, if they lay end to end. Not every format keeps those itself."""
         return offsets_of(*read_numbers(self.shard, "tokens"))
 
-    def segments(self, start: int, stop: int) -> Segments:
+    def fragments(self, start: int, stop: int) -> Fragments:
         """Of these stored tokens."""
         if self.shard.layout.is_best_fit:
-            offsets, *rest = self._best_fit_segments
+            offsets, *rest = self._best_fit_fragments
             first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
             offsets, (documents, skipped, are_last) = (
                 offsets[first : last + 1],
@@ -60,7 +62,7 @@ class OpenShard:
             )
         within = offsets.clip(start, stop)
         skipped = skipped + (within - offsets)[:-1]
-        return Segments(within, documents, skipped, are_last & (within == offsets)[1:])
+        return Fragments(within, documents, skipped, are_last & (within == offsets)[1:])
 
     def documents(self, start: int, stop: int) -> tuple[Array, I64]:
         """Their tokens end to end, and their offsets."""
@@ -81,9 +83,29 @@ class OpenShard:
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Ranges of these documents that are worth reading at once."""
-        weight = WINDOW_WEIGHT if self.shard.layout.is_best_fit else BATCH_WEIGHT
+        weight = BLOCK_WEIGHT if self.shard.layout.is_best_fit else BATCH_WEIGHT
         weights = offsets_of(np.diff(self.offsets[start : stop + 1]) + DOCUMENT_WEIGHT)
         return ((start + first, start + last) for first, last in runs(weights, weight))
+
+    def batches(
+        self, ranges: Iterable[tuple[int, int]], carried: pa.Schema | None = None
+    ) -> Iterator[Batch]:
+        """Each of these consecutive ranges of documents, with all the columns that they carry."""
+        if not (ranges := list(ranges)):
+            return
+        schema = carried or carried_schema(self.shard)
+        stored = read_rows(self.shard, ranges[0][0], ranges[-1][1])
+        sizes = (stop - start for start, stop in ranges)
+        for (start, stop), rows in zip(ranges, in_sizes(stored, sizes), strict=True):
+            columns = [
+                rows[own.name].cast(own.type)
+                if own.name in rows.column_names
+                else pa.nulls(len(rows), own.type)
+                for own in schema
+            ]
+            tokens, offsets = self.documents(start, stop)
+            column = token_column(np.require(tokens, requirements="A"), offsets)
+            yield Batch.from_arrays([*columns, column], [*schema.names, "input_ids"])
 
     def cuts(self) -> tuple[int, int]:
         """How many documents the rows cut, and how often."""
@@ -99,5 +121,5 @@ class OpenShard:
         return Placement(starts, remainder_starts, self.shard.stored)
 
     @cached_property
-    def _best_fit_segments(self) -> Segments:
-        return segments_of(np.diff(self.offsets), self._placement, self._width)
+    def _best_fit_fragments(self) -> Fragments:
+        return fragments_of(np.diff(self.offsets), self._placement, self._width)

@@ -127,7 +127,13 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
 
     @property
     def splits(self) -> tuple[str, ...]:
-        return ("train", "validation") if self.validation_fraction else ("train",)
+        return tuple(self.shares)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each split's share of the documents."""
+        held_out = self.validation_fraction
+        return {"train": 1 - held_out, "validation": held_out} if held_out else {"train": 1}
 
 
 def _a_range(given: str) -> range:

@@ -1,32 +1,35 @@
-"""Where each document of a shard came from, and how many tokens it has, as a Parquet table."""
+"""A shard's table of its documents: where each came from, its length, and whatever it carries.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Every column of a batch but its tokens is stored here, and comes back when the shard is mixed. So a
+document keeps, say, spans of its tokens, if they count from the first one after its separators.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy
 from bpe_spark.errors import refusal
-from bpe_spark.shards.batches import lengths_of, to_arrow, to_numpy
-from bpe_spark.shards.formats.base import Write
-from bpe_spark.shards.formats.parquet import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
 
-_SCHEMA = pa.schema(
-    {
-        "source": pa.string(),
-        "file": pa.string(),
-        "line": pa.int64(),
-        "id": pa.string(),
-        "tokens": pa.int64(),
-    }
-)
-
-
-PLACES = ("start", "remainder_start")  # with best-fit packing: see `ordering.packing`
+PLACES = ("start", "remainder_start")  # with best-fit packing: see `packing`
+# A task that starts inside a file counts lines from there. Until a draft is renumbered, this column
+# has the number of such a document's input split, and -1 for any other.
+LINES_FROM = "lines_from"
+_STORED_TYPES = {
+    "source": pa.string(),
+    "file": pa.string(),
+    "line": pa.int64(),
+    "id": pa.string(),
+    "tokens": pa.int64(),
+}
+_GROUP_ROWS = 1 << 13
+_REPEATING = ["source", "file"]
 
 
 class Provenance(NamedTuple):
@@ -39,10 +42,54 @@ class Provenance(NamedTuple):
 
 
 @contextmanager
-def provenance_writer(shard: Shard) -> Iterator[Write]:
-    places = [pa.field(name, pa.int64()) for name in PLACES] * shard.layout.is_best_fit
-    with table_writer(shard, shard.provenance_name, pa.schema([*_SCHEMA, *places])) as write:
-        yield lambda batch: write(batch.append_column("tokens", to_arrow(lengths_of(batch))))
+def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Callable[[Batch], None]]:
+    """Write the schema's columns of each batch as a row group."""
+    with (
+        shard.create(name) as file,
+        pq.ParquetWriter(
+            file, schema, compression="zstd", use_dictionary=_REPEATING, write_statistics=False
+        ) as writer,
+    ):
+        yield lambda batch: writer.write_batch(batch.select(schema.names).cast(schema))
+
+
+@contextmanager
+def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
+    """Row groups have one length, so that the bytes do not depend on how the rows come."""
+    held: list[Batch] = []
+    held_rows, write = 0, None
+
+    def flush(count: int) -> None:
+        nonlocal held_rows, write
+        rows = joined(held)
+        if write is None:
+            carried = {own.name: own.type for own in rows.schema if own.name not in _STORED_TYPES}
+            schema = pa.schema(_STORED_TYPES | carried)
+            write = stack.enter_context(table_writer(shard, shard.provenance_name, schema))
+        write(rows[:count])
+        held[:], held_rows = [rows[count:]], held_rows - count
+
+    def add(rows: Batch) -> None:
+        nonlocal held_rows
+        held.append(rows)
+        held_rows += len(rows)
+        while held_rows >= _GROUP_ROWS:
+            flush(_GROUP_ROWS)
+
+    with ExitStack() as stack:
+        yield add
+        if held_rows:
+            flush(held_rows)
+
+
+def carried_schema(shard: Shard) -> pa.Schema:
+    """The columns that its documents have as a batch, besides their tokens."""
+    with _open(shard) as table:
+        return pa.schema(
+            field.with_type(pa.large_string()) if field.type == pa.string() else field
+            for field in table.schema_arrow
+            if field.name not in ("tokens", *PLACES)
+        )
 
 
 def read_numbers(shard: Shard, *columns: str) -> list[I64]:
@@ -51,20 +98,32 @@ def read_numbers(shard: Shard, *columns: str) -> list[I64]:
     return [to_numpy(found[name].combine_chunks()) for name in columns]
 
 
-def read_origins(shard: Shard, start: int, stop: int) -> pa.Table:
-    """The provenance of a range of documents."""
+def read_rows(
+    shard: Shard, start: int, stop: int, columns: Sequence[str] | None = None
+) -> Iterator[Batch]:
+    """Of a range of documents, a row group at a time."""
     with _open(shard) as table:
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         offsets = offsets_of([group.num_rows for group in groups])
-        first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
-        found = table.read_row_groups(range(first, last), Provenance._fields, use_threads=False)
-    return found.slice(start - offsets[first], stop - start)
+        for group in range(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)):
+            rows, before = table.read_row_group(group, columns, use_threads=False), offsets[group]
+            yield from rows[max(start - before, 0) : stop - before].to_batches()
+
+
+def read_origins(shard: Shard, start: int, stop: int) -> Batch:
+    """The `Provenance` of a range of documents."""
+    return joined(list(read_rows(shard, start, stop, Provenance._fields)))
+
+
+def origins_of(shard: Shard, documents: I64) -> Batch:
+    """The same for some that lie near each other, in any order."""
+    first = documents.min()
+    return read_origins(shard, first, documents.max() + 1).take(to_arrow(documents - first))
 
 
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
-    name = shard.provenance_name + shard.hiding_suffix
-    with shard.reading(name) as location, open_arrow(location) as file:
+    with shard.reading(shard.provenance_name) as location, open_arrow(location) as file:
         try:
             yield pq.ParquetFile(file)
         except (ValueError, OSError) as error:

@@ -9,11 +9,10 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.batches import to_arrow
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.packing import PADDING, Segments
-from bpe_spark.shards.provenance import Provenance, read_origins
+from bpe_spark.shards.packing import PADDING, Fragments
+from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
 
@@ -102,7 +101,7 @@ class ShardReader:
         np.concatenate(tokens, out=input_ids[:count])
         sizes, are_real = np.array([count]), np.array([True])
         if self.boundaries or self.layout.is_best_fit:
-            found = [self._open(number).segments(start, stop) for number, start, stop in ranges]
+            found = [self._open(number).fragments(start, stop) for number, start, stop in ranges]
             sizes = np.concatenate([np.diff(each.offsets) for each in found])
             are_real = np.concatenate([each.documents != PADDING for each in found])
         return self._item(input_ids, np.append(sizes, length - count), np.append(are_real, False))
@@ -130,7 +129,7 @@ class ShardReader:
         for number, start, stop in self._ranges(index * length, (index + 1) * length):
             shift = int(self._token_offsets[number]) - index * length
             shard, before = self._open(number), int(self._document_offsets[number])
-            spans += spans_of(shard, shard.segments(start, stop), shift, before)
+            spans += spans_of(shard, shard.fragments(start, stop), shift, before)
         return spans
 
     def _item(self, input_ids: I64, sizes: I64, are_real: Array) -> dict[str, I64]:
@@ -169,17 +168,14 @@ def ranges_in(offsets: I64, start: int, stop: int) -> Iterator[tuple[int, int, i
         start = high
 
 
-def spans_of(shard: OpenShard, segments: Segments, shift: int, before: int) -> list[Span]:
+def spans_of(shard: OpenShard, fragments: Fragments, shift: int, before: int) -> list[Span]:
     """`shift` is added to the places, and `before` to the documents' numbers."""
-    real = np.flatnonzero(segments.documents != PADDING)
+    real = np.flatnonzero(fragments.documents != PADDING)
     if not len(real):
         return []
-    documents, places = segments.documents[real], segments.offsets + shift
-    first = documents.min()
-    origins = read_origins(shard.shard, first, documents.max() + 1).take(
-        to_arrow(documents - first)
-    )
-    numbers = places[real], places[real + 1], documents + before, segments.skipped[real]
+    documents, places = fragments.documents[real], fragments.offsets + shift
+    origins = origins_of(shard.shard, documents)
+    numbers = places[real], places[real + 1], documents + before, fragments.skipped[real]
     rows = zip(*(each.tolist() for each in numbers), origins.to_pylist(), strict=True)
     return [
         Span(start, stop, number, offset, **origin) for start, stop, number, offset, origin in rows

@@ -1,93 +1,93 @@
 """What a stage that writes shards says of its work, in the manifest and in its summary."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from bpe_spark.corpus.accounting import reading_record, warn_of_reading
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log, size_text
-from bpe_spark.shards.assembly import ShardPlan
-from bpe_spark.shards.encoding import EncodedSplit, require_few_sources
-from bpe_spark.shards.tasks import EncodeTasks, ShardTasks
+from bpe_spark.shards.encoding import EncodeCounts, require_few_sources
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _SPELLING = "documents_spelling_special_tokens"
-Totals = dict[str, Any]  # `documents` and `tokens`, at least
 
 
-def describe(
-    tasks: EncodeTasks,
-    engine: str,
-    corpus: Corpus,
-    encoded: list[EncodedSplit],
-    plans: list[ShardPlan],
+def describe_shards(
+    layout: Layout, drafts: Mapping[str, list[Draft]], names: Mapping[str, list[str]]
 ) -> dict[str, Any]:
-    """The body of the manifest of `encode`."""
-    total, losses = Tally.total(each.tally for each in encoded), Counter[str]()
-    sources = {
-        name: {"documents": counts.documents, "tokens": 0} for name, counts in total.sources.items()
+    """The part of a manifest that every folder of shards has. Both mappings are by split."""
+    all_drafts = [draft for own in drafts.values() for draft in own]
+    stored = sum(draft.size + layout.padding(draft.size) for draft in all_drafts)
+    return {
+        **(totals := _totals(all_drafts)),
+        "padding_tokens": stored - totals["tokens"],
+        "layout": asdict(layout),
+        "splits": {split: _totals(own) for split, own in drafts.items()},
+        "shards": [
+            {"name": name, "split": split, **_totals([draft])}
+            | ({"padding_tokens": draft.size - draft.tokens} if layout.is_best_fit else {})
+            for split in drafts
+            for draft, name in zip(drafts[split], names[split], strict=True)
+        ],
     }
-    named: dict[str, Counter[str]] = {}
-    for split in encoded:
-        losses.update(split.losses)
-        for file, tokens in split.tokens.items():
-            totals = sources[corpus.files[file].source]
-            totals["tokens"] += tokens
-            totals["documents"] -= split.without_tokens[file]
-        for name, totals in split.sources.items():
-            named.setdefault(name, Counter()).update(totals)
-    require_few_sources(named)
-    body = describe_shards(tasks, tasks.options.splits, plans, sources.values())
-    spelling = sum(split.spelling_special for split in encoded)
-    without_tokens = total.documents - body["documents"]
-    return body | {
-        "documents_without_id": sum(split.without_id for split in encoded),
+
+
+def describe_encoding(
+    shards: dict[str, Any],
+    corpus: Corpus,
+    counts: list[EncodeCounts],
+    tokenizer: Tokenizer,
+    options: EncodeOptions,
+) -> dict[str, Any]:
+    """What `encode` adds to that."""
+    total = Tally.total(own.tally for own in counts)
+    documents, tokens, losses = Counter[str](), Counter[str](), Counter[str]()
+    for own in counts:
+        documents.update(own.documents)
+        tokens.update(own.tokens)
+        losses.update(own.losses)
+    require_few_sources(tokens)
+    require_all_written(shards, documents.total(), tokens.total())
+    spelling = sum(own.spelling_special for own in counts)
+    without_tokens = total.documents - shards["documents"]
+    return {
+        "documents_without_id": sum(own.without_id for own in counts),
         **({_SPELLING: spelling} if spelling else {}),
         "records": {
             "read": total.records,
-            "written": body["documents"],
+            "written": shards["documents"],
             "empty": total.empty + without_tokens,
             "rejected": total.rejected,
             "without_tokens": without_tokens,
         },
         "tokenizer": {
-            "sha256": tasks.tokenizer_sha256,
-            "engine": engine,
+            "sha256": tokenizer.sha256,
+            "engine": tokenizer.engine,
             "losses": dict(sorted(losses.items())),
         },
-        "sources": dict(sorted(named.items())) or sources,
+        "sources": {
+            name: {"documents": documents[name], "tokens": tokens[name]}
+            for name in (sorted(tokens) if options.source_field else total.sources)
+        },
         "input": reading_record(corpus, total),
     }
 
 
-def describe_shards(
-    tasks: ShardTasks, splits: Iterable[str], plans: list[ShardPlan], read: Iterable[Totals]
-) -> dict[str, Any]:
+def require_all_written(shards: dict[str, Any], documents: int, tokens: int) -> None:
     """The shards must hold all that was read, or there is no manifest."""
-    written, listed = _totals(plans), list(read)
-    if any(written[key] != sum(totals[key] for totals in listed) for key in written):
-        raise BpeSparkError(
-            f"The shards planned for {tasks.output} do not add up to what was read. "
-            "Delete the folder and run the command again."
+    if (shards["documents"], shards["tokens"]) != (documents, tokens):
+        raise refusal(
+            "The shards do not add up to what was read. Delete the {output}, and run it again."
         )
-    return {
-        **written,
-        "padding_tokens": sum(plan.shard.stored - plan.shard.tokens for plan in plans),
-        "layout": asdict(tasks.layout),
-        "splits": {
-            split: _totals([plan for plan in plans if plan.split == split]) for split in splits
-        },
-        "shards": [
-            {"name": plan.shard.name, "split": plan.split, **_totals([plan])}
-            | ({"padding_tokens": plan.shard.padding} if tasks.layout.is_best_fit else {})
-            for plan in plans
-        ],
-    }
 
 
 def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
@@ -139,8 +139,8 @@ def summarize_shards(manifest: Manifest) -> str:
     )
 
 
-def _totals(plans: list[ShardPlan]) -> Totals:
+def _totals(drafts: list[Draft]) -> dict[str, int]:
     return {
-        "documents": sum(plan.shard.documents for plan in plans),
-        "tokens": sum(plan.shard.tokens for plan in plans),
+        "documents": sum(draft.documents for draft in drafts),
+        "tokens": sum(draft.tokens for draft in drafts),
     }

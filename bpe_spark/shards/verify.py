@@ -47,7 +47,7 @@ def _refuse_strays(folder: ShardFolder) -> None:
 def _verify_structure(shard: Shard) -> None:
     opened, form = OpenShard(shard), FORMATS[shard.layout.format]()
     is_whole = (len(opened.offsets) - 1, opened.offsets[-1]) == (shard.documents, shard.tokens)
-    if not (is_whole and form.agrees(shard, opened.segments(0, shard.stored))):
+    if not (is_whole and form.agrees(shard, opened.fragments(0, shard.stored))):
         raise refusal(
             "{} does not hold the {:,} documents and {:,} tokens that its manifest lists. {}",
             *(shard.file(form.suffixes[0]), shard.documents, shard.tokens, REWRITE),

@@ -18,7 +18,7 @@ from bpe_spark.spark.launch import spark_context
 from bpe_spark.spark.master import is_local_master
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.rows import ROWS, collect_values, result_row
-from bpe_spark.spark.runner import Capacity, Item, Keyed, Relay, Result, Shared, dealt
+from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, dealt
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
@@ -145,11 +145,11 @@ class ClassicRunner:
         receive: Callable[[int, Keyed], Result],
         partitions: int,
         combine: Callable[[Any, Any], Any] | None = None,
-        relay: Relay | None = None,
+        middle: MiddleStage | None = None,
     ) -> list[Result]:
         sent = self._apply(self._deal(items, nbytes), lambda _, own: send(own))
-        if relay:
-            sent = self._apply(sent.partitionBy(relay.partitions, int), relay.send)
+        if middle:
+            sent = self._apply(sent.partitionBy(middle.partitions, int), middle.send)
         moved = (
             sent.reduceByKey(combine, partitions) if combine else sent.partitionBy(partitions, int)
         )

@@ -27,7 +27,7 @@ from bpe_spark.spark.runner import (
     Capacity,
     Item,
     Keyed,
-    Relay,
+    MiddleStage,
     Result,
     Shared,
     combined,
@@ -103,7 +103,7 @@ class ConnectRunner:
         receive: Callable[[int, Keyed], Result],
         partitions: int,
         combine: Callable[[Any, Any], Any] | None = None,
-        relay: Relay | None = None,
+        middle: MiddleStage | None = None,
     ) -> list[Result]:
         def addressed(messages: Keyed) -> Keyed:
             for key, message in messages:
@@ -117,8 +117,8 @@ class ConnectRunner:
             )
 
         rows = self._tasks(lambda own: addressed(send(own)), items, nbytes)
-        if relay:
-            rows = self._moved(rows, relay.partitions, lambda *own: addressed(relay.send(*own)))
+        if middle:
+            rows = self._moved(rows, middle.partitions, lambda *own: addressed(middle.send(*own)))
         rows = self._moved(rows, partitions, received)
         return self._query(label, rows).watch()
 

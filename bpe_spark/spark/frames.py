@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from bpe_spark.corpus.batch import AFTER_SOURCE
 from bpe_spark.corpus.listing.files import list_files
-from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
+from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import BpeSparkError, Message, named, refusal
@@ -42,7 +41,6 @@ class FrameSource(Source):
         runner: Runner,
         frame: "DataFrame",
         options: ReadOptions,
-        source_field: str | None = None,
         key: str | None = None,
     ) -> None:
         self._runner, self.paths, self.inputs = (
@@ -50,13 +48,14 @@ class FrameSource(Source):
             [],
             Inputs(unknown=None if key else _UNKNOWN),
         )
-        self._columns = _text_and_id(frame, options, source_field)
+        self._columns = _needed_columns(frame, options)
         known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
         self._identity = {"input": f"{_NAME} {known}", **(options.identity if key else {})}
         self.options = replace(
             options,
             text_field="text",
             id_field=None,
+            other_fields=tuple(own._replace(name=own.column) for own in options.other_fields),
             input_format="parquet",
             include=(),
             exclude=(),
@@ -66,7 +65,7 @@ class FrameSource(Source):
     def identity(self) -> dict[str, Any]:
         return self._identity
 
-    def corpus(self, work: Location) -> Corpus:
+    def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
         folder, staged = work / "dataframe", work / "dataframe.json"
         if not staged.exists():
             self._stage(folder, work / "dataframe-attempts")
@@ -75,7 +74,9 @@ class FrameSource(Source):
             folder
         ):
             raise BpeSparkError(f"The copy of the DataFrame in {folder} is damaged. {remedy}")
-        corpus = plan_corpus(list_files([folder], self.options, {}), self.options)
+        corpus = plan_corpus(
+            list_files([folder], self.options, {}), self.options, most_split_bytes=most_split_bytes
+        )
         files = [
             replace(
                 file,
@@ -100,15 +101,16 @@ class FrameSource(Source):
             (attempts / attempt).move_to(folder / attempt.partition("_")[2])
 
         remove_files(folder, folder.files())
+        names = [field.column for field in self.options.fields]
         taken = self._runner.map_partitions(
-            "read", partial(_write_attempt, attempts), self._columns
+            "read", partial(_write_attempt, attempts, names), self._columns
         )
         with ThreadPoolExecutor(_MOVING_THREADS) as pool:
-            list(pool.map(keep, taken or [_write_attempt(attempts, 0, [])]))
+            list(pool.map(keep, taken or [_write_attempt(attempts, names, 0, [])]))
         remove_files(attempts, attempts.files())
 
 
-def _text_and_id(frame: "DataFrame", options: ReadOptions, source_field: str | None) -> "DataFrame":
+def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
     from pyspark.sql import functions
 
     def column(name: str, option: str) -> Any:
@@ -128,31 +130,26 @@ def _text_and_id(frame: "DataFrame", options: ReadOptions, source_field: str | N
             )
         return functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
 
-    has_ids = options.id_field is not None or "id" in frame.columns
-    ids = column(options.id_name, options.id_option) if has_ids else functions.lit(None)
-    ids = ids.cast("string")
-    if source_field is not None:
-        source = functions.translate(
-            column(source_field, "source_field").cast("string"), AFTER_SOURCE, "\ufffd"
-        )
-        ids = functions.concat_ws(
-            AFTER_SOURCE, functions.coalesce(source, functions.lit(_NAME)), ids
-        )
-    return frame.select(
-        column(options.text_field, "text_field").cast("binary").alias("text"), ids.alias("id")
-    )
+    columns = [column(options.text_field, "text_field").cast("binary").alias("text")]
+    for field in options.fields:
+        is_there = field.is_required or field.name in frame.columns
+        found = column(field.name, field.option) if is_there else functions.lit(None)
+        columns.append(found.cast("string").alias(field.column))
+    return frame.select(*columns)
 
 
 def _sizes(folder: Location) -> dict[str, int]:
     return {name: size for name, size in folder.files().items() if name.startswith("rows-")}
 
 
-def _write_attempt(folder: Location, partition: int, batches: Iterable[Any]) -> str:
+def _write_attempt(
+    folder: Location, columns: list[str], partition: int, batches: Iterable[Any]
+) -> str:
     """Return the file's name, which no other attempt has."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema = pa.schema({"text": pa.large_binary(), "id": pa.string()})
+    schema = pa.schema({"text": pa.large_binary()} | dict.fromkeys(columns, pa.string()))
     name = f"{uuid.uuid4().hex}_rows-{partition:06d}.parquet"
     # Compression pays only where the bytes cross a network.
     settings = {"compression": "none" if folder.is_local else "snappy", "write_statistics": False}

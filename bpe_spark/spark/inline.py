@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from bpe_spark.spark.runner import Capacity, Enclosed, Item, Keyed, Relay, Result, Shared, combined
+from bpe_spark.spark.runner import (
+    Capacity,
+    Enclosed,
+    Item,
+    Keyed,
+    MiddleStage,
+    Result,
+    Shared,
+    combined,
+)
 
 
 class InlineRunner:
@@ -28,12 +37,12 @@ class InlineRunner:
         receive: Callable[[int, Keyed], Result],
         partitions: int,
         combine: Callable[[Any, Any], Any] | None = None,
-        relay: Relay | None = None,
+        middle: MiddleStage | None = None,
     ) -> list[Result]:
         messages = send(items)
-        if relay:
+        if middle:
             messages = [
-                sent for n, own in _grouped(messages).items() for sent in relay.send(n, own)
+                sent for n, own in _grouped(messages).items() for sent in middle.send(n, own)
             ]
         groups = {0: list(combined(messages, combine))} if combine else _grouped(messages)
         return [receive(partition, groups.get(partition, [])) for partition in range(partitions)]

@@ -43,7 +43,7 @@ class Capacity(NamedTuple):
     is_elastic: bool = False  # whether waiting tasks bring more executors
 
 
-class Relay(NamedTuple):
+class MiddleStage(NamedTuple):
     """A step between two shuffles: it takes one partition's messages, and sends them on."""
 
     send: Callable[[int, Keyed], Keyed]
@@ -102,12 +102,12 @@ class Runner(Protocol):
         receive: Callable[[int, Keyed], Result],
         partitions: int,
         combine: Callable[[Any, Any], Any] | None = None,
-        relay: Relay | None = None,
+        middle: MiddleStage | None = None,
     ) -> list[Result]:
         """`send` makes (partition, message) of some items, and `receive` gets one partition's.
 
         With `combine`, a key may be any name, and its messages arrive as one. Results are in order.
-        With `relay`, `send` addresses that step's partitions.
+        With `middle`, `send` addresses that step's partitions.
         """
 
     def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> Job:

@@ -10,23 +10,21 @@ from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log
-from bpe_spark.shards.assembly import HIDING_SUFFIX
 from bpe_spark.shards.folder import VERSION, ShardFolder
-from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.spark.runner import Runner
+from bpe_spark.stages.publishing import ReadyShards
 from bpe_spark.storage.identity import identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of, read_inputs
-from bpe_spark.storage.manifest import Manifest, seal, verify_files, write_recorded
+from bpe_spark.storage.manifest import Manifest, Spread, seal, verify_files, write_recorded
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.swap import WORK_FOLDER, add_to
 from bpe_spark.storage.walk import entry_at
 
 ADDITION = f"{WORK_FOLDER}/append"
-REWRITTEN = f"{WORK_FOLDER}/rewritten"
+_REWRITTEN = f"{WORK_FOLDER}/rewritten"
 _MAY_DIFFER = ("input", "include", "exclude", "appends")
-_KEPT = ("format", "version", "release", "layout", "identity", "files", "xxh3_128")
 _AFRESH = Message(
     "Encode the new files into another folder and join the two with `bpe-spark mix`, "
     "or start anew with {overwrite:True}."
@@ -95,48 +93,40 @@ def new_files(runner: Runner, source: Source, seen: list[FileFacts], store: Stor
     return source.without(names, whys)
 
 
-def join(old: ShardFolder, added: Manifest) -> tuple[Manifest, Manifest]:
-    """Make the finished addition part of the folder. Return its manifest, and the addition's."""
+def join(old: ShardFolder, added: ReadyShards, spread: Spread) -> Manifest:
+    """Make the addition part of the folder, and return the folder's new manifest."""
     folder, appends = old.location, old.manifest.get("appends", [])
-    own = f"_appended/{len(appends) + 1}"
+    own_folder, present = f"_appended/{len(appends) + 1}", folder.files()
+    sources = {name: source for source, name in added.moves.items()}
     moves, files = {}, {record["name"]: record for record in old.manifest["files"]}
-    present = folder.files()
-    for record in added["files"]:
-        name = record["name"].removesuffix(HIDING_SUFFIX)
-        name = f"{own}/{name}" if name in (INPUTS_NAME, REJECTS_NAME) else name
+    for record in added.files:
+        name = record["name"]
+        source = f"{ADDITION}/{sources.get(name, name)}"
+        name = f"{own_folder}/{name}" if name in (INPUTS_NAME, REJECTS_NAME) else name
         if name in present:
             raise refusal("{} is in the way of a new shard. Move it away.", folder / name)
-        moves[f"{ADDITION}/{record['name']}"], files[name] = name, record | {"name": name}
-    reading = added["input"] | {
-        "rejects_file": f"{own}/{REJECTS_NAME}" if added["input"]["rejected"] else None
-    }
-    added = added | {"input": reading}
+        moves[source], files[name] = name, record | {"name": name}
+    reading = added.body["input"]
+    reading["rejects_file"] = f"{own_folder}/{REJECTS_NAME}" if reading["rejected"] else None
 
+    summed = (name for name in added.body if name != "layout")
     manifest = old.manifest | {
-        name: _sum(old.manifest.get(name), value)
-        for name, value in added.items()
-        if name not in _KEPT
+        name: _sum(old.manifest.get(name), added.body[name]) for name in summed
     }
     manifest["shards"].sort(key=lambda shard: shard["split"])
     if "tables" in reading:
         manifest["input"]["tables"] |= reading["tables"]
-    facts = {name: added[name] for name in ("documents", "tokens")}
+    facts = {name: added.body[name] for name in ("documents", "tokens")}
     facts |= {"files": reading["files"], "rejects_file": reading["rejects_file"]}
-    manifest |= {"version": VERSION, "appends": [*appends, facts]}
+    manifest |= {"version": VERSION, "appends": [*appends, facts], "files": list(files.values())}
     manifest["identity"] = manifest["identity"] | {"appends": len(appends) + 1}
 
-    rewritten = dict[str, bytes]()
-    for split in manifest["splits"]:
-        shards = ShardFolder(folder, manifest).shards(split)
-        rewritten |= FORMATS[old.layout.format]().folder_files(shards, files)
-    for name, data in rewritten.items():
-        moves[f"{REWRITTEN}/{name}"], files[name] = (
-            name,
-            write_recorded(folder / REWRITTEN, name, data),
-        )
-    manifest = seal(manifest | {"files": list(files.values())})
-    add_to(folder, moves, manifest)
-    return manifest, added
+    for name, data in ShardFolder(folder, manifest).files_of_splits().items():
+        moves[f"{_REWRITTEN}/{name}"] = name
+        files[name] = write_recorded(folder / _REWRITTEN, name, data)
+    manifest = seal(json.loads(json.dumps(manifest | {"files": list(files.values())})))
+    add_to(folder, moves, manifest, spread)
+    return manifest
 
 
 def _sum(old: Any, new: Any) -> Any:

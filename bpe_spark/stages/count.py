@@ -126,7 +126,7 @@ def _count_in_steps(
             label, task, splits, nbytes, partial(write_part, into), task.partitions
         )
 
-    steps, tallies = _finished_steps(runner, folder.work, corpus.splits)
+    steps, tallies = _finished_steps(runner, folder.work)
     if steps:
         log.info(f"{len(tallies):,} of {len(corpus.splits):,} splits are already counted.")
     busy = min(
@@ -158,15 +158,13 @@ def _grouped(splits: list[InputSplit], step_bytes: int) -> Iterator[list[InputSp
         yield splits[step * len(splits) // steps : (step + 1) * len(splits) // steps]
 
 
-def _finished_steps(
-    runner: Runner, work: Location, splits: list[InputSplit]
-) -> tuple[list[Location], dict[int, Tally]]:
+def _finished_steps(runner: Runner, work: Location) -> tuple[list[Location], dict[int, Tally]]:
     """Those whose files are intact. Any other is forgotten, and so counted again."""
     steps: list[Location] = []
     tallies: dict[int, Tally] = {}
     for name in (name for name in (work / "steps").files() if name.endswith("/tallies.json")):
         marker = work / "steps" / name
-        if own := _checked_tallies(runner, marker, work, splits):
+        if own := _checked_tallies(runner, marker, work):
             steps.append(marker.parent)
             tallies |= own
         else:
@@ -175,13 +173,11 @@ def _finished_steps(
     return steps, tallies
 
 
-def _checked_tallies(
-    runner: Runner, marker: Location, work: Location, splits: list[InputSplit]
-) -> dict[int, Tally] | None:
+def _checked_tallies(runner: Runner, marker: Location, work: Location) -> dict[int, Tally] | None:
     if (step := unsealed(marker.read_bytes())) is None:
         return None
     tallies, files = restored(step["tallies"], dict[int, Tally]), step["files"]
     nbytes = sum(file["bytes"] for file in files)
     is_whole = all(runner.map("check", partial(is_intact, marker.parent), files, nbytes))
-    has_rejects = all(lists_rejects(work, splits[index], tallies[index]) for index in tallies)
+    has_rejects = all(lists_rejects(work, index, tallies[index]) for index in tallies)
     return tallies if is_whole and has_rejects else None

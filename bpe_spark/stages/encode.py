@@ -1,52 +1,46 @@
 """The encode stage: documents to token shards.
 
-Tasks encode each input split to a part in the work folder and, for a shuffle, deal the parts to
-buckets. `sharding` takes it from there.
+list     `open_source` finds the files
+plan     they are cut into input splits, and those are grouped by the tokens that they will give
+read     in a task, `SplitEncoder` reads a split's records as documents, encodes and frames them
+write    the same task streams them into drafts of shards
+publish  the drafts get their names, and move into place with the manifest
 """
 
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
-from bpe_spark.arrays import Texts, offsets_of
 from bpe_spark.corpus.accounting import list_rejects
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
-from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import line_offsets
-from bpe_spark.errors import Message, printable
+from bpe_spark.errors import Message
 from bpe_spark.progress import log
-from bpe_spark.shards.assembly import plan_shards
-from bpe_spark.shards.encoding import EncodedSplit
+from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.parts import Part
+from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.pools import pools_of
+from bpe_spark.shards.ordering.ranges import RangeReader, ranges_of
 from bpe_spark.shards.separators import layout_for
-from bpe_spark.shards.summary import describe, summarize
-from bpe_spark.shards.tasks import EncodeTasks, Scattered, part_step
+from bpe_spark.shards.summary import describe_encoding, summarize
+from bpe_spark.shards.writing.grouping import groups_of
+from bpe_spark.shards.writing.tasks import Written
 from bpe_spark.spark.runner import Runner
-from bpe_spark.stages.appending import (
-    ADDITION,
-    REWRITTEN,
-    join,
-    new_files,
-    require_same_options,
-    seen_files,
-    with_folders_layout,
-)
+from bpe_spark.stages import appending
 from bpe_spark.stages.arguments import EncodeArguments
+from bpe_spark.stages.estimating import estimate_tokens
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
+from bpe_spark.stages.publishing import ReadyShards, name_and_index, publish
 from bpe_spark.stages.rereading import reading_difference
-from bpe_spark.stages.sharding import Sharder, Unshuffled
-from bpe_spark.stages.steps import Step
+from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination, locked
+from bpe_spark.storage.inputs import INPUTS_NAME
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
@@ -68,17 +62,6 @@ def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     return encode_source(runner, source, tokenizer, destination, options)
 
 
-def _with_end_token(tokenizer: Tokenizer, eos_id: int | None) -> Tokenizer:
-    """A bare rank file has no token for the ID that ends its model's documents."""
-    model = tokenizer.model
-    if not isinstance(model, BpeModel) or model.added_tokens or (eos_id or 0) < model.vocab_size:
-        return tokenizer
-    end = AddedToken(eos_id or 0, DEFAULT_SPECIAL_TOKEN)
-    named = f"The tokenizer has no special tokens, so the ID {eos_id} is named {end.content}"
-    log.warning(Message("{}. For its true name, use {special_tokens}.", named))
-    return Tokenizer.from_model(replace(model, added_tokens=(end,)))
-
-
 def encode_source(
     runner: Runner,
     source: Source,
@@ -98,9 +81,73 @@ def encode_source(
         if folder.finished:
             return folder.finished
         started = time.monotonic()
-        manifest = _write(runner, source, tokenizer, folder, options, layout)
+        shards = _write(runner, source, tokenizer, folder, options, layout)
+        manifest = publish(folder, shards, tokenizer, options)
     summarize(manifest, output, time.monotonic() - started)
     return manifest
+
+
+def _write(
+    runner: Runner,
+    source: Source,
+    tokenizer: Tokenizer,
+    folder: OutputFolder,
+    options: EncodeOptions,
+    layout: Layout,
+    earlier: dict[str, int] | None = None,
+) -> ReadyShards:
+    """`earlier` counts the shards of each split that these are to follow."""
+    # At about four bytes a token, eight input splits or more make a shard.
+    corpus = source.corpus(folder.work, most_split_bytes=options.shard_tokens // 2)
+    encoder = SplitEncoder(
+        work=folder.work,
+        reading=source.options,
+        options=options,
+        layout=layout,
+        has_cut_files=corpus.has_cut_files,
+        tokenizer_sha256=tokenizer.sha256,
+        serialized=runner.share(tokenizer.serialize()),
+    )
+    sharder = Sharder("encode", runner, folder, layout, options)
+    if options.shuffle:
+        encoded = sharder.write_parts(corpus.splits, encoder.read, options.splits)
+        written = _shuffled(sharder, encoded, options)
+    else:
+        encoded = written = _in_order(runner, sharder, folder, corpus, encoder)
+    drafts = {split: sharder.balance(written, split) for split in options.splits}
+
+    by_split = {index: counts for task in encoded for index, counts in task.counts.items()}
+    counts = [by_split[split.index] for split in corpus.splits]
+    tallies = [own.tally for own in counts]
+    lines_before = [max(own.values()) for own in line_offsets(corpus.splits, tallies)]
+    shards = name_and_index(runner, sharder.tasks, drafts, lines_before, earlier)
+    shards.body.update(describe_encoding(shards.body, corpus, counts, tokenizer, options))
+    shards.files.extend(list_rejects(folder, corpus.splits, tallies))
+    return shards
+
+
+def _in_order(
+    runner: Runner, sharder: Sharder, folder: OutputFolder, corpus: Corpus, encoder: SplitEncoder
+) -> list[Written]:
+    """Each token is written once, unless there are too few shards to give each slot a task."""
+    capacity, shares = sharder.tasks.capacity, encoder.options.shares
+    tokens = estimate_tokens(runner, folder, corpus, encoder)
+    groups = groups_of("groups", corpus.splits, tokens, int(capacity / max(shares.values())))
+    shards = max(len(groups), sum(tokens) / capacity)
+    if shards < min(runner.slots, len(corpus.splits)):
+        return sharder.write_groups_by_parts(groups, encoder.read, shares)
+    return sharder.write_groups(groups, encoder.read, shares)
+
+
+def _shuffled(sharder: Sharder, parts: list[Written], options: EncodeOptions) -> list[Written]:
+    """As a mix of one source, the parts, that draws every document once."""
+    tasks, ranges, draws = sharder.tasks, [], {}
+    for split in options.splits:
+        drafts = (draft for part in parts for draft in part.drafts[split])
+        pools = pools_of([draft.shard(tasks.work, tasks.layout.bare) for draft in drafts])
+        draws[split] = [Draw.of_all(pools)]
+        ranges += ranges_of(split, [pools], draws[split])
+    return sharder.write_shuffled(ranges, draws, RangeReader(options.seed))
 
 
 def _append(
@@ -111,32 +158,31 @@ def _append(
     options: EncodeOptions,
     store: StoreOptions,
 ) -> Manifest:
-    """The new files become a finished output inside the work folder, which then joins the old."""
+    """The new files are a run of their own inside the work folder, whose shards join the old."""
     output, started = destination.location, time.monotonic()
     source.inputs.refuse_overlap(output)
     with locked(output):
-        complete_swap(output)
+        complete_swap(output, runner.map)
         old = ShardFolder.open(output)
         verify_sizes(output, old.manifest["files"])
-        options = with_folders_layout(options, old.layout)
-        name = old.layout.tokenizer_name or ""
-        require_same_options(old, _settled(source, tokenizer, options, name)[1])
-        seen = seen_files(old, source, store)
-        new = new_files(runner, source, seen, store)
+        options = appending.with_folders_layout(options, old.layout)
+        _, identity = _settled(source, tokenizer, options, old.layout.tokenizer_name or "")
+        appending.require_same_options(old, identity)
+        seen = appending.seen_files(old, source, store)
+        new = appending.new_files(runner, source, seen, store)
         if not new.inputs.files:
-            if any(name.startswith((ADDITION, REWRITTEN)) for name in output.files()):
+            if (output / appending.ADDITION).files():
                 clear_work(output)
             log.info(f"{output} already has all {len(seen):,} files. There is nothing to append.")
             return old.manifest
         identity = new.identity | {"after": old.manifest["xxh3_128"]}
-        inner = replace(destination, location=output / ADDITION, overwrite=True)
+        inner = replace(destination, location=output / appending.ADDITION, overwrite=True)
         with OutputFolder(inner, FORMAT, VERSION, identity, new.inputs) as folder:
             earlier = {split: len(old.shards(split)) for split in options.splits}
-            added = folder.finished or _write(
-                runner, new, tokenizer, folder, options, old.layout, earlier
-            )
-        manifest, added = join(old, added)
-    summarize(added, output, time.monotonic() - started)
+            shards = _write(runner, new, tokenizer, folder, options, old.layout, earlier)
+            shards.files.extend(folder.write({INPUTS_NAME: new.inputs.stored}))
+        manifest = appending.join(old, shards, runner.map)
+    summarize(shards.body | {"identity": identity}, output, time.monotonic() - started)
     log.info(
         f"{output} now has {manifest['documents']:,} documents and {manifest['tokens']:,} tokens."
     )
@@ -149,64 +195,23 @@ def _settled(
     """The layout and the identity."""
     options.check(tokenizer.kind, tokenizer.engine)
     layout = layout_for(options, tokenizer, tokenizer_name)
-    identity = source.identity | options.identity | {"tokenizer": tokenizer.sha256}
-    identity |= layout.identity | {
+    resolved = {
+        "tokenizer": tokenizer.sha256,
         "eos": layout.eos_id,
         "no_eos": layout.eos_id is None,
         "bos": layout.bos_id,
+        "dropout": float(options.dropout or 0),
+        "seed": options.seed if options.shuffle or options.dropout else 0,
     }
-    seed = options.seed if options.shuffle or options.dropout else 0
-    return layout, identity | {"dropout": float(options.dropout or 0), "seed": seed}
+    return layout, source.identity | options.identity | layout.identity | resolved
 
 
-def _write(
-    runner: Runner,
-    source: Source,
-    tokenizer: Tokenizer,
-    folder: OutputFolder,
-    options: EncodeOptions,
-    layout: Layout,
-    earlier: dict[str, int] | None = None,
-) -> Manifest:
-    """`earlier` counts the shards of each split that these are to follow."""
-    corpus = source.corpus(folder.work)
-    tasks = EncodeTasks(folder.location, options, layout, source.options, tokenizer.sha256)
-    sharder = Sharder("encode", runner, folder, tasks)
-
-    def job(splits: list[InputSplit]) -> list[EncodedSplit]:
-        task = partial(tasks.encode, runner.share(tokenizer.serialize()))
-        return runner.map("encode", task, splits, sum(split.nbytes for split in splits))
-
-    step = Step(
-        "splits", part_step, EncodedSplit, tasks.has_rejects, lambda own: own.parts.values()
-    )
-    encoded = sharder.steps.complete(step, corpus.splits, job)
-    offsets = line_offsets(corpus.splits, [each.tally for each in encoded])
-    for each, own in zip(encoded, offsets, strict=True):
-        for part in each.parts.values():
-            part.line_offsets = {file: lines for file, lines in own.items() if lines}
-    parts = {split: [each.parts[split] for each in encoded] for split in options.splits}
-    if options.shuffle:
-        parts = sharder.shuffle({s: _unshuffled(own) for s, own in parts.items()}, tasks.scatter)
-    plans = plan_shards(folder.location, layout, options, parts, folder.digest, earlier)
-    body = describe(tasks, tokenizer.engine, corpus, encoded, plans)
-    files = sharder.assemble(plans, _origins(corpus, folder.work))
-    files += [] if earlier else sharder.write_beside(plans, files, tokenizer)
-    files += list_rejects(folder, corpus.splits, [each.tally for each in encoded])
-    return folder.finish(body | sharder.count_cuts(plans), files)
-
-
-def _unshuffled(parts: list[Part]) -> Unshuffled:
-    firsts = offsets_of([part.documents for part in parts]).tolist()
-    return Unshuffled(list(map(Scattered, parts, firsts)), firsts[-1], sum(p.tokens for p in parts))
-
-
-def _origins(corpus: Corpus, work: Location) -> pa.RecordBatch:
-    """Each input file's source and name. A DataFrame's files pass, so only their names are kept."""
-
-    def column(names: Iterator[str]) -> pa.Array:
-        return Texts.of(printable(name).encode() for name in names).to_arrow().cast(pa.large_utf8())
-
-    sources = column(file.source for file in corpus.files)
-    files = column(str(file.location).removeprefix(f"{work}/") for file in corpus.files)
-    return pa.RecordBatch.from_arrays([sources, files], ["source", "file"])
+def _with_end_token(tokenizer: Tokenizer, eos_id: int | None) -> Tokenizer:
+    """A bare rank file has no token for the ID that ends its model's documents."""
+    model = tokenizer.model
+    if not isinstance(model, BpeModel) or model.added_tokens or (eos_id or 0) < model.vocab_size:
+        return tokenizer
+    end = AddedToken(eos_id or 0, DEFAULT_SPECIAL_TOKEN)
+    named = f"The tokenizer has no special tokens, so the ID {eos_id} is named {end.content}"
+    log.warning(Message("{}. For its true name, use {special_tokens}.", named))
+    return Tokenizer.from_model(replace(model, added_tokens=(end,)))

@@ -9,7 +9,7 @@ from functools import partial
 
 from bpe_spark.arrays import Texts
 from bpe_spark.corpus.accounting import list_rejects, reading_record, warn_of_reading
-from bpe_spark.corpus.options import GroupedReadOptions, ReadOptions
+from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.parallel import read_parallel
 from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.tally import Tally, line_offsets
@@ -36,7 +36,11 @@ _MOST_REDUCERS = 64
 def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
     reading, options = arguments.only(ReadOptions), arguments.only(EvaluateOptions)
     if options.group_field is not None:
-        reading = reading.only(GroupedReadOptions, id_field=options.group_field)
+        reading = replace(
+            reading,
+            id_field=None,
+            other_fields=(RecordField("group", options.group_field, "group_field"),),
+        )
     source, output = open_source(runner, arguments.input, arguments, reading), arguments.folder
     candidates = _candidates(arguments)
     if options.group_field is None:

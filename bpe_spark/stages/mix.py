@@ -1,7 +1,7 @@
 """The mix stage: folders of shards to one, by shares of tokens. Nothing is tokenized again.
 
 A few small jobs on the provenance tables settle which documents are drawn. Tasks then read those
-from the sources and deal them to buckets, and `sharding` takes it from there.
+from the sources for the writer that `encode` uses, in order or by way of a shuffle.
 """
 
 import time
@@ -11,13 +11,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from bpe_spark.errors import refusal
 from bpe_spark.progress import log
-from bpe_spark.shards.assembly import plan_shards
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
-from bpe_spark.shards.mixing import MixTasks, Portion, portions_of
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.ordering.drawing import Draw
 from bpe_spark.shards.ordering.held_out import (
@@ -28,15 +27,18 @@ from bpe_spark.shards.ordering.held_out import (
     without_matches,
 )
 from bpe_spark.shards.ordering.pools import Pool, pools_of
+from bpe_spark.shards.ordering.ranges import RangeReader, ShardRange, ranges_of
 from bpe_spark.shards.ordering.shares import wanted_tokens
-from bpe_spark.shards.parts import Part
+from bpe_spark.shards.provenance import carried_schema
 from bpe_spark.shards.separators import layout_around
-from bpe_spark.shards.summary import describe_shards, summarize_shards
-from bpe_spark.spark.runner import Relay, Runner
+from bpe_spark.shards.summary import require_all_written, summarize_shards
+from bpe_spark.shards.writing.grouping import groups_of
+from bpe_spark.shards.writing.tasks import Written
+from bpe_spark.spark.runner import MiddleStage, Runner
 from bpe_spark.stages.arguments import MixArguments, MixPreviewArguments
 from bpe_spark.stages.opening import open_destination
-from bpe_spark.stages.sharding import PartsBySplit, Sharder, Unshuffled
-from bpe_spark.stages.steps import step_of_parts
+from bpe_spark.stages.publishing import name_and_index, publish
+from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
@@ -81,32 +83,32 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         wanted = _wanted(sources, pools["train"], arguments)
         draws = {"train": _draw(runner, pools["train"], wanted, seed)}
         if "validation" in pools:
-            draws["validation"] = [Draw.of(own, _tokens(own), 0) for own in pools["validation"]]
+            draws["validation"] = [Draw.of_all(own) for own in pools["validation"]]
 
-        tasks = MixTasks(folder.location, options, layout, seed)
-        sharder = Sharder("mix", runner, folder, tasks)
-        drawn = {split: _unshuffled(split, pools[split], own) for split, own in draws.items()}
+        sharder = Sharder("mix", runner, folder, layout, options)
+        schemas = [carried_schema(source.shards()[0]) for source in sources]
+        reader = RangeReader(seed, pa.unify_schemas(schemas), layout)
+        ranges = {split: ranges_of(split, pools[split], draws[split]) for split in draws}
         if options.is_shuffled:
-            parts = sharder.shuffle(drawn, tasks.scatter)
+            written = sharder.write_shuffled(list(chain(*ranges.values())), draws, reader)
         else:
-            parts = _copied(runner, sharder, tasks, drawn)
-        plans = plan_shards(folder.location, layout, options, parts, folder.digest)
-        body = describe_shards(tasks, draws, plans, (each._asdict() for each in drawn.values()))
-        files = sharder.assemble(plans, None)
-        files += sharder.write_beside(plans, files, tokenizer)
-        count = body["documents"]
-        body |= {
-            "records": {"read": count, "written": count, "empty": 0, "rejected": 0},
-            "tokenizer": {"sha256": tokenizer.sha256},
-            "sources": _report(sources, pools["train"], [draw.tokens for draw in draws["train"]]),
-        }
-        for source, draw in zip(body["sources"].values(), draws["train"], strict=True):
-            source["documents"] = draw.documents
-        manifest = folder.finish(body | sharder.count_cuts(plans), files)
+            written = [task for own in ranges.items() for task in _in_order(sharder, reader, *own)]
+        drafts = {split: sharder.balance(written, split) for split in draws}
+        shards = name_and_index(runner, sharder.tasks, drafts)
+
+        all_draws = list(chain(*draws.values()))
+        count = sum(draw.documents for draw in all_draws)
+        require_all_written(shards.body, count, sum(draw.tokens for draw in all_draws))
+        report = _report(sources, pools["train"], [draw.tokens for draw in draws["train"]])
+        for facts, draw in zip(report.values(), draws["train"], strict=True):
+            facts["documents"] = draw.documents
+        shards.body["records"] = {"read": count, "written": count, "empty": 0, "rejected": 0}
+        shards.body.update(tokenizer={"sha256": tokenizer.sha256}, sources=report)
+        manifest = publish(folder, shards, tokenizer, options)
     for line in source_lines(manifest["sources"]):
         log.info(line)
-    written, seconds = summarize_shards(manifest), time.monotonic() - started
-    log.info(f"Mixed {count:,} documents into {written}, in {seconds:.1f} s.")
+    summary, seconds = summarize_shards(manifest), time.monotonic() - started
+    log.info(f"Mixed {count:,} documents into {summary}, in {seconds:.1f} s.")
     return manifest
 
 
@@ -163,10 +165,13 @@ def _without_held_out(
     partitions = sum(shard.documents for _, shard in shards) // HASHES_PER_PARTITION + 1
     nbytes = sum(shard.tokens * shard.layout.token_type.itemsize for _, shard in shards)
     send = partial(send_hashes, runner.share(tokenizer.serialize()), partitions)
-    receive, relay = partial(without_matches, training, work), Relay(send_matches, partitions)
+    receive, middle = (
+        partial(without_matches, training, work),
+        MiddleStage(send_matches, partitions),
+    )
     kept = iter(
         runner.shuffle(
-            "find held-out texts", send, shards, nbytes, receive, len(training), relay=relay
+            "find held-out texts", send, shards, nbytes, receive, len(training), middle=middle
         )
     )
     return [list(islice(kept, len(own))) for own in pools["train"]]
@@ -222,23 +227,9 @@ def _draw(runner: Runner, pools: list[list[Pool]], wanted: list[int], seed: int)
     return draws
 
 
-def _unshuffled(split: str, pools: list[list[Pool]], draws: list[Draw]) -> Unshuffled:
-    portions, position = list[Portion](), 0
-    for number, (own, draw) in enumerate(zip(pools, draws, strict=True)):
-        portions += portions_of(f"{split}-{number}", own, draw, position) if draw.documents else []
-        position += (draw.copies + 1) * sum(pool.shard.documents for pool in own)
-    return Unshuffled(portions, sum(d.documents for d in draws), sum(d.tokens for d in draws))
-
-
-def _copied(
-    runner: Runner, sharder: Sharder, tasks: MixTasks, drawn: dict[str, Unshuffled]
-) -> PartsBySplit:
-    def job(pending: list[Portion]) -> list[Part]:
-        nbytes = (
-            sum(each.pool.shard.tokens // each.portions for each in pending)
-            * tasks.layout.token_type.itemsize
-        )
-        return runner.map("copy", tasks.copy, pending, nbytes)
-
-    step = step_of_parts("portions", lambda portion: portion.name)
-    return {split: sharder.steps.complete(step, own.items, job) for split, own in drawn.items()}
+def _in_order(
+    sharder: Sharder, reader: RangeReader, split: str, ranges: list[ShardRange]
+) -> list[Written]:
+    tokens = [item.tokens for item in ranges]
+    groups = groups_of(f"groups/{split}", ranges, tokens, sharder.tasks.capacity)
+    return sharder.write_groups(groups, reader.in_order, {split: 1})

@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.preview import preview
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
@@ -32,7 +33,10 @@ def open_source(
 ) -> Source:
     source_field, key = (getattr(arguments, name, None) for name in ("source_field", "input_key"))
     if any(map(is_frame, inputs)):
-        return FrameSource(runner, inputs[0], reading, source_field, key)
+        if source_field is not None:
+            field = RecordField("source", source_field, "source_field")
+            reading = replace(reading, other_fields=(field,))
+        return FrameSource(runner, inputs[0], reading, key)
     if key is not None:
         raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
     if source_field is not None:

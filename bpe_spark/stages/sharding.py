@@ -1,175 +1,176 @@
-"""The steps that `encode` and `mix` share, from documents in parts to a folder of shards.
+"""The driver's side of the one writer, which `encode` and `mix` share: from documents to drafts.
 
-The driver sees only the sizes of blocks, and cuts those into shards, which tasks copy together.
-Shards are written in waves, and each wave frees the room of the parts that it used up.
+A task's drafts stay until the run ends, beside a marker. So a rerun makes the same plan, checks
+what has a marker, and does the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
-import pyarrow as pa
-
-from bpe_spark.arrays import offsets_of
-from bpe_spark.errors import Message
 from bpe_spark.progress import log
-from bpe_spark.shards.assembly import ShardPlan
-from bpe_spark.shards.folder import TOKENIZER_FOLDER
-from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.shuffle import bucket_count, deal, opened, relay_count
-from bpe_spark.shards.parts import Part
-from bpe_spark.shards.shard import Shard
-from bpe_spark.shards.tasks import ShardTasks, bucket_step, shard_step
-from bpe_spark.spark.runner import Keyed, Relay, Runner
-from bpe_spark.stages.steps import Step, Steps, step_of_parts
-from bpe_spark.storage.manifest import FileRecord
+from bpe_spark.shards.batches import DOCUMENT_WEIGHT
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import ShardOptions
+from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.ranges import RangeReader, ShardRange
+from bpe_spark.shards.ordering.shuffle import Bucket, deal, opened
+from bpe_spark.shards.writing.balancing import balanced, is_as_written
+from bpe_spark.shards.writing.drafts import Draft
+from bpe_spark.shards.writing.grouping import Group, group_count
+from bpe_spark.shards.writing.tasks import Read, ShardTasks, Written
+from bpe_spark.spark.runner import Keyed, MiddleStage, Runner
+from bpe_spark.storage.manifest import restored
+from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
-from bpe_spark.tokenizer.files.exports import portable_files
-from bpe_spark.tokenizer.files.origin import JSON_FILE
-from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-PartsBySplit = dict[str, list[Part]]
-Scatter = Callable[[Any, int], Iterable[tuple[int, bytes]]]  # of an item and a number of buckets
-
-
-_LEAST_WAVE_BYTES = 64 << 20
-
-
-class Unshuffled(NamedTuple):
-    """One split's documents, as items for a `Scatter`."""
-
-    items: Sequence[Any]
-    documents: int
-    tokens: int
+_MOST_DIRECT_BUCKETS = 512
+Partitions = dict[tuple[str, int], int]  # of a shuffle, by a split and a range of its keys
 
 
 class Sharder:
-    def __init__(self, stage: str, runner: Runner, folder: OutputFolder, tasks: ShardTasks) -> None:
-        self._runner, self._folder, self._tasks = runner, folder, tasks
-        self.steps = Steps(stage, runner, folder)
-        self._token_bytes = tasks.layout.token_type.itemsize
+    def __init__(
+        self,
+        stage: str,
+        runner: Runner,
+        folder: OutputFolder,
+        layout: Layout,
+        options: ShardOptions,
+    ) -> None:
+        self._stage, self._runner, self._folder = stage, runner, folder
+        self._minimum = -(-options.shard_tokens // 4)
+        self.tasks = ShardTasks(folder.location, layout, options.shard_capacity)
 
-    def shuffle(self, splits: Mapping[str, Unshuffled], scatter: Scatter) -> PartsBySplit:
-        counts = [bucket_count(own.tokens, own.documents) for own in splits.values()]
-        buckets, count = dict(zip(splits, _end_to_end(counts), strict=True)), sum(counts)
-        # A relay is a range of keys, as a bucket is, so its documents go on to few buckets.
-        is_relayed = any(map(relay_count, counts))
-        relays = _end_to_end([relay_count(each) or each for each in counts])
-        targets = zip(splits.values(), relays, strict=True)
-        items = [(item, own) for unshuffled, own in targets for item in unshuffled.items]
-        unshuffled_parts = list(self.steps.parts)
+    def write_groups(
+        self, groups: list[Group], read: Read, shares: Mapping[str, float]
+    ) -> list[Written]:
+        """A task reads each group's items in order, and streams them into its shards."""
+        task = partial(self.tasks.write_group, read, shares)
+        return self._resumed(_by_name(groups), partial(self._runner.map, self._stage, task))
 
-        def job(pending: list[int]) -> list[Part]:
-            self.steps.require(unshuffled_parts)
-            nbytes = sum(own.tokens for own in splits.values()) * self._token_bytes
-            receive, first, relay = partial(self._tasks.sort, pending), pending, None
-            if is_relayed:
-                first = list(range(relays[-1].stop))
-                onward = [
-                    own for own, its in zip(buckets.values(), relays, strict=True) for _ in its
-                ]
-                relay = Relay(partial(_send_on, pending, onward), len(first))
-            send = partial(_send, scatter, first)
-            parts = self._runner.shuffle(
-                "shuffle", send, items, nbytes, receive, len(pending), relay=relay
+    def write_groups_by_parts(
+        self, groups: list[Group], read: Read, shares: Mapping[str, float]
+    ) -> list[Written]:
+        """The same bytes, with a task for each item first. That keeps more slots busy."""
+
+        def job(pending: list[Group]) -> list[Written]:
+            items = [item for group in pending for item in group.items]
+            parts = iter(self.write_parts(items, read, list(shares)))
+            joins = [group._replace(items=[next(parts) for _ in group.items]) for group in pending]
+            task = partial(self.tasks.write_group, self.tasks.read_part, shares)
+            return self._runner.map("write shards", task, joins)
+
+        return self._resumed(_by_name(groups), job)
+
+    def write_parts(self, items: Sequence[Any], read: Read, splits: Sequence[str]) -> list[Written]:
+        """Bare tokens, to be read again. The items are input splits."""
+        task = partial(self.tasks.write_part, read, splits)
+
+        def job(pending: list[tuple[str, Any]]) -> list[Written]:
+            nbytes = sum(item.nbytes for _, item in pending)
+            return self._runner.map(self._stage, lambda named: task(*named), pending, nbytes)
+
+        return self._resumed(_with_names({f"parts/{item.index}": item for item in items}), job)
+
+    def write_shuffled(
+        self, ranges: list[ShardRange], draws: Mapping[str, list[Draw]], reader: RangeReader
+    ) -> list[Written]:
+        """Spark's shuffle deals the documents by key, and each reducer writes about one shard."""
+        buckets = [bucket for split in draws for bucket in self._buckets(split, draws[split])]
+        nbytes = int(sum(item.tokens for item in ranges)) * self.tasks.layout.token_type.itemsize
+
+        def job(pending: list[Bucket]) -> list[Written]:
+            counts = {bucket.split: bucket.total for bucket in buckets}
+            partitions = {(bucket.split, bucket.number): n for n, bucket in enumerate(pending)}
+            send, middle = partial(_send, reader, counts, partitions), None
+            if len(buckets) > _MOST_DIRECT_BUCKETS:  # each message would be tiny
+                fewer = {
+                    split: min(4 * math.isqrt(count), count) for split, count in counts.items()
+                }
+                coarse = [(split, number) for split in fewer for number in range(fewer[split])]
+                send = partial(_send, reader, fewer, {key: n for n, key in enumerate(coarse)})
+                middle = MiddleStage(partial(_send_on, coarse, counts, partitions), len(coarse))
+            receive = partial(self.tasks.write_bucket, pending)
+            return self._runner.shuffle(
+                "shuffle", send, ranges, nbytes, receive, len(pending), middle=middle
             )
-            self.steps.release(unshuffled_parts)
-            return parts
 
-        shuffled = self.steps.complete(step_of_parts("buckets", bucket_step), range(count), job)
-        return {split: [shuffled[bucket] for bucket in buckets[split]] for split in splits}
+        return self._resumed(_by_name(buckets), job)
 
-    def assemble(self, plans: list[ShardPlan], origins: pa.RecordBatch | None) -> list[FileRecord]:
-        def job(pending: list[ShardPlan]) -> list[list[FileRecord]]:
-            waves = list(self._waves(pending))
-            last_use = {
-                each.part.name: number
-                for number, wave in enumerate(waves)
-                for plan in wave
-                for each in plan.ranges
-            }
-            self.steps.require(last_use)
-            task, records = partial(self._tasks.assemble, origins), []
-            for number, wave in enumerate(waves):
-                nbytes = sum(plan.shard.tokens for plan in wave) * self._token_bytes
-                label = (
-                    f"write shards, {number + 1} of {len(waves)}" if waves[1:] else "write shards"
+    def balance(self, written: list[Written], split: str) -> list[Draft]:
+        """The split's drafts in order, with those cut anew that came out too small."""
+        drafts = [draft for own in written for draft in own.drafts.get(split, ())]
+        plans = balanced(drafts, self.tasks.capacity, self._minimum)
+        named = {f"balanced/{split}-{number}": plan for number, plan in enumerate(plans)}
+        changed = {name: plan for name, plan in named.items() if not is_as_written(plan)}
+        rewrite = self.tasks.rewrite
+        job = partial(self._runner.map, "join small shards", lambda pair: rewrite(split, *pair))
+        rewritten = dict(zip(changed, self._resumed(_with_names(changed), job), strict=True))
+        return [
+            rewritten[name].drafts[split][0] if name in changed else plan[0].draft
+            for name, plan in named.items()
+        ]
+
+    def _buckets(self, split: str, draws: list[Draw]) -> list[Bucket]:
+        tokens, documents = sum(d.tokens for d in draws), sum(d.documents for d in draws)
+        count = group_count(tokens, self.tasks.capacity) if documents else 0
+        weight = tokens + DOCUMENT_WEIGHT * documents
+        return [Bucket(split, number, count, weight // count) for number in range(count)]
+
+    def _resumed(
+        self, items: dict[str, Any], job: Callable[[list[Any]], list[Written]]
+    ) -> list[Written]:
+        """Each item's result, from the marker with its name, or else from the job."""
+        marked = Markers(self._folder.location).read(list(items)) if items else {}
+        done = {name: restored(result, Written) for name, result in marked.items()}
+        if done:
+            verdicts = self._runner.map("check", self.tasks.is_intact, list(done.values()), 1)
+            done = dict(compress(done.items(), verdicts))
+            if damaged := len(marked) - len(done):
+                log.warning(
+                    f"{self._stage}: {damaged:,} tasks' files are damaged, and will be redone."
                 )
-                records += self._runner.map(label, task, wave, nbytes)
-                if number + 1 < len(waves):
-                    self.steps.release(name for name, last in last_use.items() if last == number)
-            return records
-
-        form = FORMATS[self._tasks.layout.format]()
-        self._folder.announce(
-            name + plan.shard.hiding_suffix for plan in plans for name in form.names(plan.shard)
-        )
-        step = Step("shards", shard_step, list[FileRecord], self._tasks.has_shard)
-        return [record for records in self.steps.complete(step, plans, job) for record in records]
-
-    def _waves(self, plans: list[ShardPlan]) -> Iterator[list[ShardPlan]]:
-        tokens = [plan.shard.tokens for plan in plans]
-        cuts = wave_cuts(tokens, _LEAST_WAVE_BYTES // self._token_bytes, self._runner.slots)
-        return (plans[first:last] for first, last in pairwise(cuts))
-
-    def count_cuts(self, plans: list[ShardPlan]) -> dict[str, int]:
-        """For the manifest, once the shards are written."""
-        if not self._tasks.layout.pack:
-            return {}
-        shards = [plan.shard for plan in plans]
-        counts = self._runner.map("count cuts", _cuts_in, shards, 1) if shards else []
-        return {"cut_documents": sum(n for n, _ in counts), "cuts": sum(n for _, n in counts)}
-
-    def write_beside(
-        self, plans: list[ShardPlan], written: list[FileRecord], tokenizer: Tokenizer
-    ) -> list[FileRecord]:
-        """The tokenizer, and what the format has for each split."""
-        layout, options = self._tasks.layout, self._tasks.options
-        roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
-        files = portable_files(tokenizer, **roles)
-        if JSON_FILE not in files and layout.format == "nanotron" and not options.tokenizer_name:
-            problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
-            log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
-        records = self._folder.write(files, f"{TOKENIZER_FOLDER}/")
-        by_name = {record["name"]: record for record in written}
-        for split in dict.fromkeys(plan.split for plan in plans):
-            shards = [plan.shard for plan in plans if plan.split == split]
-            if own := FORMATS[layout.format]().folder_files(shards, by_name):
-                records += self._folder.write(own)
-        return records
+            log.info(f"{self._stage}: {len(done):,} of {len(items):,} tasks are already done.")
+        if pending := [name for name in items if name not in done]:
+            self._folder.check_lock()
+            done.update(zip(pending, job([items[name] for name in pending]), strict=True))
+        return [done[name] for name in items]
 
 
-def wave_cuts(tokens: list[int], least: int, slots: int) -> list[int]:
-    """Each wave is a tenth of the shards' tokens, or up to a fifth if that fills the slots."""
-    ends, cuts = offsets_of(tokens), [0]
-    while (first := cuts[-1]) < len(tokens):
-        enough = int(ends.searchsorted(ends[first] + max(ends[-1] // 10, least, 1)))
-        fitting = int(ends.searchsorted(ends[first] + ends[-1] // 5, "right")) - 1
-        filling = enough + (first - enough) % slots
-        cuts.append(min(max(enough, min(filling, fitting)), len(tokens)))
-    return cuts
+def _by_name(items: Iterable[Group | Bucket]) -> dict[str, Any]:
+    return {item.name: item for item in items}
+
+
+def _with_names(items: dict[str, Any]) -> dict[str, tuple[str, Any]]:
+    return {name: (name, item) for name, item in items.items()}
 
 
 def _send(
-    scatter: Scatter, pending: list[int], items: Iterable[tuple[Any, range]]
-) -> Iterator[tuple[int, bytes]]:
-    """There is a partition for each bucket that is still to be written."""
-    partitions = {bucket: partition for partition, bucket in enumerate(pending)}
-    for item, buckets in items:
-        for index, message in scatter(item, len(buckets)):
-            if buckets[index] in partitions:
-                yield partitions[buckets[index]], message
+    reader: RangeReader,
+    counts: dict[str, int],
+    partitions: Partitions,
+    ranges: Iterable[ShardRange],
+) -> Keyed:
+    for item in ranges:
+        yield from _addressed(deal(reader.keyed(item), counts[item.split]), item.split, partitions)
 
 
-def _send_on(pending: list[int], onward: list[range], relay: int, messages: Keyed) -> Keyed:
-    return _send(deal, pending, [(opened(message for _, message in messages), onward[relay])])
+def _send_on(
+    coarse: list[tuple[str, int]],
+    counts: dict[str, int],
+    partitions: Partitions,
+    partition: int,
+    messages: Keyed,
+) -> Keyed:
+    """A partition of the middle stage is a range of keys too, so it sends to few buckets."""
+    split, batches = coarse[partition][0], (opened(message) for _, message in messages)
+    return _addressed(deal(batches, counts[split]), split, partitions)
 
 
-def _end_to_end(counts: list[int]) -> list[range]:
-    return [range(*ends) for ends in pairwise(offsets_of(counts).tolist())]
-
-
-def _cuts_in(shard: Shard) -> tuple[int, int]:
-    return OpenShard(shard).cuts()
+def _addressed(dealt: Keyed, split: str, partitions: Partitions) -> Keyed:
+    """A bucket that is written already has no partition."""
+    for bucket, message in dealt:
+        if (split, bucket) in partitions:
+            yield partitions[split, bucket], message

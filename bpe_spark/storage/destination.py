@@ -52,7 +52,7 @@ class Destination:
     def commit(self) -> None:
         if self.is_staged:
             with locked(self.location):
-                swap(self.location)
+                swap(self.location, self.spread)
             self.is_staged = False
 
     def discard(self) -> None:

@@ -62,8 +62,8 @@ class RecordedFile(io.RawIOBase):
 
 
 @contextmanager
-def create_recorded(folder: Location, name: str) -> Iterator[RecordedFile]:
-    with (folder / name).create() as file:
+def create_recorded(folder: Location, name: str, *, synced: bool = True) -> Iterator[RecordedFile]:
+    with (folder / name).create(synced=synced) as file:
         yield RecordedFile(name, file)
 
 

@@ -7,10 +7,8 @@ a folder inside that output's work folder, and then swaps.
 """
 
 import json
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from types import TracebackType
 from typing import Any, Self
 
@@ -37,6 +35,7 @@ from bpe_spark.storage.swap import (
     LEASES,
     STAGING,
     WORK_FOLDER,
+    add_to,
     clear_work,
     complete_swap,
     listed_names,
@@ -87,13 +86,6 @@ class OutputFolder:
     def work(self) -> Location:
         return self.location / WORK_FOLDER
 
-    @cached_property
-    def digest(self) -> str:
-        """A short name for the output, which recurs only where the content does."""
-        unknown = uuid.uuid4().hex if self._inputs.unknown else None
-        run = {"identity": self._identity, "release": __version__, "unknown": unknown}
-        return str(seal(run)["xxh3_128"][:12])
-
     def __enter__(self) -> Self:
         if self.target.exists() and not self.target.is_folder():
             raise refusal("{} is a file. Name a folder as {output}.", self.target)
@@ -133,27 +125,35 @@ class OutputFolder:
         self.announce(prefix + name for name in files)
         return [write_recorded(self.location, prefix + name, data) for name, data in files.items()]
 
-    def finish(self, body: dict[str, Any], files: Sequence[FileRecord]) -> Manifest:
-        """Write the manifest, and remove the work folder and whatever else the run left."""
+    def finish(
+        self, body: dict[str, Any], files: Sequence[FileRecord], moves: dict[str, str] | None = None
+    ) -> Manifest:
+        """Write the manifest, and remove the work folder and whatever else the run left.
+
+        `moves` has the final name of each file that is still in the work folder.
+        """
         self._lock.check()
         if self._inputs.files:
             files = [*files, *self.write({INPUTS_NAME: self._inputs.stored})]
-        verify_sizes(self.location, list(files))
         content = {**self._header, **body, "identity": self._identity, "files": files}
         manifest = seal(json.loads(json.dumps(content)))
         remove_files(self.location, self._announced - {record["name"] for record in files})
-        write_json(self.location / MANIFEST_NAME, manifest)
+        if moves:
+            add_to(self.location, moves, manifest, self._destination.spread)
+        else:
+            verify_sizes(self.location, list(files))
+            write_json(self.location / MANIFEST_NAME, manifest)
         self._close()
         return manifest
 
     def _close(self) -> None:
         clear_work(self.location)
         if self._destination.is_staged and not self._destination.defers_swap:
-            swap(self.target)
+            swap(self.target, self._destination.spread)
             self._destination.is_staged = False
 
     def _claim_target(self) -> None:
-        complete_swap(self.target)
+        complete_swap(self.target, self._destination.spread)
         names = self.target.files()
         if MANIFEST_NAME in names:
             self.finished = self._same_finished_output()
@@ -163,6 +163,7 @@ class OutputFolder:
                 return
             self._refuse_foreign(names, listed_names(self.target))
             self._destination.is_staged = True
+            complete_swap(self.location, self._destination.spread)
         self._claim()
         if self.finished is None:
             listed = {self.location / _INPUTS_NOTE: self._inputs.stored}

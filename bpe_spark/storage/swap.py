@@ -3,8 +3,8 @@
 The old output is whole until the swap is noted down. From then on every step can be repeated, and
 whichever run claims the folder next completes them. In between, the folder has no manifest.
 
-An addition is noted down and completed in the same way, but the old manifest stays until the new
-one takes its place.
+Shards arrive in the same way, as an addition: their moves are noted down with the manifest that
+lists them. An old manifest stays until the new one takes its place.
 """
 
 import json
@@ -15,6 +15,7 @@ from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     Manifest,
+    Spread,
     read_manifest,
     read_sealed,
     unsealed,
@@ -27,21 +28,24 @@ WORK_FOLDER = "_bpe-spark-work"
 LEASES = f"{WORK_FOLDER}/leases"
 STAGING = f"{WORK_FOLDER}/new"
 _SWAP, _ADDITION = f"{WORK_FOLDER}/swap.json", f"{WORK_FOLDER}/addition.json"
+_DRIVER_COPY_BYTES = 16 << 30
 
 
-def swap(folder: Location) -> None:
+def swap(folder: Location, spread: Spread | None = None) -> None:
     """The caller holds the folder's lock."""
     write_sealed(folder / _SWAP, {"version": 1, "old": sorted(listed_names(folder))})
-    complete_swap(folder)
+    complete_swap(folder, spread)
 
 
-def add_to(folder: Location, moves: dict[str, str], manifest: Manifest) -> None:
-    """Move files from the work folder, in order, and replace the manifest, under the lock."""
+def add_to(
+    folder: Location, moves: dict[str, str], manifest: Manifest, spread: Spread | None = None
+) -> None:
+    """Move files from the work folder, and write the manifest, under the lock."""
     write_sealed(
         folder / _ADDITION,
         {"version": 1, "moves": [*moves.items()], "manifest": json.dumps(manifest)},
     )
-    complete_swap(folder)
+    complete_swap(folder, spread)
 
 
 def arriving_names(folder: Location) -> set[str]:
@@ -50,20 +54,21 @@ def arriving_names(folder: Location) -> set[str]:
     return {name for _, name in noted["moves"]} if noted else set()
 
 
-def _complete_addition(folder: Location) -> None:
+def _complete_addition(folder: Location, spread: Spread | None) -> None:
     noted = read_sealed(folder / _ADDITION, f"Restore {folder} from a copy, or write it again.")
     present, manifest = folder.files(), json.loads(noted["manifest"])
-    for source, name in noted["moves"]:
-        if source in present:
-            (folder / source).move_to(folder / name)
+    moves = [(source, name) for source, name in noted["moves"] if source in present]
+    for replaces in (False, True):  # an index is replaced once the shards that it lists are there
+        own = [(source, name) for source, name in moves if (name in present) == replaces]
+        _move_all(folder, own, sum(present[source] for source, _ in own), spread)
     verify_sizes(folder, manifest["files"])
     write_json(folder / MANIFEST_NAME, manifest)
     clear_work(folder)
 
 
-def complete_swap(folder: Location) -> None:
+def complete_swap(folder: Location, spread: Spread | None = None) -> None:
     if (folder / _ADDITION).exists():
-        _complete_addition(folder)
+        _complete_addition(folder, spread)
     if not (folder / _SWAP).exists():
         return
     staged = folder / STAGING
@@ -72,11 +77,29 @@ def complete_swap(folder: Location) -> None:
         new = listed_names(staged)
         (folder / MANIFEST_NAME).remove()
         remove_files(folder, set(old) - new)
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda n: (staged / n).move_to(folder / n), new & staged.files().keys()))
+        sizes = {name: size for name, size in staged.files().items() if name in new}
+        moves = [(f"{STAGING}/{name}", name) for name in sizes]
+        _move_all(folder, moves, sum(sizes.values()), spread)
         verify_sizes(folder, read_manifest(staged)["files"])
         (staged / MANIFEST_NAME).move_to(folder / MANIFEST_NAME)
     clear_work(folder)
+
+
+def _move_all(
+    folder: Location, moves: list[tuple[str, str]], nbytes: int, spread: Spread | None
+) -> None:
+    """On an object store each move is a copy, so many are left to the executors."""
+
+    def move(names: tuple[str, str]) -> None:
+        source, target = folder / names[0], folder / names[1]
+        if source.exists():  # else an earlier attempt at the task has moved it
+            source.move_to(target)
+
+    if spread and folder.is_object_store and nbytes > _DRIVER_COPY_BYTES:
+        spread("move into place", move, moves, nbytes)
+    else:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(move, moves))
 
 
 def listed_names(folder: Location) -> set[str]:

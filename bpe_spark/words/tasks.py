@@ -53,13 +53,15 @@ class CountTask:
         yield 0, tallies
 
     def _count(self, split: InputSplit, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
+        from bpe_spark.corpus.batch import texts_of
         from bpe_spark.corpus.read import read_split
 
         find_seam = self.pre_tokenizer.find_seam
         for batch in read_split(split, self.options, tally, self.work, find_seam=find_seam):
-            texts, changed = self.pre_tokenizer.normalized(batch.texts)
+            read = texts_of(batch)
+            texts, changed = self.pre_tokenizer.normalized(read)
             tally.normalized += len(changed)
-            tally.added_bytes += texts.nbytes - batch.texts.nbytes
+            tally.added_bytes += texts.nbytes - read.nbytes
             for bounds in self.pre_tokenizer.chunks(texts):
                 if counter.bytes_after(bounds) > self.table_bytes:
                     yield from _flush(counter, self.partitions)

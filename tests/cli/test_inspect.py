@@ -125,7 +125,7 @@ def test_unfinished_folders_say_how_far_they_are(spark, run, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         encode(spark, SAMPLE, run / "tokenizer", tmp_path / "shards")
-    assert facts_of(tmp_path / "shards")["saved"] == {"splits_encoded": 1, "shards_written": 1}
+    assert facts_of(tmp_path / "shards")["saved"] == {"groups_of_shards_written": 1}
 
 
 def test_other_folders_are_refused(run, tmp_path):

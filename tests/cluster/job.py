@@ -19,7 +19,7 @@ EVERY_ROUND = ("--checkpoint-seconds", 0)
 
 READING_INPUT = rf"GET /{BUCKET}/corpus/part-"
 CHECKPOINTING = r"PUT .*/checkpoint\.json"
-MID_SHARD = r"PUT .*/shard-\d+\.bin\?.*partNumber"  # its upload is begun and not complete
+MID_SHARD = r"PUT .*/groups/.*\.bin\.pending\?.*partNumber"  # its upload is begun and not complete
 
 
 def corpus():

@@ -63,6 +63,7 @@ class Store:
         for hold in self._holds:
             hold.drop()
         self._holds, self.requests, self.failed, self.fetched = [], [], [], []
+        self.received = 0  # bytes
         self._failures, self._denied = itertools.repeat(None), None
 
     def hold(self, pattern, skip=0):
@@ -156,6 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(503, "SlowDown", "Too many requests")
         if fate == "no answer":
             raise ConnectionError
+        self.server.store.received += size
         status, headers, content = self._forward(body)
         if self.command == "GET":
             self.server.store.fetched.append((unquote(self.path), len(content)))

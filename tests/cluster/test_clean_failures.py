@@ -69,7 +69,7 @@ def test_a_damaged_word_table_is_refused(shell, store, baseline, output, damage)
         (job.COUNT, "PUT "),
         (job.COUNT, job.READING_INPUT),
         (job.TRAIN, r"GET .*\.parquet"),
-        (job.ENCODE, r"GET .*/_bpe-spark-work/parts/"),
+        ((*job.ENCODE, "--shuffle"), r"GET .*/_bpe-spark-work/parts/"),
     ],
     ids=["the driver's write", "the input", "the word table", "a task's own part"],
 )

@@ -58,12 +58,12 @@ def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseli
     merges = len(json.loads(killed["train"][0][CHECKPOINT])["merges"])
     assert f"from the checkpoint at merge {merges}." in said
 
-    finished = re.findall(r"done/shards/(shard-\d+)", " ".join(files))
+    finished = re.findall(r"done/groups/(\d+)", " ".join(files))
     assert finished
     store.write(output, files)
     assert f"{len(finished)} of" in shell(*RUN, "--output", output).succeeds()
-    assert not store.seen(job.READING_INPUT)
-    assert not store.seen(rf"PUT .*/({'|'.join(finished)})\.bin")
+    assert not store.seen(rf"{job.READING_INPUT}({'|'.join(finished)})")
+    assert not store.seen(rf"PUT .*-work/groups/({'|'.join(finished)})/")
     assert store.read(output) == baseline
 
 

@@ -59,13 +59,15 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
     else:
         (tmp_path / "a").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     (folder / f"corpus.{kind}").write_bytes(data := (tmp_path / "a").read_bytes())
+    store.reset()
     given = {"storage_options": folder.options, "shard_tokens": "16M", "output": f"{folder}/shards"}
     arguments = EncodeArguments(
         input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
     )
     nbytes = 2 * encode_stage(InlineRunner(), arguments)["tokens"]
     assert fetched(store, "corpus") < 1.2 * len(data)
-    assert fetched(store, "/parts/") < 1.2 * nbytes
+    assert fetched(store, ".bin") == 0
+    assert nbytes < store.received < 1.05 * nbytes
     mix_stage(
         InlineRunner(), MixArguments(shards=given["output"], **given | {"output": tmp_path / "mix"})
     )

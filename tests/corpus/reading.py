@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark.arrays import PADDING
+from bpe_spark.corpus.batch import texts_of
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
@@ -44,17 +45,18 @@ def read(*paths, split_bytes=None, find_seam=None, **options):
     splits, batches, tallies = pickle.loads(pickle.dumps(corpus.splits)), [], []
     for split in splits:
         tally = Tally()
-        batches.append(list(read_split(split, options, tally, find_seam=find_seam, with_ids=True)))
+        batches.append(list(read_split(split, options, tally, find_seam=find_seam, columns=["id"])))
         tallies.append(restored(json.loads(json.dumps(msgspec.to_builtins(tally))), Tally))
     rejects = [json.loads(line) for line in reject_lines(splits, tallies)]
     result = Result(corpus, Tally.total(tallies), rejects)
     for of_split, offsets in zip(batches, line_offsets(splits, tallies), strict=True):
         for batch in of_split:
-            assert batch.texts.data.flags.writeable
-            assert len(batch.texts.data) >= batch.texts.nbytes + PADDING
-            result.texts += [text.decode() for text in batch.texts.to_list()]
-            result.ids += batch.ids.to_pylist()
-            result.lines += (batch.lines + offsets[batch.file]).tolist()
+            texts, file = texts_of(batch), batch["file"][0].as_py()
+            assert texts.data.flags.writeable
+            assert len(texts.data) >= texts.nbytes + PADDING
+            result.texts += [text.decode() for text in texts.to_list()]
+            result.ids += batch["id"].to_pylist()
+            result.lines += [line + offsets[file] for line in batch["line"].to_pylist()]
     assert all(result.texts)
     assert len(result.texts) == len(result.ids) == len(result.lines)
     assert find_seam or result.tally.documents == len(result.texts)

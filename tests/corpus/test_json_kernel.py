@@ -43,7 +43,7 @@ def parse(lines, text_field="text", id_field="id"):
     """For each line: its kind, text and ID."""
     buffer = b"".join(line + b"\n" for line in lines)
     data = np.frombuffer(bytearray(buffer + b'\\"' * (BUFFER_PADDING // 2)), np.uint8)
-    rows = _empty_rows(len(buffer), with_ids=True)
+    rows = _empty_rows(len(buffer), with_field=True)
     count = parse_lines(data, 0, len(buffer), Field.of(text_field), Field.of(id_field), rows)
     assert count == len(lines)
     texts = Texts(rows.texts, rows.text_offsets[: count + 1]).to_list()

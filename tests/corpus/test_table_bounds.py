@@ -42,7 +42,7 @@ def test_rows_that_are_decoded_a_few_at_a_time_come_in_order_and_in_large_batche
     pq.write_table(pa.table({"text": texts, "id": range(1000)}), tmp_path / "a")
     options = ReadOptions()
     [split] = plan_corpus(list_files([Location.of(tmp_path / "a")], options, {}), options).splits
-    batches = list(read_split(split, options, Tally(), with_ids=True))
-    assert [text.decode() for batch in batches for text in batch.texts.to_list()] == texts
+    batches = list(read_split(split, options, Tally(), columns=["id"]))
+    assert [text.decode() for batch in batches for text in batch["text"].to_pylist()] == texts
     assert [int(id_) for batch in batches for id_ in batch.ids.to_pylist()] == [*range(1000)]
     assert len(batches) < 12

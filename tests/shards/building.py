@@ -3,6 +3,11 @@
 import json
 import random
 
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.arrays import offsets_of
+from bpe_spark.shards.batches import token_column
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
@@ -38,6 +43,15 @@ def make_tokenizer(vocab_size=9000):
 def make_texts(count, seed=0):
     chance = random.Random(seed)
     return ["".join(chance.choices(WORDS, k=chance.randint(1, 12))) for _ in range(count)]
+
+
+def make_batch(lengths, **columns):
+    """Encoded documents of these lengths, whose tokens count up from 0."""
+    count, offsets = len(lengths), offsets_of(lengths)
+    tokens = token_column(np.arange(offsets[-1]).astype("u2"), offsets)
+    origins = {"source": ["s"] * count, "file": ["f"] * count, "line": range(count)}
+    ids = pa.nulls(count, pa.string())
+    return pa.record_batch(origins | {"id": ids, "input_ids": tokens} | columns)
 
 
 def write_jsonl(path, texts):

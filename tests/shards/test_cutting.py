@@ -1,11 +1,14 @@
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.shards.ordering.cutting import cut_evenly
-from bpe_spark.shards.parts import Part
+from bpe_spark.shards.writing.balancing import balanced, is_as_written
+from bpe_spark.shards.writing.cutting import cut_evenly
+from bpe_spark.shards.writing.drafts import Draft
+from bpe_spark.shards.writing.grouping import groups_of
 
 
 def shard_sizes(sizes, cuts):
@@ -43,12 +46,56 @@ def test_no_blocks_make_no_shard():
 
 @given(st.lists(st.lists(st.integers(1, 12), min_size=1), max_size=5), st.integers(0, 20))
 def test_blocks_are_greedy_runs_whatever_the_batches(batches, size):
-    part, expected = Part("part"), []
+    draft, expected = Draft("draft"), []
     for lengths in batches:
-        part.extend_blocks(np.array(lengths), size)
+        draft.fill_blocks(np.array(lengths), size)
         for length in lengths:
             if not expected or sum(expected[-1]) + length > size:
                 expected.append([])
             expected[-1].append(length)
-    assert part.block_tokens == [sum(block) for block in expected]
-    assert part.block_documents == [len(block) for block in expected]
+    assert draft.block_sizes == [sum(block) for block in expected]
+    assert draft.block_documents == [len(block) for block in expected]
+
+
+def drafts_of(blocks):
+    return [Draft(str(n), sum(own), [1] * len(own), own) for n, own in enumerate(blocks)]
+
+
+def sizes_of(plans):
+    return [sum(blocks.size for blocks in plan) for plan in plans]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected", "kept"),
+    [([80, 75, 90, 20], [80, 75, 55, 55], 2), ([40, 45], [85], 0), ([30, 99], [30, 99], 2)],
+)
+def test_only_small_drafts_and_their_neighbours_are_cut_anew(sizes, expected, kept):
+    plans = balanced(drafts_of([[1] * size for size in sizes]), 100, 25)
+    assert (sizes_of(plans), sum(map(is_as_written, plans))) == (expected, kept)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.integers(1, 8), min_size=1, max_size=3)
+        | st.tuples(st.integers(20, 30)).map(list)
+    )
+)
+def test_balancing_keeps_the_blocks_and_leaves_the_fewest_small_shards(blocks):
+    plans, sizes = balanced(drafts_of(blocks), 24, 6), list(chain(*blocks))
+    shards = [
+        [size for draft, start, stop in plan for size in draft.block_sizes[start:stop]]
+        for plan in plans
+    ]
+    assert list(chain(*shards)) == sizes
+    assert all(sum(shard) <= 24 or len(shard) == 1 for shard in shards)
+    best = cut_evenly(np.array(sizes, np.int64), 24, 6)
+    assert sum(sum(shard) < 6 for shard in shards) == cost(sizes, best, 6)[0]
+    assert sum(sizes) > 24 or len(shards) <= 1
+
+
+@pytest.mark.parametrize(("tokens", "groups"), [(9, 1), (11, 2), (17, 4), (200, 25)])
+def test_groups_are_even_and_fill_most_of_a_shard(tokens, groups):
+    found = groups_of("g", range(400), [tokens * 2500] * 400, 10**7)
+    assert [item for group in found for item in group.items] == list(range(400))
+    assert [len(group.items) for group in found] == [400 // groups] * groups

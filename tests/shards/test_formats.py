@@ -5,7 +5,6 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
@@ -13,17 +12,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.batches import make_batch
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.fragments import padding_fragment
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.provenance import provenance_writer
 from bpe_spark.shards.reader import ShardReader
-from bpe_spark.shards.rows import last_padding
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.shards.building import BOS, EOS, make_texts
+from tests.shards.building import BOS, EOS, make_batch, make_texts
 
 TEXTS = make_texts(60)
 KINDS = [
@@ -81,7 +81,8 @@ def test_a_document_longer_than_a_shard_stands_alone(build, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
-def test_a_shard_of_many_batches(build, kind):
+def test_a_shard_of_many_batches(build, kind, monkeypatch):
+    monkeypatch.setattr("bpe_spark.shards.provenance._GROUP_ROWS", 5)
     texts = [f"{number} " + "ab " * 20_000 for number in range(24)]
     folder = build(texts, **kind)
     assert len(verify_shards(folder)["shards"]) == 1
@@ -131,12 +132,12 @@ def test_packed_rows_equal_a_plain_packing(tmp_path_factory, lengths, pack, step
     offsets, count = np.cumsum([0, *lengths]), sum(lengths)
     layout = Layout("parquet", "uint16", 999, pack=pack, pad_id=998)
     shard = Shard(Location.of(tmp_path_factory.mktemp("pack")), layout, "s", len(lengths), count)
-    batch = make_batch(np.arange(count, dtype="u2"), offsets, 0, offsets[1:], None)
+    batch = make_batch(lengths)
     with FORMATS["parquet"]().writer(shard) as write:
         for start in range(0, len(batch), step):
             write(batch[start : start + step])
         if shard.stored > count:
-            write(last_padding(batch, shard.stored - count, layout))
+            write(padding_fragment(shard.stored - count, layout))
     assert pq.read_table(shard.file(".parquet").url).to_pylist() == [
         {
             "input_ids": [at if at < count else 998 for at in range(start, start + pack)],
@@ -158,9 +159,9 @@ def test_padding_is_counted_and_stays_within_the_shard_size(build):
 def test_an_id_cannot_break_olmos_csv_or_become_a_formula(tmp_path):
     ids = ['a,"b"\r\nc', "=1+1", "-2+3", "-7", None]
     shard = Shard(Location.of(tmp_path), Layout("olmo", "uint16", 9), "s", 5, 5)
-    batch = make_batch(np.arange(5, dtype="u2"), np.arange(6), 0, np.arange(5), pa.array(ids))
-    with FORMATS["olmo"]().writer(shard) as write:
-        write(batch.set_column(1, "file", pa.array(["f"] * 5)))
+    with provenance_writer(shard) as write:
+        write(make_batch([1] * 5, id=ids, tokens=[1] * 5).drop_columns("input_ids"))
+    FORMATS["olmo"]().write_index(shard, lambda: OpenShard(shard).fragments(0, 5))
     lines = gzip.decompress(shard.file(".csv.gz").read_bytes()).decode().splitlines()
     cells = ['a,"b"\ufffd\ufffdc', "'=1+1", "'-2+3", "-7", ""]
     assert [row[2] for row in csv.reader(lines)] == cells
@@ -183,7 +184,11 @@ def test_a_reader_traces_documents_and_pickles_without_its_data(build):
     reader = ShardReader(build(TEXTS, shard_tokens=400).url)
     unused = pickle.dumps(reader)
     traces = [reader.provenance(index) for index in range(len(reader))]
-    assert traces == [("in", f"{f}.jsonl", n, f"{f}-{n}") for f in "abc" for n in range(1, 21)]
+    source = traces[0].source
+    assert source.endswith("/in")
+    assert traces == [
+        (source, f"{source}/{f}.jsonl", n, f"{f}-{n}") for f in "abc" for n in range(1, 21)
+    ]
     last = reader[-1]["input_ids"].tolist()
     assert len(pickle.dumps(reader)) == len(unused)
     assert pickle.loads(unused)[np.int64(59)]["input_ids"].tolist() == last

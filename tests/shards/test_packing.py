@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, ShardReader
+from bpe_spark.shards import packing
 from bpe_spark.shards.decode import decode_documents
-from bpe_spark.shards.ordering import packing
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from tests.shards.building import BOS, make_texts
@@ -124,7 +124,8 @@ def test_decode_takes_a_range(build, tokenizers_by_width, kind):
 
     folder = build(TEXTS, shard_tokens=700, **kind).url
     assert printed("--documents", "20:150") == [{"text": text} for text in TEXTS[20:150]]
-    origin = {"document": 70, "source": "in", "file": "b.jsonl", "line": 3, "id": "b-3"}
+    source = str(Path(folder).with_name("in"))
+    origin = {"document": 70, "source": source, "file": f"{source}/b.jsonl", "line": 3, "id": "b-3"}
     assert printed("--documents", "70", "--provenance") == [{"text": TEXTS[70], **origin}]
     windows = ShardReader(folder, sequence_length=WIDTH)
     lines = printed("--tokens", f"{99 * WIDTH}:{100 * WIDTH}", "--provenance")

@@ -1,16 +1,13 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import xxhash
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.batches import make_batch
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.parts import PartWriter, read_part
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
@@ -111,26 +108,6 @@ def test_a_newer_folder_is_refused(build):
     edit_manifest(folder, lambda manifest: manifest.update(version=3))
     with pytest.raises(BpeSparkError, match="Upgrade"):
         ShardReader(folder.url)
-
-
-def test_a_damaged_part_never_reaches_a_shard(tmp_path):
-    work = Location.of(tmp_path)
-    with PartWriter(work, "part", EncodeOptions()) as writer:
-        writer.write(make_batch(np.arange(9000, dtype="u2"), np.array([0, 9000]), 0, [1], None))
-    flip(tmp_path / "part", 9000)
-    with pytest.raises(BpeSparkError, match="part is damaged"):
-        list(read_part(work, writer.part, 0, 1))
-
-
-def test_a_failed_task_leaves_no_part(tmp_path):
-    big = make_batch(np.zeros(2**20, "u2"), np.array([0, 2**20]), 0, [1], None)
-    with (
-        pytest.raises(KeyError),
-        PartWriter(Location.of(tmp_path), "part", EncodeOptions()) as writer,
-    ):
-        writer.write(big)
-        raise KeyError
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_marker_holds_only_while_it_is_whole(tmp_path):

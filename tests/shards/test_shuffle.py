@@ -4,22 +4,32 @@ import numpy as np
 import pytest
 
 from bpe_spark.arrays import Texts
-from bpe_spark.shards.batches import make_batch, tokens_of
-from bpe_spark.shards.ordering.shuffle import in_validation, scatter, shuffle_keys, sort_bucket
+from bpe_spark.shards.batches import tokens_of
+from bpe_spark.shards.ordering.shuffle import (
+    SORT_WEIGHT,
+    Bucket,
+    deal,
+    in_validation,
+    shuffle_keys,
+    sorted_ranges,
+)
+from tests.shards.building import make_batch
 
 
 def shuffled(count, seed, buckets, step):
-    batch = make_batch(
-        np.arange(count, dtype="u2"), np.arange(count + 1), 0, np.arange(count), None
-    )
-    messages = defaultdict(list)
+    batch, messages = make_batch([1] * count, key=shuffle_keys(0, count, seed)), defaultdict(list)
     for start in reversed(range(0, count, step)):
-        for bucket, message in scatter([batch[start : start + step]], start, seed, buckets):
+        for bucket, message in deal([batch[start : start + step]], buckets):
             messages[bucket].append(message)
-    return [
-        [token for batch in sort_bucket(messages[bucket]) for token in tokens_of(batch).tolist()]
-        for bucket in range(buckets)
-    ]
+
+    def received(number):
+        bucket = Bucket("train", number, buckets, 3 * SORT_WEIGHT)
+        with sorted_ranges(bucket, messages[number]) as (ranges, tokens):
+            found = [[t for batch in own for t in tokens_of(batch).tolist()] for own in ranges]
+        assert list(map(len, found)) == tokens
+        return [token for own in found for token in own]
+
+    return list(map(received, range(buckets)))
 
 
 def test_keys_are_splitmix64():

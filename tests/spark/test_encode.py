@@ -10,9 +10,9 @@ from bpe_spark.corpus.source import Source
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.ordering import shuffle
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
+from bpe_spark.shards.writing import grouping
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.stages.encode import encode_source
@@ -88,7 +88,7 @@ def test_shards_keep_the_order_and_the_manifest_reconciles(runner, source, tmp_p
         str(tmp_path / "more"): {"documents": 100, "tokens": sum(lengths[500:])},
     }
     sizes = [shard["tokens"] for shard in manifest["shards"]]
-    assert max(sizes) <= 3000 and max(sizes) - min(sizes) < 2 * max(lengths)
+    assert min(sizes) >= 750 and max(sizes) <= 3000
     assert Tokenizer.load(output / "_tokenizer").sha256 == manifest["tokenizer"]["sha256"]
 
     assert encode(NO_SPARK, source, output) == manifest
@@ -107,7 +107,7 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 8000)
+    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
     settings = {"format": "olmo", "shuffle": True, "seed": 3, "validation_fraction": 0.2}
     clean, resumed = tmp_path / "clean", tmp_path / "resumed"
     encode(runner, source, clean, **settings)
@@ -122,12 +122,12 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OutputFolder, "finish", interrupt)
         encode(one_slot, source, resumed, **settings)
-    for lost in ("done/buckets/1.json", "../train/shard-00001.npy"):
+    for lost in ("done/groups/train/1.json", "groups/train/2/train-0.npy.pending"):
         (resumed / WORK_FOLDER / lost).unlink()
-    kept = (resumed / "train/shard-00000.npy").stat()
+    kept = (resumed / WORK_FOLDER / "groups/train/0/train-0.npy.pending").stat()
     with caplog.at_level(logging.INFO, "bpe_spark"):
         encode(one_slot, source, resumed, **settings)
-    assert caplog.text.count("are already done") == 3
+    assert caplog.text.count("are already done") == 2
     assert (resumed / "train/shard-00000.npy").stat().st_mtime_ns == kept.st_mtime_ns
     assert contents(resumed) == contents(clean)
 

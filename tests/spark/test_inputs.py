@@ -1,10 +1,7 @@
 """Input that Spark wrote, or that changes between runs."""
 
-import json
 import os
 import random
-import shutil
-from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -12,11 +9,9 @@ from deltalake import write_deltalake
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.stages import sharding
 from bpe_spark.stages.arguments import RunArguments
 from bpe_spark.stages.run import run_stages
 from bpe_spark.stages.sharding import Sharder
-from bpe_spark.stages.steps import Steps
 from tests.corpus.reading import read, refusal
 from tests.support import ROOT, contents, make_texts, write_jsonl
 
@@ -73,7 +68,7 @@ def stop(monkeypatch, name):
 def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
     table, output = tmp_path / "table", tmp_path / "out"
     write_deltalake(table, pa.table({"text": ["a", "b"]}))
-    with monkeypatch.context() as patch, stop(patch, "assemble"):
+    with monkeypatch.context() as patch, stop(patch, "balance"):
         bpe_spark.encode(spark, table, TOKENIZER, output)
     write_deltalake(table, pa.table({"text": ["c"]}), mode="overwrite")
     reading = bpe_spark.encode(spark, table, TOKENIZER, output)["input"]
@@ -89,19 +84,20 @@ def with_a_hole(data):
 @pytest.mark.parametrize(
     ("pattern", "damage"),
     [
-        ("shard-00001.*", with_a_hole),
-        ("_bpe-spark-work/parts/*", with_a_hole),
-        ("*/buckets/*", with_a_hole),
+        ("*/groups/**/train-1.*", with_a_hole),
+        ("*/parts/*/*", with_a_hole),
+        ("*/_provenance/parts/*/*", with_a_hole),
         ("*/rejects/*", with_a_hole),
-        # As a crash of the machine leaves a file that was not synced.
-        ("_bpe-spark-work/parts/*", lambda data: b""),
-        ("*/buckets/*", lambda data: data[: len(data) // 2]),
+        (
+            "*/parts/*/*",
+            lambda data: b"",
+        ),  # as a crash of the machine leaves a file that was not synced
     ],
 )
 def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern, damage):
     path = write_jsonl(tmp_path / "in.jsonl", [*make_texts(300), 5])
-    options = {"shard_tokens": 8000, "shuffle": "parts" not in pattern, "on_error": "skip"}
-    step = "write_beside" if "shard" in pattern else "assemble"
+    options = {"shard_tokens": 8000, "shuffle": "parts" in pattern, "on_error": "skip"}
+    step = "write_shuffled" if "parts" in pattern else "balance"
     with monkeypatch.context() as patch, stop(patch, step):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / "out", **options)
     for file in (tmp_path / "out").glob(pattern):
@@ -110,52 +106,6 @@ def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, p
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
     assert "are damaged, and will be redone" in caplog.text
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
-
-
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_parts_go_as_shards_come_and_a_resume_does_without(
-    spark, tmp_path, monkeypatch, caplog, shuffle
-):
-    texts, out = make_texts(12_000), tmp_path / "out"
-    padded = [json.dumps({"text": text, "padding": " " * 12_000}) + "\n" for text in texts]
-    (path := tmp_path / "in.jsonl").write_text("".join(padded))  # several splits
-    options = {"shard_tokens": 100_000, "shuffle": shuffle}
-    monkeypatch.setattr(sharding, "_LEAST_WAVE_BYTES", 1)
-    monkeypatch.setattr("bpe_spark.shards.ordering.shuffle.BUCKET_WEIGHT", 150_000)
-    left, release = [], Steps.release
-
-    def noting(steps, names):
-        release(steps, names)
-        left.append(len(list(out.glob(f"_*/{'buckets' if shuffle else 'parts'}/*"))))
-        if len(left) == 5 + shuffle:  # the shuffle releases its parts first
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Steps, "release", noting)
-        bpe_spark.encode(spark, path, TOKENIZER, out, **options)
-    assert left[-1] <= left[0] / 2 and not (shuffle and list(out.glob("_*/parts/*")))
-    shutil.copytree(out, tmp_path / "damaged")
-    (tmp_path / "damaged/shard-00000.bin").unlink()
-    for name in ("whole", "out", "damaged"):
-        assert "redone" not in caplog.text
-        bpe_spark.encode(spark, path, TOKENIZER, tmp_path / name, **options)
-        assert contents(tmp_path / name) == contents(tmp_path / "whole")
-    assert "are used up" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("shards", "least", "slots", "sizes"),
-    [
-        (30, 1, 1, [3] * 10),
-        (30, 1, 4, [4] * 7 + [2]),
-        (30, 1, 64, [6] * 5),
-        (3, 1, 2, [1] * 3),
-        (3, 1000, 2, [3]),
-    ],
-)
-def test_a_wave_fills_the_slots_within_a_fifth_of_the_room(shards, least, slots, sizes):
-    cuts = sharding.wave_cuts([100] * shards, least, slots)
-    assert [last - first for first, last in pairwise(cuts)] == sizes
 
 
 def test_a_changed_input_is_named(spark, tmp_path):
@@ -182,7 +132,7 @@ def test_run_replaces_nothing_until_all_is_complete(runner, tmp_path, monkeypatc
 
     run(vocab_size=[300, 320], weights=[1, 2])
     old = contents(output)
-    with monkeypatch.context() as patch, stop(patch, "assemble"):
+    with monkeypatch.context() as patch, stop(patch, "balance"):
         run(vocab_size=310)
     assert old.items() <= contents(output).items()
     run(vocab_size=310)

@@ -7,8 +7,8 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.shards.ordering import shuffle
 from bpe_spark.shards.verify import verify_shards
+from bpe_spark.shards.writing import grouping
 from bpe_spark.stages import sharding
 from bpe_spark.storage import Location
 from tests.shards.building import BOS, make_texts, make_tokenizer, write_jsonl
@@ -73,9 +73,9 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
         return {n: data for n, data in contents(tmp_path / name).items() if n.endswith(".bin")}
 
     first, other = mixed("first", 1), mixed("other", 2)
-    monkeypatch.setattr(shuffle, "BUCKET_WEIGHT", 30_000)
+    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sharding.Sharder, "assemble", interrupt)
+        patch.setattr(sharding.Sharder, "balance", interrupt)
         mixed("resumed", 1)
     monkeypatch.setattr(type(spark.sparkContext.emptyRDD()), "partitionBy", interrupt)
     assert b"".join(map(mixed("resumed", 1).get, sorted(first))) == b"".join(

@@ -3,7 +3,7 @@ import pytest
 
 from bpe_spark import Tokenizer
 from bpe_spark.arrays import Texts
-from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.batch import Batch, text_column
 from bpe_spark.evaluation import measure
 from bpe_spark.evaluation.vocabulary import Vocabulary
 from bpe_spark.tokenizer import kernel_engine
@@ -25,9 +25,8 @@ def test_decoding_in_stretches_changes_nothing(monkeypatch, kind, stretch):
 @pytest.mark.parametrize("last", ["the end", "\U0001f40d\u2581"])
 def test_a_round_trip_in_stretches_finds_the_same_failures(monkeypatch, kind, last):
     tokenizer = Tokenizer.load(ROOT / "tests/stored/v1/tokenizers" / kind)
-    batch = DocumentBatch(
-        Texts.of(text.encode() for text in ["the river " * 9, last]), 0, np.arange(2)
-    )
+    texts = Texts.of(text.encode() for text in ["the river " * 9, last])
+    batch = Batch.from_pydict({"text": text_column(texts), "file": [0, 0], "line": [0, 1]})
     meter = measure.TokenizerMeter(tokenizer, Vocabulary.of(tokenizer).traits(), False)
     expected = meter.measure(batch, 0)
     monkeypatch.setattr(measure, "_LONG_BYTES", 0)

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, DocumentBatch
+from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, joined
 from bpe_spark.corpus.content import Content, open_content
 from bpe_spark.corpus.formats.detection import UnreadableError
 from bpe_spark.corpus.formats.registry import ARCHIVES
@@ -73,7 +73,7 @@ class _Member(InputFile):
             yield stored
 
 
-def read_archive(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_archive(content: Content, sink: RecordSink) -> Iterator[Batch]:
     archive = sink.segment.input
     if isinstance(archive, _Member) and archive.depth == _DEEPEST:
         raise DamagedError(f"it lies {_DEEPEST} archives deep. Unpack the outer one first")
@@ -138,14 +138,15 @@ def _tar_members(file: IO[bytes]) -> Iterator[_Packed]:
         file.seek(-len(block), 1)  # archives joined with `cat`
 
 
-def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterator[DocumentBatch]:
+def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterator[Batch]:
     archive, options = sink.segment.input, sink.options
     if options.input_format in ARCHIVES:
         options = replace(options, input_format=None)
     members, passed, has_records = _select(members, kind, options)
     _refuse_doubts(archive.location, members, kind, options, has_records)
     depth = archive.depth + 1 if isinstance(archive, _Member) else 1
-    has_read = False
+    has_read, passed_bytes, all_bytes = False, 0, max(sum(member.size for member in members), 1)
+    sink.share_read = lambda: (passed_bytes + size * own.share_read()) / all_bytes
     for name, size, opener in members:
         file = _Member(
             *(archive.location / name, size, archive.source),
@@ -156,7 +157,7 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
         )
         own = RecordSink(
             Segment(sink.segment.file, file, size),
-            *(options, sink.list_reject, sink.with_ids, sink.find_seam),
+            *(options, sink.list_reject, sink.columns, sink.find_seam),
             member=f"{sink.member}/{name}".removeprefix("/"),
         )
         try:
@@ -164,6 +165,9 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
         except UnreadableError as error:
             passed[error.message.render(as_flag)].append(name)
             continue
+        finally:
+            passed_bytes += size
+            own.share_read = float  # its file is closed
         has_read = True
         sink.counts.add(own.counts)
         sink.unread += own.unread
@@ -218,15 +222,19 @@ def _refuse_doubts(
         refuse_packed_splits(archive, names, has_records)
 
 
-def _joined(batches: Iterator[DocumentBatch]) -> Iterator[DocumentBatch]:
+def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
     """A member is often one short text, and every batch has a fixed cost further on."""
-    held: list[DocumentBatch] = []
+    held: list[Batch] = []
     size = 0
     for batch in batches:
-        if held and (size + batch.texts.nbytes > BATCH_BYTES or len(held) == BATCH_ROWS):
-            yield DocumentBatch.joined(held)
+        own = batch["text"].nbytes
+        if held and size + own > BATCH_BYTES:
+            yield joined(held)
             held, size = [], 0
         held.append(batch)
-        size += batch.texts.nbytes
+        size += own
+        if size > BATCH_BYTES // 2 or len(held) == BATCH_ROWS // 16:
+            yield joined(held)
+            held, size = [], 0
     if held:
-        yield DocumentBatch.joined(held)
+        yield joined(held)

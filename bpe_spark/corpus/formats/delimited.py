@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from bpe_spark.corpus.batch import DocumentBatch
+from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.detection import DELIMITERS
 from bpe_spark.corpus.formats.spark_csv import SparkQuoting
@@ -117,7 +117,7 @@ class _Quoting:
         return self._sink.failure(line, Message("{}. {}", problem, remedy))
 
 
-def read_delimited(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_delimited(content: Content, sink: RecordSink) -> Iterator[Batch]:
     csv.field_size_limit(_MAX_FIELD)
     lines = _Lines(content, sink)
     header = _find_header(lines.head, content.format, sink)
@@ -126,9 +126,11 @@ def read_delimited(content: Content, sink: RecordSink) -> Iterator[DocumentBatch
 
 def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Record]:
     options, names = sink.options, header.names
-    text_column, id_column = _column(names, options.text_field), _column(names, options.id_name)
-    if options.id_field and id_column is None:
-        raise sink.failure(header.line, missing_field(options.id_field, names, options.id_option))
+    text_column = _column(names, options.text_field)
+    for field in options.fields:
+        if field.is_required and _column(names, field.name) is None:
+            raise sink.failure(header.line, missing_field(field.name, names, field.option))
+    columns = [_column(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {options.text_field!r}. Rename one")
     width = max(column for column, name in enumerate(names) if name.strip()) + 1
@@ -149,8 +151,8 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
                 f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
             )
         elif row != names or width == 1:  # else the header of a file joined with `cat`
-            identifier = None if id_column is None else row[id_column] or None
-            yield Record(row[text_column].encode(), line, identifier)
+            values = [None if column is None else row[column] or None for column in columns]
+            yield Record(row[text_column].encode(), line, values)
 
 
 def _rows(

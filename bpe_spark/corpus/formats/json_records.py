@@ -1,4 +1,4 @@
-"""Take the text and the ID out of JSON, in Python. This is the JSON kernel's reference."""
+"""Take the text and other fields out of JSON, in Python. This is the JSON kernel's reference."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
     except orjson.JSONDecodeError:  # json also takes NaN, lone surrogates and several values
         pass
     else:
-        if not (sink.with_ids and type(_find(value, sink.options.id_name)) is float):
+        if not any(type(_find(value, field.name)) is float for field in sink.fields):
             return [value]  # else it may be an integer over 64 bits, which orjson rounds
     if not sink.is_decodable(data, line, offset):
         return []
@@ -67,8 +67,8 @@ def value_records(value: Any, line: int, sink: RecordSink) -> Iterator[Record]:
             line, Message("{}. Choose another with {text_field}, dotted if it is nested", cause)
         )
     else:
-        identifier = _id_text(_find(value, sink.options.id_name)) if sink.with_ids else None
-        yield Record(encode_text(text or "", sink), line, identifier)
+        values = [_as_text(_find(value, field.name)) for field in sink.fields]
+        yield Record(encode_text(text or "", sink), line, values)
 
 
 def encode_text(text: str, sink: RecordSink) -> bytes:
@@ -90,7 +90,7 @@ def _find(record: Any, name: str) -> Any:
     return record.get(name, _MISSING) if value is _MISSING and type(record) is dict else value
 
 
-def _id_text(value: Any) -> str | None:
+def _as_text(value: Any) -> str | None:
     if value is None or value is _MISSING:
         return None
     text = value if type(value) is str else json.dumps(value, ensure_ascii=False)

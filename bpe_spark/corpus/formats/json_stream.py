@@ -7,7 +7,7 @@ A string is taken as a document's text.
 import re
 from collections.abc import Iterator
 
-from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.json_records import encode_text, parse_values, value_records
 from bpe_spark.corpus.sink import Record, RecordSink
@@ -20,7 +20,7 @@ _SCALAR = re.compile(_STRING + rb'|.[^\s,"\[\]{}]*+', re.DOTALL)
 _NO_WAY_ON = "and the records after it cannot be found. Mend the file or write it again"
 
 
-def read_json_stream(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_json_stream(content: Content, sink: RecordSink) -> Iterator[Batch]:
     return sink.accept_each(_records(_Cursor(content, sink), sink))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bpe_spark.arrays import I64, Texts, offsets_of, padded
-from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content, open_content
 from bpe_spark.corpus.lines import (
     CUT_CONTEXT,
@@ -27,7 +27,7 @@ _LEADING_BLANK_LINES = re.compile(rb"(?:[ \t]*+\r?(?:\n|\Z))*")
 _BLANK_LINE_BYTES = 1 << 12
 
 
-def read_text(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_text(content: Content, sink: RecordSink) -> Iterator[Batch]:
     if sink.options.split_on == "line":
         return _read_lines(narrow(content, sink, after_newline), sink)
     if sink.options.split_on:
@@ -39,7 +39,7 @@ def read_text(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
     return _read_document(content, sink)
 
 
-def _read_document(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def _read_document(content: Content, sink: RecordSink) -> Iterator[Batch]:
     limit = sink.options.max_document_bytes
     if content.is_plain and sink.segment.nbytes - content.offset > limit:
         sink.reject_too_long(1)
@@ -54,9 +54,7 @@ def _read_document(content: Content, sink: RecordSink) -> Iterator[DocumentBatch
         yield from sink.accept(texts, np.ones(1, np.int64))
 
 
-def _stream_document(
-    content: Content, sink: RecordSink, find_seam: SeamFinder
-) -> Iterator[DocumentBatch]:
+def _stream_document(content: Content, sink: RecordSink, find_seam: SeamFinder) -> Iterator[Batch]:
     is_one_read = content.is_plain and sink.segment.nbytes < BATCH_BYTES
     if sink.options.on_error == "skip" and not is_one_read:
         # What has been yielded cannot be taken back, so look for faults first.
@@ -113,7 +111,7 @@ def _checked(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts
     return texts
 
 
-def _read_lines(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def _read_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
     passed = 0
     for buffer in line_buffers(content, sink.options.max_document_bytes, sink.segment.nbytes):
         if buffer.size == 0:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bpe_spark.registry import Registry, deferred
 
 if TYPE_CHECKING:
-    from bpe_spark.corpus.batch import DocumentBatch
+    from bpe_spark.corpus.batch import Batch
     from bpe_spark.corpus.content import Content
     from bpe_spark.corpus.sink import RecordSink
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class InputFormat(NamedTuple):
     """`read` hands every record to the sink, and yields the batches that the sink makes of them."""
 
-    read: Callable[["Content", "RecordSink"], Iterator["DocumentBatch"]]
+    read: Callable[["Content", "RecordSink"], Iterator["Batch"]]
     suffixes: tuple[str, ...] = ()
     # See `cutting`. Without it, one task reads the file.
     cut: Callable[..., dict[int, int] | None] | None = None

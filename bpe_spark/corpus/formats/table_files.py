@@ -10,6 +10,7 @@ import pyarrow as pa
 from bpe_spark.arrays import Array
 from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.errors import Message
 
@@ -17,6 +18,7 @@ _MAX_PARQUET_ROWS = 4096
 _MAX_PREFIXED_ROWS = 64  # each may repeat all of the one before, and no footer says how much
 _MAX_DECODED_BYTES = 32 << 20
 _FEW_ROWS = 2048  # so few, read in small batches, cost less than decoding their dictionary twice
+Paths = list[list[str]]  # of columns, each with the names of the structs above it
 
 
 class ParquetTable:
@@ -37,7 +39,12 @@ class ParquetTable:
     def rows_before(self, start: int) -> int:
         return sum(self._file.metadata.row_group(group).num_rows for group in range(start))
 
-    def batches(self, start: int, end: int | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        end = segment.end or self._file.num_row_groups
+        return self.rows_before(end) - self.rows_before(segment.start)
+
+    def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
+        columns = list(dict.fromkeys(map(".".join, paths)))
         for group in range(self._file.num_row_groups)[start:end]:
             facts = self._file.metadata.row_group(group)
             rows = BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1)
@@ -115,22 +122,32 @@ def value_lengths(column: pa.Array) -> Array:
     return np.diff(offsets[column.offset :])
 
 
-class ArrowFile:
+class _ArrowData:
+    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        """An estimate, since no footer says."""
+        return float(segment.nbytes * len(sample) / max(sample.nbytes, 1))
+
+
+class ArrowFile(_ArrowData):
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = pa.ipc.open_file(file)
+        self._stored, self._file = file, pa.ipc.open_file(file)
         self.schema = self._file.schema
 
     def group_weights(self) -> list[int]:
         return [1] * int(self._file.num_record_batches)
 
     def rows_before(self, start: int) -> int:
-        return sum(batch.num_rows for batch in self.batches(0, start, []))
+        return sum(map(len, self.batches(0, start, [self.schema.names[:1]])))
 
-    def batches(self, start: int, end: int | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        return map(self._file.get_batch, range(self._file.num_record_batches)[start:end])
+    def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
+        wanted = {path[0] for path in paths}
+        included = [index for index, name in enumerate(self.schema.names) if name in wanted]
+        options = pa.ipc.IpcReadOptions(included_fields=included)
+        file = pa.ipc.open_file(self._stored, options=options)
+        return map(file.get_batch, range(file.num_record_batches)[start:end])
 
 
-class ArrowStream:
+class ArrowStream(_ArrowData):
     """What Hugging Face `datasets` saves. It has no index, so it is one group."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -143,7 +160,7 @@ class ArrowStream:
     def rows_before(self, start: int) -> int:
         return 0
 
-    def batches(self, start: int, end: int | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         yield from self._first
         while self._file.read(1):  # streams joined with `cat`
             self._file.seek(-1, 1)

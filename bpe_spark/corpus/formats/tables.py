@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Texts, offsets_of
-from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch, to_arrow
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.table_files import open_table, value_lengths
 from bpe_spark.corpus.sink import RecordSink, missing_field
@@ -34,7 +34,7 @@ class _Column(NamedTuple):
 _Columns = dict[str, _Column]
 
 
-def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
     segment, options = sink.segment, sink.options
     with open_table(content) as table:
         sink.unit, sink.lines_before = "row", lambda: table.rows_before(segment.start)
@@ -50,21 +50,22 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
             sink.counts.empty += sink.lines
             return
         text_path = _text_path(columns, options.text_field)
-        if options.id_field and options.id_field not in {*columns, *added}:
-            raise DamagedError(missing_field(options.id_field, columns, options.id_option))
-        has_ids = sink.with_ids and options.id_name in columns
-        id_path = columns[options.id_name].path if has_ids else []
-        wanted = [".".join(path) for path in (text_path, id_path) if path]
+        for field in options.fields:
+            if field.is_required and field.name not in {*columns, *added}:
+                raise DamagedError(missing_field(field.name, columns, field.option))
+        paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
+        wanted = [path for path in (text_path, *paths) if path]
         passed = 0
+        sink.share_read = lambda: passed / table.row_count(segment, rows)
         for rows in table.batches(segment.start, segment.end, wanted):
-            rows.select(list({*text_path[:1], *id_path[:1]})).validate()
-            column, ids = _column(rows, text_path), _column(rows, id_path) if id_path else None
-            for start, end in _runs(column, ids):
-                lines = np.arange(passed + start + 1, passed + end + 1)
-                run_ids = None if ids is None else _id_strings(_laid_out(ids[start:end]))
+            rows.select(list({path[0] for path in wanted})).validate()
+            column = _column(rows, text_path)
+            others = [_column(rows, path) if path else pa.nulls(len(rows)) for path in paths]
+            for start, end in _runs([column, *others]):
+                lines, passed = np.arange(end - start) + passed + 1, passed + end - start
+                values = [_as_strings(_laid_out(other[start:end])) for other in others]
                 texts = Texts.from_arrow(_laid_out(column[start:end]))
-                yield from _accept(texts, lines, run_ids, sink)
-            passed += rows.num_rows
+                yield from _accept(texts, lines, values, sink)
         sink.lines = passed
 
 
@@ -131,7 +132,7 @@ def _laid_out(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_binary()) if _holds_text(column.type) else column
 
 
-def _id_strings(column: pa.Array) -> pa.StringArray:
+def _as_strings(column: pa.Array) -> pa.StringArray:
     if not isinstance(column.type, pa.BaseExtensionType):  # a UUID would be cast as its bytes
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return column.cast(pa.string())
@@ -139,27 +140,24 @@ def _id_strings(column: pa.Array) -> pa.StringArray:
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _runs(column: pa.Array, ids: pa.Array | None) -> Iterator[tuple[int, int]]:
+def _runs(columns: list[pa.Array]) -> Iterator[tuple[int, int]]:
     """Ranges of rows that hold about a batch of text."""
-    if len(column) == 0:
-        return
-    id_bytes = value_lengths(ids) if ids is not None and _holds_text(ids.type) else 0
-    offsets = offsets_of(value_lengths(column).astype(np.int64) + id_bytes)
-    start = 0
-    while start < len(column):
-        end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), len(column))
+    start, count = 0, len(columns[0])
+    lengths = [value_lengths(column) for column in columns if _holds_text(column.type)]
+    offsets = offsets_of(np.array(lengths, np.int64).sum(0))
+    while start < count:
+        end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), count)
         yield start, end
         start = end
 
 
-def _accept(
-    texts: Texts, lines: I64, ids: pa.StringArray | None, sink: RecordSink
-) -> Iterator[DocumentBatch]:
+def _accept(texts: Texts, lines: I64, values: list[pa.Array], sink: RecordSink) -> Iterator[Batch]:
     valid = np.ones(len(texts), bool)
     for row, error in invalid_texts(texts):
         valid[row] = False
         sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {error.start} of the text")
     if not valid.all():
         kept = np.flatnonzero(valid)
-        texts, lines, ids = texts.take(kept), lines[kept], None if ids is None else ids.take(kept)
-    return sink.accept(texts, lines, ids)
+        texts, lines = texts.take(kept), lines[kept]
+        values = [column.take(to_arrow(kept)) for column in values]
+    return sink.accept(texts, lines, values)

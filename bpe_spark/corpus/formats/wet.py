@@ -6,7 +6,7 @@ from typing import IO, Any
 from warcio.exceptions import ArchiveLoadFailed
 from warcio.recordloader import ArcWarcRecordLoader
 
-from bpe_spark.corpus.batch import BATCH_BYTES, DocumentBatch
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.detection import HEAD_BYTES, UnreadableError
 from bpe_spark.corpus.sink import Record, RecordSink
@@ -15,13 +15,14 @@ from bpe_spark.corpus.streams import DamagedError
 _RECORD_END = b"\r\n\r\n"
 
 
-def read_wet(content: Content, sink: RecordSink) -> Iterator[DocumentBatch]:
+def read_wet(content: Content, sink: RecordSink) -> Iterator[Batch]:
     sink.unit = "record"
     return sink.accept_each(_documents(content, sink))
 
 
 def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
     options, has_text, has_metadata = sink.options, False, False
+    names = [field.name if field.is_required else "WARC-Record-ID" for field in sink.fields]
     for number, record in _records(content.stream):
         has_metadata |= record.rec_type == "metadata"
         if record.rec_type in ("warcinfo", "metadata"):
@@ -34,7 +35,7 @@ def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
         elif record.length > options.max_document_bytes:
             sink.reject_too_long(number)
         elif sink.is_decodable(text := record.raw_stream.read(), number, None):
-            yield Record(text, number, headers.get_header(options.id_field or "WARC-Record-ID"))
+            yield Record(text, number, [headers.get_header(name) for name in names])
     if has_metadata and not has_text:
         raise UnreadableError("it is a WARC of metadata alone; use the crawl's WET files")
 

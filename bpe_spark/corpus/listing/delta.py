@@ -48,7 +48,8 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
         version = table.version()
         names = _column_names(pa.schema(table.schema().to_arrow()))
         partitions = table.metadata().partition_columns
-    for name in {options.text_field, options.id_field}.intersection(partitions):
+    required = (field.name for field in options.fields if field.is_required)
+    for name in {options.text_field, *required}.intersection(partitions):
         feature = f"the partition column {name!r} only in its log"
         raise unreadable_table(folder, "Delta", feature, "Choose another column")
     stored = dict.fromkeys(name for name in names if name not in partitions)

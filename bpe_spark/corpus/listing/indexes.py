@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
-from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.splits import TableColumns
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
@@ -155,14 +155,14 @@ def wanted_columns(
     folder: Location, numbers: Mapping[str, int | None], options: ReadOptions
 ) -> TableColumns:
     """The table's schema says which columns there are. Its older files may have others."""
-    for name, option in (options.text_field, "text_field"), (options.id_field, options.id_option):
-        if name and name not in numbers:
+    fields = [RecordField("text", options.text_field, "text_field"), *options.fields]
+    for _, name, option, is_required in fields:
+        if is_required and name not in numbers:
             raise refusal(
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
                 *(folder, name, ", ".join(map(repr, numbers))[:1000], named(option)),
             )
-    wanted = (options.text_field, options.id_name)
-    return tuple((name, numbers[name]) for name in wanted if name in numbers)
+    return tuple((field.name, numbers[field.name]) for field in fields if field.name in numbers)
 
 
 def missing_extra(folder: Location, kind: str) -> BpeSparkError:

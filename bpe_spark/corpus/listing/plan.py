@@ -23,7 +23,7 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile, InputSplit, Segment
 
 _TARGET_SPLITS = 32
-_MIN_SPLIT_BYTES, _MAX_SPLIT_BYTES = 4 << 20, 128 << 20
+_MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20
 _COMPRESSED = 4  # about how many bytes of text such a stored byte holds
 _OPENING_COST_BYTES = 4 << 10
 _THREADS = 16
@@ -43,6 +43,10 @@ class Corpus:
         return sum(file.size for file in self.files)
 
     @property
+    def has_cut_files(self) -> bool:
+        return any(split.segments[0].start for split in self.splits)
+
+    @property
     def expanded_bytes(self) -> int:
         """About how much text that is."""
         return sum(file.size * _expansion(file.location.name) for file in self.files)
@@ -54,12 +58,15 @@ def plan_corpus(
     *,
     seams: bool = False,
     split_bytes: int | None = None,
+    most_split_bytes: int = MOST_SPLIT_BYTES,
 ) -> Corpus:
     """With `seams`, a large text is cut too, and `read_split` then needs its `find_seam`."""
     files = listing.files
     ratios = [_expansion(file.location.name) for file in files]
     total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
-    target = split_bytes or min(max(total // _TARGET_SPLITS, _MIN_SPLIT_BYTES), _MAX_SPLIT_BYTES)
+    target = split_bytes or max(
+        min(total // _TARGET_SPLITS, most_split_bytes, MOST_SPLIT_BYTES), _MIN_SPLIT_BYTES
+    )
     wholes = [Segment(index, file, file.size) for index, file in enumerate(files)]
     with ThreadPoolExecutor(_THREADS) as pool:
         cuts = {

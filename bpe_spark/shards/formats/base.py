@@ -1,24 +1,34 @@
 """What every format provides, and the part shared by those with a flat file of tokens."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import IO, cast
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
-from bpe_spark.shards.ordering.packing import Segments
-from bpe_spark.shards.shard import Shard
+from bpe_spark.arrays import Array
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.shards.batches import tokens_of
+from bpe_spark.shards.packing import Fragments
+from bpe_spark.shards.shard import Shard, scratch_file
 from bpe_spark.storage.manifest import FileRecord
 
-# Takes the shard's stretches in order: see `rows`. By then `file` and `source` are names.
+# Takes the shard's documents in order or, if they are packed, their `fragments`.
 Write = Callable[[Batch], object]
-# Takes a batch too, and where in the shard each of its stretches starts and the last one ends.
-WriteIndex = Callable[[Batch, I64], object]
 # Gives the shard's stored tokens from a start to a stop.
 ReadTokens = Callable[[int, int], Array]
+
+
+def write_with_header(shard: Shard, name: str, header: bytes, body: IO[bytes]) -> None:
+    """A header holds totals, so the body has waited for it in a `scratch_file`."""
+    body.seek(0)
+    with shard.create(name) as file:
+        file.write(header)
+        shutil.copyfileobj(body, file, 4 << 20)
 
 
 def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
@@ -40,6 +50,7 @@ def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
 class Format(ABC):
     suffixes: tuple[str, ...]  # the file of tokens first
     is_cached_by_name = False  # by its loader, so that two runs must not use the same names
+    shows_batches = False  # in its bytes, so that it must always be given the same ones
 
     def names(self, shard: Shard) -> list[str]:
         """Every file that belongs to the shard."""
@@ -47,19 +58,18 @@ class Format(ABC):
 
     @abstractmethod
     def writer(self, shard: Shard) -> AbstractContextManager[Write]:
-        """Write front to back, knowing the shard's totals from the start."""
+        """Write the file of tokens. The shard's totals are not known yet."""
+
+    def write_index(self, shard: Shard, fragments: Callable[[], Fragments]) -> None:  # noqa: B027
+        """Write the files beside it, once the totals and the provenance are known."""
 
     @abstractmethod
     def reader(self, shard: Shard) -> ReadTokens:
         """It keeps no file open, so that thousands may be held at once."""
 
     @abstractmethod
-    def agrees(self, shard: Shard, segments: Segments) -> bool:
+    def agrees(self, shard: Shard, fragments: Fragments) -> bool:
         """Whether the shard's own headers and index describe these."""
-
-    def settled_files(self, shard: Shard) -> dict[str, bytes]:
-        """By suffix, those that the tokens have no say in."""
-        return {}
 
     def folder_files(
         self, shards: Sequence[Shard], records: Mapping[str, FileRecord]
@@ -74,24 +84,18 @@ class FlatFormat(Format):
     def header(self, shard: Shard) -> bytes:
         return b""
 
-    def index_writer(self, shard: Shard) -> AbstractContextManager[WriteIndex]:
-        return nullcontext(lambda batch, offsets: None)
-
-    def index_agrees(self, shard: Shard, segments: Segments) -> bool:
+    def index_agrees(self, shard: Shard, fragments: Fragments) -> bool:
         return True
 
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
-        # The index appears last, since it is what trainers look for.
-        with self.index_writer(shard) as index, shard.create(self.names(shard)[0]) as file:
-
-            def write(batch: Batch) -> None:
-                before = (file.tell() - header_bytes) // shard.layout.token_type.itemsize
-                file.write(tokens_of(batch))
-                index(batch, before + offsets_of(lengths_of(batch)))
-
-            header_bytes = file.write(self.header(shard))
-            yield write
+        name, has_header = self.names(shard)[0], bool(self.header(shard))
+        with scratch_file() if has_header else shard.create(name) as file:
+            yield lambda batch: file.write(tokens_of(batch).data)
+            if has_header:
+                stored = file.tell() // shard.layout.token_type.itemsize
+                header = self.header(replace(shard, tokens=stored, padding=0))
+                write_with_header(shard, name, header, cast(IO[bytes], file))
 
     def reader(self, shard: Shard) -> ReadTokens:
         kind, skip = shard.layout.token_type, len(self.header(shard))
@@ -100,11 +104,11 @@ class FlatFormat(Format):
             skip + start * kind.itemsize, skip + stop * kind.itemsize
         ).view(kind)
 
-    def agrees(self, shard: Shard, segments: Segments) -> bool:
+    def agrees(self, shard: Shard, fragments: Fragments) -> bool:
         location, header = shard.file(self.suffixes[0]), self.header(shard)
         size = len(header) + shard.stored * shard.layout.token_type.itemsize
         return (
             (location.info() or {}).get("size") == size
             and (not header or location.read_bytes(0, len(header)) == header)
-            and self.index_agrees(shard, segments)
+            and self.index_agrees(shard, fragments)
         )

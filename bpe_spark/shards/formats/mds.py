@@ -5,20 +5,20 @@ and the samples. A packed row is bare tokens. A document has its size and its sh
 """
 
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.corpus.batch import Batch
 from bpe_spark.errors import refusal
-from bpe_spark.shards.batches import Batch, lengths_of, tokens_of
-from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader
-from bpe_spark.shards.ordering.packing import Segments
-from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.batches import lengths_of, tokens_of
+from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader, write_with_header
+from bpe_spark.shards.packing import Fragments
+from bpe_spark.shards.shard import Shard, scratch_file
 from bpe_spark.storage.manifest import FileRecord
 
 INDEX_NAME = "index.json"
@@ -33,24 +33,21 @@ class Mds(Format):
 
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
-        if _file_size(shard) >= 2**32:
-            raise refusal("An mds shard holds under 4 GiB. Lower {shard_tokens}.")
-        with shard.create(f"{shard.name}.mds") as file:
-            if shard.layout.pack:
-                file.write(_header(shard, np.arange(0, shard.stored + 1, shard.layout.pack)))
-                yield lambda stretches: file.write(tokens_of(stretches))
-                return
-            lengths: list[I64] = []
-            with tempfile.TemporaryFile() as samples:  # the offsets come first
+        pack, lengths = shard.layout.pack, list[I64]()
 
-                def write(documents: Batch) -> None:
-                    lengths.append(lengths_of(documents))
-                    samples.write(_with_heads(tokens_of(documents), lengths[-1]).data)
+        def write(batch: Batch) -> None:
+            lengths.append(lengths_of(batch))
+            tokens = tokens_of(batch)
+            samples.write((tokens if pack else _with_heads(tokens, lengths[-1])).data)
 
-                yield write
-                file.write(_header(shard, offsets_of(np.concatenate(lengths))))
-                samples.seek(0)
-                shutil.copyfileobj(samples, file, 1 << 20)
+        with scratch_file() as samples:
+            yield write
+            offsets = offsets_of(np.concatenate(lengths))
+            whole = replace(shard, documents=len(offsets) - 1, tokens=int(offsets[-1]), padding=0)
+            if _file_size(whole) >= 2**32:
+                raise refusal("An mds shard holds under 4 GiB. Lower {shard_tokens}.")
+            header = _header(whole, np.arange(0, whole.stored + 1, pack) if pack else offsets)
+            write_with_header(shard, f"{shard.name}.mds", header, samples)
 
     def reader(self, shard: Shard) -> ReadTokens:
         read, kind = byte_reader(shard, ".mds"), shard.layout.token_type
@@ -68,9 +65,9 @@ class Mds(Format):
 
         return tokens
 
-    def agrees(self, shard: Shard, segments: Segments) -> bool:
+    def agrees(self, shard: Shard, fragments: Fragments) -> bool:
         pack, location = shard.layout.pack, shard.file(".mds")
-        header = _header(shard, np.arange(0, shard.stored + 1, pack) if pack else segments.offsets)
+        header = _header(shard, np.arange(0, shard.stored + 1, pack) if pack else fragments.offsets)
         is_whole = (location.info() or {}).get("size") == _file_size(shard)
         return is_whole and location.read_bytes(0, len(header)) == header
 

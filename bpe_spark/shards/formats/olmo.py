@@ -5,50 +5,48 @@ gives a long one two, for its whole rows and its remainder.
 """
 
 import gzip
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bpe_spark.arrays import I64
-from bpe_spark.shards.batches import Batch, to_arrow
-from bpe_spark.shards.formats.base import FlatFormat, WriteIndex
-from bpe_spark.shards.ordering.packing import PADDING, Segments
-from bpe_spark.shards.rows import PADS, kinds_of
+from bpe_spark.corpus.batch import to_arrow
+from bpe_spark.shards.formats.base import FlatFormat
+from bpe_spark.shards.packing import PADDING, Fragments
+from bpe_spark.shards.provenance import origins_of
 from bpe_spark.shards.shard import Shard, open_arrow
 
 _COLUMNS = ["start", "end", "id", "file", "line"]
+_ROWS_AT_ONCE = 1 << 16
 
 
 class Olmo(FlatFormat):
     suffixes = (".npy", ".csv.gz")
 
-    @contextmanager
-    def index_writer(self, shard: Shard) -> Iterator[WriteIndex]:
-        def write(batch: Batch, offsets: I64) -> None:
-            columns = [to_arrow(offsets[:-1]), to_arrow(offsets[1:])]
-            columns += [_as_cell(batch["id"]), _as_cell(batch["file"]), batch["line"]]
-            options = pyarrow.csv.WriteOptions(include_header=False)
-            real = to_arrow(np.flatnonzero(kinds_of(batch) != PADS))
-            pyarrow.csv.write_csv(pa.record_batch(columns, _COLUMNS).take(real), packed, options)
-
+    def write_index(self, shard: Shard, fragments: Callable[[], Fragments]) -> None:
+        offsets, documents, *_ = fragments()
+        real = np.flatnonzero(documents != PADDING)
         with (
             shard.create(f"{shard.name}.csv.gz") as file,
             gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
         ):
-            yield write
+            for rows in np.split(real, range(_ROWS_AT_ONCE, len(real), _ROWS_AT_ONCE)):
+                origins = origins_of(shard, documents[rows])
+                columns = [to_arrow(offsets[rows]), to_arrow(offsets[rows + 1])]
+                columns += [_as_cell(origins["id"]), _as_cell(origins["file"]), origins["line"]]
+                options = pyarrow.csv.WriteOptions(include_header=False)
+                pyarrow.csv.write_csv(pa.record_batch(columns, _COLUMNS), packed, options)
 
-    def index_agrees(self, shard: Shard, segments: Segments) -> bool:
+    def index_agrees(self, shard: Shard, fragments: Fragments) -> bool:
         with open_arrow(shard.file(".csv.gz")) as file:
             table = pyarrow.csv.read_csv(
                 pa.CompressedInputStream(file, "gzip"),
                 pyarrow.csv.ReadOptions(column_names=_COLUMNS, block_size=2**28),
                 convert_options=pyarrow.csv.ConvertOptions(include_columns=_COLUMNS[:2]),
             )
-        offsets, is_real = segments.offsets, segments.documents != PADDING
+        offsets, is_real = fragments.offsets, fragments.documents != PADDING
         expected = offsets[:-1][is_real], offsets[1:][is_real]
         return np.array_equal([table["start"], table["end"]], expected)
 

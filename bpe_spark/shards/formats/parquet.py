@@ -14,19 +14,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.shards.batches import Batch, lengths_of, to_arrow, to_numpy, tokens_of
+from bpe_spark.corpus.batch import Batch, to_arrow, to_numpy
+from bpe_spark.shards.batches import lengths_of, token_column, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write
+from bpe_spark.shards.fragments import ENDS, PADS, kinds_of
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.ordering.packing import Segments
-from bpe_spark.shards.rows import ENDS, PADS, kinds_of
+from bpe_spark.shards.packing import Fragments
+from bpe_spark.shards.provenance import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
 
 _ROW_GROUPS_KEPT = 16
-_REPEATING = ["source", "file"]
 
 
 class Parquet(Format):
     suffixes = (".parquet",)
+    shows_batches = True  # as row groups
 
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
@@ -52,7 +54,7 @@ class Parquet(Format):
 
         return read
 
-    def agrees(self, shard: Shard, segments: Segments) -> bool:
+    def agrees(self, shard: Shard, fragments: Fragments) -> bool:
         found, before, pack = [], 0, shard.layout.pack
         with _open(shard) as table:
             for group in range(table.num_row_groups):
@@ -67,20 +69,8 @@ class Parquet(Format):
                     before = int(found[-1][-1])
         is_whole = _row_group_offsets(shard)[-1] == shard.stored
         return is_whole and np.array_equal(
-            np.concatenate(found), segments.offsets[1:][segments.are_last]
+            np.concatenate(found), fragments.offsets[1:][fragments.are_last]
         )
-
-
-@contextmanager
-def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Write]:
-    """Write the schema's columns of each batch as a row group."""
-    with (
-        shard.create(name) as file,
-        pq.ParquetWriter(
-            file, schema, compression="zstd", use_dictionary=_REPEATING, write_statistics=False
-        ) as writer,
-    ):
-        yield lambda batch: writer.write_batch(batch.select(schema.names).cast(schema))
 
 
 def _schema(layout: Layout) -> pa.Schema:
@@ -100,11 +90,11 @@ class _Packer:
         self._tokens = np.empty(0, layout.token_type)
         self._ends = np.empty(0, np.int64)
 
-    def add(self, stretches: Batch) -> None:
-        kinds, sizes = kinds_of(stretches), lengths_of(stretches)
+    def add(self, fragments: Batch) -> None:
+        kinds, sizes = kinds_of(fragments), lengths_of(fragments)
         stops = len(self._tokens) + np.cumsum(sizes)
         self._ends = np.append(self._ends, stops[kinds == ENDS])
-        tokens = np.concatenate([self._tokens, tokens_of(stretches)])
+        tokens = np.concatenate([self._tokens, tokens_of(fragments)])
         lengths = np.full(len(tokens) // self._width, self._width)
         lengths[stops[kinds == PADS] // self._width - 1] -= sizes[kinds == PADS]
         edges = np.arange(0, len(tokens) + 1, self._width)
@@ -112,7 +102,7 @@ class _Packer:
         ends = (self._ends[: firsts[-1]] - 1) % self._width + 1
         if len(edges) > 1:
             columns = {
-                "input_ids": pa.LargeListArray.from_arrays(to_arrow(edges), to_arrow(tokens)),
+                "input_ids": token_column(tokens, edges),
                 "length": to_arrow(lengths),
                 "document_ends": pa.LargeListArray.from_arrays(to_arrow(firsts), to_arrow(ends)),
             }

@@ -1,1 +1,1 @@
-"""Which document goes where: the shuffle, and the cuts between shards."""
+"""Which document goes where: the draw and the shuffle."""

@@ -38,6 +38,11 @@ class Draw:
         copies, rest = divmod(wanted, tokens or 1)
         return cls(seed, wanted, copies, copies * documents, copies * tokens, 0, 64 if rest else 0)
 
+    @classmethod
+    def of_all(cls, pools: Sequence[Pool]) -> Self:
+        """Each document once."""
+        return cls.of(pools, sum(pool.tokens for pool in pools), 0)
+
     def is_extra(self, first: int, count: int) -> Array:
         """Which of these documents come once more than `copies`."""
         if not self.threshold:

@@ -4,46 +4,45 @@ A document's key is a seeded one-to-one mix of its position, and the shuffled or
 keys. Buckets are ranges of keys, so their number has no say in the order.
 """
 
-import io
-import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import U64, Array, Texts, offsets_of
+from bpe_spark.corpus.batch import Batch, joined, to_numpy
 from bpe_spark.shards.batches import (
     BATCH_WEIGHT,
     DOCUMENT_WEIGHT,
-    Batch,
-    Gatherer,
-    joined,
+    Rebatcher,
     lengths_of,
     runs,
     taken,
-    to_arrow,
-    to_numpy,
-    weight,
 )
+from bpe_spark.shards.shard import scratch_file
 
-BUCKET_WEIGHT = 2**25
-# Scattering this much at a time keeps the shuffle's records large when buckets are many.
-_SCATTER_WEIGHT = 2**23
-MOST_DIRECT_BUCKETS = 512
+SORT_WEIGHT = 2**23  # what a task sorts at once
+
+
+class Bucket(NamedTuple):
+    """One of a split's `total` even ranges of keys, which has about this `weight`."""
+
+    split: str
+    number: int
+    total: int
+    weight: int
+
+    @property
+    def name(self) -> str:
+        return f"groups/{self.split}/{self.number}"
 
 
 def in_validation(texts: Texts, fraction: float) -> Array:
     """Which texts are held out. Equal texts agree, in any run and with any tokenizer."""
     return texts.hashes() < np.uint64(int(fraction * 2**64))
-
-
-def bucket_count(tokens: int, documents: int) -> int:
-    return -(-weight(tokens, documents) // BUCKET_WEIGHT)
-
-
-def relay_count(buckets: int) -> int:
-    """With many buckets each message would be tiny, so documents go by way of this many relays."""
-    return 0 if buckets <= MOST_DIRECT_BUCKETS else min(4 * math.isqrt(buckets), buckets // 2)
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> U64:
@@ -53,52 +52,67 @@ def shuffle_keys(first: int, count: int, seed: int) -> U64:
     return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
 
 
-def scatter(
-    batches: Iterable[Batch], first: int, seed: int, buckets: int
-) -> Iterator[tuple[int, bytes]]:
-    """Deal out documents, of which the first has position `first`, as (bucket, message)."""
-
-    def with_keys(position: int) -> Iterator[Batch]:
-        for batch in batches:
-            yield batch.append_column("key", to_arrow(shuffle_keys(position, len(batch), seed)))
-            position += len(batch)
-
-    return deal(with_keys(first), buckets)
-
-
-def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
-    """The same for documents that have their `key`."""
-    for keyed in Gatherer(_SCATTER_WEIGHT).gather(batches):
-        keys = to_numpy(keyed["key"])
-        order = np.argsort(keys)
-        targets = (keys[order] >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
-        found, starts = np.unique(targets, return_index=True)
-        for bucket, rows in zip(found.tolist(), np.split(order, starts[1:]), strict=True):
-            for own in taken(keyed, rows):
-                sink = io.BytesIO()
-                with pa.ipc.new_stream(sink, keyed.schema) as stream:
-                    stream.write_batch(own)
-                yield bucket, sink.getvalue()
-
-
-def opened(messages: Iterable[bytes]) -> Iterator[Batch]:
-    return (pa.ipc.open_stream(message).read_next_batch() for message in messages)
-
-
-def sort_bucket(messages: Iterable[bytes]) -> Iterator[Batch]:
-    """The documents of one bucket by key, however its messages arrived."""
-    received = list(opened(messages))
-    if not received:
-        return
-    bucket = joined(received)
-    del received
-    order = np.argsort(to_numpy(bucket["key"]))
-    bucket = bucket.drop_columns("key")
-    for start, stop in runs(offsets_of(lengths_of(bucket)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
-        yield from taken(bucket, order[start:stop])
-
-
 def mix_bits(bits: U64) -> U64:
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ bits >> np.uint64(31)
+
+
+def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
+    """Deal out documents that have a `key`, as (bucket, message). A message is sorted by key."""
+    for batch in Rebatcher(SORT_WEIGHT).rebatched(batches):
+        batch = taken(batch, np.argsort(to_numpy(batch["key"])))
+        for bucket, documents in _by_range(batch, buckets):
+            yield bucket, _message(documents).to_pybytes()
+
+
+def opened(message: bytes) -> Batch:
+    return pa.ipc.open_stream(message).read_next_batch()
+
+
+@contextmanager
+def sorted_ranges(
+    bucket: Bucket, messages: Iterable[bytes]
+) -> Iterator[tuple[list[Iterator[Batch]], list[int]]]:
+    """A bucket's documents by key, in ranges that fit in memory, and the tokens in each range.
+
+    A bucket is as large as a shard, so its messages wait on the executor's own disk.
+    """
+    count = max(-(-bucket.weight // SORT_WEIGHT), 1)
+    places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+    tokens = [0] * count
+    with scratch_file() as spill:
+        for batch in map(opened, messages):
+            for number, documents in _by_range(batch, bucket.total * count):
+                places[number % count].append((spill.tell(), spill.write(_message(documents))))
+                tokens[number % count] += int(lengths_of(documents).sum())
+        yield [_sorted(spill, own) for own in places], tokens
+
+
+def _sorted(spill: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Batch]:
+    def load(start: int, size: int) -> Batch:
+        spill.seek(start)
+        return opened(spill.read(size))
+
+    if not places:
+        return
+    batch = joined([load(*place) for place in places])
+    order = np.argsort(to_numpy(batch["key"]))
+    batch = batch.drop_columns("key")
+    for start, stop in runs(offsets_of(lengths_of(batch)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
+        yield taken(batch, order[start:stop])
+
+
+def _by_range(batch: Batch, ranges: int) -> Iterator[tuple[int, Batch]]:
+    """Slices of a sorted batch, each with the number of its even range of keys."""
+    numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
+    found, starts = np.unique(numbers, return_index=True)
+    for number, (start, stop) in zip(found.tolist(), pairwise([*starts, len(batch)]), strict=True):
+        yield number, batch[start:stop]
+
+
+def _message(batch: Batch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()

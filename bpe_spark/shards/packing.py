@@ -1,7 +1,7 @@
 """Best-fit packing (Ding and others, 2024): rows of one width that cut no document needlessly.
 
 A document is whole rows and a remainder, and a short one is all remainder. Remainders go, the
-longest first, into the row that they leave fullest. Documents are packed a window at a time, so
+longest first, into the row that they leave fullest. Documents are packed a block at a time, so
 memory does not grow with the corpus.
 
 >>> place(np.array([3, 10, 1, 2]), 4)
@@ -15,7 +15,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
 
-WINDOW_WEIGHT = 2**23
+BLOCK_WEIGHT = 2**23
 PADDING = -1
 
 
@@ -27,8 +27,8 @@ class Placement(NamedTuple):
     size: int
 
 
-class Segments(NamedTuple):
-    """Stored tokens as stretches: i runs from `offsets[i]` to `offsets[i + 1]`."""
+class Fragments(NamedTuple):
+    """Stored tokens as fragments of documents: i runs from `offsets[i]` to `offsets[i + 1]`."""
 
     offsets: I64
     documents: I64  # whose tokens they are, or PADDING
@@ -36,9 +36,9 @@ class Segments(NamedTuple):
     are_last: Array  # whether they end it
 
 
-def window_weight(shard_capacity: int) -> int:
-    """Rows are over half full on average, so a window fits a shard, and mostly two do."""
-    return min(WINDOW_WEIGHT, shard_capacity * 15 // 32)
+def block_weight(shard_capacity: int) -> int:
+    """Rows are over half full on average, so a block fits a shard, and mostly two do."""
+    return min(BLOCK_WEIGHT, shard_capacity * 15 // 32)
 
 
 def place(lengths: I64, width: int) -> Placement:
@@ -58,7 +58,7 @@ def place(lengths: I64, width: int) -> Placement:
     return Placement(rows[:-1] * width, shared * width + columns, int(rows[-1]) * width)
 
 
-def segments_of(lengths: I64, placement: Placement, width: int) -> Segments:
+def fragments_of(lengths: I64, placement: Placement, width: int) -> Fragments:
     remainders, count = lengths % width, len(lengths)
     starts = np.concatenate([placement.starts, placement.remainder_starts])
     sizes = np.concatenate([lengths - remainders, remainders])
@@ -68,12 +68,12 @@ def segments_of(lengths: I64, placement: Placement, width: int) -> Segments:
     documents, skipped = np.full(len(offsets) - 1, PADDING), np.zeros(len(offsets) - 1, np.int64)
     documents[at], skipped[at] = own, (lengths - remainders)[own] * (real >= count)
     are_last = (documents != PADDING) & (skipped + np.diff(offsets) == lengths[documents])
-    return Segments(offsets, documents, skipped, are_last)
+    return Fragments(offsets, documents, skipped, are_last)
 
 
-def run_on(ends: I64, size: int) -> Segments:
+def run_on(ends: I64, size: int) -> Fragments:
     """Of documents that lie end to end, and any padding after them."""
     offsets = np.unique(np.concatenate([[0], ends, [size]]))
     documents = np.arange(len(offsets) - 1)
     documents[len(ends) :] = PADDING
-    return Segments(offsets, documents, np.zeros_like(documents), documents != PADDING)
+    return Fragments(offsets, documents, np.zeros_like(documents), documents != PADDING)

@@ -1,0 +1,1 @@
+"""The one writer of shards: tasks write drafts, which are then balanced, indexed and named."""

@@ -1,0 +1,133 @@
+"""What executors do to write drafts. Each task writes its files whole, and then a marker."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from bpe_spark.arrays import I64, offsets_of
+from bpe_spark.corpus.accounting import lists_rejects
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.shards.encoding import EncodeCounts
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.ordering.shuffle import Bucket, sorted_ranges
+from bpe_spark.shards.writing.balancing import Plan
+from bpe_spark.shards.writing.drafts import Draft
+from bpe_spark.shards.writing.grouping import Group
+from bpe_spark.shards.writing.indexing import IndexedShard, index_shard
+from bpe_spark.shards.writing.writer import UNLIMITED, ShardWriter
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import is_intact
+from bpe_spark.storage.markers import Markers
+from bpe_spark.storage.swap import WORK_FOLDER
+
+Counts = dict[int, EncodeCounts]  # by input split
+# Gives an item's documents, each batch with its split, and adds to the counts what it encodes.
+Read = Callable[[Any, Counts], Iterable[tuple[str, Batch]]]
+
+
+@dataclass
+class Written:
+    """What a task has to show."""
+
+    drafts: dict[str, list[Draft]]  # by split
+    counts: Counts = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ShardTasks:
+    output: Location
+    layout: Layout
+    capacity: int
+
+    @property
+    def work(self) -> Location:
+        return self.output / WORK_FOLDER
+
+    def write_group(self, read: Read, shares: Mapping[str, float], group: Group) -> Written:
+        """`shares` are the splits' expected shares of the tokens, until the first are seen."""
+        counts: Counts = {}
+        with ExitStack() as stack:
+            writers = {
+                split: stack.enter_context(
+                    ShardWriter(self.work, f"{group.name}/{split}", self.layout, self.capacity)
+                )
+                for split in shares
+            }
+            passed, total = 0.0, sum(group.tokens)
+            for item, estimate in zip(group.items, group.tokens, strict=True):
+                for split, writer in writers.items():
+                    writer.expect(
+                        (total - passed) * (writer.received / passed if passed else shares[split])
+                    )
+                for split, batch in read(item, counts):
+                    writers[split].write(batch)
+                    del batch  # a long document goes before the next is read
+                passed += estimate
+            drafts = {split: writer.finish() for split, writer in writers.items()}
+        return self._marked(group.name, Written(drafts, counts))
+
+    def write_bucket(
+        self, buckets: Sequence[Bucket], partition: int, messages: Iterable[tuple[int, bytes]]
+    ) -> Written:
+        """A reducer of the shuffle."""
+        bucket = buckets[partition]
+        with sorted_ranges(bucket, (message for _, message in messages)) as (ranges, tokens):
+            return self.write_group(
+                lambda batches, _: ((bucket.split, batch) for batch in batches),
+                {bucket.split: 1},
+                Group(bucket.name, ranges, tokens),
+            )
+
+    def write_part(self, read: Read, splits: Sequence[str], name: str, item: Any) -> Written:
+        """A draft of bare tokens for each split. A rerun checks it, so it is not synced."""
+        counts: Counts = {}
+        with ExitStack() as stack:
+            writers = {
+                split: stack.enter_context(
+                    ShardWriter(
+                        self.work, f"{name}/{split}", self.layout.bare, UNLIMITED, is_synced=False
+                    )
+                )
+                for split in splits
+            }
+            for split, batch in read(item, counts):
+                writers[split].write(batch)
+                del batch
+            drafts = {split: writer.finish() for split, writer in writers.items()}
+        return self._marked(name, Written(drafts, counts))
+
+    def read_part(self, part: Written, counts: Counts) -> Iterator[tuple[str, Batch]]:
+        counts |= part.counts
+        for split, drafts in part.drafts.items():
+            for draft in drafts:
+                shard = OpenShard(draft.shard(self.work, self.layout.bare))
+                for batch in shard.batches(shard.runs(0, draft.documents)):
+                    yield split, batch
+
+    def rewrite(self, split: str, name: str, plan: Plan) -> Written:
+        """Block by block, so that best-fit rows come out as they were."""
+        with ShardWriter(self.work, name, self.layout, self.capacity) as writer:
+            for draft, first, last in plan:
+                edges = offsets_of(draft.block_documents)[first : last + 1].tolist()
+                shard = OpenShard(draft.shard(self.work, self.layout))
+                for block in shard.batches(pairwise(edges)):
+                    writer.write(block)
+                    writer.flush()
+            drafts = writer.finish()
+        return self._marked(name, Written({split: drafts}))
+
+    def index(self, lines_before: I64, draft: Draft, name: str) -> IndexedShard:
+        return index_shard(draft.shard(self.work, self.layout), draft, name, lines_before)
+
+    def is_intact(self, written: Written) -> bool:
+        drafts = (draft for own in written.drafts.values() for draft in own)
+        return all(is_intact(self.work, file) for draft in drafts for file in draft.files) and all(
+            lists_rejects(self.work, index, own.tally) for index, own in written.counts.items()
+        )
+
+    def _marked(self, name: str, written: Written) -> Written:
+        Markers(self.output).write(name, written)
+        return written

@@ -1,0 +1,143 @@
+"""Writes documents, in order, into as many drafts as they need.
+
+Told that about 250 tokens will come, with room for 100 in a shard, it writes three of about 83 and
+not 100, 100 and 50. The bytes never depend on how the documents are batched.
+"""
+
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+
+from bpe_spark.arrays import offsets_of
+from bpe_spark.corpus.batch import Batch, to_arrow
+from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.fragments import best_fit_fragments, padding_fragment
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.packing import Placement, block_weight, place
+from bpe_spark.shards.provenance import PLACES, provenance_writer
+from bpe_spark.shards.writing.drafts import BLOCKS_PER_SHARD, Draft
+from bpe_spark.storage import Location
+
+UNLIMITED = 2**62
+_FILL = 0.9  # of a shard, so that an estimate may be a little low
+
+
+class DraftWriter(ExitStack):
+    """Its files appear when it is left without an error."""
+
+    def __init__(self, work: Location, name: str, layout: Layout, is_synced: bool) -> None:
+        super().__init__()
+        self.draft, self._layout = Draft(name), layout
+        self._shard = replace(self.draft.shard(work, layout), is_synced=is_synced)
+        self._write_rows = self.enter_context(provenance_writer(self._shard))
+        self._write_tokens = self.enter_context(FORMATS[layout.format]().writer(self._shard))
+
+    def write(self, batch: Batch, block_tokens: int) -> None:
+        self._trace(batch)
+        self._write_tokens(batch)
+        self.draft.fill_blocks(lengths_of(batch), block_tokens)
+
+    def write_packed(self, block: Batch, placement: Placement) -> None:
+        placed = block
+        for name, starts in zip(PLACES, placement[:2], strict=True):
+            placed = placed.append_column(name, to_arrow(starts + self.draft.size))
+        self._trace(placed)
+        for fragments in best_fit_fragments(block, placement, self._layout):
+            self._write_tokens(fragments)
+        self.draft.add_block(lengths_of(block), placement.size)
+
+    def finish(self) -> Draft:
+        if padding := self._layout.padding(self.draft.size):
+            self._write_tokens(padding_fragment(padding, self._layout))
+        self.close()
+        self.draft.files = sorted(
+            self._shard.written, key=lambda file: "_provenance/" in file["name"]
+        )
+        return self.draft
+
+    def _trace(self, batch: Batch) -> None:
+        rows = batch.drop_columns("input_ids").append_column("tokens", to_arrow(lengths_of(batch)))
+        self._write_rows(rows)
+
+
+class ShardWriter(ExitStack):
+    """Enter it, write batches, and take the drafts from `finish`. They are named `name`-N."""
+
+    def __init__(
+        self, work: Location, name: str, layout: Layout, capacity: int, is_synced: bool = True
+    ) -> None:
+        super().__init__()
+        self._work, self._name, self._layout, self._is_synced = work, name, layout, is_synced
+        self._capacity = self._limit = capacity
+        self._drafts: list[Draft] = []
+        self._open: DraftWriter | None = None
+        self._written = self._expected = 0  # tokens and best-fit padding, in all drafts
+        self._rebatcher = None
+        if layout.is_best_fit:
+            self._rebatcher = Rebatcher(block_weight(capacity))
+        elif FORMATS[layout.format]().shows_batches:
+            self._rebatcher = Rebatcher(BATCH_WEIGHT // 2)
+
+    @property
+    def received(self) -> int:
+        """About how many tokens it has been given, with their padding."""
+        return self._written + (self._rebatcher.weight if self._rebatcher else 0)
+
+    def expect(self, tokens: float) -> None:
+        """About how many are still to come."""
+        self._expected = self.received + int(tokens)
+        self._set_limit()
+
+    def write(self, batch: Batch) -> None:
+        for block in self._rebatcher.add(batch) if self._rebatcher else [batch]:
+            self._write(block)
+
+    def flush(self) -> None:
+        """End the block that is being filled."""
+        for block in self._rebatcher.flush() if self._rebatcher else ():
+            self._write(block)
+
+    def finish(self) -> list[Draft]:
+        self.flush()
+        self._end_draft()
+        return self._drafts
+
+    def _write(self, batch: Batch) -> None:
+        if self._layout.is_best_fit:
+            placement = place(lengths_of(batch), self._layout.pack or 1)
+            self._draft_for(placement.size).write_packed(batch, placement)
+            self._written += placement.size
+            return
+        offsets, start = offsets_of(lengths_of(batch)), 0
+        while start < len(batch):
+            writer = self._draft_for(int(offsets[start + 1] - offsets[start]))
+            reach = offsets[start] + self._limit - writer.draft.size
+            stop = max(int(offsets.searchsorted(reach, "right")) - 1, start + 1)
+            writer.write(batch[start:stop], self._capacity // BLOCKS_PER_SHARD)
+            self._written += int(offsets[stop] - offsets[start])
+            start = stop
+
+    def _draft_for(self, size: int) -> DraftWriter:
+        """The open one if this many more tokens fit, and else the next."""
+        if self._open and self._open.draft.size + size > self._limit:
+            self._end_draft()
+            self._set_limit()
+        if self._open is None:
+            name = f"{self._name}-{len(self._drafts)}"
+            self._open = DraftWriter(self._work, name, self._layout, self._is_synced)
+            self.push(self._open)
+        return self._open
+
+    def _end_draft(self) -> None:
+        if self._open:
+            self._drafts.append(self._open.finish())
+        self._open = None
+
+    def _set_limit(self) -> None:
+        """An even share of what the open draft and those after it are to hold."""
+        rest = self._expected - self._written + (self._open.draft.size if self._open else 0)
+        if rest <= self._capacity:
+            self._limit = self._capacity
+        else:
+            self._limit = rest // math.ceil(rest / (_FILL * self._capacity))

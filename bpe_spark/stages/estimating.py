@@ -1,0 +1,30 @@
+"""About how many tokens each input split will give, from a sample that the input alone decides."""
+
+import numpy as np
+
+from bpe_spark.corpus.listing.plan import Corpus
+from bpe_spark.shards.encoding import SplitEncoder
+from bpe_spark.spark.runner import Runner
+from bpe_spark.storage.markers import Markers
+from bpe_spark.storage.output import OutputFolder
+
+_LEAST_SAMPLES, _SPLITS_A_SAMPLE = 16, 8
+_USUAL_BYTES_A_TOKEN = 4
+_MARKER = "sample"
+
+
+def estimate_tokens(
+    runner: Runner, folder: OutputFolder, corpus: Corpus, encoder: SplitEncoder
+) -> list[float]:
+    sizes = np.array([split.nbytes for split in corpus.splits], float)
+    if corpus.expanded_bytes < encoder.options.shard_tokens:  # it fits one shard
+        usual = corpus.expanded_bytes / max(corpus.nbytes, 1) / _USUAL_BYTES_A_TOKEN
+        return list(sizes * usual)
+    count = min(max(_LEAST_SAMPLES, len(sizes) // _SPLITS_A_SAMPLE), len(sizes))
+    sampled = (2 * np.arange(count) + 1) * len(sizes) // (2 * count)
+    markers = Markers(folder.location)
+    if not (ratios := markers.read([_MARKER]).get(_MARKER)):
+        splits = [corpus.splits[index] for index in sampled]
+        ratios = runner.map("sample", encoder.tokens_per_byte, splits, 1)
+        markers.write(_MARKER, ratios)
+    return list(sizes * np.interp(np.arange(len(sizes)), sampled, ratios))

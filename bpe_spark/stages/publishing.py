@@ -1,0 +1,90 @@
+"""From drafts to a folder's files: each shard gets its name and its index, and the folder the rest.
+
+Nothing is moved here. The shards appear at the very end, with the manifest that lists them.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_spark.errors import Message, refusal
+from bpe_spark.progress import log
+from bpe_spark.shards.folder import TOKENIZER_FOLDER, ShardFolder
+from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.options import ShardOptions
+from bpe_spark.shards.summary import describe_shards
+from bpe_spark.shards.writing.drafts import Draft
+from bpe_spark.shards.writing.tasks import ShardTasks
+from bpe_spark.spark.runner import Runner
+from bpe_spark.storage.manifest import FileRecord, Manifest
+from bpe_spark.storage.output import OutputFolder
+from bpe_spark.storage.swap import WORK_FOLDER
+from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.files.origin import JSON_FILE
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+class ReadyShards(NamedTuple):
+    """What the manifest is to say, and each file's final name by its present one."""
+
+    body: dict[str, Any]
+    files: list[FileRecord]
+    moves: dict[str, str]
+
+
+def name_and_index(
+    runner: Runner,
+    tasks: ShardTasks,
+    drafts: Mapping[str, list[Draft]],
+    lines_before: Sequence[int] = (),
+    earlier: Mapping[str, int] | None = None,
+) -> ReadyShards:
+    """`lines_before` is by input split. `earlier` counts each split's shards that these follow."""
+    names = {
+        split: _names(
+            f"{split}/" if len(drafts) > 1 else "", (earlier or {}).get(split, 0), own, tasks
+        )
+        for split, own in drafts.items()
+    }
+    named = [pair for split in drafts for pair in zip(drafts[split], names[split], strict=True)]
+    offsets = np.array([*lines_before, 0])
+    indexed = (
+        runner.map("index", lambda pair: tasks.index(offsets, *pair), named, 1) if named else []
+    )
+    body = describe_shards(tasks.layout, drafts, names)
+    if tasks.layout.pack:
+        body["cut_documents"] = sum(shard.cut_documents for shard in indexed)
+        body["cuts"] = sum(shard.cuts for shard in indexed)
+    files = {name: record for shard in indexed for name, record in shard.files.items()}
+    moves = {f"{WORK_FOLDER}/{name}": record["name"] for name, record in files.items()}
+    return ReadyShards(body, list(files.values()), moves)
+
+
+def publish(
+    folder: OutputFolder, shards: ReadyShards, tokenizer: Tokenizer, options: ShardOptions
+) -> Manifest:
+    """Add the tokenizer and what the format has for each split, and finish the folder."""
+    planned = ShardFolder(folder.location, shards.body | {"files": shards.files})
+    layout = planned.layout
+    roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
+    exports = portable_files(tokenizer, **roles)
+    if JSON_FILE not in exports and layout.format == "nanotron" and not options.tokenizer_name:
+        problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
+        log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
+    files = shards.files + folder.write(exports, f"{TOKENIZER_FOLDER}/")
+    files += folder.write(planned.files_of_splits())
+    return folder.finish(shards.body, files, shards.moves)
+
+
+def _names(prefix: str, first: int, drafts: list[Draft], tasks: ShardTasks) -> list[str]:
+    digits = max(len(str(first + len(drafts) - 1)), 5)
+    if first and len(str(first - 1).zfill(5)) < digits:
+        raise refusal("The shards' names would no longer sort in order. Choose another {output}.")
+    names = [f"{prefix}shard-{number:0{digits}}" for number in range(first, first + len(drafts))]
+    if not FORMATS[tasks.layout.format]().is_cached_by_name:
+        return names
+    return [
+        f"{name}-{draft.files[0]['xxh3_128'][:12]}"
+        for name, draft in zip(names, drafts, strict=True)
+    ]
