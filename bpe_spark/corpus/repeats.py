@@ -126,15 +126,17 @@ def _unpacked_digests(file: InputFile) -> list[Digest]:
 
 
 def _unpacked(file: InputFile) -> Iterator[IO[bytes]]:
-    with open_content(file, ReadOptions(input_format="text")) as content:
-        if content.format in ARCHIVES:
-            yield from member_streams(content)
-            return
-        with file.open() as stored:
-            head = stored.read(HEAD_BYTES)
-            stored.seek(0)
-            if compression := compression_of(head, compression_of_name(file.location.name)):
-                yield decompressed(stored, compression)
+    if _is_archive(file):
+        with open_content(file, ReadOptions()) as content:
+            yield from member_streams(content) if content.format in ARCHIVES else ()
+        return
+    with file.open() as stored:
+        compression = compression_of(
+            stored.read(HEAD_BYTES), compression_of_name(file.location.name)
+        )
+        stored.seek(0)
+        if compression:
+            yield decompressed(stored, compression)
 
 
 def _digest(stream: IO[bytes]) -> Digest:

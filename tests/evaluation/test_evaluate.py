@@ -60,7 +60,7 @@ def test_totals_equal_what_encode_writes(spark, evaluated, corpus, ours, tmp_pat
     folder, manifest = evaluated
     for index, (tokenizer, eos) in enumerate([(ours, None), (BERT, "[SEP]")]):
         shards = bpe_spark.encode(
-            spark, corpus, tokenizer, tmp_path / str(index), eos=eos, on_error="skip"
+            spark, corpus, tokenizer, tmp_path / str(index), eos=eos, no_bos=True, on_error="skip"
         )
         total = report_in(folder)["tokenizers"][index]["total"]
         assert total["documents"] == shards["documents"] == len(TEXTS)

@@ -64,7 +64,7 @@ def hostile(spark, tmp_path_factory):
         samples=HOSTILE,
         parity_texts=[
             folder / "<u>.jsonl",
-            write_jsonl(folder / "<img>\x1b.jsonl", [text * 2 for text in HOSTILE]),
+            write_jsonl(folder / "<img>\x1b.jsonl", [text * 2 for text in HOSTILE * 2]),
         ],
     )
     return folder / "out"

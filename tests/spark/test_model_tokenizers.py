@@ -112,7 +112,8 @@ def test_shards_end_documents_with_a_token_that_their_tokenizer_names(
     bpe_spark.encode(spark, input=corpus, tokenizer=shipped(name), output=output, **options)
     theirs = AutoTokenizer.from_pretrained(output / "_tokenizer")
     assert (theirs.eos_token, theirs.eos_token_id) == (eos, eos_id)
-    expected = [*theirs(TEXTS[0], add_special_tokens=False)["input_ids"], eos_id]
+    expected = [*theirs(TEXTS[0])["input_ids"], eos_id]
+    assert (expected[0] == 1) == (name != "llama3")  # a bare rank file names no first token
     assert ShardReader(output)[0]["input_ids"].tolist() == expected
     assert json.loads(command("decode", output).stdout.splitlines()[0])["text"] == TEXTS[0]
 
@@ -125,11 +126,12 @@ def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
         bpe_spark.encode(spark, **given)
     with pytest.raises(BpeSparkError, match="no token with the eos_id 200000"):
         bpe_spark.encode(spark, eos_id=200_000, **given)
-    manifest = bpe_spark.encode(spark, eos="0", **given)
-    assert "'0' is an ordinary token, with the ID 15" in caplog.text
+    with pytest.raises(BpeSparkError, match="'0' is an ordinary token.*that token's is 15"):
+        bpe_spark.encode(spark, eos="0", **given)
+    manifest = bpe_spark.encode(spark, eos="<|end_of_text|>", **given)
     assert "spell a special token, which was encoded as plain text: 1." in caplog.text
     assert manifest["documents_spelling_special_tokens"] == 1
-    assert bpe_spark.encode(spark, eos_id=15, **given) == manifest
+    assert bpe_spark.encode(spark, eos_id=128_001, **given) == manifest
 
 
 @pytest.mark.parametrize(
