@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint interop bench sparks connect yarn hosts
+.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts kills
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -33,6 +33,13 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Each keeps about one core busy, so two run at a time. The longest go first.
+release: setup
+	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop connect hosts
+
+kills: setup
+	$(BIN)/pytest -q platforms/test_kills.py
 
 interop: setup
 	BPE_SPARK_PYTHON=$(CURDIR)/$(BIN)/python interop/run

@@ -1,9 +1,10 @@
 """The encode job, from files as corpora ship to tokens on disk."""
 
 import json
+import os
 import shutil
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from benchmarks.corpora import SEPARATOR, megabytes_in
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file, llama3_file
+from tests.cluster.store import BUCKET, KEY, SECRET, Store
 
 _COPIES = {"text": 6, "code": 3}
+_SMALL_SHARDS = ("--shard-tokens", "32M")
 _LOOK_SECONDS = 0.02
 
 
@@ -47,22 +50,61 @@ def job(bench: Bench) -> Table:
     return table
 
 
-def room(bench: Bench) -> Table:
-    table = Table(["Command", "Shards", "Most room at once", "Ratio"])
-    for flags in ((), ("--shuffle",)):
-        output, ended, sizes = bench.output("shards"), threading.Event(), [0]
-        watcher = threading.Thread(target=_watch_size, args=(output, ended, sizes), daemon=True)
-        watcher.start()
-        given = ("--tokenizer", gpt2_file(), "--eos", SEPARATOR, "--shard-tokens", "32M", *flags)
-        bench.ours("encode", "--input", bench.corpora.copies("all", 2), *given, "--output", output)
-        ended.set()
-        final, most = _size_of(output), max(sizes)
-        table.add(
-            f"`{' '.join(['encode', *flags])}`",
-            *map(gigabytes, (final, most)),
-            f"{most / final:.2f}",
-        )
+def shuffle(bench: Bench) -> Table:
+    table = Table(["Corpus", "Each added GB", "With `--shuffle`", "Ratio"])
+    for corpus, copies in _COPIES.items():
+        added_gigabytes = (copies - 1) * megabytes_in(bench.corpora.files(corpus)) / 1000
+        added = []
+        for flags in ((), ("--shuffle",)):
+            one, many = (
+                _job_ours(bench, bench.corpora.copies(corpus, times, "jsonl.zst"), *flags).seconds
+                for times in (1, copies)
+            )
+            added.append((many - one) / added_gigabytes)
+        table.add(corpus, *(f"{seconds:.1f} s" for seconds in added), f"{added[1] / added[0]:.2f}")
     return table
+
+
+def room(bench: Bench) -> Table:
+    table, source = (
+        Table(["Command", "Shards", "Most room at once", "Ratio"]),
+        bench.output("source"),
+    )
+    encode = (*_encode_small_shards(), "--input", bench.corpora.copies("all", 1))
+    commands = {
+        "`encode`": (source, encode),
+        "`encode --shuffle`": (bench.output("shuffled"), (*encode, "--shuffle")),
+        "`mix`": (bench.output("mixed"), ("mix", "--shards", source, "--shuffle", *_SMALL_SHARDS)),
+    }
+    for name, (output, command) in commands.items():
+        ended, sizes = threading.Event(), [0]
+        threading.Thread(target=_watch_size, args=(output, ended, sizes), daemon=True).start()
+        bench.ours(*command, "--output", output)
+        ended.set()
+        final = _size_of(output)
+        most = max(*sizes, final)
+        table.add(name, *map(gigabytes, (final, most)), f"{most / final:.2f}")
+    for output, _ in commands.values():
+        shutil.rmtree(output)
+    return table
+
+
+def upload(bench: Bench) -> Table:
+    """To the tests' S3 server, on loopback."""
+    table = Table(["Shards", "Bytes that the server received", "Ratio"])
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    with closing(Store()) as store:
+        options = {"endpoint_url": store.endpoint, "key": KEY, "secret": SECRET}
+        flags = [f"--storage-option={name}={value}" for name, value in options.items()]
+        output, corpus = f"s3://{BUCKET}/shards", bench.corpora.copies("text", 1)
+        bench.ours(*_encode_small_shards(), "--input", corpus, "--output", output, *flags)
+        received, final = store.received, sum(map(len, store.read(output).values()))
+    table.add(*map(gigabytes, (final, received)), f"{received / final:.3f}")
+    return table
+
+
+def _encode_small_shards() -> tuple[object, ...]:
+    return "encode", "--tokenizer", gpt2_file(), "--eos", SEPARATOR, *_SMALL_SHARDS
 
 
 def encode_ours(bench: Bench, corpus: Path) -> Run:
@@ -74,9 +116,9 @@ def encode_ours(bench: Bench, corpus: Path) -> Run:
     return run
 
 
-def _job_ours(bench: Bench, corpus: Path) -> Run:
+def _job_ours(bench: Bench, corpus: Path, *flags: str) -> Run:
     output = bench.output("shards")
-    given = ("--tokenizer", llama3_file(), "--allow-special", "--no-eos")
+    given = ("--tokenizer", llama3_file(), "--allow-special", "--no-eos", "--no-bos", *flags)
     return _digested(bench.ours("encode", "--input", corpus, *given, "--output", output), output)
 
 

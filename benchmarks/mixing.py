@@ -1,4 +1,4 @@
-"""`mix` against `encode --shuffle`, and the padding of best-fit rows."""
+"""The time and memory of `mix`, and the padding of best-fit rows."""
 
 import json
 import shutil
@@ -10,7 +10,6 @@ from benchmarks.harness import Bench, Run
 from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file
 
-_COPIES = 3
 _BUDGET = 400_000_000
 
 
@@ -27,23 +26,18 @@ def mix(bench: Bench) -> Table:
         3,
     ]
     programs = {}
-    for copies in (1, _COPIES):
-        corpus = bench.corpora.copies("all", copies)
-        programs[f"encode {copies}"] = partial(_write, bench, *_encode(corpus), "--shuffle")
     for times in (1, 10):
         budget = ["--tokens", times * _BUDGET, "--max-repeats", 10]
         programs[f"mix {times}"] = partial(_write, bench, "mix", *weighted, *budget)
-    runs = list(bench.alternate("mix", programs, once=tuple(programs)).values())
-    table = Table(["Command", "Tokens", "Time", "Each added GB of tokens", "Peak memory"])
-    for name, (small, large) in (("`encode --shuffle`", runs[:2]), ("`mix`", runs[2:])):
-        added = 2 * (large.facts["tokens"] - small.facts["tokens"]) / 1e9
-        table.add(
-            name,
-            " and ".join(f"{run.facts['tokens'] / 1e9:.2f} billion" for run in (small, large)),
-            f"{small.seconds:.0f} and {large.seconds:.0f} s",
-            f"{(large.seconds - small.seconds) / added:.1f} s",
-            f"{gigabytes(small.peak_bytes)} and {gigabytes(large.peak_bytes)}",
-        )
+    small, large = bench.alternate("mix", programs, once=tuple(programs)).values()
+    table = Table(["Tokens", "Time", "Each added GB of tokens", "Peak memory"])
+    added = 2 * (large.facts["tokens"] - small.facts["tokens"]) / 1e9
+    table.add(
+        " and ".join(f"{run.facts['tokens'] / 1e9:.2f} billion" for run in (small, large)),
+        f"{small.seconds:.0f} and {large.seconds:.0f} s",
+        f"{(large.seconds - small.seconds) / added:.1f} s",
+        f"{gigabytes(small.peak_bytes)} and {gigabytes(large.peak_bytes)}",
+    )
     return table
 
 

@@ -126,7 +126,7 @@ def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
         bpe_spark.encode(spark, **given)
     with pytest.raises(BpeSparkError, match="no token with the eos_id 200000"):
         bpe_spark.encode(spark, eos_id=200_000, **given)
-    with pytest.raises(BpeSparkError, match="'0' is an ordinary token.*that token's is 15"):
+    with pytest.raises(BpeSparkError, match=r"'0' is an ordinary token.*that token's is 15"):
         bpe_spark.encode(spark, eos="0", **given)
     manifest = bpe_spark.encode(spark, eos="<|end_of_text|>", **given)
     assert "spell a special token, which was encoded as plain text: 1." in caplog.text
