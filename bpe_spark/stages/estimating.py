@@ -8,7 +8,8 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
 
-_LEAST_SAMPLES, _SPLITS_A_SAMPLE = 16, 8
+_SAMPLES, _SPLITS_A_SAMPLE = 16, 8  # a large input gets more
+_LEAST_BYTES_A_SAMPLE = 32 << 20  # and a small one fewer, since each reads a few megabytes
 _USUAL_BYTES_A_TOKEN = 4
 _MARKER = "sample"
 
@@ -20,7 +21,8 @@ def estimate_tokens(
     if corpus.expanded_bytes < encoder.options.shard_tokens:  # it fits one shard
         usual = corpus.expanded_bytes / max(corpus.nbytes, 1) / _USUAL_BYTES_A_TOKEN
         return list(sizes * usual)
-    count = min(max(_LEAST_SAMPLES, len(sizes) // _SPLITS_A_SAMPLE), len(sizes))
+    most = min(corpus.expanded_bytes // _LEAST_BYTES_A_SAMPLE + 1, len(sizes))
+    count = min(max(_SAMPLES, len(sizes) // _SPLITS_A_SAMPLE), most)
     sampled = (2 * np.arange(count) + 1) * len(sizes) // (2 * count)
     markers = Markers(folder.location)
     if not (ratios := markers.read([_MARKER]).get(_MARKER)):

@@ -14,7 +14,7 @@ CHECKPOINT = "tokenizer/_bpe-spark-work/checkpoint.json"
 MOMENTS = {
     "count": (r"PUT .*/tallies\.json", 1),
     "train": (job.CHECKPOINTING, 4),
-    "encode": (job.MID_SHARD, 2),
+    "encode": (job.MID_SHARD, 3),
 }
 
 
