@@ -21,7 +21,7 @@ def small_disk(tmp_path):
     """A folder with too little room, the environment to use it in, and a way to make room."""
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]
     if subprocess.run(mount, capture_output=True, check=False).returncode == 0:
         yield (
             disk,
