@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
-from bpe_spark.corpus import streams
-from bpe_spark.corpus.formats import detection
-from bpe_spark.corpus.formats.detection import HEAD_BYTES
+from bpe_spark.corpus import detection, streams
+from bpe_spark.corpus.detection import HEAD_BYTES
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import Message, named, refusal

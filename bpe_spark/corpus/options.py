@@ -3,7 +3,7 @@
 import codecs
 from typing import NamedTuple
 
-from bpe_spark.corpus.formats.registry import INPUT_FORMATS
+from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.options import Options, option, some_text
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe_spark.corpus.accounting import nothing_readable
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import UnreadableError
+from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile

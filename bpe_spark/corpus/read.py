@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from bpe_spark.arrays import Texts
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch, joined, texts_of
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import UnreadableError
-from bpe_spark.corpus.formats.registry import INPUT_FORMATS
+from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.lines import CutFinder
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputSplit, rejects_name
 from bpe_spark.corpus.tally import Reject, Tally

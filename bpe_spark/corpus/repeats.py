@@ -11,15 +11,15 @@ from typing import IO, NamedTuple
 import xxhash
 
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.archives import member_streams
-from bpe_spark.corpus.formats.detection import (
+from bpe_spark.corpus.detection import (
     HEAD_BYTES,
     UnreadableError,
     compression_of_name,
     format_of_name,
 )
-from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.corpus.formats.archives import member_streams
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.corpus.streams import compression_of, decompressed
 from bpe_spark.errors import refusal

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
-from bpe_spark.corpus.formats.detection import HEAD_BYTES, LIGHT_COMPRESSIONS
+from bpe_spark.corpus.detection import HEAD_BYTES, LIGHT_COMPRESSIONS
 from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.registry import deferred
 

@@ -9,7 +9,7 @@ from bpe_spark.stages.opening import open_tokenizer
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
-from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.exports import portable_files
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.origin import JSON_FILE
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files

@@ -20,7 +20,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage.manifest import FileRecord, Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
-from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.exports import portable_files
 from bpe_spark.tokenizer.files.origin import JSON_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 

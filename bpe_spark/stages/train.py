@@ -32,13 +32,15 @@ from bpe_spark.storage.manifest import (
     read_manifest,
 )
 from bpe_spark.storage.output import OutputFolder
-from bpe_spark.text.patterns import FAMILIES, PATTERNS, PYTHON
+from bpe_spark.text.patterns import FAMILIES, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
+from bpe_spark.training.extension import PARENT_IDS_FILE, extensible, without_ids
 from bpe_spark.training.folder import (
     FORMAT,
     VERSION,
@@ -48,7 +50,6 @@ from bpe_spark.training.folder import (
     save_plain,
 )
 from bpe_spark.training.loop import Learned
-from bpe_spark.training.merges.extension import PARENT_IDS_FILE, extensible, without_ids
 from bpe_spark.training.merges.superwords import plain_spec, superword_spec
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.slicing import Slicer, SliceRows

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.text.library_characters import regex_ranges
+from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.text.seams import AFTER_PHRASE, AFTER_WORD, BEFORE_WHITESPACE
 
 UNICODE_VERSION = "16.0.0"
-TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"  # see `regex.dialects`
 DEFAULT_PATTERN, SUPERWORD = "o200k", "superword"
 NORMALIZERS = ("nfc", "nfkc", "lowercase")
 DIGIT_SPLITS = ("single", "triples", "runs")

@@ -14,15 +14,13 @@ from bpe_spark.text.patterns import (
     DIGIT_SPLITS,
     FAMILIES,
     NORMALIZERS,
-    ONIGURUMA,
     PATTERNS,
-    PYTHON,
-    TIKTOKEN,
     UNICODE_VERSION,
     Pattern,
     name_of_splits,
     refuse_unknown_name,
 )
+from bpe_spark.text.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.text.regex.parser import parse, parsed
 from bpe_spark.text.regex.spelling import respelled
 from bpe_spark.text.regex.tree import PatternError

@@ -9,7 +9,7 @@ import xxhash
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import MANIFEST_NAME, unsealed
-from bpe_spark.text.patterns import PYTHON
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.tokenizer.engine import Engine
 from bpe_spark.tokenizer.files.gpt2 import MERGES_FILE, VOCAB_FILE
 from bpe_spark.tokenizer.files.hub import download

@@ -14,7 +14,7 @@ from bpe_spark.tokenizer.models.kinds import KINDS, SPACE_SIGN
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.training import character_kernels as kernels
 from bpe_spark.training.character_kernels import ADD_END, END, KEEP_SPACES, MARK_END, MARK_START
-from bpe_spark.training.merges.slice_kernels import GAP
+from bpe_spark.training.symbols import GAP
 from bpe_spark.words.batch import WordBatch
 
 # The first would pass for a space in other libraries, and SentencePiece refuses the second.

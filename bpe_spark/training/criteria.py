@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, Kind
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, name_of
-
-if TYPE_CHECKING:
-    from bpe_spark.training.merges.turns import LanguageTurns
 
 BYTES = tuple(bytes([byte]) for byte in BYTE_ORDER)
 UNLIMITED = 1 << 62
@@ -26,7 +23,7 @@ class Merge(NamedTuple):
 class Criteria:
     """With the words, this decides the merges.
 
-    `order` says which pair wins. It is a name in `merges.tables.registry`.
+    `order` says which pair wins. It is a name in `orders`, or "parity".
     """
 
     merges: int
@@ -38,7 +35,6 @@ class Criteria:
     kind: str = BYTE_BPE
     order: str = "ids"
     admits: Callable[[bytes], bool] | None = None  # one more test of a learned token
-    turns: "LanguageTurns | None" = None  # of the languages, for parity
 
     @property
     def tokens(self) -> int:

@@ -6,7 +6,7 @@ from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import a_path, option, tuning
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, END_OF_WORD, KINDS, MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.options import EosOptions, a_tokenizer
-from bpe_spark.training.merges.tables.registry import orders_for
+from bpe_spark.training.orders import orders_for
 from bpe_spark.words.options import RuleOptions
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"

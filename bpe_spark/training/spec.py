@@ -16,7 +16,7 @@ from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, 
 from bpe_spark.tokenizer.models.kinds import KINDS, Kind
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.training.criteria import BYTES, UNLIMITED, Criteria
-from bpe_spark.training.merges.extension import Extension
+from bpe_spark.training.extension import Extension
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
 from bpe_spark.words.batch import WordBatch

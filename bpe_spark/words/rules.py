@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from bpe_spark.errors import Message, named, refusal
-from bpe_spark.text.patterns import PYTHON, canonical_pattern
+from bpe_spark.text.patterns import canonical_pattern
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.words.options import RuleOptions
 
 SPLITTING = ("pattern", "normalize", "digits")

@@ -13,13 +13,13 @@ from packaging.requirements import Requirement
 
 from bpe_spark import BpeSparkError, errors, options
 from bpe_spark.cli.main import cli
-from bpe_spark.corpus.formats.registry import INPUT_FORMATS
+from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.text.patterns import PATTERNS, Pattern
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.files.registry import FILE_FORMATS
 from bpe_spark.tokenizer.models.kinds import KINDS
-from bpe_spark.training.merges.tables.registry import ORDERS
+from bpe_spark.training.orders import ORDERS
 from tests.support import ROOT
 
 PACKAGE = ROOT / "bpe_spark"

@@ -12,9 +12,10 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text import unicode
-from bpe_spark.text.patterns import FAMILIES, ONIGURUMA, PATTERNS, PYTHON, TIKTOKEN
+from bpe_spark.text.patterns import FAMILIES, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex import parser, spelling
+from bpe_spark.text.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.text.regex.tree import PatternError, may_be_empty
 from bpe_spark.text.scanners import backtracking
 from tests.text.support import ASCII, WIDE, every_character, library_pieces, random_texts

@@ -14,7 +14,7 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.stages.arguments import ConvertArguments
 from bpe_spark.stages.convert import convert_stage
 from bpe_spark.storage import Location
-from bpe_spark.tokenizer.files.exports import portable_files
+from bpe_spark.tokenizer.exports import portable_files
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import tokenizer_files
 from tests.tokenizer.shipped import shipped, write_json

@@ -8,7 +8,7 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.arrays import Texts
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
-from bpe_spark.training.merges.extension import extensible
+from bpe_spark.training.extension import extensible
 from tests.support import make_texts
 from tests.training.support import learn
 

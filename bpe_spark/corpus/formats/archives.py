@@ -1,40 +1,34 @@
 """Read tar and zip files. Their members are read as the files of a folder are."""
 
-import lzma
 import re
-import stat
-import tarfile
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
+from bpe_spark.corpus.archive_members import DAMAGE, Packed, tar_members, zip_members
 from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, joined
-from bpe_spark.corpus.content import Content, open_content
-from bpe_spark.corpus.formats.detection import UnreadableError
-from bpe_spark.corpus.formats.registry import ARCHIVES
-from bpe_spark.corpus.listing.asides import (
+from bpe_spark.corpus.content import Content
+from bpe_spark.corpus.detection import UnreadableError
+from bpe_spark.corpus.listing.filters import Filters
+from bpe_spark.corpus.listing.mixtures import refuse_mixture, refuse_rival_texts
+from bpe_spark.corpus.listing.non_data import (
     BESIDE_SAMPLE,
     HIDDEN_OR_MARKER,
     beside_samples,
-    find_asides,
+    find_non_data,
     holds_records,
     summarized,
 )
-from bpe_spark.corpus.listing.filters import Filters
-from bpe_spark.corpus.listing.mixtures import refuse_mixture, refuse_rival_texts
 from bpe_spark.corpus.listing.subsets import refuse_packed_splits
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_segment
+from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputFile, Segment
 from bpe_spark.corpus.streams import DamagedError
-from bpe_spark.errors import BpeSparkError, Message, as_flag
+from bpe_spark.errors import Message, as_flag
 from bpe_spark.storage import Location
 
 _DEEPEST = 4  # OpenWebText is a tar of tars of tars; a zip can hold itself
@@ -42,13 +36,6 @@ _SAVED_PART = re.compile(r"(.*data-)\d{5}-of-(\d{5})\.arrow")
 _TABLE_INDEX = re.compile(
     r"(_delta_log|\.hoodie|_spark_metadata)(?=/)|(?<=metadata/).*\.metadata\.json$"
 )
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
-
-
-class _Packed(NamedTuple):
-    name: str
-    size: int
-    open: Callable[[], IO[bytes]] | None  # None for a link or a device
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,66 +66,24 @@ def read_archive(content: Content, sink: RecordSink) -> Iterator[Batch]:
         raise DamagedError(f"it lies {_DEEPEST} archives deep. Unpack the outer one first")
     with content.seekable() as file:
         try:
-            members = _zip_members(file) if content.format == "zip" else _tar_members(file)
+            members = zip_members(file) if content.format == "zip" else tar_members(file)
             yield from _joined(_read_members(list(members), content.format, sink))
-        except _DAMAGE as error:
+        except DAMAGE as error:
             problem = f"it is not a whole {content.format} file ({error})"
             raise DamagedError(f"{problem}. Fetch or write it again") from error
 
 
-def first_members(file: InputFile, options: ReadOptions) -> list[str]:
-    """The names of a few, without unpacking it all. Its task reports any damage."""
-    with suppress(BpeSparkError, *_DAMAGE), open_content(file, options) as content:
-        if content.format == "zip" and content.is_plain:
-            return [member.name for member in islice(_zip_members(content.stream), 8)]
-        if content.format == "tar":
-            names = []
-            with tarfile.open(fileobj=content.stream, mode="r|") as archive:
-                for info in islice((info for info in archive if info.isfile()), 8):
-                    names.append(info.name)
-                    if info.size > BATCH_BYTES:
-                        break
-            return names
-    return []
-
-
 def member_streams(content: Content) -> Iterator[IO[bytes]]:
     """Each file in the archive, as it is stored there. Its task reports any damage."""
-    with content.seekable() as file, suppress(RuntimeError, *_DAMAGE):
-        for member in _zip_members(file) if content.format == "zip" else _tar_members(file):
+    with content.seekable() as file, suppress(RuntimeError, *DAMAGE):
+        for member in zip_members(file) if content.format == "zip" else tar_members(file):
             if member.open and not any(
                 map(HIDDEN_OR_MARKER.fullmatch, member.name.removeprefix("./").split("/"))
             ):
                 yield member.open()
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[_Packed]:
-    archive = zipfile.ZipFile(file)
-    for info in archive.infolist():
-        is_link = stat.S_ISLNK(info.external_attr >> 16)
-        if not info.is_dir():
-            opener = None if is_link else partial(archive.open, info)
-            yield _Packed(info.filename.replace("\\", "/"), info.file_size, opener)
-
-
-def _tar_members(file: IO[bytes]) -> Iterator[_Packed]:
-    """tarfile takes a damaged header for the end, so what follows the end is checked."""
-    while True:
-        archive: Any = tarfile.TarFile(fileobj=file)
-        for info in archive:
-            if not info.isdir():
-                opener = partial(archive.extractfile, info) if info.isfile() else None
-                yield _Packed(info.name, info.size, opener)
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError(f"it breaks off at byte {archive.offset:,}")
-        while not any(block := file.read(tarfile.BLOCKSIZE)):
-            if not block:
-                return
-        file.seek(-len(block), 1)  # archives joined with `cat`
-
-
-def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterator[Batch]:
+def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterator[Batch]:
     archive, options = sink.segment.input, sink.options
     if options.input_format in ARCHIVES:
         options = replace(options, input_format=None)
@@ -179,11 +124,11 @@ def _read_members(members: list[_Packed], kind: str, sink: RecordSink) -> Iterat
 
 
 def _select(
-    members: list[_Packed], kind: str, options: ReadOptions
-) -> tuple[list[_Packed], dict[str, list[str]], bool]:
+    members: list[Packed], kind: str, options: ReadOptions
+) -> tuple[list[Packed], dict[str, list[str]], bool]:
     """The members to read, the others by why, and whether some hold records."""
     filters, passed = Filters(options), defaultdict[str, list[str]](list)
-    kept: dict[str, _Packed] = {}
+    kept: dict[str, Packed] = {}
     for member in members:
         name = "/".join(part for part in member.name.split("/") if part not in ("", ".", ".."))
         if index := _TABLE_INDEX.search(name):
@@ -205,13 +150,13 @@ def _select(
     for name in beside_samples(sizes) if kind == "tar" else ():
         passed[BESIDE_SAMPLE].append(kept.pop(name).name)
     has_records = options.input_format != "text" and holds_records(kept)
-    for name, why in find_asides(kept, has_records).items():
+    for name, why in find_non_data(kept, has_records).items():
         passed[why.partition(";")[0]].append(kept.pop(name).name)
     return list(kept.values()), passed, has_records
 
 
 def _refuse_doubts(
-    archive: Location, members: list[_Packed], kind: str, options: ReadOptions, has_records: bool
+    archive: Location, members: list[Packed], kind: str, options: ReadOptions, has_records: bool
 ) -> None:
     names = dict.fromkeys(member.name for member in members if member.size)
     remedy = Message("To read all, unpack it, and give each kind of file its own {include}.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.detection import DELIMITERS
+from bpe_spark.corpus.detection import DELIMITERS
 from bpe_spark.corpus.formats.spark_csv import SparkQuoting
 from bpe_spark.corpus.sink import Record, RecordSink, missing_field
 from bpe_spark.errors import BpeSparkError, Message, named

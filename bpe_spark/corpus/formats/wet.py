@@ -8,7 +8,7 @@ from warcio.recordloader import ArcWarcRecordLoader
 
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.detection import HEAD_BYTES, UnreadableError
+from bpe_spark.corpus.detection import HEAD_BYTES, UnreadableError
 from bpe_spark.corpus.sink import Record, RecordSink
 from bpe_spark.corpus.streams import DamagedError
 

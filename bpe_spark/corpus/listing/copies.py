@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cache
 
-from bpe_spark.corpus.formats.detection import HEAD_BYTES, ending_of_name, format_of_name
-from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.corpus.detection import HEAD_BYTES, ending_of_name, format_of_name
+from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.storage.walk import Walk
 
 # What browsers, file managers and wget add to a name that is taken.

@@ -7,17 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bpe_spark.corpus.formats.detection import format_of_name
+from bpe_spark.corpus.detection import format_of_name
 from bpe_spark.corpus.listing import indexes, subsets
-from bpe_spark.corpus.listing.asides import (
-    BESIDE_SAMPLE,
-    HIDDEN_OR_MARKER,
-    UNPACKED,
-    find_asides,
-    holds_records,
-    summarized,
-    unpacked_labels,
-)
 from bpe_spark.corpus.listing.copies import exact_copies
 from bpe_spark.corpus.listing.databricks import uncommitted
 from bpe_spark.corpus.listing.filters import Filters
@@ -28,6 +19,15 @@ from bpe_spark.corpus.listing.mixtures import (
     refuse_mixture,
     starts_with_records,
     unpacked_beside,
+)
+from bpe_spark.corpus.listing.non_data import (
+    BESIDE_SAMPLE,
+    HIDDEN_OR_MARKER,
+    UNPACKED,
+    find_non_data,
+    holds_records,
+    summarized,
+    unpacked_labels,
 )
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile, TableColumns
@@ -144,10 +144,10 @@ def _of_input(
     has_records = options.input_format != "text" and (
         holds_records(files) or is_mostly_packed(files) or starts_with_records(walk, files, options)
     )
-    asides = _asides(walk, files, options, has_records, listing)
+    non_data = _list_non_data(walk, files, options, has_records, listing)
     found: dict[str, _Found] = {}
     unnamed: dict[str, str] = {}  # what another input names, or an index, is meant to be read
-    for name in (name for name in files if name not in asides):  # those without links come first
+    for name in (name for name in files if name not in non_data):  # those without links come first
         location, (real_url, entry) = locate_in(walk, name), files[name]
         file = InputFile(
             *(location, entry.size, source, entry.version),
@@ -168,7 +168,7 @@ def _of_input(
     return sorted(found.values(), key=lambda each: each.file.location.url)
 
 
-def _asides(
+def _list_non_data(
     walk: Walk,
     files: dict[str, tuple[str, Entry]],
     options: ReadOptions,
@@ -176,7 +176,7 @@ def _asides(
     listing: Listing,
 ) -> set[str]:
     """The files that are plainly no data. They are listed as unread."""
-    whys = find_asides(files, has_records)
+    whys = find_non_data(files, has_records)
     whys |= dict.fromkeys(unpacked_beside(walk, files.keys() - whys.keys(), options), UNPACKED)
     sizes = {name: entry.size for name, (_, entry) in files.items() if name not in whys}
     whys |= {copy: f"it is a copy of {original}" for copy, original in exact_copies(walk, sizes)}

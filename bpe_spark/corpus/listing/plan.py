@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.formats.detection import (
+from bpe_spark.corpus.detection import (
     LIGHT_COMPRESSIONS,
     UnreadableError,
     compression_of_name,
     format_of_name,
 )
-from bpe_spark.corpus.formats.registry import INPUT_FORMATS
 from bpe_spark.corpus.listing.files import Listing
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.corpus.splits import InputFile, InputSplit, Segment
 
 _TARGET_SPLITS = 32

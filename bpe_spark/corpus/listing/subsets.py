@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from fsspec.utils import glob_translate
 
-from bpe_spark.corpus.formats.detection import ending_of_name
+from bpe_spark.corpus.detection import ending_of_name
 from bpe_spark.corpus.listing.cards import CARD, Card, cards, without_languages
 from bpe_spark.corpus.listing.filters import exclusions, repeated_flag
 from bpe_spark.errors import Message, refusal

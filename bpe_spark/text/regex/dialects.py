@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bpe_spark.registry import Registry
-from bpe_spark.text.patterns import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.text.regex.tree import (
     ANY,
     LAST_LINE_END,
@@ -17,6 +16,8 @@ from bpe_spark.text.regex.tree import (
     Look,
     Node,
 )
+
+TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"
 
 
 class Dialect(NamedTuple):

@@ -9,9 +9,8 @@ True
 import functools
 from itertools import pairwise
 
-from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.regex.classes import ClassReader, string_folds
-from bpe_spark.text.regex.dialects import DIALECTS
+from bpe_spark.text.regex.dialects import DIALECTS, ONIGURUMA
 from bpe_spark.text.regex.tree import (
     ANY,
     IN_LINE,

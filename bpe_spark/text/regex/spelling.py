@@ -6,7 +6,7 @@ r"""From a tree back to a pattern, for another engine.
 
 from collections.abc import Callable
 
-from bpe_spark.text.patterns import PYTHON
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.text.regex.parser import parse, parsed
 from bpe_spark.text.regex.tree import (
     Atomic,

@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.text.patterns import PYTHON
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.text.regex.parser import parse
 from bpe_spark.text.regex.spelling import listed, spell
 

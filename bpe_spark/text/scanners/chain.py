@@ -8,7 +8,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.registry import deferred
-from bpe_spark.text.patterns import PYTHON
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.text.regex.parser import parse, parsed
 from bpe_spark.text.regex.tables import as_run, build_tables
 from bpe_spark.text.regex.tree import Node, PatternError, may_be_empty

@@ -10,8 +10,8 @@ import orjson
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError, Message, refusal
-from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files.common import (
     Obstacles,
     TokenizerFile,

@@ -5,8 +5,8 @@ from typing import Any
 import orjson
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import PYTHON
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.tokenizer.files.common import TokenizerFile
 from bpe_spark.tokenizer.files.origin import expect, read_added_token
 from bpe_spark.tokenizer.models.alphabet import spell, unspell

@@ -4,8 +4,8 @@ from base64 import b64decode
 from dataclasses import replace
 from typing import Any
 
-from bpe_spark.text.patterns import TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.tokenizer.files.common import TokenizerFile
 from bpe_spark.tokenizer.files.tiktoken import model_of_ranks
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel

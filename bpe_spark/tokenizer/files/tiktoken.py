@@ -5,8 +5,9 @@ from base64 import b64decode
 from binascii import b2a_base64
 
 from bpe_spark.errors import Message, refusal
-from bpe_spark.text.patterns import FAMILIES, PATTERNS, TIKTOKEN
+from bpe_spark.text.patterns import FAMILIES, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.tokenizer.files.common import (
     TokenizerFile,
     first_obstacle,

@@ -12,8 +12,8 @@ from itertools import pairwise
 from typing import ClassVar
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import TIKTOKEN
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.text.regex.spelling import listed
 from bpe_spark.text.unicode import mask_of, named_set, set_of
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken

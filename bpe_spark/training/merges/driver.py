@@ -13,8 +13,10 @@ from bpe_spark.arrays import I32, I64, offsets_of
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.training.criteria import Criteria, Merge
 from bpe_spark.training.merges.neighbours import RIGHT_BITS
-from bpe_spark.training.merges.tables.registry import ORDERS
+from bpe_spark.training.merges.tables.parity import ParityTable
+from bpe_spark.training.merges.turns import LanguageTurns
 from bpe_spark.training.messages import NO_PAIRS, Ask, Exchange, NeighbourCounts, Request, Survey
+from bpe_spark.training.orders import ORDERS, PairTable
 
 _RECOUNTED_AT_ONCE = 1 << 22
 # Tokens that grow along one long word add up to the square of its length.
@@ -23,7 +25,12 @@ MAX_VOCABULARY_BYTES = 64 << 20
 
 class Trainer:
     def __init__(
-        self, exchange: Exchange, criteria: Criteria, max_pairs: int, resumed: Sequence[Merge] = ()
+        self,
+        exchange: Exchange,
+        criteria: Criteria,
+        max_pairs: int,
+        resumed: Sequence[Merge] = (),
+        turns: LanguageTurns | None = None,
     ) -> None:
         self._exchange, self._criteria = exchange, criteria
         self.done = 0  # merges
@@ -38,7 +45,11 @@ class Trainer:
             self.tokens.append(self.tokens[left] + self.tokens[right])
         self._token_bytes = sum(map(len, self.tokens))
         self._record(np.array([(m.left << 32 | m.right, m.frequency) for m in resumed], np.int64))
-        self.table = ORDERS[criteria.order].table(criteria, max_pairs, self.tokens)
+        self.table: PairTable = (
+            ParityTable(criteria, max_pairs, self.tokens, turns)
+            if turns
+            else ORDERS[criteria.order].table(criteria, max_pairs, self.tokens)
+        )
 
     @property
     def merges(self) -> list[Merge]:

@@ -61,8 +61,7 @@ class MergeLearner:
             if checkpoint:
                 pairs = np.array([merge[:2] for merge in resumed], np.int32).ravel()
                 self._turns.resume(checkpoint["turns"], pairs)
-        criteria = replace(self.criteria, turns=self._turns)
-        self._trainer = trainer = Trainer(exchange, criteria, cap, resumed)
+        self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed, self._turns)
         for _ in trainer.rounds():
             yield trainer.done, self.criteria.merges
         if options.largest_size is None:

@@ -21,8 +21,8 @@ from bpe_spark.arrays import I32, I64, U32
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.training.merges.neighbours import LEFT, RIGHT, key_of, pair_of
+from bpe_spark.training.symbols import GAP
 
-GAP = -1
 WEIGHT_PAGE_BITS = 8
 _LOOKAHEAD = 12
 

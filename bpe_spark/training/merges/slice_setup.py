@@ -4,7 +4,8 @@ from bpe_spark.arrays import I32, I64, U8
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.training.merges.neighbours import key_of
-from bpe_spark.training.merges.slice_kernels import GAP, SliceArrays, index_token
+from bpe_spark.training.merges.slice_kernels import SliceArrays, index_token
+from bpe_spark.training.symbols import GAP
 
 BYTE_TOKENS = 256
 BYTE_KEYS = 2 * BYTE_TOKENS

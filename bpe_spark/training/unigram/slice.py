@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from bpe_spark.arrays import I32, I64
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.character_kernels import add_weights
-from bpe_spark.training.merges.slice_kernels import GAP
 from bpe_spark.training.messages import NO_PAIRS, Allocator, Ask, Exchange, Request, Survey
+from bpe_spark.training.symbols import GAP
 from bpe_spark.training.unigram.lattice import Lattice
 from bpe_spark.training.unigram.packing import unpack
 from bpe_spark.words.batch import WordBatch

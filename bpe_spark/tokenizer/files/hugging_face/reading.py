@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import NEWER_DIGITS, ONIGURUMA, PATTERNS
+from bpe_spark.text.patterns import NEWER_DIGITS, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files.common import NeedsLibraryError, TokenizerFile
 from bpe_spark.tokenizer.files.gpt2 import BYTE_NAMES, reachable_names, read_merges, read_tokens
 from bpe_spark.tokenizer.files.hugging_face import space_bpe

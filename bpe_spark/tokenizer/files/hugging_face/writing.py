@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 
 from bpe_spark.errors import Message
-from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, lost_pattern, shared_name
 from bpe_spark.tokenizer.files.hugging_face import space_bpe

@@ -12,6 +12,7 @@ from bpe_spark.arrays import I32, I64
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.training.criteria import Criteria
 from bpe_spark.training.merges.tables.lexical import LexicalTable
+from bpe_spark.training.merges.turns import LanguageTurns
 from bpe_spark.training.messages import NeighbourCounts, join_counts
 
 _NO_BATCH = np.empty((0, 2), np.int64)
@@ -27,9 +28,10 @@ def _descending(token: bytes) -> str:
 class ParityTable:
     """Among equal pairs, that of the largest names wins."""
 
-    def __init__(self, criteria: Criteria, cap: int, tokens: Sequence[bytes]) -> None:
-        assert criteria.turns
-        self._criteria, self._turns, self._cap, self._tokens = criteria, criteria.turns, cap, tokens
+    def __init__(
+        self, criteria: Criteria, cap: int, tokens: Sequence[bytes], turns: LanguageTurns
+    ) -> None:
+        self._criteria, self._turns, self._cap, self._tokens = criteria, turns, cap, tokens
         self._tables: list[LexicalTable] = []
         self._name = cache(_descending)
         self._lengths = np.zeros(2 * self._turns.languages, np.int64)

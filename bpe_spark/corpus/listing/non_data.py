@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from bpe_spark.corpus.formats.detection import HEAD_BYTES, format_of_name
-from bpe_spark.corpus.formats.registry import ARCHIVES
+from bpe_spark.corpus.detection import HEAD_BYTES, format_of_name
+from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.errors import Message, as_flag
 
 HIDDEN_OR_MARKER = re.compile(
@@ -55,7 +55,7 @@ def holds_records(names: Iterable[str]) -> bool:
     return bool(formats - {None, "text", *ARCHIVES})
 
 
-def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
+def find_non_data(names: Collection[str], beside_records: bool) -> dict[str, str]:
     """Those of these relative paths, and why. Among texts, or alone, a README is one more text."""
     bases = set(map(_base, names))
     leftovers = set(filter(_is_leftover, bases))
@@ -73,15 +73,15 @@ def find_asides(names: Collection[str], beside_records: bool) -> dict[str, str]:
     whys = dict.fromkeys(described, "it describes the data")
     whys |= dict.fromkeys(tooling, "it is a log, a config or a notebook beside records")
     whys |= dict.fromkeys(leftovers, "an editor or a download left it behind")
-    asides = {name: whys[_base(name)] for name in names if _base(name) in whys}
+    non_data = {name: whys[_base(name)] for name in names if _base(name) in whys}
     jobs = tuple(
-        n.removesuffix("executor.json") + "stats/" for n in asides if _base(n) == "executor.json"
+        n.removesuffix("executor.json") + "stats/" for n in non_data if _base(n) == "executor.json"
     )
-    asides |= {name: "it is a job's statistics" for name in names if name.startswith(jobs)}
-    others = [name for name in names if name not in asides]
-    asides |= dict.fromkeys(_unpacked_archives(others), UNPACKED)
+    non_data |= {name: "it is a job's statistics" for name in names if name.startswith(jobs)}
+    others = [name for name in names if name not in non_data]
+    non_data |= dict.fromkeys(_unpacked_archives(others), UNPACKED)
     remedy = Message("name it with {input} to read it").render(as_flag)
-    return {name: f"{why}; {remedy}" for name, why in asides.items()}
+    return {name: f"{why}; {remedy}" for name, why in non_data.items()}
 
 
 def sample_part(name: str) -> tuple[str, str]:

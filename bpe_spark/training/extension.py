@@ -23,7 +23,8 @@ from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
-from bpe_spark.training.merges.scripts import Scripts
+from bpe_spark.training.scripts import Scripts
+from bpe_spark.training.symbols import GAP
 from bpe_spark.words.batch import WordBatch
 
 PARENT_IDS_FILE = "parent_ids.json"
@@ -78,7 +79,6 @@ class ParentEncoding:
     def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]:
         """As `Alphabet.spell` does. A word that can hold no new token is left empty."""
         from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
-        from bpe_spark.training.merges.slice_kernels import GAP
 
         parent = Tokenizer.deserialize(self.parent).model
         assert isinstance(parent, BpeModel)

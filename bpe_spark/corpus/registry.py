@@ -1,22 +1,17 @@
 """The input formats: how each is recognised, cut among tasks, and read."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from bpe_spark.registry import Registry, deferred
 
-if TYPE_CHECKING:
-    from bpe_spark.corpus.batch import Batch
-    from bpe_spark.corpus.content import Content
-    from bpe_spark.corpus.sink import RecordSink
-
 
 class InputFormat(NamedTuple):
-    """`read` hands every record to the sink, and yields the batches that the sink makes of them."""
+    """`read` hands each record of a `Content` to a `RecordSink`, and yields the sink's batches."""
 
-    read: Callable[["Content", "RecordSink"], Iterator["Batch"]]
+    read: Callable[..., Iterator[Any]]
     suffixes: tuple[str, ...] = ()
-    # See `cutting`. Without it, one task reads the file.
+    # See `formats.cutting`. Without it, one task reads the file.
     cut: Callable[..., dict[int, int] | None] | None = None
     magic: bytes | None = None  # a regex for the first bytes of a binary format
     expansion: int = 1  # about how many bytes of text a stored byte holds

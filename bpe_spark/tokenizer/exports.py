@@ -1,18 +1,14 @@
 """Every file that a loaded tokenizer can be written as."""
 
-from typing import TYPE_CHECKING
-
 from bpe_spark.tokenizer.files.hugging_face.post_processor import with_leading_tokens
 from bpe_spark.tokenizer.files.hugging_face.writing import config_with
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE
 from bpe_spark.tokenizer.files.sentencepiece import proto
-
-if TYPE_CHECKING:
-    from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
-def portable_files(tokenizer: "Tokenizer", **roles: int | None) -> dict[str, bytes]:
+def portable_files(tokenizer: Tokenizer, **roles: int | None) -> dict[str, bytes]:
     """Our own file, and those that a trainer loads, with the IDs of `eos_token` and the like."""
     files = {MODEL_FILE: tokenizer.serialize()}
     if exported := tokenizer.tokenizer_json():

@@ -49,7 +49,6 @@ ORDERS = Registry(
         "lexical": Order("ties", deferred(f"{_TABLES}.lexical:LexicalTable")),
         "likelihood": Order("score", deferred(f"{_TABLES}.likelihood:LikelihoodTable", False)),
         "ratio": Order("score", deferred(f"{_TABLES}.likelihood:LikelihoodTable", True)),
-        "parity": Order("parity_texts", deferred(f"{_TABLES}.parity:ParityTable")),
     },
 )
 

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from bpe_spark.corpus.formats.registry import ARCHIVES, INPUT_FORMATS
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.registry import ARCHIVES, INPUT_FORMATS
 from bpe_spark.errors import BpeSparkError, Message
 
 HEAD_BYTES = 1 << 16
