@@ -23,8 +23,6 @@ from bpe_spark.storage.manifest import (
 from bpe_spark.storage.swap import WORK_FOLDER, arriving_names
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
-from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training import folder as trained
 from bpe_spark.training.folder import load_checkpoint
@@ -123,9 +121,9 @@ def _model(folder: Location) -> Facts:
     def name(id_: int) -> bytes:
         return label(tokenizer, id_)
 
-    rules = {} if isinstance(model, SpaceBpeModel) else model.pre_tokenizer.to_json()
+    rules = {} if model.stored else model.pre_tokenizer.to_json()
     facts = {"model": model.kind, **rules, **facts}
-    if isinstance(model, SubwordModel):
+    if not (model.traits.of_bytes or model.stored):
         setting = "byte_fallback" if model.traits.keeps_spaces else "end_of_word"
         facts[setting] = getattr(model, setting)
         likeliest = heapq.nlargest(SHOWN, enumerate(model.scores), key=lambda entry: entry[1])

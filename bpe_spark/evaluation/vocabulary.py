@@ -11,7 +11,6 @@ import orjson
 
 from bpe_spark.arrays import U8
 from bpe_spark.tokenizer.models.alphabet import unspell
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import MERGES
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -47,7 +46,7 @@ class Vocabulary:
         if model is not None:
             texts = model.decoded_tokens
             spellings = texts if model.traits.keeps_spaces else _names(tokenizer)
-            decide = not (isinstance(model, BpeModel) and model.ignore_merges)
+            decide = not model.ignore_merges
             return cls(model.kind, texts, spellings, special, unknown, _own_merges(model), decide)
         if tokenizer.proto():
             texts = tokenizer.tokens

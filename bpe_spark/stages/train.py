@@ -256,7 +256,7 @@ def _finish(
 
 def _files_of(model: Model, spec: TrainerSpec) -> dict[str, bytes]:
     files = tokenizer_files(model)
-    if spec.extension and spec.settings and isinstance(model, BpeModel):
+    if spec.extension and spec.settings:
         files = spec.settings.applied_to(files, model.eos)
         files[PARENT_IDS_FILE] = spec.extension.parent_ids(model)
     return files

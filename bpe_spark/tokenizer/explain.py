@@ -2,8 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import groupby
 
 import regex
@@ -11,9 +10,7 @@ import regex
 from bpe_spark.registry import Registry
 from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 
@@ -50,12 +47,6 @@ class Explanation:
     steps: list[Tree] | list[Match] | list[Path]  # a merge is the tree that it makes
 
 
-def _spelled(model: SpaceBpeModel, character: bytes) -> list[int]:
-    if character in model.ids:
-        return [model.ids[character]]
-    return [model.first_byte_id + byte for byte in character]
-
-
 class Explainer:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -69,33 +60,26 @@ class Explainer:
         model, (data, ids) = self._model, piece
         if len(ids) == 1 and self._added.get(ids[0]) == data:
             return Explanation("added token", [Tree(ids[0])], [])
-        if isinstance(model, BpeModel):
-            symbols = [model.ids[b] for byte in data if (b := bytes([byte])) in model.ids]
-            merged = self._merge([symbols])
-            whole = model.ids.get(data) if model.ignore_merges else None
-            if whole is None or [whole] == [tree.id for tree in merged.tokens]:
-                return merged
-            return Explanation("whole piece", [Tree(whole)], [])
-        text = data.decode()
-        if isinstance(model, SpaceBpeModel):
-            return self._merge([[id_ for each in text for id_ in _spelled(model, each.encode())]])
+        if isinstance(model, SubwordModel):
+            return self._explain_words(model, data.decode())
+        merged = self._merge([model.symbols_of(data)])
+        whole = model.ids.get(data) if model.ignore_merges else None
+        if whole is None or [whole] == [tree.id for tree in merged.tokens]:
+            return merged
+        return Explanation("whole piece", [Tree(whole)], [])
+
+    def _explain_words(self, model: SubwordModel, text: str) -> Explanation:
         words = [text] if model.traits.keeps_spaces else regex.findall(r"\S+", text)
         methods: dict[str, Callable[[], Explanation]] = {
-            MERGES: lambda: self._merge(list(map(self._base_symbols, words))),
+            MERGES: lambda: self._merge([self._base_symbols(model, word) for word in words]),
             LONGEST_MATCHES: lambda: self._match(model, words),
             SCORES: lambda: self._score(model, text),
         }
         return Registry("way to explain", methods)[model.traits.method]()
 
-    @cached_property
-    def _unmerged(self) -> SubwordModel:
-        model = self._model
-        assert isinstance(model, SubwordModel)
-        return replace(model, tokens=model.tokens[: model.alphabet_size], merges=(), counts=())
-
-    def _base_symbols(self, word: str) -> list[int]:
-        size, gap = len(self._unmerged.tokens), len(self._model.merges)
-        return [id_ + gap * (id_ >= size) for id_ in encode_piece(self._unmerged, word)]
+    def _base_symbols(self, model: SubwordModel, word: str) -> list[int]:
+        size, gap = model.alphabet_size, len(model.merges)
+        return [id_ if id_ < size else id_ + gap for id_ in encode_piece(model.unmerged, word)]
 
     def _merge(self, words: list[list[int]]) -> Explanation:
         tokens: list[Tree] = []

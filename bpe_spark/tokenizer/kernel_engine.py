@@ -13,7 +13,7 @@ from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.kinds import NEVER
-from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model, SubwordModel
+from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
 from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class KernelEngine:
         return Texts(np.frombuffer(data, np.uint8), ends)
 
     def _decode(self, ids: Array, offsets: I64) -> Texts:
-        if isinstance(self.model, SubwordModel) and not self.model.traits.keeps_spaces:
+        if self.model.word_edges is not None:
             edges = self.model.word_edges[ids]
             spaced = np.zeros(len(ids) + 1, bool)
             spaced[1:-1] = edges[:-1] & ENDS_WORD | edges[1:] & STARTS_WORD

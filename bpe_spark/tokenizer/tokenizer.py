@@ -19,7 +19,6 @@ from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
 from bpe_spark.tokenizer.locks import Turns
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleFillers
 from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
@@ -105,7 +104,7 @@ class Tokenizer:
         """The SentencePiece model that it was read from."""
         if isinstance(self._engine, SentencePieceEngine):
             return self._engine.file.data
-        return self.model.proto if isinstance(self.model, SpaceBpeModel) else None
+        return self.model.proto if self.model else None
 
     @cached_property
     def sha256(self) -> str:

@@ -21,6 +21,7 @@ from bpe_spark.errors import BpeSparkError, readable, refusal
 from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN, with_special_tokens
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
 from bpe_spark.training.scripts import Scripts
@@ -64,7 +65,7 @@ def without_ids(special_tokens: Sequence[str]) -> tuple[str, ...]:
     )
 
 
-def _base_tokens(parent: BpeModel) -> tuple[bytes, ...]:
+def _base_tokens(parent: Model) -> tuple[bytes, ...]:
     return (*BYTES, *dict.fromkeys(parent.tokens[id_] for id_ in parent.merged_ids))
 
 
@@ -81,7 +82,7 @@ class ParentEncoding:
         from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
 
         parent = Tokenizer.deserialize(self.parent).model
-        assert isinstance(parent, BpeModel)
+        assert parent is not None
         numbers = {token: number for number, token in enumerate(_base_tokens(parent))}
         # A token that no merge makes is a whole word, so it is in no pair and any number will do.
         by_id = np.array([numbers.get(token, 0) for token in parent.tokens], np.int32)
@@ -158,7 +159,7 @@ class Extension:
             added_tokens=(*parent.added_tokens, *added),
         )
 
-    def parent_ids(self, model: BpeModel) -> bytes:
+    def parent_ids(self, model: Model) -> bytes:
         """JSON: by each new ID, the parent's IDs for its text. A byte that it lacks has none."""
         from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
 

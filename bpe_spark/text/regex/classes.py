@@ -8,14 +8,7 @@ import numpy as np
 
 from bpe_spark.text.regex.dialects import Dialect
 from bpe_spark.text.regex.tree import Chars, PatternError
-from bpe_spark.text.unicode import (
-    ANYTHING,
-    CODE_POINTS,
-    Ranges,
-    in_any_case,
-    named_set,
-    set_of,
-)
+from bpe_spark.text.unicode import ANYTHING, CODE_POINTS, Ranges, in_any_case, named_set, set_of
 
 _CONTROLS = dict(zip("tnrfva", b"\t\n\r\f\v\a", strict=True))
 _PYTHON_CLASS = r"\[\^?+\]?+(?:\\.|(?!\[:)[^\]\\])*+\]"

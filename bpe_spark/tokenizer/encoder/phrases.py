@@ -58,7 +58,7 @@ def stages_of(model: BpeModel) -> Stages | None:
     return Stages(
         replace(model, merges=model.merges[:early], counts=(), ignore_merges=False),
         parts,
-        ByteMerges(late, build_whole_words(tokens * model.ignore_merges)),
+        ByteMerges(late, build_whole_words(tokens if model.ignore_merges else ())),
     )
 
 

@@ -146,7 +146,7 @@ class PieceEncoder:
         return build_speller(self._model, DroppedMerges(ranks, self._rng))
 
 
-def word_encoder(model: BpeModel) -> PieceEncoder:
+def word_encoder(model: Model) -> PieceEncoder:
     """For distinct pieces, each as a text. Only the words inside phrases are worth a cache."""
     spans_words = model.pre_tokenizer.traits.spans_words
     lines = word_cache.MAX_LINES // 4 if spans_words else word_cache.FIRST_LINES

@@ -21,8 +21,7 @@ from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.encoder.spacing import count_respaced
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
-from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode
 
 
@@ -30,13 +29,10 @@ class Pipeline:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._encoders: dict[str, PieceEncoder] = {}  # by segmentation, each with its own cache
-        normalize = (
-            model.as_normalized
-            if isinstance(model, SpaceBpeModel)
-            else model.pre_tokenizer.normalize_string
-        )
         added = [
-            replace(token, content=normalize(token.content)) if token.normalized else token
+            replace(token, content=model.as_normalized(token.content))
+            if token.normalized
+            else token
             for token in model.added_tokens
         ]
         self._raw = AddedTokenFinder([token for token in added if not token.normalized])
@@ -56,9 +52,9 @@ class Pipeline:
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
         model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
-        if not isinstance(model, SubwordModel) or model.traits.keeps_spaces:
+        if model.word_edges is None:
             return encoded
-        respaced = Counter(respaced_documents=count_respaced(model, texts, encoded))
+        respaced = Counter(respaced_documents=count_respaced(model.word_edges, texts, encoded))
         return replace(encoded, losses=dict(Counter(encoded.losses) + respaced))
 
     def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
@@ -89,7 +85,7 @@ class Pipeline:
         model, parts = self._model, _Parts(texts, self._misread)
         parts.cut(self._raw, allow_special)
         parts.change(model.pre_tokenizer.normalized)
-        if isinstance(model, SpaceBpeModel):
+        if model.reads_space_sign:
             parts.change(spaces_for_signs)
         if model.prefix == ALWAYS:
             parts.put_spaces_first(model)

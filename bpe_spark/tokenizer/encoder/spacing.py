@@ -9,15 +9,13 @@ from bpe_spark.kernels.intrinsics import get
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
 from bpe_spark.tokenizer.engine import Encoded
-from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, SubwordModel
+from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD
 
 _IRREGULAR, _SPACE = -1, ord(" ")
 
 
-def count_respaced(model: SubwordModel, texts: Texts, encoded: Encoded) -> int:
-    return _count(
-        class_table(), model.word_edges, texts.data, texts.offsets, encoded.ids, encoded.offsets
-    )
+def count_respaced(edges: U8, texts: Texts, encoded: Encoded) -> int:
+    return _count(class_table(), edges, texts.data, texts.offsets, encoded.ids, encoded.offsets)
 
 
 @inline

@@ -5,7 +5,6 @@ from `ids[out]` on. It returns where they end, and how many bytes had no token.
 `subword_reference.encode_piece` is the plain version.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from bpe_spark.arrays import U8, U32
@@ -24,9 +23,7 @@ from bpe_spark.tokenizer.encoder.whole_words import (
     whole_word,
 )
 from bpe_spark.tokenizer.encoder.workspace import Workspace
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
-from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model, SubwordModel
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model
 
 _START_MARK, _END_MARK = WORD_START[0], WORD_END[0]
 
@@ -55,13 +52,15 @@ Speller = ByteMerges | Bytes | Characters
 
 
 def build_speller(model: Model, segmenter: Segmenter) -> Speller:
-    if isinstance(model, BpeModel):
+    if model.traits.of_bytes:
         if isinstance(segmenter, MergeRanks):
-            return ByteMerges(segmenter, build_whole_words(model.tokens * model.ignore_merges))
-        return Bytes(segmenter, build_whole_words([t * (len(t) == 1) for t in model.tokens]))
+            return ByteMerges(
+                segmenter, build_whole_words(model.tokens if model.ignore_merges else ())
+            )
+        return Bytes(segmenter, build_whole_words(model.alphabet))
     return Characters(
         segmenter,
-        build_whole_words(_alphabet(model)),
+        build_whole_words(model.alphabet),
         class_table(),
         keeps_spaces=model.traits.keeps_spaces,
         marks_start=model.traits.marks_start,
@@ -71,12 +70,6 @@ def build_speller(model: Model, segmenter: Segmenter) -> Speller:
         first_byte_id=model.first_byte_id,
         unknown_id=model.unknown_id or 0,
     )
-
-
-def _alphabet(model: SubwordModel | SpaceBpeModel) -> Sequence[bytes]:
-    if isinstance(model, SubwordModel):
-        return model.tokens[: model.alphabet_size]
-    return [token * (len(token.decode()) == 1) for token in model.tokens]
 
 
 @subroutine

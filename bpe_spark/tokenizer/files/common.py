@@ -14,7 +14,7 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex.tree import PatternError
 from bpe_spark.tokenizer.files.origin import Origin, expect
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
-from bpe_spark.tokenizer.models.subword import SubwordModel
+from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
 
 Obstacles = dict[Any, object]  # reasons, as text or messages, each with whether it holds
@@ -68,7 +68,7 @@ def lost_pattern(rules: PreTokenizer, dialect: str) -> Obstacles:
     return {}
 
 
-def shared_name(model: SubwordModel) -> Obstacles:
+def shared_name(model: Model) -> Obstacles:
     """The obstacle for a file that knows its tokens by name, as `▁` is known for a space."""
     name, count = Counter(model.names).most_common(1)[0]
     return {f"two tokens would have the name {name!r}": count > 1}

@@ -120,17 +120,12 @@ def vocabulary(model: BpeModel) -> dict[str, int]:
     return ids | {token.content: token.id for token in model.added_tokens}
 
 
-def merges(model: BpeModel) -> list[tuple[str, str]]:
-    spelt = model.spelt_tokens
-    return [(spelt[left], spelt[right]) for left, right in model.merges]
-
-
 def write_vocabulary(model: BpeModel) -> bytes:
     return orjson.dumps(vocabulary(model))
 
 
 def write_merges(model: BpeModel) -> bytes:
-    return lines([f"{_HEADER}: 0.2", *map(" ".join, merges(model))])
+    return lines([f"{_HEADER}: 0.2", *map(" ".join, model.named_merges)])
 
 
 def obstacle(model: BpeModel) -> Message | None:

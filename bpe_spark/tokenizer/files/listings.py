@@ -1,22 +1,14 @@
 """Files with an entry a line: subword-nmt's codes, BERT's vocab.txt and the merges' counts."""
 
 from bpe_spark.errors import Message
-from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, lines, lost_preparation, shared_name
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
-
-
-def named_merges(model: Model) -> list[tuple[str, str]]:
-    if isinstance(model, BpeModel):
-        return gpt2.merges(model)
-    return [(model.names[left], model.names[right]) for left, right in model.merges]
 
 
 def write_codes(model: SubwordModel) -> bytes:
     """Version 0.1 appends `</w>` as a symbol, which changes nothing if no merge has it."""
     version = "0.2" if model.end_of_word == "attached" else "0.1"
-    return lines([f"#version: {version}", *map(" ".join, named_merges(model))])
+    return lines([f"#version: {version}", *map(" ".join, model.named_merges)])
 
 
 def codes_obstacle(model: SubwordModel) -> Message | None:
@@ -52,7 +44,7 @@ def vocabulary_obstacle(model: SubwordModel) -> Message | None:
 
 
 def write_merge_counts(model: Model) -> bytes:
-    merges = zip(model.merged_ids, named_merges(model), model.counts, strict=False)
+    merges = zip(model.merged_ids, model.named_merges, model.counts, strict=False)
     rows = (f"{id_}\t{_field(left)}\t{_field(right)}\t{n}" for id_, (left, right), n in merges)
     return lines(["id\tleft\tright\tcount", *rows])
 

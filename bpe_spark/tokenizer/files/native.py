@@ -12,7 +12,6 @@ from bpe_spark.tokenizer.files.origin import expect, read_added_token
 from bpe_spark.tokenizer.models.alphabet import spell, unspell
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import KINDS
-from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
@@ -26,17 +25,17 @@ _SUBWORD_FIELDS = ("end_of_word", "byte_fallback", "specials", "scores")
 
 def write_model(model: Model) -> bytes:
     """In the lowest version that holds it, so that a model's hash stays the same."""
-    if isinstance(model, SpaceBpeModel):
+    if model.stored is not None:
         return model.stored
     rules = model.pre_tokenizer
-    own = _BYTE_FIELDS if isinstance(model, BpeModel) else _SUBWORD_FIELDS
+    fields = _BYTE_FIELDS if model.traits.of_bytes else _SUBWORD_FIELDS
     document = {
         "format": FORMAT,
         "version": 1 if rules.pattern in _VERSION_1_PATTERNS or rules.dialect == PYTHON else 2,
         "model": model.kind,
         **model.pre_tokenizer.to_json(),
         "eos": model.eos,
-        **{name: getattr(model, name) for name in own},
+        **{name: getattr(model, name) for name in fields},
         "tokens": [spell(token) for token in model.tokens],
         "merges": model.merges,
         "counts": model.counts,

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
+from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.kinds import (
     BYTE_BPE,
     IF_MISSING,
@@ -32,7 +33,7 @@ class AddedToken:
 
 
 @dataclass(frozen=True, repr=False)
-class BpeModel:
+class BpeModel(ModelBase):
     """`tokens` holds the bytes of each ID, or b"" for an ID that pieces cannot encode to.
 
     `merges` holds pairs of IDs by rank, and `counts` how often each occurred, if we trained it.
@@ -41,6 +42,8 @@ class BpeModel:
     kind: ClassVar[str] = BYTE_BPE
     traits: ClassVar[Kind] = KINDS[BYTE_BPE]
     unknown_id: ClassVar[None] = None
+    stored: ClassVar[None] = None
+    first_byte_id: ClassVar[int] = 0
     tokens: tuple[bytes, ...]
     merges: tuple[tuple[int, int], ...]
     pre_tokenizer: PreTokenizer
@@ -99,9 +102,12 @@ class BpeModel:
     def ranks(self) -> range:
         return range(len(self.merges))
 
-    @cached_property
-    def ids(self) -> dict[bytes, int]:
-        return {token: id_ for id_, token in enumerate(self.tokens) if token}
+    @property
+    def alphabet(self) -> list[bytes]:
+        return [token if len(token) == 1 else b"" for token in self.tokens]
+
+    def symbols_of(self, piece: bytes) -> list[int]:
+        return [self.ids[token] for byte in piece if (token := bytes([byte])) in self.ids]
 
     @cached_property
     def merged_ids(self) -> list[int]:
@@ -119,12 +125,12 @@ class BpeModel:
         return max([len(self.tokens), *(token.id + 1 for token in self.added_tokens)])
 
     @cached_property
-    def special_tokens(self) -> dict[str, int]:
-        return {token.content: token.id for token in self.added_tokens if token.special}
-
-    @cached_property
     def spelt_tokens(self) -> list[str]:
         return list(map(spell, self.tokens))
+
+    @property
+    def named_merges(self) -> list[tuple[str, str]]:
+        return [(self.spelt_tokens[left], self.spelt_tokens[right]) for left, right in self.merges]
 
     @cached_property
     def names(self) -> list[str]:

@@ -16,6 +16,7 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.text.regex.spelling import listed
 from bpe_spark.text.unicode import mask_of, named_set, set_of
+from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.kinds import (
     ALWAYS,
@@ -31,14 +32,13 @@ _WORD, _DIGIT, _REST = r"[\p{L}\p{M}]", r"\p{N}", r"[^\p{L}\p{M}\p{N} ]"
 
 
 @dataclass(frozen=True, repr=False)
-class SpaceBpeModel:
+class SpaceBpeModel(ModelBase):
     """`stored` is JSON that loads as this model, and `proto` the `.model` that it came from."""
 
     kind: ClassVar[str] = SENTENCEPIECE_BPE
     traits: ClassVar[Kind] = KINDS[SENTENCEPIECE_BPE]
     counts: ClassVar[tuple[int, ...]] = ()
-    byte_fallback: ClassVar[bool] = True
-    end_of_word: ClassVar[str] = "none"
+    byte_fallback = reads_space_sign = True
     pieces: tuple[str, ...]  # the vocabulary's names, by ID
     ordinary: frozenset[int]  # the IDs that characters and merges can give
     merges: tuple[tuple[int, int], ...]
@@ -70,28 +70,32 @@ class SpaceBpeModel:
 
     @cached_property
     def tokens(self) -> tuple[bytes, ...]:
-        return tuple(text * (id_ in self.ordinary) for id_, text in enumerate(self.decoded_tokens))
+        decoded = enumerate(self.decoded_tokens)
+        return tuple(text if id_ in self.ordinary else b"" for id_, text in decoded)
 
     @property
     def vocab_size(self) -> int:
         return len(self.names)
 
-    @cached_property
-    def ids(self) -> dict[bytes, int]:
-        return {token: id_ for id_, token in enumerate(self.tokens) if token}
+    @property
+    def alphabet(self) -> list[bytes]:
+        return [token if len(token.decode()) == 1 else b"" for token in self.tokens]
+
+    def symbols_of(self, piece: bytes) -> list[int]:
+        symbols = []
+        for character in map(str.encode, piece.decode()):
+            fallback = [self.first_byte_id + byte for byte in character]
+            symbols += [self.ids[character]] if character in self.ids else fallback
+        return symbols
 
     @cached_property
     def merged_ids(self) -> list[int]:
         return [self.ids[self.tokens[left] + self.tokens[right]] for left, right in self.merges]
 
-    @cached_property
-    def special_tokens(self) -> dict[str, int]:
-        return {token.content: token.id for token in self.added_tokens if token.special}
-
     def as_normalized(self, content: str) -> str:
-        """What a normalized added token is found as. `tokenizers` puts the space before it too."""
-        is_spaced = self.prefix == ALWAYS and self.proto is None
-        return " " * is_spaced + content.replace(SPACE_SIGN, " ")
+        """`tokenizers` puts the space before an added token too."""
+        space = " " if self.prefix == ALWAYS and self.proto is None else ""
+        return space + content.replace(SPACE_SIGN, " ")
 
     @cached_property
     def pre_tokenizer(self) -> PreTokenizer:

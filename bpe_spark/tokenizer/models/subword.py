@@ -8,7 +8,7 @@ and a merged token is always its two parts joined.
 IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then the special tokens.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -17,6 +17,7 @@ import numpy as np
 from bpe_spark.arrays import U8
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, check_special_tokens
 from bpe_spark.tokenizer.models.kinds import (
     END_OF_WORD,
@@ -35,8 +36,9 @@ SCORE_UNIT = 1 << 10  # a Unigram score is a whole number of these parts, so its
 
 
 @dataclass(frozen=True, repr=False)
-class SubwordModel:
+class SubwordModel(ModelBase):
     prefix: ClassVar[str] = NEVER
+    stored: ClassVar[None] = None
     kind: str
     tokens: tuple[bytes, ...]  # the alphabet, then what was learned
     pre_tokenizer: PreTokenizer
@@ -56,7 +58,7 @@ class SubwordModel:
             f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.": (
                 self.vocab_size > MAX_VOCAB_SIZE
             ),
-            "A token is empty or occurs twice.": len(self.ids.keys() - {b""}) != len(self.tokens),
+            "A token is empty or occurs twice.": len(self.ids) != len(self.tokens),
             "A token is not UTF-8.": not all(map(_is_text, self.tokens)),
             "A token has a mark of another kind of model.": (
                 any(token.startswith(WORD_START) for token in self.tokens) > self.traits.marks_start
@@ -68,7 +70,7 @@ class SubwordModel:
             ),
             "The merges and their counts differ in number.": len(self.counts) != len(self.merges),
             "The tokens and their scores differ in number.": (
-                len(self.scores) != len(self.tokens) * (self.traits.method == SCORES)
+                len(self.scores) != (len(self.tokens) if self.traits.method == SCORES else 0)
             ),
             "A score is out of range.": max(map(abs, self.scores), default=0) >= 1 << 31,
             "The end of a word cannot be marked that way.": (
@@ -98,6 +100,14 @@ class SubwordModel:
         return len(self.tokens) - len(self.merges)
 
     @property
+    def alphabet(self) -> tuple[bytes, ...]:
+        return self.tokens[: self.alphabet_size]
+
+    @cached_property
+    def unmerged(self) -> "SubwordModel":
+        return replace(self, tokens=self.alphabet, merges=(), counts=())
+
+    @property
     def first_byte_id(self) -> int:
         return len(self.tokens)
 
@@ -114,10 +124,6 @@ class SubwordModel:
         return self.unknown_id + 1 + len(self.specials)
 
     @cached_property
-    def ids(self) -> dict[bytes, int]:
-        return {token: id_ for id_, token in enumerate(self.tokens)}
-
-    @cached_property
     def merged_ids(self) -> list[int]:
         return list(range(self.alphabet_size, len(self.tokens)))
 
@@ -127,18 +133,16 @@ class SubwordModel:
         return tuple(AddedToken(*entry) for entry in enumerate(contents, self.unknown_id))
 
     @cached_property
-    def special_tokens(self) -> dict[str, int]:
-        return {token.content: token.id for token in self.added_tokens}
-
-    @cached_property
     def decoded_tokens(self) -> list[bytes]:
         """Each ID's text, without marks."""
         fallback = (bytes([byte]) for byte in range(256 * self.byte_fallback))
         return [*map(_unmarked, self.tokens), *fallback, *map(str.encode, self.special_tokens)]
 
     @cached_property
-    def word_edges(self) -> U8:
-        """By ID, STARTS_WORD and ENDS_WORD: where decoding puts a space, unless `keeps_spaces`."""
+    def word_edges(self) -> U8 | None:
+        """By ID, STARTS_WORD and ENDS_WORD: where decoding puts a space, if tokens hold none."""
+        if self.traits.keeps_spaces:
+            return None
         edges = np.full(self.vocab_size, STARTS_WORD | ENDS_WORD, np.uint8)
         edges[: len(self.tokens)] = [
             STARTS_WORD * token.startswith(WORD_START) | ENDS_WORD * token.endswith(WORD_END)

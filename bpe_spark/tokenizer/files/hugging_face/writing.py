@@ -1,6 +1,7 @@
 """tokenizer.json for `tokenizers`, and the config with which `transformers` loads it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
@@ -13,10 +14,10 @@ from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files import gpt2
 from bpe_spark.tokenizer.files.common import first_obstacle, lost_pattern, shared_name
 from bpe_spark.tokenizer.files.hugging_face import space_bpe
-from bpe_spark.tokenizer.files.listings import named_merges
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.models.kinds import (
     ALWAYS,
+    BYTE_BPE,
     CHAR_BPE,
     LONGEST_MATCHES,
     SENTENCEPIECE_BPE,
@@ -25,12 +26,7 @@ from bpe_spark.tokenizer.models.kinds import (
     WORDPIECE,
 )
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
-from bpe_spark.tokenizer.models.subword import (
-    SCORE_UNIT,
-    WORD_START,
-    Model,
-    SubwordModel,
-)
+from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 Json = dict[str, Any]
 Parts = tuple[list[Json], Json, Json]  # the pre-tokenizer's steps, the model and the decoder
@@ -44,16 +40,16 @@ _NO_WORD_LIMIT = (1 << 31) - 1
 
 
 def obstacle(model: Model) -> Message | None:
-    if isinstance(model, SpaceBpeModel):
+    if model.stored is not None:
         return space_bpe.obstacle(model) if model.proto else None
     rules = model.pre_tokenizer
-    if (reason := first_obstacle(lost_pattern(rules, ONIGURUMA))) or isinstance(model, BpeModel):
+    if (reason := first_obstacle(lost_pattern(rules, ONIGURUMA))) or model.traits.of_bytes:
         return reason
     return first_obstacle(
         {
             "tokenizers has no such model": model.kind not in _PARTS,
             "tokenizers has no </w> as a symbol of its own": model.end_of_word == "separate",
-            f"with this pattern, tokenizers would find {model.unknown} in ordinary text": (
+            f"with this pattern, tokenizers would find {model.traits.unknown} in ordinary text": (
                 model.traits.method == LONGEST_MATCHES and not rules.traits.cuts_markers
             ),
         }
@@ -62,12 +58,9 @@ def obstacle(model: Model) -> Message | None:
 
 
 def write(model: Model) -> bytes:
-    if isinstance(model, SpaceBpeModel):
+    if model.stored is not None:
         return _space_bpe(model) if model.proto else model.stored
-    if isinstance(model, BpeModel):
-        steps, inner, decoder = _byte_bpe(model)
-    else:
-        steps, inner, decoder = _PARTS[model.kind](model)
+    steps, inner, decoder = _PARTS[model.kind](model)
     normalizers = [{"type": NORMALIZER_TYPES[name]} for name in model.pre_tokenizer.normalize]
     if _signs_come_first(model):
         normalizers.append(space_bpe.REPLACE)
@@ -107,15 +100,17 @@ def config_with(roles: dict[str, str | None]) -> bytes:
 
 
 def _space_bpe(model: SpaceBpeModel) -> bytes:
-    names, has_prefix = model.names, model.prefix == ALWAYS
+    names = model.names
     inner = _bpe(model, {name: id_ for id_, name in enumerate(names) if name}) | {
         "unk_token": names[model.unknown_id or 0],
         "byte_fallback": True,
         "merges": [(names[a], names[b]) for a, b in space_bpe.merges_in_order(model)],
     }
     decoders = [_replace(SPACE_SIGN, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * has_prefix
-    normalizers = [*[space_bpe.PREPEND] * has_prefix, space_bpe.REPLACE]
+    normalizers = [space_bpe.REPLACE]
+    if model.prefix == ALWAYS:
+        normalizers.insert(0, space_bpe.PREPEND)
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return _document(model, normalizers, [], inner, {"type": "Sequence", "decoders": decoders})
 
 
@@ -183,7 +178,8 @@ def _marker_cuts(model: SubwordModel, markers: list[str]) -> list[Json]:
     return [_split(f"{start}(?={re.escape(rest)})", "MergedWithPrevious")] if rest else []
 
 
-_PARTS = {
+_PARTS: dict[str, Callable[[Any], Parts]] = {
+    BYTE_BPE: _byte_bpe,
     CHAR_BPE: _char_bpe,
     WORDPIECE: _wordpiece,
     SENTENCEPIECE_BPE: _sentencepiece_bpe,
@@ -207,7 +203,7 @@ def _bpe(model: Model, vocabulary: dict[str, int]) -> Json:
         "byte_fallback": False,
         "ignore_merges": False,
         "vocab": vocabulary,
-        "merges": named_merges(model),
+        "merges": model.named_merges,
     }
 
 
@@ -230,7 +226,7 @@ def _with_space_signs(model: SubwordModel, cuts: list[Json], inner: Json) -> Par
     else:
         sign = {"replacement": SPACE_SIGN, "prepend_scheme": "never", "split": False}
         steps.append({"type": "Metaspace", **sign})
-    fallback = [{"type": "ByteFallback"}] * model.byte_fallback
+    fallback = [{"type": "ByteFallback"}] if model.byte_fallback else []
     decoders = [_replace(SPACE_SIGN, " "), *fallback, {"type": "Fuse"}]
     return steps, inner, {"type": "Sequence", "decoders": decoders}
 

@@ -28,7 +28,7 @@ _PIECE_BYTES_LIMIT = 8000
 
 
 def obstacle(model: SubwordModel | SpaceBpeModel) -> Message | None:
-    if isinstance(model, SpaceBpeModel):
+    if model.stored is not None:
         return first_obstacle({"its merges have no scores": model.proto is None})
     rules = model.pre_tokenizer
     is_one_piece = rules.pattern == "none" and not rules.digits
@@ -59,7 +59,7 @@ def _token_across_pieces(model: SubwordModel) -> Message | None:
 
 
 def write(model: SubwordModel | SpaceBpeModel) -> bytes:
-    if isinstance(model, SpaceBpeModel):
+    if model.stored is not None:
         return model.proto or b""
     if model.traits.method == SCORES:
         scores = [score / SCORE_UNIT for score in model.scores]

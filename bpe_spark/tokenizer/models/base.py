@@ -1,0 +1,35 @@
+"""What every model answers, with the defaults of one that lacks a feature."""
+
+from functools import cached_property
+from typing import Any
+
+from bpe_spark.text.normalizers import normalize_string
+
+
+class ModelBase:
+    tokens: Any  # these four are fields in one model, and computed in another
+    names: Any
+    added_tokens: Any
+    pre_tokenizer: Any
+    merges: tuple[tuple[int, int], ...]
+    scores: tuple[int, ...] = ()
+    word_edges: Any = None
+    proto: bytes | None = None
+    end_of_word = "none"
+    ignore_merges = byte_fallback = reads_space_sign = False
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens) if token}
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.content: token.id for token in self.added_tokens if token.special}
+
+    @property
+    def named_merges(self) -> list[tuple[str, str]]:
+        return [(self.names[left], self.names[right]) for left, right in self.merges]
+
+    def as_normalized(self, content: str) -> str:
+        """What a normalized added token is found as."""
+        return normalize_string(content, self.pre_tokenizer.normalize)
