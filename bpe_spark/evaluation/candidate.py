@@ -42,14 +42,14 @@ def short_names(paths: Sequence[str]) -> list[str]:
     """The shortest end of each path that tells it from the others; failing that, a number."""
     steps = [path.rstrip("/").split("/") for path in paths]
     names: list[str] = []
-    for own in steps:
-        others = [other for other in steps if other != own]
+    for end in steps:
+        others = [other for other in steps if other != end]
         depth = 1
-        while depth < len(own) and (
-            own[-depth] in _GENERIC_NAMES or any(other[-depth:] == own[-depth:] for other in others)
+        while depth < len(end) and (
+            end[-depth] in _GENERIC_NAMES or any(other[-depth:] == end[-depth:] for other in others)
         ):
             depth += 1
-        name = base = "/".join(own[-depth:])
+        name = base = "/".join(end[-depth:])
         copy = 1
         while name in names:
             copy += 1

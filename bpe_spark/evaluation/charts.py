@@ -24,9 +24,9 @@ def group_order(report: Json) -> list[int]:
     """The cheapest first, and the sum of the smaller groups last."""
 
     def rank(index: int) -> tuple[int, float, float]:
-        own = [each["groups"][index] for each in report["tokenizers"]]
-        cost = fmean(group["cost"][report["cost_per"]] or 0 for group in own)
-        fertility = fmean(group["fertility"] or 0 for group in own)
+        groups = [each["groups"][index] for each in report["tokenizers"]]
+        cost = fmean(group["cost"][report["cost_per"]] or 0 for group in groups)
+        fertility = fmean(group["fertility"] or 0 for group in groups)
         return report["groups"][index]["other_groups"], cost, fertility
 
     return sorted(range(len(report["groups"])), key=rank)
@@ -52,7 +52,7 @@ def _group_charts(report: Json) -> dict[str, str]:
     ) -> str:
         series = [[figure(each["groups"][i]) for i in order] for each in report["tokenizers"]]
         if len(order) == 1:
-            return plots.bars(_names(report), [own[0] or 0 for own in series], tick)
+            return plots.bars(_names(report), [values[0] or 0 for values in series], tick)
         return plots.dot_plot([labels[index] for index in order], series, tick, reference)
 
     charts = {
@@ -99,13 +99,13 @@ def _use_shares(usage: Json) -> list[float]:
 
 def _script_chart(usages: list[Json], key: str) -> str:
     counts = [Counter({row["script"]: row[key] for row in usage["by_script"]}) for usage in usages]
-    shares = [{script: count / own.total() for script, count in (+own).items()} for own in counts]
+    shares = [{script: n / count.total() for script, n in (+count).items()} for count in counts]
     overall: Counter[str] = sum(map(Counter, shares), Counter())
     scripts = [script for script, _ in overall.most_common(_SCRIPTS_SHOWN)]
-    series = [[own.get(script, 0) for script in scripts] for own in shares]
+    series = [[share.get(script, 0) for script in scripts] for share in shares]
     if len(overall) > len(scripts) or not scripts:
         scripts.append("all the rest")
-        series = [[*own, max(1 - sum(own), 0)] for own in series]
+        series = [[*values, max(1 - sum(values), 0)] for values in series]
     return plots.dot_plot(scripts, series, _percent)
 
 

@@ -33,7 +33,7 @@ def describe_parity(candidate: Candidate, parallel: Mapping[str, Texts]) -> Json
         return None
     encode = candidate.tokenizer.encode_texts
     counts = [
-        len(encode(own, allow_special=candidate.allow_special).ids) for own in parallel.values()
+        len(encode(texts, allow_special=candidate.allow_special).ids) for texts in parallel.values()
     ]
     best = min(counts)
     languages = [

@@ -19,7 +19,7 @@ def group_labels(report: Json) -> list[str]:
 
     def label(group: Json) -> str:
         if count := group["other_groups"]:
-            return f"({count:,} other{'s' * (count != 1)})"
+            return "(1 other)" if count == 1 else f"({count:,} others)"
         return "(no group)" if group["name"] is None else printable(group["name"][start:])
 
     return list(map(label, report["groups"]))
@@ -47,8 +47,8 @@ def verdicts(report: Json) -> list[tuple[str, str, str]]:
     """Each later tokenizer's name, and its tokens and parameters against the first's."""
     rows = []
     for each in report["tokenizers"][1:]:
-        if own := each.get("against_first"):  # the first release's reports lack it
-            tokens, parameters = own["tokens"], own["embedding_parameters"]
+        if against := each.get("against_first"):  # the first release's reports lack it
+            tokens, parameters = against["tokens"], against["embedding_parameters"]
             change = NO_FIGURE if tokens is None else f"{tokens:+.1%} tokens"
             size = f"{'-' if parameters < 0 else '+'}{compact(abs(parameters))}"
             rows.append((each["name"], change, f"{size} embedding parameters"))
@@ -60,9 +60,9 @@ def parity_rows(report: Json) -> list[list[str]]:
     columns = [each["parity"] for each in report["tokenizers"] if each.get("parity")]
     rows = [
         [cells[0]["name"], *(f"{cell['tokens']:,}  {fixed(cell['cost'], '×')}" for cell in cells)]
-        for cells in zip(*(own["languages"] for own in columns), strict=True)
+        for cells in zip(*(column["languages"] for column in columns), strict=True)
     ]
-    return rows and [*rows, ["Gini", *(f"{own['gini']:.3f}" for own in columns)]]
+    return rows and [*rows, ["Gini", *(f"{column['gini']:.3f}" for column in columns)]]
 
 
 def fixed(value: float | None, unit: str = "") -> str:

@@ -25,7 +25,7 @@ from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _EXCERPT_BYTES, _LONGEST_NAME = 280, 200
-_LONG_BYTES, _STRETCH = 16 << 20, 1 << 18
+_LONG_BYTES, _IDS_AT_ONCE = 16 << 20, 1 << 18
 _CUT_WORDS = re.compile(r"\A\S{0,24}\s+|\s+\S{0,24}\Z")
 
 
@@ -61,9 +61,9 @@ class TokenizerMeter:
         ids, model, done = encoded.ids, self._tokenizer.model, 0
         if texts.nbytes > _LONG_BYTES and model is not None and model.traits.keeps_spaces:
             lengths = np.zeros(len(texts), np.int64)
-            for start in range(0, len(ids), _STRETCH):
+            for start in range(0, len(ids), _IDS_AT_ONCE):
                 part = self._tokenizer.decode_texts(
-                    ids, encoded.offsets.clip(start, start + _STRETCH)
+                    ids, encoded.offsets.clip(start, start + _IDS_AT_ONCE)
                 )
                 if not np.array_equal(
                     part.data[: part.nbytes], texts.data[done : done + part.nbytes]

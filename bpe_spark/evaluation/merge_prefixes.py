@@ -38,7 +38,7 @@ def _merge_tree(vocabulary: Vocabulary) -> list[MergeRule]:
             makers.setdefault(merge.made, []).append(merge)
     tree: dict[int, MergeRule] = {}
     needed: dict[int, int] = {}  # the highest rank on the way to a token
-    # A token is longer than its halves, marks aside; and an end-of-word mark may have no text.
+    # A token is longer than its halves, but for marks; and an end-of-word mark may have no text.
     for made in sorted(makers, key=lambda id_: (len(vocabulary.texts[id_]), id_)):
         merge = makers[made][0]
         if len(makers[made]) > 1:

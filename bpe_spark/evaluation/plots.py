@@ -68,13 +68,13 @@ def dot_plot(
     reference: float | None = None,
 ) -> str:
     """A row for each label, with a dot for each series."""
-    axes = _rows(labels, tick, 1.05 * max((v for own in series for v in own if v), default=1))
+    axes = _rows(labels, tick, 1.05 * max((v for line in series for v in line if v), default=1))
     for row, values in enumerate(zip(*series, strict=True)):
         if known := [value for value in values if value is not None]:
             axes.plot([min(known), max(known)], [row, row], color="#c5cad3", linewidth=1.5)
-    for index, own in enumerate(series):
-        rows = [row for row, value in enumerate(own) if value is not None]
-        values = tuple(own[row] for row in rows)
+    for index, line in enumerate(series):
+        rows = [row for row, value in enumerate(line) if value is not None]
+        values = tuple(line[row] for row in rows)
         axes.plot(values, rows, linestyle="", markersize=8.5, clip_on=False, **_look(index))
     if reference is not None:
         axes.axvline(reference, color=_MUTED, linewidth=1, linestyle=(0, (3, 2)), zorder=1)
@@ -118,7 +118,7 @@ def line_plot(series: Sequence[Points], x_label: str, x_tick: Format, y_tick: Fo
 def log_log_plot(series: Sequence[Points], x_label: str) -> str:
     axes = _lines(series, x_label)
     axes.set(xscale="log", yscale="log")
-    highest = [max([10, *(point[side] for own in series for point in own)]) for side in (0, 1)]
+    highest = [max([10, *(point[side] for line in series for point in line)]) for side in (0, 1)]
     axes.set(xlim=(0.8, 1.5 * highest[0]), ylim=(0.8, 1.5 * highest[1]))
     for axis in (axes.xaxis, axes.yaxis):
         _tick_logarithmic(axis, 10, compact)

@@ -34,7 +34,7 @@ def build_report(
     """`place_of` gives a failure's file and line."""
     named, rest = gathered.groups.result()
     shown = ("whitespace_only", "before", "text", "decoded")
-    baseline = _baseline([*named, *[None] * bool(rest)], options)
+    baseline = _baseline([*named, None] if rest else [*named], options)
     rows = [*named.items(), *([(None, rest)] if rest else [])]
     total = sum((sums.counts for _, sums in rows[1:]), rows[0][1].counts)
     words = common_words(excerpt.text for sums in named.values() for excerpt in sums.excerpts)
@@ -58,8 +58,8 @@ def build_report(
                 "sizes": _describe_sizes(candidate, sums.uses, reading["text_bytes"], options),
             }
         )
-    for each, own in zip(tokenizers, against_first(tokenizers, options.weight_of), strict=True):
-        each["against_first"] = own
+    for each, against in zip(tokenizers, against_first(tokenizers, options.weight_of), strict=True):
+        each["against_first"] = against
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -91,7 +91,7 @@ def build_report(
 def check_named_groups(names: Sequence[str | None], options: EvaluateOptions) -> None:
     for missing in sorted(options.named_groups.difference(names)):
         known = [repr(name) for name in names if name is not None]
-        shown = ", ".join(known[:_NAMES_LISTED] + ["..."] * (len(known) > _NAMES_LISTED))
+        shown = ", ".join(known[:_NAMES_LISTED]) + (", ..." if known[_NAMES_LISTED:] else "")
         raise refusal(
             "No document is in the group {!r}; the groups are {}. "
             "Name one of them with {}, or leave it out.",
@@ -121,8 +121,8 @@ def _text_counts(counts: I64) -> Json:
 
 
 def _figures(counts: I64, tokenizer: int) -> Json:
-    own = counts[len(TEXT_COUNTS) :].reshape(-1, len(TOKEN_COUNTS))[tokenizer]
-    found = _text_counts(counts) | dict(zip(TOKEN_COUNTS, own.tolist(), strict=True))
+    row = counts[len(TEXT_COUNTS) :].reshape(-1, len(TOKEN_COUNTS))[tokenizer]
+    found = _text_counts(counts) | dict(zip(TOKEN_COUNTS, row.tolist(), strict=True))
     return found | {
         "bytes_per_token": _ratio(found["bytes"], found["tokens"]),
         "fertility": _ratio(found["tokens"], found["words"]),

@@ -1,6 +1,6 @@
 """Count the characters and words of texts, with no tokenizer.
 
-A word is a stretch between whitespace that holds a letter or a digit. In the scripts that put no
+A word is any text between whitespace that holds a letter or a digit. In the scripts that put no
 space between words, each letter is a fixed part of a word, and a text's sum is rounded up. So
 "don't stop, 河水!" has 15 characters and 3 words.
 

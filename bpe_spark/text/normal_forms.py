@@ -1,7 +1,7 @@
 """Bring UTF-8 texts to NFC or NFKC, as Unicode's annex 15 describes.
 
-Text that passes the quick check is copied. Around a character that fails it, a segment is
-decomposed into the scratch array, put in order and composed again. A segment runs from one stable
+Text that passes the quick check is copied. Around a character that fails it, a sequence is
+decomposed into the scratch array, put in order and composed again. A sequence runs from one stable
 character to the next: one that stays as it is and never joins what came before.
 
 A scratch item holds, from the top, a combining class, its own first index and a code point, so
@@ -77,8 +77,8 @@ def _composition(char: str) -> int | None:
 
 
 @inline
-def _next_segment(checks: U8, data: U8, position: int, end: int) -> int:
-    """Where the first segment that fails the quick check starts, or `end`."""
+def _next_sequence(checks: U8, data: U8, position: int, end: int) -> int:
+    """Where the first sequence that fails the quick check starts, or `end`."""
     stable, last_class = position, 0
     while position < end:
         if get(data, position) < 0x80 and get(data, position + 1) < 0x80:
@@ -96,7 +96,7 @@ def _next_segment(checks: U8, data: U8, position: int, end: int) -> int:
 
 @kernel
 def _passes_quick_check(checks: U8, data: U8, end: int) -> bool:
-    return _next_segment(checks, data, 0, end) == end
+    return _next_sequence(checks, data, 0, end) == end
 
 
 @inline
@@ -107,7 +107,7 @@ def _append(form: _Form, items: I64, count: int, code: int) -> int:
 
 @subroutine
 def _decompose(form: _Form, data: U8, position: int, end: int, items: I64) -> tuple[int, int]:
-    """Return the number of items, or 0 for want of room, and where the segment ends."""
+    """Return the number of items, or 0 for want of room, and where the sequence ends."""
     count = 0
     while count + _LONGEST_DECOMPOSITION <= len(items):
         code, position = read_character(form.decompositions.table, data, position, end)
@@ -185,7 +185,7 @@ def _compose(form: _Form, items: I64, count: int) -> int:
 
 
 @subroutine
-def _write_segment(form: _Form, output: Output, count: int, size: int) -> int:
+def _write_sequence(form: _Form, output: Output, count: int, size: int) -> int:
     _order_marks(output.scratch, count)
     for index in range(_compose(form, output.scratch, count)):
         size = write_character(output.data, size, get(output.scratch, index))
@@ -198,7 +198,7 @@ def _normalize(form: _Form, data: U8, offsets: I64, output: Output) -> bool:
     for text in range(len(offsets) - 1):
         position, end = get(offsets, text), get(offsets, text + 1)
         while position < end:
-            unchanged = _next_segment(form.checks, data, position, end) - position
+            unchanged = _next_sequence(form.checks, data, position, end) - position
             if not has_room(output.data, size + unchanged):
                 return False
             for done in range(0, unchanged, 32):
@@ -208,6 +208,6 @@ def _normalize(form: _Form, data: U8, offsets: I64, output: Output) -> bool:
                 count, position = _decompose(form, data, position, end, output.scratch)
                 if count == 0 or not has_room(output.data, size + 4 * count):
                     return False
-                size = _write_segment(form, output, count, size)
+                size = _write_sequence(form, output, count, size)
         put(output.offsets, text + 1, size)
     return True

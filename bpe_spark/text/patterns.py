@@ -56,7 +56,7 @@ class Pattern(NamedTuple):
     """The regex is all that a pattern needs. The rest makes it faster, or its exports more."""
 
     regex: str
-    scan: Callable[..., Iterator[Any]] | None = None  # from Texts to chunks, as `windowed.scan`
+    scan: Callable[..., Iterator[Any]] | None = None  # from Texts to chunks, as `blockwise.scan`
     seam: bytes | None = None  # see `seams`
     cuts_markers: bool = False  # no piece holds a bracket, the letters after it and the next one
     is_adjacent: bool = False  # two adjacent characters alone decide whether a piece ends
@@ -69,8 +69,8 @@ class Pattern(NamedTuple):
         return self.scan is not None and not self.before
 
 
-def _windowed(name: str, regex: str) -> Pattern:
-    return Pattern(regex, deferred("text.scanners.windowed:scan", name), AFTER_WORD, True)
+def _blockwise(name: str, regex: str) -> Pattern:
+    return Pattern(regex, deferred("text.scanners.blockwise:scan", name), AFTER_WORD, True)
 
 
 def _adjacent(scanner: str, regex: str, seam: bytes | None, cuts_markers: bool = False) -> Pattern:
@@ -80,14 +80,14 @@ def _adjacent(scanner: str, regex: str, seam: bytes | None, cuts_markers: bool =
 PATTERNS = Registry(
     "pattern",
     {
-        "gpt2": _windowed("gpt2", _GPT2),
-        "cl100k": _windowed("cl100k", _CL100K),
-        "o200k": _windowed("o200k", _O200K),
-        "qwen": _windowed("qwen", _QWEN),
+        "gpt2": _blockwise("gpt2", _GPT2),
+        "cl100k": _blockwise("cl100k", _CL100K),
+        "o200k": _blockwise("o200k", _O200K),
+        "qwen": _blockwise("qwen", _QWEN),
         "qwen3.5": Pattern(_QWEN_35, seam=AFTER_WORD, cuts_markers=True),
-        "tekken": _windowed("tekken", _TEKKEN),
+        "tekken": _blockwise("tekken", _TEKKEN),
         "kimi": Pattern(_KIMI, seam=AFTER_WORD, cuts_markers=True),
-        "deepseek": _windowed("deepseek", _DEEPSEEK)._replace(
+        "deepseek": _blockwise("deepseek", _DEEPSEEK)._replace(
             cuts_markers=False, before=(_NUMBER, _CJK)
         ),
         SUPERWORD: Pattern(_SUPERWORD, seam=AFTER_PHRASE, spans_words=True),
@@ -125,8 +125,10 @@ def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | Non
     from bpe_spark.text.regex.parser import parsed
 
     trees = [parsed(regex, dialect) for regex in regexes]
-    alike = (name for name, own in chains.items() if [parsed(r, TIKTOKEN) for r in own] == trees)
-    return next(alike, None)
+    for name, chain in chains.items():
+        if [parsed(regex, TIKTOKEN) for regex in chain] == trees:
+            return name
+    return None
 
 
 def canonical_pattern(pattern: str) -> str:

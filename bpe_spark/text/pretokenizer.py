@@ -56,8 +56,8 @@ class PreTokenizer:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        later = data.get("dialect", PYTHON), data.get("before", ())
-        return cls(data["pattern"], data["normalize"], data["digits"], *later)
+        dialect, before = data.get("dialect", PYTHON), data.get("before", ())
+        return cls(data["pattern"], data["normalize"], data["digits"], dialect, before)
 
     def to_json(self) -> dict[str, Any]:
         return self.identity | {"unicode_version": self.unicode_version}

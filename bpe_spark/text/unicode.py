@@ -50,8 +50,8 @@ ANYTHING = (1 << CODE_POINTS) - 1 ^ (1 << 0xE000) - (1 << 0xD800)  # UTF-8 has n
 def named_set(name: str, kind: str | None = None) -> int:
     """A general category ("gc"), a script or a binary property. KeyError if there is none."""
     wanted = re.sub(r"[ _-]", "", name).lower()
-    for (own, *names), body in _paragraphs().items():
-        if wanted in names and kind in (None, own):
+    for (found_kind, *names), body in _paragraphs().items():
+        if wanted in names and kind in (None, found_kind):
             ends = (entry.split("-") for entry in body.split())
             return set_of((int(end[0], 16), int(end[-1], 16)) for end in ends) & ANYTHING
     raise KeyError(name)

@@ -86,15 +86,15 @@ class Explainer:
         merges: list[Tree] = []
         for symbols in words:
             trees = list(map(Tree, symbols))
-            while bids := list(self._bids(trees)):
-                rank, place = min(bids)
+            while ranked := list(self._ranked_pairs(trees)):
+                rank, place = min(ranked)
                 parts = tuple(trees[place : place + 2])
                 merges.append(Tree(self._made[parts[0].id, parts[1].id], rank, parts))
                 trees[place : place + 2] = merges[-1:]
             tokens += trees
         return Explanation(MERGES, tokens, merges)
 
-    def _bids(self, trees: list[Tree]) -> Iterator[tuple[int, int]]:
+    def _ranked_pairs(self, trees: list[Tree]) -> Iterator[tuple[int, int]]:
         for place in range(len(trees) - 1):
             if (rank := self._ranks.get((trees[place].id, trees[place + 1].id))) is not None:
                 yield rank, place

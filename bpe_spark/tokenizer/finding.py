@@ -84,14 +84,14 @@ def refuse_edited_export(ours: Location, engine: Engine) -> None:
             )
     manifest = unsealed(origin.read(MANIFEST_NAME) or b"") or {}
     recorded = [file["xxh3_128"] for file in manifest.get("files", []) if file["name"] == JSON_FILE]
-    if xxhash.xxh3_128_hexdigest(found) in recorded or found == (own := engine.tokenizer_json()):
+    if xxhash.xxh3_128_hexdigest(found) in recorded or found == (fresh := engine.tokenizer_json()):
         return
     # A stored export may spell Python's regex otherwise, so only a manifest can tell of a change.
     is_respelt = not recorded and engine.model and engine.model.pre_tokenizer.dialect == PYTHON
     steps = ["normalizer"] if is_respelt else ["normalizer", "pre_tokenizer"]
-    if is_respelt and own is None:
+    if is_respelt and fresh is None:
         return
-    if own is None or _deciding(found, steps) != _deciding(own, steps):
+    if fresh is None or _deciding(found, steps) != _deciding(fresh, steps):
         raise BpeSparkError(
             f"{ours.parent / JSON_FILE} has been edited since {ours.name} was written beside it, "
             f"and they may give different IDs. Which do you mean? Name that file, or {ours}."

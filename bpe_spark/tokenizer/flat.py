@@ -18,7 +18,7 @@ _MOST_GUESSED = 1 << 26
 def encode_in_groups(
     texts: Iterable[str] | Any, encoders: Sequence[Callable[[Texts], Encoded]]
 ) -> tuple[U32, I64]:
-    """Each encoder gets a thread, and a stretch of its own, since neighbours share words."""
+    """Each encoder gets a thread, and a range of groups, since neighbours share words."""
     rows, lengths, pack = _rows(texts)
     ends = offsets_of(lengths + _TEXT_COST)
     count = -(-int(ends[-1]) // (_GROUP_LENGTH * len(encoders))) * len(encoders)
@@ -27,16 +27,16 @@ def encode_in_groups(
     joined = _Joined(int(ends[-1]))
     taken: dict[int, int] = {}
 
-    def work(own: int) -> None:
-        first = own * len(groups) // len(encoders)
+    def work(thread: int) -> None:
+        first = thread * len(groups) // len(encoders)
         for group in (*range(first, len(groups)), *reversed(range(first))):
-            if taken.setdefault(group, own) == own:
-                joined.waiting[group] = encoders[own](pack(rows[slice(*groups[group])]))
-                if own == 0:
+            if taken.setdefault(group, thread) == thread:
+                joined.waiting[group] = encoders[thread](pack(rows[slice(*groups[group])]))
+                if thread == 0:
                     joined.take_next()
 
     with ThreadPoolExecutor(len(encoders)) as pool:
-        others = [pool.submit(work, own) for own in range(1, min(len(encoders), len(groups)))]
+        others = [pool.submit(work, thread) for thread in range(1, min(len(encoders), len(groups)))]
         work(0)
         for other in others:
             other.result()

@@ -66,12 +66,12 @@ class KernelEngine:
         return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
-        texts = self._decode_stretches(ids, offsets)
+        texts = self._decode_in_chunks(ids, offsets)
         is_spaced = self.model.prefix != NEVER and not self.model.traits.of_bytes
         return without_prefix_space(texts) if is_spaced else texts
 
-    def _decode_stretches(self, ids: Array, offsets: I64) -> Texts:
-        """A stretch at a time, since each ID takes some 30 bytes on the way."""
+    def _decode_in_chunks(self, ids: Array, offsets: I64) -> Texts:
+        """A chunk at a time, since each ID takes some 30 bytes on the way."""
         if len(ids) <= _MANY_IDS:
             return self._decode(ids, offsets)
         data, ends = bytearray(), np.zeros(len(offsets), np.int64)

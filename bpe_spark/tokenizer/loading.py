@@ -56,7 +56,7 @@ def _engine_of(file: TokenizerFile) -> Engine:
         return SentencePieceEngine(obstacle.model, str(obstacle))
     if file.data.startswith(b"version https://git-lfs"):
         raise BpeSparkError("It is a Git LFS pointer. Fetch the file with `git lfs pull`.")
-    raise refusal("It is {}not a tokenizer. Name {}.", "JSON, but " * bool(file.json), ACCEPTED)
+    raise refusal("It is {}not a tokenizer. Name {}.", "JSON, but " if file.json else "", ACCEPTED)
 
 
 def _check_fillers(engine: Engine, given: RuleFillers) -> None:

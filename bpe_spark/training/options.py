@@ -151,7 +151,8 @@ class TrainOptions(RuleOptions, EosOptions):
             raise refusal("{} is for {model} {}, not {}.", given, BYTE_BPE, self.model)
         if self.languages == 1:
             raise refusal("Parity is between languages. Give two or more, each with its {}.", given)
-        others = ["parity_ratios"] * bool(self.parity_texts) + ["extend", "superwords_from", "ties"]
+        others = ["parity_ratios"] if self.parity_texts else []
+        others += ["extend", "superwords_from", "ties"]
         for other in (name for name in others if getattr(self, name)):
             raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
 

@@ -15,7 +15,7 @@ class PairTable(Protocol):
 
     @property
     def forgot_pairs(self) -> bool:
-        """Whether a recount may find winners that `pop_batch` does not."""
+        """Whether a recount may find winners that `pop_winners` does not."""
 
     def start_count(self) -> None:
         """All pairs are about to be counted."""
@@ -26,14 +26,14 @@ class PairTable(Protocol):
     def finish_count(self, token_counts: Callable[[], "I64"]) -> None:
         """All pairs are in. `token_counts` asks the slices how often each token occurs."""
 
-    def pop_batch(self, limit: int) -> "I64":
+    def pop_winners(self, limit: int) -> "I64":
         """Rows of (pair, count) that can be merged in one round. There may be none."""
 
     def push_back(self, rows: "I64") -> None:
-        """The end of the last batch was not merged."""
+        """The last round's last winners were not merged."""
 
     def ban(self, pair: int) -> None:
-        """This pair of the last batch can never win."""
+        """This pair of the last round can never win."""
 
 
 class Order(NamedTuple):

@@ -40,7 +40,8 @@ def answer_from_cache(
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:  # another attempt has the files, and may be stuck
             return rows.load(build).answer(request, pairs)
-        usable = len(pairs) // 2 - (request.last - request.first) * (request.ask == Ask.MERGE)
+        new_merges = request.last - request.first if request.ask == Ask.MERGE else 0
+        usable = len(pairs) // 2 - new_merges
         words = _take(folder, usable) or rows.load(build, partial(_new_array, folder))
         assert isinstance(words, Slice)
         answer = words.answer(request, pairs[2 * words.merges :])

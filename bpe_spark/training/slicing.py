@@ -40,7 +40,7 @@ class SliceRows:
         if not self.languages:
             return WordBatch.join(self.kept_batches(pruned))
         groups = ({file: self.groups[file] for file in files} for files in self.languages)
-        each = [replace(self, groups=own, languages=())._words(pruned) for own in groups]
+        each = [replace(self, groups=part, languages=())._words(pruned) for part in groups]
         return WordsByLanguage.of_each(each)
 
     def text_bytes(self) -> int:
@@ -56,10 +56,10 @@ class SliceRows:
 
         for location, groups in self.groups.items():
             for rows in read_words(location, groups, self.weights[location]):
-                own = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
-                kept = own.where(own.counts >= self.min_word_count)
-                if kept is not own:
-                    pruned["pruned_text_bytes"] += own.text_bytes - kept.text_bytes
+                dealt = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
+                kept = dealt.where(dealt.counts >= self.min_word_count)
+                if kept is not dealt:
+                    pruned["pruned_text_bytes"] += dealt.text_bytes - kept.text_bytes
                 yield kept
 
 

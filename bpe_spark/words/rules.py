@@ -21,23 +21,23 @@ def given_rules(options: RuleOptions) -> Rules:
 
 
 def agreed_rules(claims: Iterable[tuple[str, Rules]]) -> Rules:
-    """Join what each witness says, such as "x was counted with". A contradiction is refused."""
+    """Join what each origin says, such as "x was counted with". A contradiction is refused."""
     rules: Rules = {}
-    witnesses: dict[str, str] = {}
+    origins: dict[str, str] = {}
     python_pattern = None
-    for witness, claimed in claims:
+    for origin, claimed in claims:
         for name, given in claimed.items():
             value = _canonical(name, given)
             if name in _OF_THE_PATTERN:
                 if rules.setdefault(name, value) != value:
-                    problem = f"{witness} a pattern that splits otherwise than {witnesses[name]}"
+                    problem = f"{origin} a pattern that splits otherwise than {origins[name]}"
                     raise refusal("{}. Count again with {extend} and {input}.", problem)
             elif rules.setdefault(name, value) != value:
                 raise refusal(
                     "{} {}, but {} {}. Leave the option out, or count again with one setting.",
-                    *(witness, _spelled(name, value), witnesses[name], _spelled(name, rules[name])),
+                    *(origin, _spelled(name, value), origins[name], _spelled(name, rules[name])),
                 )
-            witnesses.setdefault(name, witness)
+            origins.setdefault(name, origin)
         if claimed.get("dialect") == PYTHON:  # it only looks like a named one
             python_pattern = claimed["pattern"]
     return rules | {"pattern": python_pattern} if python_pattern else rules

@@ -40,8 +40,8 @@ def _parts(batches: Iterable[WordBatch], depth: int) -> Iterator[tuple[WordBatch
         def spill() -> None:
             if not files:
                 files.extend(stack.enter_context(tempfile.TemporaryFile()) for _ in range(_WAYS))
-            for way, own in counter.partitions(_WAYS, _BATCH_WORDS, salt=depth + 1):
-                pickle.dump(own, files[way])
+            for way, words in counter.partitions(_WAYS, _BATCH_WORDS, salt=depth + 1):
+                pickle.dump(words, files[way])
             counter.clear()
 
         for batch in batches:

@@ -29,12 +29,12 @@ def batch(strings):
 
 
 def words_in(text):
-    stretches = regex.split(rf"\s|{UNSPACED}", text)
+    spans = regex.split(rf"\s|{UNSPACED}", text)
     parts = sum(
         Fraction(len(regex.findall(rf"(?=\p{{L}}){script}", text)), letters)
         for script, letters in LETTERS_TO_A_WORD.items()
     )
-    return sum(bool(regex.search(r"[\p{L}\p{N}]", each)) for each in stretches) + math.ceil(parts)
+    return sum(bool(regex.search(r"[\p{L}\p{N}]", each)) for each in spans) + math.ceil(parts)
 
 
 @given(texts)

@@ -74,7 +74,7 @@ def oniguruma(*patterns):
 
 
 def tiktoken_matches(pattern, text):
-    """With a token for every stretch of the text, each match is one token."""
+    """With a token for every substring of the text, each match is one token."""
     ends = range(len(text) + 1)
     tokens = {text[start:end].encode() for start in ends for end in ends[start + 1 :]}
     ranks = {token: rank for rank, token in enumerate(tokens | {b"a"})}

@@ -45,7 +45,7 @@ class Link:
 
 
 class Listener:
-    """Puts each slice that connects into `arrivals`. Handshakes run aside, so none can block."""
+    """Puts each slice that connects into `arrivals`. Each handshake has its own thread."""
 
     def __init__(
         self, bind_address: str, port: int, host: str, options: TrainOptions, secret: bytes = b""

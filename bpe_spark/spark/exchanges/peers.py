@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from bpe_spark.arrays import I32
 from bpe_spark.errors import BpeSparkError, Message, refusal
@@ -32,7 +33,15 @@ from bpe_spark.training.sizing import SliceCount
 from bpe_spark.training.slicing import Slicer, SliceRows
 
 _MOST_FAILURES, _POLL_SECONDS = 4, 0.3
-_UNREACHABLE = "unreachable"
+
+
+class _Outcome(NamedTuple):
+    """What became of a task. A leader that sets nothing has lost a slice."""
+
+    learned: Learned | None = None
+    failure: Message | None = None
+    slices: int = 0  # that came, if too few did
+    is_unreachable: bool = False
 
 
 class _SliceLostError(Exception):
@@ -53,21 +62,22 @@ def learn_in_tasks(
         team = _Team(learner, options, work, slices, work / f"leaders/{uuid.uuid4().hex}")
         team.permit.write_bytes(b"")
         try:
-            led, *others = runner.map("train", team.run, list(enumerate(slicer.deal(slices))))
+            leader, *followers = runner.map("train", team.run, list(enumerate(slicer.deal(slices))))
         finally:
             team.permit.remove()
-        if isinstance(led, Learned):
-            return led
-        for failure in (each for each in (led, *others) if isinstance(each, Message)):
-            raise BpeSparkError(failure)
-        if _UNREACHABLE in others:
+        if leader.learned is not None:
+            return leader.learned
+        for outcome in (leader, *followers):
+            if outcome.failure is not None:
+                raise BpeSparkError(outcome.failure)
+        if any(follower.is_unreachable for follower in followers):
             if count.least > 1:
                 return None
             log.warning("Tasks cannot reach each other. Going on with one slice.")
             slices = 1
-        elif isinstance(led, int) and count.least <= led < slices:
-            log.warning(f"Only {led} of {slices} slices got a slot. Going on with {led}.")
-            slices = led
+        elif count.least <= (came := leader.slices) < slices:
+            log.warning(f"Only {came} of {slices} slices got a slot. Going on with {came}.")
+            slices = came
         else:
             log.warning("A slice was lost or got no slot. Starting the slices again.")
             slices, failures = count.wanted, failures + 1
@@ -92,34 +102,34 @@ class _Team:
         """It is there while the driver, which holds the folder's lock, waits for this job."""
         return self.notes / "permit"
 
-    def run(self, numbered_rows: tuple[int, SliceRows]) -> Learned | Message | int | str | None:
+    def run(self, numbered_rows: tuple[int, SliceRows]) -> _Outcome:
         """A failure is a result too, since Spark's second attempt would find the others gone."""
         try:
             return self._follow(numbered_rows) if numbered_rows[0] else self._lead(numbered_rows[1])
         except BpeSparkError as error:
-            return error.message
+            return _Outcome(failure=error.message)
         except Exception as error:
-            return Message("A training task failed: {!r}. Run it again to resume.", error)
+            failure = Message("A training task failed: {!r}. Run it again to resume.", error)
+            return _Outcome(failure=failure)
 
-    def _lead(self, rows: SliceRows) -> Learned | int | None:
-        """The number of slices that came, if too few did. None if one was lost."""
+    def _lead(self, rows: SliceRows) -> _Outcome:
         options, posted = self.options, self.notes / "address.json"
         if posted.exists():  # the others have left, with this task's last attempt
-            return None
+            return _Outcome()
         links: dict[int, Link] = {}
         try:
             if self.slices > 1:
                 self._gather(links, posted)
             if len(links) + 1 < self.slices:
-                return len(links) + 1
+                return _Outcome(slices=len(links) + 1)
             exchange = _LeaderExchange(rows, self.learner.build_slice, list(links.values()))
             run_rounds(self.learner, exchange, options, self.work, self._check_permit)
             for link in links.values():
                 with suppress(OSError):
                     link.connection.send_bytes(FINISHED)
-            return learned_by(self.learner, options)
+            return _Outcome(learned_by(self.learner, options))
         except _SliceLostError:
-            return None
+            return _Outcome()
         finally:
             for link in links.values():
                 link.connection.close()
@@ -139,24 +149,22 @@ class _Team:
             listener.close()
             write_sealed(posted, {})
 
-    def _follow(self, numbered_rows: tuple[int, SliceRows]) -> str | None:
-        posted, deadline = (
-            self.notes / "address.json",
-            time.monotonic() + self.options.connect_timeout,
-        )
+    def _follow(self, numbered_rows: tuple[int, SliceRows]) -> _Outcome:
+        posted = self.notes / "address.json"
+        deadline = time.monotonic() + self.options.connect_timeout
         while not posted.exists() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         found = posted.exists() and unsealed(posted.read_bytes())
         if not (found and "host" in found):
-            return None
+            return _Outcome()
         address = Address(found["host"], found["port"], self.secret, found["patience"])
         try:
             serve_slice(address, 0, self.learner.build_slice, numbered_rows)
         except UnreachableError:
-            return _UNREACHABLE if "host" in (unsealed(posted.read_bytes()) or {}) else None
+            return _Outcome(is_unreachable="host" in (unsealed(posted.read_bytes()) or {}))
         except (OSError, EOFError):
             pass  # the leader's task says what became of it
-        return None
+        return _Outcome()
 
     def _check_permit(self) -> None:
         if not self.permit.exists():
@@ -171,7 +179,7 @@ class _LeaderExchange:
     merges: int = 0
 
     @cached_property
-    def _own(self) -> Answerer:
+    def _first_slice(self) -> Answerer:
         return self.rows.load(self.build)
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
@@ -179,7 +187,7 @@ class _LeaderExchange:
         try:
             for link in self.links:
                 link.connection.send_bytes(pack_request(request, unseen))
-            own = self._own.answer(request, unseen)
-            return [own, *(link.connection.recv_bytes() for link in self.links)]
+            answer = self._first_slice.answer(request, unseen)
+            return [answer, *(link.connection.recv_bytes() for link in self.links)]
         except (OSError, EOFError) as error:
             raise _SliceLostError from error

@@ -2,8 +2,8 @@
 
 A task that Spark retries connects again and is sent every merge so far, while the others keep
 their state. When a slice stays away or stalls, or the job fails, the job is replaced by a new
-*generation* of tasks, cut to the slots that there are. While there are fewer than wanted, *scouts*
-wait in Spark's queue, and when those get slots the next generation takes them over.
+*generation* of tasks, cut to the slots that there are. While there are fewer than wanted,
+placeholder tasks wait in Spark's queue, and the next generation takes over the slots that they get.
 """
 
 import select
@@ -52,9 +52,9 @@ class ResidentExchange:
             options.driver_host or host,
             options,
         )
-        self._scouting: Job | None = None
-        self._scouts: list[Link] = []
-        self._scouted_at = 0.0
+        self._placeholder_job: Job | None = None
+        self._placeholders: list[Link] = []
+        self._last_slot_at = 0.0
         self._links: dict[int, Link] = {}
         self._spares: dict[int, list[Link]] = defaultdict(list)
         self._generation = self._failures = 0
@@ -84,12 +84,13 @@ class ResidentExchange:
         """Only between rounds, and once no more seem to come: every slice must load again."""
         if self._fallback or self.slices == self._wanted or len(self._links) < self.slices:
             return
-        if self._scouting is None:
-            scout = partial(hold_slot, self._listener.address, self._generation)
-            self._scouting = self._runner.start("train", scout, range(self.slices, self._wanted))
+        if self._placeholder_job is None:
+            hold = partial(hold_slot, self._listener.address, self._generation)
+            missing = range(self.slices, self._wanted)
+            self._placeholder_job = self._runner.start("train", hold, missing)
         self._adopt_arrivals()
-        slots = self.slices + len({link.index for link in self._scouts})
-        has_settled = time.monotonic() - self._scouted_at > self._connect_seconds
+        slots = self.slices + len({link.index for link in self._placeholders})
+        has_settled = time.monotonic() - self._last_slot_at > self._connect_seconds
         if slots == self._wanted or (slots > self.slices and has_settled):
             log.info(f"There are slots for {slots} slices again. Going on with {slots}.")
             self._stop_job()
@@ -141,8 +142,8 @@ class ResidentExchange:
         while not self._listener.arrivals.empty():
             link = self._listener.arrivals.get()
             if link.generation == self._generation and link.index >= self.slices:
-                self._scouts.append(link)
-                self._scouted_at = time.monotonic()
+                self._placeholders.append(link)
+                self._last_slot_at = time.monotonic()
             elif link.generation == self._generation:
                 self._spares[link.index].append(link)
             else:
@@ -210,10 +211,10 @@ class ResidentExchange:
 
     def _stop_job(self) -> None:
         self._job.cancel()
-        if self._scouting:
-            self._scouting.cancel()
-        scouts, self._scouts, self._scouting = self._scouts, [], None
-        for links in [self._links.values(), scouts, *self._spares.values()]:
+        if self._placeholder_job:
+            self._placeholder_job.cancel()
+        placeholders, self._placeholders, self._placeholder_job = self._placeholders, [], None
+        for links in [self._links.values(), placeholders, *self._spares.values()]:
             for link in links:
                 link.connection.close()
         self._links.clear()

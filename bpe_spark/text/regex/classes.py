@@ -52,7 +52,7 @@ class ClassReader:
     def word(self, is_bare: bool = True) -> int:
         if self.dialect.uses_own_sets:
             return python_set(r"\w", False) & ANYTHING
-        more = self.dialect.more_word + self.dialect.more_bare_word * is_bare
+        more = self.dialect.more_word + (self.dialect.more_bare_word if is_bare else "")
         codes = named_set("Alphabetic") | named_set("M") | named_set("Nd") | named_set("Pc")
         return codes | set_of((ord(character), ord(character)) for character in more)
 

@@ -64,7 +64,7 @@ class _Parser(ClassReader):
         letters = f"[{''.join(self.dialect.flags)}]"
         if not (found := self.take(rf"\(\?(?!\))({letters}*)(?:-({letters}+))?{end}")):
             return None
-        on, off = ({self.dialect.flags[letter] for letter in own} for own in found.groups(""))
+        on, off = ({self.dialect.flags[letter] for letter in side} for side in found.groups(""))
         return (outer | on) - off
 
     def _choice(self, flags: frozenset[str], depth: int) -> Node:

@@ -65,7 +65,7 @@ def spell(node: Node, chars: Callable[[Chars], str]) -> str:
             return "|".join(spell(part, chars) for part in parts)
         case Repeat(body, least, most, lazy):
             count = _SIGNS.get((least, most)) or f"{{{least},{most or ''}}}"
-            return grouped(body, (Chars, Atomic)) + count + "?" * lazy
+            return grouped(body, (Chars, Atomic)) + count + ("?" if lazy else "")
         case Atomic(body):
             return f"(?>{spell(body, chars)})"
         case Look(body, behind, negated):

@@ -13,7 +13,7 @@ new attempt starts. Under `\s*\n|\s+|x`, the text "\n  x" goes:
 The first attempt lives until "x". A second "\n" there would have put 4 in place of 1 3.
 
 The state mostly knows how many cuts to take back. Where there is no bound, as under `a*b|a`, each
-attempt has a slot in memory for the number of cuts before it, which takes half as long again.
+attempt has a register in memory for the number of cuts before it, which takes half as long again.
 """
 
 from collections.abc import Sequence
@@ -26,11 +26,11 @@ from bpe_spark.text.regex.nfa import GAP, MATCH, NEW_GAP, Nfa, Threads, symbols_
 from bpe_spark.text.regex.tree import Chars, Node, PatternError, Repeat
 from bpe_spark.text.unicode import CODE_POINTS, mask_of
 
-SLOTS = 16
-# A move is the cuts to take back or the slot to read, then the slot to set, and the kind of end.
+REGISTERS = 16
+# A move is the cuts to take back or the register to read, then that to set, and the kind of end.
 SET_SHIFT, END_SHIFT = 8, 60
 _MOVE_WORK, _MOST_TAKEN_BACK = 4, 6
-Attempts = list[tuple[int, Threads]]  # each with the cuts since its start, or its slot
+Attempts = list[tuple[int, Threads]]  # each with the cuts since its start, or its register
 
 
 class SplitTables(NamedTuple):
@@ -38,8 +38,8 @@ class SplitTables(NamedTuple):
     rows: U32  # by a state's row plus a symbol: the next state's row
     moves: I64  # likewise
     edge: int  # the symbol that ends a text, and leads to row 0
-    oldest: U8  # by state: its first attempt's cuts or slot. All before those are final.
-    uses_slots: bool
+    oldest: U8  # by state: its first attempt's cuts or register. All before those are final.
+    uses_registers: bool
     has_gaps: bool
 
 
@@ -70,14 +70,14 @@ def build_tables(runs: Sequence[Node], tree: Node) -> SplitTables:
     for number, codes in enumerate(symbols):
         by_code[mask_of(codes)] = number
     try:
-        return _Machine(nfa, runs, uses_slots=False).tables(by_code)
+        return _Machine(nfa, runs, uses_registers=False).tables(by_code)
     except _UnboundedError:
-        return _Machine(nfa, runs, uses_slots=True).tables(by_code)
+        return _Machine(nfa, runs, uses_registers=True).tables(by_code)
 
 
 class _Machine:
-    def __init__(self, nfa: Nfa, runs: Sequence[Node], uses_slots: bool) -> None:
-        self._nfa, self._uses_slots = nfa, uses_slots
+    def __init__(self, nfa: Nfa, runs: Sequence[Node], uses_registers: bool) -> None:
+        self._nfa, self._uses_registers = nfa, uses_registers
         self._runs = [(nfa.bits(chars), most) for chars, most in filter(None, map(as_run, runs))]
         self._behind = list(map(nfa.as_seen_behind, range(nfa.edge)))
         self._start = _State((), nfa.edge, (0,) * len(runs))
@@ -96,7 +96,7 @@ class _Machine:
             [each.attempts[0][0] if each.attempts else 0 for each in states], np.uint8
         )
         arrays = np.array(rows, np.uint32), np.array(moves, np.int64)
-        return SplitTables(symbols, *arrays, edge, oldest, self._uses_slots, self._may_fail())
+        return SplitTables(symbols, *arrays, edge, oldest, self._uses_registers, self._may_fail())
 
     def _move(self, state: _State, symbol: int) -> tuple[_State, int]:
         nfa = self._nfa
@@ -104,12 +104,12 @@ class _Machine:
         runs, is_cut = self._advance_runs(state.runs, symbol)
         alive, read, end = self._advance(state, nfa.edge if is_cut else symbol)
         # A text's first character ends nothing, so its cut is only there to be overwritten.
-        if self._uses_slots:
-            own = _free_slot(alive)
-            move = read | (own if state.attempts else 1) << SET_SHIFT
+        if self._uses_registers:
+            newest = _free_register(alive)
+            move = read | (newest if state.attempts else 1) << SET_SHIFT
         else:
             alive = [(cuts - read + 1, threads) for cuts, threads in alive]
-            own, move = int(not state.attempts), read
+            newest, move = int(not state.attempts), read
             if alive and alive[0][0] > _MOST_TAKEN_BACK:
                 raise _UnboundedError
         move |= end << END_SHIFT
@@ -118,7 +118,7 @@ class _Machine:
         is_first = is_cut or not state.attempts
         threads, empty = nfa.follow((nfa.start,), nfa.edge if is_first else state.before, symbol)
         gap = NEW_GAP if is_first or empty is not None else GAP
-        alive.append((own, _not_in(alive, threads if MATCH in threads else (*threads, gap))))
+        alive.append((newest, _not_in(alive, threads if MATCH in threads else (*threads, gap))))
         return _State(_up_to_a_sure_end(alive), self._behind[symbol], runs), move
 
     def _may_fail(self) -> bool:
@@ -144,12 +144,12 @@ class _Machine:
     def _advance(self, state: _State, symbol: int) -> tuple[Attempts, int, int]:
         """The attempts that go on, and whose end comes first before the symbol, of what kind."""
         alive: Attempts = []
-        for slot, threads in state.attempts:
+        for register, threads in state.attempts:
             onward, end = self._nfa.follow(threads, state.before, symbol)
             if onward := _not_in(alive, onward):
-                alive.append((slot, onward))
+                alive.append((register, onward))
             if end is not None:
-                return alive, slot, end
+                return alive, register, end
         return alive, 0, MATCH
 
     def _advance_runs(self, lengths: tuple[int, ...], symbol: int) -> tuple[tuple[int, ...], bool]:
@@ -161,11 +161,11 @@ class _Machine:
         return tuple(after), is_cut
 
 
-def _free_slot(attempts: Attempts) -> int:
-    taken = [slot for slot, _ in attempts]
-    if len(attempts) == SLOTS:
+def _free_register(attempts: Attempts) -> int:
+    taken = [register for register, _ in attempts]
+    if len(attempts) == REGISTERS:
         raise PatternError("too many overlapping matches")
-    return next(slot for slot in range(SLOTS) if slot not in taken)
+    return next(register for register in range(REGISTERS) if register not in taken)
 
 
 def _not_in(earlier: Attempts, threads: Threads) -> Threads:

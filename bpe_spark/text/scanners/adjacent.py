@@ -15,7 +15,7 @@ from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
 from bpe_spark.text.characters import LETTER, MARK, NUMBER, WHITESPACE, class_table, read_character
 from bpe_spark.text.library_characters import code_points
-from bpe_spark.text.scanners.windowed import CHUNK_PIECES
+from bpe_spark.text.scanners.blockwise import CHUNK_PIECES
 
 _WORD, _GAP, _DIGIT, _SYMBOL, _SPACE = (1 << bit for bit in range(5))
 _ANY = 0xFF

@@ -1,6 +1,6 @@
 """Cut texts with the `regex` package: for a pattern that has no tables, and as their reference.
 
-Matches are pieces, and so is each stretch between them. A pattern of another dialect is written
+Matches are pieces, and so is each gap between them. A pattern of another dialect is written
 out with its classes as ranges, so that it keeps its own engine's meaning.
 """
 

@@ -12,8 +12,8 @@ from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import read_character
 from bpe_spark.text.regex.nfa import GAP, MATCH
-from bpe_spark.text.regex.tables import END_SHIFT, SET_SHIFT, SLOTS, SplitTables
-from bpe_spark.text.scanners.windowed import CHUNK_PIECES
+from bpe_spark.text.regex.tables import END_SHIFT, REGISTERS, SET_SHIFT, SplitTables
+from bpe_spark.text.scanners.blockwise import CHUNK_PIECES
 
 _POSITION_MASK = (1 << END_SHIFT) - 1
 _LEAST_ROOM = 1 << 10
@@ -21,17 +21,17 @@ _LEAST_ROOM = 1 << 10
 
 def scan(tables: SplitTables, texts: Texts) -> Iterator[I64]:
     cuts = np.zeros(min(CHUNK_PIECES, texts.nbytes) + 4 * _LEAST_ROOM, np.int64)
-    slots = np.zeros(SLOTS, np.int64)
+    registers = np.zeros(REGISTERS, np.int64)
     text = position = row = count = 0
     while text < len(texts):
         text, position, row, count = _scan_chunk(
-            tables, texts.data, texts.offsets, text, position, row, count, slots, cuts
+            tables, texts.data, texts.offsets, text, position, row, count, registers, cuts
         )
         final = pieces = count
         if text < len(texts):  # one is held back, since the next may join its gap
             oldest = int(tables.oldest[row // (tables.edge + 1)])
             final = pieces = max(
-                (int(slots[oldest]) if tables.uses_slots else count - oldest) - 1, 0
+                (int(registers[oldest]) if tables.uses_registers else count - oldest) - 1, 0
             )
         else:
             cuts[count + 1] = MATCH
@@ -41,20 +41,22 @@ def scan(tables: SplitTables, texts: Texts) -> Iterator[I64]:
             yield cuts[: pieces + 1]
         cuts[0] = cuts[pieces]
         cuts[1 : count - final + 1] = cuts[final + 1 : count + 1]
-        slots -= final
+        registers -= final
         count -= final
         if count > len(cuts) // 2:
             cuts = np.concatenate([cuts, cuts])
 
 
 @inline
-def _cut(tables: SplitTables, cell: int, position: int, count: int, slots: I64, cuts: I64) -> int:
+def _cut(
+    tables: SplitTables, cell: int, position: int, count: int, registers: I64, cuts: I64
+) -> int:
     move = get(tables.moves, cell)
-    if tables.uses_slots:
-        count = get(slots, move & SLOTS - 1) + 1
-        put(slots, move >> SET_SHIFT & SLOTS - 1, count)
+    if tables.uses_registers:
+        count = get(registers, move & REGISTERS - 1) + 1
+        put(registers, move >> SET_SHIFT & REGISTERS - 1, count)
     else:
-        count += 1 - (move & SLOTS - 1)
+        count += 1 - (move & REGISTERS - 1)
     put(cuts, count, position | move & ~_POSITION_MASK)
     return count
 
@@ -68,7 +70,7 @@ def _scan_chunk(
     position: int,
     row: int,
     count: int,
-    slots: I64,
+    registers: I64,
     cuts: I64,
 ) -> tuple[int, int, int, int]:
     """Go on until the cuts are nearly full. Return the text, position, row and count reached."""
@@ -78,10 +80,10 @@ def _scan_chunk(
         while position < stop:
             symbol, after = read_character(tables.symbols, data, position, end)
             cell, row = row + symbol, get(tables.rows, row + symbol)
-            count, position = _cut(tables, cell, position, count, slots, cuts), after
+            count, position = _cut(tables, cell, position, count, registers, cuts), after
         if position == end:
             if row:
-                count = _cut(tables, row + tables.edge, end, count, slots, cuts)
+                count = _cut(tables, row + tables.edge, end, count, registers, cuts)
             text, row = text + 1, 0
     return text, position, row, count
 

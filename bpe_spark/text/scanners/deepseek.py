@@ -45,13 +45,13 @@ def deepseek() -> DeepSeek:
 
 
 @inline
-def window_starts(rules: DeepSeek, data: U8, start: int, end: int) -> int:
+def block_starts(rules: DeepSeek, data: U8, start: int, end: int) -> int:
     """As cl100k, up to a control character, but the blanks before a digit stay together."""
-    window = masks.read_window(data, start)
-    controls = ~(range_mask(data, start, 0x20, 0x7E) | window.whitespace)
-    blank = window.whitespace & ~window.newline
-    starts = masks.cl100k_starts(window) & ~(blank & blank << 1 & shift_right(window.digit, 1))
-    return starts & masks.trusted_bits(window, min(end - start, trailing_zeros(controls)))
+    block = masks.read_block(data, start)
+    controls = ~(range_mask(data, start, 0x20, 0x7E) | block.whitespace)
+    blank = block.whitespace & ~block.newline
+    starts = masks.cl100k_starts(block) & ~(blank & blank << 1 & shift_right(block.digit, 1))
+    return starts & masks.trusted_bits(block, min(end - start, trailing_zeros(controls)))
 
 
 @inline

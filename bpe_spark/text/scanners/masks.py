@@ -1,6 +1,6 @@
 """The named patterns on ASCII, 64 bytes at a time, without a branch per piece.
 
-A window starts where a piece starts, so nothing carries over from the window before. Each class of
+A block starts where a piece starts, so nothing carries over from the block before. Each class of
 characters is a 64-bit mask with bit i for byte i: `mask << 1` marks what follows that class, and
 `shift_right(mask, 1)` what comes before it. Each `*_starts` returns the mask of bytes that start a
 piece, of which only the bits in `trusted_bits` are right.
@@ -21,7 +21,7 @@ from bpe_spark.kernels.jit import inline
 from bpe_spark.text.scanners.scalar import APOSTROPHE, CARRIAGE_RETURN, LINE_FEED, SLASH, SPACE
 
 
-class Window(NamedTuple):
+class Block(NamedTuple):
     upper: int
     lower: int
     digit: int
@@ -40,13 +40,13 @@ def _equal_mask(data: U8, start: int, byte: int) -> int:
 
 
 @inline
-def read_window(data: U8, start: int) -> Window:
+def read_block(data: U8, start: int) -> Block:
     upper = range_mask(data, start, 0x41, 0x5A)
     lower = range_mask(data, start, 0x61, 0x7A)
     digit = range_mask(data, start, 0x30, 0x39)
     space = _equal_mask(data, start, SPACE)
     whitespace = space | range_mask(data, start, 0x09, 0x0D)
-    return Window(
+    return Block(
         upper,
         lower,
         digit,
@@ -61,15 +61,15 @@ def read_window(data: U8, start: int) -> Window:
 
 
 @inline
-def trusted_bits(window: Window, length: int) -> int:
+def trusted_bits(block: Block, length: int) -> int:
     """Bits 1 and up, as far as the masks can tell.
 
-    They know nothing of non-ASCII text, of contractions or of what follows the window, and how a
+    They know nothing of non-ASCII text, of contractions or of what follows the block, and how a
     run of whitespace splits depends on what ends it.
     """
-    letter_or_unseen = window.upper | window.lower | window.non_ascii
-    unknown = window.non_ascii | window.apostrophe & ~shift_right(~letter_or_unseen, 1)
-    solid = ~window.whitespace & low_bits(min(trailing_zeros(unknown), length))
+    letter_or_unseen = block.upper | block.lower | block.non_ascii
+    unknown = block.non_ascii | block.apostrophe & ~shift_right(~letter_or_unseen, 1)
+    solid = ~block.whitespace & low_bits(min(trailing_zeros(unknown), length))
     return low_bits(64 - leading_zeros(solid)) & ~1
 
 
@@ -108,35 +108,35 @@ def _digit_triples(digit: int) -> int:
 
 
 @inline
-def gpt2_starts(window: Window) -> int:
+def gpt2_starts(block: Block) -> int:
     runs = (
-        _first_of_runs(window.upper | window.lower)
-        | _first_of_runs(window.digit)
-        | _first_of_runs(window.symbol)
+        _first_of_runs(block.upper | block.lower)
+        | _first_of_runs(block.digit)
+        | _first_of_runs(block.symbol)
     )
-    whitespace = _first_of_runs(window.whitespace) | _last_of_runs(window.whitespace)
-    return runs & ~(window.space << 1) | whitespace
+    whitespace = _first_of_runs(block.whitespace) | _last_of_runs(block.whitespace)
+    return runs & ~(block.space << 1) | whitespace
 
 
 @inline
-def _prefixed_word_starts(window: Window, trailing: int) -> int:
+def _prefixed_word_starts(block: Block, trailing: int) -> int:
     """What cl100k and o200k share. Symbols take along the run of `trailing` from a newline on."""
-    taken = _extend_forward(window.symbol << 1 & window.newline, trailing)
-    symbols = _first_of_runs(window.symbol & ~taken) & ~(window.space << 1)
-    blank = window.whitespace & ~window.newline
-    last_blank = _last_of_runs(window.whitespace) & blank
+    taken = _extend_forward(block.symbol << 1 & block.newline, trailing)
+    symbols = _first_of_runs(block.symbol & ~taken) & ~(block.space << 1)
+    blank = block.whitespace & ~block.newline
+    last_blank = _last_of_runs(block.whitespace) & blank
     indent = _first_of_runs(_extend_backward(last_blank, blank))
-    words = _first_of_runs(window.upper | window.lower) & ~((symbols | blank) << 1)
-    whitespace = _first_of_runs(window.whitespace & ~taken) | indent | last_blank
-    return words | symbols | whitespace | _digit_triples(window.digit)
+    words = _first_of_runs(block.upper | block.lower) & ~((symbols | blank) << 1)
+    whitespace = _first_of_runs(block.whitespace & ~taken) | indent | last_blank
+    return words | symbols | whitespace | _digit_triples(block.digit)
 
 
 @inline
-def cl100k_starts(window: Window) -> int:
-    return _prefixed_word_starts(window, window.newline)
+def cl100k_starts(block: Block) -> int:
+    return _prefixed_word_starts(block, block.newline)
 
 
 @inline
-def o200k_starts(window: Window) -> int:
-    case_changes = window.upper & window.lower << 1
-    return _prefixed_word_starts(window, window.newline | window.slash) | case_changes
+def o200k_starts(block: Block) -> int:
+    case_changes = block.upper & block.lower << 1
+    return _prefixed_word_starts(block, block.newline | block.slash) | case_changes

@@ -141,10 +141,10 @@ def _longest_match(trie: TokenTrie, data: U8, position: int, end: int) -> tuple[
 @inline
 def _next_match(trie: TokenTrie, data: U8, start: int, end: int) -> tuple[int, int, int]:
     """The start, end and node of the next token; `end`, `end` and the root if there is none."""
-    for window in range(start, end, 63):
-        places = _possible_starts(trie.starts, data, window)
+    for block in range(start, end, 63):
+        places = _possible_starts(trie.starts, data, block)
         while places:
-            first, places = window + trailing_zeros(places), clear_lowest_bit(places)
+            first, places = block + trailing_zeros(places), clear_lowest_bit(places)
             after, node = _longest_match(trie, data, first, end)
             if node:
                 return first, after, node

@@ -24,7 +24,7 @@ _EDGE_MIX = 0x2545F4914F6CDD1D
 
 
 class Automaton(NamedTuple):
-    slots: I32  # nodes, or 0
+    entries: I32  # nodes, or 0
     edges: I64  # by node: its parent above its last byte
     suffixes: I32  # by node: the longest other node that it ends in
     longest: I32  # by node: the longest token that it ends in, or _NONE
@@ -54,19 +54,19 @@ def build_automaton(tokens: Sequence[bytes]) -> Automaton:
 
 
 @inline
-def _slot_of(automaton: Automaton, edge: int) -> int:
-    slots = automaton.slots
-    slot = fold_multiply(edge, _EDGE_MIX) & len(slots) - 1
-    while get(slots, slot) and get(automaton.edges, get(slots, slot)) != edge:
-        slot = slot + 1 & len(slots) - 1
-    return slot
+def _entry_of(automaton: Automaton, edge: int) -> int:
+    entries = automaton.entries
+    entry = fold_multiply(edge, _EDGE_MIX) & len(entries) - 1
+    while get(entries, entry) and get(automaton.edges, get(entries, entry)) != edge:
+        entry = entry + 1 & len(entries) - 1
+    return entry
 
 
 @inline
 def _advance(automaton: Automaton, node: int, byte: int) -> int:
     """The longest node that ends the node's bytes with this one after them."""
     while True:
-        child = get(automaton.slots, _slot_of(automaton, node << 8 | byte))
+        child = get(automaton.entries, _entry_of(automaton, node << 8 | byte))
         if child or not node:
             return child
         node = get(automaton.suffixes, node)
@@ -83,15 +83,15 @@ def _fill(automaton: Automaton, data: U8, offsets: I64, longest_first: I64, reac
                 unfinished = turn
                 break
             parent, byte = get(reached, id_), get(data, get(offsets, id_) + depth)
-            slot = _slot_of(automaton, parent << 8 | byte)
-            if not get(automaton.slots, slot):
+            entry = _entry_of(automaton, parent << 8 | byte)
+            if not get(automaton.entries, entry):
                 suffix = _advance(automaton, get(automaton.suffixes, parent), byte)
-                put(automaton.slots, slot, nodes)
+                put(automaton.entries, entry, nodes)
                 put(automaton.edges, nodes, parent << 8 | byte)
                 put(automaton.suffixes, nodes, suffix)
                 put(automaton.longest, nodes, get(automaton.longest, suffix))
                 nodes += 1
-            node = get(automaton.slots, slot)
+            node = get(automaton.entries, entry)
             put(reached, id_, node)
             if get(automaton.lengths, id_) == depth + 1:
                 put(automaton.shorter, id_, get(automaton.longest, node))
@@ -106,8 +106,8 @@ def longest_matches(
     while start < end:
         node, match = 0, _NONE
         for position in range(start, end):
-            slot = _slot_of(automaton, node << 8 | get(space.text, position))
-            node = get(automaton.slots, slot)
+            entry = _entry_of(automaton, node << 8 | get(space.text, position))
+            node = get(automaton.entries, entry)
             if not node:
                 break
             id_ = get(automaton.longest, node)
@@ -125,7 +125,7 @@ def best_path(
     scored: ScoredAutomaton, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
     """Viterbi's algorithm. Of equal paths, the one whose last token is longest, and so on back."""
-    automaton, totals, last_tokens = scored.automaton, space.bids, space.before
+    automaton, totals, last_tokens = scored.automaton, space.queue, space.before
     put(totals, start, 0)
     node = 0
     for position in range(start + 1, end + 1):

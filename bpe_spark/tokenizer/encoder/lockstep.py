@@ -30,81 +30,85 @@ LONGEST_IN_STEP = 255  # a round scans each word whole
 _HALF, _LOW_HALF = 32, 0xFFFFFFFF
 
 
-class Crowd(NamedTuple):
+class PendingWords(NamedTuple):
     symbols: I32  # by cell, as are the next three
     ranks: I32
     before: I32
     after: I32
     firsts: I64  # by word: its first cell
     spans: I64  # by unfinished word: its length above its first cell
-    bids: I64  # likewise: the lowest rank above its cell
+    winners: I64  # likewise: the lowest rank above its cell
     pairs: I64  # for each new pair of a round: its key, its cell, and its entry in the table
 
 
-def crowd_for(words: int) -> Crowd:
+def room_for(words: int) -> PendingWords:
     """What is never written takes no memory."""
     cells = [np.empty(words * (LONGEST_IN_STEP + 1) + LOWEST_LANES, np.int32) for _ in range(4)]
     symbols, ranks, before, after = cells
-    firsts, spans, bids = np.empty((3, words + 1), np.int64)
+    firsts, spans, winners = np.empty((3, words + 1), np.int64)
     symbols[0], firsts[0] = NO_TOKEN, 1
-    return Crowd(symbols, ranks, before, after, firsts, spans, bids, np.empty(6 * words, np.int64))
+    return PendingWords(
+        symbols, ranks, before, after, firsts, spans, winners, np.empty(6 * words, np.int64)
+    )
 
 
 @inline
-def enter_word(table: MergeRanks, crowd: Crowd, word: int, data: U8, start: int, end: int) -> bool:
+def enter_word(
+    table: MergeRanks, state: PendingWords, word: int, data: U8, start: int, end: int
+) -> bool:
     """Words are numbered as they enter. False if one of its bytes has no token."""
-    first = cell = get(crowd.firsts, word)
+    first = cell = get(state.firsts, word)
     is_spelt = True
     for position in range(start, end):
         byte = get(data, position)
         symbol = get(table.byte_ids, byte)
         is_spelt &= symbol != NO_TOKEN
-        put(crowd.symbols, cell, symbol)
-        put(crowd.ranks, cell, get(table.byte_ranks, byte << 8 | get(data, position + 1)))
-        put(crowd.before, cell, cell - 1)
-        put(crowd.after, cell, cell + 1)
+        put(state.symbols, cell, symbol)
+        put(state.ranks, cell, get(table.byte_ranks, byte << 8 | get(data, position + 1)))
+        put(state.before, cell, cell - 1)
+        put(state.after, cell, cell + 1)
         cell += 1
-    put(crowd.ranks, cell - 1, NO_RANK)
-    put(crowd.symbols, cell, NO_TOKEN)
-    put(crowd.firsts, word + 1, cell + 1)
-    put(crowd.spans, word, end - start << _HALF | first)
+    put(state.ranks, cell - 1, NO_RANK)
+    put(state.symbols, cell, NO_TOKEN)
+    put(state.firsts, word + 1, cell + 1)
+    put(state.spans, word, end - start << _HALF | first)
     return is_spelt
 
 
 @inline
-def _lowest_bid(ranks: I32, cell: int, length: int) -> int:
-    bid = NO_RANK << _HALF
+def _lowest_pair(ranks: I32, cell: int, length: int) -> int:
+    winner = NO_RANK << _HALF
     while length > 0:
         lowest = lowest_lane(ranks, cell, length)
-        bid = min(bid, lowest // LOWEST_LANES << _HALF | cell + (lowest & LOWEST_LANES - 1))
+        winner = min(winner, lowest // LOWEST_LANES << _HALF | cell + (lowest & LOWEST_LANES - 1))
         cell, length = cell + LOWEST_LANES, length - LOWEST_LANES
-    return bid
+    return winner
 
 
 @inline
-def _take_bids(table: MergeRanks, crowd: Crowd, words: int) -> int:
+def _find_winners(table: MergeRanks, state: PendingWords, words: int) -> int:
     """Keep the words that have a merge left, and return their number."""
     for word in range(words):
-        span = get(crowd.spans, word)
-        put(crowd.bids, word, _lowest_bid(crowd.ranks, span & _LOW_HALF, span >> _HALF))
+        span = get(state.spans, word)
+        put(state.winners, word, _lowest_pair(state.ranks, span & _LOW_HALF, span >> _HALF))
     kept = 0
     for word in range(words):
-        bid = get(crowd.bids, word)
-        goes_on = bid >> _HALF != NO_RANK
-        prefetch(table.merged_ids, (bid >> _HALF) * goes_on)
-        put(crowd.spans, kept, get(crowd.spans, word))
-        put(crowd.bids, kept, bid)
+        winner = get(state.winners, word)
+        goes_on = winner >> _HALF != NO_RANK
+        prefetch(table.merged_ids, (winner >> _HALF) * goes_on)
+        put(state.spans, kept, get(state.spans, word))
+        put(state.winners, kept, winner)
         kept += goes_on
     return kept
 
 
 @inline
-def _merge_winners(table: MergeRanks, crowd: Crowd, words: int) -> None:
-    symbols, pairs = crowd.symbols, crowd.pairs
+def _merge_winners(table: MergeRanks, state: PendingWords, words: int) -> None:
+    symbols, pairs = state.symbols, state.pairs
     for word in range(words):
-        rank, cell = get(crowd.bids, word) >> _HALF, get(crowd.bids, word) & _LOW_HALF
-        before, gone = get(crowd.before, cell), get(crowd.after, cell)
-        after = get(crowd.after, gone)
+        rank, cell = get(state.winners, word) >> _HALF, get(state.winners, word) & _LOW_HALF
+        before, gone = get(state.before, cell), get(state.after, cell)
+        after = get(state.after, gone)
         merged = merged_token(table, rank, get(symbols, cell), get(symbols, gone))
         put(pairs, 6 * word, pair_key(get(symbols, before), merged))
         put(pairs, 6 * word + 1, before)
@@ -113,36 +117,36 @@ def _merge_winners(table: MergeRanks, crowd: Crowd, words: int) -> None:
         expect_pair(table, get(pairs, 6 * word))
         expect_pair(table, get(pairs, 6 * word + 3))
         put(symbols, cell, merged)
-        put(crowd.ranks, gone, NO_RANK)
-        put(crowd.after, cell, after)
-        put(crowd.before, after, cell)
+        put(state.ranks, gone, NO_RANK)
+        put(state.after, cell, after)
+        put(state.before, after, cell)
 
 
 @inline
-def _rank_new_pairs(table: MergeRanks, crowd: Crowd, words: int) -> None:
-    pairs = crowd.pairs
+def _rank_new_pairs(table: MergeRanks, state: PendingWords, words: int) -> None:
+    pairs = state.pairs
     for pair in range(2 * words):
         entry = entry_of(table, get(pairs, 3 * pair))
         prefetch(table.entries, entry)
         put(pairs, 3 * pair + 2, entry)
     for pair in range(2 * words):
         rank = rank_at(table, get(pairs, 3 * pair + 2), get(pairs, 3 * pair))
-        put(crowd.ranks, get(pairs, 3 * pair + 1), rank)
+        put(state.ranks, get(pairs, 3 * pair + 1), rank)
 
 
 @inline
-def merge_together(table: MergeRanks, crowd: Crowd, words: int) -> None:
+def merge_together(table: MergeRanks, state: PendingWords, words: int) -> None:
     while words:
-        words = _take_bids(table, crowd, words)
-        _merge_winners(table, crowd, words)
-        _rank_new_pairs(table, crowd, words)
+        words = _find_winners(table, state, words)
+        _merge_winners(table, state, words)
+        _rank_new_pairs(table, state, words)
 
 
 @inline
-def read_tokens(crowd: Crowd, word: int, ids: U32) -> int:
+def read_tokens(state: PendingWords, word: int, ids: U32) -> int:
     """Write a merged word's tokens from `ids[0]` on, and return their number."""
-    cell, end, count = get(crowd.firsts, word), get(crowd.firsts, word + 1) - 1, 0
+    cell, end, count = get(state.firsts, word), get(state.firsts, word + 1) - 1, 0
     while cell < end:
-        put(ids, count, get(crowd.symbols, cell))
-        cell, count = get(crowd.after, cell), count + 1
+        put(ids, count, get(state.symbols, cell))
+        cell, count = get(state.after, cell), count + 1
     return count

@@ -1,12 +1,12 @@
 """Merge the symbols of one word into tokens: always the pair of lowest rank, the leftmost first.
 
 The word's symbols stay in their places, from 1 on, with NO_TOKEN on either side, and a merged token
-takes the place of its left part. Each place has a bid: the rank of the pair that starts there,
-above the place itself. The lowest bid is thus the next merge.
+takes the place of its left part. Each place has a priority: the rank of the pair that starts
+there, above the place itself. The lowest priority is thus the next merge.
 
-A short word keeps its live places in a bit mask and scans all its bids. A long one links its places
-and keeps the bids as the leaves of a tournament tree, so it takes n log n steps. With dropout, each
-step draws for the bids, the lowest first, until one survives; those dropped bid again in the next.
+A short word keeps its live places in a bit mask and scans them all. A long one links its places and
+keeps the priorities as the leaves of a tournament tree, so it takes n log n steps. With dropout,
+each step draws for the pairs, the lowest first, until one survives; those dropped return next step.
 `reference.merge_word` is the plain version.
 """
 
@@ -38,7 +38,7 @@ from bpe_spark.tokenizer.encoder.workspace import LANES, Workspace
 _SHORT_WORD = 48
 _PLACE_BITS = 32
 _PLACE_MASK = (1 << _PLACE_BITS) - 1
-_NO_BID = NO_RANK << _PLACE_BITS
+_NO_PAIR = NO_RANK << _PLACE_BITS
 
 
 class ByteMerges(NamedTuple):
@@ -52,7 +52,7 @@ class DroppedMerges(NamedTuple):
 
 
 @inline
-def _bid(table: MergeRanks, left: int, right: int, place: int) -> int:
+def _priority(table: MergeRanks, left: int, right: int, place: int) -> int:
     key = pair_key(left, right)
     rank = rank_at(table, entry_of(table, key), key)
     prefetch(table.merged_ids, rank if rank != NO_RANK else 0)
@@ -60,61 +60,63 @@ def _bid(table: MergeRanks, left: int, right: int, place: int) -> int:
 
 
 @inline
-def _first_bids(table: MergeRanks, space: Workspace, count: int) -> None:
+def _rank_pairs(table: MergeRanks, space: Workspace, count: int) -> None:
     """For symbols that are already in their places."""
     put(space.symbols, 0, NO_TOKEN)
     put(space.symbols, count + 1, NO_TOKEN)
-    put(space.bids, 0, _NO_BID)
+    put(space.queue, 0, _NO_PAIR)
     for place in range(1, count):
         left, right = get(space.symbols, place), get(space.symbols, place + 1)
-        put(space.bids, place, _bid(table, left, right, place))
+        put(space.queue, place, _priority(table, left, right, place))
     for place in range(count, count + LANES):
-        put(space.bids, place, _NO_BID)
+        put(space.queue, place, _NO_PAIR)
 
 
 @inline
-def _lowest_bid(bids: I64, count: int) -> int:
-    lowest, place = _NO_BID, 1
+def _lowest(queue: I64, count: int) -> int:
+    lowest, place = _NO_PAIR, 1
     while place < count:
-        pair = min(get(bids, place), get(bids, place + 1))
-        lowest = min(lowest, min(pair, min(get(bids, place + 2), get(bids, place + 3))))
+        pair = min(get(queue, place), get(queue, place + 1))
+        lowest = min(lowest, min(pair, min(get(queue, place + 2), get(queue, place + 3))))
         place += LANES
     return lowest
 
 
 @inline
-def _surviving_bid(bids: I64, count: int, rng: DropoutRng) -> int:
-    held, bid = len(bids), _lowest_bid(bids, count)
-    while bid < _NO_BID and drops(rng):
+def _surviving(queue: I64, count: int, rng: DropoutRng) -> int:
+    held, priority = len(queue), _lowest(queue, count)
+    while priority < _NO_PAIR and drops(rng):
         held -= 1
-        put(bids, held, bid)
-        put(bids, bid & _PLACE_MASK, _NO_BID)
-        bid = _lowest_bid(bids, count)
-    for index in range(held, len(bids)):
-        put(bids, get(bids, index) & _PLACE_MASK, get(bids, index))
-    return bid
+        put(queue, held, priority)
+        put(queue, priority & _PLACE_MASK, _NO_PAIR)
+        priority = _lowest(queue, count)
+    for index in range(held, len(queue)):
+        put(queue, get(queue, index) & _PLACE_MASK, get(queue, index))
+    return priority
 
 
 @inline
 def _merge_short(
     table: MergeRanks, space: Workspace, count: int, ids: U32, out: int, rng: DropoutRng | None
 ) -> int:
-    symbols, bids = space.symbols, space.bids
+    symbols, queue = space.symbols, space.queue
     live = (4 << count) - 1
     while True:
-        bid = _lowest_bid(bids, count) if rng is None else _surviving_bid(bids, count, rng)
-        if bid >= _NO_BID:
+        priority = _lowest(queue, count) if rng is None else _surviving(queue, count, rng)
+        if priority >= _NO_PAIR:
             break
-        place = bid & _PLACE_MASK
+        place = priority & _PLACE_MASK
         later = live & -2 << place
         gone, after = trailing_zeros(later), trailing_zeros(clear_lowest_bit(later))
         before = 63 - leading_zeros(live & (1 << place) - 1)
         live ^= 1 << gone
-        merged = merged_token(table, bid >> _PLACE_BITS, get(symbols, place), get(symbols, gone))
+        merged = merged_token(
+            table, priority >> _PLACE_BITS, get(symbols, place), get(symbols, gone)
+        )
         put(symbols, place, merged)
-        put(bids, gone, _NO_BID)
-        put(bids, before, _bid(table, get(symbols, before), merged, before))
-        put(bids, place, _bid(table, merged, get(symbols, after), place))
+        put(queue, gone, _NO_PAIR)
+        put(queue, before, _priority(table, get(symbols, before), merged, before))
+        put(queue, place, _priority(table, merged, get(symbols, after), place))
     live &= (2 << count) - 2
     while live:
         put(ids, out, get(symbols, trailing_zeros(live)))
@@ -124,21 +126,21 @@ def _merge_short(
 
 
 @inline
-def _set_leaf(tree: I64, node: int, bid: int) -> None:
-    put(tree, node, bid)
+def _set_leaf(tree: I64, node: int, priority: int) -> None:
+    put(tree, node, priority)
     while node > 1:
-        bid = min(bid, get(tree, node ^ 1))
+        priority = min(priority, get(tree, node ^ 1))
         node >>= 1
-        put(tree, node, bid)
+        put(tree, node, priority)
 
 
 @inline
 def _surviving_leaf(tree: I64, leaves: int, rng: DropoutRng) -> int:
     held = len(tree)
-    while get(tree, 1) < _NO_BID and drops(rng):
+    while get(tree, 1) < _NO_PAIR and drops(rng):
         held -= 1
         put(tree, held, get(tree, 1))
-        _set_leaf(tree, leaves + (get(tree, 1) & _PLACE_MASK), _NO_BID)
+        _set_leaf(tree, leaves + (get(tree, 1) & _PLACE_MASK), _NO_PAIR)
     survivor = get(tree, 1)
     for index in range(held, len(tree)):
         _set_leaf(tree, leaves + (get(tree, index) & _PLACE_MASK), get(tree, index))
@@ -149,7 +151,7 @@ def _surviving_leaf(tree: I64, leaves: int, rng: DropoutRng) -> int:
 def _merge_long(
     table: MergeRanks, space: Workspace, count: int, ids: U32, out: int, rng: DropoutRng | None
 ) -> int:
-    symbols, tree, leaves = space.symbols, space.bids, count + 1
+    symbols, tree, leaves = space.symbols, space.queue, count + 1
     for place in range(leaves):
         put(tree, leaves + place, get(tree, place))
         put(space.after, place, place + 1)
@@ -157,19 +159,21 @@ def _merge_long(
     for node in range(leaves - 1, 0, -1):
         put(tree, node, min(get(tree, 2 * node), get(tree, 2 * node + 1)))
     while True:
-        bid = get(tree, 1) if rng is None else _surviving_leaf(tree, leaves, rng)
-        if bid >= _NO_BID:
+        priority = get(tree, 1) if rng is None else _surviving_leaf(tree, leaves, rng)
+        if priority >= _NO_PAIR:
             break
-        place = bid & _PLACE_MASK
+        place = priority & _PLACE_MASK
         before, gone = get(space.before, place), get(space.after, place)
         after = get(space.after, gone)
         put(space.after, place, after)
         put(space.before, after, place)
-        merged = merged_token(table, bid >> _PLACE_BITS, get(symbols, place), get(symbols, gone))
+        merged = merged_token(
+            table, priority >> _PLACE_BITS, get(symbols, place), get(symbols, gone)
+        )
         put(symbols, place, merged)
-        _set_leaf(tree, leaves + gone, _NO_BID)
-        _set_leaf(tree, leaves + before, _bid(table, get(symbols, before), merged, before))
-        _set_leaf(tree, leaves + place, _bid(table, merged, get(symbols, after), place))
+        _set_leaf(tree, leaves + gone, _NO_PAIR)
+        _set_leaf(tree, leaves + before, _priority(table, get(symbols, before), merged, before))
+        _set_leaf(tree, leaves + place, _priority(table, merged, get(symbols, after), place))
     place = get(space.after, 0)
     while place <= count:
         put(ids, out, get(symbols, place))
@@ -194,7 +198,7 @@ def merge_word(
     for position in range(start, end):
         put(space.symbols, count + 1, get(table.byte_ids, get(data, position)))
         count += get(space.symbols, count + 1) != NO_TOKEN
-    _first_bids(table, space, count)
+    _rank_pairs(table, space, count)
     return _merge_long(table, space, count, ids, out, None), end - start - count
 
 
@@ -202,7 +206,7 @@ def merge_word(
 def merge_run(
     table: MergeRanks, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
-    _first_bids(table, space, count)
+    _rank_pairs(table, space, count)
     if count <= _SHORT_WORD:
         return _merge_short(table, space, count, ids, out, None)
     return _merge_long(table, space, count, ids, out, None)
@@ -212,7 +216,7 @@ def merge_run(
 def merge_run_with_dropout(
     merges: DroppedMerges, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
-    _first_bids(merges.table, space, count)
+    _rank_pairs(merges.table, space, count)
     if count <= _SHORT_WORD:
         return _merge_short(merges.table, space, count, ids, out, merges.rng)
     return _merge_long(merges.table, space, count, ids, out, merges.rng)

@@ -15,14 +15,14 @@ from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import word_cache
-from bpe_spark.tokenizer.encoder.cached_pieces import encode_chunk, new_batch
+from bpe_spark.tokenizer.encoder.cached_pieces import encode_chunk, new_lookups
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import DroppedMerges
 from bpe_spark.tokenizer.encoder.phrases import Stages, stages_of
 from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
-from bpe_spark.tokenizer.encoder.spellers import Speller, build_speller, encode_piece
 from bpe_spark.tokenizer.encoder.word_cache import LONGEST_WORD
+from bpe_spark.tokenizer.encoder.word_models import WordModel, build_word_model, encode_piece
 from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
@@ -53,7 +53,7 @@ class PieceEncoder:
             self._stages = stages_of(model)
         cached = self._stages.early if self._stages else model
         self._segmenter = build_segmenter(cached, segmentation)
-        self._speller = build_speller(cached, self._segmenter)
+        self._word_model = build_word_model(cached, self._segmenter)
         self._max_lines, self._arena_bytes = max_lines, arena_bytes
         self._start_afresh()
 
@@ -68,7 +68,7 @@ class PieceEncoder:
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
         self._cache = word_cache.new_cache(self._max_lines, self._arena_bytes)
         self._space = workspace_for(LONGEST_WORD)
-        self._batch = new_batch()
+        self._lookups = new_lookups()
 
     def encode(self, texts: Texts, draws: Draws | None = None) -> Encoded:
         ids = self._output_for(texts)
@@ -118,7 +118,7 @@ class PieceEncoder:
         space, done, dropped = self._space, 0, 0
         while True:
             done, lost = encode_chunk(
-                self._speller, self._cache, space, self._batch, data, bounds, done, ids, ends
+                self._word_model, self._cache, space, self._lookups, data, bounds, done, ids, ends
             )
             dropped += lost
             if done == len(bounds) - 1:
@@ -140,10 +140,10 @@ class PieceEncoder:
         return _encode_each(self._dropping, self._rng, seeds, space, data, bounds, ids, ends)
 
     @cached_property
-    def _dropping(self) -> Speller:
+    def _dropping(self) -> WordModel:
         ranks = build_merge_ranks(self._model) if self._stages else self._segmenter
         assert isinstance(ranks, MergeRanks)
-        return build_speller(self._model, DroppedMerges(ranks, self._rng))
+        return build_word_model(self._model, DroppedMerges(ranks, self._rng))
 
 
 def word_encoder(model: Model) -> PieceEncoder:
@@ -155,7 +155,7 @@ def word_encoder(model: Model) -> PieceEncoder:
 
 @kernel
 def _encode_each(
-    speller: Speller,
+    model: WordModel,
     rng: DropoutRng,
     seeds: I64,
     space: Workspace,
@@ -164,12 +164,12 @@ def _encode_each(
     ids: U32,
     ends: I64,
 ) -> int:
-    """The speller's segmenter draws from this generator. Return the bytes dropped."""
+    """The word model's segmenter draws from this generator. Return the bytes dropped."""
     dropped = 0
     for piece in range(len(seeds)):
         reseed(rng, get(seeds, piece))
         start, end = get(bounds, piece), get(bounds, piece + 1)
-        after, lost = encode_piece(speller, space, data, start, end, ids, get(ends, piece))
+        after, lost = encode_piece(model, space, data, start, end, ids, get(ends, piece))
         put(ends, piece + 1, after)
         dropped += lost
     return dropped

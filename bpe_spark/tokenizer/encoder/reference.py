@@ -24,8 +24,8 @@ def merge_ids(model: Model, ids: list[int], drops: Iterator[bool]) -> list[int]:
     ranks = dict(zip(model.merges, model.ranks, strict=True))
     made = dict(zip(model.merges, model.merged_ids, strict=True))
     while True:
-        bids = sorted((ranks[pair], i) for i, pair in enumerate(pairwise(ids)) if pair in ranks)
-        survivor = next((bid for bid in bids if not next(drops)), None)
+        ranked = sorted((ranks[pair], i) for i, pair in enumerate(pairwise(ids)) if pair in ranks)
+        survivor = next((entry for entry in ranked if not next(drops)), None)
         if survivor is None:
             return ids
         _, place = survivor

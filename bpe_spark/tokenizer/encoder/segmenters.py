@@ -1,6 +1,6 @@
 """The ways to cut a run of known symbols into tokens.
 
-`segment(segmenter, space, start, end, count, ids, out)` finds the run as bytes in
+`segment_run(segmenter, space, start, end, count, ids, out)` finds the run as bytes in
 `space.text[start:end]`, and as `count` IDs from `space.symbols[1]` on. It writes the tokens from
 `ids[out]` on, and returns where they end, or NO_PATH.
 """
@@ -26,7 +26,7 @@ from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import SHORTEST
 
 Segmenter = MergeRanks | DroppedMerges | Automaton | ScoredAutomaton
-segment = by_class(
+segment_run = by_class(
     {
         MergeRanks: merge_run,
         DroppedMerges: merge_run_with_dropout,

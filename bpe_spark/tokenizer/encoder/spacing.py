@@ -1,6 +1,6 @@
 """Count the documents whose whitespace a model of words, which keeps none, will not give back.
 
-Decoding puts one space at every break between words, and each stretch of whitespace is a break. So
+Decoding puts one space at every break between words, and each run of whitespace is a break. So
 a text comes back if its whitespace is single inner spaces, as many as its IDs have breaks.
 """
 

@@ -1,7 +1,7 @@
 """Find bytes in a vocabulary: a word before it is merged, or a symbol in the alphabet.
 
-An open-addressed table of IDs, by the hash of each token's bytes. With no tokens it has no slots.
-Above its ID, a slot has a tag of the hash, so an absent word seldom reads a token's bytes.
+An open-addressed table of IDs, by the hash of each token's bytes. With no tokens it has no entries.
+Above its ID, an entry has a tag of the hash, so an absent word seldom reads a token's bytes.
 """
 
 from collections.abc import Sequence
@@ -41,17 +41,17 @@ def _tag(low: int, high: int) -> int:
 
 
 @inline
-def _find_slot(words: WholeWords, low: int, high: int, data: U8, start: int) -> int:
+def _find_entry(words: WholeWords, low: int, high: int, data: U8, start: int) -> int:
     """Where `words.ids` holds this word's ID, or else ABSENT."""
-    slot, length = key_hash(low, high) & len(words.ids) - 1, key_length(high)
-    while get(words.ids, slot) != ABSENT:
-        id_ = get(words.ids, slot) ^ _tag(low, high)
+    entry, length = key_hash(low, high) & len(words.ids) - 1, key_length(high)
+    while get(words.ids, entry) != ABSENT:
+        id_ = get(words.ids, entry) ^ _tag(low, high)
         if id_ <= _ID_MASK:
             first, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
             if end - first == length and same_bytes(data, start, words.data, first, length):
                 break
-        slot = slot + 1 & len(words.ids) - 1
-    return slot
+        entry = entry + 1 & len(words.ids) - 1
+    return entry
 
 
 @inline
@@ -59,7 +59,7 @@ def word_of_key(words: WholeWords, low: int, high: int, data: U8, start: int) ->
     """The ID of the word at `data[start]`, or ABSENT."""
     if not len(words.ids):
         return ABSENT
-    tagged = get(words.ids, _find_slot(words, low, high, data, start))
+    tagged = get(words.ids, _find_entry(words, low, high, data, start))
     return ABSENT if tagged == ABSENT else tagged & _ID_MASK
 
 
@@ -71,7 +71,7 @@ def whole_word(words: WholeWords, data: U8, start: int, length: int) -> int:
 
 @inline
 def expect_word(words: WholeWords, low: int, high: int) -> None:
-    """Start fetching the slot of this key."""
+    """Start fetching the entry of this key."""
     if len(words.ids):
         prefetch(words.ids, key_hash(low, high) & len(words.ids) - 1)
 
@@ -81,4 +81,4 @@ def _fill(words: WholeWords) -> None:
     for id_ in range(len(words.offsets) - 1):
         start, end = get(words.offsets, id_), get(words.offsets, id_ + 1)
         low, high = word_key(words.data, start, end - start)
-        put(words.ids, _find_slot(words, low, high, words.data, start), _tag(low, high) | id_)
+        put(words.ids, _find_entry(words, low, high, words.data, start), _tag(low, high) | id_)

@@ -1,12 +1,12 @@
 """The tokens of words seen before, in bounded memory.
 
-A key's hash picks one line of the processor's cache, which holds two slots, the newer first. A slot
-is four int64: the key's two halves, with the number of tokens in its free top bits, and then up to
-four 32-bit tokens. So the usual hit is one line read and one 16-byte copy.
+A key's hash picks one line of the processor's cache, which holds two entries, the newer first. An
+entry is four int64: the key's two halves, with the number of tokens in its free top bits, and then
+up to four 32-bit tokens. So the usual hit is one line read and one 16-byte copy.
 
 A long word, or one of more tokens, has a record in the arena: its tokens, and then its bytes if the
-key is only a hash. Its slot counts no tokens at the top, and holds the record's position and their
-number. The arena is a ring whose positions only grow, so a slot can tell when its record is gone.
+key is only a hash. Its entry counts no tokens at the top, and holds the record's position and their
+number. The arena is a ring whose positions only grow, so an entry can tell when its record is gone.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 
 MISS = -1
 LONGEST_WORD = 1 << 10
-_SLOT, _LINE = 4, 8
+_ENTRY, _LINE = 4, 8
 INLINE_TOKENS = 4
 _KEY_MASK = (1 << KEY_BITS) - 1
 _RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
@@ -32,7 +32,7 @@ MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
 
 
 class WordCache(NamedTuple):
-    slots: I64
+    table: I64
     arena: U8
     counters: I64  # the arena's next position, and the words stored so far
 
@@ -40,42 +40,42 @@ class WordCache(NamedTuple):
 def new_cache(max_lines: int, arena_bytes: int) -> WordCache:
     """The arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
-    slots = aligned_zeros(min(FIRST_LINES, max_lines) * _LINE, np.int64)
-    return WordCache(slots, arena, np.zeros(2, np.int64))
+    table = aligned_zeros(min(FIRST_LINES, max_lines) * _LINE, np.int64)
+    return WordCache(table, arena, np.zeros(2, np.int64))
 
 
 def grown(cache: WordCache, max_lines: int) -> WordCache:
-    """The same cache, or a larger one if it is crowded: memory is slow on its first use."""
-    lines = len(cache.slots) // _LINE
+    """The same cache, or a larger one if it is filling up: memory is slow on its first use."""
+    lines = len(cache.table) // _LINE
     if lines >= max_lines or cache.counters[_STORED] < lines:
         return cache
-    slots = aligned_zeros(min(lines * _GROWTH, max_lines) * _LINE, np.int64)
-    _move_slots(cache.slots, slots)
-    return cache._replace(slots=slots)
+    table = aligned_zeros(min(lines * _GROWTH, max_lines) * _LINE, np.int64)
+    _move_entries(cache.table, table)
+    return cache._replace(table=table)
 
 
 @inline
-def line_of(slots: I64, low: int, high: int) -> int:
-    return key_hash(low, high) & len(slots) - _LINE
+def line_of(table: I64, low: int, high: int) -> int:
+    return key_hash(low, high) & len(table) - _LINE
 
 
 @inline
-def _differs(slots: I64, slot: int, low: int, high: int) -> int:
-    return get(slots, slot) ^ low | (get(slots, slot + 1) ^ high) & _KEY_MASK
+def _differs(table: I64, entry: int, low: int, high: int) -> int:
+    return get(table, entry) ^ low | (get(table, entry + 1) ^ high) & _KEY_MASK
 
 
 @inline
-def slot_for(slots: I64, line: int, low: int, high: int) -> int:
-    """The only slot that may hold the key, chosen without a branch."""
-    return line + _SLOT * (_differs(slots, line, low, high) != 0)
+def entry_for(table: I64, line: int, low: int, high: int) -> int:
+    """The only entry that may hold the key, chosen without a branch."""
+    return line + _ENTRY * (_differs(table, line, low, high) != 0)
 
 
 @inline
-def read_inline(slots: I64, slot: int, low: int, high: int, ids: U32, out: int) -> int:
-    """Copy the slot's tokens to `ids[out]`. Return their number, or 0 if that is not the answer."""
-    copy16(ids, out, slots, slot + 2)
-    count = shift_right(get(slots, slot + 1), KEY_BITS)
-    return 0 if _differs(slots, slot, low, high) else count
+def read_inline(table: I64, entry: int, low: int, high: int, ids: U32, out: int) -> int:
+    """Copy the entry's tokens to `ids[out]`. Return their number, or 0 if they are no answer."""
+    copy16(ids, out, table, entry + 2)
+    count = shift_right(get(table, entry + 1), KEY_BITS)
+    return 0 if _differs(table, entry, low, high) else count
 
 
 @inline
@@ -99,18 +99,19 @@ def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
 
 
 @inline
-def _has_record(cache: WordCache, slot: int, low: int, high: int) -> bool:
-    """For a slot whose own tokens are not the answer."""
-    age = get(cache.counters, _HEAD) - get(cache.slots, slot + 2)
-    return not _differs(cache.slots, slot, low, high) and age <= len(cache.arena) - 2 * _RECORD_ROOM
+def _has_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
+    """For an entry whose own tokens are not the answer."""
+    age = get(cache.counters, _HEAD) - get(cache.table, entry + 2)
+    oldest = len(cache.arena) - 2 * _RECORD_ROOM
+    return not _differs(cache.table, entry, low, high) and age <= oldest
 
 
 @inline
-def expect_record(cache: WordCache, slot: int, low: int, high: int) -> bool:
+def expect_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
     """Start fetching the key's record, if it has one."""
-    if not _has_record(cache, slot, low, high):
+    if not _has_record(cache, entry, low, high):
         return False
-    record = _record_start(cache, get(cache.slots, slot + 2))
+    record = _record_start(cache, get(cache.table, entry + 2))
     prefetch(cache.arena, record)
     prefetch(cache.arena, record + 64)
     return True
@@ -118,12 +119,12 @@ def expect_record(cache: WordCache, slot: int, low: int, high: int) -> bool:
 
 @inline
 def read_record(
-    cache: WordCache, slot: int, low: int, high: int, data: U8, start: int, ids: U32, out: int
+    cache: WordCache, entry: int, low: int, high: int, data: U8, start: int, ids: U32, out: int
 ) -> int:
     """Copy the tokens of the word at `data[start]` from the arena. Return their end, or MISS."""
-    if not _has_record(cache, slot, low, high):
+    if not _has_record(cache, entry, low, high):
         return MISS
-    record, count = _record_start(cache, get(cache.slots, slot + 2)), get(cache.slots, slot + 3)
+    record, count = _record_start(cache, get(cache.table, entry + 2)), get(cache.table, entry + 3)
     length = _hashed_length(high)
     if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
         return MISS
@@ -136,19 +137,19 @@ def store(
     cache: WordCache, low: int, high: int, data: U8, start: int, ids: U32, out: int, count: int
 ) -> None:
     """Remember that the word at `data[start]` is the `count` tokens at `ids[out]`."""
-    slots, line = cache.slots, line_of(cache.slots, low, high)
-    copy32(slots, line + _SLOT, slots, line)
-    put(slots, line, low)
+    table, line = cache.table, line_of(cache.table, low, high)
+    copy32(table, line + _ENTRY, table, line)
+    put(table, line, low)
     put(cache.counters, _STORED, get(cache.counters, _STORED) + 1)
     length = _hashed_length(high)
     if count <= INLINE_TOKENS and not length:
-        put(slots, line + 1, high | count << KEY_BITS)
-        copy16(slots, line + 2, ids, out)
+        put(table, line + 1, high | count << KEY_BITS)
+        copy16(table, line + 2, ids, out)
         return
     position = get(cache.counters, _HEAD)
-    put(slots, line + 1, high)
-    put(slots, line + 2, position)
-    put(slots, line + 3, count)
+    put(table, line + 1, high)
+    put(table, line + 2, position)
+    put(table, line + 3, count)
     put(cache.counters, _HEAD, position + 4 * count + length)
     record = _record_start(cache, position)
     _copy(cache.arena, record, ids, out, 4 * count)
@@ -156,11 +157,11 @@ def store(
 
 
 @kernel
-def _move_slots(old: I64, new: I64) -> None:
+def _move_entries(old: I64, new: I64) -> None:
     """A new line takes from one old line only, so nothing is lost."""
-    for slot in range(len(old) - _SLOT, -1, -_SLOT):
-        high = get(old, slot + 1) & _KEY_MASK
+    for entry in range(len(old) - _ENTRY, -1, -_ENTRY):
+        high = get(old, entry + 1) & _KEY_MASK
         if high:
-            line = line_of(new, get(old, slot), high)
-            copy32(new, line + _SLOT, new, line)
-            copy32(new, line, old, slot)
+            line = line_of(new, get(old, entry), high)
+            copy32(new, line + _ENTRY, new, line)
+            copy32(new, line, old, entry)

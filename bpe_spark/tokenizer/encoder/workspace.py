@@ -7,12 +7,12 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, PADDING, U8
 from bpe_spark.kernels.jit import inline
 
-LANES = 4  # the bids that are read at once
+LANES = 4  # the priorities that are read at once
 
 
 class Workspace(NamedTuple):
     symbols: I32
-    bids: I64  # a tree of them, and at the far end those that dropout holds back
+    queue: I64  # a tree of priorities, and at the far end those that dropout holds back
     before: I32
     after: I32
     text: U8

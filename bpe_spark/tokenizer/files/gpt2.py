@@ -87,14 +87,14 @@ def _rules(file: TokenizerFile, names: set[str]) -> PreTokenizer:
             "name the tokenizer's tokenizer.json.",
             named,
         )
-    own = file.origin.config.get("pretokenize_regex")
-    if not (named or own) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
+    given_regex = file.origin.config.get("pretokenize_regex")
+    if not (named or given_regex) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
         raise refusal(
             "No config names its pattern, and GPT-2's could not make its token {!r}. Give "
             "{pattern}, or name the tokenizer's tokenizer.json.",
             min(strays),
         )
-    return PreTokenizer(own or known[0], known[1], dialect=ONIGURUMA)
+    return PreTokenizer(given_regex or known[0], known[1], dialect=ONIGURUMA)
 
 
 def reachable_names(pairs: Sequence[Sequence[str]]) -> set[str]:

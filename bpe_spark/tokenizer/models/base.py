@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-from bpe_spark.text.normalizers import normalize_string
-
 
 class ModelBase:
     tokens: Any  # these four are fields in one model, and computed in another
@@ -32,4 +30,4 @@ class ModelBase:
 
     def as_normalized(self, content: str) -> str:
         """What a normalized added token is found as."""
-        return normalize_string(content, self.pre_tokenizer.normalize)
+        return str(self.pre_tokenizer.normalize_string(content))

@@ -14,7 +14,7 @@ WORDPIECE, UNIGRAM = "wordpiece", "unigram"
 MERGES, LONGEST_MATCHES, SCORES = "merges", "longest matches", "scores"
 END_OF_WORD = ("separate", "attached", "none")
 SPACE_SIGN = "▁"
-# Which stretches between added tokens get a space first. The last two skip one that has a space.
+# Which texts between added tokens get a space first. The last two skip one that has a space.
 NEVER, ALWAYS, IF_MISSING, IF_FIRST = "never", "always", "if missing", "if first"
 
 

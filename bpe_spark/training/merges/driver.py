@@ -1,11 +1,12 @@
-"""The merge loop: pick a batch of winners, have the slices merge them, sum what they report.
+"""The merge loop: pick a round's winners, have the slices merge them, sum what they report.
 
 The driver sees no word. It holds the vocabulary, a capped table of pair counts and one round's
-answers. docs/architecture.md says why a batch gives the merges that one at a time would.
+answers. docs/architecture.md says why they give the merges that one at a time would.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -45,11 +46,8 @@ class Trainer:
             self.tokens.append(self.tokens[left] + self.tokens[right])
         self._token_bytes = sum(map(len, self.tokens))
         self._record(np.array([(m.left << 32 | m.right, m.frequency) for m in resumed], np.int64))
-        self.table: PairTable = (
-            ParityTable(criteria, max_pairs, self.tokens, turns)
-            if turns
-            else ORDERS[criteria.order].table(criteria, max_pairs, self.tokens)
-        )
+        make_table = partial(ParityTable, turns=turns) if turns else ORDERS[criteria.order].table
+        self.table: PairTable = make_table(criteria, max_pairs, self.tokens)
 
     @property
     def merges(self) -> list[Merge]:
@@ -60,9 +58,9 @@ class Trainer:
         """Train, pausing after each round. `merges` grows until it is full or pairs run out."""
         self._recount()
         while self.done < self._criteria.merges:
-            batch = self.table.pop_batch(self._criteria.merges - self.done)
-            if len(batch):
-                self._merge(batch)
+            winners = self.table.pop_winners(self._criteria.merges - self.done)
+            if len(winners):
+                self._merge(winners)
             elif self.table.forgot_pairs:
                 self._recount()
             else:
@@ -77,26 +75,26 @@ class Trainer:
         counts = self._token_counts()
         return int(counts @ np.array(spans)), int(counts.sum())
 
-    def _merge(self, batch: I64) -> None:
+    def _merge(self, winners: I64) -> None:
         first = len(self.tokens)
-        looked_at = self._admit(batch)
-        if looked_at < len(batch):
-            self.table.push_back(batch[looked_at:])
+        looked_at = self._admit(winners)
+        if looked_at < len(winners):
+            self.table.push_back(winners[looked_at:])
         if len(self.tokens) > first:
             neighbours = self._neighbours(Ask.MERGE, first, len(self.tokens))
             pairs = self._pairs_so_far()[2 * (first - len(self._criteria.base)) :]
             self.table.absorb(first, neighbours, pairs)
             self.traffic["rounds"] += 1
 
-    def _admit(self, batch: I64) -> int:
-        """Accept the batch as far as reserved spellings allow. Return how much of it is used up."""
+    def _admit(self, winners: I64) -> int:
+        """Accept the winners as far as reserved spellings allow. Return how many are used up."""
         tokens = self.tokens
         spellings = [
-            tokens[pair >> 32] + tokens[pair & RIGHT_BITS] for pair in batch[:, 0].tolist()
+            tokens[pair >> 32] + tokens[pair & RIGHT_BITS] for pair in winners[:, 0].tolist()
         ]
-        accepted = used = len(batch)
+        accepted = used = len(winners)
         if self._banned_lefts or self._criteria.forbids_any(spellings):
-            accepted, used = self._cut_at_bans(batch[:, 0].tolist(), spellings)
+            accepted, used = self._cut_at_bans(winners[:, 0].tolist(), spellings)
         tokens += spellings[:accepted]
         self._token_bytes += sum(map(len, spellings[:accepted]))
         if self._token_bytes > MAX_VOCABULARY_BYTES:
@@ -105,7 +103,7 @@ class Trainer:
                 "The text has very long words. Set {max_token_length}, say to 64.",
                 *(len(tokens), MAX_VOCABULARY_BYTES >> 20, max(map(len, tokens))),
             )
-        self._record(batch[:accepted])
+        self._record(winners[:accepted])
         return used
 
     def _cut_at_bans(self, pairs: list[int], spellings: list[bytes]) -> tuple[int, int]:
@@ -117,7 +115,7 @@ class Trainer:
                 self._banned_rights.add(right)
                 return index, index + 1
             # A new pair counts no more than the one it displaces. If that one is banned, it may
-            # rank ahead of this batch, and so may the new pair.
+            # rank ahead of this round, and so may the new pair.
             if left in self._banned_rights or right in self._banned_lefts:
                 return index + 1, index + 1
         return len(pairs), len(pairs)

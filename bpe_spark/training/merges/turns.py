@@ -21,13 +21,14 @@ class LanguageTurns:
     def __init__(self, options: TrainOptions, parallel: Sequence[WordBatch], tokens: int) -> None:
         """`parallel` has the words of each language's parallel text, unless ratios decide."""
         self.languages, self.global_merges = options.languages, options.global_merges or 0
-        self._ratios, self._window = np.array(options.parity_ratios), options.parity_window or 0
+        self._ratios = np.array(options.parity_ratios)
+        self._parity_window = options.parity_window or 0
         self._most_share = options.parity_share / self.languages
         self._parallel = None
         if parallel:
             self._parallel = Slice.build(WordsByLanguage.of_each(parallel), in_memory, tokens)
         self._recent: deque[int] = deque()
-        self._in_window: Counter[int] = Counter()
+        self._recent_turns: Counter[int] = Counter()
         self._spent: list[int] = []  # the languages whose pairs ran out
         self.merges = [0] * self.languages  # that each one chose
 
@@ -42,7 +43,8 @@ class LanguageTurns:
         for language in ease.argsort(kind="stable").tolist():
             if language not in self._spent:
                 chosen = language
-                if not self._window or self._in_window[language] / self._window <= self._most_share:
+                turns = self._recent_turns[language]
+                if not self._parity_window or turns / self._parity_window <= self._most_share:
                     break
         return chosen
 
@@ -69,6 +71,6 @@ class LanguageTurns:
 
     def _note_turn(self, language: int) -> None:
         self._recent.append(language)
-        self._in_window[language] += 1
-        if len(self._recent) > self._window:
-            self._in_window[self._recent.popleft()] -= 1
+        self._recent_turns[language] += 1
+        if len(self._recent) > self._parity_window:
+            self._recent_turns[self._recent.popleft()] -= 1

@@ -46,10 +46,10 @@ def losses(trie: Trie, counts: Array, learned: I64) -> Array:
     lattice = Lattice(*trie.spell(learned), trie.first_learned - 1)
     lattice.match(trie)
     rows, parts = lattice.stand_ins(counts > 0, scores_of(chances_of(counts)))
-    own, total = counts[learned], math.fsum(counts.data)
-    total_after = total + own * (np.bincount(rows) - 1)
-    after = np.bincount(rows, log((counts[parts] + own[rows]) / total_after[rows]))
-    return own * (log(own / total) - after)
+    count, total = counts[learned], math.fsum(counts.data)
+    total_after = total + count * (np.bincount(rows) - 1)
+    after = np.bincount(rows, log((counts[parts] + count[rows]) / total_after[rows]))
+    return count * (log(count / total) - after)
 
 
 def log(values: Array) -> Array:

@@ -7,8 +7,8 @@ from bpe_spark.training.unigram import match_kernels, path_kernels
 from bpe_spark.training.unigram.path_kernels import Chains, Places
 from bpe_spark.training.unigram.trie import Trie
 
-_EXTENSION_BATCH = 1 << 16
-_MATCH_BATCH = 1 << 10
+_EXTENDED_AT_ONCE = 1 << 16
+_MATCHED_AT_ONCE = 1 << 10
 
 
 class Lattice:
@@ -26,7 +26,7 @@ class Lattice:
         is_new[numbers[numbers >= 0]] = False
         if len(new := np.flatnonzero(is_new)):
             first, children = trie.parents[new[0]], _table_of(trie.keys[new], new, 2 * len(new))
-            cells = np.empty(_MATCH_BATCH, np.int64)
+            cells = np.empty(_MATCHED_AT_ONCE, np.int64)
             match_kernels.lengthen(
                 self.symbols, self._longest, trie.lengths, first, children, cells
             )
@@ -38,7 +38,7 @@ class Lattice:
         Only those whose longest prefix and suffix are both in the trie.
         """
         first, length = self.trie.levels[-1].start, len(self.trie.levels)
-        keys, cells = np.empty((2, _EXTENSION_BATCH), np.int64)
+        keys, cells = np.empty((2, _EXTENDED_AT_ONCE), np.int64)
         table, used = np.zeros(2, np.int64), 0
         for start in range(0, len(self.symbols), len(keys)):
             listed = match_kernels.list_extensions(
@@ -95,5 +95,5 @@ def _table_of(keys: I64, values: I64, room: int) -> I64:
 
 
 def _entries(table: I64) -> tuple[I64, I64]:
-    slots = 2 * np.flatnonzero(table[::2])
-    return table[slots], table[slots + 1]
+    entries = 2 * np.flatnonzero(table[::2])
+    return table[entries], table[entries + 1]

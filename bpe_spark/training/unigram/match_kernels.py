@@ -4,7 +4,7 @@
 outside the alphabet. `ends[row]` is the 0 after a word. `longest[cell]` is the trie's longest
 string that starts at a cell, so the others that start there are its prefixes.
 
-A *table* has a key and a value in each of a power of two of slots. An empty slot is two zeros.
+A *table* has a key and a value in each of a power of two of entries. An empty entry is two zeros.
 """
 
 from bpe_spark.arrays import I32, I64
@@ -22,11 +22,11 @@ def _home(table: I64, key: int) -> int:
 
 
 @inline
-def _slot(table: I64, key: int) -> int:
-    slot = _home(table, key)
-    while get(table, slot) != key and get(table, slot) != 0:
-        slot = slot + 2 & len(table) - 1
-    return slot
+def _entry(table: I64, key: int) -> int:
+    entry = _home(table, key)
+    while get(table, entry) != key and get(table, entry) != 0:
+        entry = entry + 2 & len(table) - 1
+    return entry
 
 
 @kernel
@@ -35,10 +35,10 @@ def add_to_table(table: I64, keys: I64, values: I64) -> int:
     new = 0
     for index in range(len(keys)):
         prefetch(table, _home(table, get(keys, min(index + _AHEAD, len(keys) - 1))))
-        slot = _slot(table, get(keys, index))
-        new += get(table, slot) == 0
-        put(table, slot, get(keys, index))
-        put(table, slot + 1, get(table, slot + 1) + get(values, index))
+        entry = _entry(table, get(keys, index))
+        new += get(table, entry) == 0
+        put(table, entry, get(keys, index))
+        put(table, entry + 1, get(table, entry + 1) + get(values, index))
     return new
 
 
@@ -54,7 +54,7 @@ def lengthen(
 ) -> None:
     """Follow the table `children` from each match that is node `first` or a later one.
 
-    `cells` is scratch: picking out a batch first spares a hard branch, and lets loads overlap.
+    `cells` is scratch: picking out many first spares a hard branch, and lets loads overlap.
     """
     for start in range(0, len(longest), len(cells)):
         count = 0
@@ -81,7 +81,7 @@ def _step_down(
     kept = 0
     for index in range(count):
         cell = get(cells, index)
-        child = get(children, _slot(children, _next_key(symbols, longest, lengths, cell)) + 1)
+        child = get(children, _entry(children, _next_key(symbols, longest, lengths, cell)) + 1)
         put(longest, cell, max(child, get(longest, cell)))
         put(cells, kept, cell)
         kept += child != ROOT

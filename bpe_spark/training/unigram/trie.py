@@ -86,8 +86,8 @@ class Trie:
         """The values, but for each negative one that of the longest prefix which has another."""
         filled = values.astype(np.int32)
         for level in self.levels:
-            own = filled[level]
-            filled[level] = np.where(own < 0, filled[self.parents[level]], own)
+            values_here = filled[level]
+            filled[level] = np.where(values_here < 0, filled[self.parents[level]], values_here)
         return filled
 
     def keeping(self, wanted: Array) -> tuple["Trie", I64]:

@@ -17,11 +17,11 @@ def with_config_tokens(file: TokenizerFile) -> TokenizerFile:
     document, origin = file.json, file.origin
     if not (origin.file and origin.file.name == JSON_FILE and "model" in document):
         return file
-    vocabulary, own = document["model"]["vocab"], document.get("added_tokens", [])
+    vocabulary, in_json = document["model"]["vocab"], document.get("added_tokens", [])
     if isinstance(vocabulary, list):  # Unigram's, with scores
         vocabulary = {name: id_ for id_, (name, _) in enumerate(vocabulary)}
-    added = {entry["content"]: entry for entry in own}
-    count, next_id = len(added), max([len(vocabulary), *(entry["id"] + 1 for entry in own)])
+    added = {entry["content"]: entry for entry in in_json}
+    count, next_id = len(added), max([len(vocabulary), *(entry["id"] + 1 for entry in in_json)])
     for entry in origin.listed_tokens:
         if (content := entry["content"]) in added:
             continue

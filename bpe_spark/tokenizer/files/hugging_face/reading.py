@@ -76,7 +76,8 @@ def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
     digits = _digits(splits[0]) if splits else None
     if add_space and len(splits) > bool(digits):
         raise NeedsLibraryError("a space before each piece")
-    regexes += [PATTERNS["gpt2"].regex] * expect(bool, last.get("use_regex", True))
+    if expect(bool, last.get("use_regex", True)):
+        regexes.append(PATTERNS["gpt2"].regex)
     if regexes[2:]:
         digits = None  # one pass can do all
     return replace(_chain(regexes[bool(digits) :]), digits=digits), add_space
@@ -102,7 +103,7 @@ def _digits(step: Json) -> str | None:
 
 def _regex_of(step: Json) -> str:
     if step["type"] == "Digits":
-        return rf"[\p{{N}}{NEWER_DIGITS}]" + "+" * (not step["individual_digits"])
+        return rf"[\p{{N}}{NEWER_DIGITS}]" + ("" if step["individual_digits"] else "+")
     if step["type"] != "Split":
         raise NeedsLibraryError("another kind of pre-tokenizer")
     pattern = step["pattern"]

@@ -55,7 +55,7 @@ def read(
 def _spacing(
     normalizers: list[Json], splits: list[Json], added: tuple[AddedToken, ...]
 ) -> tuple[str, bool]:
-    """Which stretches get a space first, and whether each space starts a piece."""
+    """Which parts of a text get a space first, and whether each space starts a piece."""
     late = [token for token in added if token.normalized]
     if normalizers in ([REPLACE], [PREPEND, REPLACE]):
         # Gemma splits at spaces when none is left.
@@ -92,7 +92,7 @@ def merges_in_order(model: SpaceBpeModel) -> list[tuple[int, int]]:
 def _ties_do_no_harm(model: SpaceBpeModel) -> bool:
     """Llama's runs of spaces tie for last. They meet nothing but spaces, so we try them."""
     made = model.merged_ids
-    tied = {rank for rank, own in zip(model.ranks, made, strict=True) if made[rank] != own}
+    tied = {rank for rank, token in zip(model.ranks, made, strict=True) if made[rank] != token}
     if not tied:
         return True
     runs = {model.tokens[id_] for id_ in made[min(tied) :]}
@@ -109,7 +109,7 @@ def _ties_do_no_harm(model: SpaceBpeModel) -> bool:
 
 def _merged_spaces(count: int, ranks: dict[tuple[int, int], int]) -> list[int]:
     parts = [1] * count
-    while bids := [(ranks[pair], at) for at, pair in enumerate(pairwise(parts)) if pair in ranks]:
-        at = min(bids)[1]
+    while ranked := [(ranks[pair], i) for i, pair in enumerate(pairwise(parts)) if pair in ranks]:
+        at = min(ranked)[1]
         parts[at : at + 2] = [parts[at] + parts[at + 1]]
     return parts

@@ -44,8 +44,8 @@ class ModelProto:
     def pieces(self) -> list[tuple[str, float, int]]:
         """Each ID's name, score and type."""
         return [
-            (own.get("piece", b"").decode(), own.get("score", 0.0), own.get("type", proto.NORMAL))
-            for own in map(Fields, self.fields.all("pieces"))
+            (row.get("piece", b"").decode(), row.get("score", 0.0), row.get("type", proto.NORMAL))
+            for row in map(Fields, self.fields.all("pieces"))
         ]
 
     def ids(self, *types: int) -> dict[str, int]:
@@ -62,7 +62,7 @@ class ModelProto:
     @property
     def bos(self) -> str | None:
         id_ = self.trainer.get("bos_id", 1)
-        return next((name for name, own in self.ids(proto.CONTROL).items() if own == id_), None)
+        return next((name for name, n in self.ids(proto.CONTROL).items() if n == id_), None)
 
     @property
     def eos(self) -> str | None:
@@ -130,7 +130,7 @@ def declared_bos(file: TokenizerFile) -> str | None:
 def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:
     """The library joins the neighbours that make the best score: each cut of a token is a merge."""
     ids, normalizer = model.ids(proto.NORMAL), Fields(model.fields.get("normalizer_spec", b""))
-    own = model.ids(proto.USER_DEFINED)
+    custom = model.ids(proto.USER_DEFINED)
     first_byte = first_byte_id(model.ids(proto.BYTE))
     if obstacle := first_obstacle(
         {
@@ -143,8 +143,8 @@ def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:
             "no byte fallback": first_byte is None or not model.trainer.get("byte_fallback", False),
             "pieces that its characters do not lead to": model.ids(proto.UNUSED)
             or "▁" not in ids
-            or {*"".join(ids)} - ids.keys() - own.keys()
-            or any(" " in name for name in (*ids, *own))
+            or {*"".join(ids)} - ids.keys() - custom.keys()
+            or any(" " in name for name in (*ids, *custom))
             or any(len(name) == 1 for name in model.ids(proto.CONTROL, proto.UNKNOWN)),
         }
     ):
@@ -155,7 +155,7 @@ def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:
             if name[:cut] in ids and name[cut:] in ids:
                 ranks.append(first_with.setdefault(score, len(merges)))
                 merges.append((ids[name[:cut]], ids[name[cut:]]))
-    found = (AddedToken(id_, name, special=False, normalized=True) for name, id_ in own.items())
+    found = (AddedToken(id_, name, special=False, normalized=True) for name, id_ in custom.items())
     return SpaceBpeModel(
         pieces=tuple(name for name, _, _ in model.pieces),
         ordinary=frozenset(ids.values()),

@@ -1,7 +1,7 @@
 """The driver's pair counts: a hash table for updates, and a lazy heap for the winners.
 
 A pair is `left << 32 | right`, so that the smaller one wins a tie. `table` and `heap` both hold
-(pair, count) in adjacent int64; an empty slot's pair is EMPTY. Once a pair exists its count only
+(pair, count) in adjacent int64; an empty entry's pair is EMPTY. Once a pair exists its count only
 falls, so the heap may overstate it, and is corrected when it comes to the top.
 
 Pairs that rank below the floor are not kept. Every pair that ranks at or above it is.
@@ -16,7 +16,7 @@ from bpe_spark.training.merges.neighbours import LEFT, RIGHT_BITS, pair_of, sum_
 
 EMPTY = -1
 # The cells of `registers`.
-TABLE_SIZE, ROOM, HEAP_SIZE, FLOOR_PAIR, FLOOR_COUNT, MAX_SPAN, BATCH_NUMBER, REGISTERS = range(8)
+TABLE_SIZE, ROOM, HEAP_SIZE, FLOOR_PAIR, FLOOR_COUNT, MAX_SPAN, ROUND_NUMBER, REGISTERS = range(8)
 _MIX = 0x2545F4914F6CDD1D
 _LOOKAHEAD = 16
 
@@ -28,7 +28,7 @@ class PairArrays(NamedTuple):
     spans: I64  # each token's length in bytes
     sums: I64  # by neighbour key, across slices; zero between tokens
     touched: I32  # the keys in use in `sums`
-    last_batch: I32  # for each token, the last batch with it on the left, and on the right
+    last_round: I32  # for each token, the last round with it on the left, and on the right
 
 
 @inline
@@ -48,12 +48,12 @@ def _home(table: I64, pair: int) -> int:
 
 
 @inline
-def _slot(table: I64, pair: int) -> int:
-    """The pair's slot, or the empty one where it belongs."""
-    slot = _home(table, pair)
-    while (get(table, slot) != pair) & (get(table, slot) != EMPTY):
-        slot = (slot + 2) & (len(table) - 1)
-    return slot
+def _entry(table: I64, pair: int) -> int:
+    """The pair's entry, or the empty one where it belongs."""
+    entry = _home(table, pair)
+    while (get(table, entry) != pair) & (get(table, entry) != EMPTY):
+        entry = (entry + 2) & (len(table) - 1)
+    return entry
 
 
 @inline
@@ -108,7 +108,7 @@ def _settle_top(state: PairArrays) -> bool:
     """Correct the heap until its top is true. Return whether it has one."""
     while get(state.registers, HEAP_SIZE):
         pair = get(state.heap, 0)
-        count = get(state.table, _slot(state.table, pair) + 1)
+        count = get(state.table, _entry(state.table, pair) + 1)
         if count == get(state.heap, 1):
             return True
         if _below_floor(state, pair, count):
@@ -119,34 +119,34 @@ def _settle_top(state: PairArrays) -> bool:
 
 
 @kernel
-def pop_batch(state: PairArrays, batch: I64, limit: int) -> int:
+def pop_winners(state: PairArrays, winners: I64, limit: int) -> int:
     """Take winners, as (pair, count), up to the first that an earlier one could change."""
-    number = get(state.registers, BATCH_NUMBER) + 1
-    put(state.registers, BATCH_NUMBER, number)
+    number = get(state.registers, ROUND_NUMBER) + 1
+    put(state.registers, ROUND_NUMBER, number)
     taken = 0
     while taken < limit and _settle_top(state):
         pair = get(state.heap, 0)
         left, right = pair >> 32, pair & RIGHT_BITS
-        as_left, as_right = get(state.last_batch, 2 * right), get(state.last_batch, 2 * left + 1)
+        as_left, as_right = get(state.last_round, 2 * right), get(state.last_round, 2 * left + 1)
         if as_left == number or as_right == number:
             break
-        _place(batch, 2 * taken, pair, get(state.heap, 1))
+        _place(winners, 2 * taken, pair, get(state.heap, 1))
         _pop(state)
         taken += 1
         if left == right:  # merging aaaa makes (aa, aa), which may outrank whatever comes next
             break
-        put(state.last_batch, 2 * left, number)
-        put(state.last_batch, 2 * right + 1, number)
+        put(state.last_round, 2 * left, number)
+        put(state.last_round, 2 * right + 1, number)
     return taken
 
 
 @kernel
-def pop_ties(state: PairArrays, batch: I64, least: int) -> int:
-    """Take the pairs with the highest count, if it is at least `least`, while `batch` has room."""
+def pop_ties(state: PairArrays, winners: I64, least: int) -> int:
+    """Fill `winners` with pairs that have the highest count, if it is at least `least`."""
     taken = 0
-    while 2 * taken < len(batch) and _settle_top(state) and get(state.heap, 1) >= least:
+    while 2 * taken < len(winners) and _settle_top(state) and get(state.heap, 1) >= least:
         least = get(state.heap, 1)
-        _place(batch, 2 * taken, get(state.heap, 0), least)
+        _place(winners, 2 * taken, get(state.heap, 0), least)
         _pop(state)
         taken += 1
     return taken
@@ -155,7 +155,7 @@ def pop_ties(state: PairArrays, batch: I64, least: int) -> int:
 @kernel
 def confirm(state: PairArrays, pair: int, count: int) -> bool:
     """Whether a pair that was taken still has this count. If not, it returns to the heap."""
-    present = get(state.table, _slot(state.table, pair) + 1)
+    present = get(state.table, _entry(state.table, pair) + 1)
     if present != count and not _below_floor(state, pair, present):
         _push(state, pair, present)
     return present == count
@@ -163,9 +163,9 @@ def confirm(state: PairArrays, pair: int, count: int) -> bool:
 
 @subroutine
 def _insert(state: PairArrays, pair: int, count: int) -> None:
-    slot = _slot(state.table, pair)
+    entry = _entry(state.table, pair)
     put(state.registers, TABLE_SIZE, get(state.registers, TABLE_SIZE) + 1)
-    _place(state.table, slot, pair, count)
+    _place(state.table, entry, pair, count)
     _push(state, pair, count)
 
 
@@ -198,10 +198,10 @@ def _subtract_displaced(state: PairArrays, token: int, left: int, right: int, ke
         prefetch(table, _home(table, _displaced_pair(token, left, right, ahead)))
         if index >= 0:
             key = get(state.touched, index)
-            slot = _slot(table, _displaced_pair(token, left, right, key))
-            weight = get(state.sums, key) if get(table, slot) != EMPTY else 0
-            put(table, slot + 1, get(table, slot + 1) - weight)
-    put(table, _slot(table, left << 32 | right) + 1, 0)
+            entry = _entry(table, _displaced_pair(token, left, right, key))
+            weight = get(state.sums, key) if get(table, entry) != EMPTY else 0
+            put(table, entry + 1, get(table, entry + 1) - weight)
+    put(table, _entry(table, left << 32 | right) + 1, 0)
 
 
 @inline

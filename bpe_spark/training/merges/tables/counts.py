@@ -11,7 +11,7 @@ from bpe_spark.training.merges.tables.count_kernels import FLOOR_COUNT, FLOOR_PA
 from bpe_spark.training.messages import NeighbourCounts, join_counts
 
 _FIRST_ROOM = 1 << 19
-_LONGEST_BATCH = 1 << 12
+_MOST_WINNERS = 1 << 12
 
 
 class CountTable:
@@ -20,7 +20,7 @@ class CountTable:
     def __init__(self, criteria: Criteria, cap: int, tokens: Sequence[bytes]) -> None:
         self._criteria, self._cap = criteria, cap
         self._banned: set[int] = set()
-        self._batch = np.empty(2 * _LONGEST_BATCH, np.int64)
+        self._winners = np.empty(2 * _MOST_WINNERS, np.int64)
         self._state = kernels.PairArrays(
             table=np.empty(0, np.int64),
             heap=np.empty(0, np.int64),
@@ -28,7 +28,7 @@ class CountTable:
             spans=np.zeros(criteria.tokens, np.int64),
             sums=np.zeros(2 * criteria.tokens, np.int64),
             touched=np.zeros(2 * criteria.tokens + 1, np.int32),
-            last_batch=np.zeros(2 * criteria.tokens, np.int32),
+            last_round=np.zeros(2 * criteria.tokens, np.int32),
         )
         self._state.spans[: len(tokens)] = [criteria.length(token) for token in tokens]
         self._state.registers[kernels.MAX_SPAN] = criteria.max_token_length
@@ -58,9 +58,9 @@ class CountTable:
     def finish_count(self, token_counts: Callable[[], I64]) -> None:
         pass
 
-    def pop_batch(self, limit: int) -> I64:
-        taken = kernels.pop_batch(self._state, self._batch, min(limit, _LONGEST_BATCH))
-        return self._batch[: 2 * taken].reshape(-1, 2)
+    def pop_winners(self, limit: int) -> I64:
+        taken = kernels.pop_winners(self._state, self._winners, min(limit, _MOST_WINNERS))
+        return self._winners[: 2 * taken].reshape(-1, 2)
 
     def push_back(self, rows: I64) -> None:
         kernels.push_back(self._state, rows.ravel())
@@ -71,8 +71,8 @@ class CountTable:
 
     def _make_room(self) -> None:
         registers = self._state.registers
-        slots = self._state.table.reshape(-1, 2)
-        rows = slots.take(np.flatnonzero(slots[:, 1] >= registers[FLOOR_COUNT]), axis=0)
+        entries = self._state.table.reshape(-1, 2)
+        rows = entries.take(np.flatnonzero(entries[:, 1] >= registers[FLOOR_COUNT]), axis=0)
         keep = (rows[:, 1] > registers[FLOOR_COUNT]) | (rows[:, 0] <= registers[FLOOR_PAIR])
         rows = rows.compress(keep & ~np.isin(rows[:, 0], list(self._banned)), axis=0)
         if len(rows) > self._cap // 2:
@@ -94,9 +94,9 @@ class CountTable:
 
     def _refill(self, rows: I64, room: int) -> None:
         most = room + 2 * self._criteria.tokens  # one token's pairs may come on top
-        slots = 1 << max(2 * room - 1, most + most // 8).bit_length()
-        if 2 * slots != len(self._state.table) or 2 * most != len(self._state.heap):
-            table, heap = np.empty(2 * slots, np.int64), np.empty(2 * most, np.int64)
+        entries = 1 << max(2 * room - 1, most + most // 8).bit_length()
+        if 2 * entries != len(self._state.table) or 2 * most != len(self._state.heap):
+            table, heap = np.empty(2 * entries, np.int64), np.empty(2 * most, np.int64)
             self._state = self._state._replace(table=table, heap=heap)
         self._state.table.fill(kernels.EMPTY)
         self._state.registers[[TABLE_SIZE, kernels.HEAP_SIZE, kernels.ROOM]] = 0, 0, room

@@ -32,7 +32,7 @@ class LexicalTable(CountTable):
         self._name = name or cache(criteria.name)
         self._tied: list[tuple[int, bytes, bytes, int]] = []
 
-    def pop_batch(self, limit: int) -> I64:
+    def pop_winners(self, limit: int) -> I64:
 
         while self._gather_ties():
             negated_count, _, _, pair = heapq.heappop(self._tied)
@@ -41,8 +41,8 @@ class LexicalTable(CountTable):
         return np.empty((0, 2), np.int64)
 
     def _gather_ties(self) -> bool:
-        while taken := kernels.pop_ties(self._state, self._batch, self._level()):
-            for pair, count in self._batch[: 2 * taken].reshape(-1, 2).tolist():
+        while taken := kernels.pop_ties(self._state, self._winners, self._level()):
+            for pair, count in self._winners[: 2 * taken].reshape(-1, 2).tolist():
                 left, right = self._tokens[pair >> 32], self._tokens[pair & RIGHT_BITS]
                 heapq.heappush(self._tied, (-count, self._name(left), self._name(right), pair))
         return bool(self._tied)

@@ -57,7 +57,7 @@ class LikelihoodTable:
         self._state.registers[kernels.ALL_TOKENS] = counts.sum()
         kernels.nominate_all(self._state, len(counts))
 
-    def pop_batch(self, limit: int) -> I64:
+    def pop_winners(self, limit: int) -> I64:
         self._winner = kernels.winner(self._state)
         if self._winner == NONE:
             return np.empty((0, 2), np.int64)

@@ -15,7 +15,7 @@ from bpe_spark.training.merges.tables.lexical import LexicalTable
 from bpe_spark.training.merges.turns import LanguageTurns
 from bpe_spark.training.messages import NeighbourCounts, join_counts
 
-_NO_BATCH = np.empty((0, 2), np.int64)
+_NO_WINNERS = np.empty((0, 2), np.int64)
 _LEAST_CAP = 1 << 16
 # Names sort as the bytes' IDs do. These digits sort the other way, and an end comes after all.
 _DESCENDING = bytes(255 - BYTE_ORDER.index(byte) for byte in range(256))
@@ -60,33 +60,33 @@ class ParityTable:
         changed = (
             (before != self._lengths).nonzero()[0].tolist() if len(pairs) else range(languages)
         )
-        rows = {own: cuts[:, own * count : (own + 1) * count + 1].flatten() for own in changed}
+        rows = {n: cuts[:, n * count : (n + 1) * count + 1].flatten() for n in changed}
         if self._is_global:
             rows = {0: np.concatenate(list(rows.values()))}
-        for own, its_cuts in rows.items():
-            counts = NeighbourCounts(its_cuts, weights, keys)
-            self._tables[own].absorb_joined(first, counts, count + 1, pairs)
+        for language, table_cuts in rows.items():
+            counts = NeighbourCounts(table_cuts, weights, keys)
+            self._tables[language].absorb_joined(first, counts, count + 1, pairs)
         if len(pairs):
             self._turns.note_merge(pairs, None if self._is_global else self._language)
 
     def finish_count(self, token_counts: Callable[[], I64]) -> None:
         pass
 
-    def pop_batch(self, limit: int) -> I64:
+    def pop_winners(self, limit: int) -> I64:
         self.forgot_pairs = self._is_global != self._wants_global
         while not self.forgot_pairs:
             language = 0 if self._is_global else self._turns.next_language(self._lengths)
             if language is None:
                 break
             self._language, table = language, self._tables[language]
-            if len(batch := table.pop_batch(1)):
-                return batch
+            if len(winners := table.pop_winners(1)):
+                return winners
             self.forgot_pairs = table.forgot_pairs
             if self._is_global:
                 break
             if not self.forgot_pairs:
                 self._turns.note_spent(language)
-        return _NO_BATCH
+        return _NO_WINNERS
 
     def push_back(self, rows: I64) -> None:
         self._tables[self._language].push_back(rows)

@@ -1,7 +1,7 @@
 """Cut texts into the pieces of a named pattern, a chunk at a time.
 
-A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. Windows do the ASCII
-stretches, and the scalar scanners each piece that a window cannot.
+A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. Blocks of 64 bytes
+do the runs of ASCII, and the scalar scanners each piece that a block cannot.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ CHUNK_PIECES = 1 << 15
 # Qwen's is cl100k with single digits, and Tekken's is o200k with those and no contractions.
 _GPT2, _CL100K, _QWEN, _O200K, _TEKKEN = range(5)
 _SCANNERS = {"gpt2": _GPT2, "cl100k": _CL100K, "qwen": _QWEN, "o200k": _O200K, "tekken": _TEKKEN}
-_WINDOW_ROOM = 64 + 8
+_BLOCK_ROOM = 64 + 8
 _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
 
@@ -46,7 +46,7 @@ def scan(pattern: str, texts: Texts) -> Iterator[I64]:
     """Yield chunks that tile the texts. Each is overwritten by the next."""
     is_common = pattern in _SCANNERS
     rules = _Common(_SCANNERS[pattern], class_table()) if is_common else deepseek.deepseek()
-    bounds = np.empty(min(CHUNK_PIECES, texts.nbytes) + 1 + _WINDOW_ROOM, np.int64)
+    bounds = np.empty(min(CHUNK_PIECES, texts.nbytes) + 1 + _BLOCK_ROOM, np.int64)
     position = text = 0
     while position < texts.nbytes:
         bounds[0] = position
@@ -61,17 +61,17 @@ def _most_digits(scanner: int) -> int:
 
 
 @inline
-def _common_window_starts(rules: _Common, data: U8, start: int, end: int) -> int:
-    scanner, window = rules.scanner, masks.read_window(data, start)
+def _common_block_starts(rules: _Common, data: U8, start: int, end: int) -> int:
+    scanner, block = rules.scanner, masks.read_block(data, start)
     if scanner == _GPT2:
-        starts = masks.gpt2_starts(window)
+        starts = masks.gpt2_starts(block)
     elif scanner <= _QWEN:
-        starts = masks.cl100k_starts(window)
+        starts = masks.cl100k_starts(block)
     else:
-        starts = masks.o200k_starts(window)
+        starts = masks.o200k_starts(block)
     if _most_digits(scanner) == 1:
-        starts |= window.digit
-    return starts & masks.trusted_bits(window, end - start)
+        starts |= block.digit
+    return starts & masks.trusted_bits(block, end - start)
 
 
 @inline
@@ -84,9 +84,7 @@ def _common_piece_end(rules: _Common, data: U8, start: int, end: int) -> int:
     return o200k_piece_end(classes, data, start, end, _most_digits(scanner), scanner == _O200K)
 
 
-_window_starts = by_class(
-    {_Common: _common_window_starts, deepseek.DeepSeek: deepseek.window_starts}
-)
+_block_starts = by_class({_Common: _common_block_starts, deepseek.DeepSeek: deepseek.block_starts})
 _piece_end = by_class({_Common: _common_piece_end, deepseek.DeepSeek: deepseek.piece_end})
 
 
@@ -104,13 +102,13 @@ def _write_positions(bits: int, base: int, bounds: I64, index: int) -> None:
 def _scan_chunk(rules: _Rules, data: U8, offsets: I64, text: int, bounds: I64) -> tuple[int, int]:
     """Fill `bounds` on from `bounds[0]`. Return the number of pieces and the text reached."""
     count, position = 0, get(bounds, 0)
-    while count + _WINDOW_ROOM < len(bounds) and text + 1 < len(offsets):
+    while count + _BLOCK_ROOM < len(bounds) and text + 1 < len(offsets):
         end = get(offsets, text + 1)
         if position == end:
             text += 1
             continue
-        has_ascii_ahead = not load64(data, position) & _HIGH_BITS  # enough to pay for a window
-        starts = _window_starts(rules, data, position, end) if has_ascii_ahead else 0
+        has_ascii_ahead = not load64(data, position) & _HIGH_BITS  # enough to pay for a block
+        starts = _block_starts(rules, data, position, end) if has_ascii_ahead else 0
         if starts:
             _write_positions(starts, position, bounds, count + 1)
             count += count_bits(starts)

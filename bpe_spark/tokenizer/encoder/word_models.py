@@ -1,6 +1,6 @@
 """From one piece to its IDs: spell it in a model's base symbols, and hand those to a segmenter.
 
-`encode_piece(speller, space, data, start, end, ids, out)` writes the tokens of `data[start:end]`
+`encode_piece(model, space, data, start, end, ids, out)` writes the tokens of `data[start:end]`
 from `ids[out]` on. It returns where they end, and how many bytes had no token.
 `subword_reference.encode_piece` is the plain version.
 """
@@ -15,7 +15,7 @@ from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
 from bpe_spark.tokenizer.encoder.automaton import NO_PATH
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
 from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_word
-from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment
+from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment_run
 from bpe_spark.tokenizer.encoder.whole_words import (
     ABSENT,
     WholeWords,
@@ -48,10 +48,10 @@ class Characters(NamedTuple):
     unknown_id: int
 
 
-Speller = ByteMerges | Bytes | Characters
+WordModel = ByteMerges | Bytes | Characters
 
 
-def build_speller(model: Model, segmenter: Segmenter) -> Speller:
+def build_word_model(model: Model, segmenter: Segmenter) -> WordModel:
     if model.traits.of_bytes:
         if isinstance(segmenter, MergeRanks):
             return ByteMerges(
@@ -74,93 +74,93 @@ def build_speller(model: Model, segmenter: Segmenter) -> Speller:
 
 @subroutine
 def _encode_bytes(
-    speller: Bytes, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+    model: Bytes, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
 ) -> tuple[int, int]:
     count = 0
     for position in range(start, end):
-        symbol = whole_word(speller.alphabet, data, position, 1)
+        symbol = whole_word(model.alphabet, data, position, 1)
         if symbol != ABSENT:
             put(space.text, count, get(data, position))
             count += 1
             put(space.symbols, count, symbol)
-    return segment(speller.segmenter, space, 0, count, count, ids, out), end - start - count
+    return segment_run(model.segmenter, space, 0, count, count, ids, out), end - start - count
 
 
 @inline
-def _copy_marked(speller: Characters, text: U8, data: U8, start: int, end: int) -> int:
+def _copy_marked(model: Characters, text: U8, data: U8, start: int, end: int) -> int:
     """Put the word in `text` as tokens spell it, and return its length there."""
-    first = int(speller.marks_start)
+    first = int(model.marks_start)
     put(text, 0, _START_MARK)
     for done in range(0, end - start, 64):
         copy64(text, first + done, data, start + done)
     put(text, first + end - start, _END_MARK)
-    return first + end - start + speller.marks_end
+    return first + end - start + model.marks_end
 
 
 @inline
-def _symbol_end(speller: Characters, text: U8, position: int) -> int:
+def _symbol_end(model: Characters, text: U8, position: int) -> int:
     """The word is followed by the end mark, even where that is no part of it."""
     if get(text, position) == _END_MARK:
         return position + 1
     position += 1
     while get(text, position) & 0xC0 == 0x80:
         position += 1
-    return position + (speller.attaches_end and get(text, position) == _END_MARK)
+    return position + (model.attaches_end and get(text, position) == _END_MARK)
 
 
 @inline
-def _encode_runs(speller: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
+def _encode_runs(model: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
     """No token holds a symbol outside the alphabet, so each run between two goes on its own."""
-    text, alphabet = space.text, speller.alphabet
+    text, alphabet = space.text, model.alphabet
     position = first = count = 0
     while position < length:
-        after = _symbol_end(speller, text, position)
+        after = _symbol_end(model, text, position)
         symbol = whole_word(alphabet, text, position, after - position)
         if symbol != ABSENT:
             count += 1
             put(space.symbols, count, symbol)
         else:
             if count:
-                out = segment(speller.segmenter, space, first, position, count, ids, out)
-            if speller.byte_fallback:
+                out = segment_run(model.segmenter, space, first, position, count, ids, out)
+            if model.byte_fallback:
                 for place in range(position, after):
-                    put(ids, out, speller.first_byte_id + get(text, place))
+                    put(ids, out, model.first_byte_id + get(text, place))
                     out += 1
-            elif count or not position or not speller.keeps_spaces:  # else it joins the last one
-                put(ids, out, speller.unknown_id)
+            elif count or not position or not model.keeps_spaces:  # else it joins the last one
+                put(ids, out, model.unknown_id)
                 out += 1
             first, count = after, 0
         position = after
     if count:
-        out = segment(speller.segmenter, space, first, length, count, ids, out)
+        out = segment_run(model.segmenter, space, first, length, count, ids, out)
     return out
 
 
 @inline
-def _encode_whole(speller: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
+def _encode_whole(model: Characters, space: Workspace, length: int, ids: U32, out: int) -> int:
     """WordPiece knows all of a word or none of it."""
-    after: int = segment(speller.segmenter, space, 0, length, 0, ids, out)
+    after: int = segment_run(model.segmenter, space, 0, length, 0, ids, out)
     if after != NO_PATH:
         return after
-    put(ids, out, speller.unknown_id)
+    put(ids, out, model.unknown_id)
     return out + 1
 
 
 @subroutine
 def _encode_characters(
-    speller: Characters, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
+    model: Characters, space: Workspace, data: U8, start: int, end: int, ids: U32, out: int
 ) -> tuple[int, int]:
     while start < end:
         word_end = end
-        if not speller.keeps_spaces:
-            start = skip_run(speller.classes, data, start, end, WHITESPACE)
-            word_end = skip_run(speller.classes, data, start, end, ~WHITESPACE)
+        if not model.keeps_spaces:
+            start = skip_run(model.classes, data, start, end, WHITESPACE)
+            word_end = skip_run(model.classes, data, start, end, ~WHITESPACE)
         if start < word_end:
-            length = _copy_marked(speller, space.text, data, start, word_end)
-            if speller.marks_start:
-                out = _encode_whole(speller, space, length, ids, out)
+            length = _copy_marked(model, space.text, data, start, word_end)
+            if model.marks_start:
+                out = _encode_whole(model, space, length, ids, out)
             else:
-                out = _encode_runs(speller, space, length, ids, out)
+                out = _encode_runs(model, space, length, ids, out)
         start = word_end
     return out, 0
 
