@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
-from bpe_spark.corpus.archive_members import first_members
 from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.detection import UnreadableError, ending_of_name, format_of_name
 from bpe_spark.corpus.listing.copies import namesakes, telling_apart
@@ -54,6 +53,8 @@ def unpacked_beside(walk: Walk, names: set[str], options: ReadOptions) -> Iterat
     """Archives whose first members lie beside them, under whatever name."""
     archives = sorted(name for name in names if _format(name) in ARCHIVES)
     for name in archives if len(archives) < len(names) and len(archives) <= _FEW else ():
+        from bpe_spark.corpus.archive_members import first_members  # it loads pyarrow
+
         members = first_members(InputFile(locate_in(walk, name), 0, ""), options)
         members = [member for member in members if may_be_data(member)]
         beside = {posixpath.normpath(posixpath.join(posixpath.dirname(name), m)) for m in members}
