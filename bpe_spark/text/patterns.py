@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.text.library_characters import regex_ranges
+from bpe_spark.text.regex.dialects import TIKTOKEN
 from bpe_spark.text.seams import AFTER_PHRASE, AFTER_WORD, BEFORE_WHITESPACE
 
 UNICODE_VERSION = "16.0.0"
-TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"  # see `regex.dialects`
 DEFAULT_PATTERN, SUPERWORD = "o200k", "superword"
 NORMALIZERS = ("nfc", "nfkc", "lowercase")
 DIGIT_SPLITS = ("single", "triples", "runs")
@@ -56,7 +56,7 @@ class Pattern(NamedTuple):
     """The regex is all that a pattern needs. The rest makes it faster, or its exports more."""
 
     regex: str
-    scan: Callable[..., Iterator[Any]] | None = None  # from Texts to chunks, as `windowed.scan`
+    scan: Callable[..., Iterator[Any]] | None = None  # from Texts to chunks, as `blockwise.scan`
     seam: bytes | None = None  # see `seams`
     cuts_markers: bool = False  # no piece holds a bracket, the letters after it and the next one
     is_adjacent: bool = False  # two adjacent characters alone decide whether a piece ends
@@ -65,37 +65,39 @@ class Pattern(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """One regex with a scanner of its own. All such match every text whole."""
-        return self.scan is not None and not self.before
+        """One regex that is known to match every text whole."""
+        return (self.scan is not None or self.is_adjacent) and not self.before
 
 
-def _windowed(name: str, regex: str) -> Pattern:
-    return Pattern(regex, deferred("text.scanners.windowed:scan", name), AFTER_WORD, True)
+def _blockwise(name: str, regex: str) -> Pattern:
+    return Pattern(regex, deferred("text.scanners.blockwise:scan", name), AFTER_WORD, True)
 
 
-def _adjacent(scanner: str, regex: str, seam: bytes | None, cuts_markers: bool = False) -> Pattern:
-    return Pattern(regex, deferred(f"text.scanners.adjacent:{scanner}"), seam, cuts_markers, True)
+def _adjacent(regex: str, seam: bytes, cuts_markers: bool = False) -> Pattern:
+    return Pattern(regex, seam=seam, cuts_markers=cuts_markers, is_adjacent=True)
 
 
 PATTERNS = Registry(
     "pattern",
     {
-        "gpt2": _windowed("gpt2", _GPT2),
-        "cl100k": _windowed("cl100k", _CL100K),
-        "o200k": _windowed("o200k", _O200K),
-        "qwen": _windowed("qwen", _QWEN),
+        "gpt2": _blockwise("gpt2", _GPT2),
+        "cl100k": _blockwise("cl100k", _CL100K),
+        "o200k": _blockwise("o200k", _O200K),
+        "qwen": _blockwise("qwen", _QWEN),
         "qwen3.5": Pattern(_QWEN_35, seam=AFTER_WORD, cuts_markers=True),
-        "tekken": _windowed("tekken", _TEKKEN),
+        "tekken": _blockwise("tekken", _TEKKEN),
         "kimi": Pattern(_KIMI, seam=AFTER_WORD, cuts_markers=True),
-        "deepseek": _windowed("deepseek", _DEEPSEEK)._replace(
+        "deepseek": _blockwise("deepseek", _DEEPSEEK)._replace(
             cuts_markers=False, before=(_NUMBER, _CJK)
         ),
         SUPERWORD: Pattern(_SUPERWORD, seam=AFTER_PHRASE, spans_words=True),
-        "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
-        "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),
+        "whitespace": _adjacent(r"\S+|\s+", BEFORE_WHITESPACE),
+        "sentencepiece": _adjacent(_SENTENCEPIECE, AFTER_WORD, True),
         # Punctuation is no seam here: NFC makes a word's character of `=` and a combining stroke.
-        "bert": _adjacent("scan_bert", _BERT, BEFORE_WHITESPACE, True),
-        "none": _adjacent("scan_whole", r"[\s\S]+", None),
+        "bert": _adjacent(_BERT, BEFORE_WHITESPACE, True),
+        "none": Pattern(
+            r"[\s\S]+", deferred("text.scanners.blockwise:scan_whole"), is_adjacent=True
+        ),
     },
 )
 
@@ -125,8 +127,10 @@ def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | Non
     from bpe_spark.text.regex.parser import parsed
 
     trees = [parsed(regex, dialect) for regex in regexes]
-    alike = (name for name, own in chains.items() if [parsed(r, TIKTOKEN) for r in own] == trees)
-    return next(alike, None)
+    for name, chain in chains.items():
+        if [parsed(regex, TIKTOKEN) for regex in chain] == trees:
+            return name
+    return None
 
 
 def canonical_pattern(pattern: str) -> str:

@@ -14,15 +14,13 @@ from bpe_spark.text.patterns import (
     DIGIT_SPLITS,
     FAMILIES,
     NORMALIZERS,
-    ONIGURUMA,
     PATTERNS,
-    PYTHON,
-    TIKTOKEN,
     UNICODE_VERSION,
     Pattern,
     name_of_splits,
     refuse_unknown_name,
 )
+from bpe_spark.text.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.text.regex.parser import parse, parsed
 from bpe_spark.text.regex.spelling import respelled
 from bpe_spark.text.regex.tree import PatternError
@@ -58,8 +56,8 @@ class PreTokenizer:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        later = data.get("dialect", PYTHON), data.get("before", ())
-        return cls(data["pattern"], data["normalize"], data["digits"], *later)
+        dialect, before = data.get("dialect", PYTHON), data.get("before", ())
+        return cls(data["pattern"], data["normalize"], data["digits"], dialect, before)
 
     def to_json(self) -> dict[str, Any]:
         return self.identity | {"unicode_version": self.unicode_version}

@@ -13,7 +13,7 @@ from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.kinds import NEVER
-from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model, SubwordModel
+from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
 from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
@@ -66,12 +66,12 @@ class KernelEngine:
         return self._pipeline.pieces(text, allow_special, mode)
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
-        texts = self._decode_stretches(ids, offsets)
+        texts = self._decode_in_chunks(ids, offsets)
         is_spaced = self.model.prefix != NEVER and not self.model.traits.of_bytes
         return without_prefix_space(texts) if is_spaced else texts
 
-    def _decode_stretches(self, ids: Array, offsets: I64) -> Texts:
-        """A stretch at a time, since each ID takes some 30 bytes on the way."""
+    def _decode_in_chunks(self, ids: Array, offsets: I64) -> Texts:
+        """A chunk at a time, since each ID takes some 30 bytes on the way."""
         if len(ids) <= _MANY_IDS:
             return self._decode(ids, offsets)
         data, ends = bytearray(), np.zeros(len(offsets), np.int64)
@@ -91,7 +91,7 @@ class KernelEngine:
         return Texts(np.frombuffer(data, np.uint8), ends)
 
     def _decode(self, ids: Array, offsets: I64) -> Texts:
-        if isinstance(self.model, SubwordModel) and not self.model.traits.keeps_spaces:
+        if self.model.word_edges is not None:
             edges = self.model.word_edges[ids]
             spaced = np.zeros(len(ids) + 1, bool)
             spaced[1:-1] = edges[:-1] & ENDS_WORD | edges[1:] & STARTS_WORD

@@ -6,7 +6,7 @@ from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import a_path, option, tuning
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, END_OF_WORD, KINDS, MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.options import EosOptions, a_tokenizer
-from bpe_spark.training.merges.tables.registry import orders_for
+from bpe_spark.training.orders import orders_for
 from bpe_spark.words.options import RuleOptions
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
@@ -151,7 +151,8 @@ class TrainOptions(RuleOptions, EosOptions):
             raise refusal("{} is for {model} {}, not {}.", given, BYTE_BPE, self.model)
         if self.languages == 1:
             raise refusal("Parity is between languages. Give two or more, each with its {}.", given)
-        others = ["parity_ratios"] * bool(self.parity_texts) + ["extend", "superwords_from", "ties"]
+        others = ["parity_ratios"] if self.parity_texts else []
+        others += ["extend", "superwords_from", "ties"]
         for other in (name for name in others if getattr(self, name)):
             raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
 

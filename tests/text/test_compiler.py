@@ -12,9 +12,10 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text import unicode
-from bpe_spark.text.patterns import FAMILIES, ONIGURUMA, PATTERNS, PYTHON, TIKTOKEN
+from bpe_spark.text.patterns import FAMILIES, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.text.regex import parser, spelling
+from bpe_spark.text.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.text.regex.tree import PatternError, may_be_empty
 from bpe_spark.text.scanners import backtracking
 from tests.text.support import ASCII, WIDE, every_character, library_pieces, random_texts
@@ -73,7 +74,7 @@ def oniguruma(*patterns):
 
 
 def tiktoken_matches(pattern, text):
-    """With a token for every stretch of the text, each match is one token."""
+    """With a token for every substring of the text, each match is one token."""
     ends = range(len(text) + 1)
     tokens = {text[start:end].encode() for start in ends for end in ends[start + 1 :]}
     ranks = {token: rank for rank, token in enumerate(tokens | {b"a"})}

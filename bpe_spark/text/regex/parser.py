@@ -9,9 +9,8 @@ True
 import functools
 from itertools import pairwise
 
-from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.regex.classes import ClassReader, string_folds
-from bpe_spark.text.regex.dialects import DIALECTS
+from bpe_spark.text.regex.dialects import DIALECTS, ONIGURUMA
 from bpe_spark.text.regex.tree import (
     ANY,
     IN_LINE,
@@ -65,7 +64,7 @@ class _Parser(ClassReader):
         letters = f"[{''.join(self.dialect.flags)}]"
         if not (found := self.take(rf"\(\?(?!\))({letters}*)(?:-({letters}+))?{end}")):
             return None
-        on, off = ({self.dialect.flags[letter] for letter in own} for own in found.groups(""))
+        on, off = ({self.dialect.flags[letter] for letter in side} for side in found.groups(""))
         return (outer | on) - off
 
     def _choice(self, flags: frozenset[str], depth: int) -> Node:

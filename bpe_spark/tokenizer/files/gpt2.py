@@ -10,8 +10,8 @@ import orjson
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError, Message, refusal
-from bpe_spark.text.patterns import ONIGURUMA
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files.common import (
     Obstacles,
     TokenizerFile,
@@ -87,14 +87,14 @@ def _rules(file: TokenizerFile, names: set[str]) -> PreTokenizer:
             "name the tokenizer's tokenizer.json.",
             named,
         )
-    own = file.origin.config.get("pretokenize_regex")
-    if not (named or own) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
+    given_regex = file.origin.config.get("pretokenize_regex")
+    if not (named or given_regex) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
         raise refusal(
             "No config names its pattern, and GPT-2's could not make its token {!r}. Give "
             "{pattern}, or name the tokenizer's tokenizer.json.",
             min(strays),
         )
-    return PreTokenizer(own or known[0], known[1], dialect=ONIGURUMA)
+    return PreTokenizer(given_regex or known[0], known[1], dialect=ONIGURUMA)
 
 
 def reachable_names(pairs: Sequence[Sequence[str]]) -> set[str]:
@@ -120,17 +120,12 @@ def vocabulary(model: BpeModel) -> dict[str, int]:
     return ids | {token.content: token.id for token in model.added_tokens}
 
 
-def merges(model: BpeModel) -> list[tuple[str, str]]:
-    spelt = model.spelt_tokens
-    return [(spelt[left], spelt[right]) for left, right in model.merges]
-
-
 def write_vocabulary(model: BpeModel) -> bytes:
     return orjson.dumps(vocabulary(model))
 
 
 def write_merges(model: BpeModel) -> bytes:
-    return lines([f"{_HEADER}: 0.2", *map(" ".join, merges(model))])
+    return lines([f"{_HEADER}: 0.2", *map(" ".join, model.named_merges)])
 
 
 def obstacle(model: BpeModel) -> Message | None:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.patterns import NEWER_DIGITS, ONIGURUMA, PATTERNS
+from bpe_spark.text.patterns import NEWER_DIGITS, PATTERNS
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.files.common import NeedsLibraryError, TokenizerFile
 from bpe_spark.tokenizer.files.gpt2 import BYTE_NAMES, reachable_names, read_merges, read_tokens
 from bpe_spark.tokenizer.files.hugging_face import space_bpe
@@ -75,7 +76,8 @@ def _splitting(steps: list[Json]) -> tuple[PreTokenizer, bool]:
     digits = _digits(splits[0]) if splits else None
     if add_space and len(splits) > bool(digits):
         raise NeedsLibraryError("a space before each piece")
-    regexes += [PATTERNS["gpt2"].regex] * expect(bool, last.get("use_regex", True))
+    if expect(bool, last.get("use_regex", True)):
+        regexes.append(PATTERNS["gpt2"].regex)
     if regexes[2:]:
         digits = None  # one pass can do all
     return replace(_chain(regexes[bool(digits) :]), digits=digits), add_space
@@ -101,7 +103,7 @@ def _digits(step: Json) -> str | None:
 
 def _regex_of(step: Json) -> str:
     if step["type"] == "Digits":
-        return rf"[\p{{N}}{NEWER_DIGITS}]" + "+" * (not step["individual_digits"])
+        return rf"[\p{{N}}{NEWER_DIGITS}]" + ("" if step["individual_digits"] else "+")
     if step["type"] != "Split":
         raise NeedsLibraryError("another kind of pre-tokenizer")
     pattern = step["pattern"]
