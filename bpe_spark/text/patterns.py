@@ -65,16 +65,16 @@ class Pattern(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """One regex that is known to match every text whole."""
-        return (self.scan is not None or self.is_adjacent) and not self.before
+        """One regex with a scanner of its own. All such match every text whole."""
+        return self.scan is not None and not self.before
 
 
 def _blockwise(name: str, regex: str) -> Pattern:
     return Pattern(regex, deferred("text.scanners.blockwise:scan", name), AFTER_WORD, True)
 
 
-def _adjacent(regex: str, seam: bytes, cuts_markers: bool = False) -> Pattern:
-    return Pattern(regex, seam=seam, cuts_markers=cuts_markers, is_adjacent=True)
+def _adjacent(scanner: str, regex: str, seam: bytes | None, cuts_markers: bool = False) -> Pattern:
+    return Pattern(regex, deferred(f"text.scanners.adjacent:{scanner}"), seam, cuts_markers, True)
 
 
 PATTERNS = Registry(
@@ -91,13 +91,11 @@ PATTERNS = Registry(
             cuts_markers=False, before=(_NUMBER, _CJK)
         ),
         SUPERWORD: Pattern(_SUPERWORD, seam=AFTER_PHRASE, spans_words=True),
-        "whitespace": _adjacent(r"\S+|\s+", BEFORE_WHITESPACE),
-        "sentencepiece": _adjacent(_SENTENCEPIECE, AFTER_WORD, True),
+        "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
+        "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),
         # Punctuation is no seam here: NFC makes a word's character of `=` and a combining stroke.
-        "bert": _adjacent(_BERT, BEFORE_WHITESPACE, True),
-        "none": Pattern(
-            r"[\s\S]+", deferred("text.scanners.blockwise:scan_whole"), is_adjacent=True
-        ),
+        "bert": _adjacent("scan_bert", _BERT, BEFORE_WHITESPACE, True),
+        "none": _adjacent("scan_whole", r"[\s\S]+", None),
     },
 )
 

@@ -1,4 +1,4 @@
-"""The regexes that match every text whole: all, OpenAI's, and those for characters."""
+"""The regexes that have scanners of their own: all, OpenAI's, and those for characters."""
 
 from bpe_spark.text.patterns import PATTERNS
 

@@ -55,13 +55,6 @@ def scan(pattern: str, texts: Texts) -> Iterator[I64]:
         yield bounds[: count + 1]
 
 
-def scan_whole(texts: Texts) -> Iterator[I64]:
-    """Each text is one piece."""
-    ends = np.unique(texts.offsets)
-    for first in range(0, len(ends) - 1, CHUNK_PIECES):
-        yield ends[first : first + CHUNK_PIECES + 1]
-
-
 @inline
 def _most_digits(scanner: int) -> int:
     return 1 if scanner == _QWEN or scanner == _TEKKEN else 3
