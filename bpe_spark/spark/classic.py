@@ -17,6 +17,7 @@ from bpe_spark.spark.jobs import BackgroundJob, on_partitions
 from bpe_spark.spark.launch import spark_context
 from bpe_spark.spark.master import is_local_master
 from bpe_spark.spark.options import SparkOptions
+from bpe_spark.spark.private import partition_by_number
 from bpe_spark.spark.rows import ROWS, collect_values, result_row
 from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, dealt
 
@@ -149,9 +150,11 @@ class ClassicRunner:
     ) -> list[Result]:
         sent = self._apply(self._deal(items, nbytes), lambda _, own: send(own))
         if middle:
-            sent = self._apply(sent.partitionBy(middle.partitions, int), middle.send)
+            sent = self._apply(partition_by_number(sent, middle.partitions), middle.send)
         moved = (
-            sent.reduceByKey(combine, partitions) if combine else sent.partitionBy(partitions, int)
+            sent.reduceByKey(combine, partitions)
+            if combine
+            else partition_by_number(sent, partitions)
         )
         return self._collect(label, self._apply(moved, lambda index, own: [receive(index, own)]))
 

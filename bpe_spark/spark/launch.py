@@ -106,6 +106,13 @@ def _with_defaults(conf: Any, settings: SparkOptions) -> Any:
     defaults = {
         "spark.log.level": settings.spark_log_level,
         "spark.ui.showConsoleProgress": "false",
+        "spark.buffer.size": str(1 << 20),  # between Python and the JVM, for a shuffle's tokens
+        "spark.shuffle.file.buffer": "256k",
+        "spark.shuffle.checksum.enabled": "false",  # they only explain damage that LZ4 has found
+        # Each batch would else give its buffers back, and the next pay for fresh pages.
+        "spark.executorEnv.MIMALLOC_PURGE_DELAY": "10000",
+        "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     }
     master = conf.get("spark.master", "local[*]")
     if plain_local := re.fullmatch(r"local(?:\[([\d*]+)\])?", master):  # it would retry nothing

@@ -1,7 +1,8 @@
 """Every use of PySpark's private parts. That is why pyproject.toml bounds its version."""
 
+import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 
@@ -32,6 +33,23 @@ def serve_workers() -> None:
     from pyspark.daemon import manager
 
     manager()
+
+
+def partition_by_number(rdd: Any, partitions: int) -> Any:
+    """Move each (partition, value) on its own. `partitionBy` would hold a thousand of any size."""
+    from pyspark import RDD
+    from pyspark.serializers import NoOpSerializer
+
+    def framed(pairs: Any) -> Iterator[bytes]:
+        for pair in pairs:
+            yield pair[0].to_bytes(8, "big")
+            yield pickle.dumps(pair, pickle.HIGHEST_PROTOCOL)
+
+    keyed, jvm = rdd.mapPartitions(framed), rdd.ctx._jvm
+    keyed._bypass_serializer = True
+    pairs = jvm.PairwiseRDD(keyed._jrdd.rdd()).asJavaPairRDD()
+    moved = jvm.PythonRDD.valueOfPair(pairs.partitionBy(jvm.PythonPartitioner(partitions, 0)))
+    return RDD(moved, rdd.ctx, NoOpSerializer()).map(pickle.loads)
 
 
 def map_in_arrow(frame: Any, function: Callable[..., Any], schema: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-_STRETCH_BYTES = 16 << 20
+_WRITEBACK_BYTES = 16 << 20
 
 
 @contextmanager
@@ -27,7 +27,7 @@ class _EagerWriter(io.BufferedWriter):
     def write(self, data: Any) -> int:
         size = super().write(data)
         self._unsent += size
-        if self._unsent >= _STRETCH_BYTES and hasattr(os, "posix_fadvise"):
+        if self._unsent >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
             # Linux starts on the new pages without waiting, and frees those that it has stored.
             os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._unsent = 0

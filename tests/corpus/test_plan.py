@@ -16,6 +16,7 @@ from bpe_spark.corpus.listing.plan import plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
 from bpe_spark.corpus.source import Source
+from bpe_spark.corpus.splits import rejects_name
 from bpe_spark.corpus.tally import Tally, reject_lines
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
@@ -166,7 +167,9 @@ def test_rejects_may_spill_to_a_file(write, tmp_path):
         list(read_split(split, ReadOptions(on_error="skip"), tallies[-1], Location.of(tmp_path)))
     assert not any(tally.rejects for tally in tallies)
     lines = reject_lines(
-        splits, tallies, lambda split: (tmp_path / split.rejects_name).read_bytes().splitlines()
+        splits,
+        tallies,
+        lambda split: (tmp_path / rejects_name(split.index)).read_bytes().splitlines(),
     )
     assert [int(line.split()[3].rstrip(b",")) for line in lines] == list(range(1, 100, 2))
 

@@ -77,7 +77,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sharding.Sharder, "balance", interrupt)
         mixed("resumed", 1)
-    monkeypatch.setattr(type(spark.sparkContext.emptyRDD()), "partitionBy", interrupt)
+    monkeypatch.setattr("bpe_spark.spark.classic.partition_by_number", interrupt)
     assert b"".join(map(mixed("resumed", 1).get, sorted(first))) == b"".join(
         map(first.get, sorted(first))
     )

@@ -10,7 +10,7 @@ from bpe_spark.storage import Location, syncing
 def test_a_file_is_whole_and_synced_only_on_request(tmp_path, monkeypatch, synced):
     pieces = [b"head", np.arange(50_000, dtype="u4"), b"", b"tail" * 9]
     whole, sizes = b"".join(pieces), []
-    monkeypatch.setattr(syncing, "_STRETCH_BYTES", 1000)
+    monkeypatch.setattr(syncing, "_WRITEBACK_BYTES", 1000)
     monkeypatch.setattr(os, "fsync", lambda file: sizes.append(os.fstat(_number(file)).st_size))
     with Location.of(tmp_path / "file").create(synced=synced) as file:
         assert sum(map(file.write, pieces)) == len(whole)

@@ -4,7 +4,7 @@
 step stops by itself. A step returns the position after its token, or UNSURE.
 
 A string is read 64 bytes at a time. A mask marks the window's quotes, backslashes and control
-characters, and each stretch between two marks moves to `out` in one copy.
+characters, and each run between two marks moves to `out` in one copy.
 """
 
 import numpy as np

@@ -59,17 +59,17 @@ def _stream_document(content: Content, sink: RecordSink, find_seam: SeamFinder) 
     if sink.options.on_error == "skip" and not is_one_read:
         # What has been yielded cannot be taken back, so look for faults first.
         with open_content(sink.segment.input, sink.options) as again:
-            for _ in _stretches(again, sink, find_seam):
+            for _ in _chunks(again, sink, find_seam):
                 pass
         if sink.counts.rejected:
             return
-    for texts in _stretches(content, sink, find_seam):
+    for texts in _chunks(content, sink, find_seam):
         yield sink.batch(texts, np.ones(1, np.int64))
     if sink.segment.start == 0 and sink.counts.text_bytes:
         sink.counts.documents += 1
 
 
-def _stretches(content: Content, sink: RecordSink, find_seam: SeamFinder) -> Iterator[Texts]:
+def _chunks(content: Content, sink: RecordSink, find_seam: SeamFinder) -> Iterator[Texts]:
     """The document from seam to seam, up to any fault."""
     held = bytearray()
     line, offset = 1, content.offset

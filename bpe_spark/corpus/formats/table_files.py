@@ -40,8 +40,16 @@ class ParquetTable:
         return sum(self._file.metadata.row_group(group).num_rows for group in range(start))
 
     def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        end = segment.end or self._file.num_row_groups
-        return self.rows_before(end) - self.rows_before(segment.start)
+        """As many as there would be if all were like these."""
+        footer, names = self._file.metadata, sample.column_names
+        read = [
+            n for n, column in enumerate(self._file.schema) if column.path.startswith(tuple(names))
+        ]
+        groups = map(footer.row_group, range(footer.num_row_groups)[segment.start : segment.end])
+        nbytes = sum(
+            group.column(index).total_uncompressed_size for group in groups for index in read
+        )
+        return float(nbytes * len(sample) / sample.nbytes)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(map(".".join, paths)))
@@ -122,13 +130,7 @@ def value_lengths(column: pa.Array) -> Array:
     return np.diff(offsets[column.offset :])
 
 
-class _ArrowData:
-    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        """An estimate, since no footer says."""
-        return float(segment.nbytes * len(sample) / max(sample.nbytes, 1))
-
-
-class ArrowFile(_ArrowData):
+class ArrowFile:
     def __init__(self, file: IO[bytes]) -> None:
         self._stored, self._file = file, pa.ipc.open_file(file)
         self.schema = self._file.schema
@@ -139,6 +141,9 @@ class ArrowFile(_ArrowData):
     def rows_before(self, start: int) -> int:
         return sum(map(len, self.batches(0, start, [self.schema.names[:1]])))
 
+    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        return len(sample) * len(range(self._file.num_record_batches)[segment.start : segment.end])
+
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         wanted = {path[0] for path in paths}
         included = [index for index, name in enumerate(self.schema.names) if name in wanted]
@@ -147,7 +152,7 @@ class ArrowFile(_ArrowData):
         return map(file.get_batch, range(file.num_record_batches)[start:end])
 
 
-class ArrowStream(_ArrowData):
+class ArrowStream:
     """What Hugging Face `datasets` saves. It has no index, so it is one group."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -159,6 +164,9 @@ class ArrowStream(_ArrowData):
 
     def rows_before(self, start: int) -> int:
         return 0
+
+    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        return float(segment.nbytes * len(sample) / sample.nbytes)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         yield from self._first

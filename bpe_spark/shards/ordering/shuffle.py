@@ -25,6 +25,7 @@ from bpe_spark.shards.batches import (
 from bpe_spark.shards.shard import scratch_file
 
 SORT_WEIGHT = 2**23  # what a task sorts at once
+_MESSAGE_WEIGHT = 2**17
 
 
 class Bucket(NamedTuple):
@@ -59,11 +60,10 @@ def mix_bits(bits: U64) -> U64:
 
 
 def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
-    """Deal out documents that have a `key`, as (bucket, message). A message is sorted by key."""
-    for batch in Rebatcher(SORT_WEIGHT).rebatched(batches):
-        batch = taken(batch, np.argsort(to_numpy(batch["key"])))
-        for bucket, documents in _by_range(batch, buckets):
-            yield bucket, _message(documents).to_pybytes()
+    """Deal out documents that have a `key`, as (bucket, message)."""
+    at_once = min(max(buckets * _MESSAGE_WEIGHT, BATCH_WEIGHT), SORT_WEIGHT)
+    for bucket, documents in _by_range(Rebatcher(at_once).rebatched(batches), buckets):
+        yield bucket, _message(documents).to_pybytes()
 
 
 def opened(message: bytes) -> Batch:
@@ -82,10 +82,10 @@ def sorted_ranges(
     places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
     tokens = [0] * count
     with scratch_file() as spill:
-        for batch in map(opened, messages):
-            for number, documents in _by_range(batch, bucket.total * count):
-                places[number % count].append((spill.tell(), spill.write(_message(documents))))
-                tokens[number % count] += int(lengths_of(documents).sum())
+        batches = Rebatcher(SORT_WEIGHT).rebatched(map(opened, messages))
+        for number, documents in _by_range(batches, bucket.total * count):
+            places[number % count].append((spill.tell(), spill.write(_message(documents))))
+            tokens[number % count] += int(lengths_of(documents).sum())
         yield [_sorted(spill, own) for own in places], tokens
 
 
@@ -103,12 +103,16 @@ def _sorted(spill: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Batch]:
         yield taken(batch, order[start:stop])
 
 
-def _by_range(batch: Batch, ranges: int) -> Iterator[tuple[int, Batch]]:
-    """Slices of a sorted batch, each with the number of its even range of keys."""
-    numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
-    found, starts = np.unique(numbers, return_index=True)
-    for number, (start, stop) in zip(found.tolist(), pairwise([*starts, len(batch)]), strict=True):
-        yield number, batch[start:stop]
+def _by_range(batches: Iterable[Batch], ranges: int) -> Iterator[tuple[int, Batch]]:
+    """Each batch's documents in each of so many even ranges of keys, with the range's number."""
+    for batch in batches:
+        numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
+        order = np.argsort(numbers, kind="stable")
+        batch, (found, starts) = taken(batch, order), np.unique(numbers[order], return_index=True)
+        for number, (start, stop) in zip(
+            found.tolist(), pairwise([*starts, len(batch)]), strict=True
+        ):
+            yield number, batch[start:stop]
 
 
 def _message(batch: Batch) -> pa.Buffer:
