@@ -56,16 +56,16 @@ def test_of_two_processes_one_compiles_and_the_other_loads(run, tmp_path):
     assert sorted(each.communicate()[0].split()[1] for each in both) == [b"0", b"1"]
 
 
-@pytest.mark.parametrize(
-    ("step", "kernel"), [("encode", "encode_chunk"), ("train", "apply_merges")]
-)
-def test_the_head_start_compiles_a_later_stages_kernels(step, kernel, tmp_path):
+def test_the_head_start_fills_an_empty_cache_with_the_later_stages_kernels(tmp_path):
     probe = (
-        "import runpy, sys; runpy.run_module('bpe_spark.stages.head_start', run_name='__main__');"
-        f"print(any(getattr(vars(m).get('{kernel}'), 'signatures', 0) "
-        "for n, m in [*sys.modules.items()] if n.startswith('bpe_spark')))"
+        "import psutil; from bpe_spark.spark.options import SparkOptions\n"
+        "from bpe_spark.stages.head_start import head_start\n"
+        "with head_start('run', SparkOptions()): assert psutil.Process().children()[0].wait() == 0"
     )
-    assert subprocess.check_output([sys.executable, "-c", probe, tmp_path, step]) == b"True\n"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", probe], env=environment, check=True)
+    compiled = " ".join(file.name for file in tmp_path.rglob("*.kernel"))
+    assert "encode_chunk" in compiled and "apply_merges" in compiled
 
 
 def test_a_damaged_cache_is_rebuilt_and_one_that_cannot_be_written_is_done_without(run, tmp_path):

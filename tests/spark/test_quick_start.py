@@ -1,19 +1,30 @@
-import re
-from pathlib import Path
+import os
+import sys
 
-from bpe_spark.spark import quick_start
+import pytest
+
+from tests.support import run
+
+START = """
+import psutil
+from bpe_spark.spark.launch import spark_context
+from bpe_spark.spark.options import SparkOptions
+
+with spark_context(SparkOptions(master="local[1]")):
+    maps = (part.path for child in psutil.Process().children() for part in child.memory_maps())
+    print(any("bpe-spark-classes" in path for path in maps))
+"""
 
 
-def test_a_damaged_class_archive_is_never_given_to_the_jvm(tmp_path, monkeypatch):
-    def start():
-        quick = quick_start.QuickStart("17")
-        options = quick.properties["spark.driver.defaultJavaOptions"]
-        if draft := re.search('ArchiveClassesAtExit=(.*)"', options):
-            Path(draft[1]).write_bytes(b"classes")
-        quick.finish(exited_whole=True)
-        return "writes" if draft else "uses" if "SharedArchiveFile" in options else "neither"
+@pytest.mark.spark
+def test_the_third_jvm_maps_the_class_archive_and_none_a_damaged_one(tmp_path):
+    def maps_it():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return run(sys.executable, "-c", START, env=environment) == "True\n"
 
-    monkeypatch.setattr(quick_start, "private_folder", lambda _: tmp_path)
-    assert [start(), start(), start()] == ["neither", "writes", "uses"]
-    next(tmp_path.glob("*.jsa")).write_bytes(b"cla")
-    assert [start(), start()] == ["writes", "uses"]
+    assert [maps_it(), maps_it(), maps_it()] == [False, False, True]
+    (archive,) = tmp_path.glob("*/*.jsa")
+    whole = archive.read_bytes()
+    archive.unlink()
+    archive.write_bytes(whole[: len(whole) // 2])
+    assert not maps_it()
