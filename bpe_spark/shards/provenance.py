@@ -71,7 +71,7 @@ def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
 
     def add(rows: Batch) -> None:
         nonlocal held_rows
-        held.append(rows)
+        held.append(pa.concat_batches([rows]))  # a copy: an ID may share its text's buffer
         held_rows += len(rows)
         while held_rows >= _GROUP_ROWS:
             flush(_GROUP_ROWS)

@@ -132,6 +132,19 @@ def test_a_failed_task_leaves_no_file(tmp_path):
     assert contents(tmp_path) == {}
 
 
+def test_ids_that_wait_for_a_row_group_do_not_keep_their_input(tmp_path):
+    """A column of an Arrow file shares one buffer with the texts beside it."""
+    layout, before = Layout("megatron", "uint16", 9), pa.total_allocated_bytes()
+    offsets = pa.py_buffer(bytes([0, 0, 0, 0, 1, 0, 0, 0]))
+    with ShardWriter(Location.of(tmp_path), "a", layout, 10**6, is_synced=False) as writer:
+        for _ in range(20):
+            stored = pa.repeat("x" * 2**20, 1).buffers()[2]
+            ids = pa.Array.from_buffers(pa.string(), 1, [None, offsets, stored[:1]])
+            writer.write(make_batch([2], id=ids))
+        assert pa.total_allocated_bytes() - before < 4 << 20
+        writer.finish()
+
+
 def test_spans_travel_through_shuffling_packing_and_mixing(corpus, tmp_path, monkeypatch):
     """No code between the encoder and the provenance table has heard of this column."""
     read = SplitEncoder.read
