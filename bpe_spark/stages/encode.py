@@ -110,7 +110,7 @@ def _write(
     )
     sharder = Sharder("encode", runner, folder, layout, options)
     if options.shuffle:
-        encoded = sharder.write_parts(corpus.splits, encoder.read, options.splits)
+        encoded = sharder.write_parts(corpus.splits, encoder.read, options.shares)
         written = _shuffled(sharder, encoded, options)
     else:
         encoded = written = _in_order(runner, sharder, folder, corpus, encoder)

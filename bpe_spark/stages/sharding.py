@@ -57,22 +57,24 @@ class Sharder:
 
         def job(pending: list[Group]) -> list[Written]:
             items = [item for group in pending for item in group.items]
-            parts = iter(self.write_parts(items, read, list(shares)))
+            parts = iter(self.write_parts(items, read, shares))
             joins = [group._replace(items=[next(parts) for _ in group.items]) for group in pending]
             task = partial(self.tasks.write_group, self.tasks.read_part, shares)
             return self._runner.map("write shards", task, joins)
 
         return self._resumed(_by_name(groups), job)
 
-    def write_parts(self, items: Sequence[Any], read: Read, splits: Sequence[str]) -> list[Written]:
+    def write_parts(
+        self, items: Sequence[Any], read: Read, shares: Mapping[str, float]
+    ) -> list[Written]:
         """Bare tokens, to be read again. The items are input splits."""
-        task = partial(self.tasks.write_part, read, splits)
+        task = partial(self.tasks.write_part, read, shares)
 
-        def job(pending: list[tuple[str, Any]]) -> list[Written]:
-            nbytes = sum(item.nbytes for _, item in pending)
-            return self._runner.map(self._stage, lambda named: task(*named), pending, nbytes)
+        def job(pending: list[Group]) -> list[Written]:
+            nbytes = sum(group.items[0].nbytes for group in pending)
+            return self._runner.map(self._stage, task, pending, nbytes)
 
-        return self._resumed(_with_names({f"parts/{item.index}": item for item in items}), job)
+        return self._resumed(_by_name(Group(f"parts/{i.index}", [i], [0]) for i in items), job)
 
     def write_shuffled(
         self, ranges: list[ShardRange], draws: Mapping[str, list[Draw]], reader: RangeReader
@@ -104,10 +106,10 @@ class Sharder:
         drafts = [draft for own in written for draft in own.drafts.get(split, ())]
         plans = balanced(drafts, self.tasks.capacity, self._minimum)
         named = {f"balanced/{split}-{number}": plan for number, plan in enumerate(plans)}
-        changed = {name: plan for name, plan in named.items() if not is_as_written(plan)}
+        changed = {name: (name, plan) for name, plan in named.items() if not is_as_written(plan)}
         rewrite = self.tasks.rewrite
         job = partial(self._runner.map, "join small shards", lambda pair: rewrite(split, *pair))
-        rewritten = dict(zip(changed, self._resumed(_with_names(changed), job), strict=True))
+        rewritten = dict(zip(changed, self._resumed(changed, job), strict=True))
         return [
             rewritten[name].drafts[split][0] if name in changed else plan[0].draft
             for name, plan in named.items()
@@ -141,10 +143,6 @@ class Sharder:
 
 def _by_name(items: Iterable[Group | Bucket]) -> dict[str, Any]:
     return {item.name: item for item in items}
-
-
-def _with_names(items: dict[str, Any]) -> dict[str, tuple[str, Any]]:
-    return {name: (name, item) for name, item in items.items()}
 
 
 def _send(

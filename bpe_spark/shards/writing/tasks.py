@@ -17,12 +17,13 @@ from bpe_spark.shards.writing.balancing import Plan
 from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.shards.writing.grouping import Group
 from bpe_spark.shards.writing.indexing import IndexedShard, index_shard
-from bpe_spark.shards.writing.writer import UNLIMITED, ShardWriter
+from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import is_intact
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.swap import WORK_FOLDER
 
+_UNLIMITED = 2**62
 Counts = dict[int, EncodeCounts]  # by input split
 # Gives an item's documents, each batch with its split, and adds to the counts what it encodes.
 Read = Callable[[Any, Counts], Iterable[tuple[str, Batch]]]
@@ -41,6 +42,7 @@ class ShardTasks:
     output: Location
     layout: Layout
     capacity: int
+    is_synced: bool = True
 
     @property
     def work(self) -> Location:
@@ -51,9 +53,7 @@ class ShardTasks:
         counts: Counts = {}
         with ExitStack() as stack:
             writers = {
-                split: stack.enter_context(
-                    ShardWriter(self.work, f"{group.name}/{split}", self.layout, self.capacity)
-                )
+                split: stack.enter_context(self._writer(f"{group.name}/{split}"))
                 for split in shares
             }
             passed, total = 0.0, sum(group.tokens)
@@ -81,23 +81,10 @@ class ShardTasks:
                 Group(bucket.name, ranges, tokens),
             )
 
-    def write_part(self, read: Read, splits: Sequence[str], name: str, item: Any) -> Written:
+    def write_part(self, read: Read, shares: Mapping[str, float], group: Group) -> Written:
         """A draft of bare tokens for each split. A rerun checks it, so it is not synced."""
-        counts: Counts = {}
-        with ExitStack() as stack:
-            writers = {
-                split: stack.enter_context(
-                    ShardWriter(
-                        self.work, f"{name}/{split}", self.layout.bare, UNLIMITED, is_synced=False
-                    )
-                )
-                for split in splits
-            }
-            for split, batch in read(item, counts):
-                writers[split].write(batch)
-                del batch
-            drafts = {split: writer.finish() for split, writer in writers.items()}
-        return self._marked(name, Written(drafts, counts))
+        bare = ShardTasks(self.output, self.layout.bare, _UNLIMITED, is_synced=False)
+        return bare.write_group(read, shares, group)
 
     def read_part(self, part: Written, counts: Counts) -> Iterator[tuple[str, Batch]]:
         counts |= part.counts
@@ -109,7 +96,7 @@ class ShardTasks:
 
     def rewrite(self, split: str, name: str, plan: Plan) -> Written:
         """Block by block, so that best-fit rows come out as they were."""
-        with ShardWriter(self.work, name, self.layout, self.capacity) as writer:
+        with self._writer(name) as writer:
             for draft, first, last in plan:
                 edges = offsets_of(draft.block_documents)[first : last + 1].tolist()
                 shard = OpenShard(draft.shard(self.work, self.layout))
@@ -127,6 +114,9 @@ class ShardTasks:
         return all(is_intact(self.work, file) for draft in drafts for file in draft.files) and all(
             lists_rejects(self.work, index, own.tally) for index, own in written.counts.items()
         )
+
+    def _writer(self, name: str) -> ShardWriter:
+        return ShardWriter(self.work, name, self.layout, self.capacity, self.is_synced)
 
     def _marked(self, name: str, written: Written) -> Written:
         Markers(self.output).write(name, written)

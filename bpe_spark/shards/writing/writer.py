@@ -19,7 +19,6 @@ from bpe_spark.shards.provenance import PLACES, provenance_writer
 from bpe_spark.shards.writing.drafts import BLOCKS_PER_SHARD, Draft
 from bpe_spark.storage import Location
 
-UNLIMITED = 2**62
 _FILL = 0.9  # of a shard, so that an estimate may be a little low
 
 
