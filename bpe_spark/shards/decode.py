@@ -19,10 +19,6 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 Decoded = tuple[bytes, dict[str, Any]]  # text, and where it is from
 
 
-def decode_documents(folder: Location) -> Iterator[bytes]:
-    return (text for text, _ in decode_range(folder, DecodeOptions()))
-
-
 def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
     """In shard order, `train` first. If a shard that is asked for is damaged, there is nothing."""
     opened, wanted = ShardFolder.open(folder), options.documents or options.token_range

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from bpe_spark.arrays import offsets_of
 from bpe_spark.shards.batches import token_column
+from bpe_spark.shards.decode import decode_range
+from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
@@ -59,3 +61,7 @@ def write_jsonl(path, texts):
     records = ({"id": f"{path.stem}-{line}", "text": text} for line, text in enumerate(texts, 1))
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def decode_documents(folder):
+    return (text for text, _ in decode_range(folder, DecodeOptions()))

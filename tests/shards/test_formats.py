@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.fragments import padding_fragment
 from bpe_spark.shards.layout import Layout
@@ -23,7 +22,7 @@ from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.shards.building import BOS, EOS, make_batch, make_texts
+from tests.shards.building import BOS, EOS, decode_documents, make_batch, make_texts
 
 TEXTS = make_texts(60)
 KINDS = [

@@ -3,11 +3,10 @@ from moto.server import ThreadedMotoServer
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards import pinning
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
-from tests.shards.building import make_texts
+from tests.shards.building import decode_documents, make_texts
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.shards import packing
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
-from tests.shards.building import BOS, make_texts
+from tests.shards.building import BOS, decode_documents, make_texts
 from tests.support import bpe_spark
 
 WIDTH = 16

@@ -5,7 +5,6 @@ import pytest
 import xxhash
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.reader import ShardReader
@@ -13,7 +12,7 @@ from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, seal
 from bpe_spark.storage.markers import Markers
-from tests.shards.building import make_texts
+from tests.shards.building import decode_documents, make_texts
 
 TEXTS = make_texts(30)
 

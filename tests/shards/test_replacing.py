@@ -12,10 +12,9 @@ import pytest
 import xxhash
 
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.storage import Location
-from tests.shards.building import make_tokenizer
+from tests.shards.building import decode_documents, make_tokenizer
 
 # These give files of the same names and sizes.
 OLD, NEW = ([f"{letter}{number}" for number in range(100, 160)] for letter in "xy")

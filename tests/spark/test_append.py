@@ -8,11 +8,10 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.stages import appending
 from bpe_spark.storage import Location
-from tests.shards.building import make_texts, make_tokenizer, write_jsonl
+from tests.shards.building import decode_documents, make_texts, make_tokenizer, write_jsonl
 from tests.support import contents
 
 TOKENIZER = make_tokenizer()

@@ -8,7 +8,6 @@ from bpe_spark.corpus.listing import plan
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
@@ -21,7 +20,7 @@ from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.shards.building import make_texts, make_tokenizer, write_jsonl
+from tests.shards.building import decode_documents, make_texts, make_tokenizer, write_jsonl
 from tests.tokenizer.subwords import subword_model
 
 TEXTS = make_texts(600)

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer as PeerTokenizer
 
 import bpe_spark
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.shards.decode import decode_documents
 from bpe_spark.storage import Location
+from tests.shards.building import decode_documents
 from tests.support import ABOUT_THE_RUN, bare_table, contents, make_texts, write_jsonl
 from tests.text.patterns import NAMED_PATTERNS
 
