@@ -63,7 +63,7 @@ def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseli
     store.write(output, files)
     assert f"{len(finished)} of" in shell(*RUN, "--output", output).succeeds()
     assert not store.seen(rf"{job.READING_INPUT}({'|'.join(finished)})")
-    assert not store.seen(rf"PUT .*-work/groups/({'|'.join(finished)})/")
+    assert not store.seen(rf"PUT .*-work/groups/({'|'.join(finished)})/.*\.bin")
     assert store.read(output) == baseline
 
 

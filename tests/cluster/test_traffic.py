@@ -65,7 +65,7 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
         input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
     )
     nbytes = 2 * encode_stage(InlineRunner(), arguments)["tokens"]
-    assert fetched(store, "corpus") < 1.2 * len(data) + 5e6  # and a sample, to plan the shards
+    assert fetched(store, "corpus") < 1.2 * len(data) + 9e6  # and two samples, to plan the shards
     assert fetched(store, ".bin") == 0
     assert nbytes < store.received < 1.05 * nbytes
     mix_stage(

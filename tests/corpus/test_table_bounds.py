@@ -44,5 +44,5 @@ def test_rows_that_are_decoded_a_few_at_a_time_come_in_order_and_in_large_batche
     [split] = plan_corpus(list_files([Location.of(tmp_path / "a")], options, {}), options).splits
     batches = list(read_split(split, options, Tally(), columns=["id"]))
     assert [text.decode() for batch in batches for text in batch["text"].to_pylist()] == texts
-    assert [int(id_) for batch in batches for id_ in batch.ids.to_pylist()] == [*range(1000)]
+    assert [int(id_) for batch in batches for id_ in batch["id"].to_pylist()] == [*range(1000)]
     assert len(batches) < 12

@@ -70,7 +70,8 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
     def mixed(name, seed):
         options = {"tokens": 120_000, "shard_tokens": 20_000, "seed": seed, "format": "megatron"}
         bpe_spark.mix(spark, [root / "web", root / "code"], tmp_path / name, **options)
-        return {n: data for n, data in contents(tmp_path / name).items() if n.endswith(".bin")}
+        files = sorted(contents(tmp_path / name).items())
+        return b"".join(data for file, data in files if file.endswith(".bin"))
 
     first, other = mixed("first", 1), mixed("other", 2)
     monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
@@ -78,10 +79,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
         patch.setattr(sharding.Sharder, "balance", interrupt)
         mixed("resumed", 1)
     monkeypatch.setattr("bpe_spark.spark.classic.partition_by_number", interrupt)
-    assert b"".join(map(mixed("resumed", 1).get, sorted(first))) == b"".join(
-        map(first.get, sorted(first))
-    )
-    assert other != first
+    assert mixed("resumed", 1) == first != other
 
 
 def interrupt(*_, **__):
