@@ -15,7 +15,7 @@ from bpe_spark.kernels.numba_private import IrArray, declare_function, operation
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _WINDOW = ir.VectorType(_I8, 64)
-LOWEST_LANES = 32
+LOWEST_LANES, NARROWED = 32, 16
 _FALSE = ir.Constant(ir.IntType(1), 0)
 
 
@@ -58,6 +58,25 @@ def _copier(size: int) -> Callable[..., int]:
 copy16, copy32, copy64 = _copier(16), _copier(32), _copier(64)
 
 
+@operation(4, returns=False)
+def move(code: Any, array: IrArray, to: Any, start: Any, count: Any) -> None:
+    """Copy `count` elements within an array. The two ranges may overlap."""
+    target, source = (code.bitcast(array.address(at), _I8.as_pointer()) for at in (to, start))
+    function = code.module.declare_intrinsic("llvm.memmove", [target.type, source.type, _I64])
+    code.call(function, [target, source, code.mul(count, _I64(array.element.width // 8)), _FALSE])
+
+
+@operation(4)
+def narrow(code: Any, target: IrArray, to: Any, source: IrArray, start: Any) -> Any:
+    """Copy the low bytes of NARROWED elements. Return 1 if all the elements are ASCII, else 0."""
+    wide, row = ir.VectorType(source.element, NARROWED), ir.VectorType(_I8, NARROWED)
+    values = code.load(source.pointer(start, wide, source.element.width * NARROWED), align=1)
+    code.store(code.trunc(values, row), target.pointer(to, row, 8 * NARROWED), align=1)
+    beyond = code.icmp_unsigned(">", values, wide([0x7F] * NARROWED))
+    bits = code.bitcast(beyond, ir.IntType(NARROWED))
+    return code.zext(code.icmp_unsigned("==", bits, bits.type(0)), _I64)
+
+
 def _spread(code: Any, row: Any, value: Any) -> Any:
     lane = code.insert_element(row(ir.Undefined), code.trunc(value, row.element), _I32(0))
     return code.shuffle_vector(lane, lane, ir.VectorType(_I32, row.count)(None))
@@ -70,6 +89,15 @@ def range_mask(code: Any, data: IrArray, position: Any, low: Any, high: Any) -> 
     window = code.load(data.pointer(position, _WINDOW, 512), align=1)
     inside = code.icmp_unsigned("<=", code.sub(window, spread(low)), spread(code.sub(high, low)))
     return code.bitcast(inside, _I64)
+
+
+@operation(2)
+def repeat_mask(code: Any, values: IrArray, position: Any) -> Any:
+    """Bit i tells whether `values[position + i]` equals the next, for 64 elements at once."""
+    row, bits = ir.VectorType(values.element, 64), 64 * values.element.width
+    places = position, code.add(position, _I64(1))
+    these, following = (code.load(values.pointer(at, row, bits), align=1) for at in places)
+    return code.bitcast(code.icmp_unsigned("==", these, following), _I64)
 
 
 @operation(3)
@@ -94,6 +122,14 @@ def prefetch(code: Any, array: IrArray, position: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
     function = declare_function(code.module, kind, "llvm.prefetch.p0")
     code.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+
+@operation(3)
+def choose(code: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Without a branch, which LLVM would otherwise make and the processor mispredict."""
+    chosen = code.select(code.icmp_unsigned("!=", condition, _I64(0)), if_true, if_false)
+    chosen.set_metadata("unpredictable", code.module.add_metadata([]))
+    return chosen
 
 
 @operation(2)

@@ -150,6 +150,39 @@ def operation(
     return define
 
 
+def _string_at(_: Any, address: Any) -> Any:
+    """Of the `str` with this `id`: the address of its characters, their number and their width."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        python = context.get_python_api(builder)
+        string = builder.inttoptr(values[0], python.pyobj)
+        _, start, length, width, *_ = python.string_as_string_size_and_kind(string)
+        fields = builder.ptrtoint(start, length.type), length, builder.zext(width, length.type)
+        return context.make_tuple(builder, signature.return_type, fields)
+
+    return types.UniTuple(types.int64, 3)(types.int64), generate
+
+
+def _array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
+    """An array over memory that the caller keeps alive."""
+    kind = types.Array(dtype.instance_type, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        size = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+        start = builder.inttoptr(values[0], array.data.type)
+        context.populate_array(
+            array, data=start, shape=[values[1]], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.int64, types.int64, dtype), generate
+
+
+string_at: Callable[[int], tuple[int, int, int]] = intrinsic(_string_at)
+array_at: Callable[[int, int, Any], Any] = intrinsic(_array_at)
+
+
 class IrArray:
     """A contiguous array as the generated code sees it."""
 

@@ -15,7 +15,8 @@ SHORT_KEY = 15
 KEY_BITS = 60  # of the high half
 _LENGTH_SHIFT = 56
 _MIX_LOW, _MIX_HIGH = 0x243F6A8885A308D3, 0x73198A2E03707344
-_MASKS = np.tril(np.full((16, 16), 0xFF, np.uint8), -1)  # row n keeps n bytes
+_MASKS = np.tril(np.full((17, 16), 0xFF, np.uint8), -1)  # row n keeps n bytes
+_MASKS[SHORT_KEY + 1] = 0
 
 
 @inline
@@ -24,11 +25,18 @@ def key_hash(low: int, high: int) -> int:
 
 
 @inline
+def short_key(data: U8, start: int, length: int) -> tuple[int, int]:
+    """Without a branch. All long words get one key, which no word has: its length is 16."""
+    length = min(length, SHORT_KEY + 1)
+    low = load64(data, start) & load64(_MASKS, 16 * length)
+    high = load64(data, start + 8) & load64(_MASKS, 16 * length + 8)
+    return low, high | length << _LENGTH_SHIFT
+
+
+@inline
 def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
     if length <= SHORT_KEY:
-        low = load64(data, start) & load64(_MASKS, 16 * length)
-        high = load64(data, start + 8) & load64(_MASKS, 16 * length + 8)
-        return low, high | length << _LENGTH_SHIFT
+        return short_key(data, start, length)
     last = start + length - 16
     digest = key_hash(load64(data, last), load64(data, last + 8))
     while start < last:

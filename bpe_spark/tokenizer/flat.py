@@ -1,8 +1,8 @@
 """Encode many texts to one array, a group at a time, so that each step finds its input in cache."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,59 +11,71 @@ from bpe_spark.arrays import I64, U32, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded
 
-_GROUP_LENGTH, _TEXT_COST = 1 << 19, 16  # in characters, or in bytes
+_GROUP_LENGTH, _LEAST_GROUP_LENGTH, _TEXT_COST = 1 << 19, 1 << 16, 16  # in characters, or in bytes
 _MOST_GUESSED = 1 << 26
 
 
 def encode_in_groups(
     texts: Iterable[str] | Any, encoders: Sequence[Callable[[Texts], Encoded]]
 ) -> tuple[U32, I64]:
-    """Each encoder gets a thread, and a range of groups, since neighbours share words."""
+    """Each encoder gets a thread, which takes the next group whenever it is free."""
     rows, lengths, pack = _rows(texts)
     ends = offsets_of(lengths + _TEXT_COST)
-    count = -(-int(ends[-1]) // (_GROUP_LENGTH * len(encoders))) * len(encoders)
-    cuts = ends.searchsorted(np.linspace(0, ends[-1], count + 1)).tolist()
-    groups = [(start, stop) for start, stop in pairwise(cuts) if start < stop]
-    joined = _Joined(int(ends[-1]))
-    taken: dict[int, int] = {}
+    groups, joined = list(enumerate(_groups(ends, len(encoders)))), _Joined(int(ends[-1]))
+    untaken = iter(groups)
 
-    def work(thread: int) -> None:
-        first = thread * len(groups) // len(encoders)
-        for group in (*range(first, len(groups)), *reversed(range(first))):
-            if taken.setdefault(group, thread) == thread:
-                joined.waiting[group] = encoders[thread](pack(rows[slice(*groups[group])]))
-                if thread == 0:
-                    joined.take_next()
+    def work(encode: Callable[[Texts], Encoded]) -> None:
+        for number, group in untaken:
+            joined.add(number, encode(pack(rows[group])))
 
     with ThreadPoolExecutor(len(encoders)) as pool:
-        others = [pool.submit(work, thread) for thread in range(1, min(len(encoders), len(groups)))]
-        work(0)
+        others = [pool.submit(work, encode) for encode in encoders[1 : len(groups)]]
+        work(encoders[0])
         for other in others:
             other.result()
     return joined.finish()
+
+
+def _groups(ends: I64, threads: int) -> Iterator[slice]:
+    """The last ones shrink, so that the threads end together."""
+    start = 0
+    while start < len(ends) - 1:
+        share = max((ends[-1] - ends[start]) // (2 * threads - 1), _LEAST_GROUP_LENGTH)
+        stop = int(ends.searchsorted(ends[start] + min(share, _GROUP_LENGTH)))
+        yield slice(start, stop)
+        start = stop
 
 
 class _Joined:
     """Groups join in order as soon as they can, so that their IDs are not in memory twice."""
 
     def __init__(self, length: int) -> None:
-        self.waiting: dict[int, Encoded] = {}
+        self._waiting: dict[int, Encoded] = {}
         self._ids = np.empty(min(length, _MOST_GUESSED), np.uint32)  # unwritten, it takes no memory
         self._offsets = [np.zeros(1, np.int64)]
+        self._lock = threading.Lock()
 
-    def take_next(self) -> None:
-        while part := self.waiting.pop(len(self._offsets) - 1, None):
-            start = self._offsets[-1][-1]
-            end = start + len(part.ids)
-            if end > len(self._ids):
-                self._ids.resize(end + end // 4, refcheck=False)
-            self._ids[start:end] = part.ids
-            self._offsets.append(start + part.offsets[1:])
+    def add(self, number: int, group: Encoded) -> None:
+        self._waiting[number] = group
+        if self._lock.acquire(blocking=False):  # else the next to come takes it along
+            try:
+                self._take_waiting()
+            finally:
+                self._lock.release()
 
     def finish(self) -> tuple[U32, I64]:
-        self.take_next()
+        self._take_waiting()
         self._ids.resize(self._offsets[-1][-1], refcheck=False)
         return self._ids, np.concatenate(self._offsets)
+
+    def _take_waiting(self) -> None:
+        while group := self._waiting.pop(len(self._offsets) - 1, None):
+            start = self._offsets[-1][-1]
+            end = start + len(group.ids)
+            if end > len(self._ids):
+                self._ids.resize(end + end // 4, refcheck=False)
+            self._ids[start:end] = group.ids
+            self._offsets.append(start + group.offsets[1:])
 
 
 def _require_str(kind: type) -> None:
@@ -95,10 +107,9 @@ def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
 
 
 def _packed(rows: list[str]) -> Texts:
-    try:
-        return Texts.of(map(str.encode, rows))
-    except UnicodeEncodeError:
-        return Texts.of(map(utf8, rows))  # slower, and says what is wrong
+    from bpe_spark.tokenizer.strings import packed_strings
+
+    return packed_strings(rows) or Texts.of(map(utf8, rows))  # which says what is wrong
 
 
 def _arrow_rows(column: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:

@@ -1,5 +1,6 @@
 """Tell a tokenizer's kind from its content, and choose the engine."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,7 +28,7 @@ def load_engine(
     origin, is_chosen = find_origin(source, options)
     assert origin.file is not None
     file = TokenizerFile(origin.file.read_bytes().removeprefix(BOM), origin, given)
-    with _explained(str(origin.file)):
+    with _explained(str(origin.file)), _uncollected():
         file = with_config_tokens(file)
         engine = _engine_of(file)
         _check_fillers(engine, given)
@@ -40,7 +41,7 @@ def load_engine(
 
 def deserialize_engine(data: bytes, origin: Origin) -> tuple[Engine, Origin, Bos]:
     file = TokenizerFile(bytes(data), origin)
-    with _explained("that was stored"):
+    with _explained("that was stored"), _uncollected():
         engine = _engine_of(file)
     return engine, Origin(), find_bos(file, engine)
 
@@ -79,6 +80,18 @@ def _check_fillers(engine: Engine, given: RuleFillers) -> None:
             "Leave that out of {special_tokens}.",
             unknown[0],
         )
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Searching a large file's merges for cycles would take as long as reading them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

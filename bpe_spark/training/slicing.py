@@ -31,7 +31,10 @@ class SliceRows:
     def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
         pruned = Counter(pruned_text_bytes=0)
         release_free_memory()  # the worker may have counted before
-        loaded = build(self._words(pruned), allocate)
+        words = self._words(pruned)
+        release_free_memory()
+        loaded = build(words, allocate)
+        del words
         release_free_memory()
         loaded.totals.update(pruned)
         return loaded

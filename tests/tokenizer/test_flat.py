@@ -6,9 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.tokenizer import flat
+from bpe_spark.tokenizer.strings import packed_strings
 from tests.support import make_texts
 from tests.tokenizer.shipped import DOCUMENTS, SMOL3
 
@@ -41,6 +44,32 @@ def test_dropout_does_not_depend_on_threads(monkeypatch):
     ours = Tokenizer.load("openai-community/gpt2")
     expected = [ours.encode(text, dropout=0.2, seed=3) for text in TEXTS]
     assert rows(*ours.encode_flat(TEXTS, threads=2, dropout=0.2, seed=3)) == expected
+
+
+class Text(str):
+    def __len__(self):
+        return 0
+
+
+@given(
+    st.lists(
+        st.builds(
+            lambda kind, parts: kind("".join(parts)),
+            st.sampled_from([str, Text, np.str_]),
+            st.lists(st.text(max_size=3) | st.text("ab\0\x7f", max_size=40) | st.text("\x80é")),
+        )
+    )
+)
+def test_strings_are_packed_as_python_encodes_them(texts):
+    assert packed_strings(texts).to_list() == [text.encode() for text in texts]
+
+
+def test_every_character_is_packed_and_no_surrogate_is():
+    codes = [*range(0xD800), *range(0xE000, 0x110000)]
+    texts = ["".join(chr(code) for code in codes if code < end) for end in (128, 256, 1 << 16, 1e7)]
+    assert packed_strings(texts).to_list() == [text.encode() for text in texts]
+    for text in ("\ud800", "a" * 40 + "\udfff", "🙂\ud83d\ude42" + "a" * 40):
+        assert packed_strings(["a", text]) is None
 
 
 def test_refusals():

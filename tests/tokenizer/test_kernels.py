@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import regex
 import tokenizers
@@ -17,7 +18,9 @@ from bpe_spark.tokenizer.encoder import reference
 from bpe_spark.tokenizer.encoder.added_tokens import NO_TOKEN, AddedTokenFinder
 from bpe_spark.tokenizer.encoder.lockstep import LONGEST_IN_STEP
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
+from bpe_spark.tokenizer.encoder.whole_characters import build_whole_characters
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE as NO_ID
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.support import library_ids, small_model, texts, train
 
@@ -28,11 +31,11 @@ def rows(encoded):
     return [encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets)]
 
 
-def tangled_model(rng):
+def tangled_model(rng, alphabet=b"abc", likely=()):
     """Ranks and IDs in any order, several merges to a token, and no token for `d`."""
-    tokens, merges = [b"a", b"b", b"c"], set()
-    for _ in range(rng.randrange(40)):
-        left, right = rng.choices(tokens, k=2)
+    tokens, merges = [bytes([byte]) for byte in alphabet], set()
+    for turn in range(len(likely) + rng.randrange(40)):
+        left, right = likely[turn] if turn < len(likely) else rng.choices(tokens, k=2)
         merges.add((left, right))
         if left + right not in tokens:
             tokens.append(left + right)
@@ -54,6 +57,24 @@ def test_merging_equals_the_reference_and_the_library(seed):
     assert encoded.losses == {"dropped_bytes": 2 * "".join(words).count("d")}
     library = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
     assert rows(encoded) == library_ids(library, words * 2, False)
+
+
+def test_starting_from_whole_characters_changes_no_word():
+    characters = [text.encode() for text in ("é", "ð", "あ", "め", "ぁ", "🙂", "a")]
+    alphabet = sorted({*b"".join(characters), 0xE0})
+    likely = [(text[:1], text[1:2]) for text in characters[:5]]
+    likely += [(text[1:2], text[2:]) for text in characters[2:5]]
+    likely += [(text[:cut], text[cut:]) for text in characters[2:5] for cut in (1, 2)]
+    parts = [*characters * 4, *(bytes([byte]) for byte in alphabet), b"\xe0\x83\xa9"]
+    usable = 0
+    for seed in range(300):
+        rng = random.Random(seed)
+        model = tangled_model(rng, alphabet, likely)
+        words = [b"".join(rng.choices(parts, k=rng.randint(1, 6))) for _ in range(80)]
+        encoded = rows(PieceEncoder(model, whole=True).encode(Texts.of(words)))
+        assert encoded == [reference.merge_word(model, word) for word in words], seed
+        usable += np.count_nonzero(build_whole_characters(model).made & NO_ID != NO_ID)
+    assert usable > 500
 
 
 @pytest.mark.parametrize("seed", range(5))

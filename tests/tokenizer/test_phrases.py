@@ -35,7 +35,7 @@ def test_trained_superwords(pattern, ignore_merges):
     plain = learn(counted(texts, rules), rules, vocab_size=700)
     parent = replace(plain, pre_tokenizer=PHRASES)
     model = learn(counted(texts, PHRASES), PHRASES, parent, vocab_size=1500)
-    assert len(stages_of(model).late.table.merged_ids) > 500
+    assert len(stages_of(model).late.merged_ids) > 500
     others = [*make_texts(400, 1), "", "the river " * 30_000, "7 " * 40_000]
     assert_same_as_the_library(replace(model, ignore_merges=ignore_merges), others)
 

@@ -1,14 +1,23 @@
 import random
 from collections import Counter
+from itertools import chain
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.in_process import InProcessExchange
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.training.criteria import UNLIMITED, Criteria
+from bpe_spark.training.merges.cells import FIRST_WIDE
+from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.reference import train_reference
+from bpe_spark.training.merges.slice import Slice
+from bpe_spark.training.messages import in_memory
+from bpe_spark.training.symbols import GAP
+from bpe_spark.words.batch import WordBatch
 from tests.training.support import train
 
 pytestmark = pytest.mark.kernel
@@ -97,3 +106,40 @@ def test_a_cap_of_a_tenth_of_the_pairs_changes_no_merge():
 def test_a_million_of_one_byte(letter):
     learned = spellings(train({letter * 10**6: 1}, Criteria(100)).merges)
     assert learned == [letter * 2**power for power in range(1, 19)] + [letter * 2**19]
+
+
+class SparseAlphabet:
+    """Letters with the given IDs, among symbols that no word has."""
+
+    def __init__(self, ids, size):
+        self.ids, self.size = dict(zip(b"abcde\xff", ids, strict=True)), size
+        self.tokens = [b"<%d>" % id_ for id_ in range(size)]
+        for letter, id_ in self.ids.items():
+            self.tokens[id_] = bytes([letter])
+
+    def spell(self, batch, order):
+        words = [[*map(self.ids.get, word), GAP] for word in batch.words.take(order).to_list()]
+        ends = np.cumsum([len(word) for word in words], dtype=np.int64)
+        return np.array([GAP, *chain.from_iterable(words)], np.int32), ends
+
+
+@pytest.mark.parametrize("size", [FIRST_WIDE - 5, FIRST_WIDE + 3, FIRST_WIDE + 2040])
+def test_ids_too_wide_for_one_cell_merge_as_in_the_reference(size):
+    generator = random.Random(size)
+    alphabet = SparseAlphabet([0, size - 1025, size - 4, size - 3, size - 2, size - 1], size)
+    criteria = Criteria(80, 1, base=tuple(alphabet.tokens))
+    for max_pairs in (2, 1000) * 4:
+        counts = Counter(
+            bytes(generator.choices(b"aabcde\xff", k=generator.randint(1, 14))) for _ in range(40)
+        )
+        trainer = train(counts, criteria, 2, max_pairs, alphabet=alphabet)
+        assert trainer.merges == train_reference(counts, criteria)
+        assert trainer.text_lengths()[0] == sum(len(word) * n for word, n in counts.items())
+
+
+def test_the_index_drops_spent_runs_and_so_hardly_grows():
+    counts, criteria = zipf_words(30_000, seed=1), Criteria(100)
+    words = Slice.build(WordBatch.of(counts), in_memory, criteria.tokens)
+    for _ in Trainer(InProcessExchange([words]), criteria, 1000).rounds():
+        pass
+    assert np.flatnonzero(words.state.index)[-1] < 1.35 * len(words.state.cells)

@@ -11,12 +11,10 @@ import numpy as np
 
 from bpe_spark.arrays import I64, U8, Texts
 from bpe_spark.kernels.intrinsics import (
-    clear_lowest_bit,
-    count_bits,
     get,
+    leading_zeros,
     load64,
     put,
-    trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.kernels.numba_private import by_class
@@ -25,7 +23,7 @@ from bpe_spark.text.scanners import deepseek, masks
 from bpe_spark.text.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o200k_piece_end
 
 # Large enough to hide a call from Python, small enough to stay in the processor's cache.
-CHUNK_PIECES = 1 << 15
+CHUNK_PIECES = 1 << 17
 
 # Qwen's is cl100k with single digits, and Tekken's is o200k with those and no contractions.
 _GPT2, _CL100K, _QWEN, _O200K, _TEKKEN = range(5)
@@ -88,16 +86,6 @@ _block_starts = by_class({_Common: _common_block_starts, deepseek.DeepSeek: deep
 _piece_end = by_class({_Common: _common_piece_end, deepseek.DeepSeek: deepseek.piece_end})
 
 
-@inline
-def _write_positions(bits: int, base: int, bounds: I64, index: int) -> None:
-    """Eight at a time, past the last if need be, since a loop of varying length mispredicts."""
-    while bits:
-        for lane in range(8):
-            put(bounds, index + lane, base + trailing_zeros(bits))
-            bits = clear_lowest_bit(bits)
-        index += 8
-
-
 @kernel
 def _scan_chunk(rules: _Rules, data: U8, offsets: I64, text: int, bounds: I64) -> tuple[int, int]:
     """Fill `bounds` on from `bounds[0]`. Return the number of pieces and the text reached."""
@@ -110,9 +98,8 @@ def _scan_chunk(rules: _Rules, data: U8, offsets: I64, text: int, bounds: I64) -
         has_ascii_ahead = not load64(data, position) & _HIGH_BITS  # enough to pay for a block
         starts = _block_starts(rules, data, position, end) if has_ascii_ahead else 0
         if starts:
-            _write_positions(starts, position, bounds, count + 1)
-            count += count_bits(starts)
-            position = get(bounds, count)
+            count = masks.write_positions(starts, position, bounds, count + 1) - 1
+            position += 63 - leading_zeros(starts)
         else:
             position = _piece_end(rules, data, position, end)
             count += 1

@@ -8,10 +8,13 @@ piece, of which only the bits in `trusted_bits` are right.
 
 from typing import NamedTuple
 
-from bpe_spark.arrays import U8
+from bpe_spark.arrays import U8, Array
 from bpe_spark.kernels.intrinsics import (
+    clear_lowest_bit,
+    count_bits,
     leading_zeros,
     low_bits,
+    put,
     range_mask,
     shift_right,
     trailing_zeros,
@@ -74,6 +77,22 @@ def trusted_bits(block: Block, length: int) -> int:
 
 
 @inline
+def write_positions(bits: int, base: int, positions: Array, index: int) -> int:
+    """Eight at a time, past the last if need be, since a loop of varying length mispredicts.
+
+    Return where they end.
+    """
+    end = index + count_bits(bits)
+    while True:
+        for lane in range(8):
+            put(positions, index + lane, base + trailing_zeros(bits))
+            bits = clear_lowest_bit(bits)
+        index += 8
+        if index >= end:
+            return end
+
+
+@inline
 def _first_of_runs(mask: int) -> int:
     return mask & ~(mask << 1)
 
@@ -101,6 +120,9 @@ def _extend_backward(seeds: int, through: int) -> int:
 def _digit_triples(digit: int) -> int:
     starts = latest = _first_of_runs(digit)
     third_or_later = digit & digit << 1 & digit << 2
+    for _ in range(3):  # most numbers need no more, and so no branch
+        latest = latest << 3 & third_or_later
+        starts |= latest
     while latest:
         latest = latest << 3 & third_or_later
         starts |= latest

@@ -1,29 +1,21 @@
-"""Encode pieces through the word cache, many at a time, in passes that never wait for memory.
+"""Encode pieces through the word cache, a batch at a time, in passes that never wait for memory.
 
-One pass makes each piece's key and asks the processor for its line of the cache, and by the second
-the lines have arrived. Byte-level BPE then merges the absent words together, and stores them. The
-last pass writes the IDs in order, and segments on its own any word that the cache still lacks.
-`ends[i]` records where the IDs of the first i pieces end.
+Most pieces are *hits*: their entry holds their tokens. One loop without a branch copies those end
+to end, and lists the others, the *misses*. Byte-level BPE then merges the absent words among the
+misses together, and stores them. Last, the runs of hits go to the output with each miss's tokens
+between them; a word that the cache still lacks is segmented there, on its own.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I64, PADDING, U8, U32
-from bpe_spark.kernels.intrinsics import (
-    clear_lowest_bit,
-    copy16,
-    get,
-    low_bits,
-    prefetch,
-    put,
-    range_mask,
-    trailing_zeros,
-)
+from bpe_spark.arrays import I32, I64, PADDING, U8, U32
+from bpe_spark.kernels.intrinsics import get, low_bits, prefetch, put, repeat_mask
 from bpe_spark.kernels.jit import inline, kernel, subroutine
 from bpe_spark.kernels.numba_private import by_class
-from bpe_spark.text.word_keys import key_hash, word_key
+from bpe_spark.text.scanners.masks import write_positions
+from bpe_spark.text.word_keys import key_hash, short_key, word_key
 from bpe_spark.tokenizer.encoder import lockstep
 from bpe_spark.tokenizer.encoder.merging import ByteMerges
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, expect_word, word_of_key
@@ -32,6 +24,7 @@ from bpe_spark.tokenizer.encoder.word_cache import (
     LONGEST_WORD,
     MISS,
     WordCache,
+    copy_wide,
     entry_for,
     expect_record,
     line_of,
@@ -42,91 +35,151 @@ from bpe_spark.tokenizer.encoder.word_cache import (
 from bpe_spark.tokenizer.encoder.word_models import Bytes, Characters, WordModel, encode_piece
 from bpe_spark.tokenizer.encoder.workspace import Workspace, fits
 
-_PIECES = 1 << 11
+_BATCH = 1 << 12  # pieces: enough that many words merge together
+_STRIDE = 1 << 8  # pieces whose lines are fetched at once: few enough for the nearest cache
+_LOW, _HIGH, _LINE, _KEY_FIELDS = range(4)
 
 
 class Lookups(NamedTuple):
-    keys: I64  # by piece: the two halves, and the line
-    found: U32  # by piece: the tokens that its entry held
-    counts: U8  # by piece: how many of those are its own, or 0
-    absent: I64  # the pieces to merge, each word once
+    keys: I64  # by piece of a stride, and later by miss: the key's halves, and its line
+    hits: U32  # the hits' tokens, end to end
+    hits_before: I32  # by piece: how many of those come before it
+    misses: I32  # pieces
+    absent: I32  # the misses to merge, each word once
     seen: I64  # the hashes of those
     tokens: U32  # of one word
     pending: lockstep.PendingWords
 
 
+class Chunk(NamedTuple):
+    """Piece i is `data[bounds[i] : bounds[i + 1]]`. Piece `marks[i]` starts at `ids[starts[i]]`."""
+
+    data: U8
+    bounds: I64
+    marks: I64  # ascending, and the last is the number of pieces
+    ids: U32
+    starts: I64
+
+
 def new_lookups() -> Lookups:
+    hits_before, misses, absent = np.empty((3, _BATCH + PADDING), np.int32)
     return Lookups(
-        np.empty(3 * _PIECES, np.int64),
-        np.empty(INLINE_TOKENS * _PIECES, np.uint32),
-        np.empty(_PIECES + PADDING, np.uint8),
-        np.empty(_PIECES, np.int64),
-        np.zeros(_PIECES, np.int64),
+        np.empty(_KEY_FIELDS * _BATCH, np.int64),
+        np.empty(INLINE_TOKENS * _BATCH + PADDING, np.uint32),
+        hits_before,
+        misses,
+        absent,
+        np.zeros(_BATCH, np.int64),
         np.empty(lockstep.LONGEST_IN_STEP + PADDING, np.uint32),
-        lockstep.room_for(_PIECES),
+        lockstep.room_for(_BATCH),
     )
 
 
 @inline
-def _key(keys: I64, piece: int) -> tuple[int, int, int]:
-    return get(keys, 3 * piece), get(keys, 3 * piece + 1), get(keys, 3 * piece + 2)
+def _expect_key(table: I64, keys: I64, index: int, low: int, high: int) -> None:
+    """Note a key, and start fetching its line."""
+    line = line_of(table, low, high)
+    prefetch(table, line)
+    put(keys, _KEY_FIELDS * index + _LOW, low)
+    put(keys, _KEY_FIELDS * index + _HIGH, high)
+    put(keys, _KEY_FIELDS * index + _LINE, line)
 
 
 @inline
-def _look_up(table: I64, state: Lookups, data: U8, bounds: I64, first: int, count: int) -> None:
-    keys, start = state.keys, get(bounds, first)
-    for piece in range(count):
-        end = get(bounds, first + piece + 1)
-        low, high = word_key(data, start, end - start)
-        line = line_of(table, low, high)
-        prefetch(table, line)
-        put(keys, 3 * piece, low)
-        put(keys, 3 * piece + 1, high)
-        put(keys, 3 * piece + 2, line)
+def _key(keys: I64, index: int) -> tuple[int, int]:
+    return get(keys, _KEY_FIELDS * index + _LOW), get(keys, _KEY_FIELDS * index + _HIGH)
+
+
+@inline
+def _entry(table: I64, keys: I64, index: int) -> int:
+    line, low = get(keys, _KEY_FIELDS * index + _LINE), get(keys, _KEY_FIELDS * index + _LOW)
+    return entry_for(table, line, low)
+
+
+@inline
+def _missed_word(state: Lookups, bounds: I64, miss: int) -> tuple[int, int]:
+    piece = get(state.misses, miss)
+    return get(bounds, piece), get(bounds, piece + 1)
+
+
+@subroutine
+def _key_pieces(table: I64, keys: I64, data: U8, bounds: I64) -> None:
+    start = get(bounds, 0)
+    for piece in range(len(bounds) - 1):
+        end = get(bounds, piece + 1)
+        low, high = short_key(data, start, end - start)
+        _expect_key(table, keys, piece, low, high)
         start = end
-    for piece in range(count):
-        low, high, line = _key(keys, piece)
-        entry, out = entry_for(table, line, low, high), INLINE_TOKENS * piece
-        put(state.counts, piece, read_inline(table, entry, low, high, state.found, out))
+
+
+@subroutine
+def _copy_keyed(table: I64, keys: I64, hits: U32, hits_before: I32) -> None:
+    tokens = get(hits_before, 0)
+    for piece in range(len(hits_before) - 1):
+        low, high = _key(keys, piece)
+        tokens += read_inline(table, _entry(table, keys, piece), low, high, hits, tokens)
+        put(hits_before, piece + 1, tokens)
 
 
 @inline
-def _list_absent(cache: WordCache, state: Lookups, count: int) -> int:
+def _copy_hits(table: I64, state: Lookups, data: U8, bounds: I64) -> None:
+    put(state.hits_before, 0, 0)
+    for first in range(0, len(bounds) - 1, _STRIDE):
+        stop = min(first + _STRIDE + 1, len(bounds))
+        _key_pieces(table, state.keys, data, bounds[first:stop])
+        _copy_keyed(table, state.keys, state.hits, state.hits_before[first:stop])
+
+
+@inline
+def _list_misses(state: Lookups, pieces: int) -> int:
+    """Return how many. The batch's end follows them in the list."""
+    misses = 0
+    for first in range(0, pieces, 64):
+        bits = repeat_mask(state.hits_before, first) & low_bits(pieces - first)
+        misses = write_positions(bits, first, state.misses, misses)
+    put(state.misses, misses, pieces)
+    return misses
+
+
+@inline
+def _key_misses(table: I64, state: Lookups, data: U8, bounds: I64, misses: int) -> int:
+    """Give long words their keys too. Return the length of the longest."""
+    longest = 0
+    for miss in range(misses):
+        start, end = _missed_word(state, bounds, miss)
+        low, high = word_key(data, start, end - start)
+        _expect_key(table, state.keys, miss, low, high)
+        longest = max(longest, end - start)
+    return longest
+
+
+@inline
+def _list_absent(cache: WordCache, state: Lookups, misses: int) -> int:
     """Return how many. A word that is wrongly left out here is only slower."""
     absent = 0
-    for block in range(0, count, 64):
-        unanswered = range_mask(state.counts, block, 0, 0) & low_bits(count - block)
-        while unanswered:
-            piece, unanswered = block + trailing_zeros(unanswered), clear_lowest_bit(unanswered)
-            low, high, line = _key(state.keys, piece)
+    for miss in range(misses):
+        low, high = _key(state.keys, miss)
+        if not expect_record(cache, _entry(cache.table, state.keys, miss), low, high):
             hashed = key_hash(low, high)
-            if expect_record(cache, entry_for(cache.table, line, low, high), low, high):
-                continue
-            put(state.absent, absent, piece)
-            absent += get(state.seen, hashed & _PIECES - 1) != hashed
-            put(state.seen, hashed & _PIECES - 1, hashed)
+            put(state.absent, absent, miss)
+            absent += get(state.seen, hashed & _BATCH - 1) != hashed
+            put(state.seen, hashed & _BATCH - 1, hashed)
     return absent
 
 
 @subroutine
 def _merge_absent(
-    merges: ByteMerges,
-    cache: WordCache,
-    state: Lookups,
-    data: U8,
-    bounds: I64,
-    first: int,
-    size: int,
+    merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
 ) -> None:
-    absent, words = _list_absent(cache, state, size), 0
+    absent, words = _list_absent(cache, state, misses), 0
     for index in range(absent):
-        low, high, _ = _key(state.keys, get(state.absent, index))
-        put(state.seen, key_hash(low, high) & _PIECES - 1, 0)
+        low, high = _key(state.keys, get(state.absent, index))
+        put(state.seen, key_hash(low, high) & _BATCH - 1, 0)
         expect_word(merges.words, low, high)
     for index in range(absent):
-        piece = get(state.absent, index)
-        start, end = get(bounds, first + piece), get(bounds, first + piece + 1)
-        low, high, _ = _key(state.keys, piece)
+        miss = get(state.absent, index)
+        start, end = _missed_word(state, bounds, miss)
+        low, high = _key(state.keys, miss)
         if end - start > lockstep.LONGEST_IN_STEP:
             continue
         whole = word_of_key(merges.words, low, high, data, start)
@@ -134,19 +187,20 @@ def _merge_absent(
             put(state.tokens, 0, whole)
             store(cache, low, high, data, start, state.tokens, 0, 1)
         else:
-            put(state.absent, words, piece)
-            words += lockstep.enter_word(merges.table, state.pending, words, data, start, end)
+            put(state.absent, words, miss)
+            words += lockstep.enter_word(merges, state.pending, words, data, start, end)
     lockstep.merge_together(merges.table, state.pending, words)
     for word in range(words):
-        piece = get(state.absent, word)
-        low, high, _ = _key(state.keys, piece)
+        miss = get(state.absent, word)
+        start, _ = _missed_word(state, bounds, miss)
+        low, high = _key(state.keys, miss)
         count = lockstep.read_tokens(state.pending, word, state.tokens)
-        store(cache, low, high, data, get(bounds, first + piece), state.tokens, 0, count)
+        store(cache, low, high, data, start, state.tokens, 0, count)
 
 
 @inline
 def _leave_absent(
-    model: WordModel, cache: WordCache, state: Lookups, data: U8, bounds: I64, first: int, size: int
+    model: WordModel, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
 ) -> None:
     pass
 
@@ -157,53 +211,62 @@ _store_absent = by_class(
 
 
 @inline
-def _copy_found(state: Lookups, first: int, piece: int, last: int, ids: U32, ends: I64) -> int:
-    """Go on from `piece` as long as entries held the tokens. Return the piece that stops it."""
-    out = get(ends, piece)
-    while piece < last and get(state.counts, piece - first):
-        count = get(state.counts, piece - first)
-        copy16(ids, out, state.found, INLINE_TOKENS * (piece - first))
-        out, piece = out + count, piece + 1
-        put(ends, piece, out)
-    return piece
-
-
-@kernel
-def encode_chunk(
+def _write_miss(
     model: WordModel,
     cache: WordCache,
     space: Workspace,
     state: Lookups,
-    data: U8,
+    chunk: Chunk,
     bounds: I64,
-    piece: int,
-    ids: U32,
-    ends: I64,
+    miss: int,
+    out: int,
 ) -> tuple[int, int]:
-    """Encode from `piece` until one is too long for `space`. Return it, and the bytes dropped."""
-    dropped = 0
-    while piece < len(bounds) - 1:
-        first, last = piece, min(piece + _PIECES, len(bounds) - 1)
-        _look_up(cache.table, state, data, bounds, first, last - first)
-        _store_absent(model, cache, state, data, bounds, first, last - first)
-        while True:
-            piece = _copy_found(state, first, piece, last, ids, ends)
-            if piece == last:
-                break
-            start, end, out = get(bounds, piece), get(bounds, piece + 1), get(ends, piece)
-            low, high, line = _key(state.keys, piece - first)
-            entry = entry_for(cache.table, line, low, high)
-            after = out + read_inline(cache.table, entry, low, high, ids, out)
-            if after == out:
-                after = read_record(cache, entry, low, high, data, start, ids, out)
-            if after == MISS:
-                if not fits(space, end - start):
-                    return piece, dropped
-                after, lost = encode_piece(model, space, data, start, end, ids, out)
+    """Return where its IDs end, and the bytes dropped."""
+    start, end = _missed_word(state, bounds, miss)
+    low, high = _key(state.keys, miss)
+    entry = _entry(cache.table, state.keys, miss)
+    after = out + read_inline(cache.table, entry, low, high, chunk.ids, out)
+    if after == out:
+        after = read_record(cache, entry, low, high, chunk.data, start, chunk.ids, out)
+    if after != MISS:
+        return after, 0
+    after, dropped = encode_piece(model, space, chunk.data, start, end, chunk.ids, out)
+    # A hit would not count a loss, and an entry cannot hold no tokens.
+    if end - start <= LONGEST_WORD and not dropped and after > out:
+        store(cache, low, high, chunk.data, start, chunk.ids, out, after - out)
+    return after, dropped
+
+
+@inline
+def _note_starts(state: Lookups, chunk: Chunk, mark: int, first: int, last: int, shift: int) -> int:
+    """For the marks up to the batch's piece `last`, whose hits go `shift` on. Return the next."""
+    while mark < len(chunk.marks) and get(chunk.marks, mark) - first <= last:
+        put(chunk.starts, mark, shift + get(state.hits_before, get(chunk.marks, mark) - first))
+        mark += 1
+    return mark
+
+
+@kernel
+def encode_chunk(
+    model: WordModel, cache: WordCache, space: Workspace, state: Lookups, chunk: Chunk, out: int
+) -> int:
+    """Write from `ids[out]` on. Return the bytes dropped, or MISS if `space` is too small."""
+    mark = dropped = 0
+    for first in range(0, len(chunk.bounds) - 1, _BATCH):
+        bounds = chunk.bounds[first : first + _BATCH + 1]
+        _copy_hits(cache.table, state, chunk.data, bounds)
+        misses = _list_misses(state, len(bounds) - 1)
+        if not fits(space, _key_misses(cache.table, state, chunk.data, bounds, misses)):
+            return MISS
+        _store_absent(model, cache, state, chunk.data, bounds, misses)
+        copied = 0
+        for miss in range(misses + 1):  # the batch's end closes the last run
+            piece = get(state.misses, miss)
+            mark = _note_starts(state, chunk, mark, first, piece, out - copied)
+            run = get(state.hits_before, piece) - copied
+            copy_wide(chunk.ids, out, state.hits, copied, 4 * run)
+            out, copied = out + run, copied + run
+            if miss < misses:
+                out, lost = _write_miss(model, cache, space, state, chunk, bounds, miss, out)
                 dropped += lost
-                # A hit would not count a loss, and an entry cannot hold no tokens.
-                if end - start <= LONGEST_WORD and not lost and after > out:
-                    store(cache, low, high, data, start, ids, out, after - out)
-            piece += 1
-            put(ends, piece, after)
-    return piece, dropped
+    return dropped

@@ -25,9 +25,12 @@ from bpe_spark.tokenizer.encoder.merge_ranks import (
     pair_key,
     rank_at,
 )
+from bpe_spark.tokenizer.encoder.merging import ByteMerges
+from bpe_spark.tokenizer.encoder.whole_characters import FIRST_LEAD, whole_character
 
 LONGEST_IN_STEP = 255  # a round scans each word whole
 _HALF, _LOW_HALF = 32, 0xFFFFFFFF
+_KEY, _CELL, _ENTRY, _PAIR_FIELDS = range(4)
 
 
 class PendingWords(NamedTuple):
@@ -36,42 +39,58 @@ class PendingWords(NamedTuple):
     before: I32
     after: I32
     firsts: I64  # by word: its first cell
+    first_pairs: I64  # by word: where it starts to list the pairs that are not of two bytes
     spans: I64  # by unfinished word: its length above its first cell
     winners: I64  # likewise: the lowest rank above its cell
-    pairs: I64  # for each new pair of a round: its key, its cell, and its entry in the table
+    pairs: I64  # for each pair to rank: its key, its cell, and its entry in the table
 
 
 def room_for(words: int) -> PendingWords:
     """What is never written takes no memory."""
-    cells = [np.empty(words * (LONGEST_IN_STEP + 1) + LOWEST_LANES, np.int32) for _ in range(4)]
-    symbols, ranks, before, after = cells
-    firsts, spans, winners = np.empty((3, words + 1), np.int64)
+    cells = words * (LONGEST_IN_STEP + 1) + LOWEST_LANES
+    symbols, ranks, before, after = (np.empty(cells, np.int32) for _ in range(4))
+    firsts, first_pairs, spans, winners = np.zeros((4, words + 1), np.int64)
     symbols[0], firsts[0] = NO_TOKEN, 1
-    return PendingWords(
-        symbols, ranks, before, after, firsts, spans, winners, np.empty(6 * words, np.int64)
-    )
+    pairs = np.empty(_PAIR_FIELDS * cells, np.int64)
+    return PendingWords(symbols, ranks, before, after, firsts, first_pairs, spans, winners, pairs)
+
+
+@inline
+def _list_pair(table: MergeRanks, pairs: I64, pair: int, cell: int, left: int, right: int) -> None:
+    put(pairs, _PAIR_FIELDS * pair + _KEY, pair_key(left, right))
+    put(pairs, _PAIR_FIELDS * pair + _CELL, cell)
+    expect_pair(table, pair_key(left, right))
 
 
 @inline
 def enter_word(
-    table: MergeRanks, state: PendingWords, word: int, data: U8, start: int, end: int
+    merges: ByteMerges, state: PendingWords, word: int, data: U8, start: int, end: int
 ) -> bool:
     """Words are numbered as they enter. False if one of its bytes has no token."""
+    table, pair, position = merges.table, get(state.first_pairs, word), start
     first = cell = get(state.firsts, word)
-    is_spelt = True
-    for position in range(start, end):
+    is_spelt, follows_character = True, False
+    while position < end:
         byte = get(data, position)
-        symbol = get(table.byte_ids, byte)
+        symbol, after, is_character = get(table.byte_ids, byte), position + 1, False
+        if byte >= FIRST_LEAD:
+            token, character_end = whole_character(merges.characters, data, start, position, end)
+            if token != NO_TOKEN:
+                symbol, after, is_character = token, character_end, True
+        if is_character or follows_character:
+            _list_pair(table, state.pairs, pair, cell - 1, get(state.symbols, cell - 1), symbol)
+            pair += 1
         is_spelt &= symbol != NO_TOKEN
         put(state.symbols, cell, symbol)
         put(state.ranks, cell, get(table.byte_ranks, byte << 8 | get(data, position + 1)))
         put(state.before, cell, cell - 1)
         put(state.after, cell, cell + 1)
-        cell += 1
+        cell, position, follows_character = cell + 1, after, is_character
     put(state.ranks, cell - 1, NO_RANK)
     put(state.symbols, cell, NO_TOKEN)
     put(state.firsts, word + 1, cell + 1)
-    put(state.spans, word, end - start << _HALF | first)
+    put(state.first_pairs, word + 1, pair)
+    put(state.spans, word, cell - first << _HALF | first)
     return is_spelt
 
 
@@ -110,12 +129,8 @@ def _merge_winners(table: MergeRanks, state: PendingWords, words: int) -> None:
         before, gone = get(state.before, cell), get(state.after, cell)
         after = get(state.after, gone)
         merged = merged_token(table, rank, get(symbols, cell), get(symbols, gone))
-        put(pairs, 6 * word, pair_key(get(symbols, before), merged))
-        put(pairs, 6 * word + 1, before)
-        put(pairs, 6 * word + 3, pair_key(merged, get(symbols, after)))
-        put(pairs, 6 * word + 4, cell)
-        expect_pair(table, get(pairs, 6 * word))
-        expect_pair(table, get(pairs, 6 * word + 3))
+        _list_pair(table, pairs, 2 * word, before, get(symbols, before), merged)
+        _list_pair(table, pairs, 2 * word + 1, cell, merged, get(symbols, after))
         put(symbols, cell, merged)
         put(state.ranks, gone, NO_RANK)
         put(state.after, cell, after)
@@ -123,23 +138,25 @@ def _merge_winners(table: MergeRanks, state: PendingWords, words: int) -> None:
 
 
 @inline
-def _rank_new_pairs(table: MergeRanks, state: PendingWords, words: int) -> None:
+def _rank_pairs(table: MergeRanks, state: PendingWords, count: int) -> None:
     pairs = state.pairs
-    for pair in range(2 * words):
-        entry = entry_of(table, get(pairs, 3 * pair))
+    for pair in range(0, _PAIR_FIELDS * count, _PAIR_FIELDS):
+        entry = entry_of(table, get(pairs, pair + _KEY))
         prefetch(table.entries, entry)
-        put(pairs, 3 * pair + 2, entry)
-    for pair in range(2 * words):
-        rank = rank_at(table, get(pairs, 3 * pair + 2), get(pairs, 3 * pair))
-        put(state.ranks, get(pairs, 3 * pair + 1), rank)
+        put(pairs, pair + _ENTRY, entry)
+    for pair in range(0, _PAIR_FIELDS * count, _PAIR_FIELDS):
+        rank = rank_at(table, get(pairs, pair + _ENTRY), get(pairs, pair + _KEY))
+        put(state.ranks, get(pairs, pair + _CELL), rank)
 
 
 @inline
 def merge_together(table: MergeRanks, state: PendingWords, words: int) -> None:
+    unranked = get(state.first_pairs, words)
     while words:
+        _rank_pairs(table, state, unranked)
         words = _find_winners(table, state, words)
         _merge_winners(table, state, words)
-        _rank_new_pairs(table, state, words)
+        unranked = 2 * words
 
 
 @inline

@@ -8,13 +8,12 @@ Most pairs are no merge, and the entries outgrow the processor's nearer caches. 
 16 filter bits, one set for each of its pairs, and a pair whose bit is clear reads entry 0 instead.
 """
 
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, U32, offsets_of
-from bpe_spark.kernels.intrinsics import fold_multiply, get, prefetch, put, shift_right
+from bpe_spark.kernels.intrinsics import choose, fold_multiply, get, prefetch, put, shift_right
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 from bpe_spark.tokenizer.models.kinds import ID_BITS, MAX_MERGES, MAX_VOCAB_SIZE, RANK_BITS
@@ -38,7 +37,7 @@ class MergeRanks(NamedTuple):
 
 
 def build_merge_ranks(model: Model) -> MergeRanks:
-    pairs = np.fromiter(chain.from_iterable(model.merges), np.int64).reshape(-1, 2)
+    pairs = model.pairs
     keys, last = np.unique((pairs[:, 0] << ID_BITS | pairs[:, 1])[::-1], return_index=True)
     merges = len(pairs) - 1 - last
     ranks, merged_ids = (
@@ -105,13 +104,13 @@ def entry_of(table: MergeRanks, key: int) -> int:
     index, hashed = _bucket_of(table, key)
     bucket = get(table.buckets, index)
     maybe = bucket >> (hashed & _FILTER_BITS - 1) & 1
-    return _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)) * maybe
+    return choose(maybe, _entry_index(key, bucket >> _FILTER_BITS, len(table.entries)), 0)
 
 
 @inline
 def rank_at(table: MergeRanks, index: int, key: int) -> int:
     entry = get(table.entries, index)
-    return entry & NO_RANK if shift_right(entry, RANK_BITS) == key else NO_RANK
+    return choose(shift_right(entry, RANK_BITS) == key, entry & NO_RANK, NO_RANK)
 
 
 @inline

@@ -32,6 +32,7 @@ from bpe_spark.tokenizer.encoder.merge_ranks import (
     pair_key,
     rank_at,
 )
+from bpe_spark.tokenizer.encoder.whole_characters import WholeCharacters
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, WholeWords, whole_word
 from bpe_spark.tokenizer.encoder.workspace import LANES, Workspace
 
@@ -44,6 +45,7 @@ _NO_PAIR = NO_RANK << _PLACE_BITS
 class ByteMerges(NamedTuple):
     table: MergeRanks
     words: WholeWords  # taken whole before any merging
+    characters: WholeCharacters
 
 
 class DroppedMerges(NamedTuple):
@@ -190,7 +192,7 @@ def merge_word(
 
     `lockstep` takes nearly all short words, so this has no faster way for them.
     """
-    table, words = merges
+    table, words, _ = merges
     id_, count = whole_word(words, data, start, end - start), 0
     if id_ != ABSENT:
         put(ids, out, id_)

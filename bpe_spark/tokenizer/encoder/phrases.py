@@ -15,9 +15,14 @@ import numpy as np
 from bpe_spark.arrays import I64, U8, U32
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
-from bpe_spark.tokenizer.encoder.merge_ranks import build_merge_ranks
-from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_run
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, build_whole_words, whole_word
+from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
+from bpe_spark.tokenizer.encoder.merging import merge_run
+from bpe_spark.tokenizer.encoder.whole_words import (
+    ABSENT,
+    WholeWords,
+    build_whole_words,
+    whole_word,
+)
 from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
@@ -27,7 +32,8 @@ _SPACE = ord(" ")
 class Stages(NamedTuple):
     early: BpeModel
     parts: U8  # by two bytes: 1 if no early merge joins them
-    late: ByteMerges
+    late: MergeRanks
+    words: WholeWords  # phrases that are taken whole before any merging
 
     def cut(self, data: U8, bounds: I64) -> tuple[I64, I64]:
         """The bounds of the words, and where each phrase's bound is among them."""
@@ -37,14 +43,14 @@ class Stages(NamedTuple):
 
     def merge_on(self, data: U8, bounds: I64, ids: U32, ends: I64) -> None:
         """Each phrase's IDs become its final ones, in place."""
-        if len(self.late.table.merged_ids) or len(self.late.words.ids):
+        if len(self.late.merged_ids) or len(self.words.ids):
             space = workspace_for(int(np.diff(ends).max()))
-            _merge_late(self.late, space, data, bounds, ids, ends)
+            _merge_late(self.late, self.words, space, data, bounds, ids, ends)
 
 
 def stages_of(model: BpeModel) -> Stages | None:
     """None if the two stages might give other tokens than one."""
-    tokens, pairs = model.tokens, np.array(model.merges, np.int64).reshape(-1, 2)
+    tokens, pairs = model.tokens, model.pairs
     lasts = np.array([token[-1] if token else 0 for token in tokens])[pairs[:, 0]]
     firsts = np.array([token[0] if token else 0 for token in tokens])[pairs[:, 1]]
     joins_words = (firsts == _SPACE) & np.isin(lasts | 0x20, range(ord("a"), ord("z") + 1))
@@ -58,7 +64,8 @@ def stages_of(model: BpeModel) -> Stages | None:
     return Stages(
         replace(model, merges=model.merges[:early], counts=(), ignore_merges=False),
         parts,
-        ByteMerges(late, build_whole_words(tokens if model.ignore_merges else ())),
+        late,
+        build_whole_words(tokens if model.ignore_merges else ()),
     )
 
 
@@ -78,18 +85,24 @@ def _cut_into_words(parts: U8, data: U8, bounds: I64, words: I64, places: I64) -
 
 @kernel
 def _merge_late(
-    late: ByteMerges, space: Workspace, data: U8, bounds: I64, ids: U32, ends: I64
+    late: MergeRanks,
+    words: WholeWords,
+    space: Workspace,
+    data: U8,
+    bounds: I64,
+    ids: U32,
+    ends: I64,
 ) -> None:
     read = out = get(ends, 0)
     for phrase in range(len(bounds) - 1):
         count, start = get(ends, phrase + 1) - read, get(bounds, phrase)
-        whole = whole_word(late.words, data, start, get(bounds, phrase + 1) - start)
+        whole = whole_word(words, data, start, get(bounds, phrase + 1) - start)
         if whole != ABSENT or count == 1:
             put(ids, out, get(ids, read) if whole == ABSENT else whole)
             out += 1
         else:
             for index in range(count):
                 put(space.symbols, index + 1, get(ids, read + index))
-            out = merge_run(late.table, space, read, read, count, ids, out)
+            out = merge_run(late, space, read, read, count, ids, out)
         read += count
         put(ends, phrase + 1, out)

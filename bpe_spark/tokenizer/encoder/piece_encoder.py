@@ -1,27 +1,27 @@
 """From the pieces of a pre-tokenizer to IDs, a chunk at a time.
 
-`ends[i]` records where the IDs of the chunk's first i pieces end. Dropout passes the cache by.
+Dropout passes the cache by.
 """
 
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from bpe_spark.arrays import I64, U8, U32, Texts
+from bpe_spark.arrays import I64, U32, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import word_cache
-from bpe_spark.tokenizer.encoder.cached_pieces import encode_chunk, new_lookups
+from bpe_spark.tokenizer.encoder.cached_pieces import Chunk, encode_chunk, new_lookups
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
-from bpe_spark.tokenizer.encoder.merging import DroppedMerges
+from bpe_spark.tokenizer.encoder.merging import ByteMerges, DroppedMerges
 from bpe_spark.tokenizer.encoder.phrases import Stages, stages_of
 from bpe_spark.tokenizer.encoder.segmenters import build_segmenter
-from bpe_spark.tokenizer.encoder.word_cache import LONGEST_WORD
+from bpe_spark.tokenizer.encoder.word_cache import LONGEST_WORD, MISS
 from bpe_spark.tokenizer.encoder.word_models import WordModel, build_word_model, encode_piece
 from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.engine import Encoded
@@ -54,6 +54,9 @@ class PieceEncoder:
         cached = self._stages.early if self._stages else model
         self._segmenter = build_segmenter(cached, segmentation)
         self._word_model = build_word_model(cached, self._segmenter)
+        # A vocabulary's tokens are its commonest words. The first come last, and so stay longest.
+        starts_warm = isinstance(self._word_model, ByteMerges) and not whole
+        self._likely_words = Texts.of(filter(None, reversed(cached.tokens)) if starts_warm else ())
         self._max_lines, self._arena_bytes = max_lines, arena_bytes
         self._start_afresh()
 
@@ -66,20 +69,28 @@ class PieceEncoder:
     def _start_afresh(self) -> None:
         vars(self).pop("_dropping", None)
         self._rng = DropoutRng(np.zeros(1, np.int64), np.zeros(1, np.int64))
-        self._cache = word_cache.new_cache(self._max_lines, self._arena_bytes)
+        lines = max(word_cache.FIRST_LINES, 1 << (len(self._likely_words) * 3 // 2).bit_length())
+        self._cache = word_cache.new_cache(min(lines, self._max_lines), self._arena_bytes)
         self._space = workspace_for(LONGEST_WORD)
         self._lookups = new_lookups()
+        words = self._likely_words
+        marks, starts = np.full((2, 1), len(words))
+        self._fill_cached(
+            Chunk(words.data, words.offsets, marks, self._output_for(words), starts), 0
+        )
 
     def encode(self, texts: Texts, draws: Draws | None = None) -> Encoded:
-        ids = self._output_for(texts)
-        offsets = np.zeros(len(texts) + 1, np.int64)
-        text = dropped = 0
-        for bounds, ends, dropped_here in self._chunks(texts, draws, ids):
-            reached = texts.offsets.searchsorted(bounds[-1], "right")
-            offsets[text:reached] = ends[bounds.searchsorted(texts.offsets[text:reached])]
-            text, dropped = int(reached), dropped + dropped_here
-        ids.resize(offsets[-1], refcheck=False)
-        losses = {"dropped_bytes": dropped}
+        ids, offsets = self._output_for(texts), np.zeros(len(texts) + 1, np.int64)
+        text = written = dropped = 0
+        for bounds in self._pre_tokenizer.chunks(texts):
+            reached = int(texts.offsets.searchsorted(bounds[-1], "right"))
+            marks = np.full(reached - text + 1, len(bounds) - 1)
+            marks[:-1] = bounds.searchsorted(texts.offsets[text:reached])
+            chunk = Chunk(texts.data, bounds, marks, ids, np.empty_like(marks))
+            dropped += self._fill(chunk, written, draws)
+            offsets[text:reached] = chunk.starts[:-1]
+            text, written = reached, int(chunk.starts[-1])
+        ids, losses = ids[:written], {"dropped_bytes": dropped}
         if self._model.unknown_id is not None:
             losses["unknown_tokens"] = int(np.count_nonzero(ids == self._model.unknown_id))
         return Encoded(ids, offsets, {name: count for name, count in losses.items() if count})
@@ -87,63 +98,57 @@ class PieceEncoder:
     def pieces(self, texts: Texts, draws: Draws | None) -> Iterator[tuple[int, int, list[int]]]:
         """Where each piece starts and ends, and its IDs."""
         ids = self._output_for(texts)
-        for bounds, ends, _ in self._chunks(texts, draws, ids):
+        for bounds in self._pre_tokenizer.chunks(texts):
+            starts = np.empty_like(bounds)
+            self._fill(Chunk(texts.data, bounds, np.arange(len(bounds)), ids, starts), 0, draws)
             for i in range(len(bounds) - 1):
-                yield int(bounds[i]), int(bounds[i + 1]), ids[ends[i] : ends[i + 1]].tolist()
+                yield int(bounds[i]), int(bounds[i + 1]), ids[starts[i] : starts[i + 1]].tolist()
 
     def _output_for(self, texts: Texts) -> U32:
         """Room for a token and a `</w>` for each byte. What is never written takes no memory."""
         per_byte = 2 if self._model.traits.marks_end else 1
         return np.empty(per_byte * texts.nbytes + _OUTPUT_ROOM, np.uint32)
 
-    def _chunks(
-        self, texts: Texts, draws: Draws | None, ids: U32
-    ) -> Iterator[tuple[I64, I64, int]]:
-        """Fill `ids`, and yield each chunk's bounds, its ends, and the bytes that had no token."""
-        written = 0
-        for bounds in self._pre_tokenizer.chunks(texts):
-            ends = np.empty(len(bounds), np.int64)
-            ends[0] = written
-            if draws is not None:
-                dropped = self._fill_at_random(draws, texts.data, bounds, ids, ends)
-            elif self._stages:
-                dropped = self._fill_in_stages(self._stages, texts.data, bounds, ids, ends)
-            else:
-                dropped = self._fill_cached(texts.data, bounds, ids, ends)
-            written = ends[-1]
-            yield bounds, ends, dropped
+    def _fill(self, chunk: Chunk, out: int, draws: Draws | None) -> int:
+        """Write the chunk's IDs from `out` on. Return the bytes that had no token."""
+        if draws is not None:
+            return self._fill_at_random(draws, chunk, out)
+        if self._stages:
+            return self._fill_in_stages(self._stages, chunk, out)
+        return self._fill_cached(chunk, out)
 
-    def _fill_cached(self, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+    def _fill_cached(self, chunk: Chunk, out: int) -> int:
         self._cache = word_cache.grown(self._cache, self._max_lines)
-        space, done, dropped = self._space, 0, 0
-        while True:
-            done, lost = encode_chunk(
-                self._word_model, self._cache, space, self._lookups, data, bounds, done, ids, ends
-            )
-            dropped += lost
-            if done == len(bounds) - 1:
-                return dropped
-            space = workspace_for(int(np.diff(bounds).max()))
-
-    def _fill_in_stages(self, stages: Stages, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
-        words, places = stages.cut(data, bounds)
-        word_ends = np.empty_like(words)
-        word_ends[0] = ends[0]
-        dropped = self._fill_cached(data, words, ids, word_ends)
-        word_ends.take(places, out=ends)
-        stages.merge_on(data, bounds, ids, ends)
+        encode = partial(encode_chunk, self._word_model, self._cache)
+        dropped = encode(self._space, self._lookups, chunk, out)
+        if dropped == MISS:
+            dropped = encode(_workspace_of(chunk), self._lookups, chunk, out)
         return dropped
 
-    def _fill_at_random(self, draws: Draws, data: U8, bounds: I64, ids: U32, ends: I64) -> int:
+    def _fill_in_stages(self, stages: Stages, chunk: Chunk, out: int) -> int:
+        words, places = stages.cut(chunk.data, chunk.bounds)
+        ends = np.empty_like(places)
+        dropped = self._fill_cached(Chunk(chunk.data, words, places, chunk.ids, ends), out)
+        stages.merge_on(chunk.data, chunk.bounds, chunk.ids, ends)
+        ends.take(chunk.marks, out=chunk.starts)
+        return dropped
+
+    def _fill_at_random(self, draws: Draws, chunk: Chunk, out: int) -> int:
         self._rng.threshold[0] = draws.threshold
-        space, seeds = workspace_for(int(np.diff(bounds).max())), draws.seeds(bounds[:-1])
-        return _encode_each(self._dropping, self._rng, seeds, space, data, bounds, ids, ends)
+        seeds, ends = draws.seeds(chunk.bounds[:-1]), np.full(len(chunk.bounds), out)
+        dropped = _encode_each(self._dropping, self._rng, seeds, _workspace_of(chunk), chunk, ends)
+        ends.take(chunk.marks, out=chunk.starts)
+        return dropped
 
     @cached_property
     def _dropping(self) -> WordModel:
         ranks = build_merge_ranks(self._model) if self._stages else self._segmenter
         assert isinstance(ranks, MergeRanks)
         return build_word_model(self._model, DroppedMerges(ranks, self._rng))
+
+
+def _workspace_of(chunk: Chunk) -> Workspace:
+    return workspace_for(int(np.diff(chunk.bounds).max()))
 
 
 def word_encoder(model: Model) -> PieceEncoder:
@@ -155,17 +160,10 @@ def word_encoder(model: Model) -> PieceEncoder:
 
 @kernel
 def _encode_each(
-    model: WordModel,
-    rng: DropoutRng,
-    seeds: I64,
-    space: Workspace,
-    data: U8,
-    bounds: I64,
-    ids: U32,
-    ends: I64,
+    model: WordModel, rng: DropoutRng, seeds: I64, space: Workspace, chunk: Chunk, ends: I64
 ) -> int:
     """The word model's segmenter draws from this generator. Return the bytes dropped."""
-    dropped = 0
+    data, bounds, ids, dropped = chunk.data, chunk.bounds, chunk.ids, 0
     for piece in range(len(seeds)):
         reseed(rng, get(seeds, piece))
         start, end = get(bounds, piece), get(bounds, piece + 1)

@@ -14,20 +14,30 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, U32, Array
-from bpe_spark.kernels.intrinsics import copy16, copy32, copy64, get, prefetch, put, shift_right
+from bpe_spark.kernels.intrinsics import (
+    choose,
+    copy16,
+    copy32,
+    copy64,
+    get,
+    prefetch,
+    put,
+    shift_right,
+)
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.word_keys import KEY_BITS, key_hash, same_bytes
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 
 MISS = -1
 LONGEST_WORD = 1 << 10
-_ENTRY, _LINE = 4, 8
+_LOW, _HIGH, _POSITION, _COUNT, _ENTRY = range(5)
+_TOKENS, _LINE = _POSITION, 2 * _ENTRY
 INLINE_TOKENS = 4
 _KEY_MASK = (1 << KEY_BITS) - 1
 _RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
 _HEAD, _STORED = range(2)
 
-FIRST_LINES, _GROWTH = 1 << 14, 4
+FIRST_LINES, _GROWTH, _WORDS_A_LINE = 1 << 14, 4, 4  # at which it grows; a line keeps two
 MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
 
 
@@ -37,17 +47,17 @@ class WordCache(NamedTuple):
     counters: I64  # the arena's next position, and the words stored so far
 
 
-def new_cache(max_lines: int, arena_bytes: int) -> WordCache:
+def new_cache(lines: int, arena_bytes: int) -> WordCache:
     """The arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
-    table = aligned_zeros(min(FIRST_LINES, max_lines) * _LINE, np.int64)
+    table = aligned_zeros(lines * _LINE, np.int64)
     return WordCache(table, arena, np.zeros(2, np.int64))
 
 
 def grown(cache: WordCache, max_lines: int) -> WordCache:
     """The same cache, or a larger one if it is filling up: memory is slow on its first use."""
     lines = len(cache.table) // _LINE
-    if lines >= max_lines or cache.counters[_STORED] < lines:
+    if lines >= max_lines or cache.counters[_STORED] < _WORDS_A_LINE * lines:
         return cache
     table = aligned_zeros(min(lines * _GROWTH, max_lines) * _LINE, np.int64)
     _move_entries(cache.table, table)
@@ -61,21 +71,21 @@ def line_of(table: I64, low: int, high: int) -> int:
 
 @inline
 def _differs(table: I64, entry: int, low: int, high: int) -> int:
-    return get(table, entry) ^ low | (get(table, entry + 1) ^ high) & _KEY_MASK
+    return get(table, entry + _LOW) ^ low | (get(table, entry + _HIGH) ^ high) << 64 - KEY_BITS
 
 
 @inline
-def entry_for(table: I64, line: int, low: int, high: int) -> int:
-    """The only entry that may hold the key, chosen without a branch."""
-    return line + _ENTRY * (_differs(table, line, low, high) != 0)
+def entry_for(table: I64, line: int, low: int) -> int:
+    """The entry to try, chosen without a branch. Seldom do a line's two share a low half."""
+    return line + _ENTRY * (get(table, line + _LOW) != low)
 
 
 @inline
 def read_inline(table: I64, entry: int, low: int, high: int, ids: U32, out: int) -> int:
     """Copy the entry's tokens to `ids[out]`. Return their number, or 0 if they are no answer."""
-    copy16(ids, out, table, entry + 2)
-    count = shift_right(get(table, entry + 1), KEY_BITS)
-    return 0 if _differs(table, entry, low, high) else count
+    copy16(ids, out, table, entry + _TOKENS)
+    count = shift_right(get(table, entry + _HIGH), KEY_BITS)
+    return choose(_differs(table, entry, low, high), 0, count)
 
 
 @inline
@@ -90,7 +100,7 @@ def _record_start(cache: WordCache, position: int) -> int:
 
 
 @inline
-def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
+def copy_wide(target: Array, to: int, source: Array, start: int, size: int) -> None:
     """Copy `size` bytes, and up to 64 more: then the loop seldom runs, and is well predicted."""
     copy64(target, to, source, start)
     while size > 64:
@@ -101,7 +111,7 @@ def _copy(target: Array, to: int, source: Array, start: int, size: int) -> None:
 @inline
 def _has_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
     """For an entry whose own tokens are not the answer."""
-    age = get(cache.counters, _HEAD) - get(cache.table, entry + 2)
+    age = get(cache.counters, _HEAD) - get(cache.table, entry + _POSITION)
     oldest = len(cache.arena) - 2 * _RECORD_ROOM
     return not _differs(cache.table, entry, low, high) and age <= oldest
 
@@ -111,7 +121,7 @@ def expect_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
     """Start fetching the key's record, if it has one."""
     if not _has_record(cache, entry, low, high):
         return False
-    record = _record_start(cache, get(cache.table, entry + 2))
+    record = _record_start(cache, get(cache.table, entry + _POSITION))
     prefetch(cache.arena, record)
     prefetch(cache.arena, record + 64)
     return True
@@ -124,11 +134,14 @@ def read_record(
     """Copy the tokens of the word at `data[start]` from the arena. Return their end, or MISS."""
     if not _has_record(cache, entry, low, high):
         return MISS
-    record, count = _record_start(cache, get(cache.table, entry + 2)), get(cache.table, entry + 3)
+    record, count = (
+        _record_start(cache, get(cache.table, entry + _POSITION)),
+        get(cache.table, entry + _COUNT),
+    )
     length = _hashed_length(high)
     if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
         return MISS
-    _copy(ids, out, cache.arena, record, 4 * count)
+    copy_wide(ids, out, cache.arena, record, 4 * count)
     return out + count
 
 
@@ -139,29 +152,29 @@ def store(
     """Remember that the word at `data[start]` is the `count` tokens at `ids[out]`."""
     table, line = cache.table, line_of(cache.table, low, high)
     copy32(table, line + _ENTRY, table, line)
-    put(table, line, low)
+    put(table, line + _LOW, low)
     put(cache.counters, _STORED, get(cache.counters, _STORED) + 1)
     length = _hashed_length(high)
     if count <= INLINE_TOKENS and not length:
-        put(table, line + 1, high | count << KEY_BITS)
-        copy16(table, line + 2, ids, out)
+        put(table, line + _HIGH, high | count << KEY_BITS)
+        copy16(table, line + _TOKENS, ids, out)
         return
     position = get(cache.counters, _HEAD)
-    put(table, line + 1, high)
-    put(table, line + 2, position)
-    put(table, line + 3, count)
+    put(table, line + _HIGH, high)
+    put(table, line + _POSITION, position)
+    put(table, line + _COUNT, count)
     put(cache.counters, _HEAD, position + 4 * count + length)
     record = _record_start(cache, position)
-    _copy(cache.arena, record, ids, out, 4 * count)
-    _copy(cache.arena, record + 4 * count, data, start, length)
+    copy_wide(cache.arena, record, ids, out, 4 * count)
+    copy_wide(cache.arena, record + 4 * count, data, start, length)
 
 
 @kernel
 def _move_entries(old: I64, new: I64) -> None:
     """A new line takes from one old line only, so nothing is lost."""
     for entry in range(len(old) - _ENTRY, -1, -_ENTRY):
-        high = get(old, entry + 1) & _KEY_MASK
+        high = get(old, entry + _HIGH) & _KEY_MASK
         if high:
-            line = line_of(new, get(old, entry), high)
+            line = line_of(new, get(old, entry + _LOW), high)
             copy32(new, line + _ENTRY, new, line)
             copy32(new, line, old, entry)

@@ -16,6 +16,7 @@ from bpe_spark.tokenizer.encoder.automaton import NO_PATH
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
 from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_word
 from bpe_spark.tokenizer.encoder.segmenters import Segmenter, segment_run
+from bpe_spark.tokenizer.encoder.whole_characters import build_whole_characters
 from bpe_spark.tokenizer.encoder.whole_words import (
     ABSENT,
     WholeWords,
@@ -54,9 +55,8 @@ WordModel = ByteMerges | Bytes | Characters
 def build_word_model(model: Model, segmenter: Segmenter) -> WordModel:
     if model.traits.of_bytes:
         if isinstance(segmenter, MergeRanks):
-            return ByteMerges(
-                segmenter, build_whole_words(model.tokens if model.ignore_merges else ())
-            )
+            words = build_whole_words(model.tokens if model.ignore_merges else ())
+            return ByteMerges(segmenter, words, build_whole_characters(model))
         return Bytes(segmenter, build_whole_words(model.alphabet))
     return Characters(
         segmenter,

@@ -1,7 +1,12 @@
 """What every model answers, with the defaults of one that lacks a feature."""
 
 from functools import cached_property
+from itertools import chain
 from typing import Any
+
+import numpy as np
+
+from bpe_spark.arrays import I64
 
 
 class ModelBase:
@@ -19,6 +24,11 @@ class ModelBase:
     @cached_property
     def ids(self) -> dict[bytes, int]:
         return {token: id_ for id_, token in enumerate(self.tokens) if token}
+
+    @cached_property
+    def pairs(self) -> I64:
+        """The merges as rows."""
+        return np.fromiter(chain.from_iterable(self.merges), np.int64).reshape(-1, 2)
 
     @cached_property
     def special_tokens(self) -> dict[str, int]:

@@ -10,10 +10,11 @@ from bpe_spark.arrays import I32, I64
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.training.merges.neighbours import pair_of
+from bpe_spark.training.merges.runs import run_bounds, run_count, run_key
 from bpe_spark.training.merges.slice_kernels import (
     SliceArrays,
     holds_pair,
-    run_bounds,
+    runs_of,
     weight_index_at,
 )
 from bpe_spark.training.messages import NeighbourCounts
@@ -24,7 +25,7 @@ _ROW, _KEY, _WEIGHT, _FIELDS = range(4)
 def counts_by_language(state: SliceArrays, first: int, last: int) -> NeighbourCounts:
     languages = len(state.language_ends)
     runs = int(state.first_run[last] - state.first_run[first])
-    most = min(runs * languages, int(state.first_position[last] - state.first_position[first]))
+    most = min(runs * languages, int(state.blocks[last] - state.blocks[first]))
     most += len(state.lengths)
     cuts = np.zeros(languages * (last - first) + 3, np.int64)
     weights, keys = np.empty(most, np.int64), np.empty(most, np.int32)
@@ -35,7 +36,7 @@ def counts_by_language(state: SliceArrays, first: int, last: int) -> NeighbourCo
 def most_entries(state: SliceArrays, tokens: int) -> I64:
     """By token, a bound on its share of an answer."""
     runs, languages = np.diff(state.first_run[: tokens + 1]), len(state.language_ends)
-    most: I64 = np.minimum(runs * languages, np.diff(state.first_position[: tokens + 1]))
+    most: I64 = np.minimum(runs * languages, np.diff(state.blocks[: tokens + 1]))
     return most + languages
 
 
@@ -52,12 +53,12 @@ def _note_run(
     state: SliceArrays, owner: int, run: int, row: int, tokens: int, entries: I64, at: int
 ) -> int:
     """An entry for each language that still has the run's pair. Return where they end."""
-    key = get(state.run_keys, run)
+    key = run_key(runs_of(state), owner, run)
     left, right = pair_of(owner, key)
-    start, end = run_bounds(state, owner, run)
+    start, end = run_bounds(runs_of(state), owner, run)
     language, noted, weight_index = 0, -1, 0
     for index in range(start, end):
-        position = get(state.positions, index)
+        position = get(state.index, index)
         if holds_pair(state, position, left, right, get(state.spans, left)):
             while get(state.language_ends, language) <= position:
                 language += 1
@@ -90,7 +91,7 @@ def _count(
 ) -> None:
     at = 0
     for owner in range(first, last):
-        for run in range(get(state.first_run, owner), get(state.first_run, owner + 1)):
+        for run in range(run_count(runs_of(state), owner)):
             at = _note_run(state, owner, run, owner - first, last - first, entries, at)
     for index in range(len(state.lengths)):
         at = _note(entries, at, len(cuts) - 3, index, get(state.lengths, index))

@@ -1,22 +1,26 @@
 """An executor's share of the words, which answers the driver's requests."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, Array, offsets_of
-from bpe_spark.errors import refusal
+from bpe_spark.errors import Message, refusal
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.training.merges import slice_kernels as kernels
 from bpe_spark.training.merges import slice_setup as setup
+from bpe_spark.training.merges.cells import FIRST_WIDE, Cells
 from bpe_spark.training.merges.languages import counts_by_language, most_entries
+from bpe_spark.training.merges.runs import Runs, list_keys
 from bpe_spark.training.merges.slice_kernels import SliceArrays
 from bpe_spark.training.merges.slice_setup import BYTE_KEYS, BYTE_TOKENS
 from bpe_spark.training.messages import Allocator, Ask, NeighbourCounts, Request, Survey
 from bpe_spark.words.batch import WordBatch, WordsByLanguage
 
-_MOST_CELLS = (1 << 32) - 1
+_MOST_CELLS, _MOST_SPARE_INDEX = (1 << 32) - 1, 1 << 28
+_SMALLER = Message("Give the job more task slots and {workers}, or prune with {min_word_count}.")
 _BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
 
 
@@ -33,21 +37,27 @@ class Slice:
         self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
     ) -> None:
         self.state, self.totals, self.base, self.merges = state, totals, base, merges
+        self._runs = Runs(state.index, state.blocks, state.first_run)
         self._sums = np.empty(4 * len(state.spans), np.int64)
+        # Left until the first use, when the index can have the memory of the words' batch.
+        self._make_index: Callable[[Slice], None] | None = None
 
     @classmethod
     def build(
         cls, batch: WordBatch, allocate: Allocator, tokens: int, alphabet: BaseSymbols | None = None
     ) -> Self:
-        """Index words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
-        base = alphabet.size if alphabet else BYTE_TOKENS
-        built = cls(_lay_out(batch, alphabet, base, tokens, allocate), batch.totals, base)
-        del batch  # the index can have its memory
-        if alphabet:
-            setup.index_characters(built.state, np.zeros(base + 1, np.int64), built._sums)
-        else:
-            setup.index_bytes(built.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
+        """Hold words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
+        base, totals = alphabet.size if alphabet else BYTE_TOKENS, batch.totals
+        built = cls(_lay_out(batch, alphabet, base, tokens, allocate), totals, base)
+        built._make_index = cls._index_symbols if alphabet else cls._index_bytes
         return built
+
+    def _index_bytes(self) -> None:
+        setup.index_bytes(self.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
+
+    def _index_symbols(self) -> None:
+        by_token = np.empty(len(self.state.cells), np.uint32)
+        setup.index_symbols(self.state, np.zeros(self.base + 1, np.int64), by_token, self._sums)
 
     def answer(self, request: Request, unseen_pairs: I32) -> bytes:
         """`unseen_pairs` are the merges from `self.merges` on."""
@@ -65,17 +75,21 @@ class Slice:
         if is_by_language:
             return counts_by_language(self.state, first, last).to_bytes()
         weights = self._merge(unseen_pairs[replayed:]) if asked else self._recount(first, last)
-        runs = self.state.first_run[first : last + 1]
-        return NeighbourCounts(
-            runs - runs[0], weights, self.state.run_keys[runs[0] : runs[-1]]
-        ).to_bytes()
+        runs, keys = self.state.first_run[first : last + 1], np.empty(len(weights), np.int32)
+        list_keys(self._runs, first, last, keys)
+        return NeighbourCounts(runs - runs[0], weights, keys).to_bytes()
 
     def replay(self, pairs: I32) -> None:
+        if self._make_index:
+            self._make_index(self)
+            self._make_index = None
         while len(pairs):
             pairs = pairs[2 * self._apply(pairs)[0] :]
 
     def _apply(self, pairs: I32) -> tuple[int, I64]:
         done, sums = kernels.apply_merges(self.state, pairs, self.base + self.merges, self._sums)
+        if len(pairs) and not done:
+            raise refusal("A slice of the word table has too many distinct pairs. {}", _SMALLER)
         self.merges += done
         return done, self._sums[:sums]
 
@@ -107,10 +121,16 @@ def _lay_out(
     order = np.concatenate(
         [a + np.argsort(-batch.counts[a:b], kind="stable") for a, b in pairwise(rows)]
     )
-    symbols, word_ends = _spell(batch, order, alphabet, allocate)
-    cells = len(symbols)
-    weights, weight_ends = _weight_table(batch.counts[order], word_ends)
-    page_starts = np.arange(0, cells, 1 << kernels.WEIGHT_PAGE_BITS)
+    # The distinct counts of words as they follow each other, and the last word with each.
+    last_rows = np.flatnonzero(np.diff(batch.counts[order], append=-1))
+    weights = batch.counts[order[last_rows]]
+    if alphabet:
+        cells, weight_ends = _cells_of_symbols(*alphabet.spell(batch, order), last_rows, allocate)
+    else:
+        cells, weight_ends = _cells_of_bytes(batch, order, last_rows, allocate)
+    page_starts = np.arange(0, len(cells), 1 << kernels.WEIGHT_PAGE_BITS)
+    spans = np.ones(tokens)
+    spans[FIRST_WIDE:base] = 2
 
     language_ends = lengths = np.empty(0, np.int64)
     if isinstance(batch, WordsByLanguage):  # and spelt in bytes
@@ -122,49 +142,49 @@ def _lay_out(
         array[:] = values
         return array
 
-    # A merged occurrence uses up a cell and adds at most two positions, in at most two runs.
-    # These are the worst cases; pages that are never written take no memory.
-    runs = min(2 * cells, tokens * tokens) + min(cells, base * base) + 1
+    # Pages that are never written take no memory, but no system hands out more than it has.
+    # So only a small slice gets room for the worst case, in which nearly every pair is distinct.
+    index_room = 3 * len(cells) + min(12 * len(cells), _MOST_SPARE_INDEX) + 1
     return SliceArrays(
-        symbols=symbols,
-        spans=filled("spans", np.ones(tokens), np.int64),
+        cells=cells,
+        spans=filled("spans", spans, np.int64),
         weights=filled("weights", weights, np.int64),
         weight_ends=filled("weight_ends", weight_ends, np.int64),
         page_weights=filled(
             "page_weights", np.searchsorted(weight_ends, page_starts, "right"), np.int32
         ),
-        positions=allocate("positions", 3 * cells, np.uint32),
-        first_position=allocate("first_position", tokens + 1, np.int64),
-        run_keys=allocate("run_keys", runs, np.int32),
-        run_ends=allocate("run_ends", runs, np.uint32),
+        index=allocate("index", index_room, np.uint32),
+        blocks=allocate("blocks", tokens + 1, np.int64),
         first_run=allocate("first_run", tokens + 1, np.int64),
-        scratch=allocate("scratch", 4 * tokens, np.int64),
+        index_limit=filled("index_limit", np.array([len(cells)]), np.int64),
+        tallies=allocate("tallies", 2 * kernels.TALLY_FIELDS * tokens, np.int64),
         language_ends=filled("language_ends", language_ends, np.int64),
         lengths=filled("lengths", lengths, np.int64),
     )
 
 
-def _spell(
-    batch: WordBatch, order: I64, alphabet: BaseSymbols | None, allocate: Allocator
-) -> tuple[I32, I64]:
-    """The symbols, and the cell at which each word ends."""
-    spelled, ends = alphabet.spell(batch, order) if alphabet else (None, None)
-    cells = batch.words.nbytes + len(batch) + 1 if spelled is None else len(spelled)
-    if cells > _MOST_CELLS:
-        raise refusal(
-            "A slice of the word table has {:,} symbols, and the limit is 4 Gi. Give the job "
-            "more task slots and {workers}, or prune with {min_word_count}.",
-            cells,
-        )
-    symbols = allocate("symbols", cells, np.int32)
-    if ends is not None:
-        symbols[:] = spelled
-        return symbols, ends
-    setup.write_symbols(batch.words.data, batch.words.offsets, order, _BYTE_IDS, symbols)
-    return symbols, offsets_of(batch.lengths[order] + 1)[1:]
+def _cells_of_bytes(
+    batch: WordBatch, order: I64, rows: I64, allocate: Allocator
+) -> tuple[Cells, I64]:
+    """The cells of the words in this order, and where these rows of them end."""
+    ends = batch.lengths[order].cumsum()[rows] + rows + 1
+    cells = _new_cells(batch.words.nbytes + len(batch) + 1, allocate)
+    setup.write_bytes(batch.words.data, batch.words.offsets, order, _BYTE_IDS, cells)
+    return cells, ends
 
 
-def _weight_table(counts: I64, word_ends: I64) -> tuple[I64, I64]:
-    """The distinct counts of words as they follow each other, and the cell where each ends."""
-    last_rows = np.flatnonzero(np.diff(counts, append=-1))
-    return counts[last_rows], word_ends[last_rows]
+def _cells_of_symbols(
+    symbols: I32, word_ends: I64, rows: I64, allocate: Allocator
+) -> tuple[Cells, I64]:
+    """Likewise, of words that are spelt already."""
+    cells = _new_cells(len(symbols) + int(np.count_nonzero(symbols >= FIRST_WIDE)), allocate)
+    ends = word_ends[rows]
+    setup.write_symbols(symbols, ends, cells)
+    return cells, ends
+
+
+def _new_cells(count: int, allocate: Allocator) -> Cells:
+    if count > _MOST_CELLS:
+        problem = f"A slice of the word table has {count:,} symbols, and the limit is 4 Gi."
+        raise refusal("{} {}", problem, _SMALLER)
+    return allocate("cells", count, np.uint16)

@@ -44,10 +44,11 @@ def read(file: TokenizerFile) -> BpeModel | SpaceBpeModel | None:
         raise NeedsLibraryError("a stand-in for missing bytes")
     ignore_merges = bool(model.get("ignore_merges"))
     # An added token decodes to its own text, unless pieces can encode to its ID as well.
-    hidden = {token.content for token in added} - reachable_names(pairs)
+    if hidden := {token.content for token in added if token.content in vocabulary}:
+        hidden -= reachable_names(pairs)
     if ignore_merges:
         hidden = {name for name in hidden if unspell(name) is None}
-    if unspell("".join(vocabulary.keys() - hidden)) is None:
+    if unspell("".join(name for name in vocabulary if name not in hidden)) is None:
         raise NeedsLibraryError("tokens outside the byte alphabet")
     return BpeModel(
         read_tokens(vocabulary, hidden),
