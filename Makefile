@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts kills
+.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts kills arm
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -26,7 +26,7 @@ check: lint
 test: setup
 	@scripts/ensure_chromium.sh
 	$(PYTEST)
-	NUMBA_BOUNDSCHECK=1 RANDOM_PATTERNS=12 $(PYTEST) -m kernel
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic RANDOM_PATTERNS=12 $(PYTEST) -m kernel
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -57,6 +57,10 @@ yarn: setup
 hosts: setup
 	@scripts/ensure_packages.sh ip:iproute2 nft:nftables wirefilter:vde2
 	$(BIN)/pytest -q platforms/test_hosts.py
+
+arm: setup
+	@scripts/ensure_packages.sh qemu-aarch64-static:qemu-user-static
+	platforms/arm
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,9 +1,7 @@
-"""What a cluster adds: delay between hosts, DataFrames as input, and plans of very many files."""
+"""What a cluster adds: DataFrames as input, and plans of very many files."""
 
 import json
-import logging
 import os
-import re
 import shutil
 import sys
 import time
@@ -15,28 +13,6 @@ from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file
 
 _FILES = 1_000_000
-
-
-def delay(bench: Bench) -> Table:
-    """It needs root, iproute2 and vde2."""
-    from platforms.hosts import Hosts
-    from tests.cluster.store import BUCKET
-    from tests.support import contents
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    words = bench.output("words-text")
-    bench.ours("count", "--input", bench.corpora.copies("text", 1), "--output", words)
-    table = Table(["Added delay, each way", "Training, with the executors' start"])
-    for milliseconds in (0, 1):
-        (folder := bench.output("hosts")).mkdir()
-        with Hosts(folder, milliseconds) as hosts:
-            hosts.store.write(f"s3://{BUCKET}/words", contents(words))
-            flags = ("--words", f"s3://{BUCKET}/words", "--output", f"s3://{BUCKET}/{milliseconds}")
-            said = hosts.bpe_spark(
-                "train", *flags, "--vocab-size", 131_072, "--workers", 3
-            ).succeeds()
-        table.add(f"{milliseconds} ms", re.search(r"Trained .* in (\S+ s)", said)[1])
-    return table
 
 
 def frames(bench: Bench) -> Table:

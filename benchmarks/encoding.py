@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.corpora import megabytes_in
 from benchmarks.harness import Bench, ProgramError, Run, require
 from benchmarks.report import Table
-from benchmarks.vocabularies import vocabularies, with_splits
+from benchmarks.vocabularies import vocabularies
 from bpe_spark import Tokenizer
 
 _REFERENCE = "tokenizers-1.0"
@@ -19,7 +19,7 @@ _FILE_STEPS = {"text": 4, "code": 16}
 def kernel(bench: Bench) -> Table:
     """Every peer runs once, and then the three fastest with the right IDs take turns with us."""
     table = Table(["Vocabulary", "Corpus", "bpe-spark", *_PEERS, "tiktoken"])
-    table.columns += ["Ours ÷ fastest", "Two threads ÷ one"]
+    table.columns += ["Ours ÷ fastest", "Two threads ÷ one", "Our loading", "Its loading"]
     for name, tokenizer in vocabularies(bench).items():
         for corpus, step in _FILE_STEPS.items():
             files = bench.corpora.files(corpus)[::step]
@@ -41,24 +41,9 @@ def kernel(bench: Bench) -> Table:
             ratio = right[fastest].seconds / ours.seconds
             table.speedups[f"Encode, {name}, {corpus}"] = ratio
             tiktoken = _tiktoken_speed(bench, tokenizer, [min(files, key=getsize)])
-            table.add(
-                name, corpus, *cells, tiktoken, f"{ratio:.2f}", f"{ours.seconds / two.seconds:.2f}"
-            )
-    return table
-
-
-def families(bench: Bench) -> Table:
-    names = ["cl100k", "o200k", "qwen", "qwen3.5", "tekken", "kimi", "deepseek"]
-    models = {name: bench.output(f"{name}.json") for name in names}
-    for name, file in models.items():
-        file.write_bytes(with_splits(name).serialize())
-    table = Table(["Corpus", *names])
-    for corpus, step in _FILE_STEPS.items():
-        files = bench.corpora.files(corpus)[::step]
-        programs = {n: partial(encode_with, bench, "bpe-spark", models[n], files) for n in names}
-        megabytes, runs = megabytes_in(files), bench.alternate(f"families on {corpus}", programs)
-        seconds = [run.seconds for run in runs.values()]
-        table.add(corpus, *(f"{megabytes / s:.0f} MB/s, {seconds[0] / s:.2f}" for s in seconds))
+            cells += [tiktoken, f"{ratio:.2f}", f"{ours.seconds / two.seconds:.2f}"]
+            cells += [f"{own.facts['loading']:.1f} s" for own in (ours, right[fastest])]
+            table.add(name, corpus, *cells)
     return table
 
 

@@ -27,7 +27,7 @@ ENVIRONMENTS = {
     "ffbpe": ["ffbpe==0.1.10", "orjson"],
     "rustbpe": ["rustbpe==0.1.0", "orjson"],
     "tokenizers-0.23": ["tokenizers==0.23.3", "orjson"],
-    "tokenizers-1.0": ["tokenizers==1.0.0", "numpy", "orjson", "xxhash"],
+    "tokenizers-1.0": ["tokenizers==1.0.1", "numpy", "orjson", "xxhash"],
     "tiktoken": ["tiktoken==0.14.0", "numpy", "orjson", "xxhash"],
     "sentencepiece": ["sentencepiece==0.2.3"],
     "subword-nmt": ["subword-nmt==0.3.8"],

@@ -2,14 +2,13 @@
 
 import json
 import re
-import sys
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 from benchmarks.corpora import megabytes_in, texts_of
 from benchmarks.encoding import encode_with
-from benchmarks.harness import Bench, Run, measure, require
+from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.training import merges_in
 from bpe_spark import Tokenizer
@@ -28,7 +27,7 @@ def superwords(bench: Bench) -> Table:
         source, held_out = _set_aside(bench, corpus)
         flags = {"plain": _SUPERWORDS[:2], "superwords": _SUPERWORDS}
         programs = {n: partial(_train, bench, n, "--input", source, *flags[n]) for n in flags}
-        trained = bench.alternate(corpus, programs, once=tuple(flags) * (corpus == "all"))
+        trained = bench.alternate(corpus, programs, once=tuple(flags))
         files = bench.corpora.files(corpus)[:: 1 if corpus == "text" else 4]
         folders = {name: bench.work / "out" / name for name in flags}
         programs = {n: partial(encode_with, bench, "bpe-spark", folders[n], files) for n in flags}
@@ -44,18 +43,6 @@ def superwords(bench: Bench) -> Table:
                 f"{size / encoded[name].seconds:.0f} MB/s, "
                 f"{encoded['plain'].seconds / encoded[name].seconds:.2f}",
             )
-    return table
-
-
-def phrase_slice(bench: Bench) -> Table:
-    source, words = bench.corpora.copies("text", 1), bench.output("phrases")
-    _train(bench, "plain", "--input", source, "--vocab-size", 80_000)
-    bench.ours("count", "--input", source, "--output", words, "--pattern", "superword")
-    run = measure([sys.executable, "-m", "benchmarks.methods", bench.work / "out/plain", words])
-    table = Table(["Distinct phrases", "Their bytes", "One slice and its driver", "Per byte"])
-    totals, added = run.facts["totals"], run.facts["added_bytes"]
-    sizes = map(gigabytes, (totals["word_bytes"], added))
-    table.add(f"{totals['words']:,}", *sizes, f"{added / totals['word_bytes']:.1f}")
     return table
 
 
@@ -119,34 +106,3 @@ def _by_language(bench: Bench) -> tuple[list[Path], list[Path]]:
         (folder / f"{language}.jsonl").write_bytes(b"".join(documents[language]))
         (folder / f"{language}.txt").write_bytes(b"".join(pages[language]))
     return sorted(folder.glob("*.jsonl")), sorted(folder.glob("*.txt"))
-
-
-def _probe_slice(plain: str, words: str) -> dict[str, object]:
-    """What the second stage adds to a process that has already trained on a few words."""
-    import resource
-    from collections import Counter
-
-    import psutil
-
-    from benchmarks.in_process import InProcessExchange
-    from bpe_spark.storage import Location
-    from bpe_spark.training.merges.learner import MergeLearner
-    from bpe_spark.training.merges.superwords import superword_spec
-    from bpe_spark.training.options import TrainOptions
-    from bpe_spark.training.slicing import Slicer
-    from bpe_spark.training.spec import TrainerSpec
-    from bpe_spark.words.table import open_table
-
-    spec = TrainerSpec.agreed(TrainOptions(vocab_size=100_000, superwords_from=80_000))
-    learner = MergeLearner(superword_spec(spec, Tokenizer.load(plain).model), None)
-    slicer = Slicer(Counter(open_table(Location.of(words)).files), 1)
-    for rows in (slicer.deal(1000)[0], slicer.deal(1)[0]):
-        before = psutil.Process().memory_info().rss
-        for _ in learner.rounds(InProcessExchange([rows.load(learner.build_slice)]), None):
-            pass
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-    return {"totals": learner.totals(), "added_bytes": peak - before}
-
-
-if __name__ == "__main__":
-    print(json.dumps(_probe_slice(*sys.argv[1:])))

@@ -148,15 +148,17 @@ def encode(tool: str, files: list[str], threads: int = 1, **tokenizer: Any) -> F
     import numpy as np
     import xxhash
 
+    started = time.perf_counter()
     encoder = globals()[f"_{tool}_encoder"](**tokenizer)
     encoder(["Build the tables.", "Этого нет в корпусе."])
+    loading = time.perf_counter() - started
     texts, seconds, digest = list(_texts(files)), 0.0, xxhash.xxh3_64()
     for first in range(0, len(texts), _BATCH_TEXTS):
         batch, started = texts[first : first + _BATCH_TEXTS], time.perf_counter()
         ids = encoder(batch)
         seconds += time.perf_counter() - started
         digest.update(np.ascontiguousarray(ids, np.uint32))
-    return {"seconds": seconds, "digest": digest.hexdigest()}
+    return {"seconds": seconds, "loading": loading, "digest": digest.hexdigest()}
 
 
 def _bpe_spark_encoder(tokenizer: str, allow_special: bool = True) -> Encoder:

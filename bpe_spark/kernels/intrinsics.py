@@ -33,6 +33,12 @@ def put(code: Any, array: IrArray, position: Any, value: Any) -> None:
 
 
 @operation(2)
+def load16(code: Any, array: IrArray, position: Any) -> Any:
+    """The two bytes from an element on, little-endian."""
+    return code.zext(code.load(array.pointer(position, ir.IntType(16), 16), align=1), _I64)
+
+
+@operation(2)
 def load64(code: Any, array: IrArray, position: Any) -> Any:
     """The eight bytes from an element on, little-endian."""
     return code.load(array.pointer(position, _I64, 64), align=1)

@@ -43,7 +43,7 @@ def _encode(work: Path) -> None:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     model = BpeModel((b"r", b"i", b"ri"), ((0, 1),), PreTokenizer())
-    Tokenizer.from_model(model).encode_flat([_TEXT])
+    Tokenizer.from_model(model).encode(_TEXT)
 
 
 def _train(work: Path) -> None:

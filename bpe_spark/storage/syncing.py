@@ -3,32 +3,53 @@
 import io
 import os
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, Any
 
-_WRITEBACK_BYTES = 16 << 20
+_SYNC_BYTES = 32 << 20
+# A smaller file, such as a part of a word table, may be read again soon.
+_LEAST_UNCACHED_BYTES = 128 << 20
 
 
 @contextmanager
 def local_file(path: str, synced: bool) -> Iterator[IO[bytes]]:
     """A new file. If `synced`, it is on the disk when the block ends, before any marker of it."""
-    with (_EagerWriter if synced else io.BufferedWriter)(io.FileIO(path, "w")) as file:
-        yield file
-        if synced:
-            file.flush()
-            os.fsync(file)
+    if not synced:
+        with io.BufferedWriter(io.FileIO(path, "w")) as file:
+            yield file
+        return
+    thread = ThreadPoolExecutor(1)
+    with _EagerWriter(io.FileIO(path, "w"), thread) as eager, thread:
+        yield eager
+        eager.flush()
+        os.fsync(eager)
+        eager.check()
 
 
 class _EagerWriter(io.BufferedWriter):
-    """Keeps the disk busy while the file is written, so that the sync has little to wait for."""
+    """Syncs on a thread while the file is written, so that the last sync has little to wait for."""
 
-    _unsent = 0
+    def __init__(self, raw: io.FileIO, thread: ThreadPoolExecutor) -> None:
+        super().__init__(raw)
+        self._thread, self._written, self._synced = thread, 0, 0
+        self._syncing: Future[None] | None = None
 
     def write(self, data: Any) -> int:
         size = super().write(data)
-        self._unsent += size
-        if self._unsent >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-            # Linux starts on the new pages without waiting, and frees those that it has stored.
-            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self._unsent = 0
+        self._written += size
+        is_idle = self._syncing is None or self._syncing.done()
+        if is_idle and self._written >= self._synced + _SYNC_BYTES:
+            self.check()
+            self._syncing, self._synced = self._thread.submit(self._sync), self._written
         return size
+
+    def check(self) -> None:
+        """The system reports a failed write to one sync only, which may be the thread's."""
+        if self._syncing:
+            self._syncing.result()
+
+    def _sync(self) -> None:
+        os.fsync(self)
+        if self._written >= _LEAST_UNCACHED_BYTES and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

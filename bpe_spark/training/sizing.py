@@ -10,7 +10,7 @@ from bpe_spark.training.spec import TrainerSpec
 # The driver sums every slice's answer, so a table is not spread thin, nor very wide.
 _LEAST_SLICE_BYTES, _MOST_USEFUL_SLICES = 8 << 20, 64
 # A slice's memory for each byte of its row groups: at least, and to plan with.
-_LEAST_MEMORY, _USUAL_MEMORY = 6, 14
+_LEAST_MEMORY, _USUAL_MEMORY = 4, 8
 # Where Spark does not say. Databricks serverless allows 1 GB, and Python itself takes some of it.
 _ASSUMED_SLOT_BYTES = 700 << 20
 
@@ -28,9 +28,9 @@ def count_slices(
     slot_bytes: int | None,
     is_elastic: bool,
 ) -> SliceCount:
-    options, share = spec.options, 0.5 if spec.traits.learner == "pruning" else 1
+    options, share = spec.options, 0.85 if spec.traits.learner == "pruning" else 1
     if spec.parent and spec.pre_tokenizer.traits.spans_words:
-        share = 0.4  # a slice starts from tokens, and not from bytes
+        share = 0.7  # a slice starts from tokens, and not from bytes
     # Pruned or encoded words are fewer than the table says, and the other exchange maps files.
     is_known = options.min_word_count == 1 and not spec.parent and options.exchange == "resident"
     need = table_bytes * share * _LEAST_MEMORY

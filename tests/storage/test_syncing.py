@@ -1,4 +1,6 @@
+import errno
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -10,12 +12,26 @@ from bpe_spark.storage import Location, syncing
 def test_a_file_is_whole_and_synced_only_on_request(tmp_path, monkeypatch, synced):
     pieces = [b"head", np.arange(50_000, dtype="u4"), b"", b"tail" * 9]
     whole, sizes = b"".join(pieces), []
-    monkeypatch.setattr(syncing, "_WRITEBACK_BYTES", 1000)
+    monkeypatch.setattr(syncing, "_SYNC_BYTES", 1000)
     monkeypatch.setattr(os, "fsync", lambda file: sizes.append(os.fstat(_number(file)).st_size))
     with Location.of(tmp_path / "file").create(synced=synced) as file:
         assert sum(map(file.write, pieces)) == len(whole)
     assert (tmp_path / "file").read_bytes() == whole
     assert (len(whole) in sizes) == synced
+
+
+def test_a_failure_that_only_an_early_sync_hears_of_is_raised(tmp_path, monkeypatch):
+    def fsync(_):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(syncing, "_SYNC_BYTES", 1000)
+    monkeypatch.setattr(os, "fsync", fsync)
+    with (
+        pytest.raises(OSError, match="output error"),
+        syncing.local_file(tmp_path / "a", True) as file,
+    ):
+        file.write(bytes(2000))
 
 
 def _number(file):

@@ -27,15 +27,16 @@ def slices(properties, table_bytes, **options):
 @pytest.mark.parametrize("properties", [DATAPROC, ELASTIC])
 def test_an_elastic_cluster_is_sized_by_the_table(properties):
     assert slices(properties, 1 << 20) == (1, 1)
-    assert slices(properties, 1 << 30) == (64, 4)
-    assert slices(properties, 10 << 30) == (83, 36)
+    assert slices(properties, 1 << 30) == (64, 3)
+    assert slices(properties, 10 << 30) == (64, 24)
+    assert slices(properties, 20 << 30) == (95, 48)
 
 
 def test_a_table_that_cannot_fit_is_refused_with_the_numbers():
     small = YARN | {"executor.instances": "2"}
     assert slices(small, 1 << 30).wanted == 16
     with pytest.raises(
-        BpeSparkError, match=r"of 10.7 GB needs over 64.4 GB .* 16 tasks of 1.81 GB"
+        BpeSparkError, match=r"of 10.7 GB needs over 42.9 GB .* 16 tasks of 1.81 GB"
     ):
         slices(small, 10 << 30)
     assert slices(small, 10 << 30, exchange="jobs").wanted == 16
@@ -48,4 +49,4 @@ def test_a_large_job_asks_for_more_than_the_executors_that_are_up():
 def test_a_slice_of_unknown_memory_is_planned_to_fit_in_a_gigabyte():
     table_bytes = 10 << 30
     wanted = slices({"dynamicAllocation.enabled": "true"}, table_bytes).wanted
-    assert 14 * table_bytes / wanted < 0.75e9
+    assert 8 * table_bytes / wanted < 0.75e9

@@ -168,14 +168,11 @@ def _list_absent(cache: WordCache, state: Lookups, misses: int) -> int:
 
 
 @subroutine
-def _merge_absent(
-    merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
-) -> None:
-    absent, words = _list_absent(cache, state, misses), 0
-    for index in range(absent):
-        low, high = _key(state.keys, get(state.absent, index))
-        put(state.seen, key_hash(low, high) & _BATCH - 1, 0)
-        expect_word(merges.words, low, high)
+def _enter_absent(
+    merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, absent: int
+) -> int:
+    """Store those that are taken whole. Leave the others in the list, and return their number."""
+    words = 0
     for index in range(absent):
         miss = get(state.absent, index)
         start, end = _missed_word(state, bounds, miss)
@@ -188,14 +185,29 @@ def _merge_absent(
             store(cache, low, high, data, start, state.tokens, 0, 1)
         else:
             put(state.absent, words, miss)
-            words += lockstep.enter_word(merges, state.pending, words, data, start, end)
+            lockstep.enter_word(merges, state.pending, words, data, start, end)
+            words += 1
+    return words
+
+
+@subroutine
+def _merge_absent(
+    merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
+) -> None:
+    absent = _list_absent(cache, state, misses)
+    for index in range(absent):
+        low, high = _key(state.keys, get(state.absent, index))
+        put(state.seen, key_hash(low, high) & _BATCH - 1, 0)
+        expect_word(merges.words, low, high)
+    words = _enter_absent(merges, cache, state, data, bounds, absent)
     lockstep.merge_together(merges.table, state.pending, words)
     for word in range(words):
         miss = get(state.absent, word)
         start, _ = _missed_word(state, bounds, miss)
         low, high = _key(state.keys, miss)
         count = lockstep.read_tokens(state.pending, word, state.tokens)
-        store(cache, low, high, data, start, state.tokens, 0, count)
+        if count:
+            store(cache, low, high, data, start, state.tokens, 0, count)
 
 
 @inline

@@ -39,7 +39,7 @@ class PendingWords(NamedTuple):
     before: I32
     after: I32
     firsts: I64  # by word: its first cell
-    first_pairs: I64  # by word: where it starts to list the pairs that are not of two bytes
+    first_pairs: I64  # by word: where it starts to list the pairs that have no rank yet
     spans: I64  # by unfinished word: its length above its first cell
     winners: I64  # likewise: the lowest rank above its cell
     pairs: I64  # for each pair to rank: its key, its cell, and its entry in the table
@@ -63,35 +63,39 @@ def _list_pair(table: MergeRanks, pairs: I64, pair: int, cell: int, left: int, r
 
 
 @inline
+def _spell_bytes(
+    table: MergeRanks, state: PendingWords, cell: int, data: U8, start: int, end: int
+) -> tuple[int, int]:
+    """Up to the first lead byte, with their ranks. Return the next cell and the next position."""
+    while start < end and get(data, start) < FIRST_LEAD:
+        byte = get(data, start)
+        put(state.symbols, cell, get(table.byte_ids, byte))
+        put(state.ranks, cell, get(table.byte_ranks, byte << 8 | get(data, start + 1)))
+        cell, start = cell + 1, start + 1
+    return cell, start
+
+
+@inline
 def enter_word(
     merges: ByteMerges, state: PendingWords, word: int, data: U8, start: int, end: int
-) -> bool:
-    """Words are numbered as they enter. False if one of its bytes has no token."""
-    table, pair, position = merges.table, get(state.first_pairs, word), start
-    first = cell = get(state.firsts, word)
-    is_spelt, follows_character = True, False
+) -> None:
+    """Words are numbered as they enter."""
+    table, first, pair = merges.table, get(state.firsts, word), get(state.first_pairs, word)
+    cell, position = _spell_bytes(table, state, first, data, start, end)
     while position < end:
-        byte = get(data, position)
-        symbol, after, is_character = get(table.byte_ids, byte), position + 1, False
-        if byte >= FIRST_LEAD:
-            token, character_end = whole_character(merges.characters, data, start, position, end)
-            if token != NO_TOKEN:
-                symbol, after, is_character = token, character_end, True
-        if is_character or follows_character:
-            _list_pair(table, state.pairs, pair, cell - 1, get(state.symbols, cell - 1), symbol)
-            pair += 1
-        is_spelt &= symbol != NO_TOKEN
+        symbol, after = NO_TOKEN, 0
+        if get(data, position) >= FIRST_LEAD:
+            symbol, after = whole_character(merges.characters, data, start, position, end)
+        if symbol == NO_TOKEN:
+            symbol, after = get(table.byte_ids, get(data, position)), position + 1
         put(state.symbols, cell, symbol)
-        put(state.ranks, cell, get(table.byte_ranks, byte << 8 | get(data, position + 1)))
-        put(state.before, cell, cell - 1)
-        put(state.after, cell, cell + 1)
-        cell, position, follows_character = cell + 1, after, is_character
+        _list_pair(table, state.pairs, pair, cell - 1, get(state.symbols, cell - 1), symbol)
+        cell, position, pair = cell + 1, after, pair + 1
     put(state.ranks, cell - 1, NO_RANK)
     put(state.symbols, cell, NO_TOKEN)
     put(state.firsts, word + 1, cell + 1)
     put(state.first_pairs, word + 1, pair)
     put(state.spans, word, cell - first << _HALF | first)
-    return is_spelt
 
 
 @inline
@@ -151,6 +155,9 @@ def _rank_pairs(table: MergeRanks, state: PendingWords, count: int) -> None:
 
 @inline
 def merge_together(table: MergeRanks, state: PendingWords, words: int) -> None:
+    for cell in range(get(state.firsts, words)):
+        put(state.before, cell, cell - 1)
+        put(state.after, cell, cell + 1)
     unranked = get(state.first_pairs, words)
     while words:
         _rank_pairs(table, state, unranked)
@@ -161,9 +168,9 @@ def merge_together(table: MergeRanks, state: PendingWords, words: int) -> None:
 
 @inline
 def read_tokens(state: PendingWords, word: int, ids: U32) -> int:
-    """Write a merged word's tokens from `ids[0]` on, and return their number."""
+    """Write a merged word's tokens from `ids[0]` on. Return how many, or 0 if a byte has none."""
     cell, end, count = get(state.firsts, word), get(state.firsts, word + 1) - 1, 0
-    while cell < end:
+    while get(state.symbols, cell) != NO_TOKEN:
         put(ids, count, get(state.symbols, cell))
         cell, count = get(state.after, cell), count + 1
-    return count
+    return count if cell == end else 0

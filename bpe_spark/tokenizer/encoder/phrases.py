@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I64, U8, U32
-from bpe_spark.kernels.intrinsics import get, put
+from bpe_spark.arrays import I64, PADDING, U8, U32
+from bpe_spark.kernels.intrinsics import count_bits, get, load16, low_bits, put
 from bpe_spark.kernels.jit import kernel
+from bpe_spark.text.scanners.masks import write_positions
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import merge_run
 from bpe_spark.tokenizer.encoder.whole_words import (
@@ -31,13 +32,13 @@ _SPACE = ord(" ")
 
 class Stages(NamedTuple):
     early: BpeModel
-    parts: U8  # by two bytes: 1 if no early merge joins them
+    parts: U8  # by two bytes, as `load16` reads them: 1 if no early merge joins them
     late: MergeRanks
     words: WholeWords  # phrases that are taken whole before any merging
 
     def cut(self, data: U8, bounds: I64) -> tuple[I64, I64]:
         """The bounds of the words, and where each phrase's bound is among them."""
-        words, places = np.empty(bounds[-1] - bounds[0] + 2, np.int64), np.empty_like(bounds)
+        words, places = np.empty(bounds[-1] - bounds[0] + PADDING, np.int64), np.empty_like(bounds)
         _cut_into_words(self.parts, data, bounds, words, places)
         return words[: places[-1] + 1], places
 
@@ -59,7 +60,7 @@ def stages_of(model: BpeModel) -> Stages | None:
     if not has_all_bytes or np.isin(pairs[:early], model.merged_ids[early:]).any():
         return None
     parts = np.ones(1 << 16, np.uint8)
-    parts[lasts[:early] << 8 | firsts[:early]] = 0
+    parts[firsts[:early] << 8 | lasts[:early]] = 0
     late = build_merge_ranks(replace(model, merges=model.merges[early:], counts=()))
     return Stages(
         replace(model, merges=model.merges[:early], counts=(), ignore_merges=False),
@@ -71,16 +72,21 @@ def stages_of(model: BpeModel) -> Stages | None:
 
 @kernel
 def _cut_into_words(parts: U8, data: U8, bounds: I64, words: I64, places: I64) -> None:
-    count = 0
-    for phrase in range(len(bounds) - 1):
-        put(places, phrase, count)
-        put(words, count, get(bounds, phrase))
-        count += 1
-        for position in range(get(bounds, phrase) + 1, get(bounds, phrase + 1)):
-            put(words, count, position)
-            count += get(parts, get(data, position - 1) << 8 | get(data, position))
-    put(places, len(bounds) - 1, count)
-    put(words, count, get(bounds, len(bounds) - 1))
+    """A bit for each byte at which a word starts, 64 at a time."""
+    first, end, phrase, count = get(bounds, 0), get(bounds, len(bounds) - 1), 0, 0
+    for block in range(first, end, 64):
+        starts = 0
+        for lane in range(64):
+            starts |= get(parts, load16(data, block + lane)) << lane
+        starts = starts << 1 | get(parts, load16(data, max(block - 1, 0)))
+        while get(bounds, phrase) < min(block + 64, end):
+            lane = get(bounds, phrase) - block
+            starts |= 1 << lane
+            put(places, phrase, count + count_bits(starts & low_bits(lane)))
+            phrase += 1
+        count = write_positions(starts & low_bits(end - block), block, words, count)
+    put(places, phrase, count)
+    put(words, count, end)
 
 
 @kernel

@@ -34,8 +34,8 @@ from bpe_spark.training.symbols import GAP
 WEIGHT_PAGE_BITS = 8
 _LOOKAHEAD = 16
 _SIZE, _WEIGHT, TALLY_FIELDS = range(3)
-# The index may grow by this share of the cells before its spent runs are dropped again.
-_SLACK_SHARE = 10
+# The index may grow by an entry for this many cells before its spent runs are dropped again.
+_SLACK_SHARE = 16
 
 
 class SliceArrays(NamedTuple):
