@@ -55,7 +55,7 @@ yarn: setup
 	$(BIN)/pytest -q platforms/test_yarn.py
 
 hosts: setup
-	@scripts/ensure_packages.sh ip:iproute2 nft:nftables wirefilter:vde2
+	@scripts/ensure_packages.sh ip:iproute2 nft:nftables
 	$(BIN)/pytest -q platforms/test_hosts.py
 
 arm: setup

@@ -42,11 +42,9 @@ def _own_network():
 
 
 class Hosts(ExitStack):
-    """With `delay_ms`, the driver's link goes through vde's wirefilter, and takes that each way."""
-
-    def __init__(self, folder, delay_ms=None):
+    def __init__(self, folder):
         super().__init__()
-        self.folder, self._delay_ms, self._prefix = folder, delay_ms, f"bpe-{uuid.uuid4().hex[:6]}-"
+        self.folder, self._prefix = folder, f"bpe-{uuid.uuid4().hex[:6]}-"
         self._url = f"spark://{ADDRESSES['master']}:7077"
 
     def __enter__(self):
@@ -111,24 +109,10 @@ class Hosts(ExitStack):
             space, port = self._prefix + name, f"to-{name}"
             run("ip", "netns", "add", space)
             self.callback(run, "ip", "netns", "delete", space)
-            if name == "driver" and self._delay_ms is not None:
-                self._delaying_wire(port)
-            else:
-                run("ip", "link", "add", port, "type", "veth", "peer", "name", "eth0")
+            run("ip", "link", "add", port, "type", "veth", "peer", "name", "eth0")
             run("ip", "link", "set", "eth0", "netns", space)
             run("ip", "link", "set", port, "master", "switch", "up")
             self._raise("eth0", ADDRESSES[name], "-n", space)
-
-    def _delaying_wire(self, port):
-        ends = [("vde_plug", f"tap://{name}") for name in (port, "eth0")]
-        shell = ("sh", "-c", '"$@"; exit', "sh")  # dpipe cannot lead a session
-        wire = Command(
-            [*shell, "dpipe", *ends[0], "=", "wirefilter", "-d", self._delay_ms, "=", *ends[1]],
-            self.folder / "wire.log",
-        )
-        self.callback(wire.end)
-        wire.until(lambda: {f"{port}:", "eth0:"} <= {*run("ip", "link").split()})
-        wire.family()
 
     def _raise(self, device, address, *where):
         run("ip", *where, "address", "add", f"{address}/24", "dev", device)

@@ -33,7 +33,7 @@ def _encodings() -> U32:
     """By code point: its one to three bytes, and their number above them."""
     code = np.arange(_TABLED, dtype=np.uint32)
     last, middle = 0x80 | code & 0x3F, 0x80 | code >> 6 & 0x3F
-    table = 0xE0 | code >> 12 | middle << 8 | last << 16 | 3 << _SIZE_SHIFT
+    table = (0xE0 | code >> 12 | middle << 8 | last << 16 | 3 << _SIZE_SHIFT).astype(np.uint32)
     table[:0x800] = (0xC0 | code >> 6 | last << 8 | 2 << _SIZE_SHIFT)[:0x800]
     table[:0x80] = code[:0x80] | 1 << _SIZE_SHIFT
     table[0xD800:0xE000] = _SURROGATE

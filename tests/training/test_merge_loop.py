@@ -142,4 +142,4 @@ def test_the_index_drops_spent_runs_and_so_hardly_grows():
     words = Slice.build(WordBatch.of(counts), in_memory, criteria.tokens)
     for _ in Trainer(InProcessExchange([words]), criteria, 1000).rounds():
         pass
-    assert np.flatnonzero(words.state.index)[-1] < 1.35 * len(words.state.cells)
+    assert np.flatnonzero(words.state.entries)[-1] < 1.35 * len(words.state.cells)

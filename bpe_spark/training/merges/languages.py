@@ -58,7 +58,7 @@ def _note_run(
     start, end = run_bounds(runs_of(state), owner, run)
     language, noted, weight_index = 0, -1, 0
     for index in range(start, end):
-        position = get(state.index, index)
+        position = get(state.entries, index)
         if holds_pair(state, position, left, right, get(state.spans, left)):
             while get(state.language_ends, language) <= position:
                 language += 1

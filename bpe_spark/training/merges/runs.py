@@ -2,7 +2,7 @@
 
 A pair is *owned* by its newer token, because all its occurrences arise when that token is made.
 Each token therefore writes, once, a *run* of positions for each neighbour that it has. Its block
-of `index`, from `blocks[token]` on, has three parts:
+of the index, in `entries` from `blocks[token]` on, has three parts:
 
     keys       2 * neighbour + side, for each run
     ends       where each run ends, counted from the first position
@@ -23,7 +23,7 @@ _SPENT = 0  # as a run's first position: no word starts at that cell
 
 
 class Runs(NamedTuple):
-    index: U32
+    entries: U32
     blocks: I64  # by token
     first_run: I64  # by token: how many runs the older ones own
 
@@ -35,16 +35,16 @@ def run_count(runs: Runs, owner: int) -> int:
 
 @inline
 def run_key(runs: Runs, owner: int, run: int) -> int:
-    return get(runs.index, get(runs.blocks, owner) + run)
+    return get(runs.entries, get(runs.blocks, owner) + run)
 
 
 @inline
 def run_bounds(runs: Runs, owner: int, run: int) -> tuple[int, int]:
-    """Where its positions are in `index`."""
+    """Where its positions are in `entries`."""
     count = run_count(runs, owner)
     ends = get(runs.blocks, owner) + count
-    start = get(runs.index, ends + run - 1) if run else 0
-    return ends + count + start, ends + count + get(runs.index, ends + run)
+    start = get(runs.entries, ends + run - 1) if run else 0
+    return ends + count + start, ends + count + get(runs.entries, ends + run)
 
 
 @inline
@@ -66,7 +66,7 @@ def lay_out_block(runs: Runs, owner: int, count: int, sizes: I64, stride: int) -
         size = get(sizes, field)
         put(sizes, field, cursor)
         cursor += size
-        put(runs.index, ends + run, cursor - positions)
+        put(runs.entries, ends + run, cursor - positions)
     put(runs.first_run, owner + 1, get(runs.first_run, owner) + count)
     put(runs.blocks, owner + 1, cursor)
 
@@ -74,27 +74,27 @@ def lay_out_block(runs: Runs, owner: int, count: int, sizes: I64, stride: int) -
 @inline
 def mark_spent(runs: Runs, start: int, end: int) -> None:
     if start < end:
-        put(runs.index, start, _SPENT)
+        put(runs.entries, start, _SPENT)
 
 
 @subroutine
 def drop_spent(runs: Runs, tokens: int) -> None:
     """Leave the spent runs empty, and move all that lies between two of them in one go."""
-    index, unmoved, freed = runs.index, 0, 0
+    entries, unmoved, freed = runs.entries, 0, 0
     for owner in range(tokens):
         count, block, freed_before = run_count(runs, owner), get(runs.blocks, owner), freed
         put(runs.blocks, owner, block - freed)
         start = positions = block + 2 * count
-        move(index, unmoved - freed, unmoved, positions - unmoved)
+        move(entries, unmoved - freed, unmoved, positions - unmoved)
         ends, unmoved = block + count - freed, positions
         for run in range(count):
-            end = positions + get(index, ends + run)
-            if start < end and get(index, start) == _SPENT:
-                move(index, unmoved - freed, unmoved, start - unmoved)
+            end = positions + get(entries, ends + run)
+            if start < end and get(entries, start) == _SPENT:
+                move(entries, unmoved - freed, unmoved, start - unmoved)
                 unmoved, freed = end, freed + end - start
-            put(index, ends + run, end - positions - (freed - freed_before))
+            put(entries, ends + run, end - positions - (freed - freed_before))
             start = end
-    move(index, unmoved - freed, unmoved, get(runs.blocks, tokens) - unmoved)
+    move(entries, unmoved - freed, unmoved, get(runs.blocks, tokens) - unmoved)
     put(runs.blocks, tokens, get(runs.blocks, tokens) - freed)
 
 

@@ -37,7 +37,7 @@ class Slice:
         self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
     ) -> None:
         self.state, self.totals, self.base, self.merges = state, totals, base, merges
-        self._runs = Runs(state.index, state.blocks, state.first_run)
+        self._runs = Runs(state.entries, state.blocks, state.first_run)
         self._sums = np.empty(4 * len(state.spans), np.int64)
         # Left until the first use, when the index can have the memory of the words' batch.
         self._make_index: Callable[[Slice], None] | None = None
@@ -153,7 +153,7 @@ def _lay_out(
         page_weights=filled(
             "page_weights", np.searchsorted(weight_ends, page_starts, "right"), np.int32
         ),
-        index=allocate("index", index_room, np.uint32),
+        entries=allocate("entries", index_room, np.uint32),
         blocks=allocate("blocks", tokens + 1, np.int64),
         first_run=allocate("first_run", tokens + 1, np.int64),
         index_limit=filled("index_limit", np.array([len(cells)]), np.int64),

@@ -44,7 +44,7 @@ class SliceArrays(NamedTuple):
     weights: I64  # the distinct weights, descending
     weight_ends: I64
     page_weights: I32  # the index of the weight at the start of each page of positions
-    index: U32  # this and the next two are the `Runs`
+    entries: U32  # this and the next two are the `Runs`
     blocks: I64
     first_run: I64
     index_limit: I64  # one value: the size at which spent runs are dropped
@@ -56,7 +56,7 @@ class SliceArrays(NamedTuple):
 
 @inline
 def runs_of(state: SliceArrays) -> Runs:
-    return Runs(state.index, state.blocks, state.first_run)
+    return Runs(state.entries, state.blocks, state.first_run)
 
 
 @inline
@@ -88,11 +88,11 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
     left_span, span = get(state.spans, left), get(state.spans, token)
     kept = start
     for index in range(start, end):
-        position = _look_ahead(state.cells, state.index, index, end)
+        position = _look_ahead(state.cells, state.entries, index, end)
         if holds_pair(state, position, left, right, left_span):
             erase_seam(state.cells, position + left_span)
             write_token(state.cells, position, span, token)
-            put(state.index, kept, position)
+            put(state.entries, kept, position)
             kept += 1
     return kept
 
@@ -101,7 +101,7 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
 def _shorten_languages(state: SliceArrays, start: int, end: int) -> None:
     language = weight_index = 0
     for index in range(start, end):
-        position = get(state.index, index)
+        position = get(state.entries, index)
         while get(state.language_ends, language) <= position:
             language += 1
         weight_index = weight_index_at(state, position, weight_index)
@@ -115,7 +115,7 @@ def _count_neighbour(state: SliceArrays, key: int, weight: int, next_key: int) -
     size = get(state.tallies, tally + _SIZE)
     put(state.tallies, tally + _SIZE, size + 1)
     put(state.tallies, tally + _WEIGHT, get(state.tallies, tally + _WEIGHT) + weight)
-    put(state.index, next_key, key)
+    put(state.entries, next_key, key)
     return next_key + (size == 0)
 
 
@@ -140,7 +140,7 @@ def _count_neighbours(state: SliceArrays, token: int, positions: U32) -> int:
 def _append(state: SliceArrays, key: int, position: int) -> None:
     """By now a run's size has given way to the place of its next position."""
     cursor = get(state.tallies, TALLY_FIELDS * key + _SIZE)
-    put(state.index, cursor, position)
+    put(state.entries, cursor, position)
     put(state.tallies, TALLY_FIELDS * key + _SIZE, cursor + 1)
 
 
@@ -203,12 +203,12 @@ def apply_merges(state: SliceArrays, pairs: I32, token: int, sums: I64) -> tuple
         _keep_index_small(state, token)
         start, end = find_run(runs, left, right)
         most_runs = 2 * min(end - start, token + 1)
-        if get(state.blocks, token) + 2 * (end - start) + 2 * most_runs >= len(state.index):
+        if get(state.blocks, token) + 2 * (end - start) + 2 * most_runs >= len(state.entries):
             break
         live_end = _rewrite(state, left, right, token, start, end)
         if len(state.language_ends):
             _shorten_languages(state, start, live_end)
-        written = index_token(state, token, state.index[start:live_end], sums, written)
+        written = index_token(state, token, state.entries[start:live_end], sums, written)
         mark_spent(runs, start, end)
         merge, token = merge + 1, token + 1
     return merge, written
@@ -220,7 +220,7 @@ def _run_weight(state: SliceArrays, owner: int, run: int) -> int:
     start, end = run_bounds(runs_of(state), owner, run)
     total = weight_index = 0
     for index in range(start, end):
-        position = _look_ahead(state.cells, state.index, index, get(state.blocks, owner + 1))
+        position = _look_ahead(state.cells, state.entries, index, get(state.blocks, owner + 1))
         if holds_pair(state, position, left, right, get(state.spans, left)):
             weight_index = weight_index_at(state, position, weight_index)
             total += get(state.weights, weight_index)

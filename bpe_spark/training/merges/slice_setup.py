@@ -51,7 +51,7 @@ def _byte_pair(cells: Cells, position: int) -> int:
 def _lay_out_byte_block(state: SliceArrays, owner: int, sizes: I64) -> None:
     count = 0
     for key in range(BYTE_KEYS):
-        put(state.index, get(state.blocks, owner) + count, key)
+        put(state.entries, get(state.blocks, owner) + count, key)
         count += get(sizes, key) > 0
     lay_out_block(runs_of(state), owner, count, sizes, 1)
 
@@ -68,7 +68,7 @@ def index_bytes(state: SliceArrays, cursors: I64) -> None:
     for position in range(len(state.cells) - 1):
         pair = _byte_pair(state.cells, position)
         if pair >= 0:
-            put(state.index, get(cursors, pair), position)
+            put(state.entries, get(cursors, pair), position)
             put(cursors, pair, get(cursors, pair) + 1)
 
 
