@@ -58,3 +58,9 @@ def test_dropout_draws_on_all_merges():
     texts = make_texts(200)
     tokenizer = Tokenizer.from_model(learn(counted(texts, PHRASES), PHRASES, vocab_size=900))
     assert tokenizer.encode_batch(texts, dropout=1e-12) == tokenizer.encode_batch(texts)
+
+
+def test_a_merge_that_is_repeated_late_has_its_late_rank():
+    tokens = (*(bytes([byte]) for byte in range(256)), b"ab", b"bc", b"c ")
+    model = BpeModel(tokens, tuple(map(tuple, (b"ab", b"bc", b"c ", b"ab"))), PHRASES)
+    assert_same_as_the_library(model, ["abc", "ab abc ab"])

@@ -59,6 +59,9 @@ def stages_of(model: BpeModel) -> Stages | None:
     has_all_bytes = all(bytes([byte]) in model.ids for byte in range(256))
     if not has_all_bytes or np.isin(pairs[:early], model.merged_ids[early:]).any():
         return None
+    keys = pairs[:, 0] * len(tokens) + pairs[:, 1]
+    if np.isin(keys[:early], keys[early:]).any():  # a repeated merge has its last rank
+        return None
     parts = np.ones(1 << 16, np.uint8)
     parts[firsts[:early] << 8 | lasts[:early]] = 0
     late = build_merge_ranks(replace(model, merges=model.merges[early:], counts=()))
