@@ -25,8 +25,12 @@ def encode_in_groups(
     untaken = iter(groups)
 
     def work(encode: Callable[[Texts], Encoded]) -> None:
-        for number, group in untaken:
-            joined.add(number, encode(pack(rows[group])))
+        try:
+            for number, group in untaken:
+                joined.add(number, encode(pack(rows[group])))
+        except BaseException:
+            groups.clear()  # so that the other threads stop too
+            raise
 
     with ThreadPoolExecutor(len(encoders)) as pool:
         others = [pool.submit(work, encode) for encode in encoders[1 : len(groups)]]

@@ -1,5 +1,7 @@
 """`encode_flat`, from strings and from Arrow, on any number of threads."""
 
+import threading
+import time
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.tokenizer import flat
+from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.strings import packed_strings
 from tests.support import make_texts
 from tests.tokenizer.shipped import DOCUMENTS, SMOL3
@@ -81,3 +84,23 @@ def test_refusals():
         ours.encode_flat(["a"], threads=0)
     with pytest.raises(BpeSparkError, match="lone surrogate"):
         ours.encode_flat(["a" * 600_000, "\ud800" * 600_000], threads=2)
+
+
+@pytest.mark.parametrize("in_caller", [True, False])
+def test_a_failure_or_an_interrupt_in_one_thread_stops_the_other(in_caller, monkeypatch):
+    monkeypatch.setattr(flat, "_GROUP_LENGTH", 1)
+    failed, encoded = threading.Event(), []
+
+    def fail(_):
+        failed.set()
+        raise KeyboardInterrupt
+
+    def encode(texts):
+        failed.wait(10)
+        time.sleep(0.002)
+        encoded.append(texts)
+        return Encoded(np.empty(0, np.uint32), np.zeros(len(texts) + 1, np.int64))
+
+    with pytest.raises(KeyboardInterrupt):
+        flat.encode_in_groups(["a"] * 500, [fail, encode] if in_caller else [encode, fail])
+    assert len(encoded) < 400
