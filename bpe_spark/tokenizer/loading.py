@@ -86,7 +86,8 @@ def _check_fillers(engine: Engine, given: RuleFillers) -> None:
 def _uncollected() -> Iterator[None]:
     """Searching a large file's merges for cycles would take as long as reading them."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # else another thread's load may be about to enable it
+        gc.disable()
     try:
         yield
     finally:
