@@ -123,7 +123,7 @@ class SparseAlphabet:
         return np.array([GAP, *chain.from_iterable(words)], np.int32), ends
 
 
-@pytest.mark.parametrize("size", [FIRST_WIDE - 5, FIRST_WIDE + 3, FIRST_WIDE + 2040])
+@pytest.mark.parametrize("size", [FIRST_WIDE - 5, FIRST_WIDE + 3, FIRST_WIDE + 2040, 128_000])
 def test_ids_too_wide_for_one_cell_merge_as_in_the_reference(size):
     generator = random.Random(size)
     alphabet = SparseAlphabet([0, size - 1025, size - 4, size - 3, size - 2, size - 1], size)
