@@ -16,7 +16,7 @@ KEY_BITS = 60  # of the high half
 _LENGTH_SHIFT = 56
 _MIX_LOW, _MIX_HIGH = 0x243F6A8885A308D3, 0x73198A2E03707344
 _MASKS = np.tril(np.full((17, 16), 0xFF, np.uint8), -1)  # row n keeps n bytes
-_MASKS[SHORT_KEY + 1] = 0
+_MASKS[SHORT_KEY + 1] = 0  # but the last, for long words, keeps none
 
 
 @inline
@@ -26,7 +26,7 @@ def key_hash(low: int, high: int) -> int:
 
 @inline
 def short_key(data: U8, start: int, length: int) -> tuple[int, int]:
-    """Without a branch. All long words get one key, which no word has: its length is 16."""
+    """Without a branch. All long words get one key, which no word has: zeros below KEY_BITS."""
     length = min(length, SHORT_KEY + 1)
     low = load64(data, start) & load64(_MASKS, 16 * length)
     high = load64(data, start + 8) & load64(_MASKS, 16 * length + 8)

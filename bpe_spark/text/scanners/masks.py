@@ -78,9 +78,9 @@ def trusted_bits(block: Block, length: int) -> int:
 
 @inline
 def write_positions(bits: int, base: int, positions: Array, index: int) -> int:
-    """Eight at a time, past the last if need be, since a loop of varying length mispredicts.
+    """Write `base + i` for each set bit i, from `positions[index]` on. Return where they end.
 
-    Return where they end.
+    Eight at a time, past the last if need be, since a loop of varying length mispredicts.
     """
     end = index + count_bits(bits)
     while True:

@@ -132,7 +132,7 @@ def _copy_hits(table: I64, state: Lookups, data: U8, bounds: I64) -> None:
 
 @inline
 def _list_misses(state: Lookups, pieces: int) -> int:
-    """Return how many. The batch's end follows them in the list."""
+    """The pieces that added nothing to `hits`, and then the batch's end. Return how many pieces."""
     misses = 0
     for first in range(0, pieces, 64):
         bits = repeat_mask(state.hits_before, first) & low_bits(pieces - first)

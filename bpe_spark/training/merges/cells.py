@@ -25,7 +25,7 @@ Cells = NDArray[np.uint16]
 _LOW_BITS = 10
 _LOW_HALVES = (1 << 16) - (1 << _LOW_BITS)
 _HIGH_HALVES = _LOW_HALVES - (1 << ID_BITS - _LOW_BITS)
-FIRST_WIDE = _HIGH_HALVES + GAP  # a cell holds a narrow ID less GAP, so that zeros are gaps
+FIRST_WIDE = _HIGH_HALVES + GAP  # a narrow ID is stored as `ID - GAP`, so zeros are gaps
 
 
 @inline
