@@ -50,6 +50,8 @@ class _EagerWriter(io.BufferedWriter):
             self._syncing.result()
 
     def _sync(self) -> None:
-        os.fsync(self)
+        # Only on a block device: a mounted bucket would upload the whole file at each sync.
+        if os.major(os.fstat(self.fileno()).st_dev):
+            os.fsync(self)
         if self._written >= _LEAST_UNCACHED_BYTES and hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,6 +1,7 @@
 import errno
 import os
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -20,15 +21,17 @@ def test_a_file_is_whole_and_synced_only_on_request(tmp_path, monkeypatch, synce
     assert (len(whole) in sizes) == synced
 
 
-def test_a_failure_that_only_an_early_sync_hears_of_is_raised(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_disk", [True, False])
+def test_only_a_disk_is_synced_early_and_its_failure_is_raised(tmp_path, monkeypatch, is_disk):
     def fsync(_):
         if threading.current_thread() is not threading.main_thread():
             raise OSError(errno.EIO, "Input/output error")
 
     monkeypatch.setattr(syncing, "_SYNC_BYTES", 1000)
     monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(os, "major", lambda _: 8 * is_disk)
     with (
-        pytest.raises(OSError, match="output error"),
+        pytest.raises(OSError, match="output error") if is_disk else nullcontext(),
         syncing.local_file(tmp_path / "a", True) as file,
     ):
         file.write(bytes(2000))
