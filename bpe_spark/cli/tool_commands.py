@@ -29,7 +29,7 @@ def decode(folder: str, **given: Any) -> None:
     root = take(StoreOptions, given).location(folder)
     options, on_terminal = take(DecodeOptions, given), sys.stdout.isatty()
     for text, origin in decode_range(root / "shards" if stages_of_run(root) else root, options):
-        shown = origin if options.provenance else {}
+        shown = origin if options.is_traced else {}
         line = orjson.dumps({"text": text.decode(errors="replace"), **shown})
         if on_terminal:
             line = _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: b"\\u%04x" % found[0][-1], line)

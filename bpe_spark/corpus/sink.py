@@ -54,6 +54,12 @@ class RecordSink:
         """Those to read from each record."""
         return [own for own in self.options.fields if own.column in self.columns]
 
+    @cached_property
+    def required_fields(self) -> list[RecordField]:
+        """Those that a file with a schema must have, since its folder does not give them."""
+        given = self.segment.input.folder_fields
+        return [own for own in self.options.fields if own.is_required and own.name not in given]
+
     def accept(self, texts: Texts, lines: I64, values: Sequence[pa.Array] = ()) -> Iterator[Batch]:
         """Count records that are valid UTF-8, and yield those that are documents."""
         lengths = np.diff(texts.offsets)
@@ -147,7 +153,15 @@ class RecordSink:
             return False
         return True
 
+    @cached_property
+    def _from_folders(self) -> dict[str, str | None]:
+        """By column. Only a field that was asked for by name may come from a folder."""
+        given = self.segment.input.folder_fields
+        return {own.column: given.get(own.name) for own in self.fields if own.is_required}
+
     def _default(self, column: str) -> str:
+        if value := self._from_folders.get(column):
+            return printable(value)
         if column == "id" and self.options.id_field is None:
             return printable(self.member)
         return self.segment.input.source if column == "source" else ""

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
+from urllib.parse import unquote
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
 _SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Of the columns that may be read, those that a file's table has, each with Iceberg's number.
 TableColumns = tuple[tuple[str, int | None], ...]
 
@@ -33,6 +35,12 @@ class InputFile:
     @property
     def can_seek(self) -> bool:
         return True
+
+    @property
+    def folder_fields(self) -> dict[str, str | None]:
+        """Iceberg numbers its columns, and keeps them all in the files."""
+        is_iceberg = any(number for _, number in self.columns or ())
+        return {} if is_iceberg else folder_fields(self.location)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -74,6 +82,14 @@ class InputSplit:
     def nbytes(self) -> int:
         """As stored, so before decompression."""
         return sum(segment.nbytes for segment in self.segments)
+
+
+def folder_fields(file: Location) -> dict[str, str | None]:
+    """What folders such as Hive's `language=el` say of each record in the file."""
+    folders = (name.partition("=") for name in file.url.split("/")[:-1] if "=" in name)
+    return {
+        unquote(name): None if value == _HIVE_NULL else unquote(value) for name, _, value in folders
+    }
 
 
 def rejects_name(split: int) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bpe_spark.arrays import offsets_of
+import numpy as np
+
+from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import unframe
 from bpe_spark.shards.folder import ShardFolder
@@ -40,22 +42,47 @@ def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
     names = {name for number, _, _ in ranges for name in form.names(shards[number])}
     verify_files(opened.location, [r for r in opened.files if not wanted or r["name"] in names])
     tokenizer = opened.tokenizer()
+    if (options.token_id or 0) >= tokenizer.vocab_size:
+        raise refusal(
+            "The IDs of {} end at {}. Lower {token_id}.", folder, tokenizer.vocab_size - 1
+        )
     for number, start, stop in ranges:
         shard, before = OpenShard(shards[number]), int(documents[number])
         if options.token_range:
             yield from _spans(tokenizer, shard, start, stop, int(tokens[number]), before)
         else:
-            yield from _documents(tokenizer, shard, start, stop, before, options.provenance)
+            yield from _documents(tokenizer, shard, start, stop, before, options)
 
 
 def _documents(
-    tokenizer: Tokenizer, shard: OpenShard, start: int, stop: int, before: int, is_traced: bool
+    tokenizer: Tokenizer,
+    shard: OpenShard,
+    start: int,
+    stop: int,
+    before: int,
+    wanted: DecodeOptions,
 ) -> Iterator[Decoded]:
+    needle = (wanted.containing or "").encode()
     for first, last in shard.runs(start, stop):
-        texts = tokenizer.decode_texts(*unframe(*shard.documents(first, last), shard.shard.layout))
-        origins = read_origins(shard.shard, first, last).to_pylist() if is_traced else None
-        for row, text in enumerate(texts.to_list()):
-            yield text, {"document": before + first + row, **origins[row]} if origins else {}
+        tokens, offsets = unframe(*shard.documents(first, last), shard.shard.layout)
+        rows = _holding(wanted.token_id, tokens, offsets)
+        texts = tokenizer.decode_texts(tokens, offsets).to_list() if rows else []
+        rows = [row for row in rows if needle in texts[row]]
+        origins = (
+            read_origins(shard.shard, first, last).to_pylist()
+            if rows and wanted.is_traced
+            else None
+        )
+        for row in rows:
+            yield texts[row], {"document": before + first + row, **origins[row]} if origins else {}
+
+
+def _holding(token_id: int | None, tokens: Array, offsets: I64) -> list[int]:
+    """The documents that have the token, or all of them."""
+    if token_id is None:
+        return list(range(len(offsets) - 1))
+    places = np.flatnonzero(tokens == token_id)
+    return list(map(int, np.unique(offsets.searchsorted(places, "right") - 1)))
 
 
 def _spans(

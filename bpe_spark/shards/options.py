@@ -111,7 +111,7 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
         0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
     )
     source_field: str | None = option(
-        None, "A DataFrame's column that names each row's source.", "NAME", check=some_text
+        None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
     )
 
     def __post_init__(self) -> None:
@@ -153,12 +153,26 @@ class DecodeOptions(Options):
     split: str | None = option(
         None, "Default: train for a range, and else both.", choices=("train", "validation")
     )
+    containing: str | None = option(
+        None, "Only the documents with this text, and where each is from.", "TEXT", check=some_text
+    )
+    token_id: int | None = option(None, "Likewise, those with this token.", ge=0)
     provenance: bool = option(False, "Also print where each document is from.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.documents and self.token_range:
             raise refusal("Give {documents} or {token_range}, not both.")
+        if self.is_search and self.token_range:
+            raise refusal("A search gives whole documents. Use {documents} for {token_range}.")
+
+    @property
+    def is_search(self) -> bool:
+        return self.containing is not None or self.token_id is not None
+
+    @property
+    def is_traced(self) -> bool:
+        return self.provenance or self.is_search
 
 
 class MixOptions(ShardOptions):

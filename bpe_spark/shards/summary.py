@@ -56,6 +56,11 @@ def describe_encoding(
         tokens.update(own.tokens)
         losses.update(own.losses)
     require_few_sources(tokens)
+    if options.source_field and tokens and tokens.keys() <= total.sources.keys():
+        raise refusal(
+            "No record has a value for the field {!r}. Check {source_field}, dotted if nested.",
+            options.source_field,
+        )
     require_all_written(shards, documents.total(), tokens.total())
     spelling = sum(own.spelling_special for own in counts)
     without_tokens = total.documents - shards["documents"]

@@ -32,15 +32,13 @@ def open_source(
     seams: bool = False,
 ) -> Source:
     source_field, key = (getattr(arguments, name, None) for name in ("source_field", "input_key"))
+    if source_field is not None:
+        field = RecordField("source", source_field, "source_field")
+        reading = replace(reading, other_fields=(field,))
     if any(map(is_frame, inputs)):
-        if source_field is not None:
-            field = RecordField("source", source_field, "source_field")
-            reading = replace(reading, other_fields=(field,))
         return FrameSource(runner, inputs[0], reading, key)
     if key is not None:
         raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
-    if source_field is not None:
-        raise refusal("{source_field} is for a DataFrame. A file's source is its {input}.")
     paths = list(map(arguments.location, inputs))
     command = json.dumps(
         [paths, arguments.identity | {"input": None, "output": None}], default=_told

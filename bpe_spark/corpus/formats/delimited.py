@@ -127,8 +127,8 @@ def read_delimited(content: Content, sink: RecordSink) -> Iterator[Batch]:
 def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Record]:
     options, names = sink.options, header.names
     text_column = _column(names, options.text_field)
-    for field in options.fields:
-        if field.is_required and _column(names, field.name) is None:
+    for field in sink.required_fields:
+        if _column(names, field.name) is None:
             raise sink.failure(header.line, missing_field(field.name, names, field.option))
     columns = [_column(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:

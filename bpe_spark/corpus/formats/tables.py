@@ -50,8 +50,8 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
             sink.counts.empty += sink.lines
             return
         text_path = _text_path(columns, options.text_field)
-        for field in options.fields:
-            if field.is_required and field.name not in {*columns, *added}:
+        for field in sink.required_fields:
+            if field.name not in {*columns, *added}:
                 raise DamagedError(missing_field(field.name, columns, field.option))
         paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
         wanted = [path for path in (text_path, *paths) if path]

@@ -17,6 +17,7 @@ from bpe_spark.corpus.listing.indexes import (
     wanted_columns,
 )
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.splits import folder_fields
 from bpe_spark.storage import Location
 
 _UNSUPPORTED = re.compile(r"unsupported|not supported|unknown.*feature", re.IGNORECASE)
@@ -48,16 +49,16 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
         version = table.version()
         names = _column_names(pa.schema(table.schema().to_arrow()))
         partitions = table.metadata().partition_columns
-    required = (field.name for field in options.fields if field.is_required)
-    for name in {options.text_field, *required}.intersection(partitions):
-        feature = f"the partition column {name!r} only in its log"
-        raise unreadable_table(folder, "Delta", feature, "Choose another column")
-    stored = dict.fromkeys(name for name in names if name not in partitions)
     paths = map(unquote, added["path"].to_pylist())
     files = [
         Location.of(p, folder.options) if re.match(r"\w+:/|/", p) else folder / p for p in paths
     ]
-    return Snapshot(files, version, wanted_columns(folder, stored, options))
+    required = {field.name for field in options.fields if field.is_required}
+    for name in {options.text_field, *required}.intersection(partitions):
+        if name == options.text_field or not all(name in folder_fields(file) for file in files):
+            feature = f"the partition column {name!r} only in its log"
+            raise unreadable_table(folder, "Delta", feature, "Choose another column")
+    return Snapshot(files, version, wanted_columns(folder, dict.fromkeys(names), options))
 
 
 def _column_names(fields: Iterable[pa.Field], parent: str = "") -> Iterator[str]:
