@@ -11,6 +11,7 @@ from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.text.patterns import DIGIT_SPLITS, UNICODE_VERSION
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.scanners import adjacent, blockwise, compiled
 from tests.text.patterns import ALL_PATTERNS, NAMED_PATTERNS, SIMPLE_PATTERNS
 from tests.text.support import (
     ASCII,
@@ -67,11 +68,11 @@ def test_the_table_is_of_the_version_that_we_record():
 
 
 @pytest.mark.parametrize("pattern", [*ALL_PATTERNS, r"\p{L}+|\d"])
-def test_pieces_stay_inside_their_text_across_chunks(pattern):
+def test_pieces_stay_inside_their_text_across_chunks(pattern, monkeypatch):
+    for module in (adjacent, blockwise, compiled):
+        monkeypatch.setattr(module, "CHUNK_PIECES", 1000)
     scanner = PreTokenizer(pattern)
     documents = list(random_texts(ASCII * 4 + WIDE, 3000, seed=2))
-    if pattern == "none":
-        documents *= 12
     texts = Texts.of(document.encode() for document in documents)
     chunks = [bounds.tolist() for bounds in scanner.chunks(texts)]
     pieces = [
