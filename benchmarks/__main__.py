@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import clusters, encoding, footprint, jobs, methods, mixing, models, scale, training
+from benchmarks import encoding, footprint, jobs, methods, mixing, models, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -28,8 +28,6 @@ SUITES = {
     "packing": mixing.packing,
     "memory": footprint.memory,
     "zipf": scale.zipf,
-    "frames": clusters.frames,
-    "files": clusters.many_files,
     "exactness": training.exactness,
 }
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
