@@ -10,6 +10,7 @@ from benchmarks import encoding, footprint, jobs, methods, mixing, models, scale
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
+from benchmarks.many_files import many_files
 from benchmarks.report import DOCS, Table, publish
 
 SUITES = {
@@ -28,6 +29,7 @@ SUITES = {
     "packing": mixing.packing,
     "memory": footprint.memory,
     "zipf": scale.zipf,
+    "files": many_files,
     "exactness": training.exactness,
 }
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)

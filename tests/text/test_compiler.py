@@ -238,7 +238,8 @@ def test_tiktokens_own_spelling_of_cl100k_is_compiled():
 )
 def test_what_has_no_tables_says_why(pattern, obstacle, caplog):
     PreTokenizer(pattern).warn_if_slow()
-    assert f"The pattern has {obstacle}, so the regex package runs it" in caplog.text
+    said = " ".join(caplog.messages)  # once PySpark is imported, `caplog.text` is JSON
+    assert f"The pattern has {obstacle}, so the regex package runs it" in said
 
 
 @pytest.mark.parametrize(
