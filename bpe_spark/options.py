@@ -15,7 +15,7 @@ from decimal import Decimal
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args
 
-from bpe_spark.errors import named, refusal
+from bpe_spark.errors import Message, named, refusal
 
 Group = TypeVar("Group", bound="Options")
 
@@ -40,6 +40,7 @@ class Option:
     required: bool = False
     recorded: bool = True  # whether it can change the output, and so is in a run's identity
     flag: str = ""  # if it is not the name, as in the singular for a flag that repeats
+    if_repeated: Message | None = None  # what to do instead of giving its flag twice
     # From the field:
     name: str = ""
     kind: Any = None  # the type of one value

@@ -3,7 +3,8 @@
     text       valid UTF-8, never empty; encoding replaces it with `input_ids`
     file       the input file: its index in `Corpus.files`, and once encoded its name
     line       the line or row, from 1 at the start of the segment
-    id, source, group, …   strings, if they are asked for: see `RecordField`
+    id, source, group   strings, if they are asked for: see `RecordField`
+    markup     with a template, the `Ranges` of the text in which special tokens count
 
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import PADDING, Array, Texts
+from bpe_spark.text.ranges import Ranges
 
 Batch: TypeAlias = pa.RecordBatch
 BATCH_BYTES = 2 << 20
@@ -45,6 +47,17 @@ def texts_of(batch: Batch) -> Texts:
     if is_writable and not column.offset and data.size >= offsets[-1] + PADDING:
         return Texts(np.frombuffer(data, np.uint8), offsets)
     return Texts.from_arrow(column)
+
+
+def range_column(ranges: Ranges) -> pa.Array:
+    return pa.LargeListArray.from_arrays(to_arrow(ranges.offsets), to_arrow(ranges.bounds))
+
+
+def ranges_in(batch: Batch, name: str) -> Ranges | None:
+    if name not in batch.column_names:
+        return None
+    offsets = to_numpy(batch[name].offsets)
+    return Ranges(to_numpy(batch[name].values)[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
 def repeated(value: str, count: int) -> pa.Array:

@@ -99,7 +99,7 @@ def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content
         why = Message("it is plain text beside records; name it with {input} to read it")
         raise detection.UnreadableError(why)
     if text_format == "text" and not (options.input_format or options.split_on):
-        _refuse_records_without(options.text_field, head)
+        _refuse_records_without(options.main_field, head)
     return Content(
         text_format, stream, stored, stream is stored and file.can_seek, encoding, len(mark)
     )

@@ -85,13 +85,13 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
     if suffix in (None, "text") and options.split_on and not _is_binary(head):
         return "text"
     if _OPENS_RECORD.match(text):
-        field = re.escape(options.text_field.rpartition(".")[2])
+        field = re.escape(options.main_field.rpartition(".")[2])
         is_one_long_line = len(head) >= HEAD_BYTES - len(codecs.BOM_UTF8) and "\n" not in text
         if suffix != "text" or is_one_long_line or re.search(rf'"{field}"\s*:', text):
             return _json_layout(text)
     if suffix is not None and suffix not in ("text", *_MAGIC):
         return suffix
-    if _is_table(text, options.text_field):
+    if _is_table(text, options.main_field):
         return "csv"
     if suffix in _MAGIC and head:
         return suffix  # damaged, as its reader will say

@@ -1,10 +1,19 @@
 """How to read a corpus."""
 
 import codecs
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bpe_spark.corpus.records.template import Template, a_template
 from bpe_spark.corpus.registry import INPUT_FORMATS
-from bpe_spark.options import Options, option, some_text
+from bpe_spark.errors import Message, refusal
+from bpe_spark.options import Options, a_path, option, some_text
+from bpe_spark.registry import deferred
+
+if TYPE_CHECKING:
+    from bpe_spark.corpus.records.condition import Condition
+
+_condition_of = deferred("corpus.records.condition:condition_of")
 
 
 def _text_encoding(name: str) -> str:
@@ -15,6 +24,11 @@ def _text_encoding(name: str) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
+def _a_condition(sql: str) -> str:
+    _condition_of(sql)
+    return sql
+
+
 class ErrorOptions(Options):
     on_error: str = option(
         "stop", "At a bad record: stop, or skip and list it.", choices=("stop", "skip")
@@ -22,7 +36,10 @@ class ErrorOptions(Options):
 
 
 class RecordField(NamedTuple):
-    """A record's field, the batch's `column` that it is read into, and the option that names it."""
+    """A record's field, the batch's `column` that it is read into, and the option that names it.
+
+    One with no column is only read to filter the record or to make its text.
+    """
 
     column: str
     name: str
@@ -39,7 +56,27 @@ class ReadOptions(ErrorOptions):
     )
 
     text_field: str = option(
-        "text", "The field with the text, dotted if nested.", "NAME", check=some_text
+        "text",
+        "The field with the text, dotted if nested.",
+        "NAME",
+        check=some_text,
+        if_repeated=Message("To join several fields, use {text_template}."),
+    )
+    text_template: str | None = option(
+        None, r"Build the text from fields, as in '{title}\n{body}'.", "TEXT", check=a_template
+    )
+    where: str | None = option(
+        None,
+        "Keep the records that match, as in 'score >= 3'.",
+        "SQL",
+        check=_a_condition,
+        if_repeated=Message("Join the conditions with AND."),
+    )
+    exclude_ids: Any = option(
+        None, "Leave out the documents whose IDs this file lists.", "FILE", check=a_path
+    )
+    source_field: str | None = option(
+        None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
     )
     id_field: str | None = option(
         None, "The field with the ID. Default: id, where there is one.", "NAME", check=some_text
@@ -54,10 +91,63 @@ class ReadOptions(ErrorOptions):
         None, "The files' format. Default: by each one's name and content.", choices=INPUT_FORMATS
     )
     max_document_bytes: int = option(256 << 20, "The limit on one document.", units=True, ge=1)
-    other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a source or a group
+    other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a group
+    is_id_list: bool = False  # whether the input is that of `exclude_ids`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_template and self.text_field != self.declared["text_field"].default:
+            raise refusal("{text_template} names its own fields. Leave out {text_field}.")
+
+    @property
+    def reads_fields(self) -> bool:
+        """Whether a document comes of more than a record's one text: see `FieldSink`."""
+        return bool(self.text_template or self.where)
+
+    @property
+    def may_stream(self) -> bool:
+        """Whether a text file may be read in parts, since nothing judges it as a whole."""
+        return not (self.reads_fields or self.exclude_ids)
+
+    @cached_property
+    def template(self) -> Template:
+        if self.text_template:
+            return Template.parse(self.text_template)
+        return Template(("", ""), (self.text_field,))
+
+    @property
+    def condition(self) -> "Condition":
+        condition: Condition = _condition_of(self.where)
+        return condition
+
+    @property
+    def text_option(self) -> str:
+        """The one that says which fields hold the text."""
+        if self.is_id_list:
+            return "exclude_ids"
+        return "text_template" if self.text_template else "text_field"
+
+    @property
+    def main_field(self) -> str:
+        """The likeliest to hold the bulk of the text. A file's format is told by it."""
+        fields = self.template.fields
+        return self.text_field if self.text_field in fields else fields[-1]
+
+    @property
+    def carried_fields(self) -> tuple[RecordField, ...]:
+        """Those that a document keeps beside its text."""
+        fields = [RecordField("id", self.id_field or "id", "id_field", bool(self.id_field))]
+        if self.source_field:
+            fields.append(RecordField("source", self.source_field, "source_field"))
+        return *fields, *self.other_fields
+
+    @property
+    def document_fields(self) -> tuple[RecordField, ...]:
+        """Those that decide whether a record is kept, and what its text is."""
+        options = dict.fromkeys(self.condition.fields if self.where else (), "where")
+        options |= dict.fromkeys(self.template.fields, self.text_option)
+        return tuple(RecordField("", name, option) for name, option in options.items())
 
     @property
     def fields(self) -> tuple[RecordField, ...]:
-        """All besides the text."""
-        identifier = RecordField("id", self.id_field or "id", "id_field", bool(self.id_field))
-        return identifier, *self.other_fields
+        return *self.document_fields, *self.carried_fields

@@ -38,7 +38,7 @@ def read_split(
             listed = stack.enter_context((work / rejects_name(split.index)).create())
             list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
         for segment in split.segments:
-            sink = RecordSink(segment, options, list_reject, columns, find_seam)
+            sink = sink_for(options)(segment, options, list_reject, columns, find_seam)
             yield from _tallied(sink, tally)
 
 
@@ -46,7 +46,7 @@ def first_texts(split: InputSplit, options: ReadOptions) -> tuple[Texts, float]:
     """About a batch from the split's start, and how many stored bytes that stands for."""
     batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
     for segment in split.segments:
-        sink = RecordSink(segment, options, list_reject=lambda _: None)
+        sink = sink_for(options)(segment, options, list_reject=lambda _: None)
         with suppress(UnreadableError):
             for batch in read_segment(sink):
                 batches.append(batch)
@@ -55,6 +55,14 @@ def first_texts(split: InputSplit, options: ReadOptions) -> tuple[Texts, float]:
                     return texts_of(joined(batches)), stored_bytes
         stored_bytes += segment.nbytes
     return texts_of(joined(batches)) if batches else Texts.of([]), stored_bytes
+
+
+def sink_for(options: ReadOptions) -> type[RecordSink]:
+    if not options.reads_fields:
+        return RecordSink
+    from bpe_spark.corpus.field_sink import FieldSink  # the driver has no need of Numba
+
+    return FieldSink
 
 
 def read_segment(sink: RecordSink) -> Iterator[Batch]:

@@ -1,28 +1,37 @@
 """Every record of a segment ends here: as a document in a batch, as empty, or as a reject."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, repeated, text_column, to_arrow
+from bpe_spark.corpus.batch import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batch,
+    range_column,
+    repeated,
+    text_column,
+    to_arrow,
+)
 from bpe_spark.corpus.options import ReadOptions, RecordField
+from bpe_spark.corpus.records.columns import SURROGATE, Column, as_strings, taken
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.tally import Counts, Reject
-from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
+from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
+from bpe_spark.text.ranges import Ranges
 from bpe_spark.text.seams import SeamFinder
-
-_FIELDS_SHOWN, _FIELD_NAME_LENGTH = 30, 60
 
 
 class Record(NamedTuple):
     text: bytes
     line: int
-    values: Sequence[str | None] = ()  # of the sink's fields, if it has any
+    values: Sequence[Any] = ()  # of the sink's fields, if it has any
+    size: int = 0  # about how many bytes those have, if the text is to be made from them
 
 
 @dataclass
@@ -47,12 +56,18 @@ class RecordSink:
     share_read: Callable[[], float] = float
     counts: Counts = field(default_factory=Counts)
     member: str = ""
+    has_blank_nulls: bool = False  # as in a CSV, where "" is also a missing value
     unread: list[tuple[str, str]] = field(default_factory=list)  # of an archive's members
 
     @cached_property
+    def carried_fields(self) -> list[RecordField]:
+        return [own for own in self.options.carried_fields if own.column in self.columns]
+
+    @cached_property
     def fields(self) -> list[RecordField]:
-        """Those to read from each record."""
-        return [own for own in self.options.fields if own.column in self.columns]
+        """Those to read from each record, besides any text."""
+        others = self.options.document_fields if self.options.reads_fields else ()
+        return [*self.carried_fields, *others]
 
     @cached_property
     def required_fields(self) -> list[RecordField]:
@@ -60,8 +75,24 @@ class RecordSink:
         given = self.segment.input.folder_fields
         return [own for own in self.options.fields if own.is_required and own.name not in given]
 
-    def accept(self, texts: Texts, lines: I64, values: Sequence[pa.Array] = ()) -> Iterator[Batch]:
-        """Count records that are valid UTF-8, and yield those that are documents."""
+    @cached_property
+    def main_field(self) -> str:
+        """What a header must name, and what the text of a text file stands for."""
+        options = self.options
+        names = [options.main_field, *reversed(options.template.fields)]
+        in_file = (name for name in names if name not in self.segment.input.folder_fields)
+        return next(in_file, options.main_field)
+
+    def check_types(self, types: Mapping[str, pa.DataType]) -> None:
+        """Refuse a schema that cannot serve. A lone text field is its reader's to check."""
+
+    def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
+        """Count records whose texts are valid UTF-8, and yield those that are documents."""
+        return self.accept_texts(texts, lines, values, {})
+
+    def accept_texts(
+        self, texts: Texts, lines: I64, values: Sequence[Column], ranges: Mapping[str, Ranges]
+    ) -> Iterator[Batch]:
         lengths = np.diff(texts.offsets)
         too_long = lengths > self.options.max_document_bytes
         for line in lines[too_long].tolist():
@@ -73,9 +104,12 @@ class RecordSink:
         if len(kept) < len(texts):
             ends = np.append(0, texts.offsets[kept + 1])
             texts = texts.take(kept) if too_long.any() else Texts(texts.data, ends)
-            lines, values = lines[kept], [column.take(to_arrow(kept)) for column in values]
+            lines, values = lines[kept], [taken(column, kept) for column in values]
         self.counts.documents += len(texts)
-        yield self.batch(texts, lines, values)
+        batch = self.batch(texts, lines, values)
+        for name, own in ranges.items():
+            batch = batch.append_column(name, range_column(own.take(kept)))
+        yield batch
 
     def accept_each(self, records: Iterable[Record]) -> Iterator[Batch]:
         """Like `accept`, for records that come one by one."""
@@ -86,24 +120,21 @@ class RecordSink:
                 self.reject_too_long(record.line)
                 continue
             held.append(record)
-            size += len(record.text)
+            size += len(record.text) + record.size
             if size >= BATCH_BYTES or len(held) == BATCH_ROWS:
                 yield from self._accept_list(held)
                 held, size = [], 0
         if held:
             yield from self._accept_list(held)
 
-    def batch(self, texts: Texts, lines: I64, values: Sequence[pa.Array] = ()) -> Batch:
+    def batch(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Batch:
         """`values` has a column for each of the fields, unless the format has no fields."""
         self.counts.text_bytes += texts.nbytes
         count, file = len(texts), np.full(len(texts), self.segment.file, np.int32)
         columns = {"text": text_column(texts), "file": to_arrow(file), "line": to_arrow(lines)}
         found = {own.column: column for own, column in zip(self.fields, values, strict=False)}
         for name in self.columns:
-            column, default = (
-                found.get(name, pa.nulls(count)).cast(pa.large_string()),
-                self._default(name),
-            )
+            column, default = as_strings(found.get(name, pa.nulls(count))), self._default(name)
             if default and column.null_count == count:
                 column = repeated(default, count)
             elif default and column.null_count:
@@ -144,6 +175,15 @@ class RecordSink:
         what = self.encoding.upper() + place
         return Message("invalid {}. Name the file's encoding with {encoding}", what)
 
+    def encode_text(self, text: str) -> bytes:
+        """A lone surrogate becomes U+FFFD, and is counted."""
+        try:
+            return text.encode()
+        except UnicodeEncodeError:
+            mended, count = SURROGATE.subn("\ufffd", text)
+            self.counts.replaced_surrogates += count
+            return mended.encode()
+
     def is_decodable(self, data: bytes, line: int, offset: int | None) -> bool:
         """Rejects a record that is not. It starts at `offset`."""
         try:
@@ -157,7 +197,7 @@ class RecordSink:
     def _from_folders(self) -> dict[str, str | None]:
         """By column. Only a field that was asked for by name may come from a folder."""
         given = self.segment.input.folder_fields
-        return {own.column: given.get(own.name) for own in self.fields if own.is_required}
+        return {own.column: given.get(own.name) for own in self.carried_fields if own.is_required}
 
     def _default(self, column: str) -> str:
         if value := self._from_folders.get(column):
@@ -167,17 +207,6 @@ class RecordSink:
         return self.segment.input.source if column == "source" else ""
 
     def _accept_list(self, records: list[Record]) -> Iterator[Batch]:
-        texts, lines, rows = zip(*records, strict=True)
-        values = [
-            pa.array([row[index] if row else None for row in rows], pa.large_string())
-            for index in range(len(self.fields) if any(rows) else 0)
-        ]
+        texts, lines, rows, _ = zip(*records, strict=True)
+        values = list(map(list, zip(*rows, strict=True)))
         return self.accept(Texts.of(texts), np.array(lines, np.int64), values)
-
-
-def missing_field(name: str, present: Iterable[str], option: str = "text_field") -> Message:
-    names = [repr(field[:_FIELD_NAME_LENGTH]) for field in present]
-    shown = ", ".join(names[:_FIELDS_SHOWN] + ["..."] * (len(names) > _FIELDS_SHOWN)) or "none"
-    return Message(
-        "there is no field {!r}; the fields are {}. Choose one with {}", name, shown, named(option)
-    )

@@ -24,6 +24,7 @@ class Source:
     """
 
     inputs: Inputs
+    id_list: "Source | None" = None  # of the documents to exclude
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class Source:
         for table, version in pinned.items():
             going_on = f"Going on with version {version} of {table}, as the stopped run did"
             log.info(f"{going_on}. To read the latest, delete {pins}.")
-        self.paths, self.options, self._seams = paths, options, seams
+        self.paths, self.options, self._seams = paths, options, seams and options.may_stream
         self._take(list_files(paths, options, pinned), {})
         for warning in self._listing.warnings:
             log.warning(warning)
@@ -79,6 +80,11 @@ class Source:
 
     @property
     def identity(self) -> dict[str, Any]:
+        id_list = self.id_list and self.id_list.inputs.fingerprint
+        return self._own_identity | {"exclude_ids": id_list}
+
+    @property
+    def _own_identity(self) -> dict[str, Any]:
         return {"input": self.inputs.fingerprint, **self.options.identity}
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from bpe_spark.errors import BpeSparkError
@@ -71,12 +71,20 @@ class Segment:
         return self.start == 0 and self.end is None
 
 
+class LeftOut(NamedTuple):
+    """A file of documents' numbers: see `matching`. `reason` is the count that they add to."""
+
+    reason: str
+    file: Location
+
+
 @dataclass(frozen=True, slots=True)
 class InputSplit:
-    """The work of one task."""
+    """The work of one task. Each list of `left_out` numbers what the one before it leaves."""
 
     index: int
     segments: tuple[Segment, ...]
+    left_out: tuple[LeftOut, ...] = ()
 
     @property
     def nbytes(self) -> int:

@@ -22,24 +22,36 @@ class Counts:
     documents: int = 0
     empty: int = 0
     rejected: int = 0
+    filtered: int = 0
+    excluded: int = 0
+    duplicate: int = 0
     text_bytes: int = 0
     replaced_surrogates: int = 0
     above_header: int = 0  # titles and blank rows of a CSV, which are no records
+    fields: set[str] = field(default_factory=set)  # of a template or a condition, that were met
 
     @property
     def records(self) -> int:
-        return self.documents + self.empty + self.rejected
+        return self.documents + self.empty + self.rejected + self.left_out
+
+    @property
+    def left_out(self) -> int:
+        """Those that an option has asked to do without."""
+        return self.filtered + self.excluded + self.duplicate
 
     def counts(self) -> dict[str, int]:
-        names = [name for name in _COUNT_NAMES if name != "above_header" or self.above_header]
+        names = [name for name in _COUNT_NAMES if name not in _IF_ANY or getattr(self, name)]
         return {"records": self.records} | {name: getattr(self, name) for name in names}
 
     def add(self, other: "Counts") -> None:
         for name in _COUNT_NAMES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.fields |= other.fields
 
 
-_COUNT_NAMES = [count.name for count in fields(Counts)]
+_COUNT_NAMES = [count.name for count in fields(Counts) if count.type is int]
+LEFT_OUT = ("filtered", "excluded", "duplicate")
+_IF_ANY = (*LEFT_OUT, "above_header")
 
 
 @dataclass

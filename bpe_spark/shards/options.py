@@ -110,9 +110,7 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
     validation_fraction: float = option(
         0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
     )
-    source_field: str | None = option(
-        None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
-    )
+    deduplicate: bool = option(False, "Keep only the first of documents with the same text.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -62,7 +62,7 @@ class FrameSource(Source):
         )
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def _own_identity(self) -> dict[str, Any]:
         return self._identity
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:

@@ -4,11 +4,10 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bpe_spark.corpus.options import ReadOptions, RecordField
+from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.preview import preview
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
@@ -31,10 +30,7 @@ def open_source(
     reading: ReadOptions,
     seams: bool = False,
 ) -> Source:
-    source_field, key = (getattr(arguments, name, None) for name in ("source_field", "input_key"))
-    if source_field is not None:
-        field = RecordField("source", source_field, "source_field")
-        reading = replace(reading, other_fields=(field,))
+    key = getattr(arguments, "input_key", None)
     if any(map(is_frame, inputs)):
         return FrameSource(runner, inputs[0], reading, key)
     if key is not None:

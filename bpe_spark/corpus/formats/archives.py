@@ -100,7 +100,7 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
             is_in_zip=kind == "zip",
             depth=depth,
         )
-        own = RecordSink(
+        own = type(sink)(
             Segment(sink.segment.file, file, size),
             *(options, sink.list_reject, sink.columns, sink.find_seam),
             member=f"{sink.member}/{name}".removeprefix("/"),

@@ -11,7 +11,8 @@ from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.detection import DELIMITERS
 from bpe_spark.corpus.formats.spark_csv import SparkQuoting
-from bpe_spark.corpus.sink import Record, RecordSink, missing_field
+from bpe_spark.corpus.records.columns import missing_field
+from bpe_spark.corpus.sink import Record, RecordSink
 from bpe_spark.errors import BpeSparkError, Message, named
 
 _HEADER_SEARCH_LINES = 20
@@ -119,22 +120,22 @@ class _Quoting:
 
 def read_delimited(content: Content, sink: RecordSink) -> Iterator[Batch]:
     csv.field_size_limit(_MAX_FIELD)
-    lines = _Lines(content, sink)
+    lines, sink.has_blank_nulls = _Lines(content, sink), True
     header = _find_header(lines.head, content.format, sink)
     return sink.accept_each(_records(lines, header, sink) if header else [])
 
 
 def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Record]:
     options, names = sink.options, header.names
-    text_column = _column(names, options.text_field)
+    text_column = _column(names, sink.main_field)
     for field in sink.required_fields:
         if _column(names, field.name) is None:
             raise sink.failure(header.line, missing_field(field.name, names, field.option))
     columns = [_column(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:
-        raise sink.failure(header.line, f"two fields are named {options.text_field!r}. Rename one")
+        raise sink.failure(header.line, f"two fields are named {sink.main_field!r}. Rename one")
     width = max(column for column, name in enumerate(names) if name.strip()) + 1
-    quoting, first_width = _Quoting(lines, header, sink), 0
+    quoting, first_width, carried = _Quoting(lines, header, sink), 0, len(sink.carried_fields)
     for line, row in _rows(lines, header, quoting, sink):
         # Some writers end every row with a delimiter. In only one row, it is the text's own.
         first_width = first_width or len(row)
@@ -142,7 +143,7 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
         if lines.invalid_at is not None:
             sink.reject(line, sink.undecodable(lines.invalid_at))
         elif not any(row):
-            yield Record(b"", line)
+            sink.counts.empty += 1
         elif len(row) < width or any(row[width:]) or is_cut:
             quoting.refuse_backslashes()
             sink.reject(
@@ -151,8 +152,12 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
                 f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
             )
         elif row != names or width == 1:  # else the header of a file joined with `cat`
-            values = [None if column is None else row[column] or None for column in columns]
-            yield Record(row[text_column].encode(), line, values)
+            values = [None if column is None else row[column] for column in columns]
+            values[:carried] = [value or None for value in values[:carried]]
+            if options.reads_fields:
+                yield Record(b"", line, values, lines.record_bytes)
+            else:
+                yield Record(row[text_column].encode(), line, values)
 
 
 def _rows(
@@ -214,13 +219,13 @@ def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header
             is_plain = widest is None or (
                 not is_prose and (header.filled > widest.filled or blank_line == line - 1)
             )
-            if is_plain and _column(header.names, sink.options.text_field) is not None:
+            if is_plain and _column(header.names, sink.main_field) is not None:
                 return header
         if widest is None or headers[0].filled > widest.filled:
             widest = headers[0]
     if widest is None:
         return None
-    cause = missing_field(sink.options.text_field, widest.names)
+    cause = missing_field(sink.main_field, widest.names, sink.options.text_option)
     if any(map(_UNDECODED.search, widest.names)):
         cause = Message("{}, or name the file's encoding with {encoding}", cause)
     raise sink.failure(widest.line, cause)

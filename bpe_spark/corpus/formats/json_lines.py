@@ -22,11 +22,32 @@ from bpe_spark.corpus.sink import Record, RecordSink
 
 
 def read_json_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
-    """The kernel takes one field beside the text, so each further one costs another pass."""
+    content = narrow(content, sink, after_newline)
+    if sink.options.reads_fields:
+        return sink.accept_each(_parsed_in_python(content, sink))
+    return _parsed_in_kernel(content, sink)
+
+
+def _parsed_in_python(content: Content, sink: RecordSink) -> Iterator[Record]:
+    """For fields of any type."""
+    line, limit = 0, sink.options.max_document_bytes
+    for buffer in line_buffers(content, limit, sink.segment.nbytes):
+        offset = buffer.offset
+        for data in buffer.data[: max(buffer.size - 1, 0)].tobytes().split(b"\n"):
+            line += 1
+            if buffer.size == 0 or len(data) > limit:
+                sink.reject_too_long(line)
+            else:
+                yield from line_records(data, line, offset, sink)
+            offset += len(data) + 1
+    sink.lines = line
+
+
+def _parsed_in_kernel(content: Content, sink: RecordSink) -> Iterator[Batch]:
+    """It takes one field beside the text, so each further one costs another pass."""
     options = sink.options
     text = Field.of(options.text_field)
     fields = [Field.of(field.name) for field in sink.fields] or [Field.of(None)]
-    content = narrow(content, sink, after_newline)
     passed = 0
     for buffer in line_buffers(content, options.max_document_bytes, sink.segment.nbytes):
         if buffer.size == 0:

@@ -7,14 +7,13 @@ from typing import Any
 
 import orjson
 
-from bpe_spark.corpus.sink import Record, RecordSink, missing_field
+from bpe_spark.corpus.records.columns import Absent, field_names, kind_of, missing_field, not_text
+from bpe_spark.corpus.sink import Record, RecordSink
 from bpe_spark.errors import Message
 
 _MISSING = object()
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # Files joined with `cat` leave byte order marks between records; RFC 7464 puts U+001E there.
 _GAP = re.compile("[ \t\r\n\ufeff\x1e]*")
-_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 _DECODER = json.JSONDecoder()
 
 
@@ -25,8 +24,9 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
     except orjson.JSONDecodeError:  # json also takes NaN, lone surrogates and several values
         pass
     else:
-        if not any(type(_find(value, field.name)) is float for field in sink.fields):
-            return [value]  # else it may be an integer over 64 bits, which orjson rounds
+        numbers = (_find(value, field.name) for field in sink.fields)
+        if not any(type(number) is float and abs(number) >= 2**63 for number in numbers):
+            return [value]  # else it may be an integer that orjson has rounded
     if not sink.is_decodable(data, line, offset):
         return []
     text, values, position = data.decode(), [], 0
@@ -50,34 +50,23 @@ def line_records(data: bytes, line: int, offset: int, sink: RecordSink) -> Itera
     for value in parse_values(data, line, offset, sink):
         is_array = type(value) is list and all(type(item) is dict for item in value)
         for item in value if is_array else [value]:
-            yield from value_records(item, line, sink)
+            yield from value_records(item, line, len(data), sink)
 
 
-def value_records(value: Any, line: int, sink: RecordSink) -> Iterator[Record]:
-    """The value's record, unless it is rejected."""
-    name = sink.options.text_field
-    text = _find(value, name)
+def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterator[Record]:
+    """The value's record, unless it is rejected. It took about `size` bytes."""
     if type(value) is not dict:
-        sink.reject(line, f"the record is {_kind(value)}, not an object")
-    elif text is _MISSING:
-        sink.reject(line, missing_field(name, _field_names(value)))
+        sink.reject(line, f"the record is {kind_of(value)}, not an object")
+        return
+    name, values = sink.options.text_field, [_find(value, field.name) for field in sink.fields]
+    if sink.options.reads_fields:
+        yield Record(b"", line, values, size)
+    elif type(text := _find(value, name)) is Absent:
+        sink.reject(line, missing_field(name, field_names(value)))
     elif text is not None and type(text) is not str:
-        cause = f"the field {name!r} is {_kind(text)}, not a string"
-        sink.reject(
-            line, Message("{}. Choose another with {text_field}, dotted if it is nested", cause)
-        )
+        sink.reject(line, not_text(name, text, "text_field"))
     else:
-        values = [_as_text(_find(value, field.name)) for field in sink.fields]
-        yield Record(encode_text(text or "", sink), line, values)
-
-
-def encode_text(text: str, sink: RecordSink) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        mended, count = _SURROGATE.subn("\ufffd", text)
-        sink.counts.replaced_surrogates += count
-        return mended.encode()
+        yield Record(sink.encode_text(text or ""), line, values)
 
 
 def _find(record: Any, name: str) -> Any:
@@ -87,23 +76,6 @@ def _find(record: Any, name: str) -> Any:
         if value is None:
             break
         value = value.get(key, _MISSING) if type(value) is dict else _MISSING
-    return record.get(name, _MISSING) if value is _MISSING and type(record) is dict else value
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None or value is _MISSING:
-        return None
-    text = value if type(value) is str else json.dumps(value, ensure_ascii=False)
-    return _SURROGATE.sub("\ufffd", text)
-
-
-def _field_names(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
-    for key, value in record.items():
-        if type(value) is dict and value and depth:
-            yield from (f"{key}.{name}" for name in _field_names(value, depth - 1))
-        else:
-            yield key
-
-
-def _kind(value: Any) -> str:
-    return "null" if value is None else _KINDS.get(type(value), "a number")
+    if value is _MISSING and type(record) is dict:
+        value = record.get(name, _MISSING)
+    return Absent(record) if value is _MISSING else value

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.json_records import encode_text, parse_values, value_records
+from bpe_spark.corpus.formats.json_records import parse_values, value_records
 from bpe_spark.corpus.sink import Record, RecordSink
 
 _SPACES = re.compile(rb"(?:[ \t\r\n\x1e]++|\xef\xbb\xbf)*+")
@@ -43,10 +43,8 @@ def _records(cursor: "_Cursor", sink: RecordSink) -> Iterator[Record]:
 def _record(cursor: "_Cursor", sink: RecordSink) -> Iterator[Record]:
     line, offset = cursor.line, cursor.offset
     for value in parse_values(cursor.take_value(), line, offset, sink):
-        if value is None or type(value) is str:
-            yield Record(encode_text(value or "", sink), line)
-        else:
-            yield from value_records(value, line, sink)
+        record = {sink.main_field: value} if value is None or type(value) is str else value
+        yield from value_records(record, line, cursor.offset - offset, sink)
 
 
 class _Cursor:

@@ -1,28 +1,21 @@
 """Read the documents of a Parquet or Arrow table."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Texts, offsets_of
-from bpe_spark.corpus.batch import BATCH_BYTES, Batch, to_arrow
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.formats.table_files import open_table, value_lengths
-from bpe_spark.corpus.sink import RecordSink, missing_field
+from bpe_spark.corpus.records.columns import BYTES_TYPES, holds_text, missing_field, taken
+from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import TableColumns
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
-
-_BYTES_TYPES = {
-    pa.string(): pa.binary(),
-    pa.large_string(): pa.large_binary(),
-    pa.string_view(): pa.binary_view(),
-}
-_TEXT_TYPES = {*_BYTES_TYPES, *_BYTES_TYPES.values(), pa.null()}
 
 
 class _Column(NamedTuple):
@@ -44,26 +37,28 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
         added: set[str] = set()
         if segment.input.columns is not None:
             columns, added = _as_in_table(columns, segment.input.columns)
-        if options.text_field in added:
+        if options.text_field in added and not options.reads_fields:
             sink.lines = table.rows_before(segment.end or len(table.group_weights()))
             sink.lines -= sink.lines_before()
             sink.counts.empty += sink.lines
             return
-        text_path = _text_path(columns, options.text_field)
+        text_path = [] if options.reads_fields else _text_path(columns, options.text_field)
         for field in sink.required_fields:
             if field.name not in {*columns, *added}:
                 raise DamagedError(missing_field(field.name, columns, field.option))
+        sink.check_types({name: column.kind for name, column in columns.items()})
         paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
-        wanted = [path for path in (text_path, *paths) if path]
+        wanted = [path for path in (text_path, *paths) if path] or [table.schema.names[:1]]
         passed = 0
         sink.share_read = lambda: passed / table.row_count(segment, rows)
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({path[0] for path in wanted})).validate()
-            column = _column(rows, text_path)
-            others = [_column(rows, path) if path else pa.nulls(len(rows)) for path in paths]
+            column, *others = (
+                _column(rows, path) if path else pa.nulls(len(rows)) for path in (text_path, *paths)
+            )
             for start, end in _runs([column, *others]):
                 lines, passed = np.arange(end - start) + passed + 1, passed + end - start
-                values = [_as_strings(_laid_out(other[start:end])) for other in others]
+                values = [_laid_out(other[start:end]) for other in others]
                 texts = Texts.from_arrow(_laid_out(column[start:end]))
                 yield from _accept(texts, lines, values, sink)
         sink.lines = passed
@@ -101,16 +96,10 @@ def _text_path(columns: _Columns, name: str) -> list[str]:
     path, kind, _ = columns[name]
     if not path:
         raise DamagedError(f"it has two fields named {name!r}. Rename one")
-    if not _holds_text(kind):
+    if not holds_text(kind):
         cause = f"the field {name!r} holds {kind}, not strings"
         raise DamagedError(Message("{}. Choose another with {text_field}", cause))
     return path
-
-
-def _holds_text(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.BaseExtensionType):
-        return False
-    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
 
 
 def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
@@ -118,32 +107,25 @@ def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
     column = rows.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
-    if pa.types.is_dictionary(column.type) and _holds_text(column.type):
+    if pa.types.is_dictionary(column.type) and holds_text(column.type):
         entries = column.dictionary.cast(pa.large_binary())
         column = pa.DictionaryArray.from_arrays(column.indices, entries, safe=False)
-    elif _holds_text(column.type) and column.type in _BYTES_TYPES:
-        column = column.view(_BYTES_TYPES[column.type])
+    elif holds_text(column.type) and column.type in BYTES_TYPES:
+        column = column.view(BYTES_TYPES[column.type])
     column.validate(full=True)
     return column
 
 
 def _laid_out(column: pa.Array) -> pa.Array:
     """A run at a time, since a dictionary or views may repeat one long text in every row."""
-    return column.cast(pa.large_binary()) if _holds_text(column.type) else column
-
-
-def _as_strings(column: pa.Array) -> pa.StringArray:
-    if not isinstance(column.type, pa.BaseExtensionType):  # a UUID would be cast as its bytes
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return column.cast(pa.string())
-    values = (value.hex() if isinstance(value, bytes) else value for value in column.to_pylist())
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
+    is_text = holds_text(column.type) and column.type != pa.null()
+    return column.cast(pa.large_binary()) if is_text else column
 
 
 def _runs(columns: list[pa.Array]) -> Iterator[tuple[int, int]]:
     """Ranges of rows that hold about a batch of text."""
     start, count = 0, len(columns[0])
-    lengths = [value_lengths(column) for column in columns if _holds_text(column.type)]
+    lengths = [value_lengths(column) for column in columns if holds_text(column.type)]
     offsets = offsets_of(np.array(lengths, np.int64).sum(0))
     while start < count:
         end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), count)
@@ -159,5 +141,5 @@ def _accept(texts: Texts, lines: I64, values: list[pa.Array], sink: RecordSink) 
     if not valid.all():
         kept = np.flatnonzero(valid)
         texts, lines = texts.take(kept), lines[kept]
-        values = [column.take(to_arrow(kept)) for column in values]
+        values = [taken(column, kept) for column in values]
     return sink.accept(texts, lines, values)

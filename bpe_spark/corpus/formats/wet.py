@@ -35,7 +35,11 @@ def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
         elif record.length > options.max_document_bytes:
             sink.reject_too_long(number)
         elif sink.is_decodable(text := record.raw_stream.read(), number, None):
-            yield Record(text, number, [headers.get_header(name) for name in names])
+            values = [
+                text.decode() if name == options.text_field else headers.get_header(name)
+                for name in names
+            ]
+            yield Record(text, number, values)
     if has_metadata and not has_text:
         raise UnreadableError("it is a WARC of metadata alone; use the crawl's WET files")
 

@@ -35,11 +35,11 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
     table = TableMetadataUtil.parse_raw(_text(newest))
     schema = table.schema()
     columns = wanted_columns(folder, dict(_column_numbers(schema.fields)), options)
-    if schema.find_field(options.text_field).initial_default is not None:
-        feature = f"a default for {options.text_field!r}"
+    if schema.find_field(options.main_field).initial_default is not None:
+        feature = f"a default for {options.main_field!r}"
         raise unreadable_table(folder, "Iceberg", feature, "Copy it to a new table")
     if table.name_mapping():
-        _refuse_renaming(folder, table, options.text_field)
+        _refuse_renaming(folder, table, options.main_field)
 
     def locate(url: str) -> Location:
         """The table may have been copied since it wrote down where it is."""

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
-from bpe_spark.corpus.options import ReadOptions, RecordField
+from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import TableColumns
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
@@ -155,7 +155,7 @@ def wanted_columns(
     folder: Location, numbers: Mapping[str, int | None], options: ReadOptions
 ) -> TableColumns:
     """The table's schema says which columns there are. Its older files may have others."""
-    fields = [RecordField("text", options.text_field, "text_field"), *options.fields]
+    fields = options.fields
     for _, name, option, is_required in fields:
         if is_required and name not in numbers:
             raise refusal(

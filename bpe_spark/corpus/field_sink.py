@@ -1,0 +1,183 @@
+"""The sink for records that a condition filters, or whose text is made from several fields."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.records.columns import (
+    Absent,
+    Column,
+    as_strings,
+    field_names,
+    holds_text,
+    missing_field,
+    not_text,
+    taken,
+)
+from bpe_spark.corpus.records.filling import Strings, fill
+from bpe_spark.corpus.sink import RecordSink
+from bpe_spark.corpus.streams import DamagedError
+from bpe_spark.corpus.utf8 import invalid_texts
+from bpe_spark.errors import Message, named
+from bpe_spark.text.ranges import Ranges
+
+_VALUE_SHOWN = 60  # characters
+
+
+class FieldSink(RecordSink):
+    """Readers give it each field's values, and a text only if their format has no fields."""
+
+    def check_types(self, types: Mapping[str, pa.DataType]) -> None:
+        if problem := type_problem(self.options, types):
+            raise DamagedError(problem)
+
+    def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
+        columns = self._columns(texts, values)
+        rows = self._matching(columns, lines) if self.options.where else np.arange(len(lines))
+        if len(rows):
+            texts, rows, ranges = self._filled(columns, lines, rows)
+            carried = [taken(column, rows) for column in values[: len(self.carried_fields)]]
+            yield from self.accept_texts(texts, lines[rows], carried, ranges)
+
+    def _columns(self, texts: Texts, values: Sequence[Column]) -> dict[str, Column]:
+        """By name. A folder fills in what a record lacks."""
+        found = {field.name: column for field, column in zip(self.fields, values, strict=False)}
+        found, columns = found or {self.main_field: texts.to_arrow()}, {}
+        for name in (field.name for field in self.options.document_fields):
+            column, given = found.get(name, pa.nulls(len(texts))), self._folder_fields.get(name)
+            if given is not None and isinstance(column, list):
+                column = [given if _is_lacking(value) else value for value in column]
+            elif given is not None and column.null_count == len(column):
+                column = [given] * len(column)
+            if name in self._folder_fields or _is_there(column):
+                self.counts.fields.add(name)
+            columns[name] = column
+        return columns
+
+    @cached_property
+    def _folder_fields(self) -> Mapping[str, str | None]:
+        return self.segment.input.folder_fields
+
+    def _matching(self, columns: Mapping[str, Column], lines: I64) -> I64:
+        from bpe_spark.corpus.records.condition import FAILS, MATCHES, UNDECIDED
+
+        condition, is_sound = self.options.condition, np.ones(len(lines), bool)
+        operands = {name: self._operand(columns[name], is_sound) for name in condition.fields}
+        verdicts = np.where(is_sound, condition.verdicts(operands), UNDECIDED)
+        for row in np.flatnonzero(verdicts == UNDECIDED).tolist():
+            shown = (f"{name} = {_shown(columns[name], row)}" for name in condition.fields)
+            cause = Message("{where} cannot be evaluated for {}", ", ".join(shown))
+            self.reject(int(lines[row]), Message("{}. Use TRY_CAST in it to make that null", cause))
+        self.counts.filtered += int(np.count_nonzero(verdicts == FAILS))
+        return np.flatnonzero(verdicts == MATCHES)
+
+    def _operand(self, column: Column, is_sound: Array) -> Column:
+        """Text that is not UTF-8 becomes null, and its record unsound."""
+        if isinstance(column, list):
+            blank = "" if self.has_blank_nulls else None
+            return [None if _is_lacking(value) or value == blank else value for value in column]
+        if column.type != pa.large_binary():
+            return column
+        try:
+            return column.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            is_sound[[row for row, _ in invalid_texts(Texts.from_arrow(column))]] = False
+            return column.take(pa.array(np.arange(len(column)), mask=~is_sound)).cast(
+                "large_string"
+            )
+
+    def _filled(
+        self, columns: Mapping[str, Column], lines: I64, rows: I64
+    ) -> tuple[Texts, I64, dict[str, Ranges]]:
+        """The texts, the rows that have one, and the texts' ranges by their column's name."""
+        template, causes = self.options.template, dict[int, str | Message]()
+        fields = [self._strings(name, columns[name], rows, causes) for name in template.fields]
+        is_kept = np.any([field.sizes for field in fields], axis=0)
+        self.counts.empty += len(set(np.flatnonzero(~is_kept).tolist()) - causes.keys())
+        is_kept[list(causes)] = False
+        kept = np.flatnonzero(is_kept)
+        filled = fill(template, [field.take(kept) for field in fields])
+        if invalid := dict(invalid_texts(filled.texts)):
+            for at, error in invalid.items():
+                causes[kept[at]] = f"invalid UTF-8 at byte offset {error.start} of the text"
+            kept = np.delete(kept, list(invalid))
+            filled = fill(template, [field.take(kept) for field in fields])
+        for at, cause in sorted(causes.items()):
+            self.reject(int(lines[rows[at]]), cause)
+        parts = [2 * number for number, text in enumerate(template.markup) if text]
+        return filled.texts, rows[kept], {"markup": filled.ranges(parts)} if parts else {}
+
+    def _strings(
+        self, name: str, column: Column, rows: I64, causes: dict[int, str | Message]
+    ) -> Strings:
+        """The field's text in these rows. One that has none gets a cause, by its place in them."""
+        if isinstance(column, list):
+            texts = [self._text(name, value) for value in taken(column, rows)]
+            for at, text in enumerate(texts):
+                if isinstance(text, Message):
+                    causes.setdefault(at, text)
+            known = (text if isinstance(text, bytes) else b"" for text in texts)
+            return Strings.of(Texts.of(known).to_arrow())
+        if column.null_count and self.options.text_template:
+            for at in np.flatnonzero(column.is_null().to_numpy(False)[rows]).tolist():
+                causes.setdefault(at, self._has_no_value(name))
+        column = column if holds_text(column.type) else as_strings(column)
+        return Strings.of(column.cast(pa.large_binary())).take(rows)
+
+    def _text(self, name: str, value: Any) -> bytes | Message:
+        option, has_template = self.options.text_option, bool(self.options.text_template)
+        if type(value) is str:
+            return self.encode_text(value)
+        if type(value) is Absent:
+            return missing_field(name, field_names(value.record), option)
+        if value is None:
+            return self._has_no_value(name) if has_template else b""
+        if has_template and type(value) in (int, float, bool):  # as Arrow spells them
+            return repr(value).lower().removesuffix(".0").encode()
+        return not_text(name, value, option)
+
+    def _has_no_value(self, name: str) -> Message:
+        option = named(self.options.text_option)
+        return Message("it has no value for the field {!r}, which {} needs", name, option)
+
+
+def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Message | None:
+    """Why records with these fields can give no documents."""
+    for name in types.keys() & options.template.fields:
+        kind = types[name]
+        if pa.types.is_nested(kind) if options.text_template else not holds_text(kind):
+            cause = f"the field {name!r} holds {kind}, not strings"
+            return Message("{}. Choose another with {}", cause, named(options.text_option))
+    if options.where:
+        operands = {
+            name: pa.string() if holds_text(kind) and kind != pa.null() else kind
+            for name, kind in types.items()
+            if name in options.condition.fields
+        }
+        if cause := options.condition.type_error(operands):
+            shown = ", ".join(f"{name} is {kind}" for name, kind in operands.items())
+            return Message(
+                "{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause
+            )
+    return None
+
+
+def _is_lacking(value: Any) -> bool:
+    return value is None or type(value) is Absent
+
+
+def _is_there(column: Column) -> bool:
+    if isinstance(column, list):
+        return any(type(value) is not Absent for value in column)
+    return bool(column.type != pa.null())
+
+
+def _shown(column: Column, row: int) -> str:
+    value = column[row] if isinstance(column, list) else column[row].as_py()
+    return "null" if _is_lacking(value) else repr(value).removeprefix("b")[:_VALUE_SHOWN]

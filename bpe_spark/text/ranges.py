@@ -1,0 +1,36 @@
+"""Ranges of each text's bytes, or of each document's tokens."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bpe_spark.arrays import I64, offsets_of
+
+
+class Ranges(NamedTuple):
+    """Text i has `bounds[offsets[i] : offsets[i + 1]]`: a start, a stop, a start, and so on.
+
+    They count from the text's own start, and never fall.
+    """
+
+    bounds: I64
+    offsets: I64
+
+    @classmethod
+    def of(cls, bounds: list[list[int]]) -> Self:
+        flat = np.array([bound for own in bounds for bound in own], np.int64)
+        return cls(flat, offsets_of(list(map(len, bounds))))
+
+    def spread(self, values: I64) -> I64:
+        """A value for each text, as one for each bound."""
+        return np.repeat(values, np.diff(self.offsets))
+
+    def among(self, offsets: I64) -> I64:
+        """The bounds as places in texts that lie end to end, at these offsets."""
+        return self.bounds + self.spread(offsets[:-1])
+
+    def take(self, rows: I64) -> Self:
+        counts = np.diff(self.offsets)[rows]
+        offsets = offsets_of(counts)
+        places = np.repeat(self.offsets[rows] - offsets[:-1], counts) + np.arange(offsets[-1])
+        return type(self)(self.bounds[places], offsets)
