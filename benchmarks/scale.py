@@ -49,7 +49,7 @@ def _train(exchange: InProcessExchange, criteria: Criteria) -> None:
 def _slice_memory(words: str) -> int:
     """All that loading and training add to the process's peak, the driver's table included."""
     _train(InProcessExchange.of(WordBatch.of({b"aaab": 3}), BUILD, 1), Criteria(3))
-    [rows] = Slicer(dict.fromkeys(open_table(Location.of(words)).files, 1), 1).deal(1)
+    [rows] = Slicer(dict.fromkeys(open_table(Location.of(words)).parts, 1), 1).deal(1)
     before = psutil.Process().memory_info().rss
     _train(InProcessExchange([rows.load(BUILD)]), CRITERIA)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.options import Option
 
 _COMMAND_TABLES = ("count", "train", "encode", "mix", "run", "evaluate")
@@ -23,6 +23,21 @@ class Flag(click.Option):
     def __init__(self, *names: Any, declared: Option, **settings: Any) -> None:
         super().__init__(*names, **settings)
         self.declared = declared
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        """click would silently keep the last of several."""
+        if self.declared.if_repeated:
+            parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append", nargs=1)
+        else:
+            super().add_to_parser(parser, ctx)
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        if self.declared.if_repeated and isinstance(value, list):
+            if value[1:]:
+                problem = Message("{} is given {} times.", named(self.declared.name), len(value))
+                raise refusal("{} {}", problem, self.declared.if_repeated)
+            (value,) = value
+        return super().type_cast_value(ctx, value)
 
     def process_value(self, ctx: click.Context, value: Any) -> Any:
         try:

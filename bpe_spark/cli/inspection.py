@@ -9,6 +9,7 @@ from typing import Any
 
 from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
 from bpe_spark.cli.spelling import label
+from bpe_spark.corpus.tally import LEFT_OUT
 from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.evaluation import folder as evaluation
 from bpe_spark.shards import folder as shards
@@ -31,7 +32,7 @@ from bpe_spark.words.rules import SPLITTING, VOCABULARY
 
 Facts = dict[str, Any]
 SHOWN = 10  # words, merges or tokens
-_READING = ("files", "documents", "text_bytes", "empty", "rejected")
+_READING = ("files", "documents", "text_bytes", "empty", "rejected", *LEFT_OUT)
 _ENCODE_STEPS = {"parts": "splits_encoded", "groups": "groups_of_shards_written"}
 
 
@@ -87,13 +88,16 @@ def _word_table(folder: Location, manifest: Manifest) -> Facts:
         rows = (row for batch in read_words(file) for row in batch.to_dict().items())
         return list(islice(rows, SHOWN))
 
-    with ThreadPoolExecutor(8) as pool:
-        leaders = chain.from_iterable(pool.map(most_frequent, table.open_table(folder).files))
+    sources = manifest.get("sources", {})
+    with ThreadPoolExecutor(8) as pool:  # a table by source has no such order
+        files = [] if sources else table.open_table(folder).files
+        leaders = chain.from_iterable(pool.map(most_frequent, files))
     top = heapq.nsmallest(SHOWN, leaders, key=lambda row: (-row[1], row[0]))
     return {
         **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
         **_pick(manifest["totals"], "words", "distinct_words", "text_bytes"),
         "top_words": [{"word": word, "count": count} for word, count in top],
+        "sources": [{"source": name, **totals} for name, totals in sources.items()],
     }
 
 

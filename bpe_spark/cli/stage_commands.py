@@ -62,10 +62,11 @@ def mix(**given: Any) -> None:
     if not given["dry_run"]:
         _run_stage("mix:mix_stage", arguments.MixArguments, given)
         return
-    from bpe_spark.stages.mix import preview_mix, source_lines
+    from bpe_spark.shards.summary import share_lines
+    from bpe_spark.stages.mix import preview_mix
 
     planned = preview_mix(take(arguments.MixPreviewArguments, given))
-    click.echo("\n".join(map(printable, source_lines(planned["sources"]))))
+    click.echo("\n".join(map(printable, share_lines(planned["sources"]))))
     click.echo(f"Would write {planned['tokens']:,} training tokens.")
 
 

@@ -1,14 +1,16 @@
 """How a stage accounts for the input that it read: its rejects, its manifest and summary."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
 from bpe_spark.corpus.listing.plan import Corpus
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.records.columns import remedy_in
 from bpe_spark.corpus.splits import InputSplit, rejects_name
 from bpe_spark.corpus.tally import Tally, reject_lines
-from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, create_recorded
@@ -16,6 +18,7 @@ from bpe_spark.storage.output import OutputFolder
 
 REJECTS_NAME = "_rejects.jsonl"
 _UNREAD_SHOWN = 5
+_MOST_SOURCES = 10_000
 
 
 def list_rejects(
@@ -46,7 +49,7 @@ def lists_rejects(work: Location, split: int, tally: Tally) -> bool:
 
 
 def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
-    """Records always equal documents + empty + rejected."""
+    """Records always equal documents + empty + rejected + those that options leave out."""
     unread = dict(total.unread)
     for source in dict.fromkeys(file.source for file in corpus.files).keys() - total.sources:
         file = next(str(file.location) for file in corpus.files if file.source == source)
@@ -58,6 +61,37 @@ def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
         "sources": {source: counts.counts() for source, counts in total.sources.items()},
         "unread": [{"file": file, "why": why} for file, why in corpus.unread + total.unread],
     }
+
+
+def require_documents(options: ReadOptions, total: Tally) -> None:
+    """A mistyped field, or a condition that nothing meets, would otherwise give an empty output."""
+    for field in options.document_fields if options.reads_fields else ():
+        if field.name not in total.fields and total.records > total.empty:
+            raise refusal("No record has the field {!r}. {}.", field.name, remedy_in(field.option))
+    if total.left_out and not total.documents:
+        raise refusal(
+            "No document is left: of {:,} records, {where} filters out {:,} and {exclude_ids} "
+            "lists {:,}. Check those.",
+            *(total.records, total.filtered, total.excluded),
+        )
+
+
+def require_source_field(options: ReadOptions, sources: Collection[str], total: Tally) -> None:
+    """A record without it goes by its input."""
+    if options.source_field and sources and total.sources.keys() >= set(sources):
+        raise refusal(
+            "No record has a value for the field {!r}. Check {source_field}, dotted if nested.",
+            options.source_field,
+        )
+
+
+def require_few_sources(sources: Sized) -> None:
+    if len(sources) > _MOST_SOURCES:
+        raise refusal(
+            "The column of {source_field} has over {:,} values, and the manifest lists each. "
+            "Name a coarser one, and keep this one with {id_field}.",
+            _MOST_SOURCES,
+        )
 
 
 def nothing_readable(source: str, file: str, why: str) -> BpeSparkError:
@@ -90,5 +124,11 @@ def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
         log.warning(f"Lone surrogates replaced by U+FFFD: {reading['replaced_surrogates']:,}.")
     if reading.get("above_header"):
         log.info(f"Lines above a header passed over: {reading['above_header']:,}.")
+    if count := reading.get("filtered"):
+        log.info(Message("Records that {where} filtered out: {:,}.", count))
+    if count := reading.get("excluded"):
+        log.info(Message("Documents that {exclude_ids} left out: {:,}.", count))
+    if count := reading.get("duplicate"):
+        log.info(f"Duplicates left out: {count:,}.")
     if reading["empty"]:
         log.info(f"Empty records passed over: {reading['empty']:,}.")

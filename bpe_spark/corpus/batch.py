@@ -9,6 +9,7 @@
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -70,6 +71,15 @@ def with_column(batch: Batch, name: str, column: pa.Array) -> Batch:
     if name in batch.column_names:
         return batch.set_column(batch.column_names.index(name), name, column)
     return batch.append_column(name, column)
+
+
+def by_value(batch: Batch, name: str) -> Iterator[tuple[str | None, Batch]]:
+    """Each value in a column without nulls, and the rows that have it."""
+    coded = batch[name].dictionary_encode()
+    codes = to_numpy(coded.indices)
+    runs = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    for value, rows in zip(coded.dictionary.to_pylist(), runs, strict=True):
+        yield value, batch if len(runs) == 1 else batch.take(to_arrow(rows))
 
 
 def joined(batches: list[Batch]) -> Batch:

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.corpus.batch import Batch
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.records.columns import (
     Absent,
     Column,
@@ -21,6 +20,7 @@ from bpe_spark.corpus.records.columns import (
     taken,
 )
 from bpe_spark.corpus.records.filling import Strings, fill
+from bpe_spark.corpus.schemas import type_problem
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
@@ -145,27 +145,6 @@ class FieldSink(RecordSink):
     def _has_no_value(self, name: str) -> Message:
         option = named(self.options.text_option)
         return Message("it has no value for the field {!r}, which {} needs", name, option)
-
-
-def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Message | None:
-    """Why records with these fields can give no documents."""
-    for name in types.keys() & options.template.fields:
-        kind = types[name]
-        if pa.types.is_nested(kind) if options.text_template else not holds_text(kind):
-            cause = f"the field {name!r} holds {kind}, not strings"
-            return Message("{}. Choose another with {}", cause, named(options.text_option))
-    if options.where:
-        operands = {
-            name: pa.string() if holds_text(kind) and kind != pa.null() else kind
-            for name, kind in types.items()
-            if name in options.condition.fields
-        }
-        if cause := options.condition.type_error(operands):
-            shown = ", ".join(f"{name} is {kind}" for name, kind in operands.items())
-            return Message(
-                "{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause
-            )
-    return None
 
 
 def _is_lacking(value: Any) -> bool:

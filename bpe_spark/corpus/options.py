@@ -73,7 +73,11 @@ class ReadOptions(ErrorOptions):
         if_repeated=Message("Join the conditions with AND."),
     )
     exclude_ids: Any = option(
-        None, "Leave out the documents whose IDs this file lists.", "FILE", check=a_path
+        None,
+        "Leave out the documents whose IDs this file lists.",
+        "FILE",
+        check=a_path,
+        if_repeated=Message("Put the lists in one folder, and name that."),
     )
     source_field: str | None = option(
         None, "The field that names a record's source. Default: its input.", "NAME", check=some_text

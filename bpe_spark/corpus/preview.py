@@ -9,6 +9,7 @@ from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.read import check_schema
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import as_flag
 from bpe_spark.progress import log
@@ -18,6 +19,7 @@ from bpe_spark.storage import Location
 def preview(paths: Sequence[Location], options: ReadOptions) -> dict[str, Any]:
     def look(file: InputFile) -> dict[str, Any]:
         try:
+            check_schema(file, options)
             with open_content(file, options) as content:
                 return {"file": str(file.location), "format": content.format, "bytes": file.size}
         except UnreadableError as error:

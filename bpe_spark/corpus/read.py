@@ -3,17 +3,21 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
+from typing import NoReturn
 
-from bpe_spark.arrays import Texts
-from bpe_spark.corpus.batch import BATCH_BYTES, Batch, joined, texts_of
+import numpy as np
+
+from bpe_spark.arrays import I64
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch, joined, texts_of, to_arrow
 from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.lines import CutFinder
+from bpe_spark.corpus.matching import is_among, numbers_in
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.corpus.sink import RecordSink
-from bpe_spark.corpus.splits import InputSplit, rejects_name
-from bpe_spark.corpus.tally import Reject, Tally
+from bpe_spark.corpus.splits import InputFile, InputSplit, Segment, rejects_name
+from bpe_spark.corpus.tally import Counts, Reject, Tally
 from bpe_spark.errors import as_flag, refusal
 from bpe_spark.storage import Location
 
@@ -37,12 +41,36 @@ def read_split(
         if work is not None and options.on_error == "skip":
             listed = stack.enter_context((work / rejects_name(split.index)).create())
             list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
+        sieve, find_seam = _Sieve(split), find_seam if options.may_stream else None
         for segment in split.segments:
             sink = sink_for(options)(segment, options, list_reject, columns, find_seam)
-            yield from _tallied(sink, tally)
+            yield from _tallied(sink, sieve, tally)
 
 
-def first_texts(split: InputSplit, options: ReadOptions) -> tuple[Texts, float]:
+class _Sieve:
+    """Takes out the documents that the split is to leave out, and counts them."""
+
+    def __init__(self, split: InputSplit) -> None:
+        self._numbers: dict[str, I64] = {own.reason: numbers_in(own) for own in split.left_out}
+        self._passed = 0
+
+    def sifted(self, batches: Iterator[Batch], counts: Counts) -> Iterator[Batch]:
+        if not self._numbers:
+            return batches
+        return filter(len, (self._rest(batch, counts) for batch in batches))
+
+    def _rest(self, batch: Batch, counts: Counts) -> Batch:
+        is_kept = np.ones(len(batch), bool)
+        for reason, numbers in self._numbers.items():
+            is_out = is_among(numbers, self._passed, len(batch))
+            count, nbytes = int(is_out.sum()), int(np.diff(texts_of(batch).offsets)[is_out].sum())
+            counts.add(Counts(documents=-count, text_bytes=-nbytes, **{reason: count}))  # type: ignore[arg-type]
+            is_kept &= ~is_out
+        self._passed += len(batch)
+        return batch if is_kept.all() else batch.take(to_arrow(np.flatnonzero(is_kept)))
+
+
+def first_batch(split: InputSplit, options: ReadOptions) -> tuple[Batch | None, float]:
     """About a batch from the split's start, and how many stored bytes that stands for."""
     batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
     for segment in split.segments:
@@ -52,9 +80,27 @@ def first_texts(split: InputSplit, options: ReadOptions) -> tuple[Texts, float]:
                 batches.append(batch)
                 if (text_bytes := text_bytes + batch["text"].nbytes) >= BATCH_BYTES // 2:
                     stored_bytes += segment.nbytes * min(sink.share_read(), 1)
-                    return texts_of(joined(batches)), stored_bytes
+                    return joined(batches), stored_bytes
         stored_bytes += segment.nbytes
-    return texts_of(joined(batches)) if batches else Texts.of([]), stored_bytes
+    return joined(batches) if batches else None, stored_bytes
+
+
+def check_schema(file: InputFile, options: ReadOptions) -> None:
+    """Refuse a file whose footer or header lacks a field, or gives it the wrong type."""
+    if not (options.reads_fields or options.source_field):
+        return
+
+    class FirstRecordError(Exception):
+        pass
+
+    def stop(*_: object) -> NoReturn:
+        raise FirstRecordError
+
+    sink = sink_for(options)(Segment(0, file, file.size), options, stop)
+    vars(sink).update(accept=stop, reject=stop)
+    with suppress(UnreadableError, FirstRecordError), open_content(file, options) as content:
+        if INPUT_FORMATS[content.format].has_schema:
+            next(INPUT_FORMATS[content.format].read(content, sink), None)
 
 
 def sink_for(options: ReadOptions) -> type[RecordSink]:
@@ -75,10 +121,10 @@ def read_segment(sink: RecordSink) -> Iterator[Batch]:
         sink.counts.empty = 1
 
 
-def _tallied(sink: RecordSink, tally: Tally) -> Iterator[Batch]:
+def _tallied(sink: RecordSink, sieve: _Sieve, tally: Tally) -> Iterator[Batch]:
     segment, file = sink.segment, sink.segment.input
     try:
-        yield from read_segment(sink)
+        yield from sieve.sifted(read_segment(sink), sink.counts)
     except UnreadableError as error:
         if file.named:
             raise refusal("Cannot read {}: {}.", file.location, error.message) from error

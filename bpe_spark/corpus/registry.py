@@ -15,6 +15,7 @@ class InputFormat(NamedTuple):
     cut: Callable[..., dict[int, int] | None] | None = None
     magic: bytes | None = None  # a regex for the first bytes of a binary format
     expansion: int = 1  # about how many bytes of text a stored byte holds
+    has_schema: bool = False  # whether it names its fields before its first record
 
 
 def _own(path: str) -> Callable[..., Any]:
@@ -34,18 +35,24 @@ INPUT_FORMATS = Registry(
             _own("json_stream:read_json_stream"), ("json", "jsonl", "ndjson", "jsonlines", "ldjson")
         ),
         "parquet": InputFormat(
-            _TABLE, ("parquet", "parq", "pq"), _GROUPS, rb"PAR1[\x00-\x08\x15-\x1f]", expansion=2
+            _TABLE,
+            ("parquet", "parq", "pq"),
+            _GROUPS,
+            rb"PAR1[\x00-\x08\x15-\x1f]",
+            expansion=2,
+            has_schema=True,
         ),
         "arrow": InputFormat(
             _TABLE,
             ("arrow", "arrows", "feather", "ipc"),
             _GROUPS,
             rb"ARROW1\0\0|\xff\xff\xff\xff...\0.\0\0\0",
+            has_schema=True,
         ),
-        "csv": InputFormat(_DELIMITED, ("csv",)),
-        "tsv": InputFormat(_DELIMITED, ("tsv", "tab")),
-        "unquoted-tsv": InputFormat(_DELIMITED),
-        "spark-csv": InputFormat(_DELIMITED),
+        "csv": InputFormat(_DELIMITED, ("csv",), has_schema=True),
+        "tsv": InputFormat(_DELIMITED, ("tsv", "tab"), has_schema=True),
+        "unquoted-tsv": InputFormat(_DELIMITED, has_schema=True),
+        "spark-csv": InputFormat(_DELIMITED, has_schema=True),
         "text": InputFormat(
             _own("plain_text:read_text"), ("txt", "text", "md", "rst"), _own("cutting:inside_text")
         ),

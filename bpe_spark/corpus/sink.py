@@ -135,6 +135,8 @@ class RecordSink:
         found = {own.column: column for own, column in zip(self.fields, values, strict=False)}
         for name in self.columns:
             column, default = as_strings(found.get(name, pa.nulls(count))), self._default(name)
+            if name == "source" and name in found and "" in column.unique().to_pylist():
+                column = pa.array([value or None for value in column.to_pylist()], column.type)
             if default and column.null_count == count:
                 column = repeated(default, count)
             elif default and column.null_count:
@@ -144,6 +146,8 @@ class RecordSink:
 
     def reject(self, line: int, cause: str | Message) -> None:
         """`cause` says what is wrong and then, if there is a remedy, what to do."""
+        if self.options.is_id_list:
+            raise self.failure(line, cause)
         if self.options.on_error == "stop":
             raise self.failure(
                 line, Message("{}. To leave such records out, use {on_error:skip}", cause)

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from bpe_spark.arrays import I64, U8, Array, Texts
-from bpe_spark.corpus.batch import Batch, texts_of
+from bpe_spark.corpus.batch import Batch, ranges_in, texts_of
 from bpe_spark.evaluation.round_trip import RoundTrip
 from bpe_spark.evaluation.sums import (
     EXCERPTS_KEPT,
@@ -44,7 +44,9 @@ class TokenizerMeter:
     def measure(self, batch: Batch, split: int) -> list[Array]:
         """A column for each of TOKEN_COUNTS, with a value for each document."""
         texts, file = texts_of(batch), batch["file"][0].as_py()
-        encoded = self._tokenizer.encode_texts(texts, allow_special=self._allow_special)
+        encoded = self._tokenizer.encode_texts(
+            texts, allow_special=self._allow_special, markup=ranges_in(batch, "markup")
+        )
         tokens = np.diff(encoded.offsets)
         by_trait = count_tokens(encoded.ids, encoded.offsets, self._traits, self._uses)
         trip = RoundTrip(texts, self._decoded(texts, encoded))

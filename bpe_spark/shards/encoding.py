@@ -1,55 +1,49 @@
 """From an input split to batches of encoded documents, inside a task."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bpe_spark.arrays import Texts, release_free_memory
-from bpe_spark.corpus.batch import Batch, repeated, texts_of, to_arrow, to_numpy, with_column
+from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.corpus.accounting import require_few_sources
+from bpe_spark.corpus.batch import Batch, ranges_in, repeated, texts_of, to_arrow, with_column
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import first_texts, read_split
+from bpe_spark.corpus.read import first_batch, read_split
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import printable, refusal
-from bpe_spark.shards.batches import lengths_of, taken, token_column
+from bpe_spark.shards.batches import lengths_of, taken, token_column, unframe
+from bpe_spark.shards.hashing import hash_column
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
-from bpe_spark.shards.provenance import LINES_FROM
+from bpe_spark.shards.provenance import LINES_FROM, TEXT_HASH
+from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
+from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import Mode
-from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-_MOST_SOURCES = 10_000
 _SAMPLE_BYTES = 256 << 10
-# A Python worker outlives its task, and so does the word cache of the tokenizer kept here.
-_tokenizers: dict[str, Tokenizer] = {}
 
 
 @dataclass
 class EncodeCounts:
-    """Of one input split. `documents` and `tokens` are those that are written, by source."""
+    """Of one input split. `documents` and `tokens` are those that are written."""
 
     tally: Tally = field(default_factory=Tally)
-    documents: dict[str, int] = field(default_factory=Counter)
-    tokens: dict[str, int] = field(default_factory=Counter)
+    documents: int = 0
+    tokens: int = 0
     losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
     spelling_special: int = 0
 
     def add(self, batch: Batch) -> None:
-        sources, lengths = batch["source"].dictionary_encode(), lengths_of(batch)
-        codes = to_numpy(sources.indices)
-        documents, tokens = np.bincount(codes, lengths > 0), np.bincount(codes, lengths)
-        for code, source in enumerate(sources.dictionary.to_pylist()):
-            self.documents[source] += int(documents[code])
-            self.tokens[source] += int(tokens[code])
-        require_few_sources(self.tokens)
+        self.documents += int(np.count_nonzero(lengths_of(batch)))
+        self.tokens += int(lengths_of(batch).sum())
         self.without_id += batch["id"].null_count
 
 
@@ -60,23 +54,29 @@ class SplitEncoder:
     options: EncodeOptions
     layout: Layout
     has_cut_files: bool
-    tokenizer_sha256: str
-    serialized: Any  # the tokenizer, as the runner shares it
+    tokenizer: SharedTokenizer
 
     def read(
         self, split: InputSplit, counts: dict[int, EncodeCounts]
     ) -> Iterator[tuple[str, Batch]]:
         """Each batch with the split that it goes to, `train` or `validation`."""
         own = counts[split.index] = EncodeCounts()
+        sources: set[str] = set()
         for batch in read_split(
             split, self.reading, own.tally, self.work, columns=("source", "id")
         ):
+            if self.reading.source_field:
+                sources.update(batch["source"].unique().to_pylist())
+                require_few_sources(sources)
             # Each form of a long document goes as soon as the next is made.
-            texts, batch = texts_of(batch), self._with_origin(batch.drop_columns("text"), split)
+            texts, markup = texts_of(batch), ranges_in(batch, "markup")
+            batch = self._with_origin(batch.select(["file", "line", "source", "id"]), split)
+            if self.options.deduplicate:
+                batch = batch.append_column(TEXT_HASH, hash_column(texts))
             is_held_out = self._is_held_out(texts)
-            encoded = self._encode(texts, own)
+            encoded = self._encode(texts, markup, own)
             del texts
-            batch = batch.append_column("input_ids", self._frame(encoded))
+            batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
             del encoded
             own.add(batch)
             has_tokens = lengths_of(batch) > 0
@@ -86,12 +86,21 @@ class SplitEncoder:
 
     def tokens_per_byte(self, split: InputSplit) -> float:
         """Of the split as it is stored, judged by its start."""
-        texts, stored_bytes = first_texts(split, self.reading)
-        step = max(texts.nbytes // _SAMPLE_BYTES, 1)
-        sample = texts.take(np.arange(0, len(texts), step))
-        tokens = len(self._encode(sample, None).ids) * texts.nbytes / max(sample.nbytes, 1)
-        separators = len(texts) * len(self.layout.prefix + self.layout.suffix)
+        batch, stored_bytes = first_batch(split, self.reading)
+        if batch is None:
+            return 0
+        nbytes = texts_of(batch).nbytes
+        sample = batch.take(to_arrow(np.arange(0, len(batch), max(nbytes // _SAMPLE_BYTES, 1))))
+        texts = texts_of(sample)
+        tokens = len(self._encode(texts, ranges_in(sample, "markup")).ids) * nbytes / texts.nbytes
+        separators = len(batch) * len(self.layout.prefix + self.layout.suffix)
         return (tokens + separators) / max(stored_bytes, 1)
+
+    def as_decoded(self, batch: Batch) -> Texts:
+        """The texts as shards would give them back."""
+        markup = ranges_in(batch, "markup")
+        framed = self._frame(self._encode(texts_of(batch), markup), markup)
+        return self.tokenizer.get().decode_texts(*unframe(*framed, self.layout))
 
     def _with_origin(self, batch: Batch, split: InputSplit) -> Batch:
         """A DataFrame's files pass, so only their names are kept."""
@@ -107,40 +116,29 @@ class SplitEncoder:
         fraction = self.options.validation_fraction
         return in_validation(texts, fraction) if fraction else np.zeros(len(texts), bool)
 
-    def _encode(self, texts: Texts, counts: EncodeCounts | None) -> Encoded:
-        tokenizer, options = self._tokenizer(), self.options
-        mode = {name: getattr(options, name) for name in Mode.declared}
-        encoded = tokenizer.encode_texts(texts, allow_special=options.allow_special, **mode)
+    def _encode(
+        self, texts: Texts, markup: Ranges | None, counts: EncodeCounts | None = None
+    ) -> Encoded:
+        tokenizer, options = self.tokenizer.get(), self.options
+        mode = {name: getattr(options, name) for name in (*Mode.declared, "allow_special")}
+        encoded = tokenizer.encode_texts(texts, markup=markup, **mode)
         if counts is None:
             return encoded
         counts.losses = Counter(counts.losses) + Counter(encoded.losses)
-        if not options.allow_special:
+        if markup is not None:
+            counts.spelling_special += encoded.spelling_special
+        elif not options.allow_special:
             counts.spelling_special += tokenizer.count_spelling_special(texts)
         elif options.bos is None and options.bos_id is None:
             _refuse_second_bos(encoded, self.layout)
         return encoded
 
-    def _frame(self, encoded: Encoded) -> Any:
+    def _frame(self, encoded: Encoded, markup: Ranges | None) -> tuple[Array, I64]:
+        """A template may write a separator itself."""
         from bpe_spark.shards.framing import frame  # the driver has no need of Numba
 
-        return token_column(*frame(encoded.ids, encoded.offsets, self.layout))
-
-    def _tokenizer(self) -> Tokenizer:
-        if self.tokenizer_sha256 not in _tokenizers:
-            _tokenizers.clear()
-            gc.collect()  # and let go of what the stage before left in this worker
-            release_free_memory()
-            _tokenizers[self.tokenizer_sha256] = Tokenizer.deserialize(self.serialized.value)
-        return _tokenizers[self.tokenizer_sha256]
-
-
-def require_few_sources(sources: Sized) -> None:
-    if len(sources) > _MOST_SOURCES:
-        raise refusal(
-            "The column of {source_field} has over {:,} values, and the manifest lists each. "
-            "Name a coarser one, and keep this one with {id_field}.",
-            _MOST_SOURCES,
-        )
+        once = () if markup is None else self.tokenizer.get().special_tokens.values()
+        return frame(encoded.ids, encoded.offsets, self.layout, once)
 
 
 def _refuse_second_bos(encoded: Encoded, layout: Layout) -> None:

@@ -8,6 +8,7 @@ from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import BEST_FIT, CONCAT
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
+from bpe_spark.weights import a_weight, by_name
 
 _INT32_MAX = 2**31 - 1
 # Their files count tokens in 31 bits, or bytes in 32.
@@ -37,6 +38,8 @@ class ShardOptions(Options):
     tokenizer_name: str | None = option(
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
+
+    deduplicate: bool = option(False, "Keep only the first of documents with the same text.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,7 +113,6 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
     validation_fraction: float = option(
         0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
     )
-    deduplicate: bool = option(False, "Keep only the first of documents with the same text.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,12 +179,12 @@ class MixOptions(ShardOptions):
     shards: tuple[Any, ...] = option(
         (), "Finished folders of shards.", "DIR", check=a_path, required=True, recorded=False
     )
-    weights: tuple[float, ...] = option(
+    weights: tuple[Any, ...] = option(
         (),
-        "Each folder's share of the tokens, in order. Default: its size.",
+        "Each folder's share of the tokens, in order, or each named source's. Default: its size.",
+        "[SOURCE=]W",
         flag="weight",
-        gt=0,
-        le=10**18,
+        check=a_weight(1e-18, 1e18),
     )
     temperature: float | None = option(
         None, "Makes shares the sizes to the power 1/N, times any weights.", ge=0.001, le=10**9
@@ -190,7 +192,7 @@ class MixOptions(ShardOptions):
     tokens: int | None = option(
         None, "Training tokens to write. Default: the most without repeats.", units=True, ge=1
     )
-    max_repeats: float = tuning(4, "The most times that a folder may be drawn.", gt=0, le=10**6)
+    max_repeats: float = tuning(4, "The most times that a source may be drawn.", gt=0, le=10**6)
     seed: int | None = option(
         None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
     )
@@ -203,9 +205,21 @@ class MixOptions(ShardOptions):
         super().__post_init__()
         if not self.shards:
             raise refusal("Give {shards} at least one folder.")
-        self.require_one_for_each("weights", "shards")
+        if not by_name("weights", self.weights):
+            self.require_one_for_each("weights", "shards")
+
+    @property
+    def weighs_inner_sources(self) -> bool:
+        """Whether shares go by the documents' own sources, and not by folder."""
+        evens_one = len(self.shards) == 1 and self.temperature is not None
+        return evens_one or bool(by_name("weights", self.weights))
+
+    @property
+    def sources_left_out(self) -> list[str]:
+        return [name for name, own in by_name("weights", self.weights).items() if not float(own)]
 
     @property
     def is_shuffled(self) -> bool:
         is_conversion = len(self.shards) == 1 and self.tokens is None and self.seed is None
+        is_conversion &= not self.weighs_inner_sources
         return not is_conversion if self.shuffle is None else self.shuffle

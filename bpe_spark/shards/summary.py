@@ -1,24 +1,27 @@
 """What a stage that writes shards says of its work, in the manifest and in its summary."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from bpe_spark.corpus.accounting import reading_record, warn_of_reading
+from bpe_spark.corpus.accounting import reading_record, require_few_sources, warn_of_reading
 from bpe_spark.corpus.listing.plan import Corpus
-from bpe_spark.corpus.tally import Tally
+from bpe_spark.corpus.tally import LEFT_OUT, Tally
 from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log, size_text
-from bpe_spark.shards.encoding import EncodeCounts, require_few_sources
+from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.ordering.drawing import Drawing
+from bpe_spark.shards.ordering.pools import Size
 from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _SPELLING = "documents_spelling_special_tokens"
+_SOURCES_SHOWN = 20
+Sizes = Mapping[str, Mapping[str, Size]]  # by split, then by source
 
 
 def describe_shards(
@@ -46,22 +49,14 @@ def describe_encoding(
     corpus: Corpus,
     counts: list[EncodeCounts],
     tokenizer: Tokenizer,
-    options: EncodeOptions,
+    sizes: Sizes,
 ) -> dict[str, Any]:
     """What `encode` adds to that."""
     total = Tally.total(own.tally for own in counts)
-    documents, tokens, losses = Counter[str](), Counter[str](), Counter[str]()
-    for own in counts:
-        documents.update(own.documents)
-        tokens.update(own.tokens)
-        losses.update(own.losses)
-    require_few_sources(tokens)
-    if options.source_field and tokens and tokens.keys() <= total.sources.keys():
-        raise refusal(
-            "No record has a value for the field {!r}. Check {source_field}, dotted if nested.",
-            options.source_field,
-        )
-    require_all_written(shards, documents.total(), tokens.total())
+    losses = sum((Counter(own.losses) for own in counts), Counter[str]())
+    require_all_written(
+        shards, sum(own.documents for own in counts), sum(own.tokens for own in counts)
+    )
     spelling = sum(own.spelling_special for own in counts)
     without_tokens = total.documents - shards["documents"]
     return {
@@ -72,6 +67,7 @@ def describe_encoding(
             "written": shards["documents"],
             "empty": total.empty + without_tokens,
             "rejected": total.rejected,
+            **{fate: getattr(total, fate) for fate in LEFT_OUT},
             "without_tokens": without_tokens,
         },
         "tokenizer": {
@@ -79,11 +75,57 @@ def describe_encoding(
             "engine": tokenizer.engine,
             "losses": dict(sorted(losses.items())),
         },
-        "sources": {
-            name: {"documents": documents[name], "tokens": tokens[name]}
-            for name in (sorted(tokens) if options.source_field else total.sources)
-        },
+        "sources": _describe_sources(sizes),
         "input": reading_record(corpus, total),
+    }
+
+
+def _describe_sources(sizes: Sizes) -> dict[str, dict[str, int]]:
+    sources: dict[str, dict[str, int]] = {}
+    for split, own in sizes.items():
+        for name, size in own.items():
+            facts = sources.setdefault(name, {"documents": 0, "tokens": 0})
+            facts["documents"] += size.documents
+            facts["tokens"] += size.tokens
+            if "validation" in sizes:
+                facts["validation_documents"] = size.documents if split == "validation" else 0
+    require_few_sources(sources)
+    return sources
+
+
+def describe_mix(
+    shards: dict[str, Any], sizes: Sizes, drawings: Mapping[str, Drawing], tokenizer: Tokenizer
+) -> dict[str, Any]:
+    """What `mix` adds."""
+    written = sum(drawing.documents for drawing in drawings.values())
+    require_all_written(shards, written, sum(drawing.tokens for drawing in drawings.values()))
+    draws = drawings["train"].draws
+    sources = describe_shares(sizes["train"], {name: own.tokens for name, own in draws.items()})
+    for name, facts in sources.items():
+        facts["documents"] = draws[name].documents
+        facts["duplicate_documents"] = sum(own[name].duplicate for own in sizes.values())
+        if "validation" in drawings:
+            facts["validation_documents"] = drawings["validation"].draws[name].documents
+    duplicate = sum(facts["duplicate_documents"] for facts in sources.values())
+    records = {"read": written + duplicate, "written": written, "empty": 0, "rejected": 0}
+    return {
+        "records": records | dict.fromkeys(LEFT_OUT, 0) | {"duplicate": duplicate},
+        "tokenizer": {"sha256": tokenizer.sha256},
+        "sources": sources,
+    }
+
+
+def describe_shares(sizes: Mapping[str, Size], drawn: Mapping[str, int]) -> dict[str, Any]:
+    total = max(sum(drawn.values()), 1)
+    return {
+        name: {
+            "tokens": drawn[name],
+            "share": drawn[name] / total,
+            "repeats": drawn[name] / max(size.tokens, 1),
+            "available_tokens": size.tokens,
+            "held_out_documents": size.held_out,
+        }
+        for name, size in sizes.items()
     }
 
 
@@ -110,6 +152,7 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
     field, count = manifest["identity"].get("id_field"), manifest["documents_without_id"]
     if field and count:
         log.warning(Message("Documents with no {!r} for {id_field}, so no ID: {:,}.", field, count))
+    _tell_of_validation(manifest)
     written, engine = summarize_shards(manifest), manifest["tokenizer"]["engine"]
     engine = "bpe-spark's kernel" if engine == "kernel" else f"the {engine} library"
     log.info(
@@ -119,11 +162,54 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
     )
 
 
+def summarize_mix(manifest: Manifest, seconds: float) -> None:
+    for line in share_lines(manifest["sources"]):
+        log.info(line)
+    if count := manifest["records"]["duplicate"]:
+        log.info(f"Duplicates left out: {count:,}.")
+    _tell_of_validation(manifest)
+    written = summarize_shards(manifest)
+    log.info(f"Mixed {manifest['documents']:,} documents into {written}, in {seconds:.1f} s.")
+
+
+def share_lines(sources: dict[str, Any]) -> Iterator[str]:
+    for name in _largest(sources):
+        own = sources[name]
+        yield (
+            f"{name}: {own['tokens']:,} of its {own['available_tokens']:,} tokens, "
+            f"{own['share']:.1%} of the mix, {own['repeats']:.3g} repeats."
+        )
+        if count := own.get("held_out_documents"):
+            yield f"{name}: left out {count:,} documents whose text is in the validation split."
+    if len(sources) > _SOURCES_SHOWN:
+        yield f"Those are the largest of {len(sources):,} sources."
+
+
+def _tell_of_validation(manifest: Manifest) -> None:
+    sources = {name: own for name, own in manifest["sources"].items() if own["documents"]}
+    if not all("validation_documents" in own for own in sources.values()) or not sources:
+        return
+    counts = {name: sources[name]["validation_documents"] for name in _largest(sources)}
+    shown = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+    more = "; the manifest has all sources" if len(sources) > _SOURCES_SHOWN else ""
+    log.info(f"Validation documents: {shown}{more}.")
+    without = {name: own for name, own in sources.items() if not own["validation_documents"]}
+    if without and len(sources) > 1:
+        names = ", ".join(_largest(without))
+        log.warning(f"Sources with no validation document: {len(without):,} ({names}).")
+
+
+def _largest(sources: dict[str, Any]) -> list[str]:
+    """Their names, in the order that they have."""
+    chosen = set(sorted(sources, key=lambda name: -sources[name]["tokens"])[:_SOURCES_SHOWN])
+    return [name for name in sources if name in chosen]
+
+
 def summarize_shards(manifest: Manifest) -> str:
     """Log what there is to know of the layout, and return what was written, in words."""
     layout, shards = manifest["layout"], len(manifest["shards"])
     for split, totals in manifest["splits"].items():
-        if not totals["documents"]:
+        if not totals["documents"] and "after" not in manifest["identity"]:  # as an append has
             log.warning(f"The {split} split has no documents, and so no shard.")
     if layout["dtype"] == "uint32" and layout["format"] == "olmo" and layout["vocab_size"] <= 2**16:
         problem = (

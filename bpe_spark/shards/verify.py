@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bpe_spark.corpus.tally import LEFT_OUT
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
@@ -11,6 +12,8 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
 from bpe_spark.storage.output import foreign_files
 from bpe_spark.storage.swap import arriving_names
+
+_FATES = ("written", "empty", "rejected", *LEFT_OUT)
 
 
 def verify_shards(folder: Location) -> dict[str, Any]:
@@ -25,7 +28,7 @@ def verify_shards(folder: Location) -> dict[str, Any]:
     if (
         manifest["tokens"] != sum(shard.tokens for shard in shards)
         or records["written"] != sum(shard.documents for shard in shards)
-        or records["read"] != records["written"] + records["empty"] + records["rejected"]
+        or records["read"] != sum(records.get(fate, 0) for fate in _FATES)
     ):
         raise refusal("The totals in {} do not add up. {}", folder / MANIFEST_NAME, REWRITE)
     return manifest

@@ -7,11 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.records.columns import remedy_in
+from bpe_spark.corpus.schemas import type_problem
 from bpe_spark.corpus.source import Source
-from bpe_spark.errors import BpeSparkError, Message, named, refusal
+from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _NAME = "DataFrame"
+_CARRIED = "carried "  # before the name of a staged column that is cast to strings
 _UNKNOWN = Message(
     "a DataFrame cannot be compared with that run's input, unless both have one {input_key}"
 )
@@ -49,13 +54,16 @@ class FrameSource(Source):
             Inputs(unknown=None if key else _UNKNOWN),
         )
         self._columns = _needed_columns(frame, options)
+        self._schema = _staged_schema(self._columns, options)
         known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
         self._identity = {"input": f"{_NAME} {known}", **(options.identity if key else {})}
         self.options = replace(
             options,
-            text_field="text",
-            id_field=None,
-            other_fields=tuple(own._replace(name=own.column) for own in options.other_fields),
+            id_field=_CARRIED + "id",
+            source_field=options.source_field and _CARRIED + "source",
+            other_fields=tuple(
+                own._replace(name=_CARRIED + own.column) for own in options.other_fields
+            ),
             input_format="parquet",
             include=(),
             exclude=(),
@@ -101,12 +109,11 @@ class FrameSource(Source):
             (attempts / attempt).move_to(folder / attempt.partition("_")[2])
 
         remove_files(folder, folder.files())
-        names = [field.column for field in self.options.fields]
         taken = self._runner.map_partitions(
-            "read", partial(_write_attempt, attempts, names), self._columns
+            "read", partial(_write_attempt, attempts, self._schema), self._columns
         )
         with ThreadPoolExecutor(_MOVING_THREADS) as pool:
-            list(pool.map(keep, taken or [_write_attempt(attempts, names, 0, [])]))
+            list(pool.map(keep, taken or [_write_attempt(attempts, self._schema, 0, [])]))
         remove_files(attempts, attempts.files())
 
 
@@ -114,13 +121,14 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
     from pyspark.sql import functions
 
     def column(name: str, option: str) -> Any:
+        """A string as its bytes, since Spark does not check that they are UTF-8."""
         kind: Any = frame.schema
         path = [name] if name in frame.columns else name.split(".")
         for step in path:
             if step not in getattr(kind, "names", ()):
                 raise refusal(
-                    "The DataFrame has no column {!r}; it has {}. Name the right one with {}.",
-                    *(name, ", ".join(frame.columns), named(option)),
+                    "The DataFrame has no column {!r}; it has {}. {}.",
+                    *(name, ", ".join(frame.columns), remedy_in(option)),
                 )
             kind = kind[step].dataType
         if option == "text_field" and kind.typeName() not in ("string", "binary"):
@@ -128,14 +136,29 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
                 "The column {!r} holds {}, not text. Cast it, or name another with {text_field}.",
                 *(name, kind.simpleString()),
             )
-        return functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
+        found = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
+        return found.cast("binary") if kind.typeName() == "string" else found
 
-    columns = [column(options.text_field, "text_field").cast("binary").alias("text")]
-    for field in options.fields:
+    columns = [column(field.name, field.option) for field in options.document_fields]
+    for field in options.carried_fields:
         is_there = field.is_required or field.name in frame.columns
         found = column(field.name, field.option) if is_there else functions.lit(None)
-        columns.append(found.cast("string").alias(field.column))
-    return frame.select(*columns)
+        columns.append(found.cast("string"))
+    return frame.select(*(own.alias(f"field{number}") for number, own in enumerate(columns)))
+
+
+def _staged_schema(columns: "DataFrame", options: ReadOptions) -> pa.Schema:
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    names = [_CARRIED + field.column if field.column else field.name for field in options.fields]
+    kinds = to_arrow_schema(columns.schema).types
+    types = {
+        name: pa.large_binary() if kind == pa.binary() else kind
+        for name, kind in zip(names, kinds, strict=True)
+    }
+    if options.reads_fields and (problem := type_problem(options, types)):
+        raise refusal("Cannot read the DataFrame: {}.", problem)
+    return pa.schema(types)
 
 
 def _sizes(folder: Location) -> dict[str, int]:
@@ -143,13 +166,11 @@ def _sizes(folder: Location) -> dict[str, int]:
 
 
 def _write_attempt(
-    folder: Location, columns: list[str], partition: int, batches: Iterable[Any]
+    folder: Location, schema: pa.Schema, partition: int, batches: Iterable[Any]
 ) -> str:
     """Return the file's name, which no other attempt has."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema = pa.schema({"text": pa.large_binary()} | dict.fromkeys(columns, pa.string()))
     name = f"{uuid.uuid4().hex}_rows-{partition:06d}.parquet"
     # Compression pays only where the bytes cross a network.
     settings = {"compression": "none" if folder.is_local else "snappy", "write_statistics": False}

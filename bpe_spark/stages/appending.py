@@ -24,7 +24,7 @@ from bpe_spark.storage.walk import entry_at
 
 ADDITION = f"{WORK_FOLDER}/append"
 _REWRITTEN = f"{WORK_FOLDER}/rewritten"
-_MAY_DIFFER = ("input", "include", "exclude", "appends")
+_MAY_DIFFER = ("input", "include", "exclude", "exclude_ids", "appends")
 _AFRESH = Message(
     "Encode the new files into another folder and join the two with `bpe-spark mix`, "
     "or start anew with {overwrite:True}."
@@ -47,8 +47,9 @@ def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
     if "input" not in old.manifest["identity"]:
         raise refusal("{} is a mix. Append to one of its sources, and mix again.", old.location)
     identity = json.loads(json.dumps(identity))
+    free = (*_MAY_DIFFER, "deduplicate") if identity["deduplicate"] else _MAY_DIFFER
     before, now = (
-        {name: value for name, value in each.items() if name not in _MAY_DIFFER}
+        {name: value for name, value in each.items() if name not in free}
         for each in (recorded_identity(old.manifest, identity), identity)
     )
     if differences := [text for _, text in identity_differences(before, now)]:
@@ -109,6 +110,9 @@ def join(old: ShardFolder, added: ReadyShards, spread: Spread) -> Manifest:
     reading = added.body["input"]
     reading["rejects_file"] = f"{own_folder}/{REJECTS_NAME}" if reading["rejected"] else None
 
+    if any("validation_documents" not in own for own in old.manifest["sources"].values()):
+        for own in added.body["sources"].values():  # the sums would not be whole
+            own.pop("validation_documents", None)
     summed = (name for name in added.body if name != "layout")
     manifest = old.manifest | {
         name: _sum(old.manifest.get(name), added.body[name]) for name in summed

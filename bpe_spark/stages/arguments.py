@@ -58,7 +58,6 @@ class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, Cou
         super().__post_init__()
         if bool(self.input) == bool(self.words):
             raise refusal("Give either {words} or {input} to train on.")
-        self.require_one_for_each_source("input" if self.input else "words")
         if self.superwords_from and self.words:
             raise refusal("{superwords_from} counts the corpus again. Give {input}, not {words}.")
 
@@ -98,9 +97,7 @@ class ConvertArguments(LoadOptions, EosOptions, OutputOptions):
 class RunArguments(
     InputOptions, OutputOptions, TrainOptions, EncodeOptions, ReadOptions, CountOptions
 ):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_one_for_each_source("input")
+    pass
 
 
 class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOptions):

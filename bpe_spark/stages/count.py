@@ -10,7 +10,15 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from bpe_spark.corpus.accounting import list_rejects, lists_rejects, reading_record, warn_of_reading
+from bpe_spark.corpus.accounting import (
+    list_rejects,
+    lists_rejects,
+    reading_record,
+    require_documents,
+    require_few_sources,
+    require_source_field,
+    warn_of_reading,
+)
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
@@ -22,6 +30,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
 from bpe_spark.stages.opening import open_destination, open_source
 from bpe_spark.stages.rereading import reading_difference
+from bpe_spark.stages.screening import open_corpus
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import (
@@ -52,31 +61,40 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
     source = open_source(
         runner, arguments.input, arguments, arguments.only(ReadOptions), spec.has_seams
     )
-    rules = spec.pre_tokenizer.to_json() | vocabulary_rules(given_rules(spec.options))
-    return count_words(runner, source, rules, open_destination(runner, arguments), arguments)
+    recorded = vocabulary_rules(given_rules(spec.options))
+    destination, by_source = open_destination(runner, arguments), bool(arguments.source_field)
+    return count_words(runner, source, spec, destination, arguments, by_source, recorded)
 
 
 def count_words(
     runner: Runner,
     source: Source,
-    rules: Rules,
+    spec: TrainerSpec,
     destination: Destination,
     options: CountOptions,
+    by_source: bool,
+    recorded: Rules | None = None,
     *,
     warn: bool = True,
 ) -> Manifest:
-    """`rules` are a pre-tokenizer's JSON, and whatever else the table is to record."""
+    """`recorded` are rules that the table is to keep, besides those that make its words."""
+    rules, markup = spec.pre_tokenizer.to_json() | (recorded or {}), source.options.template.markup
+    special = sorted(
+        token for token in spec.all_special_tokens if any(token in own for own in markup)
+    )
     identity = source.identity | rules | options.only(CountOptions).identity
+    identity |= {"by_source": by_source, "template_tokens": special}
+    version = table.VERSION if by_source else 1
     pre_tokenizer = PreTokenizer.from_json(rules)
     compare = partial(reading_difference, runner, [source], pre_tokenizer.find_seam)
     with OutputFolder(
-        destination, table.FORMAT, table.VERSION, identity, source.inputs, compare=compare
+        destination, table.FORMAT, version, identity, source.inputs, compare=compare
     ) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
         pre_tokenizer.warn_if_slow()
-        corpus = source.corpus(folder.work)
+        corpus = open_corpus(runner, source, folder)
         partitions = options.partitions or _partitions_for(corpus.expanded_bytes)
         task = CountTask(
             source.options,
@@ -84,6 +102,8 @@ def count_words(
             partitions,
             options.table_bytes,
             folder.work,
+            by_source,
+            special,
         )
         folder.announce(map(table.part_name, range(partitions)))
         parts, tallies = _count_in_steps(runner, corpus, task, folder, options.step_bytes)
@@ -91,15 +111,23 @@ def count_words(
         total = Tally.total(tallies)
         reading, expected = reading_record(corpus, total), total.text_bytes + total.added_bytes
         totals = Counter(normalized_texts=total.normalized)
+        sources = Counter[str]()
         for part in parts:
             totals.update(part.totals)
+            sources.update(part.sources)
+        require_documents(source.options, total)
+        require_source_field(source.options, sources, total)
+        require_few_sources(sources)
         if totals["text_bytes"] != expected:
             raise BpeSparkError(
                 f"The words in {folder.location} add up to {totals['text_bytes']:,} bytes, but "
                 f"{expected:,} were read. Delete the folder and count again."
             )
         files = [part.file for part in parts] + list_rejects(folder, corpus.splits, tallies)
-        manifest = folder.finish({**rules, "totals": totals, "input": reading}, files)
+        body = {**rules, "totals": totals, "input": reading}
+        if by_source:
+            body["sources"] = {name: {"text_bytes": sources[name]} for name in sorted(sources)}
+        manifest = folder.finish(body, files)
     if warn:
         warn_of_reading(reading, folder.target)
     if total.normalized:
@@ -123,7 +151,12 @@ def _count_in_steps(
     def count(label: str, splits: list[InputSplit], into: Location) -> list[WrittenPart]:
         nbytes = sum(split.nbytes for split in splits)
         return runner.shuffle(
-            label, task, splits, nbytes, partial(write_part, into), task.partitions
+            label,
+            task,
+            splits,
+            nbytes,
+            partial(write_part, into, by_source=task.by_source),
+            task.partitions,
         )
 
     steps, tallies = _finished_steps(runner, folder.work)
@@ -146,7 +179,7 @@ def _count_in_steps(
             write_sealed(step / "tallies.json", {"tallies": counted, "files": files})
             steps.append(step)
             tallies |= counted
-        add_up = partial(add_steps, steps, folder.location)
+        add_up = partial(add_steps, steps, folder.location, task.by_source)
         parts = runner.map("count, adding up", add_up, range(task.partitions))
     return parts, [tallies[split.index] for split in corpus.splits]
 

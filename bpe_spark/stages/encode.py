@@ -12,31 +12,37 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bpe_spark.corpus.accounting import list_rejects
+from bpe_spark.corpus.accounting import list_rejects, require_documents, require_source_field
 from bpe_spark.corpus.listing.plan import Corpus
+from bpe_spark.corpus.matching import HASH, LISTED
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
-from bpe_spark.corpus.tally import line_offsets
+from bpe_spark.corpus.tally import Tally, line_offsets
 from bpe_spark.errors import Message
 from bpe_spark.progress import log
 from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
+from bpe_spark.shards.hashing import decoded_hashes, stored_hashes
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.ordering.drawing import Draw
-from bpe_spark.shards.ordering.pools import pools_of
+from bpe_spark.shards.ordering.drawing import Drawing
+from bpe_spark.shards.ordering.pools import Size, pools_of
 from bpe_spark.shards.ordering.ranges import RangeReader, ranges_of
 from bpe_spark.shards.separators import layout_for
+from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.summary import describe_encoding, summarize
+from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.shards.writing.grouping import groups_of
 from bpe_spark.shards.writing.tasks import Written
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages import appending
 from bpe_spark.stages.arguments import EncodeArguments
+from bpe_spark.stages.census import Sizes, census
 from bpe_spark.stages.estimating import estimate_tokens
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.publishing import ReadyShards, name_and_index, publish
 from bpe_spark.stages.rereading import reading_difference
+from bpe_spark.stages.screening import Work, open_corpus, without_duplicates
 from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination, locked
@@ -81,6 +87,7 @@ def encode_source(
         if folder.finished:
             return folder.finished
         started = time.monotonic()
+        _tell_of_markup(source.options, tokenizer)
         shards = _write(runner, source, tokenizer, folder, options, layout)
         manifest = publish(folder, shards, tokenizer, options)
     summarize(manifest, output, time.monotonic() - started)
@@ -94,24 +101,21 @@ def _write(
     folder: OutputFolder,
     options: EncodeOptions,
     layout: Layout,
-    earlier: dict[str, int] | None = None,
+    old: ShardFolder | None = None,
 ) -> ReadyShards:
-    """`earlier` counts the shards of each split that these are to follow."""
+    """`old` is the folder whose shards these are to follow."""
     # At about four bytes a token, eight input splits or more make a shard.
-    corpus = source.corpus(folder.work, most_split_bytes=options.shard_tokens // 2)
+    corpus = open_corpus(runner, source, folder, most_split_bytes=options.shard_tokens // 2)
+    shared = SharedTokenizer(tokenizer.sha256, runner.share(tokenizer.serialize()))
     encoder = SplitEncoder(
-        work=folder.work,
-        reading=source.options,
-        options=options,
-        layout=layout,
-        has_cut_files=corpus.has_cut_files,
-        tokenizer_sha256=tokenizer.sha256,
-        serialized=runner.share(tokenizer.serialize()),
+        folder.work, source.options, options, layout, corpus.has_cut_files, shared
     )
+    if options.deduplicate:
+        corpus = _deduplicated(runner, corpus, encoder, folder, old)
     sharder = Sharder("encode", runner, folder, layout, options)
     if options.shuffle:
         encoded = sharder.write_parts(corpus.splits, encoder.read, options.shares)
-        written = _shuffled(sharder, encoded, options)
+        written = _shuffled(runner, sharder, encoded, options)
     else:
         encoded = written = _in_order(runner, sharder, folder, corpus, encoder)
     drafts = {split: sharder.balance(written, split) for split in options.splits}
@@ -120,10 +124,53 @@ def _write(
     counts = [by_split[split.index] for split in corpus.splits]
     tallies = [own.tally for own in counts]
     lines_before = [max(own.values()) for own in line_offsets(corpus.splits, tallies)]
+    total = Tally.total(tallies)
+    sizes = _source_sizes(runner, sharder, drafts, source.options, total)
+    if old is None:
+        require_documents(source.options, total)
+        require_source_field(source.options, set().union(*sizes.values()), total)
+    earlier = {split: len(old.shards(split)) for split in options.splits} if old else {}
     shards = name_and_index(runner, sharder.tasks, drafts, lines_before, earlier)
-    shards.body.update(describe_encoding(shards.body, corpus, counts, tokenizer, options))
+    shards.body.update(describe_encoding(shards.body, corpus, counts, tokenizer, sizes))
     shards.files.extend(list_rejects(folder, corpus.splits, tallies))
     return shards
+
+
+def _deduplicated(
+    runner: Runner,
+    corpus: Corpus,
+    encoder: SplitEncoder,
+    folder: OutputFolder,
+    old: ShardFolder | None,
+) -> Corpus:
+    """Shards that keep no hashes have only tokens, so all texts are then compared as decoded."""
+    earlier, shards = Work(), old.shards() if old else []
+    documents = sum(shard.documents for shard in shards)
+    if old is None or old.manifest["identity"].get("deduplicate"):
+        earlier.add(stored_hashes, shards, HASH.itemsize * documents, documents)
+        return without_duplicates(runner, corpus, encoder.reading, folder, earlier)
+    listed = [(LISTED, pool) for pool in pools_of(shards)]
+    nbytes = old.manifest["tokens"] * old.layout.token_type.itemsize
+    earlier.add(partial(decoded_hashes, encoder.tokenizer), listed, nbytes, documents)
+    return without_duplicates(runner, corpus, encoder.reading, folder, earlier, encoder.as_decoded)
+
+
+def _source_sizes(
+    runner: Runner,
+    sharder: Sharder,
+    drafts: dict[str, list[Draft]],
+    reading: ReadOptions,
+    total: Tally,
+) -> Sizes:
+    """Without a field the sources are the inputs, in their order, even one that gave nothing."""
+    tasks, inputs = sharder.tasks, [] if reading.source_field else list(total.sources)
+    only = inputs[0] if len(inputs) == 1 else None
+    shards = {
+        split: [draft.shard(tasks.work, tasks.layout) for draft in own]
+        for split, own in drafts.items()
+    }
+    sizes = census(runner, {split: pools_of(own, source=only) for split, own in shards.items()})
+    return {split: dict.fromkeys(inputs, Size()) | own for split, own in sizes.items()}
 
 
 def _in_order(
@@ -139,15 +186,18 @@ def _in_order(
     return sharder.write_groups(groups, encoder.read, shares)
 
 
-def _shuffled(sharder: Sharder, parts: list[Written], options: EncodeOptions) -> list[Written]:
+def _shuffled(
+    runner: Runner, sharder: Sharder, parts: list[Written], options: EncodeOptions
+) -> list[Written]:
     """As a mix of one source, the parts, that draws every document once."""
-    tasks, ranges, draws = sharder.tasks, [], {}
+    tasks, pools = sharder.tasks, {}
     for split in options.splits:
         drafts = (draft for part in parts for draft in part.drafts[split])
-        pools = pools_of([draft.shard(tasks.work, tasks.layout.bare) for draft in drafts])
-        draws[split] = [Draw.of_all(pools)]
-        ranges += ranges_of(split, [pools], draws[split])
-    return sharder.write_shuffled(ranges, draws, RangeReader(options.seed))
+        shards = [draft.shard(tasks.work, tasks.layout.bare) for draft in drafts]
+        pools[split] = pools_of(shards, source="parts")
+    drawings = {split: Drawing.of_all(own) for split, own in census(runner, pools).items()}
+    ranges = [item for split in pools for item in ranges_of(split, pools[split], drawings[split])]
+    return sharder.write_shuffled(ranges, RangeReader(options.seed, drawings))
 
 
 def _append(
@@ -178,8 +228,7 @@ def _append(
         identity = new.identity | {"after": old.manifest["xxh3_128"]}
         inner = replace(destination, location=output / appending.ADDITION, overwrite=True)
         with OutputFolder(inner, FORMAT, VERSION, identity, new.inputs) as folder:
-            earlier = {split: len(old.shards(split)) for split in options.splits}
-            shards = _write(runner, new, tokenizer, folder, options, old.layout, earlier)
+            shards = _write(runner, new, tokenizer, folder, options, old.layout, old)
             shards.files.extend(folder.write({INPUTS_NAME: new.inputs.stored}))
         manifest = appending.join(old, shards, runner.map)
     summarize(shards.body | {"identity": identity}, output, time.monotonic() - started)
@@ -204,6 +253,14 @@ def _settled(
         "seed": options.seed if options.shuffle or options.dropout else 0,
     }
     return layout, source.identity | options.identity | layout.identity | resolved
+
+
+def _tell_of_markup(reading: ReadOptions, tokenizer: Tokenizer) -> None:
+    """A mistyped special token is ordinary text, and nothing else would show it."""
+    if reading.text_template:
+        markup = reading.template.markup
+        found = [token for token in tokenizer.special_tokens if any(token in own for own in markup)]
+        log.info(f"Special tokens in the template: {' '.join(found) or 'none'}")
 
 
 def _with_end_token(tokenizer: Tokenizer, eos_id: int | None) -> Tokenizer:

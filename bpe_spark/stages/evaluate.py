@@ -8,7 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from bpe_spark.arrays import Texts
-from bpe_spark.corpus.accounting import list_rejects, reading_record, warn_of_reading
+from bpe_spark.corpus.accounting import (
+    list_rejects,
+    reading_record,
+    require_documents,
+    warn_of_reading,
+)
 from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.parallel import read_parallel
 from bpe_spark.corpus.source import Source
@@ -25,6 +30,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.rereading import reading_difference
+from bpe_spark.stages.screening import open_corpus
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.options import RuleFillers
@@ -34,13 +40,16 @@ _MOST_REDUCERS = 64
 
 
 def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
-    reading, options = arguments.only(ReadOptions), arguments.only(EvaluateOptions)
+    reading = arguments.only(ReadOptions, source_field=None)
+    group_field = arguments.group_field or arguments.source_field
+    options = arguments.only(EvaluateOptions, group_field=group_field)
     if options.group_field is not None:
+        option = "group_field" if arguments.group_field else "source_field"
         reading = replace(
-            reading,
-            id_field=None,
-            other_fields=(RecordField("group", options.group_field, "group_field"),),
+            reading, other_fields=(RecordField("group", options.group_field, option),)
         )
+    if not reading.exclude_ids:  # which alone reads IDs
+        reading = replace(reading, id_field=None)
     source, output = open_source(runner, arguments.input, arguments, reading), arguments.folder
     candidates = _candidates(arguments)
     if options.group_field is None:
@@ -48,7 +57,7 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
     files = list(map(arguments.location, options.parity_texts))
     languages = short_names(list(map(str, files)))
     parallel = dict(zip(languages, read_parallel(files, reading), strict=True))
-    identity = source.identity | options.identity | {"id_field": None}
+    identity = source.identity | options.identity
     if parallel:
         identity["parity_texts"] = [
             [name, str(own.hashes().sum())] for name, own in parallel.items()
@@ -108,7 +117,7 @@ def _evaluate(
 ) -> Manifest:
     from bpe_spark.evaluation.page import render_page
 
-    corpus = source.corpus(folder.work)
+    corpus = open_corpus(runner, source, folder)
     if options.group_field is None:
         check_named_groups(list(dict.fromkeys(file.source for file in corpus.files)), options)
     shared = [(each.tokenizer.serialize(), each.vocabulary.traits()) for each in candidates]
@@ -128,6 +137,7 @@ def _evaluate(
 
     tallies = [gathered.tallies[split.index] for split in corpus.splits]
     reading = reading_record(corpus, Tally.total(tallies))
+    require_documents(source.options, Tally.total(tallies))
     _refuse_nothing(gathered, reading, options)
     offsets = line_offsets(corpus.splits, tallies)
 

@@ -16,7 +16,7 @@ from bpe_spark.training.loop import Learned, learned_by, run_rounds
 from bpe_spark.training.sizing import count_slices
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
-from bpe_spark.words.table import WordTable
+from bpe_spark.words.table import TablePart, WordTable
 from bpe_spark.words.tasks import deal_words, write_part
 
 _COMBINED_PARTITION_BYTES = 128 << 20
@@ -77,23 +77,25 @@ def _slicer_of(
 ) -> Slicer:
     from bpe_spark.words.parquet import row_groups
 
-    weights: Counter[Location] = Counter()
+    weights: Counter[TablePart] = Counter()
     for index, table in enumerate(tables):
-        for file in table.files:
-            weights[file] += weighed[index]["multiplier"] if weighed else 1
+        for part in table.parts:
+            weights[part] += weighed[index]["multiplier"] if weighed else 1
     least = spec.options.min_word_count
     if spec.options.languages:
-        if len(weights) < sum(len(table.files) for table in tables):
+        if len(weights) < sum(len(table.parts) for table in tables):
             raise refusal("Two languages have the same {words}. Give each its own.")
-        if least > 1 and any(table.is_bare for table in tables):
-            raise refusal("With parity, {min_word_count} needs tables that `count` wrote.")
-        languages = [table.files for table in tables]
+        if least > 1 and any(table.repeats_words for table in tables):
+            raise refusal(
+                "With parity, {min_word_count} needs one table from `count` for each language."
+            )
+        languages = [table.parts for table in tables]
         return Slicer(weights, least * spec.count_unit if least > 1 else 1, languages)
-    if least > 1 and (len(tables) > 1 or tables[0].is_bare):  # rare means rare in the sum
-        groups = [(group, weights[group.file]) for group in row_groups(list(weights))]
+    if least > 1 and (len(tables) > 1 or tables[0].repeats_words):  # rare means rare in the sum
+        groups = [(group, weights[group.part]) for group in row_groups(list(weights))]
         nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
         count = nbytes // _COMBINED_PARTITION_BYTES + 1
         send, receive = partial(deal_words, count), partial(write_part, folder)
         parts = runner.shuffle("combine", send, groups, nbytes, receive, count)
-        weights = Counter(folder / part.file["name"] for part in parts)
+        weights = Counter(TablePart(folder / part.file["name"]) for part in parts)
     return Slicer(weights, least * spec.count_unit if least > 1 else 1)

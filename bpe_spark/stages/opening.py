@@ -9,6 +9,7 @@ from typing import Any
 
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.preview import preview
+from bpe_spark.corpus.read import check_schema
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
 from bpe_spark.spark.frames import FrameSource
@@ -30,6 +31,34 @@ def open_source(
     reading: ReadOptions,
     seams: bool = False,
 ) -> Source:
+    source = _open_documents(runner, inputs, arguments, reading, seams)
+    source.id_list = _open_id_list(arguments, reading)
+    return source
+
+
+def _open_id_list(store: StoreOptions, reading: ReadOptions) -> Source | None:
+    """An ID is read as a document is: a line of text, or a record's field."""
+    if reading.exclude_ids is None:
+        return None
+    field = "{" + (reading.id_field or "id") + "}"
+    options = ReadOptions(text_template=field, split_on="line", is_id_list=True)
+    return _checked(Source([store.location(reading.exclude_ids)], options))
+
+
+def _checked(source: Source) -> Source:
+    """By the first file of each input."""
+    for file in {file.source: file for file in reversed(source.files)}.values():
+        check_schema(file, source.options)
+    return source
+
+
+def _open_documents(
+    runner: Runner,
+    inputs: Sequence[Any],
+    arguments: OutputOptions,
+    reading: ReadOptions,
+    seams: bool,
+) -> Source:
     key = getattr(arguments, "input_key", None)
     if any(map(is_frame, inputs)):
         return FrameSource(runner, inputs[0], reading, key)
@@ -44,7 +73,7 @@ def open_source(
         / NOTES
         / f"tables-{hashlib.sha256(command.encode()).hexdigest()[:16]}.json"
     )
-    return Source(paths, reading, seams=seams, pins=pins)
+    return _checked(Source(paths, reading, seams=seams, pins=pins))
 
 
 def _told(value: object) -> str:
@@ -74,6 +103,7 @@ def _require_shared(runner: Runner, places: list[Location]) -> None:
 def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
     if any(map(is_frame, arguments.input)):
         raise refusal("{dry_run} lists files, and a DataFrame has none. Leave it out.")
+    _open_id_list(arguments, arguments)
     return preview(list(map(arguments.location, arguments.input)), arguments.only(ReadOptions))
 
 

@@ -59,7 +59,10 @@ def _rehearse(folder: Path) -> None:
     rules = {"pattern": "kimi", "normalize": ("nfc", "lowercase"), "digits": "single"}
     special = {"special_tokens": ("<s>",), "allow_special": True, "dtype": "uint32"}
     variants: list[dict[str, Any]] = [*({"model": kind} for kind in KINDS), rules | special]
-    variants += [{"pattern": "deepseek"}]
+    variants += [
+        {"pattern": "deepseek"},
+        {"special_tokens": ("<s>",), "text_template": "<s>{text}"},
+    ]
     (other := folder / "other.txt").write_text(_TEXTS[0])
     variants += [{"superwords_from": 320}, {"input": (corpus, other), "parity_ratios": (1, 2)}]
     for number, own in enumerate(variants):

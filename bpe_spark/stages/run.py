@@ -18,13 +18,13 @@ from bpe_spark.stages.train import (
     train_on_tables,
     weighable_sources,
 )
+from bpe_spark.stages.weighing import in_order
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import NOTES
 from bpe_spark.storage.swap import remove_files
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.words.table import open_table
 
@@ -37,27 +37,25 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
 
     root = arguments.folder
     trained, shards = destination("tokenizer"), destination("shards")
-    training, encoding = arguments.only(TrainOptions), arguments.only(EncodeOptions)
+    (training, choice), encoding = in_order(arguments), arguments.only(EncodeOptions)
     # A plain byte, such as a newline, separates the shards' documents only.
     if len((training.eos or "").encode()) == 1 and training.eos not in (
         training.special_tokens or ()
     ):
         training = replace(training, eos=None)
     spec = spec_of(training, arguments, [trained.location, shards.location])
-    spec = in_checkpoints_dialect(spec, trained)
+    spec = in_checkpoints_dialect(replace(spec, sources=choice), trained)
     _check_encoding_ahead(spec, encoding)
 
     sources = weighable_sources(runner, arguments, spec)
     whole = sources[0].joined(sources[1:])
     whole.inputs.refuse_overlap(root)
 
-    names = [
-        f"words-{n + 1}" if training.keeps_sources_apart else "words" for n in range(len(sources))
-    ]
+    names = [f"words-{n + 1}" if spec.keeps_inputs_apart else "words" for n in range(len(sources))]
     counted = list(map(destination, names))
     for source, words in zip(sources, counted, strict=True):
         source.inputs = replace(source.inputs, notes=whole.inputs.notes)
-        count_words(runner, source, spec.pre_tokenizer.to_json(), words, arguments)
+        count_words(runner, source, spec, words, arguments, by_source=choice is not None)
     tables = [open_table(words.written) for words in counted]
     again = Counting(sources, arguments) if training.superwords_from else None
     train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained, again)

@@ -14,7 +14,7 @@ from bpe_spark.progress import log
 from bpe_spark.shards.batches import DOCUMENT_WEIGHT
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import ShardOptions
-from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.ranges import RangeReader, ShardRange
 from bpe_spark.shards.ordering.shuffle import Bucket, deal, opened
 from bpe_spark.shards.writing.balancing import balanced, is_as_written
@@ -76,11 +76,9 @@ class Sharder:
 
         return self._resumed(_by_name(Group(f"parts/{i.index}", [i], [0]) for i in items), job)
 
-    def write_shuffled(
-        self, ranges: list[ShardRange], draws: Mapping[str, list[Draw]], reader: RangeReader
-    ) -> list[Written]:
+    def write_shuffled(self, ranges: list[ShardRange], reader: RangeReader) -> list[Written]:
         """Spark's shuffle deals the documents by key, and each reducer writes about one shard."""
-        buckets = [bucket for split in draws for bucket in self._buckets(split, draws[split])]
+        buckets = [bucket for own in reader.drawings.items() for bucket in self._buckets(*own)]
         nbytes = int(sum(item.tokens for item in ranges)) * self.tasks.layout.token_type.itemsize
 
         def job(pending: list[Bucket]) -> list[Written]:
@@ -115,8 +113,8 @@ class Sharder:
             for name, plan in named.items()
         ]
 
-    def _buckets(self, split: str, draws: list[Draw]) -> list[Bucket]:
-        tokens, documents = sum(d.tokens for d in draws), sum(d.documents for d in draws)
+    def _buckets(self, split: str, drawing: Drawing) -> list[Bucket]:
+        tokens, documents = drawing.tokens, drawing.documents
         count = group_count(tokens, self.tasks.capacity) if documents else 0
         weight = tokens + DOCUMENT_WEIGHT * documents
         return [Bucket(split, number, count, weight // count) for number in range(count)]

@@ -21,6 +21,7 @@ from bpe_spark.stages.count import count_words
 from bpe_spark.stages.learning import learn_from
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.rereading import reading_difference
+from bpe_spark.stages.weighing import chosen_tables, in_order
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import RUN, Destination, read_run
 from bpe_spark.storage.inputs import Inputs
@@ -74,12 +75,12 @@ class Counting:
         self, runner: Runner, spec: TrainerSpec, destination: Destination, folder: Location
     ) -> tuple[list[WordTable], dict[str, Any]]:
         """A table for each source, at `folder` and a number, and the record of what was read."""
-        rules, tables, readings = spec.pre_tokenizer.to_json(), [], []
+        by_source, tables, readings = spec.sources is not None, [], []
         for index, source in enumerate(self.sources):
             place = folder.parent / f"{folder.name}-{index}"
             words = replace(destination, location=place, overwrite=True, defers_swap=False)
             before = (place / MANIFEST_NAME).exists() and read_manifest(place)["totals"]
-            counted = count_words(runner, source, rules, words, self.options, warn=False)
+            counted = count_words(runner, source, spec, words, self.options, by_source, warn=False)
             if before and before != counted["totals"]:  # another release read other words
                 forget_checkpoints(folder.parent)
             readings.append(counted["input"])
@@ -98,7 +99,8 @@ class Counting:
 
 def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
     tables = [open_table(arguments.location(path)) for path in arguments.words]
-    spec = spec_of(arguments.only(TrainOptions), arguments, [arguments.folder], tables)
+    options, choice = in_order(arguments, tables)
+    spec = replace(spec_of(options, arguments, [arguments.folder], tables), sources=choice)
     destination = open_destination(runner, arguments)
     if tables:
         names = [str(table.location) for table in tables]
@@ -155,7 +157,7 @@ def weighable_sources(
 ) -> list[Source]:
     """With weights or parity, each input is counted into a table of its own."""
     given = arguments.input
-    inputs = [[each] for each in given] if arguments.keeps_sources_apart else [given]
+    inputs = [[each] for each in given] if spec.keeps_inputs_apart else [given]
     reading = arguments.only(ReadOptions)
     return [open_source(runner, each, arguments, reading, spec.has_seams) for each in inputs]
 
@@ -188,14 +190,15 @@ def train_on_tables(
             name = "words" if first is spec else _SUPERWORDS
             tables, reading = counting.tables(runner, first, destination, work / name)
         started = time.monotonic()
+        last, (last_tables, names) = spec, chosen_tables(tables, names, spec.sources)
         if options.is_weighted:
-            sizes = [_text_bytes(runner, table) for table in tables]
+            sizes = [_text_bytes(runner, table) for table in last_tables]
             weighed = weigh_sources(names, sizes, options.weights, options.temperature)
-        last, last_tables = spec, tables
         if counting and options.superwords_from:
-            last = superword_spec(spec, _plain_model(runner, tables, weighed, spec, folder))
+            last = superword_spec(spec, _plain_model(runner, last_tables, weighed, spec, folder))
             work /= _SUPERWORDS
-            last_tables, _ = counting.tables(runner, last, destination, work)
+            phrases, _ = counting.tables(runner, last, destination, work)
+            last_tables, _ = chosen_tables(phrases, names, spec.sources)
         learned = learn_from(runner, last_tables, weighed, last, work, folder.check_lock)
         return _finish(folder, learned, spec, tables, reading, weighed, started)
 
@@ -265,7 +268,7 @@ def _files_of(model: Model, spec: TrainerSpec) -> dict[str, bytes]:
 def _text_bytes(runner: Runner, table: WordTable) -> int:
     if table.text_bytes is not None:
         return table.text_bytes
-    slices = Slicer(Counter(table.files), 1).deal(runner.slots)
+    slices = Slicer(Counter(table.parts), 1).deal(runner.slots)
     return sum(runner.map("weigh", SliceRows.text_bytes, slices))
 
 

@@ -16,7 +16,7 @@ def recorded_identity(record: dict[str, Any], ours: Identity) -> Identity:
     if layout := record.get("layout"):  # it always had the resolved values
         resolved = {"bos": layout["bos_id"], "tokenizer_name": layout["tokenizer_name"]}
         identity |= {name: resolved[name] for name in ours.keys() & resolved}
-    return {name: value for name, value in ours.items() if value == []} | identity
+    return {name: value for name, value in ours.items() if value == [] or value is False} | identity
 
 
 def identity_differences(old: Identity, new: Identity) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ class Encoded:
     ids: U32
     offsets: I64
     losses: dict[str, int] = field(default_factory=dict)
+    spelling_special: int = 0  # with markup: the texts that spell a special token outside it
 
 
 class Engine(Protocol):

@@ -17,6 +17,7 @@ from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
 from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
+    from bpe_spark.tokenizer.encoder.added_tokens import Cut
     from bpe_spark.tokenizer.encoder.pipeline import Pipeline
 
 # Fewer IDs than this decode faster in Python than pyarrow can be imported or called.
@@ -59,8 +60,10 @@ class KernelEngine:
     def tokenizer_json(self) -> bytes | None:
         return None if hugging_face.obstacle(self.model) else hugging_face.write(self.model)
 
-    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
-        return self._pipeline.encode(texts, allow_special, mode)
+    def encode(
+        self, texts: Texts, allow_special: bool, mode: Mode, cut: "Cut | None" = None
+    ) -> Encoded:
+        return self._pipeline.encode(texts, allow_special, mode, cut)
 
     def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
         return self._pipeline.pieces(text, allow_special, mode)

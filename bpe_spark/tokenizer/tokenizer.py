@@ -11,6 +11,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location, PathLike, StorageOptions
+from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.files.bos import Bos
 from bpe_spark.tokenizer.files.origin import Origin
@@ -241,9 +242,16 @@ class Tokenizer:
         dropout: float = 0.0,
         seed: int = 0,
         segmentation: str = DEFAULT,
+        markup: Ranges | None = None,
     ) -> Encoded:
-        """Encode valid UTF-8, with no Python object per token."""
-        return self._encode(texts, allow_special, self._mode(dropout, seed, segmentation))
+        """Encode valid UTF-8, with no Python object per token. Special tokens count in `markup`."""
+        mode = self._mode(dropout, seed, segmentation)
+        if allow_special or markup is None:
+            return self._encode(texts, allow_special, mode)
+        from bpe_spark.tokenizer.markup import encode_marked
+
+        with self._lock:
+            return encode_marked(self._engine, self._special_finder, texts, markup, mode)
 
     def count_spelling_special(self, texts: Texts) -> int:
         """How many of the texts spell a special token."""
@@ -289,7 +297,9 @@ class Tokenizer:
     def _special_finder(self) -> "AddedTokenFinder":
         from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
-        return AddedTokenFinder([AddedToken(n, text) for text, n in self.special_tokens.items()])
+        known = {token.id: token for token in self.model.added_tokens} if self.model else {}
+        special = self.special_tokens.items()
+        return AddedTokenFinder([known.get(n) or AddedToken(n, text) for text, n in special])
 
     @cached_property
     def _is_used(self) -> Array:

@@ -7,6 +7,7 @@ from bpe_spark.options import a_path, option, tuning
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, END_OF_WORD, KINDS, MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.options import EosOptions, a_tokenizer
 from bpe_spark.training.orders import orders_for
+from bpe_spark.weights import a_weight
 from bpe_spark.words.options import RuleOptions
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
@@ -45,11 +46,15 @@ class TrainOptions(RuleOptions, EosOptions):
         ge=1,
         le=MAX_VOCAB_SIZE,
     )
-    weights: tuple[float, ...] = option(
-        (), "A weight for each input or word table, in order.", flag="weight", **_FACTOR
+    weights: tuple[Any, ...] = option(
+        (),
+        "A weight for each input or word table, in order, or for each named source.",
+        "[SOURCE=]W",
+        flag="weight",
+        check=a_weight(_FACTOR["ge"], _FACTOR["le"]),
     )
     temperature: float | None = option(
-        None, "Above 1, evens out the shares of the inputs or tables.", **_FACTOR
+        None, "Above 1, evens out the shares of the inputs, tables or sources.", **_FACTOR
     )
     extend: Any = option(None, "A byte-level BPE to continue.", "T", check=a_tokenizer)
     scripts: tuple[str, ...] = option(
@@ -68,15 +73,16 @@ class TrainOptions(RuleOptions, EosOptions):
     parity_texts: tuple[Any, ...] = option(
         (),
         "For each input or table, in order: the same lines in its language.",
-        "FILE",
+        "[SOURCE=]FILE",
         check=a_path,
         flag="parity_text",
     )
-    parity_ratios: tuple[float, ...] = option(
+    parity_ratios: tuple[Any, ...] = option(
         (),
         "In place of those texts: each language's size for the same content.",
+        "[SOURCE=]N",
         flag="parity_ratio",
-        **_FACTOR,
+        check=a_weight(_FACTOR["ge"], _FACTOR["le"], zero_by_name=False),
     )
     parity_window: int | None = option(
         None, "Pass over a language that had too many of this many last merges.", ge=1
@@ -156,18 +162,10 @@ class TrainOptions(RuleOptions, EosOptions):
         for other in (name for name in others if getattr(self, name)):
             raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
 
-    def require_one_for_each_source(self, sources: str) -> None:
-        for name in ("weights", "parity_texts", "parity_ratios"):
-            self.require_one_for_each(name, sources)
-
     @property
     def languages(self) -> int:
         """How many parity is between, or 0."""
         return len(self.parity_texts or self.parity_ratios)
-
-    @property
-    def keeps_sources_apart(self) -> bool:
-        return self.is_weighted or bool(self.languages)
 
     def setting(self, name: str, otherwise: Any = None) -> Any:
         """As given, or as the kind of model has it by default. `otherwise` if it has no such."""

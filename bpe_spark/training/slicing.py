@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_spark.arrays import offsets_of, release_free_memory
-from bpe_spark.storage import Location
 from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
 from bpe_spark.words.batch import WordBatch, WordsByLanguage
+from bpe_spark.words.table import TablePart
 
 if TYPE_CHECKING:
     from bpe_spark.words.parquet import RowGroup
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 class SliceRows:
     """Row groups by file, and of those every `stride`-th row from `first_row` on."""
 
-    groups: dict[Location, list[int]]
-    weights: dict[Location, int]
+    groups: dict[TablePart, list[int]]
+    weights: dict[TablePart, int]
     min_word_count: int
     first_row: int = 0
     stride: int = 1
-    languages: Sequence[Sequence[Location]] = ()  # each one's files, if they are kept apart
+    languages: Sequence[Sequence[TablePart]] = ()  # each one's files, if they are kept apart
 
     def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
         pruned = Counter(pruned_text_bytes=0)
@@ -57,8 +57,8 @@ class SliceRows:
     def kept_batches(self, pruned: Counter[str]) -> Iterator[WordBatch]:
         from bpe_spark.words.parquet import read_words
 
-        for location, groups in self.groups.items():
-            for rows in read_words(location, groups, self.weights[location]):
+        for part, groups in self.groups.items():
+            for rows in read_words(part.file, groups, self.weights[part]):
                 dealt = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
                 kept = dealt.where(dealt.counts >= self.min_word_count)
                 if kept is not dealt:
@@ -69,9 +69,9 @@ class SliceRows:
 class Slicer:
     def __init__(
         self,
-        weights: Mapping[Location, int],
+        weights: Mapping[TablePart, int],
         min_word_count: int,
-        languages: Sequence[Sequence[Location]] = (),
+        languages: Sequence[Sequence[TablePart]] = (),
     ) -> None:
         """`weights` has each file, and what its counts are multiplied by."""
         from bpe_spark.words.parquet import row_groups
@@ -91,16 +91,16 @@ class Slicer:
             ]
         # A file's words come by frequency, so each of its slices takes some from all over it.
         places = {file: place for place, file in enumerate(self._weights)}
-        groups = sorted(groups, key=lambda group: (places[group.file], group.number % slices))
+        groups = sorted(groups, key=lambda group: (places[group.part], group.number % slices))
         ends = offsets_of([group.nbytes for group in groups])
         middles = (ends[:-1] + ends[1:]) / 2
         cuts = middles.searchsorted(np.linspace(0, ends[-1], slices + 1)[1:-1]).tolist()
         return [self._rows(groups[a:b], 0, 1) for a, b in pairwise([0, *cuts, count])]
 
     def _rows(self, groups: list["RowGroup"], first_row: int, stride: int) -> SliceRows:
-        by_file: dict[Location, list[int]] = {}
+        by_file: dict[TablePart, list[int]] = {}
         for group in groups:
-            by_file.setdefault(group.file, []).append(group.number)
+            by_file.setdefault(group.part, []).append(group.number)
         weights = {file: self._weights[file] for file in by_file}
         languages = [[file for file in files if file in by_file] for files in self._languages]
         return SliceRows(by_file, weights, self._min_word_count, first_row, stride, languages)

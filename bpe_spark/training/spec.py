@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import xxhash
 
@@ -26,6 +26,14 @@ from bpe_spark.words.table import WordTable
 _USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
 
 
+class SourceChoice(NamedTuple):
+    """The sources that weights or parity are for, in order. With none named, all there are."""
+
+    kept: tuple[str, ...]
+    named: tuple[str, ...]  # with those that a weight of 0 leaves out
+    option: str  # that names them
+
+
 @dataclass(frozen=True)
 class TrainerSpec:
     options: TrainOptions
@@ -34,6 +42,7 @@ class TrainerSpec:
     settings: Settings | None = None  # what came with it
     most_words: int = 0  # in a learned token, if that is limited
     parallel: tuple[WordBatch, ...] = ()  # the words of each language's parallel text
+    sources: SourceChoice | None = None  # if not the inputs or tables themselves
 
     @classmethod
     def agreed(
@@ -72,6 +81,11 @@ class TrainerSpec:
     @property
     def traits(self) -> Kind:
         return KINDS[self.options.model]
+
+    @property
+    def keeps_inputs_apart(self) -> bool:
+        """Whether each input needs a word table of its own."""
+        return self.sources is None and (self.options.is_weighted or bool(self.options.languages))
 
     @property
     def has_seams(self) -> bool:
@@ -140,6 +154,7 @@ class TrainerSpec:
             **{name: getattr(self, name) for name in settled},
             **self.pre_tokenizer.identity,
             "vocab_size": sizes if sizes[1:] else options.largest_size,
+            "sources": self.sources and self.sources.kept,
             "character_coverage": options.setting("character_coverage", 1.0),
             "max_words_per_token": options.most_words,
             "parity_alpha": options.parity_share,

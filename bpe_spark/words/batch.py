@@ -1,7 +1,7 @@
 """Words with their counts, as flat arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from bpe_spark.arrays import I64, PADDING, Array, Texts, offsets_of
 class WordBatch:
     words: Texts
     counts: I64
+    source: str | None = field(default=None, kw_only=True)  # on the way to a table by source
 
     @classmethod
     def of(cls, counts: Mapping[bytes, int]) -> Self:

@@ -1,5 +1,10 @@
-"""One Parquet file of a word table: `word` (binary) and `count` (int64)."""
+"""One Parquet file of a word table: `word` (binary) and `count` (int64).
 
+A table by source also has `source`. A row group then holds one, and the footer says which.
+"""
+
+import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,59 +15,77 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe_spark.arrays import Texts
+from bpe_spark.arrays import Texts, offsets_of
+from bpe_spark.corpus.batch import repeated
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import REWRITE, FileRecord, create_recorded
 from bpe_spark.storage.swap import STAGING, WORK_FOLDER
 from bpe_spark.words.batch import WordBatch
+from bpe_spark.words.table import TablePart
 
 # Row groups are the units that slices share out, so they are small.
 ROW_GROUP_BYTES = 1 << 19
+_SOURCES_KEY = b"bpe_spark.row_group_sources"
 _WORD_TYPES = {"binary", "large_binary", "binary_view", "string", "large_string", "string_view"}
 
 
 class RowGroup(NamedTuple):
-    file: Location
+    part: TablePart
     number: int
     nbytes: int  # uncompressed
 
 
-def write_words(folder: Location, name: str, batches: Iterable[WordBatch]) -> FileRecord:
-    schema = pa.schema({"word": pa.large_binary(), "count": pa.int64()})
+def write_words(
+    folder: Location, name: str, batches: Iterable[WordBatch], by_source: bool = False
+) -> FileRecord:
+    columns, sources = {"word": pa.large_binary(), "count": pa.int64()}, []
+    schema = pa.schema(columns | {"source": pa.large_string()} if by_source else columns)
     with (
         create_recorded(folder, name) as file,
         pq.ParquetWriter(
             file,
             schema,
             compression="zstd",
-            use_dictionary=["count"],
+            use_dictionary=["count", "source"],
             write_statistics=["count"],
             write_page_checksum=True,
             store_schema=False,
         ) as writer,
     ):
         for batch in batches:
-            table = pa.table([batch.words.to_arrow(), batch.counts], schema=schema)
+            named = [repeated(batch.source, len(batch))] if batch.source else []
+            table = pa.table([batch.words.to_arrow(), batch.counts, *named], schema=schema)
             marks = np.arange(0, batch.words.nbytes, ROW_GROUP_BYTES)
             edges = np.unique([*np.searchsorted(batch.words.offsets, marks), len(batch)]).tolist()
             for first, last in pairwise(edges):
-                writer.write_table(table.slice(first, last - first))
+                writer.write_table(table.slice(first, last - first), last - first)
+                sources.append(batch.source)
+        if by_source:
+            writer.add_key_value_metadata({_SOURCES_KEY: json.dumps(sources)})
     return file.record
 
 
-def row_groups(files: Sequence[Location]) -> list[RowGroup]:
-    def sizes(location: Location) -> list[int]:
+def row_groups(parts: Sequence[TablePart]) -> list[RowGroup]:
+    def listed(location: Location) -> dict[TablePart, list[RowGroup]]:
+        found = defaultdict(list)
         with _open(location) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            return [group.total_byte_size for group in groups]
+            for number, source in enumerate(_sources(file)):
+                nbytes = file.metadata.row_group(number).total_byte_size
+                for part in {TablePart(location), TablePart(location, source)}:
+                    found[part].append(RowGroup(part, number, nbytes))
+        return found
 
     with ThreadPoolExecutor(16) as pool:
-        return [
-            RowGroup(location, group, size)
-            for location, found in zip(files, pool.map(sizes, files), strict=True)
-            for group, size in enumerate(found)
-        ]
+        footers = pool.map(listed, dict.fromkeys(part.file for part in parts))
+        groups = {part: own for footer in footers for part, own in footer.items()}
+    return [group for part in parts for group in groups.get(part, ())]
+
+
+def _sources(file: pq.ParquetFile) -> list[str | None]:
+    """Of each row group."""
+    listed = (file.metadata.metadata or {}).get(_SOURCES_KEY)
+    return json.loads(listed) if listed else [None] * int(file.num_row_groups)
 
 
 def read_words(
@@ -71,15 +94,17 @@ def read_words(
     """Yield batches without the rows that stand for no text: an empty word, or a count of 0."""
     with _open(location) as file:
         rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        sources, before = _sources(file), offsets_of(rows).tolist()
         for group in range(len(rows)) if groups is None else groups:
-            first_row = sum(rows[:group]) + 1
+            first_row = before[group] + 1
             for records in file.iter_batches(
                 1 << 18, [group], ["word", "count"], use_threads=False
             ):
                 batch = _checked_words(location, records, first_row)
                 first_row += len(batch)
                 batch = batch.where((batch.counts > 0) & (batch.lengths > 0))
-                yield batch if weight == 1 else WordBatch(batch.words, batch.counts * weight)
+                counts = batch.counts if weight == 1 else batch.counts * weight
+                yield WordBatch(batch.words, counts, source=sources[group])
 
 
 @contextmanager

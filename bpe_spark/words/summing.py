@@ -2,8 +2,10 @@
 
 import pickle
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -30,6 +32,23 @@ def summed(batches: Iterable[WordBatch]) -> Iterator[WordBatch]:
             pickle.dump(batch.where(~is_leader), rest)
         yield leaders.sorted_batch()
         yield from _stored(rest) if rest else ()
+
+
+def summed_by_source(batches: Iterable[WordBatch]) -> Iterator[WordBatch]:
+    """Each source's sums in turn. The batches wait on disk until all have come."""
+
+    def load(place: int) -> WordBatch:
+        file.seek(place)
+        batch: WordBatch = pickle.load(file)  # it has no name, so this process wrote it
+        return batch
+
+    places = defaultdict(list)
+    with tempfile.TemporaryFile() as file:
+        for batch in batches:
+            places[str(batch.source)].append(file.tell())
+            pickle.dump(batch, file)
+        for source in sorted(places):
+            yield from (replace(own, source=source) for own in summed(map(load, places[source])))
 
 
 def _parts(batches: Iterable[WordBatch], depth: int) -> Iterator[tuple[WordBatch, bool]]:

@@ -1,7 +1,8 @@
 """Word tables on disk: ours, with a manifest, and bare Parquet files of words and counts."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -14,21 +15,34 @@ from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.words.rules import Rules, vocabulary_rules
 
 FORMAT = "word table"
-VERSION = 1
+VERSION = 2  # with sources; any other table is of version 1
 _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+
+
+class TablePart(NamedTuple):
+    """The rows of a file that one source has, or all of them."""
+
+    file: Location
+    source: str | None = None
 
 
 @dataclass(frozen=True)
 class WordTable:
     location: Location
-    files: list[Location]
+    parts: list[TablePart]
     fingerprint: str
     rules: Rules = field(default_factory=dict)
     text_bytes: int | None = None
+    sources: dict[str, int] = field(default_factory=dict)  # each one's bytes of text
+    repeats_words: bool = True
+
+    @property
+    def files(self) -> list[Location]:
+        return [part.file for part in self.parts]
 
     @property
     def is_bare(self) -> bool:
-        """If so, it has no manifest, and may repeat a word."""
+        """If so, it has no manifest."""
         return self.text_bytes is None
 
 
@@ -43,10 +57,14 @@ def open_table(location: Location) -> WordTable:
         parts = [file for file in manifest["files"] if file["name"].endswith(".parquet")]
         return WordTable(
             location,
-            [location / part["name"] for part in parts],
+            [TablePart(location / part["name"]) for part in parts],
             _digest([part["xxh3_128"] for part in parts]),
             asdict(PreTokenizer.from_json(manifest)) | vocabulary_rules(manifest),
             manifest["totals"]["text_bytes"],
+            sources := {
+                name: own["text_bytes"] for name, own in manifest.get("sources", {}).items()
+            },
+            repeats_words=len(sources) > 1,
         )
     if location.is_folder() and (location / "words" / MANIFEST_NAME).exists():
         raise BpeSparkError(f"{location} is not a word table. Did you mean {location / 'words'}?")
@@ -58,7 +76,23 @@ def open_table(location: Location) -> WordTable:
         )
     infos = [file.info() or {} for file in files]
     marks = [[str(info.get(mark)) for mark in _CHANGE_MARKS] for info in infos]
-    return WordTable(location, files, _digest([list(map(str, files)), marks]))
+    return WordTable(location, list(map(TablePart, files)), _digest([list(map(str, files)), marks]))
+
+
+def tables_by_source(tables: Sequence[WordTable]) -> dict[str, WordTable]:
+    """A table that has no sources is one itself."""
+    found: dict[str, WordTable] = {}
+    for table in tables:
+        if not table.sources:
+            found[str(table.location)] = table
+        for name, nbytes in table.sources.items():
+            parts, before = [TablePart(file, name) for file in table.files], found.get(name)
+            if before:
+                parts, nbytes = before.parts + parts, nbytes + (before.text_bytes or 0)
+            found[name] = replace(
+                table, parts=parts, text_bytes=nbytes, sources={}, repeats_words=bool(before)
+            )
+    return found
 
 
 def _bare_files(location: Location) -> list[Location]:

@@ -5,20 +5,26 @@ of flat arrays, keyed by partition. Its tallies go the same way, so that they ar
 when its words are. A reduce task adds up one partition and writes it.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from bpe_spark.arrays import I64, U8, Texts
+from bpe_spark.corpus.accounting import require_few_sources
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import part_name
 
 if TYPE_CHECKING:
+    from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
     from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import RowGroup
 
@@ -31,7 +37,8 @@ _WORDS_PER_RECORD = 1 << 16
 class WrittenPart:
     file: FileRecord
     totals: dict[str, int]
-    tallies: dict[int, Tally] = field(default_factory=dict)
+    tallies: dict[int, Tally]
+    sources: dict[str, int]  # each one's bytes of text, in a table by source
 
 
 @dataclass(frozen=True)
@@ -41,31 +48,78 @@ class CountTask:
     partitions: int
     table_bytes: int
     work: Location
+    by_source: bool = False
+    special_tokens: Sequence[str] = ()  # which are no words where a template writes them
 
     def __call__(self, splits: Iterable[InputSplit]) -> Iterator[Shuffled]:
-        from bpe_spark.words.counter import WordCounter
-
-        counter, tallies = WordCounter(), {}
+        counters, tallies = _Counters(self.partitions, self.table_bytes), {}
         for split in splits:
-            tallies[split.index] = Tally()
-            yield from self._count(split, tallies[split.index], counter)
-        yield from _flush(counter, self.partitions)
+            tally = tallies[split.index] = Tally()
+            for source, texts in self._texts(split, tally):
+                for bounds in self.pre_tokenizer.chunks(texts):
+                    yield from counters.add(source, texts.data, bounds)
+        yield from counters.flush()
         yield 0, tallies
 
-    def _count(self, split: InputSplit, tally: Tally, counter: "WordCounter") -> Iterator[Shuffled]:
-        from bpe_spark.corpus.batch import texts_of
+    def _texts(self, split: InputSplit, tally: Tally) -> Iterator[tuple[str | None, Texts]]:
+        """As they are to be cut into words."""
+        from bpe_spark.corpus.batch import by_value, ranges_in, texts_of
         from bpe_spark.corpus.read import read_split
 
-        find_seam = self.pre_tokenizer.find_seam
-        for batch in read_split(split, self.options, tally, self.work, find_seam=find_seam):
-            read = texts_of(batch)
-            texts, changed = self.pre_tokenizer.normalized(read)
-            tally.normalized += len(changed)
-            tally.added_bytes += texts.nbytes - read.nbytes
-            for bounds in self.pre_tokenizer.chunks(texts):
-                if counter.bytes_after(bounds) > self.table_bytes:
-                    yield from _flush(counter, self.partitions)
-                counter.add(texts.data, bounds)
+        seams, columns = self.pre_tokenizer.find_seam, ["source"] if self.by_source else []
+        for batch in read_split(
+            split, self.options, tally, self.work, find_seam=seams, columns=columns
+        ):
+            for source, own in by_value(batch, "source") if self.by_source else [(None, batch)]:
+                read = texts = texts_of(own)
+                if self.special_tokens and (markup := ranges_in(own, "markup")):
+                    texts = self._finder.cut_within(read, markup).parts
+                texts, changed = self.pre_tokenizer.normalized(texts)
+                tally.normalized += len(changed)
+                tally.added_bytes += texts.nbytes - read.nbytes
+                yield source, texts
+
+    @cached_property
+    def _finder(self) -> "AddedTokenFinder":
+        from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
+
+        return AddedTokenFinder([AddedToken(0, token) for token in self.special_tokens])
+
+
+class _Counters:
+    """A table of words for each source, which are all sent on when they fill their cap."""
+
+    def __init__(self, partitions: int, most_bytes: int) -> None:
+        self._partitions, self._most_bytes = partitions, most_bytes
+        self._counters: dict[str | None, WordCounter] = {}
+        self._sizes: dict[str | None, int] = {}  # of every source so far
+        self._nbytes = 0
+
+    def add(self, source: str | None, data: U8, bounds: I64) -> Iterator[Shuffled]:
+        if self._grow(source, bounds) > self._most_bytes:
+            yield from self.flush()
+            self._grow(source, bounds)
+        self._counters[source].add(data, bounds)
+
+    def flush(self) -> Iterator[Shuffled]:
+        while self._counters:
+            source, counter = self._counters.popitem()
+            self._nbytes -= self._sizes[source]
+            self._sizes[source] = 0
+            for partition, batch in counter.partitions(self._partitions, _WORDS_PER_RECORD):
+                yield partition, replace(batch, source=source)
+
+    def _grow(self, source: str | None, bounds: I64) -> int:
+        """What all will take with these words."""
+        if source not in self._counters:
+            from bpe_spark.words.counter import WordCounter
+
+            self._counters[source] = WordCounter()
+        size = self._counters[source].bytes_after(bounds)
+        self._nbytes += size - self._sizes.get(source, 0)
+        self._sizes[source] = size
+        require_few_sources(self._sizes)
+        return self._nbytes
 
 
 def deal_words(partitions: int, weighted: Iterable[tuple["RowGroup", int]]) -> Iterator[Shuffled]:
@@ -75,23 +129,29 @@ def deal_words(partitions: int, weighted: Iterable[tuple["RowGroup", int]]) -> I
 
     counter = WordCounter()
     for group, weight in weighted:
-        for batch in read_words(group.file, [group.number], weight):
+        for batch in read_words(group.part.file, [group.number], weight):
             counter.add_batch(batch)
-        yield from _flush(counter, partitions)
+        yield from counter.partitions(partitions, _WORDS_PER_RECORD)
+        counter.clear()
 
 
-def add_steps(steps: list[Location], folder: Location, partition: int) -> WrittenPart:
+def add_steps(
+    steps: list[Location], folder: Location, by_source: bool, partition: int
+) -> WrittenPart:
     from bpe_spark.words.parquet import read_words
 
     batches = (batch for step in steps for batch in read_words(step / part_name(partition)))
-    return write_part(folder, partition, ((partition, batch) for batch in batches))
+    return write_part(folder, partition, ((partition, batch) for batch in batches), by_source)
 
 
-def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> WrittenPart:
+def write_part(
+    folder: Location, partition: int, items: Iterable[Shuffled], by_source: bool = False
+) -> WrittenPart:
     from bpe_spark.words.parquet import write_words
-    from bpe_spark.words.summing import summed
+    from bpe_spark.words.summing import summed, summed_by_source
 
     tallies: dict[int, Tally] = {}
+    sources = Counter[str]()
     totals = dict.fromkeys(["distinct_words", "word_bytes", "words", "text_bytes"], 0)
 
     def words() -> Iterator[WordBatch]:
@@ -104,12 +164,10 @@ def write_part(folder: Location, partition: int, items: Iterable[Shuffled]) -> W
     def tallied(batch: WordBatch) -> WordBatch:
         counts = len(batch), batch.words.nbytes, int(batch.counts.sum()), batch.text_bytes
         totals.update({name: totals[name] + n for name, n in zip(totals, counts, strict=True)})
+        if batch.source:
+            sources[batch.source] += counts[-1]
         return batch
 
-    record = write_words(folder, part_name(partition), map(tallied, summed(words())))
-    return WrittenPart(record, totals, tallies)
-
-
-def _flush(counter: "WordCounter", partitions: int) -> Iterator[Shuffled]:
-    yield from counter.partitions(partitions, _WORDS_PER_RECORD)
-    counter.clear()
+    sums = summed_by_source(words()) if by_source else summed(words())
+    record = write_words(folder, part_name(partition), map(tallied, sums), by_source)
+    return WrittenPart(record, totals, tallies, sources)

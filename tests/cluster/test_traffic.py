@@ -19,6 +19,7 @@ from bpe_spark.storage.swap import remove_files
 from bpe_spark.training.slicing import Slicer
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.parquet import write_words
+from bpe_spark.words.table import TablePart
 from tests.cluster.store import KEY, SECRET
 from tests.shards.building import make_tokenizer
 
@@ -42,7 +43,7 @@ def test_slices_fetch_their_table_once(store, folder, files, slices):
     for number in range(files):
         words = Texts(rng.integers(1, 256, 12 * count + 64, np.uint8), 12 * np.arange(count + 1))
         write_words(folder, f"{number}.parquet", [WordBatch(words, np.ones(count, np.int64))])
-    slicer = Slicer({folder / name: 1 for name in folder.files()}, 1)
+    slicer = Slicer({TablePart(folder / name): 1 for name in folder.files()}, 1)
     shares = [rows.text_bytes() for rows in slicer.deal(slices)]
     assert sum(shares) == 12 * count * files and max(shares) < 1.4 * sum(shares) / slices
     assert fetched(store, ".parquet") < 1.2 * sum(folder.files().values())

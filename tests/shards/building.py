@@ -10,6 +10,11 @@ from bpe_spark.arrays import offsets_of
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.decode import decode_range
 from bpe_spark.shards.options import DecodeOptions
+from bpe_spark.spark.inline import InlineRunner
+from bpe_spark.stages.arguments import EncodeArguments, MixArguments
+from bpe_spark.stages.encode import encode_stage
+from bpe_spark.stages.mix import mix_stage
+from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
@@ -61,6 +66,28 @@ def write_jsonl(path, texts):
     records = ({"id": f"{path.stem}-{line}", "text": text} for line, text in enumerate(texts, 1))
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def write_records(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def encode(folder, output, tokenizer, runner=None, **options):
+    arguments = EncodeArguments(input=folder, output=output, tokenizer=tokenizer, **options)
+    return encode_stage(runner or InlineRunner(), arguments)
+
+
+def mix(folders, output, runner=None, **options):
+    arguments = MixArguments(shards=folders, output=output, **options)
+    return mix_stage(runner or InlineRunner(), arguments)
+
+
+def traced(folder, **options):
+    """Each document's text and provenance."""
+    documents = decode_range(Location.of(folder), DecodeOptions(provenance=True, **options))
+    return [{"text": text.decode(), **origin} for text, origin in documents]
 
 
 def decode_documents(folder):

@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark import ShardReader
+from bpe_spark.corpus.batch import texts_of
 from bpe_spark.corpus.listing import plan
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import first_texts
+from bpe_spark.corpus.read import first_batch
 from bpe_spark.corpus.source import Source
 from bpe_spark.shards.batches import lengths_of
 from bpe_spark.shards.encoding import SplitEncoder
@@ -183,5 +184,6 @@ def test_a_sample_tells_the_tokens_of_a_whole_file(tmp_path, form):
     else:
         path.write_bytes(gzip.compress(lines.encode(), 1) if "gz" in form else lines.encode())
     split = Source([Location.of(path)], ReadOptions()).plan().splits[0]
-    sample, stored_bytes = first_texts(split, ReadOptions())
+    batch, stored_bytes = first_batch(split, ReadOptions())
+    sample = texts_of(batch)
     assert sample.nbytes / stored_bytes == pytest.approx(12e6 / path.stat().st_size, rel=0.25)

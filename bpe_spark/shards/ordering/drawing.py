@@ -1,30 +1,32 @@
-"""Draw documents of a source, without replacement, until they have the wanted tokens.
+"""Draw documents of each source, without replacement, until they have the wanted tokens.
 
 Each document has a seeded key. All are taken as often as the whole source fits, and those below a
 threshold once more. The threshold is found by adding up tokens in ever finer ranges of keys, so the
 driver never sees a document.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from bpe_spark.arrays import I64, U64, Array
-from bpe_spark.shards.ordering.pools import Pool
+from bpe_spark.shards.ordering.pools import Pool, Size
 from bpe_spark.shards.ordering.shuffle import shuffle_keys
 from bpe_spark.shards.provenance import read_numbers
 
 _BIN_BITS = 8
+_BINS = 1 << _BIN_BITS
 _TOLERANCE = 1e-4  # of the wanted tokens
+Histogram = tuple[str, I64]  # a source, and columns of a bin, its documents and its tokens
 
 
 @dataclass(frozen=True)
 class Draw:
     """It takes `documents` and `tokens` so far. The threshold may yet rise by `2**open_bits`."""
 
-    seed: int
     wanted: int
     copies: int
     documents: int
@@ -33,37 +35,14 @@ class Draw:
     open_bits: int = 64
 
     @classmethod
-    def of(cls, pools: Sequence[Pool], wanted: int, seed: int) -> Self:
-        documents, tokens = sum(p.documents for p in pools), sum(p.tokens for p in pools)
-        copies, rest = divmod(wanted, tokens or 1)
-        return cls(seed, wanted, copies, copies * documents, copies * tokens, 0, 64 if rest else 0)
+    def of(cls, size: Size, wanted: int) -> Self:
+        copies, rest = divmod(wanted, size.tokens or 1)
+        return cls(
+            wanted, copies, copies * size.documents, copies * size.tokens, 0, 64 if rest else 0
+        )
 
-    @classmethod
-    def of_all(cls, pools: Sequence[Pool]) -> Self:
-        """Each document once."""
-        return cls.of(pools, sum(pool.tokens for pool in pools), 0)
-
-    def is_extra(self, first: int, count: int) -> Array:
-        """Which of these documents come once more than `copies`."""
-        if not self.threshold:
-            return np.zeros(count, bool)
-        return self._keys(first, count) <= np.uint64(self.threshold - 1)
-
-    def histogram(self, pools: Sequence[Pool]) -> I64:
-        """Documents and tokens in each part of the open range."""
-        counts = np.zeros((2, 1 << _BIN_BITS), np.int64)
-        for pool in pools:
-            above = self._keys(pool.first, pool.shard.documents) - np.uint64(self.threshold)
-            bins = above >> np.uint64(self.open_bits - _BIN_BITS)
-            is_open = (bins < 1 << _BIN_BITS) & pool.is_kept()
-            own = bins[is_open].astype(np.int64)
-            np.add.at(counts[0], own, 1)
-            np.add.at(counts[1], own, read_numbers(pool.shard, "tokens")[0][is_open])
-        return counts
-
-    def narrowed(self, counts: I64) -> Self:
-        """Take the parts that fit. The next stays open, or is rounded if that is close enough."""
-        documents, tokens = counts
+    def narrowed(self, documents: I64, tokens: I64) -> Self:
+        """Take the bins that fit. The next stays open, or is rounded if that is close enough."""
         missing, bits = self.wanted - self.tokens, self.open_bits - _BIN_BITS
         taken = int(tokens.cumsum().searchsorted(missing, "right"))
         missing -= int(tokens[:taken].sum())
@@ -79,5 +58,71 @@ class Draw:
             open_bits=0 if is_settled else bits,
         )
 
-    def _keys(self, first: int, count: int) -> U64:
-        return shuffle_keys(first, count, self.seed)
+
+@dataclass(frozen=True)
+class Drawing:
+    """The draws of one split, by source."""
+
+    draws: dict[str, Draw]
+    seed: int = 0
+
+    @classmethod
+    def of_all(cls, sizes: dict[str, Size]) -> Self:
+        """Each document once."""
+        return cls({source: Draw.of(size, size.tokens) for source, size in sizes.items()})
+
+    @property
+    def documents(self) -> int:
+        return sum(draw.documents for draw in self.draws.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(draw.tokens for draw in self.draws.values())
+
+    def draws_of(self, pool: Pool) -> list[Draw]:
+        """Those that may take from it."""
+        return list(self.draws.values()) if pool.source is None else [self.draws[pool.source]]
+
+    def copies(self, pool: Pool) -> I64:
+        """How often each document of the shard is drawn."""
+        names, codes = pool.sources()
+        draws = [self.draws[name] for name in names]
+        copies = np.array([draw.copies for draw in draws])[codes]
+        if any(draw.threshold for draw in draws):
+            highest = np.array([max(draw.threshold - 1, 0) for draw in draws], np.uint64)[codes]
+            has_extra = np.array([draw.threshold > 0 for draw in draws])[codes]
+            copies += has_extra & (self._keys(pool) <= highest)
+        return np.where(pool.is_kept(), copies, 0)
+
+    def send_histograms(
+        self, partitions: int, pools: Iterable[Pool]
+    ) -> Iterator[tuple[int, Histogram]]:
+        for pool in pools:
+            for source, counts in self._histograms(pool):
+                yield xxh3_64_intdigest(source.encode()) % partitions, (source, counts)
+
+    def narrow(self, _: int, messages: Iterable[tuple[int, Histogram]]) -> dict[str, Draw]:
+        totals: dict[str, I64] = {}
+        for _, (source, counts) in messages:
+            totals.setdefault(source, np.zeros((2, _BINS), np.int64))[:, counts[0]] += counts[1:]
+        return {source: self.draws[source].narrowed(*own) for source, own in totals.items()}
+
+    def _histograms(self, pool: Pool) -> Iterator[Histogram]:
+        """Of the range of keys that each source still has open."""
+        names, codes = pool.sources()
+        draws = [self.draws[name] for name in names]
+        bits = np.array([draw.open_bits for draw in draws], np.uint64)[codes]
+        lowest = np.array([draw.threshold if draw.open_bits else 0 for draw in draws], np.uint64)
+        bins = self._keys(pool) - lowest[codes] >> bits - np.uint64(_BIN_BITS)
+        is_open: Array = (bits > 0) & (bins < _BINS) & pool.is_kept()
+        cells = codes[is_open] * _BINS + bins[is_open].astype(np.int64)
+        cells, places, documents = np.unique(cells, return_inverse=True, return_counts=True)
+        tokens = np.zeros(len(cells), np.int64)
+        np.add.at(tokens, places, read_numbers(pool.shard, "tokens")[0][is_open])
+        found, starts = np.unique(cells // _BINS, return_index=True)
+        counts = np.split(np.stack([cells % _BINS, documents, tokens]), starts[1:], axis=1)
+        return zip((names[code] for code in found.tolist()), counts, strict=False)
+
+    def _keys(self, pool: Pool) -> U64:
+        seed = xxh3_64_intdigest(b"draw %d" % pool.folder, self.seed)
+        return shuffle_keys(pool.first, pool.shard.documents, seed)

@@ -1,33 +1,74 @@
 """A pool is the documents of one shard that a mix may draw: all, or all but some left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import Array, offsets_of
+from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.corpus.batch import joined, to_numpy
+from bpe_spark.corpus.matching import numbers_in
+from bpe_spark.corpus.splits import LeftOut
+from bpe_spark.shards.provenance import read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
-from bpe_spark.storage import Location
+
+
+class Size(NamedTuple):
+    """What a source has in a split, and the documents that it has lost for each reason."""
+
+    documents: int = 0
+    tokens: int = 0
+    held_out: int = 0
+    duplicate: int = 0
+
+    def plus(self, other: "Size") -> "Size":
+        return Size(*map(sum, zip(self, other, strict=True)))
 
 
 class Pool(NamedTuple):
     shard: Shard
-    first: int  # the position of the shard's first document in its source
-    documents: int
-    tokens: int
-    left_out: Location | None = None  # a file of their numbers in the shard, as int64
+    folder: int  # its number in the mix
+    first: int  # the position of the shard's first document in that folder's split
+    source: str | None = None  # of all its documents, unless each goes by its own
+    left_out: tuple[LeftOut, ...] = ()
 
     def is_kept(self) -> Array:
         """For each document of the shard."""
         kept = np.ones(self.shard.documents, bool)
-        if self.left_out:
-            kept[np.frombuffer(self.left_out.read_bytes(), "<i8")] = False
+        for own in self.left_out:
+            kept[numbers_in(own)] = False
         return kept
 
+    def sources(self) -> tuple[list[str], I64]:
+        """Their names, and each document's index into those."""
+        if self.source is not None:
+            return [self.source], np.zeros(self.shard.documents, np.int64)
+        rows = joined(list(read_rows(self.shard, 0, self.shard.documents, ["source"])))
+        coded = rows["source"].dictionary_encode()
+        return coded.dictionary.to_pylist(), to_numpy(coded.indices).astype(np.int64)
 
-def pools_of(shards: Sequence[Shard]) -> list[Pool]:
+    @property
+    def is_plain(self) -> bool:
+        """Whether its shard's totals say all."""
+        return self.source is not None and not self.left_out
+
+    def sizes(self) -> Iterator[tuple[str, Size]]:
+        if self.is_plain:
+            yield str(self.source), Size(self.shard.documents, self.shard.tokens)
+            return
+        (names, codes), is_kept = self.sources(), self.is_kept()
+        counts = {name: np.zeros(len(names), np.int64) for name in Size._fields}
+        np.add.at(counts["documents"], codes[is_kept], 1)
+        np.add.at(counts["tokens"], codes[is_kept], read_numbers(self.shard, "tokens")[0][is_kept])
+        for own in self.left_out:
+            np.add.at(counts[own.reason], codes[numbers_in(own)], 1)
+        yield from zip(names, map(Size, *(own.tolist() for own in counts.values())), strict=True)
+
+
+def pools_of(shards: Sequence[Shard], folder: int = 0, source: str | None = None) -> list[Pool]:
     firsts = offsets_of([shard.documents for shard in shards])[:-1].tolist()
-    return [
-        Pool(shard, first, shard.documents, shard.tokens)
-        for shard, first in zip(shards, firsts, strict=True)
-    ]
+    return [Pool(shard, folder, first, source) for shard, first in zip(shards, firsts, strict=True)]
+
+
+def sizes_by_split(pools: Iterable[tuple[str, Pool]]) -> Iterator[tuple[tuple[str, str], Size]]:
+    return (((split, name), size) for split, pool in pools for name, size in pool.sizes())

@@ -1,7 +1,8 @@
 """Reads the drawn documents of stored shards, a range of a shard to a task, with their keys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from bpe_spark.corpus.batch import Batch, to_arrow, with_column
 from bpe_spark.shards.batches import lengths_of, taken, token_column, tokens_of, unframe
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.drawing import Draw
+from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.pools import Pool
 from bpe_spark.shards.ordering.shuffle import shuffle_keys
 
@@ -26,27 +27,25 @@ class ShardRange(NamedTuple):
     pool: Pool
     number: int
     total: int
-    draw: Draw
     firsts: range  # the position of the shard's first document in the split, for each copy
     tokens: float  # about how many are drawn
 
 
-def ranges_of(
-    split: str, pools: Sequence[Sequence[Pool]], draws: Sequence[Draw]
-) -> list[ShardRange]:
-    """`pools` and `draws` are by source. Each copy of each document has a position of its own."""
+def ranges_of(split: str, pools: Sequence[Pool], drawing: Drawing) -> list[ShardRange]:
+    """Each copy of each document has a position of its own."""
     ranges, position = [], 0
-    for source, draw in zip(pools, draws, strict=True):
-        documents = sum(pool.shard.documents for pool in source)
-        repeats = draw.tokens / max(sum(pool.tokens for pool in source), 1)
-        end = position + (draw.copies + 1) * documents
-        for pool in source if draw.documents else ():
-            count, firsts = (
-                -(-pool.shard.tokens // _RANGE_TOKENS),
-                range(position + pool.first, end, documents),
-            )
+    all_tokens = sum(pool.shard.tokens for pool in pools)
+    for _, run in groupby(pools, lambda pool: pool.folder):
+        folder = list(run)
+        draws, documents = drawing.draws_of(folder[0]), sum(pool.shard.documents for pool in folder)
+        stored = sum(pool.shard.tokens for pool in folder) if folder[0].source else all_tokens
+        repeats = sum(draw.tokens for draw in draws) / stored
+        end = position + (max(draw.copies for draw in draws) + 1) * documents
+        for pool in folder if repeats else ():
+            count = -(-pool.shard.tokens // _RANGE_TOKENS)
+            firsts = range(position + pool.first, end, documents)
             ranges += [
-                ShardRange(split, pool, number, count, draw, firsts, repeats * pool.tokens / count)
+                ShardRange(split, pool, number, count, firsts, repeats * pool.shard.tokens / count)
                 for number in range(count)
             ]
         position = end
@@ -58,23 +57,22 @@ class RangeReader:
     """Without `reframe`, the documents are as the output is to have them."""
 
     seed: int
+    drawings: Mapping[str, Drawing]  # by split
     carried: pa.Schema | None = None  # the columns of all sources together
     reframe: Layout | None = None
 
     def keyed(self, item: ShardRange) -> Iterator[Batch]:
-        pool, draw = item.pool, item.draw
-        shard, is_kept = OpenShard(pool.shard), pool.is_kept()
+        pool = item.pool
+        shard, copies = OpenShard(pool.shard), self.drawings[item.split].copies(pool)
         edges = [pool.shard.tokens * (item.number + step) // item.total for step in (0, 1)]
         runs = list(shard.runs(*shard.offsets.searchsorted(edges).tolist()))
         for (start, stop), batch in zip(runs, shard.batches(runs, self.carried), strict=True):
             if self.reframe:
                 batch = _reframed(batch, pool.shard.layout, self.reframe)
-            kept = is_kept[start:stop]
-            extra = kept & draw.is_extra(pool.first + start, stop - start)
-            for copy, first in enumerate(item.firsts):
-                if len(rows := np.flatnonzero(kept if copy < draw.copies else extra)):
-                    keys = shuffle_keys(first + start, len(batch), self.seed)
-                    yield taken(batch.append_column("key", to_arrow(keys)), rows)
+            for copy in range(copies[start:stop].max()):
+                keys = shuffle_keys(item.firsts[copy] + start, len(batch), self.seed)
+                rows = np.flatnonzero(copies[start:stop] > copy)
+                yield taken(batch.append_column("key", to_arrow(keys)), rows)
 
     def in_order(self, item: ShardRange, _: object) -> Iterator[tuple[str, Batch]]:
         return ((item.split, batch.drop_columns("key")) for batch in self.keyed(item))

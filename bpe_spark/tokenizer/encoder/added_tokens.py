@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I32, I64, PADDING, U8, Texts, offsets_of
+from bpe_spark.arrays import I32, I64, PADDING, U8, U32, Array, Texts, offsets_of
 from bpe_spark.kernels.intrinsics import (
     clear_lowest_bit,
     copy64,
@@ -23,6 +23,7 @@ from bpe_spark.kernels.intrinsics import (
 )
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.text.characters import WHITESPACE, class_table, read_character, skip_run
+from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 
@@ -53,7 +54,8 @@ class Cut:
     def rejoin(self, parts: Encoded) -> Encoded:
         """Put the tokens back between the encoded parts."""
         is_token = self.found != NO_TOKEN
-        ids = np.insert(parts.ids, parts.offsets[1:][is_token], self.found[is_token])
+        ids = np.empty(len(parts.ids) + np.count_nonzero(is_token), np.uint32)
+        _rejoin(parts.ids, parts.offsets, self.found, ids)
         return Encoded(ids, (parts.offsets + offsets_of(is_token))[self.first_parts], parts.losses)
 
 
@@ -72,13 +74,40 @@ class AddedTokenFinder:
         ignored = 0 if allow_special else _SPECIAL
         if not ((self._has_ordinary or allow_special) and self.count_holders(texts, ignored)):
             return None
+        return self._cut(texts, ignored, np.empty(0, np.int64))
+
+    def cut_within(self, texts: Texts, ranges: Ranges) -> Cut:
+        """At the tokens that lie wholly inside one of the ranges."""
+        return self._cut(texts, 0, _bounds(texts, ranges))
+
+    def have_strays(self, texts: Texts, ranges: Ranges) -> Array:
+        """For each text, whether it holds a token that does not."""
+        found = np.zeros(len(texts), np.uint8)
+        if self._tokens:
+            _find_strays(self._trie, texts.data, texts.offsets, _bounds(texts, ranges), found)
+        return found.view(bool)
+
+    def _cut(self, texts: Texts, ignored: int, bounds: I64) -> Cut:
         most = texts.nbytes + len(texts)  # what is never written takes no memory
         data = np.empty(texts.nbytes + PADDING, np.uint8)
         offsets, found = np.zeros(most + 1, np.int64), np.empty(most, np.int32)
         count, stripped = _cut(
-            self._trie, class_table(), ignored, texts.data, texts.offsets, data, offsets, found
+            self._trie,
+            class_table(),
+            ignored,
+            bounds,
+            texts.data,
+            texts.offsets,
+            data,
+            offsets,
+            found,
         )
         return Cut(Texts(data, offsets[: count + 1]), found[:count], stripped)
+
+
+def _bounds(texts: Texts, ranges: Ranges) -> I64:
+    """With a last range past all texts, at which any search stops."""
+    return np.append(ranges.among(texts.offsets), [texts.nbytes + 1] * 2)
 
 
 def _build_trie(tokens: Sequence[AddedToken]) -> TokenTrie:
@@ -163,6 +192,40 @@ def _count_holders(trie: TokenTrie, ignored: int, data: U8, offsets: I64) -> int
 
 
 @inline
+def _range_from(bounds: I64, at: int, position: int) -> int:
+    """The place in `bounds`, from `at` on, of the first range that stops after this position."""
+    while get(bounds, at + 1) <= position:
+        at += 2
+    return at
+
+
+@kernel
+def _find_strays(trie: TokenTrie, data: U8, offsets: I64, bounds: I64, found: U8) -> None:
+    at = 0
+    for text in range(len(found)):
+        first, after, node = _next_match(trie, data, get(offsets, text), get(offsets, text + 1))
+        while node:
+            at = _range_from(bounds, at, first)
+            if first < get(bounds, at) or after > get(bounds, at + 1):
+                put(found, text, 1)
+                break
+            first, after, node = _next_match(trie, data, after, get(offsets, text + 1))
+
+
+@kernel
+def _rejoin(parts: U32, offsets: I64, found: I32, ids: U32) -> None:
+    end = 0
+    for part in range(len(found)):
+        start, stop = get(offsets, part), get(offsets, part + 1)
+        for step in range(stop - start):
+            put(ids, end + step, get(parts, start + step))
+        end += stop - start
+        if get(found, part) != NO_TOKEN:
+            put(ids, end, get(found, part))
+            end += 1
+
+
+@inline
 def _whitespace_start(classes: U8, data: U8, floor: int, position: int) -> int:
     """Where the whitespace that ends at `position` starts."""
     while position > floor:
@@ -180,19 +243,30 @@ def _cut(
     trie: TokenTrie,
     classes: U8,
     ignored: int,
+    bounds: I64,
     data: U8,
     offsets: I64,
     kept: U8,
     ends: I64,
     found: I32,
 ) -> tuple[int, int]:
-    """Fill `kept`, `ends` and `found`. Return the number of parts and of bytes stripped."""
-    count = stripped = 0
+    """Fill `kept`, `ends` and `found`. Return the number of parts and of bytes stripped.
+
+    If there are `bounds`, only tokens inside those ranges count.
+    """
+    count = stripped = at = 0
     for text in range(len(offsets) - 1):
         part, end = get(offsets, text), get(offsets, text + 1)
         position = part
         while True:
             first, position, node = _next_match(trie, data, position, end)
+            if node and len(bounds):
+                at = _range_from(bounds, at, first)
+                stop = get(bounds, at + 1) if get(bounds, at) <= first else first
+                position, node = _longest_match(trie, data, first, stop)
+                if not node:
+                    position = first + 1
+                    continue
             flags = get(trie.flags, node)
             if flags & ignored:
                 continue

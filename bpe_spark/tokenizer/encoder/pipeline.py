@@ -15,7 +15,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.text.digits import split_digits
 from bpe_spark.text.normalizers import spaces_for_signs, start_with_space, with_prefix_space
-from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
+from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder, Cut
 from bpe_spark.tokenizer.encoder.dropout import Draws
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.encoder.spacing import count_respaced
@@ -50,8 +50,12 @@ class Pipeline:
             self._encoders[segmentation] = PieceEncoder(self._model, segmentation)
         return self._encoders[segmentation]
 
-    def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded:
-        model, encoded = self._model, self._run(texts, allow_special, mode, PieceEncoder.encode)
+    def encode(self, texts: Texts, allow_special: bool, mode: Mode, cut: Cut | None) -> Encoded:
+        """`cut` is one that was made before any other."""
+        model, encoded = (
+            self._model,
+            self._run(texts, allow_special, mode, PieceEncoder.encode, cut),
+        )
         if model.word_edges is None:
             return encoded
         respaced = Counter(respaced_documents=count_respaced(model.word_edges, texts, encoded))
@@ -81,15 +85,17 @@ class Pipeline:
         allow_special: bool,
         mode: Mode,
         encode: Callable[[PieceEncoder, Texts, Draws | None], Encoded],
+        first_cut: Cut | None = None,
     ) -> Encoded:
         model, parts = self._model, _Parts(texts, self._misread)
-        parts.cut(self._raw, allow_special)
+        parts.cut(first_cut)
+        parts.cut(self._raw.cut(parts.texts, allow_special))
         parts.change(model.pre_tokenizer.normalized)
         if model.reads_space_sign:
             parts.change(spaces_for_signs)
         if model.prefix == ALWAYS:
             parts.put_spaces_first(model)
-        parts.cut(self._normalized, allow_special)
+        parts.cut(self._normalized.cut(parts.texts, allow_special))
         if model.pre_tokenizer.digits:
             parts.split_digits(model.pre_tokenizer.digits)
         if model.prefix in (IF_MISSING, IF_FIRST):
@@ -113,8 +119,8 @@ class _Parts:
     def document_starts(self) -> I64:
         return self.texts.offsets[self._first_parts[:-1]]
 
-    def cut(self, finder: AddedTokenFinder, allow_special: bool) -> None:
-        if cut := finder.cut(self.texts, allow_special):
+    def cut(self, cut: Cut | None) -> None:
+        if cut:
             self.texts, self._first_parts = cut.parts, cut.first_parts[self._first_parts]
             self._stripped_bytes += cut.stripped_bytes
             self._misread_tokens += int(np.isin(cut.found, self._misread).sum())

@@ -32,7 +32,7 @@ def superword_spec(spec: TrainerSpec, plain: BpeModel) -> TrainerSpec:
     settled = replace(
         options, special_tokens=spec.special_tokens, reserved_tokens=None, eos=spec.eos
     )
-    return TrainerSpec(settled, rules, parent, most_words=options.most_words)
+    return TrainerSpec(settled, rules, parent, most_words=options.most_words, sources=spec.sources)
 
 
 def within_limits(most_words: int, also: Callable[[bytes], bool] | None, token: bytes) -> bool:

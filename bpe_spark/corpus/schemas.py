@@ -1,0 +1,30 @@
+"""Whether the types of a table's or a DataFrame's columns suit a template and a condition."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.records.columns import holds_text
+from bpe_spark.errors import Message, named
+
+
+def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Message | None:
+    """Why records with these fields can give no documents."""
+    for name in types.keys() & options.template.fields:
+        kind = types[name]
+        if pa.types.is_nested(kind) if options.text_template else not holds_text(kind):
+            cause = f"the field {name!r} holds {kind}, not strings"
+            return Message("{}. Choose another with {}", cause, named(options.text_option))
+    if options.where:
+        operands = {
+            name: pa.string() if holds_text(kind) and kind != pa.null() else kind
+            for name, kind in types.items()
+            if name in options.condition.fields
+        }
+        if cause := options.condition.type_error(operands):
+            shown = ", ".join(f"{name} is {kind}" for name, kind in operands.items())
+            return Message(
+                "{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause
+            )
+    return None

@@ -1,0 +1,56 @@
+"""Options with a value for each source: bare and in order, as in `3`, or named, as in `en=3`."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from bpe_spark.errors import named, refusal
+
+_NAMES_SHOWN = 10
+
+
+def a_weight(least: float, most: float, zero_by_name: bool = True) -> Callable[[Any], float | str]:
+    def check(given: Any) -> float | str:
+        name, equals, number = str(given).rpartition("=")
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = math.nan
+        is_zero = weight == 0 and bool(equals) and zero_by_name
+        if not (least <= weight <= most or is_zero) or (equals and not name):
+            wanted = f"a number from {least:g} to {most:g}"
+            raise ValueError(f"{wanted}, alone or after a source's name, as in en=5")
+        return f"{name}={weight}" if equals else weight
+
+    return check
+
+
+def by_name(option: str, values: Sequence[Any]) -> dict[str, str]:
+    """Each source's number, or nothing if they are bare."""
+    pairs = [value.rsplit("=", 1) for value in values if isinstance(value, str)]
+    if pairs and len(pairs) < len(values):
+        raise refusal("Only some of {} name a source. Name one in each, or in none.", named(option))
+    if len(dict(pairs)) < len(pairs):
+        raise refusal("{} names a source twice. Name each once.", named(option))
+    if pairs and not any(float(number) for _, number in pairs):
+        raise refusal("Every {} is 0. Raise one.", named(option))
+    return dict(pairs)
+
+
+def require_each_named(option: str, names: Collection[str], sizes: Mapping[str, int]) -> None:
+    """A source that is empty needs no value."""
+    if unknown := [name for name in names if name not in sizes]:
+        raise refusal(
+            "{} names {}, and the sources are {}. Check the name, and {source_field}.",
+            *(named(option), _listed(unknown), _listed(list(sizes))),
+        )
+    if unnamed := [name for name, size in sizes.items() if size and name not in names]:
+        raise refusal(
+            "{} has nothing for {}. Name every source; a {weights} of 0 leaves one out.",
+            *(named(option), _listed(unnamed)),
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
