@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import encoding, footprint, jobs, methods, mixing, models, scale, training
+from benchmarks import encoding, footprint, jobs, methods, mixing, models, records, scale, training
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -23,6 +23,8 @@ SUITES = {
     "kernel": encoding.kernel,
     "job": jobs.job,
     "shuffle": jobs.shuffle,
+    "records": records.records,
+    "driver": records.driver,
     "room": jobs.room,
     "upload": jobs.upload,
     "mix": mixing.mix,

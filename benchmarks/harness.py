@@ -58,6 +58,7 @@ class Bench:
         """A path at which nothing is."""
         path = self.work / "out" / name
         shutil.rmtree(path, ignore_errors=True)
+        path.unlink(missing_ok=True)
         path.parent.mkdir(exist_ok=True)
         return path
 
