@@ -75,7 +75,7 @@ class Source:
         return list(self._listing.tables)
 
     def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
-        files = [FileFacts(str(f.location), f.size, f.version, f.source) for f in listing.files]
+        files = list(map(_facts, listing.files))
         self._listing, self.inputs = listing, Inputs([*self.paths, *listing.links], files, notes)
 
     @property
@@ -95,3 +95,8 @@ class Source:
         return plan_corpus(
             self._listing, self.options, seams=self._seams, most_split_bytes=most_split_bytes
         )
+
+
+def _facts(file: InputFile) -> FileFacts:
+    facts = FileFacts(str(file.location), file.size, file.version, file.source)
+    return facts.in_table(file.table.deletes, file.table.mapped) if file.table else facts

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
+from bpe_spark.corpus.table_parts import TablePart
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
 _SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Of the columns that may be read, those that a file's table has, each with Iceberg's number.
-TableColumns = tuple[tuple[str, int | None], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,7 @@ class InputFile:
     named: bool = False
     label: str = ""
     beside_records: bool = False
-    columns: TableColumns | None = None
+    table: TablePart | None = None
 
     @property
     def can_seek(self) -> bool:
@@ -38,9 +37,8 @@ class InputFile:
 
     @property
     def folder_fields(self) -> dict[str, str | None]:
-        """Iceberg numbers its columns, and keeps them all in the files."""
-        is_iceberg = any(number for _, number in self.columns or ())
-        return {} if is_iceberg else folder_fields(self.location)
+        """A table's own record of its partitions counts, whatever its folders are called."""
+        return dict(self.table.partition) if self.table else _folder_fields(self.location)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -92,7 +90,7 @@ class InputSplit:
         return sum(segment.nbytes for segment in self.segments)
 
 
-def folder_fields(file: Location) -> dict[str, str | None]:
+def _folder_fields(file: Location) -> dict[str, str | None]:
     """What folders such as Hive's `language=el` say of each record in the file."""
     folders = (name.partition("=") for name in file.url.split("/")[:-1] if "=" in name)
     return {

@@ -14,6 +14,7 @@ from bpe_spark.storage.globs import reaches
 from bpe_spark.storage.location import Location
 
 INPUTS_NAME = "_inputs.jsonl.gz"
+_IN_TABLE = " in a table: "
 _NAMED = 3
 
 
@@ -24,6 +25,13 @@ class FileFacts(NamedTuple):
     bytes: int
     version: str
     source: str
+
+    def in_table(self, deletes: Sequence[object], columns: Sequence[object]) -> "FileFacts":
+        """A table can delete rows, or give a name to another column, and leave the file alone."""
+        if not deletes and not columns:
+            return self
+        digest = hashlib.sha256(repr((deletes, columns)).encode()).hexdigest()[:32]
+        return self._replace(version=self.version + _IN_TABLE + digest)
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,11 @@ def read_inputs(stored: Location) -> list[FileFacts]:
 def change_of(old: FileFacts, new: FileFacts) -> str:
     if old.bytes != new.bytes:
         return f"{new.file} had {old.bytes:,} bytes and has {new.bytes:,}"
-    if old.version != new.version:
+    was, _, old_digest = old.version.partition(_IN_TABLE)
+    now, _, digest = new.version.partition(_IN_TABLE)
+    if was != now:
         return f"{new.file} has the same size, but another modification time or entity tag"
+    if old_digest != digest:
+        problem = f"{new.file} is the same, but its table has other deletes or columns for it"
+        return problem if digest else f"{problem}, or is not among the inputs"
     return f"{new.file} came from the input {old.source}, and now from {new.source}"

@@ -3,14 +3,12 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
-from pyiceberg.typedef import Record
 from pyiceberg.types import StringType
 
 from bpe_spark.corpus.listing.files import list_files
@@ -133,8 +131,20 @@ def test_a_column_that_was_added_later_is_empty_in_older_rows(tmp_path, split_by
     assert dict(zip(result.texts, result.ids, strict=True)) == {"u": None, "v": None, "w": "a"}
 
 
-def test_a_partition_column_is_not_taken_for_an_empty_one(delta):
-    assert "the partition column 'lang'" in refusal(delta, text_field="lang")
+def test_a_partition_column_is_a_field_like_any_other(delta):
+    assert sorted(read(delta, text_field="lang").texts) == ["a b%", "é/="]
+    assert read(delta, where="lang = 'é/='", text_template="{lang} {text}").texts == [
+        "é/= redacted"
+    ]
+
+
+def test_a_default_fills_the_rows_from_before_its_column(iceberg, tmp_path):
+    newest = Path(iceberg.metadata_location.removeprefix("file://"))
+    metadata = json.loads(newest.read_text())
+    added = {"id": 3, "name": "score", "type": "int", "required": False, "initial-default": 7}
+    metadata["schemas"][0]["fields"].append(added)
+    newest.write_text(json.dumps(metadata))
+    assert read(tmp_path, where="score > 6", text_template="{score}").texts == ["7", "7"]
 
 
 @pytest.mark.parametrize(("version", "features"), [(3, ["fromTheFuture"]), (4, [])])
@@ -170,44 +180,12 @@ def test_a_pinned_version_is_kept(request, tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "package"), [("delta", "deltalake"), ("iceberg", "pyiceberg.manifest")]
+    ("kind", "package"), [("delta", "deltalake"), ("iceberg", "pyiceberg.table.metadata")]
 )
 def test_a_missing_extra_is_named(request, tmp_path, monkeypatch, kind, package):
     request.getfixturevalue(kind)
     monkeypatch.setitem(sys.modules, package, None)
     assert f"pip install 'bpe-spark[{kind}]'" in refusal(tmp_path / "lake")
-
-
-def test_deletion_vectors_are_refused_by_name(tmp_path):
-    settings = {"delta.enableDeletionVectors": "true"}
-    write_deltalake(tmp_path, ROWS, partition_by=["lang"], configuration=settings)
-    assert len(read(tmp_path).texts) == 3
-    actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())
-    added = next(action["add"] for action in actions if "add" in action)
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "sizeInBytes": 34, "cardinality": 1}
-    commit = [
-        {"remove": {"path": added["path"], "dataChange": True}},
-        {"add": added | {"deletionVector": vector | {"offset": 1}}},
-    ]
-    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
-    assert f"The Delta table {tmp_path} has deletion vectors" in refusal(tmp_path)
-
-
-def test_delete_files_are_refused_by_name(iceberg, tmp_path):
-    path = tmp_path / "lake/table/data/deletes.parquet"
-    pq.write_table(pa.table({"file_path": ["x"], "pos": [0]}), path)
-    deletes = DataFile.from_args(
-        content=DataFileContent.POSITION_DELETES,
-        file_path=f"file://{path}",
-        file_format=FileFormat.PARQUET,
-        partition=Record(),
-        record_count=1,
-        file_size_in_bytes=path.stat().st_size,
-    )
-    deletes.spec_id = 0
-    with iceberg.transaction() as change, change.update_snapshot().fast_append() as append:
-        append.append_data_file(deletes)
-    assert "/lake/table has delete files" in refusal(tmp_path / "lake")
 
 
 def test_a_damaged_index_is_refused(delta):

@@ -178,8 +178,11 @@ class ArrowStream:
             yield from stream
 
 
+TableFile = ParquetTable | ArrowFile | ArrowStream
+
+
 @contextmanager
-def open_table(content: Content) -> Iterator[ParquetTable | ArrowFile | ArrowStream]:
+def open_table(content: Content) -> Iterator[TableFile]:
     with content.seekable() as file:
         has_index = file.read(6) == b"ARROW1"
         file.seek(0)

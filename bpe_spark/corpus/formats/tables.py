@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Texts, offsets_of
+from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.table_files import open_table, value_lengths
+from bpe_spark.corpus.deletes import deleted_rows
+from bpe_spark.corpus.formats.table_files import TableFile, open_table, value_lengths
+from bpe_spark.corpus.formats.table_view import TableView
 from bpe_spark.corpus.records.columns import BYTES_TYPES, holds_text, missing_field, taken
 from bpe_spark.corpus.sink import RecordSink
-from bpe_spark.corpus.splits import TableColumns
+from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
@@ -21,7 +23,6 @@ from bpe_spark.errors import Message
 class _Column(NamedTuple):
     path: list[str]  # empty if two columns share the name
     kind: pa.DataType
-    number: int | None = None  # Iceberg's, which outlasts a change of name
 
 
 _Columns = dict[str, _Column]
@@ -29,27 +30,20 @@ _Columns = dict[str, _Column]
 
 def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
     segment, options = sink.segment, sink.options
-    with open_table(content) as table:
-        sink.unit, sink.lines_before = "row", lambda: table.rows_before(segment.start)
+    with open_table(content) as file:
+        sink.unit, sink.lines_before = "row", lambda: file.rows_before(segment.start)
+        table = TableView(file, segment.input.table) if segment.input.table else file
         columns = _columns(table.schema, [])
         if not columns:
             return
-        added: set[str] = set()
-        if segment.input.columns is not None:
-            columns, added = _as_in_table(columns, segment.input.columns)
-        if options.text_field in added and not options.reads_fields:
-            sink.lines = table.rows_before(segment.end or len(table.group_weights()))
-            sink.lines -= sink.lines_before()
-            sink.counts.empty += sink.lines
-            return
         text_path = [] if options.reads_fields else _text_path(columns, options.text_field)
         for field in sink.required_fields:
-            if field.name not in {*columns, *added}:
+            if field.name not in columns:
                 raise DamagedError(missing_field(field.name, columns, field.option))
         sink.check_types({name: column.kind for name, column in columns.items()})
         paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
         wanted = [path for path in (text_path, *paths) if path] or [table.schema.names[:1]]
-        passed = 0
+        passed, deleted = 0, _deleted_lines(file, segment)
         sink.share_read = lambda: passed / table.row_count(segment, rows)
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({path[0] for path in wanted})).validate()
@@ -60,7 +54,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
                 lines, passed = np.arange(end - start) + passed + 1, passed + end - start
                 values = [_laid_out(other[start:end]) for other in others]
                 texts = Texts.from_arrow(_laid_out(column[start:end]))
-                yield from _accept(texts, lines, values, sink)
+                yield from _accept(texts, lines, values, _is_live(lines, deleted), sink)
         sink.lines = passed
 
 
@@ -72,28 +66,33 @@ def _columns(fields: Iterable[pa.Field], parents: list[str]) -> _Columns:
         if pa.types.is_struct(field.type):
             columns |= _columns(field.type, path)
         else:
-            name, number = ".".join(path), (field.metadata or {}).get(b"PARQUET:field_id")
-            own = [] if name in columns else path
-            columns[name] = _Column(own, field.type, int(number) if number else None)
+            name = ".".join(path)
+            columns[name] = _Column([] if name in columns else path, field.type)
     return columns
 
 
-def _as_in_table(stored: _Columns, wanted: TableColumns) -> tuple[_Columns, set[str]]:
-    """The file's columns under the table's names, and those that the table has gained since."""
-    numbered = {column.number: column for column in stored.values() if column.number}
-    columns, added = {}, set()
-    for name, number in wanted:
-        if found := numbered.get(number) if number and numbered else stored.get(name):
-            columns[name] = found
-        elif numbered or not number:  # else Iceberg imported the file, and it may be renamed
-            added.add(name)
-    return columns, added
+def _deleted_lines(file: TableFile, segment: Segment) -> I64:
+    """Sorted, and counted from the segment's first row as its lines are."""
+    part = segment.input.table
+    if not part or not part.deletes:
+        return np.zeros(0, np.int64)
+    row_count = file.rows_before(len(file.group_weights()))
+    rows = deleted_rows(part.deletes, segment.input.location, row_count)
+    return rows + 1 - file.rows_before(segment.start)
+
+
+def _is_live(lines: I64, deleted: I64) -> Array:
+    """`lines` run on by one."""
+    first, last = np.searchsorted(deleted, [lines[0], lines[-1] + 1])
+    is_live = np.ones(len(lines), bool)
+    is_live[deleted[first:last] - lines[0]] = False
+    return is_live
 
 
 def _text_path(columns: _Columns, name: str) -> list[str]:
     if name not in columns:
         raise DamagedError(missing_field(name, columns))
-    path, kind, _ = columns[name]
+    path, kind = columns[name]
     if not path:
         raise DamagedError(f"it has two fields named {name!r}. Rename one")
     if not holds_text(kind):
@@ -133,13 +132,16 @@ def _runs(columns: list[pa.Array]) -> Iterator[tuple[int, int]]:
         start = end
 
 
-def _accept(texts: Texts, lines: I64, values: list[pa.Array], sink: RecordSink) -> Iterator[Batch]:
-    valid = np.ones(len(texts), bool)
+def _accept(
+    texts: Texts, lines: I64, values: list[pa.Array], is_live: Array, sink: RecordSink
+) -> Iterator[Batch]:
+    valid = is_live.copy()
     for row, error in invalid_texts(texts):
-        valid[row] = False
-        sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {error.start} of the text")
+        if is_live[row]:
+            valid[row] = False
+            sink.reject(int(lines[row]), f"invalid UTF-8 at byte offset {error.start} of the text")
     if not valid.all():
         kept = np.flatnonzero(valid)
         texts, lines = texts.take(kept), lines[kept]
         values = [taken(column, kept) for column in values]
-    return sink.accept(texts, lines, values)
+    return sink.accept(texts, lines, values) if len(lines) else iter(())

@@ -30,7 +30,8 @@ from bpe_spark.corpus.listing.non_data import (
     unpacked_labels,
 )
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import InputFile, TableColumns
+from bpe_spark.corpus.splits import InputFile
+from bpe_spark.corpus.table_parts import TablePart
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
@@ -69,6 +70,9 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
         if not own:
             detail = " ({}: {})".format(*listing.unread[passed]) if listing.unread[passed:] else ""
             raise refusal("No file to read matches {}{}. Check the path.", path, detail)
+        for file, real_url, _ in own:
+            if real_url in found:
+                _refuse_other_deletes(file.location, found[real_url].file.table, file.table)
         if again := sum(found.setdefault(each.real_url, each) is not each for each in own):
             what = "it" if again == len(own) else f"{again:,} of its files"
             listing.warnings.append(
@@ -98,6 +102,13 @@ def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listin
             listing.files[index] = replace(file, beside_records=False)
 
 
+def _refuse_other_deletes(file: Location, one: TablePart | None, other: TablePart | None) -> None:
+    """A file counts once, so the tables that share it, as a shallow clone does, must agree."""
+    if one and other and one.deletes != other.deletes:
+        problem = f"{file} is in two tables, each with its own deletes"
+        raise refusal("{}. Give {input} only one of them.", problem)
+
+
 def _hold_named_to_indexes(files: list[InputFile], options: ReadOptions) -> None:
     """A table's file may be named, as a shell's `*.parquet` does, but only a live one."""
     folders = defaultdict(list)
@@ -112,7 +123,7 @@ def _hold_named_to_indexes(files: list[InputFile], options: ReadOptions) -> None
             live = set(snapshot.files)
             dead += [(folder / name, table) for name in names if folder / name not in live]
             for at in positions:
-                files[at] = replace(files[at], columns=snapshot.columns)
+                files[at] = replace(files[at], table=snapshot.parts.get(files[at].location))
         if dead:
             location, table = dead[0]
             raise refusal(
@@ -140,7 +151,7 @@ def _of_input(
         real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}" if path.is_local else path.url
         return [_Found(InputFile(path, entry.size, source, entry.version, True), real_url, is_link)]
 
-    walk, files, columns = _live_files(path, options, filters, pinned, listing)
+    walk, files, parts = _live_files(path, options, filters, pinned, listing)
     has_records = options.input_format != "text" and (
         holds_records(files) or is_mostly_packed(files) or starts_with_records(walk, files, options)
     )
@@ -152,7 +163,7 @@ def _of_input(
         file = InputFile(
             *(location, entry.size, source, entry.version),
             beside_records=has_records,
-            columns=columns.get(name),
+            table=parts.get(name),
         )
         first = found.setdefault(real_url, _Found(file, real_url, entry.is_link)).file
         if first is not file:
@@ -204,7 +215,7 @@ def _refuse_doubts(
 
 def _live_files(
     path: Location, options: ReadOptions, filters: Filters, pinned: Versions, listing: Listing
-) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, TableColumns | None]]:
+) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, TablePart | None]]:
     """Each with its real URL, by relative name, less what the filters and indexes leave out."""
     filtered: list[str] = []
 
@@ -216,22 +227,25 @@ def _live_files(
     files = {place.name: (place.real_url, entry) for place, entry in walk.files}
     listing.links += walk.links
     listing.unread += [(str(walk.locate(name)), why) for name, why in sorted(walk.passed)]
-    columns: dict[str, TableColumns | None] = {}
+    parts: dict[str, TablePart | None] = {}
     root = f"{walk.root.url.rstrip('/')}/"
     for folder, snapshot in indexes.snapshots(walk, files, options, pinned):
         if snapshot.version is not None:
             listing.tables[str(folder)] = snapshot.version
         dead = _keep_live(walk, files, folder, snapshot, filters)
         listing.unread += _together(walk, dead, f"the index of {folder} does not list it")
-        columns |= {file.url.removeprefix(root): snapshot.columns for file in snapshot.files}
-    dead = uncommitted(walk.root, (name for name in files if name not in columns))
+        for file in snapshot.files:
+            name, part = file.url.removeprefix(root), snapshot.parts.get(file)
+            _refuse_other_deletes(file, parts.get(name), part)
+            parts[name] = part
+    dead = uncommitted(walk.root, (name for name in files if name not in parts))
     listing.unread += _together(walk, dead, "its job failed, or a later one replaced it")
     for name in dead:
         del files[name]
     filtered += [name for name in list(files) if not filters.includes(name) and files.pop(name)]
     why = Message("{include} or {exclude} leaves it out").render(as_flag)
     listing.unread += _together(walk, filtered, why)
-    return walk, files, columns
+    return walk, files, parts
 
 
 def _keep_live(
@@ -241,12 +255,13 @@ def _keep_live(
     snapshot: indexes.Snapshot,
     filters: Filters,
 ) -> list[str]:
-    """Drop the folder's other files and return them. Add live ones that the walk did not meet."""
+    """Drop the folder's other files and return the unused. Add live ones that the walk missed."""
     root, prefix = f"{walk.root.url.rstrip('/')}/", f"{folder.url}/"
     live = {file.url.removeprefix(root) for file in snapshot.files}
     dead = [name for name in files if (root + name).startswith(prefix) and name not in live]
     for name in dead:
         del files[name]
+    deletes = {each.file.url for part in snapshot.parts.values() for each in part.deletes}
     is_whole = prefix.startswith(root) and walk.glob.is_match(walk.glob.after(prefix[len(root) :]))
     for file in snapshot.files:
         name = file.url.removeprefix(root)
@@ -258,7 +273,7 @@ def _keep_live(
             problem = f"{file} is missing, though the index of {folder} lists it{at}"
             raise BpeSparkError(f"{problem}. Copy the folder again, whole.")
         files[name] = file.real_url, entry
-    return dead
+    return [name for name in dead if root + name not in deletes]
 
 
 def _together(walk: Walk, names: list[str], why: str) -> list[tuple[str, str]]:

@@ -1,15 +1,16 @@
 """The live files of an Iceberg table, from its newest metadata file. No catalog is asked."""
 
 import gzip
-import io
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any
 
+import pyarrow as pa
+
+from bpe_spark.corpus.listing.iceberg_manifests import is_equality, live_entries, with_deletes
 from bpe_spark.corpus.listing.indexes import (
     Snapshot,
     missing_extra,
@@ -18,6 +19,14 @@ from bpe_spark.corpus.listing.indexes import (
     wanted_columns,
 )
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.table_parts import (
+    Identity,
+    Partition,
+    TableColumns,
+    TablePart,
+    field_number,
+    table_columns,
+)
 from bpe_spark.storage import Location
 
 _METADATA_FILE = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?")
@@ -28,49 +37,81 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
     if (newest := _newest_metadata(folder)) is None:
         return None
     try:
-        from pyiceberg.manifest import DataFileContent
+        from pyiceberg.io.pyarrow import schema_to_pyarrow
         from pyiceberg.table.metadata import TableMetadataUtil
     except ImportError:
         raise missing_extra(folder, "Iceberg") from None
     table = TableMetadataUtil.parse_raw(_text(newest))
-    schema = table.schema()
-    columns = wanted_columns(folder, dict(_column_numbers(schema.fields)), options)
-    if schema.find_field(options.main_field).initial_default is not None:
-        feature = f"a default for {options.main_field!r}"
-        raise unreadable_table(folder, "Iceberg", feature, "Copy it to a new table")
-    if table.name_mapping():
-        _refuse_renaming(folder, table, options.main_field)
+    identify = partial(_identity, table.schema(), _former_names(table.name_mapping() or ()))
+    columns = table_columns(schema_to_pyarrow(table.schema()), identify)
+    columns = wanted_columns(folder, columns, options)
 
     def locate(url: str) -> Location:
         """The table may have been copied since it wrote down where it is."""
         inside = url.removeprefix(table.location.rstrip("/") + "/")
         return Location.of(url, folder.options) if inside == url else folder / inside
 
-    def new_input(url: str) -> Any:
-        return SimpleNamespace(location=url, open=lambda **_: io.BytesIO(locate(url).read_bytes()))
-
     current = table.current_snapshot() if version is None else table.snapshot_by_id(version)
     if current is None:
         if version is not None:
             raise version_gone(folder, version)
         return Snapshot([])
-    store: Any = SimpleNamespace(new_input=new_input)
-    manifests = current.manifests(store)
-    files = [entry.data_file for each in manifests for entry in each.fetch_manifest_entry(store)]
-    if any(file.content != DataFileContent.DATA for file in files):
-        remedy = "Run rewrite_data_files on it with rewrite-all and remove-dangling-deletes"
-        raise unreadable_table(folder, "Iceberg", "delete files", remedy)
-    if others := {file.file_format.name for file in files} - {"PARQUET"}:
+    entries = live_entries(current, locate)
+    _refuse_unreadable(folder, entries)
+    specs = table.specs()
+    parts = {
+        locate(file.file_path): TablePart(
+            columns, _partition(file, specs[file.spec_id], table, columns), deletes
+        )
+        for file, deletes in with_deletes(entries, locate)
+    }
+    return Snapshot(list(parts), current.snapshot_id, parts)
+
+
+def _refuse_unreadable(folder: Location, entries: list[Any]) -> None:
+    if any(map(is_equality, entries)):
+        remedy = "Run rewrite_data_files on it with the option rewrite-all"
+        raise unreadable_table(folder, "Iceberg", "equality deletes", remedy)
+    if others := {entry.data_file.file_format.name for entry in entries} - {"PARQUET", "PUFFIN"}:
         raise unreadable_table(folder, "Iceberg", f"{min(others)} files", "Rewrite it as Parquet")
-    return Snapshot([locate(file.file_path) for file in files], current.snapshot_id, columns)
 
 
-def _column_numbers(fields: Any, parent: str = "") -> Iterator[tuple[str, int]]:
-    for field in fields:
-        if field.field_type.is_struct:
-            yield from _column_numbers(field.field_type.fields, f"{parent}{field.name}.")
-        else:
-            yield parent + field.name, field.field_id
+def _former_names(mapping: Iterable[Any]) -> dict[int, tuple[str, ...]]:
+    """Files that were imported have no numbers for their columns, only the names of that time."""
+    names: dict[int, tuple[str, ...]] = {}
+    for field in mapping:
+        names |= {field.field_id: tuple(field.names), **_former_names(field.fields)}
+    return names
+
+
+def _identity(schema: Any, names: dict[int, tuple[str, ...]], field: pa.Field) -> Identity:
+    if (number := field_number(field)) is None:  # the pairs of a map
+        return Identity()
+    own = schema.find_field(number)
+    default = _as_text(own.field_type, own.initial_default)
+    return Identity(number, names.get(number, ()) if names else (field.name,), default)
+
+
+def _partition(file: Any, spec: Any, table: Any, columns: TableColumns) -> Partition:
+    """Those that are a column's own values. An imported file may not have the column."""
+    values = {
+        field.source_id: file.partition[at]
+        for at, field in enumerate(spec.fields)
+        if str(field.transform) == "identity"
+    }
+    return tuple(
+        (column.name, _as_text(table.schema().find_type(number), values[number]))
+        for column in columns
+        if (number := column.identity.number) in values
+    )
+
+
+def _as_text(kind: Any, value: object) -> str | None:
+    from pyiceberg.transforms import IdentityTransform
+
+    if value is None or not kind.is_primitive:
+        return None
+    return IdentityTransform[Any]().to_human_string(kind, value)
 
 
 def _newest_metadata(folder: Location) -> Location | None:
@@ -93,14 +134,3 @@ def _newest_metadata(folder: Location) -> Location | None:
 def _text(metadata: Location) -> str:
     data = metadata.read_bytes()
     return (gzip.decompress(data) if ".gz" in metadata.name else data).decode()
-
-
-def _refuse_renaming(folder: Location, table: Any, name: str) -> None:
-    """Files that were imported have no numbers for their columns, only the names of that time."""
-    numbers = set()
-    for schema in table.schemas:
-        with suppress(ValueError):
-            numbers.add(schema.find_field(name).field_id)
-    if len(numbers) > 1:
-        feature = f"had several columns named {name!r}"
-        raise unreadable_table(folder, "Iceberg", feature, "Copy it to a new table")

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.splits import TableColumns
+from bpe_spark.corpus.table_parts import TableColumns, TablePart, dotted_names
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
@@ -21,7 +21,7 @@ class Snapshot(NamedTuple):
 
     files: list[Location]
     version: int | None = None
-    columns: TableColumns | None = None
+    parts: Mapping[Location, TablePart] = {}
 
 
 def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
@@ -146,23 +146,27 @@ def _has(folder: Location, mark: str) -> bool:
 
 def _enclosing(folder: Location) -> Iterator[tuple[Location, set[str]]]:
     """An input may be one partition of a table, or Iceberg's `data`."""
-    while "=" in folder.name or folder.name == "data":
+    while "=" in folder.name or folder.name == "data" or _is_random_prefix(folder):
         folder = folder.parent
         yield folder, {mark for mark in INDEXES if mark != "state.json" and _has(folder, mark)}
 
 
-def wanted_columns(
-    folder: Location, numbers: Mapping[str, int | None], options: ReadOptions
-) -> TableColumns:
+def _is_random_prefix(folder: Location) -> bool:
+    """With column mapping, Delta spreads its files over folders of two random characters."""
+    return len(folder.name) == 2 and _has(folder.parent, "_delta_log")
+
+
+def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions) -> TableColumns:
     """The table's schema says which columns there are. Its older files may have others."""
-    fields = options.fields
-    for _, name, option, is_required in fields:
-        if is_required and name not in numbers:
+    owners = {name: path[0] for name, path in dotted_names(columns)}
+    for _, name, option, is_required in options.fields:
+        if is_required and name not in owners:
             raise refusal(
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
-                *(folder, name, ", ".join(map(repr, numbers))[:1000], named(option)),
+                *(folder, name, ", ".join(map(repr, owners))[:1000], named(option)),
             )
-    return tuple((field.name, numbers[field.name]) for field in fields if field.name in numbers)
+    wanted = {owners[field.name].name for field in options.fields if field.name in owners}
+    return tuple(column for column in columns if column.name in wanted)
 
 
 def missing_extra(folder: Location, kind: str) -> BpeSparkError:
