@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts kills arm
+.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts tables kills arm
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -36,7 +36,7 @@ lint: .venv/installed
 
 # Each keeps about one core busy, so two run at a time. The longest go first.
 release: setup
-	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop connect hosts
+	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop tables connect hosts
 
 kills: setup
 	$(BIN)/pytest -q platforms/test_kills.py
@@ -57,6 +57,10 @@ yarn: setup
 hosts: setup
 	@scripts/ensure_packages.sh ip:iproute2 nft:nftables
 	$(BIN)/pytest -q platforms/test_hosts.py
+
+tables: setup
+	@scripts/ensure_packages.sh mvn:maven
+	$(BIN)/pytest -q platforms/test_tables.py
 
 arm: setup
 	@scripts/ensure_packages.sh qemu-aarch64-static:qemu-user-static
