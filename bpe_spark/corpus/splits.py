@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
-from bpe_spark.corpus.table_parts import TablePart
+from bpe_spark.corpus.table_parts import FileInTable
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 
@@ -29,7 +29,7 @@ class InputFile:
     named: bool = False
     label: str = ""
     beside_records: bool = False
-    table: TablePart | None = None
+    table: FileInTable | None = None
 
     @property
     def can_seek(self) -> bool:

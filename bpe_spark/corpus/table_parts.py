@@ -1,11 +1,14 @@
 """What a Delta or Iceberg table says of one of its files, which the file alone does not."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import pyarrow as pa
+if TYPE_CHECKING:  # a plan of other files is made without pyarrow
+    import pyarrow as pa
 
-from bpe_spark.corpus.deletes import Deletes
+    from bpe_spark.corpus.deletes import Deletes
 
 
 class Identity(NamedTuple):
@@ -25,14 +28,14 @@ class TableColumn(NamedTuple):
     name: str
     kind: pa.DataType
     identity: Identity
-    children: tuple["TableColumn", ...]
+    children: tuple[TableColumn, ...]
 
 
 TableColumns = tuple[TableColumn, ...]
 Partition = tuple[tuple[str, str | None], ...]  # the names of columns, and their values as text
 
 
-class TablePart(NamedTuple):
+class FileInTable(NamedTuple):
     """It speaks only of the columns that may be read.
 
     `mapped` has those fields that Delta stores under other names, each with that name.
@@ -59,6 +62,8 @@ def table_columns(
 
 def dotted_names(columns: TableColumns) -> Iterator[tuple[str, TableColumns]]:
     """Of every column that is not a struct, with the path down to it."""
+    import pyarrow as pa
+
     for column in columns:
         if pa.types.is_struct(column.kind):
             for name, path in dotted_names(column.children):

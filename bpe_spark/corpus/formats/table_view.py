@@ -6,13 +6,13 @@ import pyarrow as pa
 
 from bpe_spark.corpus.formats.table_files import Paths, TableFile
 from bpe_spark.corpus.splits import Segment
-from bpe_spark.corpus.table_parts import TableColumn, TablePart, children_of, field_number
+from bpe_spark.corpus.table_parts import FileInTable, TableColumn, children_of, field_number
 
 
 class TableView:
     """Deleted rows are still among its rows, so that each keeps its number."""
 
-    def __init__(self, file: TableFile, part: TablePart) -> None:
+    def __init__(self, file: TableFile, part: FileInTable) -> None:
         self._file, self._columns, self._partition = file, part.columns, dict(part.partition)
         nothing = [pa.nulls(0, field.type) for field in file.schema]
         self._last_read = pa.RecordBatch.from_arrays(nothing, schema=file.schema)

@@ -24,10 +24,10 @@ from bpe_spark.corpus.listing.indexes import (
 )
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.table_parts import (
+    FileInTable,
     Identity,
     Partition,
     TableColumns,
-    TablePart,
     dotted_names,
     table_columns,
 )
@@ -71,7 +71,7 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
     has_vectors = "deletion_vector" in added.schema.names
     vectors = added["deletion_vector"].to_pylist() if has_vectors else [None] * len(files)
     parts = {
-        file: TablePart(columns, partition, (_deletes(folder, vector),) if vector else (), mapped)
+        file: FileInTable(columns, partition, (_deletes(folder, vector),) if vector else (), mapped)
         for file, partition, vector in zip(files, partitions, vectors, strict=True)
     }
     return Snapshot(files, version, parts)

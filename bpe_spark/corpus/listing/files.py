@@ -31,7 +31,7 @@ from bpe_spark.corpus.listing.non_data import (
 )
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.corpus.table_parts import TablePart
+from bpe_spark.corpus.table_parts import FileInTable
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
@@ -102,7 +102,9 @@ def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listin
             listing.files[index] = replace(file, beside_records=False)
 
 
-def _refuse_other_deletes(file: Location, one: TablePart | None, other: TablePart | None) -> None:
+def _refuse_other_deletes(
+    file: Location, one: FileInTable | None, other: FileInTable | None
+) -> None:
     """A file counts once, so the tables that share it, as a shallow clone does, must agree."""
     if one and other and one.deletes != other.deletes:
         problem = f"{file} is in two tables, each with its own deletes"
@@ -215,7 +217,7 @@ def _refuse_doubts(
 
 def _live_files(
     path: Location, options: ReadOptions, filters: Filters, pinned: Versions, listing: Listing
-) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, TablePart | None]]:
+) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, FileInTable | None]]:
     """Each with its real URL, by relative name, less what the filters and indexes leave out."""
     filtered: list[str] = []
 
@@ -227,7 +229,7 @@ def _live_files(
     files = {place.name: (place.real_url, entry) for place, entry in walk.files}
     listing.links += walk.links
     listing.unread += [(str(walk.locate(name)), why) for name, why in sorted(walk.passed)]
-    parts: dict[str, TablePart | None] = {}
+    parts: dict[str, FileInTable | None] = {}
     root = f"{walk.root.url.rstrip('/')}/"
     for folder, snapshot in indexes.snapshots(walk, files, options, pinned):
         if snapshot.version is not None:

@@ -20,10 +20,10 @@ from bpe_spark.corpus.listing.indexes import (
 )
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.table_parts import (
+    FileInTable,
     Identity,
     Partition,
     TableColumns,
-    TablePart,
     field_number,
     table_columns,
 )
@@ -60,7 +60,7 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
     _refuse_unreadable(folder, entries)
     specs = table.specs()
     parts = {
-        locate(file.file_path): TablePart(
+        locate(file.file_path): FileInTable(
             columns, _partition(file, specs[file.spec_id], table, columns), deletes
         )
         for file, deletes in with_deletes(entries, locate)

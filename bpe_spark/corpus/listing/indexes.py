@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.table_parts import TableColumns, TablePart, dotted_names
+from bpe_spark.corpus.table_parts import FileInTable, TableColumns, dotted_names
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
@@ -21,7 +21,7 @@ class Snapshot(NamedTuple):
 
     files: list[Location]
     version: int | None = None
-    parts: Mapping[Location, TablePart] = {}
+    parts: Mapping[Location, FileInTable] = {}
 
 
 def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
