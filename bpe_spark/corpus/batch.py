@@ -9,7 +9,7 @@
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -84,3 +84,15 @@ def by_value(batch: Batch, name: str) -> Iterator[tuple[str | None, Batch]]:
 
 def joined(batches: list[Batch]) -> Batch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def in_sizes(batches: Iterable[Batch], sizes: Iterable[int]) -> Iterator[Batch]:
+    """The same rows, in batches of these lengths."""
+    source, held = iter(batches), list[Batch]()
+    for size in sizes:
+        while (surplus := sum(map(len, held)) - size) < 0:
+            held.append(next(source))
+        *whole, last = held
+        cut = len(last) - surplus
+        yield joined([*whole, last[:cut]])
+        held = [last[cut:]] if surplus else []

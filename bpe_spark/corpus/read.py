@@ -96,7 +96,7 @@ def check_schema(file: InputFile, options: ReadOptions) -> None:
     def stop(*_: object) -> NoReturn:
         raise FirstRecordError
 
-    sink = sink_for(options)(Segment(0, file, file.size), options, stop)
+    sink = sink_for(options)(Segment(0, file, file.size, end=0), options, stop)  # of no row group
     vars(sink).update(accept=stop, reject=stop)
     with suppress(UnreadableError, FirstRecordError), open_content(file, options) as content:
         if INPUT_FORMATS[content.format].has_schema:
@@ -117,7 +117,7 @@ def read_segment(sink: RecordSink) -> Iterator[Batch]:
         sink.encoding = content.encoding
         sink.share_read = lambda: (content.stored.tell() - segment.start) / max(segment.nbytes, 1)
         yield from INPUT_FORMATS[content.format].read(content, sink)
-    if segment.is_whole and sink.counts.records == 0:
+    if segment.is_whole and sink.counts.records == 0 and not segment.input.table:
         sink.counts.empty = 1
 
 

@@ -78,7 +78,7 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class InputSplit:
-    """The work of one task. Each list of `left_out` numbers what the one before it leaves."""
+    """The work of one task."""
 
     index: int
     segments: tuple[Segment, ...]

@@ -90,15 +90,3 @@ class Rebatcher:
         for batch in batches:
             yield from self.add(batch)
         yield from self.flush()
-
-
-def in_sizes(batches: Iterable[Batch], sizes: Iterable[int]) -> Iterator[Batch]:
-    """The same rows, in batches of these lengths."""
-    source, held = iter(batches), list[Batch]()
-    for size in sizes:
-        while (surplus := sum(map(len, held)) - size) < 0:
-            held.append(next(source))
-        *whole, last = held
-        cut = len(last) - surplus
-        yield joined([*whole, last[:cut]])
-        held = [last[cut:]] if surplus else []

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import Batch
-from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, in_sizes, runs, token_column
+from bpe_spark.corpus.batch import Batch, in_sizes
+from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.packing import (

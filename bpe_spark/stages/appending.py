@@ -74,7 +74,7 @@ def seen_files(old: ShardFolder, source: Source, store: StoreOptions) -> list[Fi
         if now is None and facts.file.startswith(tables):
             problem = f"{facts.file} is no longer in its table, whose new files may hold its rows"
         elif now is None and (entry := entry_at(store.location(facts.file))):
-            now = facts._replace(bytes=entry.size, version=entry.version)
+            now = facts.found_alone(entry.size, entry.version)
         if now is None or now[:3] != facts[:3]:
             problem = change_of(facts, now) if now else problem
             raise refusal("Cannot append to {}: {}. {}", old.location, problem, _AFRESH)

@@ -33,6 +33,11 @@ class FileFacts(NamedTuple):
         digest = hashlib.sha256(repr((deletes, columns)).encode()).hexdigest()[:32]
         return self._replace(version=self.version + _IN_TABLE + digest)
 
+    def found_alone(self, nbytes: int, version: str) -> "FileFacts":
+        """As the file is now. Its table was not read, so what that said of it stands."""
+        _, mark, digest = self.version.partition(_IN_TABLE)
+        return self._replace(bytes=nbytes, version=version + mark + digest)
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -102,6 +107,5 @@ def change_of(old: FileFacts, new: FileFacts) -> str:
     if was != now:
         return f"{new.file} has the same size, but another modification time or entity tag"
     if old_digest != digest:
-        problem = f"{new.file} is the same, but its table has other deletes or columns for it"
-        return problem if digest else f"{problem}, or is not among the inputs"
+        return f"{new.file} is the same, but its table has other deletes or columns for it"
     return f"{new.file} came from the input {old.source}, and now from {new.source}"

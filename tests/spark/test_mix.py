@@ -9,6 +9,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.shards.writing import grouping
+from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.stages import sharding
 from bpe_spark.storage import Location
 from tests.shards.building import BOS, make_texts, make_tokenizer, write_jsonl
@@ -78,8 +79,14 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sharding.Sharder, "balance", interrupt)
         mixed("resumed", 1)
-    monkeypatch.setattr("bpe_spark.spark.classic.partition_by_number", interrupt)
+    jobs, shuffle = [], ClassicRunner.shuffle
+    monkeypatch.setattr(
+        ClassicRunner,
+        "shuffle",
+        lambda *given, **more: jobs.append(given[1]) or shuffle(*given, **more),
+    )
     assert mixed("resumed", 1) == first != other
+    assert set(jobs) == {"draw"}
 
 
 def interrupt(*_, **__):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import Array
-from bpe_spark.corpus.batch import BATCH_BYTES
+from bpe_spark.corpus.batch import BATCH_BYTES, in_sizes
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
@@ -56,11 +56,24 @@ class ParquetTable:
         for group in range(self._file.num_row_groups)[start:end]:
             facts = self._file.metadata.row_group(group)
             rows = BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1)
-            chunks = (facts.column(index) for index in self._indices(columns))
-            limits = [self._most_rows(group, chunk) for chunk in chunks if chunk.num_values]
-            rows = max(min(rows, _MAX_PARQUET_ROWS, *limits), 1)
-            batches = self._file.iter_batches(rows, [group], columns, use_threads=False)
-            yield from batches if self._keeps_dictionary else _gathered(batches)
+            rows = max(min(rows, _MAX_PARQUET_ROWS), 1)
+            sizes = {}  # by column at the top level
+            for index in self._indices(columns):
+                if (chunk := facts.column(index)).num_values:
+                    name = next(p[0] for p in paths if ".".join(p) == chunk.path_in_schema)
+                    sizes[name] = max(min(sizes.get(name, rows), self._most_rows(group, chunk)), 1)
+            # A long text may allow only a row or two at once, and each column would pay for that.
+            short = [path for path in paths if sizes.get(path[0], rows) == rows]
+            long = [path for path in paths if path not in short]
+            batches = self._read(group, long or short, min([rows, *sizes.values()]))
+            yield from (
+                _beside(batches, self._read(group, short, rows)) if long and short else batches
+            )
+
+    def _read(self, group: int, paths: Paths, rows: int) -> Iterator[pa.RecordBatch]:
+        columns = list(dict.fromkeys(map(".".join, paths)))
+        batches = self._file.iter_batches(rows, [group], columns, use_threads=False)
+        return batches if self._keeps_dictionary else _gathered(batches)
 
     def _indices(self, columns: list[str]) -> list[int]:
         return [index for index, column in enumerate(self._file.schema) if column.path in columns]
@@ -112,6 +125,20 @@ def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             held, size = [*held, batch], size + own
     if held:
         yield pa.concat_batches(held)
+
+
+def _beside(
+    batches: Iterator[pa.RecordBatch], others: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Each batch, with the other columns of its rows."""
+    sizes: list[int] = []
+    alike = in_sizes(others, iter(sizes.pop, None))
+    for batch in batches:
+        sizes.append(len(batch))
+        more = next(alike)
+        yield pa.RecordBatch.from_arrays(
+            batch.columns + more.columns, schema=pa.schema([*batch.schema, *more.schema])
+        )
 
 
 def value_lengths(column: pa.Array) -> Array:

@@ -6,9 +6,10 @@ schema has typed, such as a CSV's cell, is read as a number or a time if the con
 
 import json
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import duckdb
@@ -27,14 +28,26 @@ _SETTINGS: dict[str, Any] = {
 }
 _CLOCKS = re.compile(r"now|today|(get_)?current_\w+|transaction_timestamp", re.IGNORECASE)
 _TYPES = {"VARCHAR": pa.string(), "DOUBLE": pa.float64(), "TIMESTAMPTZ": pa.timestamp("us", "UTC")}
+_QUERIES_KEPT = 64
 _UNREADABLE = '"a cell that cannot be cast"'
 Node = dict[str, Any]  # of DuckDB's syntax tree
+
+
+class _Feed:
+    """What a query reads. Making a query for each batch would cost as much as running it."""
+
+    rows: pa.RecordBatch
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self.rows.__arrow_c_stream__()
 
 
 class Condition:
     """`fields` are the dotted names in it. Raises a ValueError that says what is wanted."""
 
     def __init__(self, sql: str) -> None:
+        self._feed, self._lock = _Feed(), threading.RLock()
+        self._query = lru_cache(_QUERIES_KEPT)(self._new_query)
         self._database = duckdb.connect(config=_SETTINGS)
         self._database.execute("SET GLOBAL TimeZone = 'UTC'")
         try:
@@ -74,24 +87,35 @@ class Condition:
         return verdicts
 
     def _evaluate(self, columns: Mapping[str, Column]) -> Any:
-        arrays, selected, unreadable = {}, [], ["false"]
-        for name, column in columns.items():
-            is_untyped = isinstance(column, list) and type(column[0]) is str
-            arrays[name] = as_strings(column) if is_untyped else _as_array(column)
+        untyped = tuple(
+            name for name, own in columns.items() if isinstance(own, list) and type(own[0]) is str
+        )
+        rows = pa.RecordBatch.from_pydict(
+            {
+                name: (as_strings if name in untyped else _as_array)(columns[name])
+                for name in columns
+            }
+        )
+        with self._lock:
+            self._feed.rows = rows
+            try:
+                verdicts = self._query(rows.schema, untyped).to_arrow_table()
+            except duckdb.BinderException:  # it is the types, which all of these share
+                return UNDECIDED
+        return to_numpy(verdicts.column(0).combine_chunks())
+
+    def _new_query(self, schema: pa.Schema, untyped: tuple[str, ...]) -> Any:
+        selected, unreadable = [], ["false"]
+        for name in schema.names:
             value = quoted = '"{}"'.format(name.replace('"', '""'))
-            if is_untyped:
+            if name in untyped:
                 value = f"TRY_CAST({quoted} AS {self._types_of_strings[name]})"
                 unreadable.append(f"{value} IS NULL")
             selected.append(f"{value} AS {quoted}")
-        typed = self._relation(arrays).project(
-            ", ".join([*selected, f"{' OR '.join(unreadable)} AS {_UNREADABLE}"])
-        )
+        selected.append(f"{' OR '.join(unreadable)} AS {_UNREADABLE}")
         verdict = f"TRY((({self._sql})::BOOLEAN IS TRUE)::INTEGER)"
         verdict = f"IF({_UNREADABLE}, {UNDECIDED}, COALESCE({verdict}, {UNDECIDED}))"
-        try:
-            return to_numpy(typed.project(verdict).to_arrow_table().column(0).combine_chunks())
-        except duckdb.BinderException:  # it is the types, which all of these share
-            return UNDECIDED
+        return self._database.from_arrow(self._feed).project(", ".join(selected)).project(verdict)
 
     @cached_property
     def _types_of_strings(self) -> dict[str, str]:
@@ -107,15 +131,12 @@ class Condition:
         """On one record of nulls. A field with no type fits anywhere."""
         nulls = {name: pa.nulls(1, types.get(name, pa.null())) for name in self.fields}
         try:
-            self._relation(nulls).project(sql).to_arrow_table()
+            with self._lock:
+                rows = pa.RecordBatch.from_pydict(nulls).__arrow_c_stream__()
+                self._database.from_arrow(rows).project(sql).to_arrow_table()
         except duckdb.Error as error:
             return _cause(error)
         return ""
-
-    def _relation(self, arrays: Mapping[str, pa.Array]) -> Any:
-        """On a cursor of its own, since threads may share a condition."""
-        stream = pa.RecordBatch.from_pydict(arrays).__arrow_c_stream__()
-        return self._database.cursor().from_arrow(stream)
 
     def _call(self, function: str, argument: str) -> str:
         return str(self._database.execute(f"SELECT {function}(?)", [argument]).fetchall()[0][0])

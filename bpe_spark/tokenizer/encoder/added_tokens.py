@@ -90,7 +90,8 @@ class AddedTokenFinder:
     def _cut(self, texts: Texts, ignored: int, bounds: I64) -> Cut:
         most = texts.nbytes + len(texts)  # what is never written takes no memory
         data = np.empty(texts.nbytes + PADDING, np.uint8)
-        offsets, found = np.zeros(most + 1, np.int64), np.empty(most, np.int32)
+        offsets, found = np.empty(most + 1, np.int64), np.empty(most, np.int32)
+        offsets[0] = 0
         count, stripped = _cut(
             self._trie,
             class_table(),
