@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, Texts
-from bpe_spark.corpus.batch import Batch
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.records.columns import (
     Absent,
     Column,
@@ -32,6 +32,8 @@ _VALUE_SHOWN = 60  # characters
 
 class FieldSink(RecordSink):
     """Readers give it each field's values, and a text only if their format has no fields."""
+
+    batch_bytes = 4 * BATCH_BYTES  # a query takes a millisecond, however few its rows
 
     def check_types(self, types: Mapping[str, pa.DataType]) -> None:
         if problem := type_problem(self.options, types):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,8 @@ class RecordSink:
     has come in the segment. In an archive, `member` is the name of what is being read, and the ID
     of any document that has none.
     """
+
+    batch_bytes: ClassVar[int] = BATCH_BYTES
 
     segment: Segment
     options: ReadOptions
@@ -121,7 +123,7 @@ class RecordSink:
                 continue
             held.append(record)
             size += len(record.text) + record.size
-            if size >= BATCH_BYTES or len(held) == BATCH_ROWS:
+            if size >= self.batch_bytes or len(held) == BATCH_ROWS:
                 yield from self._accept_list(held)
                 held, size = [], 0
         if held:

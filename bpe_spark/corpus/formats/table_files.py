@@ -22,13 +22,13 @@ Paths = list[list[str]]  # of columns, each with the names of the structs above 
 
 
 class ParquetTable:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], batch_bytes: int) -> None:
         import pyarrow.parquet as pq
 
         self._file = pq.ParquetFile(
             file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
-        self.schema, self._stored = self._file.schema_arrow, file
+        self.schema, self._stored, self._batch_bytes = self._file.schema_arrow, file, batch_bytes
         # Each batch of such a column has the whole dictionary, so small ones are dear.
         self._keeps_dictionary = any("dictionary<" in str(kind) for kind in self.schema.types)
 
@@ -55,7 +55,7 @@ class ParquetTable:
         columns = list(dict.fromkeys(map(".".join, paths)))
         for group in range(self._file.num_row_groups)[start:end]:
             facts = self._file.metadata.row_group(group)
-            rows = BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1)
+            rows = self._batch_bytes * facts.num_rows // max(facts.total_byte_size, 1)
             rows = max(min(rows, _MAX_PARQUET_ROWS), 1)
             sizes = {}  # by column at the top level
             for index in self._indices(columns):
@@ -73,7 +73,7 @@ class ParquetTable:
     def _read(self, group: int, paths: Paths, rows: int) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(map(".".join, paths)))
         batches = self._file.iter_batches(rows, [group], columns, use_threads=False)
-        return batches if self._keeps_dictionary else _gathered(batches)
+        return batches if self._keeps_dictionary else _gathered(batches, self._batch_bytes)
 
     def _indices(self, columns: list[str]) -> list[int]:
         return [index for index, column in enumerate(self._file.schema) if column.path in columns]
@@ -111,15 +111,15 @@ class ParquetTable:
         return _MAX_DECODED_BYTES // max(int(value_lengths(entries).max()), 1)
 
 
-def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _gathered(batches: Iterator[pa.RecordBatch], most_bytes: int) -> Iterator[pa.RecordBatch]:
     """Small ones are joined, and a large one is neither copied nor kept waiting."""
     held, size = list[pa.RecordBatch](), 0
     for batch in batches:
         own = batch.get_total_buffer_size()
-        if held and size + own > BATCH_BYTES:
+        if held and size + own > most_bytes:
             yield pa.concat_batches(held)
             held, size = [], 0
-        if own > BATCH_BYTES // 2 and not held:
+        if own > most_bytes // 2 and not held:
             yield batch
         else:
             held, size = [*held, batch], size + own
@@ -209,13 +209,13 @@ TableFile = ParquetTable | ArrowFile | ArrowStream
 
 
 @contextmanager
-def open_table(content: Content) -> Iterator[TableFile]:
+def open_table(content: Content, batch_bytes: int = BATCH_BYTES) -> Iterator[TableFile]:
     with content.seekable() as file:
         has_index = file.read(6) == b"ARROW1"
         file.seek(0)
         try:
             if content.format == "parquet":
-                yield ParquetTable(file)
+                yield ParquetTable(file, batch_bytes)
             else:
                 yield ArrowFile(file) if has_index else ArrowStream(file)
         except MemoryError as error:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
-from bpe_spark.corpus.batch import BATCH_BYTES, Batch
+from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.deletes import deleted_rows
 from bpe_spark.corpus.formats.table_files import TableFile, open_table, value_lengths
@@ -30,7 +30,7 @@ _Columns = dict[str, _Column]
 
 def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
     segment, options = sink.segment, sink.options
-    with open_table(content) as file:
+    with open_table(content, sink.batch_bytes) as file:
         sink.unit, sink.lines_before = "row", lambda: file.rows_before(segment.start)
         table = TableView(file, segment.input.table) if segment.input.table else file
         columns = _columns(table.schema, [])
@@ -50,7 +50,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
             column, *others = (
                 _column(rows, path) if path else pa.nulls(len(rows)) for path in (text_path, *paths)
             )
-            for start, end in _runs([column, *others]):
+            for start, end in _runs([column, *others], 2 * sink.batch_bytes):
                 lines, passed = np.arange(end - start) + passed + 1, passed + end - start
                 values = [_laid_out(other[start:end]) for other in others]
                 texts = Texts.from_arrow(_laid_out(column[start:end]))
@@ -121,13 +121,13 @@ def _laid_out(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_binary()) if is_text else column
 
 
-def _runs(columns: list[pa.Array]) -> Iterator[tuple[int, int]]:
+def _runs(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]:
     """Ranges of rows that hold about a batch of text."""
     start, count = 0, len(columns[0])
     lengths = [value_lengths(column) for column in columns if holds_text(column.type)]
     offsets = offsets_of(np.array(lengths, np.int64).sum(0))
     while start < count:
-        end = min(int(np.searchsorted(offsets, offsets[start] + 2 * BATCH_BYTES)), count)
+        end = min(int(np.searchsorted(offsets, offsets[start] + most_bytes)), count)
         yield start, end
         start = end
 
