@@ -6,7 +6,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import encoding, footprint, jobs, methods, mixing, models, records, scale, training
+from benchmarks import (
+    chats,
+    encoding,
+    footprint,
+    jobs,
+    methods,
+    mixing,
+    models,
+    records,
+    scale,
+    training,
+)
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
@@ -25,6 +36,7 @@ SUITES = {
     "shuffle": jobs.shuffle,
     "records": records.records,
     "driver": records.driver,
+    "chats": chats.chats,
     "room": jobs.room,
     "upload": jobs.upload,
     "mix": mixing.mix,

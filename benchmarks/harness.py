@@ -19,6 +19,7 @@ import psutil
 from benchmarks.corpora import Corpora
 
 ENVIRONMENTS = {
+    "datasets": ["datasets", "transformers==5.27.1", "jinja2"],
     "gigabpe": ["gigabpe==0.1.0"],
     "gigatoken": ["gigatoken==0.10.0", "xxhash"],
     "snaptokens": ["snaptokens==0.2.6", "numpy", "xxhash"],

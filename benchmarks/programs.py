@@ -241,6 +241,38 @@ def job_gigatoken(tokenizer: str, files: list[str], output: str) -> None:
                 os.fsync(file)
 
 
+def map_chats(files: list[str], model: str, template: str | None, cache: str) -> Facts:
+    """From the first import to the last row on disk."""
+    started = time.perf_counter()
+    from datasets import load_dataset
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    options = {"chat_template": template and Path(template).read_text(), "return_dict": True}
+
+    def encode(batch: Facts) -> Facts:
+        encoded = tokenizer.apply_chat_template(
+            batch["messages"], return_assistant_tokens_mask=True, **options
+        )
+        return {name: encoded[name] for name in ("input_ids", "assistant_masks")}
+
+    records = load_dataset("json", data_files=files, split="train", cache_dir=cache)
+    encoded = records.map(encode, batched=True, num_proc=os.cpu_count(), remove_columns="messages")
+    seconds = time.perf_counter() - started
+    batches = encoded.data.table.to_batches(1000)
+    return {"seconds": seconds, "digest": digest_of_chats(batches, "assistant_masks")}
+
+
+def digest_of_chats(batches: Iterable[Any], mask: str) -> list[str]:
+    import xxhash
+
+    digests = {name: xxhash.xxh3_64() for name in ("input_ids", mask)}
+    for batch in batches:
+        for name, digest in digests.items():
+            digest.update(batch[name].flatten().to_numpy().astype("int32").tobytes())
+    return [digest.hexdigest() for digest in digests.values()]
+
+
 def _texts(files: Iterable[str]) -> Iterator[str]:
     try:
         from orjson import loads

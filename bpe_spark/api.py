@@ -12,8 +12,8 @@ from bpe_spark.stages.arguments import (
     EvaluateArguments,
     InputOptions,
     MixArguments,
-    PreviewArguments,
     TrainArguments,
+    preview_class,
 )
 from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.encode import encode_stage
@@ -75,7 +75,7 @@ def _run(
     stage: Callable[..., Manifest], spark: "SparkSession", arguments: InputOptions
 ) -> Manifest:
     if arguments.dry_run:
-        return dry_run(arguments.only(PreviewArguments))
+        return dry_run(arguments.only(preview_class(type(arguments))))
     with runner_of(spark) as runner:
         return stage(runner, arguments)
 

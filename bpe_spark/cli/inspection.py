@@ -148,7 +148,15 @@ def _shards(_: Location, manifest: Manifest) -> Facts:
         "shard_format": layout["format"],
         **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "packing", "pad_id"),
         **_pick(
-            manifest, "documents", "tokens", "padding_tokens", "cut_documents", "cuts", "appends"
+            manifest,
+            "documents",
+            "tokens",
+            "loss_tokens",
+            "truncated_documents",
+            "padding_tokens",
+            "cut_documents",
+            "cuts",
+            "appends",
         ),
         "splits": [
             {"split": split, "shards": counts[split], **totals}

@@ -23,7 +23,7 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
         from bpe_spark.cli.preview_text import preview_lines
         from bpe_spark.stages.opening import dry_run
 
-        click.echo("\n".join(preview_lines(dry_run(take(arguments.PreviewArguments, given)))))
+        click.echo("\n".join(preview_lines(dry_run(take(arguments.preview_class(taken), given)))))
         return
     settings = take(SparkOptions, given)
     with head_start(stage.partition(":")[0], settings), launch(settings) as runner:

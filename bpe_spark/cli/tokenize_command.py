@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bpe_spark.chat.options import ChatOptions
 from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.spelling import label, quoted
-from bpe_spark.errors import BpeSparkError, readable
+from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, RuleFillers, SpecialOptions
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
-class _Arguments(LoadOptions, SpecialOptions, Mode, StoreOptions):
+class _Arguments(LoadOptions, SpecialOptions, Mode, ChatOptions, StoreOptions):
     pass
 
 
@@ -28,7 +29,10 @@ class _Arguments(LoadOptions, SpecialOptions, Mode, StoreOptions):
 @json_flag
 @flags(_Arguments)
 def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
-    """Show a string's pieces and IDs. With -, read standard input."""
+    """Show a string's pieces and IDs. With -, read standard input.
+
+    With --chat-field the string is a record in JSON, and its ⟦learned parts⟧ are marked.
+    """
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     try:
@@ -41,6 +45,9 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
         **vars(options.only(RuleFillers)),
         storage_options=options.storage_options,
     )
+    if options.chat_field:
+        _show_conversation(text, loaded, options, as_json)
+        return
     if explain:
         _require_explainable(loaded, options)
     pieces = loaded.pieces(text, allow_special=options.allow_special, **vars(options.only(Mode)))
@@ -54,6 +61,26 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
         click.echo(json.dumps({"ids": ids, "pieces": list(_entries(loaded, pieces, explain))}))
     except RecursionError:
         raise BpeSparkError("A token's tree is too deep for JSON. Leave out --json.") from None
+
+
+def _show_conversation(
+    text: str, tokenizer: "Tokenizer", options: _Arguments, as_json: bool
+) -> None:
+    from bpe_spark.cli.conversation_text import tokenized_conversation
+    from bpe_spark.corpus.options import ReadOptions
+    from bpe_spark.stages.chatting import chat_settings
+
+    settings = chat_settings(tokenizer, options, options, ReadOptions().max_document_bytes)
+    mode = vars(options.only(Mode)) | vars(options.only(SpecialOptions))
+    shown = tokenized_conversation(text, str(options.chat_field), tokenizer, settings, **mode)
+    if as_json:
+        click.echo(json.dumps(shown))
+        return
+    click.echo("\n".join(map(printable, shown["text"].split("\n"))))
+    click.echo(f"IDs: {shown['ids']}")
+    click.echo(
+        f"{sum(shown['loss_mask']):,} of {len(shown['ids']):,} tokens carry loss: those in ⟦ ⟧."
+    )
 
 
 def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:

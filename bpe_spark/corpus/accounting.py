@@ -66,14 +66,22 @@ def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
 def require_documents(options: ReadOptions, total: Tally) -> None:
     """A mistyped field, or a condition that nothing meets, would otherwise give an empty output."""
     for field in options.document_fields if options.reads_fields else ():
-        if field.name not in total.fields and total.records > total.empty:
+        if field.is_required and field.name not in total.fields and total.records > total.empty:
             raise refusal("No record has the field {!r}. {}.", field.name, remedy_in(field.option))
     if total.left_out and not total.documents:
         raise refusal(
-            "No document is left: of {:,} records, {where} filters out {:,} and {exclude_ids} "
-            "lists {:,}. Check those.",
-            *(total.records, total.filtered, total.excluded),
+            "No document is left: of {:,} records, {}. Check that.",
+            *(total.records, _how_most_went(total)),
         )
+
+
+def _how_most_went(total: Tally) -> Message:
+    fates = [
+        (total.filtered, Message("{where} filters out {:,}", total.filtered)),
+        (total.excluded, Message("{exclude_ids} lists {:,}", total.excluded)),
+        (total.overlong, Message("{:,} are longer than {pack}", total.overlong)),
+    ]
+    return max(fates, key=lambda fate: fate[0])[1]
 
 
 def require_source_field(options: ReadOptions, sources: Collection[str], total: Tally) -> None:
@@ -130,5 +138,8 @@ def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
         log.info(Message("Documents that {exclude_ids} left out: {:,}.", count))
     if count := reading.get("duplicate"):
         log.info(f"Duplicates left out: {count:,}.")
+    if count := reading.get("partly_rendered"):
+        problem = "the chat template leaves out a system message, or the text beside a tool call"
+        log.warning(f"Conversations of which {problem}: {count:,}.")
     if reading["empty"]:
         log.info(f"Empty records passed over: {reading['empty']:,}.")

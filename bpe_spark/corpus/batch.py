@@ -5,6 +5,7 @@
     line       the line or row, from 1 at the start of the segment
     id, source, group   strings, if they are asked for: see `RecordField`
     markup     with a template, the `Ranges` of the text in which special tokens count
+    loss       for a conversation, those that are learned; once encoded, ranges of its tokens
 
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """

@@ -43,7 +43,7 @@ class FieldSink(RecordSink):
         columns = self._columns(texts, values)
         rows = self._matching(columns, lines) if self.options.where else np.arange(len(lines))
         if len(rows):
-            texts, rows, ranges = self._filled(columns, lines, rows)
+            texts, rows, ranges = self.documents(columns, lines, rows)
             carried = [taken(column, rows) for column in values[: len(self.carried_fields)]]
             yield from self.accept_texts(texts, lines[rows], carried, ranges)
 
@@ -94,7 +94,7 @@ class FieldSink(RecordSink):
                 "large_string"
             )
 
-    def _filled(
+    def documents(
         self, columns: Mapping[str, Column], lines: I64, rows: I64
     ) -> tuple[Texts, I64, dict[str, Ranges]]:
         """The texts, the rows that have one, and the texts' ranges by their column's name."""
@@ -102,6 +102,14 @@ class FieldSink(RecordSink):
         fields = [self._strings(name, columns[name], rows, causes) for name in template.fields]
         is_kept = np.any([field.sizes for field in fields], axis=0)
         self.counts.empty += len(set(np.flatnonzero(~is_kept).tolist()) - causes.keys())
+        learned = [at for at, name in enumerate(template.fields) if name in self.options.loss_on]
+        if learned:
+            has_loss = np.any([fields[at].sizes for at in learned], axis=0)
+            for at in np.flatnonzero(is_kept & ~has_loss).tolist():
+                causes.setdefault(
+                    at,
+                    Message("the fields of {loss_on} are empty, so it has nothing to learn from"),
+                )
         is_kept[list(causes)] = False
         kept = np.flatnonzero(is_kept)
         filled = fill(template, [field.take(kept) for field in fields])
@@ -113,7 +121,10 @@ class FieldSink(RecordSink):
         for at, cause in sorted(causes.items()):
             self.reject(int(lines[rows[at]]), cause)
         parts = [2 * number for number, text in enumerate(template.markup) if text]
-        return filled.texts, rows[kept], {"markup": filled.ranges(parts)} if parts else {}
+        ranges = {"markup": filled.ranges(parts)} if parts or learned else {}
+        if learned:
+            ranges["loss"] = filled.learned(learned)
+        return filled.texts, rows[kept], ranges
 
     def _strings(
         self, name: str, column: Column, rows: I64, causes: dict[int, str | Message]

@@ -4,6 +4,8 @@ import codecs
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bpe_spark.chat.options import ALL
+from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.records.template import Template, a_template
 from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.errors import Message, refusal
@@ -13,6 +15,7 @@ from bpe_spark.registry import deferred
 if TYPE_CHECKING:
     from bpe_spark.corpus.records.condition import Condition
 
+TOOLS_FIELD = "tools"  # of a record with a conversation
 _condition_of = deferred("corpus.records.condition:condition_of")
 
 
@@ -96,6 +99,9 @@ class ReadOptions(ErrorOptions):
     )
     max_document_bytes: int = option(256 << 20, "The limit on one document.", units=True, ge=1)
     other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a group
+    chat_field: str | None = None  # these three are for `encode` to set: see `ChatOptions`
+    chat: ChatSettings | None = None
+    loss_on: tuple[str, ...] = ()
     is_id_list: bool = False  # whether the input is that of `exclude_ids`
 
     def __post_init__(self) -> None:
@@ -104,9 +110,18 @@ class ReadOptions(ErrorOptions):
             raise refusal("{text_template} names its own fields. Leave out {text_field}.")
 
     @property
+    def identity(self) -> dict[str, Any]:
+        chat = {"chat_field": self.chat_field, **self.chat.identity} if self.chat else {}
+        return super().identity | chat | {"loss_on": self.loss_on}
+
+    @property
+    def has_mask(self) -> bool:
+        return self.loss_on not in ((), (ALL,))
+
+    @property
     def reads_fields(self) -> bool:
         """Whether a document comes of more than a record's one text: see `FieldSink`."""
-        return bool(self.text_template or self.where)
+        return bool(self.text_template or self.where or self.chat_field)
 
     @property
     def may_stream(self) -> bool:
@@ -117,7 +132,7 @@ class ReadOptions(ErrorOptions):
     def template(self) -> Template:
         if self.text_template:
             return Template.parse(self.text_template)
-        return Template(("", ""), (self.text_field,))
+        return Template(("", ""), (self.chat_field or self.text_field,))
 
     @property
     def condition(self) -> "Condition":
@@ -129,6 +144,8 @@ class ReadOptions(ErrorOptions):
         """The one that says which fields hold the text."""
         if self.is_id_list:
             return "exclude_ids"
+        if self.chat_field:
+            return "chat_field"
         return "text_template" if self.text_template else "text_field"
 
     @property
@@ -150,7 +167,10 @@ class ReadOptions(ErrorOptions):
         """Those that decide whether a record is kept, and what its text is."""
         options = dict.fromkeys(self.condition.fields if self.where else (), "where")
         options |= dict.fromkeys(self.template.fields, self.text_option)
-        return tuple(RecordField("", name, option) for name, option in options.items())
+        fields = [RecordField("", name, option) for name, option in options.items()]
+        if self.chat_field and TOOLS_FIELD not in options:
+            fields.append(RecordField("", TOOLS_FIELD, "chat_field", is_required=False))
+        return tuple(fields)
 
     @property
     def fields(self) -> tuple[RecordField, ...]:

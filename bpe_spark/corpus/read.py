@@ -30,11 +30,13 @@ def read_split(
     *,
     find_seam: CutFinder | None = None,
     columns: Collection[str] = (),
+    on_segment: Callable[[RecordSink], object] = id,
 ) -> Iterator[Batch]:
     """Yield the split's documents in order, and count every record in `tally`.
 
     Rejects are listed in the folder `work`, and so never pass through the driver; without one, in
     the tally. With `find_seam`, a text file that is one document comes as several texts.
+    `on_segment` is given each sink ahead of its batches, for a later step to reject documents to.
     """
     with ExitStack() as stack:
         list_reject: Callable[[Reject], object] = tally.rejects.append
@@ -44,6 +46,7 @@ def read_split(
         sieve, find_seam = _Sieve(split), find_seam if options.may_stream else None
         for segment in split.segments:
             sink = sink_for(options)(segment, options, list_reject, columns, find_seam)
+            on_segment(sink)
             yield from _tallied(sink, sieve, tally)
 
 
@@ -63,8 +66,7 @@ class _Sieve:
         is_kept = np.ones(len(batch), bool)
         for reason, numbers in self._numbers.items():
             is_out = is_among(numbers, self._passed, len(batch))
-            count, nbytes = int(is_out.sum()), int(np.diff(texts_of(batch).offsets)[is_out].sum())
-            counts.add(Counts(documents=-count, text_bytes=-nbytes, **{reason: count}))  # type: ignore[arg-type]
+            counts.withdraw(np.diff(texts_of(batch).offsets)[is_out].tolist(), reason)
             is_kept &= ~is_out
         self._passed += len(batch)
         return batch if is_kept.all() else batch.take(to_arrow(np.flatnonzero(is_kept)))
@@ -106,9 +108,10 @@ def check_schema(file: InputFile, options: ReadOptions) -> None:
 def sink_for(options: ReadOptions) -> type[RecordSink]:
     if not options.reads_fields:
         return RecordSink
-    from bpe_spark.corpus.field_sink import FieldSink  # the driver has no need of Numba
+    from bpe_spark.corpus.conversation_sink import ConversationSink  # these import Numba
+    from bpe_spark.corpus.field_sink import FieldSink
 
-    return FieldSink
+    return ConversationSink if options.chat_field else FieldSink
 
 
 def read_segment(sink: RecordSink) -> Iterator[Batch]:

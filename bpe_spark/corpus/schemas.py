@@ -13,8 +13,9 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
     """Why records with these fields can give no documents."""
     for name in types.keys() & options.template.fields:
         kind = types[name]
-        if pa.types.is_nested(kind) if options.text_template else not holds_text(kind):
-            cause = f"the field {name!r} holds {kind}, not strings"
+        if not _suits(kind, options):
+            wanted = "messages" if options.chat_field else "strings"
+            cause = f"the field {name!r} holds {kind}, not {wanted}"
             return Message("{}. Choose another with {}", cause, named(options.text_option))
     if options.where:
         operands = {
@@ -28,3 +29,9 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
                 "{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause
             )
     return None
+
+
+def _suits(kind: pa.DataType, options: ReadOptions) -> bool:
+    if options.chat_field:
+        return not pa.types.is_primitive(kind) or holds_text(kind)
+    return not pa.types.is_nested(kind) if options.text_template else holds_text(kind)

@@ -25,8 +25,10 @@ class Counts:
     filtered: int = 0
     excluded: int = 0
     duplicate: int = 0
+    overlong: int = 0
     text_bytes: int = 0
     replaced_surrogates: int = 0
+    partly_rendered: int = 0  # conversations that a chat template leaves some text out of
     above_header: int = 0  # titles and blank rows of a CSV, which are no records
     fields: set[str] = field(default_factory=set)  # of a template or a condition, that were met
 
@@ -37,11 +39,18 @@ class Counts:
     @property
     def left_out(self) -> int:
         """Those that an option has asked to do without."""
-        return self.filtered + self.excluded + self.duplicate
+        return self.filtered + self.excluded + self.duplicate + self.overlong
 
     def counts(self) -> dict[str, int]:
         names = [name for name in _COUNT_NAMES if name not in _IF_ANY or getattr(self, name)]
         return {"records": self.records} | {name: getattr(self, name) for name in names}
+
+    def withdraw(self, sizes: Sequence[int], fate: str | None) -> None:
+        """Documents of these sizes turn out to be none. A reject has its own count."""
+        self.documents -= len(sizes)
+        self.text_bytes -= sum(sizes)
+        if fate:
+            setattr(self, fate, getattr(self, fate) + len(sizes))
 
     def add(self, other: "Counts") -> None:
         for name in _COUNT_NAMES:
@@ -50,8 +59,8 @@ class Counts:
 
 
 _COUNT_NAMES = [count.name for count in fields(Counts) if count.type is int]
-LEFT_OUT = ("filtered", "excluded", "duplicate")
-_IF_ANY = (*LEFT_OUT, "above_header")
+LEFT_OUT = ("filtered", "excluded", "duplicate", "overlong")
+_IF_ANY = (*LEFT_OUT, "above_header", "partly_rendered")
 
 
 @dataclass

@@ -17,9 +17,9 @@ def token_column(tokens: Array, offsets: I64) -> pa.Array:
     return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(tokens))
 
 
-def tokens_of(batch: Batch) -> Array:
+def tokens_of(batch: Batch, name: str = "input_ids") -> Array:
     """All tokens end to end, without a copy."""
-    column = batch["input_ids"]
+    column = batch[name]
     offsets = to_numpy(column.offsets)
     return to_numpy(column.values)[offsets[0] : offsets[-1]]
 

@@ -10,6 +10,7 @@ from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import unframe
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.marking import marked_text
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.shards.provenance import read_origins
@@ -49,7 +50,7 @@ def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
     for number, start, stop in ranges:
         shard, before = OpenShard(shards[number]), int(documents[number])
         if options.token_range:
-            yield from _spans(tokenizer, shard, start, stop, int(tokens[number]), before)
+            yield from _spans(tokenizer, shard, start, stop, int(tokens[number]), before, options)
         else:
             yield from _documents(tokenizer, shard, start, stop, before, options)
 
@@ -64,7 +65,8 @@ def _documents(
 ) -> Iterator[Decoded]:
     needle = (wanted.containing or "").encode()
     for first, last in shard.runs(start, stop):
-        tokens, offsets = unframe(*shard.documents(first, last), shard.shard.layout)
+        framed, edges = shard.documents(first, last)
+        tokens, offsets = unframe(framed, edges, shard.shard.layout)
         rows = _holding(wanted.token_id, tokens, offsets)
         texts = tokenizer.decode_texts(tokens, offsets).to_list() if rows else []
         rows = [row for row in rows if needle in texts[row]]
@@ -74,6 +76,11 @@ def _documents(
             else None
         )
         for row in rows:
+            if wanted.mask:
+                ids = framed[edges[row] : edges[row + 1]]
+                texts[row] = marked_text(
+                    tokenizer, ids, shard.loss_within(first + row, 0, len(ids))
+                )
             yield texts[row], {"document": before + first + row, **origins[row]} if origins else {}
 
 
@@ -86,11 +93,19 @@ def _holding(token_id: int | None, tokens: Array, offsets: I64) -> list[int]:
 
 
 def _spans(
-    tokenizer: Tokenizer, shard: OpenShard, start: int, stop: int, shift: int, before: int
+    tokenizer: Tokenizer,
+    shard: OpenShard,
+    start: int,
+    stop: int,
+    shift: int,
+    before: int,
+    wanted: DecodeOptions,
 ) -> Iterator[Decoded]:
     """The tokens as the model sees them, separators included."""
     for span in spans_of(shard, shard.fragments(start, stop), shift, before):
-        yield (
-            tokenizer.decode_bytes(shard.read(span.start - shift, span.stop - shift)),
-            span._asdict(),
-        )
+        ids = shard.read(span.start - shift, span.stop - shift)
+        if wanted.mask:
+            bounds = shard.loss_within(span.document - before, span.offset, span.offset + len(ids))
+            yield marked_text(tokenizer, ids, bounds), span._asdict()
+        else:
+            yield tokenizer.decode_bytes(ids), span._asdict()

@@ -1,7 +1,7 @@
 """From an input split to batches of encoded documents, inside a task."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,18 +12,28 @@ from bpe_spark.corpus.accounting import require_few_sources
 from bpe_spark.corpus.batch import Batch, ranges_in, repeated, texts_of, to_arrow, with_column
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import first_batch, read_split
+from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
-from bpe_spark.errors import printable, refusal
+from bpe_spark.errors import Message, printable, refusal
 from bpe_spark.shards.batches import lengths_of, taken, token_column, unframe
 from bpe_spark.shards.hashing import hash_column
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import (
+    LOSS,
+    are_overlong,
+    count_learned,
+    learning_all,
+    truncated,
+    with_ranges,
+)
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
 from bpe_spark.shards.provenance import LINES_FROM, TEXT_HASH
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
 from bpe_spark.text.ranges import Ranges
+from bpe_spark.tokenizer.alignment import token_ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import Mode
 
@@ -40,6 +50,7 @@ class EncodeCounts:
     losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
     spelling_special: int = 0
+    truncated: int = 0
 
     def add(self, batch: Batch) -> None:
         self.documents += int(np.count_nonzero(lengths_of(batch)))
@@ -61,23 +72,36 @@ class SplitEncoder:
     ) -> Iterator[tuple[str, Batch]]:
         """Each batch with the split that it goes to, `train` or `validation`."""
         own = counts[split.index] = EncodeCounts()
-        sources: set[str] = set()
+        sources, sinks = set[str](), deque[RecordSink](maxlen=1)
         for batch in read_split(
-            split, self.reading, own.tally, self.work, columns=("source", "id")
+            split,
+            self.reading,
+            own.tally,
+            self.work,
+            columns=("source", "id"),
+            on_segment=sinks.append,
         ):
             if self.reading.source_field:
                 sources.update(batch["source"].unique().to_pylist())
                 require_few_sources(sources)
             # Each form of a long document goes as soon as the next is made.
-            texts, markup = texts_of(batch), ranges_in(batch, "markup")
+            texts, markup, loss = (
+                texts_of(batch),
+                ranges_in(batch, "markup"),
+                ranges_in(batch, LOSS),
+            )
             batch = self._with_origin(batch.select(["file", "line", "source", "id"]), split)
             if self.options.deduplicate:
                 batch = batch.append_column(TEXT_HASH, hash_column(texts))
-            is_held_out = self._is_held_out(texts)
+            is_held_out, text_sizes = self._is_held_out(texts), np.diff(texts.offsets)
             encoded = self._encode(texts, markup, own)
+            loss = loss and self._token_ranges(texts, encoded, loss, markup)
             del texts
             batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
             del encoded
+            if loss:
+                batch, kept = self._fitted(self._with_loss(batch, loss), text_sizes, sinks[0], own)
+                batch, is_held_out = taken(batch, kept), is_held_out[kept]
             own.add(batch)
             has_tokens = lengths_of(batch) > 0
             for name, is_chosen in ("train", ~is_held_out), ("validation", is_held_out):
@@ -137,8 +161,47 @@ class SplitEncoder:
         """A template may write a separator itself."""
         from bpe_spark.shards.framing import frame  # the driver has no need of Numba
 
-        once = () if markup is None else self.tokenizer.get().special_tokens.values()
-        return frame(encoded.ids, encoded.offsets, self.layout, once)
+        return frame(encoded.ids, encoded.offsets, self.layout, self._special if markup else ())
+
+    @property
+    def _special(self) -> Collection[int]:
+        return self.tokenizer.get().special_tokens.values()
+
+    def _token_ranges(
+        self, texts: Texts, encoded: Encoded, loss: Ranges, markup: Ranges | None
+    ) -> Ranges:
+        """As they will lie once the separators are there."""
+        from bpe_spark.shards.framing import starts_with_bos
+
+        markup = None if self.options.allow_special else markup
+        ranges = token_ranges(self.tokenizer.get(), texts, encoded, loss, markup)
+        is_own = starts_with_bos(encoded.ids, encoded.offsets, self.layout, self._special)
+        return ranges._replace(
+            bounds=ranges.bounds + ranges.spread(len(self.layout.prefix) - is_own)
+        )
+
+    def _with_loss(self, batch: Batch, loss: Ranges) -> Batch:
+        bounds = np.minimum(loss.bounds, loss.spread(lengths_of(batch)))
+        batch = with_ranges(batch, loss._replace(bounds=bounds))
+        return batch if self.reading.has_mask else learning_all(batch)
+
+    def _fitted(
+        self, batch: Batch, text_sizes: I64, sink: RecordSink, counts: EncodeCounts
+    ) -> tuple[Batch, I64]:
+        """With no conversation longer than a best-fit row among the rows that are kept."""
+        lengths, choice = lengths_of(batch), self.options.overlong
+        is_out = is_overlong = are_overlong(batch, lengths, self.layout)
+        remedy = Message("Raise {pack}, or use {overlong:truncate} or {overlong:drop}")
+        if choice == "truncate":
+            batch = truncated(batch, self.layout)
+            is_out = is_overlong & (count_learned(batch, lengths_of(batch)) == 0)
+            counts.truncated += int(np.count_nonzero(is_overlong & ~is_out))
+            remedy = Message("What fits has nothing to learn from. Raise {pack}")
+        sink.counts.withdraw(text_sizes[is_out].tolist(), "overlong" if choice == "drop" else None)
+        for row in np.flatnonzero(is_out).tolist() if choice != "drop" else ():
+            cause = f"it has {lengths[row]:,} tokens, and a row has {self.layout.pack:,}"
+            sink.reject(batch["line"][row].as_py(), Message("{}. {}", cause, remedy))
+        return batch, np.flatnonzero(~is_out)
 
 
 def _refuse_second_bos(encoded: Encoded, layout: Layout) -> None:

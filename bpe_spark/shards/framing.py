@@ -19,9 +19,7 @@ def frame(
     ids: Array, offsets: I64, layout: Layout, once: Collection[int] = ()
 ) -> tuple[Array, I64]:
     """A separator among `once` takes the place of a document's own first or last token."""
-    starts, stops = offsets[:-1].copy(), offsets[1:].copy()
-    if layout.bos_id in once and len(ids):
-        starts += (starts < stops) & (ids.take(starts, mode="clip") == layout.bos_id)
+    starts, stops = offsets[:-1] + starts_with_bos(ids, offsets, layout, once), offsets[1:].copy()
     if layout.eos_id in once and len(ids):
         stops -= (starts < stops) & (ids[stops - 1] == layout.eos_id)
     prefix, suffix = np.array(layout.prefix, np.uint32), np.array(layout.suffix, np.uint32)
@@ -31,6 +29,13 @@ def frame(
     tokens = np.frombuffer(memory, layout.token_type)
     _frame(ids, starts, stops, prefix, suffix, tokens)
     return tokens, framed_offsets
+
+
+def starts_with_bos(ids: Array, offsets: I64, layout: Layout, once: Collection[int]) -> Array:
+    if layout.bos_id not in once or not len(ids):
+        return np.zeros(len(offsets) - 1, bool)
+    is_bos: Array = ids.take(offsets[:-1], mode="clip") == layout.bos_id
+    return is_bos & (np.diff(offsets) > 0)
 
 
 @inline

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 CONCAT, BEST_FIT = "concat", "best-fit"
+BRIDGE = "megatron-bridge"
+MASKED_FORMATS = ("parquet", "mds", "olmo", BRIDGE)  # whose loaders heed a loss mask
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Layout:
     pad_id: int | None = None
     tokenizer_name: str | None = None
     packing: str = CONCAT
+    has_mask: bool = False  # of loss
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -30,7 +33,9 @@ class Layout:
     @property
     def bare(self) -> "Layout":
         """For tokens that only wait to be read again: no header, no rows and no padding."""
-        return replace(self, format="megatron", pack=None, pad_id=None, packing=CONCAT)
+        return replace(
+            self, format="megatron", pack=None, pad_id=None, packing=CONCAT, has_mask=False
+        )
 
     @property
     def is_best_fit(self) -> bool:

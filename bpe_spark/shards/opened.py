@@ -11,6 +11,7 @@ from bpe_spark.corpus.batch import Batch, in_sizes
 from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.loss import loss_bounds
 from bpe_spark.shards.packing import (
     BLOCK_WEIGHT,
     PADDING,
@@ -19,7 +20,7 @@ from bpe_spark.shards.packing import (
     fragments_of,
     run_on,
 )
-from bpe_spark.shards.provenance import PLACES, carried_schema, read_numbers, read_rows
+from bpe_spark.shards.provenance import PLACES, carried_schema, read_loss, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
 
 
@@ -37,6 +38,26 @@ class OpenShard:
     def offsets(self) -> I64:
         """Of the documents, if they lay end to end. Not every format keeps those itself."""
         return offsets_of(*read_numbers(self.shard, "tokens"))
+
+    @cached_property
+    def loss(self) -> I64:
+        """Where it starts and stops in turn, among those same places."""
+        if not self.shard.layout.has_mask:
+            return np.array([0, self.shard.tokens])
+        return loss_bounds(*read_loss(self.shard))
+
+    def loss_mask(self, fragments: Fragments) -> I64:
+        sizes, is_real = np.diff(fragments.offsets), fragments.documents != PADDING
+        shifts = self.offsets[fragments.documents] + fragments.skipped - offsets_of(sizes)[:-1]
+        places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        return np.where(np.repeat(is_real, sizes), self.loss.searchsorted(places, "right") % 2, 0)
+
+    def loss_within(self, document: int, start: int, stop: int) -> I64:
+        """Its bounds among these tokens of a document, counted from the first of them."""
+        low, high = self.offsets[document] + [start, stop]
+        first, last = self.loss.searchsorted([low, high], "right")
+        bounds: I64 = self.loss[first & ~1 : last + 1 & ~1].clip(low, high) - low
+        return bounds
 
     def fragments(self, start: int, stop: int) -> Fragments:
         """Of these stored tokens."""

@@ -6,7 +6,7 @@ from typing import Any
 from bpe_spark.errors import named, refusal
 from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.layout import BEST_FIT, CONCAT
+from bpe_spark.shards.layout import BEST_FIT, BRIDGE, CONCAT
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
 from bpe_spark.weights import a_weight, by_name
 
@@ -39,6 +39,11 @@ class ShardOptions(Options):
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
 
+    overlong: str | None = option(
+        None,
+        "What becomes of a conversation that is longer than a best-fit row. Default: a bad record.",
+        choices=("truncate", "drop"),
+    )
     deduplicate: bool = option(False, "Keep only the first of documents with the same text.")
 
     def __post_init__(self) -> None:
@@ -46,6 +51,10 @@ class ShardOptions(Options):
         if self.format is not None:  # a mix may take its sources'
             self._check_format()
         self._require_at_most_one("pad", "pad_id")
+        if self.overlong and self.packing != BEST_FIT:
+            raise refusal(
+                "{overlong} is for rows that cut no conversation. Add {packing:best-fit}."
+            )
         if self.pack is None:
             if self.has_pad:
                 raise refusal("{pad} fills packed rows. Add {pack}.")
@@ -63,6 +72,8 @@ class ShardOptions(Options):
             )
         if self.tokenizer_name is not None and self.format != "nanotron":
             raise refusal("{tokenizer_name} goes into nanotron's metadata. Add {format:nanotron}.")
+        if self.format == BRIDGE and self.packing != BEST_FIT:
+            raise refusal("Megatron-Bridge reads packed rows. Add {pack} and {packing:best-fit}.")
         if self.pack is not None and self.format == "megatron":
             raise refusal(
                 "{pack} makes rows, and Megatron cuts its own. Choose another {format}, such as "
@@ -157,6 +168,7 @@ class DecodeOptions(Options):
         None, "Only the documents with this text, and where each is from.", "TEXT", check=some_text
     )
     token_id: int | None = option(None, "Likewise, those with this token.", ge=0)
+    mask: bool = option(False, "Mark the ⟦parts that carry loss⟧, and show the separators.")
     provenance: bool = option(False, "Also print where each document is from.")
 
     def __post_init__(self) -> None:
@@ -199,6 +211,7 @@ class MixOptions(ShardOptions):
     shuffle: bool | None = option(
         None, "Default: shuffle, unless one folder is only converted.", recorded=False
     )
+    loss_on: tuple[str, ...] = option((), "all drops the loss masks.", choices=("all",))
     format: str = option(None, "The shards' format. Default: the first folder's.", choices=FORMATS)
 
     def __post_init__(self) -> None:

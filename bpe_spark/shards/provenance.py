@@ -1,7 +1,7 @@
 """A shard's table of its documents: where each came from, its length, and whatever it carries.
 
 Every column of a batch but its tokens is stored here, and comes back when the shard is mixed. So a
-document keeps, say, spans of its tokens, if they count from the first one after its separators.
+conversation keeps its ranges of loss.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from bpe_spark.arrays import I64, offsets_of
 from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy
 from bpe_spark.errors import refusal
+from bpe_spark.shards.loss import LOSS
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
 
@@ -65,6 +66,8 @@ def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
         rows = joined(held)
         if write is None:
             carried = {own.name: own.type for own in rows.schema if own.name not in _STORED_TYPES}
+            if LOSS in carried:  # Parquet gives a list's item another name, which would show
+                carried[LOSS] = pa.large_list(pa.int64())
             schema = pa.schema(_STORED_TYPES | carried)
             write = stack.enter_context(table_writer(shard, shard.provenance_name, schema))
         write(rows[:count])
@@ -109,6 +112,13 @@ def read_rows(
         for group in range(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)):
             rows, before = table.read_row_group(group, columns, use_threads=False), offsets[group]
             yield from rows[max(start - before, 0) : stop - before].to_batches()
+
+
+def read_loss(shard: Shard) -> tuple[Batch, I64]:
+    """Rows with any `loss` that the documents have, and their lengths."""
+    columns = ["tokens", LOSS] if LOSS in carried_schema(shard).names else ["tokens"]
+    rows = joined(list(read_rows(shard, 0, shard.documents, columns)))
+    return rows, to_numpy(rows["tokens"])
 
 
 def read_origins(shard: Shard, start: int, stop: int) -> Batch:

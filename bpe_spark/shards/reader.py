@@ -10,6 +10,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.loss import MASK
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
@@ -34,6 +35,7 @@ class ShardReader:
     """The documents of one split, or with `sequence_length` its tokens in windows of that length.
 
     An item is a dict of int64 arrays, `input_ids` and `attention_mask`, which is 0 over padding.
+    If a folder has loss masks, so has each item: `loss_mask` is 1 at each token that is learned.
     Windows run across documents, shards and folders; with best-fit packing they are the rows.
 
     Local files are memory-mapped when first read. Parquet is decoded a row group at a time, and a
@@ -68,6 +70,7 @@ class ShardReader:
             _check(opened, folders[0], split, sequence_length)
         self.sequence_length, self.boundaries = sequence_length, boundaries
         self.layout = folders[0].layout
+        self._has_mask = any(opened.layout.has_mask for opened in folders)
         self._shards = [shard for opened in folders for shard in opened.shards(split)]
         self._document_offsets = offsets_of([shard.documents for shard in self._shards])
         # Windows lie in these tokens, which hold the padding of best-fit rows and no other.
@@ -93,18 +96,28 @@ class ShardReader:
         if length is None:
             shard, document = self._locate(self._document_offsets, index)
             input_ids = shard.documents(document, document + 1)[0].astype(np.int64)
-            return self._item(input_ids, np.array([len(input_ids)]), np.array([True]))
+            item = self._item(input_ids, np.array([len(input_ids)]), np.array([True]))
+            if self._has_mask:
+                bounds = shard.loss_within(document, 0, len(input_ids))
+                item[MASK] = bounds.searchsorted(np.arange(len(input_ids)), "right") % 2
+            return item
         ranges = list(self._ranges(index * length, (index + 1) * length))
         tokens = [self._open(number).read(start, stop) for number, start, stop in ranges]
         fill = self.layout.pad_id if self.layout.pack else self.layout.eos_id
         input_ids, count = np.full(length, fill or 0, np.int64), sum(map(len, tokens))
         np.concatenate(tokens, out=input_ids[:count])
         sizes, are_real = np.array([count]), np.array([True])
-        if self.boundaries or self.layout.is_best_fit:
+        if self.boundaries or self.layout.is_best_fit or self._has_mask:
             found = [self._open(number).fragments(start, stop) for number, start, stop in ranges]
             sizes = np.concatenate([np.diff(each.offsets) for each in found])
             are_real = np.concatenate([each.documents != PADDING for each in found])
-        return self._item(input_ids, np.append(sizes, length - count), np.append(are_real, False))
+        item = self._item(input_ids, np.append(sizes, length - count), np.append(are_real, False))
+        if self._has_mask:
+            masks = [
+                self._open(at[0]).loss_mask(own) for at, own in zip(ranges, found, strict=True)
+            ]
+            item[MASK] = np.concatenate([*masks, np.zeros(length - count, np.int64)])
+        return item
 
     def __iter__(self) -> Iterator[dict[str, I64]]:
         return (self[index] for index in range(len(self)))

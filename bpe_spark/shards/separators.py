@@ -3,7 +3,7 @@
 import re
 
 from bpe_spark.errors import Message, named, refusal
-from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.layout import BRIDGE, MASKED_FORMATS, Layout
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -11,7 +11,9 @@ _ENDING = re.compile(r"end.?of.?(text|sentence)|eo[sd]|</s>|\[SEP\]", re.IGNOREC
 _NO_WORD = re.compile(r"[\s\0-\x1f]+|<.+>|\[.+\]")
 
 
-def layout_for(options: EncodeOptions, tokenizer: Tokenizer, saved_as: str) -> Layout:
+def layout_for(
+    options: EncodeOptions, tokenizer: Tokenizer, saved_as: str, has_mask: bool = False
+) -> Layout:
     """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
     eos_id = _given_id(tokenizer, options, "eos")
     if eos_id is None and not options.no_eos:
@@ -19,7 +21,7 @@ def layout_for(options: EncodeOptions, tokenizer: Tokenizer, saved_as: str) -> L
     bos_id = _given_id(tokenizer, options, "bos")
     if bos_id is None and not options.no_bos and tokenizer.bos_id != eos_id:
         bos_id = tokenizer.bos_id
-    return layout_around(bos_id, eos_id, options, tokenizer, saved_as)
+    return layout_around(bos_id, eos_id, options, tokenizer, saved_as, has_mask)
 
 
 def layout_around(
@@ -28,7 +30,14 @@ def layout_around(
     options: ShardOptions,
     tokenizer: Tokenizer,
     saved_as: str,
+    has_mask: bool,
 ) -> Layout:
+    if has_mask and options.format not in MASKED_FORMATS:
+        raise refusal(
+            "The loader of {} shards knows no loss mask, and would train on the prompts too. "
+            "If that is what you want, add {loss_on:all}. Else choose a {format} from {}.",
+            *(options.format, ", ".join(MASKED_FORMATS)),
+        )
     narrowest = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
     if narrowest == "uint32":
         options.check_wide_ids()
@@ -53,6 +62,7 @@ def layout_around(
         pack=options.pack,
         pad_id=pad_id if options.pack else None,
         tokenizer_name=name if options.format == "nanotron" else None,
+        has_mask=has_mask or options.format == BRIDGE,
     )
 
 

@@ -11,7 +11,7 @@ from bpe_spark.corpus.tally import LEFT_OUT, Tally
 from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log, size_text
 from bpe_spark.shards.encoding import EncodeCounts
-from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.layout import CONCAT, Layout
 from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.pools import Size
 from bpe_spark.shards.writing.drafts import Draft
@@ -31,12 +31,12 @@ def describe_shards(
     all_drafts = [draft for own in drafts.values() for draft in own]
     stored = sum(draft.size + layout.padding(draft.size) for draft in all_drafts)
     return {
-        **(totals := _totals(all_drafts)),
+        **(totals := _totals(all_drafts, layout)),
         "padding_tokens": stored - totals["tokens"],
         "layout": asdict(layout),
-        "splits": {split: _totals(own) for split, own in drafts.items()},
+        "splits": {split: _totals(own, layout) for split, own in drafts.items()},
         "shards": [
-            {"name": name, "split": split, **_totals([draft])}
+            {"name": name, "split": split, **_totals([draft], layout)}
             | ({"padding_tokens": draft.size - draft.tokens} if layout.is_best_fit else {})
             for split in drafts
             for draft, name in zip(drafts[split], names[split], strict=True)
@@ -60,6 +60,7 @@ def describe_encoding(
     spelling = sum(own.spelling_special for own in counts)
     without_tokens = total.documents - shards["documents"]
     return {
+        "truncated_documents": sum(own.truncated for own in counts),
         "documents_without_id": sum(own.without_id for own in counts),
         **({_SPELLING: spelling} if spelling else {}),
         "records": {
@@ -107,9 +108,20 @@ def describe_mix(
         if "validation" in drawings:
             facts["validation_documents"] = drawings["validation"].draws[name].documents
     duplicate = sum(facts["duplicate_documents"] for facts in sources.values())
-    records = {"read": written + duplicate, "written": written, "empty": 0, "rejected": 0}
+    overlong = sum(size.overlong for own in sizes.values() for size in own.values())
+    records = {
+        "read": written + duplicate + overlong,
+        "written": written,
+        "empty": 0,
+        "rejected": 0,
+    }
     return {
-        "records": records | dict.fromkeys(LEFT_OUT, 0) | {"duplicate": duplicate},
+        "records": records
+        | dict.fromkeys(LEFT_OUT, 0)
+        | {"duplicate": duplicate, "overlong": overlong},
+        "truncated_documents": sum(
+            size.truncated for own in sizes.values() for size in own.values()
+        ),
         "tokenizer": {"sha256": tokenizer.sha256},
         "sources": sources,
     }
@@ -216,6 +228,17 @@ def summarize_shards(manifest: Manifest) -> str:
             "OLMo-core infers 16-bit IDs from a vocabulary of this size, and would misread these"
         )
         log.warning(Message("{}. Set its dtype to uint32, or leave out {dtype}.", problem))
+    if count := manifest["records"]["overlong"]:
+        log.warning(f"Conversations left out for being longer than a row: {count:,}.")
+    if count := manifest["truncated_documents"]:
+        log.warning(f"Conversations truncated to a row: {count:,}.")
+    if layout["has_mask"]:
+        share = manifest["loss_tokens"] / max(manifest["tokens"], 1)
+        log.info(f"Tokens that carry loss: {manifest['loss_tokens']:,} ({share:.1%}).")
+        if layout["pack"] and layout["packing"] == CONCAT and manifest["cuts"]:
+            log.warning(
+                Message("Rows part answers from their prompts. {packing:best-fit} does not.")
+            )
     if layout["pack"]:
         padding = manifest["padding_tokens"]
         stored = manifest["tokens"] + padding
@@ -230,8 +253,10 @@ def summarize_shards(manifest: Manifest) -> str:
     )
 
 
-def _totals(drafts: list[Draft]) -> dict[str, int]:
+def _totals(drafts: list[Draft], layout: Layout) -> dict[str, int]:
+    loss = {"loss_tokens": sum(draft.loss_tokens for draft in drafts)} if layout.has_mask else {}
     return {
         "documents": sum(draft.documents for draft in drafts),
         "tokens": sum(draft.tokens for draft in drafts),
+        **loss,
     }

@@ -139,11 +139,11 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
         found = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
         return found.cast("binary") if kind.typeName() == "string" else found
 
-    columns = [column(field.name, field.option) for field in options.document_fields]
-    for field in options.carried_fields:
+    columns = []
+    for field in options.fields:
         is_there = field.is_required or field.name in frame.columns
         found = column(field.name, field.option) if is_there else functions.lit(None)
-        columns.append(found.cast("string"))
+        columns.append(found if is_there and not field.column else found.cast("string"))
     return frame.select(*(own.alias(f"field{number}") for number, own in enumerate(columns)))
 
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from bpe_spark.chat.options import ChatOptions
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
@@ -47,6 +48,10 @@ class PreviewArguments(InputOptions, StoreOptions, ReadOptions):
     pass
 
 
+class EncodePreviewArguments(PreviewArguments, ChatOptions):
+    pass
+
+
 class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, CountOptions):
     pass
 
@@ -65,12 +70,16 @@ class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, Cou
 TrainArguments.declared["input"] = replace(InputOptions.declared["input"], required=False)
 
 
-class EncodeArguments(InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions):
+class EncodeArguments(
+    InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions, ChatOptions
+):
     append: bool = tuning(
         False, "Add the files that a finished output has not seen, as new shards."
     )
 
     def __post_init__(self) -> None:
+        if self.format is None and (self.chat_field or self.loss_on):
+            object.__setattr__(self, "format", "parquet")
         super().__post_init__()
         if self.append and self.overwrite:
             raise refusal(
@@ -119,3 +128,8 @@ class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOption
         self.require_one_for_each("patterns", "tokenizers")
         if len(set(self.names)) != len(self.names):
             raise refusal("Two tokenizers have the same name. Give each its own with {names}.")
+
+
+def preview_class(arguments: type[Options]) -> type[PreviewArguments]:
+    """What a dry run takes of these."""
+    return EncodePreviewArguments if arguments is EncodeArguments else PreviewArguments

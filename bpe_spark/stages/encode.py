@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.accounting import list_rejects, require_documents, require_source_field
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.matching import HASH, LISTED
@@ -38,6 +39,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages import appending
 from bpe_spark.stages.arguments import EncodeArguments
 from bpe_spark.stages.census import Sizes, census
+from bpe_spark.stages.chatting import chat_settings, reading_for
 from bpe_spark.stages.estimating import estimate_tokens
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.publishing import ReadyShards, name_and_index, publish
@@ -51,6 +53,7 @@ from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import clear_work, complete_swap
+from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.options import RuleFillers
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -58,10 +61,13 @@ from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
 
 
 def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
-    source = open_source(runner, arguments.input, arguments, arguments.only(ReadOptions))
     output, options = arguments.folder, arguments.only(EncodeOptions)
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, output)
     tokenizer = _with_end_token(tokenizer, options.eos_id)
+    reading, chat = arguments.only(ReadOptions), None
+    if arguments.chat_field:
+        chat = chat_settings(tokenizer, arguments, arguments, reading.max_document_bytes, output)
+    source = open_source(runner, arguments.input, arguments, reading_for(reading, arguments, chat))
     destination = open_destination(runner, arguments)
     if arguments.append and (output / MANIFEST_NAME).exists():
         return _append(runner, source, tokenizer, destination, options, arguments)
@@ -89,7 +95,7 @@ def encode_source(
         started = time.monotonic()
         _tell_of_markup(source.options, tokenizer)
         shards = _write(runner, source, tokenizer, folder, options, layout)
-        manifest = publish(folder, shards, tokenizer, options)
+        manifest = publish(folder, shards, tokenizer, options, _chat_files(source.options.chat))
     summarize(manifest, output, time.monotonic() - started)
     return manifest
 
@@ -243,7 +249,7 @@ def _settled(
 ) -> tuple[Layout, dict[str, Any]]:
     """The layout and the identity."""
     options.check(tokenizer.kind, tokenizer.engine)
-    layout = layout_for(options, tokenizer, tokenizer_name)
+    layout = layout_for(options, tokenizer, tokenizer_name, source.options.has_mask)
     resolved = {
         "tokenizer": tokenizer.sha256,
         "eos": layout.eos_id,
@@ -257,10 +263,23 @@ def _settled(
 
 def _tell_of_markup(reading: ReadOptions, tokenizer: Tokenizer) -> None:
     """A mistyped special token is ordinary text, and nothing else would show it."""
+    if reading.chat and reading.chat.date:
+        log.info(
+            Message("The chat template prints the date {}; {chat_date} sets it.", reading.chat.date)
+        )
     if reading.text_template:
         markup = reading.template.markup
         found = [token for token in tokenizer.special_tokens if any(token in own for own in markup)]
         log.info(f"Special tokens in the template: {' '.join(found) or 'none'}")
+
+
+def _chat_files(chat: ChatSettings | None) -> ChatFiles | None:
+    if chat is None:
+        return None
+    roles = {
+        name: own for name, own in chat.variables.items() if name in ("bos_token", "eos_token")
+    }
+    return ChatFiles(chat.templates, roles)
 
 
 def _with_end_token(tokenizer: Tokenizer, eos_id: int | None) -> Tokenizer:

@@ -16,9 +16,10 @@ import pyarrow as pa
 from bpe_spark.corpus.matching import LISTED
 from bpe_spark.errors import refusal
 from bpe_spark.progress import log
-from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
+from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, TOKENIZER_MODEL, VERSION, ShardFolder
 from bpe_spark.shards.hashing import decoded_hashes
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import LOSS
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.ordering.drawing import Draw, Drawing
 from bpe_spark.shards.ordering.pools import Pool, Size, pools_of
@@ -41,6 +42,8 @@ from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
 from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
+from bpe_spark.tokenizer.files.origin import Origin
 
 Pools = dict[str, list[Pool]]  # by split
 
@@ -48,9 +51,10 @@ Pools = dict[str, list[Pool]]  # by split
 def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
     folders = _open(arguments)
     old, tokenizer, pools = folders[0].layout, folders[0].tokenizer(), _pools(folders, arguments)
-    options = arguments.only(MixOptions, format=arguments.format or old.format)
+    masked = [] if arguments.loss_on else [own.layout for own in folders if own.layout.has_mask]
+    options = arguments.only(MixOptions, format=arguments.format or (masked or [old])[0].format)
     name = old.tokenizer_name or str(arguments.folder / TOKENIZER_FOLDER)
-    layout = layout_around(old.bos_id, old.eos_id, options, tokenizer, name)
+    layout = layout_around(old.bos_id, old.eos_id, options, tokenizer, name, bool(masked))
     identity = _identity(folders, pools, options, layout)
     destination, inputs = open_destination(runner, arguments), Inputs([f.location for f in folders])
     with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as output:
@@ -65,11 +69,14 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
                 pools = _without(runner, output, "held_out", pools, shared)
             if options.deduplicate:
                 pools = _without(runner, output, "duplicate", pools, shared)
+        pools = _fitting(pools, folders, layout, options)
         sizes = _sizes(runner, pools)
         drawings = _drawings(runner, pools, sizes, options)
 
         sharder = Sharder("mix", runner, output, layout, options)
-        reader = RangeReader(options.seed or 0, drawings, _carried(folders), layout)
+        reader = RangeReader(
+            options.seed or 0, drawings, _carried(folders), layout, bool(options.loss_on)
+        )
         ranges = {split: ranges_of(split, pools[split], drawings[split]) for split in pools}
         if options.is_shuffled:
             written = sharder.write_shuffled(list(chain(*ranges.values())), reader)
@@ -78,7 +85,7 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         drafts = {split: sharder.balance(written, split) for split in pools}
         shards = name_and_index(runner, sharder.tasks, drafts)
         shards.body.update(describe_mix(shards.body, sizes, drawings, tokenizer))
-        manifest = publish(output, shards, tokenizer, options)
+        manifest = publish(output, shards, tokenizer, options, _chat_files(folders))
     summarize_mix(manifest, time.monotonic() - started)
     return manifest
 
@@ -130,7 +137,12 @@ def _identity(
         identity["tokens"] = list(wanted.values())
     if _may_leak(folders):
         identity["held_out_texts"] = "left out"
-    if _may_leak(folders) or options.deduplicate or options.weighs_inner_sources:
+    if (
+        _may_leak(folders)
+        or options.deduplicate
+        or options.overlong
+        or options.weighs_inner_sources
+    ):
         identity |= {"weights": options.weights, "temperature": options.temperature}
         identity["budget"] = options.tokens
     return identity
@@ -161,6 +173,31 @@ def _without(
     return {split: [next(rest) for _ in own] for split, own in pools.items()}
 
 
+def _fitting(
+    pools: Pools, folders: list[ShardFolder], layout: Layout, options: MixOptions
+) -> Pools:
+    """Held to best-fit rows, where a folder has conversations."""
+    has_prompts = [LOSS in carried_schema(folder.shards()[0]).names for folder in folders]
+    fit = (
+        {
+            "rows": replace(layout, has_mask=not options.loss_on),
+            "truncates": options.overlong == "truncate",
+        }
+        if layout.is_best_fit
+        else {}
+    )
+    return {
+        split: [pool._replace(**fit) if has_prompts[pool.folder] else pool for pool in own]  # type: ignore[arg-type]
+        for split, own in pools.items()
+    }
+
+
+def _chat_files(folders: list[ShardFolder]) -> ChatFiles | None:
+    """Those of the first folder with conversations."""
+    found = (ChatFiles.of(Origin(folder.location / TOKENIZER_MODEL)) for folder in folders)
+    return next((files for files in found if files.templates), None)
+
+
 def _sizes(runner: Runner, pools: Pools) -> Sizes:
     """Every split has every source. Folders keep their order."""
     sizes = census(runner, pools)
@@ -172,6 +209,13 @@ def _sizes(runner: Runner, pools: Pools) -> Sizes:
 def _drawings(
     runner: Runner, pools: Pools, sizes: Sizes, options: MixOptions
 ) -> dict[str, Drawing]:
+    for name in sizes["train"].keys() - options.sources_left_out if not options.overlong else ():
+        if count := sum(own[name].overlong for own in sizes.values()):
+            raise refusal(
+                "{} has conversations that are longer than a row: {:,}. "
+                "Raise {pack}, or use {overlong:truncate} or {overlong:drop}.",
+                *(name, count),
+            )
     wanted = wanted_tokens(sizes["train"], options)
     draws = {name: Draw.of(size, wanted[name]) for name, size in sizes["train"].items()}
     drawings = {"train": _settled(runner, Drawing(draws, options.seed or 0), pools["train"])}

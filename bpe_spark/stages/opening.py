@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from bpe_spark.chat.options import ChatOptions
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.preview import preview
 from bpe_spark.corpus.read import check_schema
@@ -15,6 +16,7 @@ from bpe_spark.errors import refusal
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import PreviewArguments, is_frame
+from bpe_spark.stages.chatting import reading_for
 from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.options import OutputOptions, StoreOptions
@@ -104,7 +106,10 @@ def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
     if any(map(is_frame, arguments.input)):
         raise refusal("{dry_run} lists files, and a DataFrame has none. Leave it out.")
     _open_id_list(arguments, arguments)
-    return preview(list(map(arguments.location, arguments.input)), arguments.only(ReadOptions))
+    reading = arguments.only(ReadOptions)
+    if isinstance(arguments, ChatOptions):
+        reading = reading_for(reading, arguments)
+    return preview(list(map(arguments.location, arguments.input)), reading)
 
 
 def open_tokenizer(

@@ -21,6 +21,7 @@ from bpe_spark.storage.manifest import FileRecord, Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.exports import portable_files
+from bpe_spark.tokenizer.files.hugging_face.chat_files import TEMPLATE_FILES, ChatFiles
 from bpe_spark.tokenizer.files.origin import JSON_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -62,13 +63,21 @@ def name_and_index(
 
 
 def publish(
-    folder: OutputFolder, shards: ReadyShards, tokenizer: Tokenizer, options: ShardOptions
+    folder: OutputFolder,
+    shards: ReadyShards,
+    tokenizer: Tokenizer,
+    options: ShardOptions,
+    chat: ChatFiles | None = None,
 ) -> Manifest:
     """Add the tokenizer and what the format has for each split, and finish the folder."""
     planned = ShardFolder(folder.location, shards.body | {"files": shards.files})
     layout = planned.layout
     roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
+    if chat:  # its templates must print the tokens that they printed here
+        roles |= {role: tokenizer.token_id(token) for role, token in chat.roles.items()}
     exports = portable_files(tokenizer, **roles)
+    for name, template in chat.templates.items() if chat else ():
+        exports[TEMPLATE_FILES[name]] = template.encode()
     if JSON_FILE not in exports and layout.format == "nanotron" and not options.tokenizer_name:
         problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
         log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))

@@ -41,8 +41,8 @@ def reading_difference(
             "another release wrote it, and this one refuses its input ({})", error.message
         )
     counted = Tally.total(tallies).counts()
-    if recorded.get("excluded") or recorded.get("duplicate"):  # only a shuffle would find those
-        counted["documents"] -= recorded.get("excluded", 0) + recorded.get("duplicate", 0)
+    if later := sum(recorded.get(fate, 0) for fate in ("excluded", "duplicate", "overlong")):
+        counted["documents"] -= later  # which reading alone does not find
         counted["text_bytes"] = recorded["text_bytes"]
     changes = [
         f"{name.replace('_', ' ')}: {counted[name]:,}, not {recorded[name]:,}"

@@ -21,6 +21,9 @@ class Ranges(NamedTuple):
         flat = np.array([bound for own in bounds for bound in own], np.int64)
         return cls(flat, offsets_of(list(map(len, bounds))))
 
+    def of_text(self, row: int) -> I64:
+        return self.bounds[self.offsets[row] : self.offsets[row + 1]]
+
     def spread(self, values: I64) -> I64:
         """A value for each text, as one for each bound."""
         return np.repeat(values, np.diff(self.offsets))

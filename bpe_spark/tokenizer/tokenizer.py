@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +15,7 @@ from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.files.bos import Bos
+from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.files.origin import Origin
 from bpe_spark.tokenizer.flat import encode_in_groups, utf8
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
@@ -130,6 +132,16 @@ class Tokenizer:
     def tokens(self) -> list[bytes]:
         """What `token_bytes` gives for each ID, or b"" for one that is not in use."""
         return self._engine.tokens
+
+    @cached_property
+    def token_sizes(self) -> I64:
+        """The length of each of `tokens`."""
+        return np.fromiter(map(len, self.tokens), np.int64)
+
+    @cached_property
+    def chat_files(self) -> ChatFiles:
+        """The chat templates beside its file, and the special tokens that those know by role."""
+        return ChatFiles.of(self.origin)
 
     @property
     def unknown_id(self) -> int | None:
@@ -284,7 +296,10 @@ class Tokenizer:
         return self._engine.decode(used, offsets - offsets[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.deserialize, (self.serialize(),), {"_bos": self._bos}
+        state: dict[str, Any] = {"_bos": self._bos}
+        with suppress(BpeSparkError):  # only conversations need them
+            state["chat_files"] = self.chat_files
+        return self.deserialize, (self.serialize(),), state
 
     def __repr__(self) -> str:
         return f"Tokenizer(vocab_size={self.vocab_size}, engine={self.engine!r})"

@@ -103,7 +103,7 @@ def test_a_text_without_tokens_counts_as_empty_and_losses_are_kept(build):
     tokenizer = Tokenizer.deserialize(words.to_str().encode())
     manifest = verify_shards(build(["a b", "  ", "a"], tokenizer=tokenizer, no_eos=True))
     assert manifest["records"] == {
-        **dict.fromkeys(["filtered", "excluded", "duplicate"], 0),
+        **dict.fromkeys(["filtered", "excluded", "duplicate", "overlong"], 0),
         "read": 3,
         "written": 2,
         "empty": 1,

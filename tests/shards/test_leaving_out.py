@@ -50,7 +50,7 @@ def texts(folder, **options):
 def test_each_record_has_one_fate_and_the_first_copy_that_is_left_stays(tmp_path):
     excluded = set(range(0, len(RECORDS), 3))
     (tmp_path / "ids.txt").write_text("".join(f"{id_}\n" for id_ in [*excluded, "other"]))
-    fates, kept = Counter(read=len(RECORDS), rejected=0, without_tokens=0), {}
+    fates, kept = Counter(read=len(RECORDS), rejected=0, overlong=0, without_tokens=0), {}
     for record in RECORDS:
         if record["score"] < 1:
             fates["filtered"] += 1

@@ -74,7 +74,7 @@ def test_shards_keep_the_order_and_the_manifest_reconciles(runner, source, tmp_p
     assert verify_shards(Location.of(output)) == manifest
     assert decoded(output) == traced_texts(ShardReader(output)) == TEXTS
     assert manifest["records"] == {
-        **dict.fromkeys(["filtered", "excluded", "duplicate"], 0),
+        **dict.fromkeys(["filtered", "excluded", "duplicate", "overlong"], 0),
         "read": 602,
         "written": 600,
         "empty": 1,

@@ -24,7 +24,7 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
     except orjson.JSONDecodeError:  # json also takes NaN, lone surrogates and several values
         pass
     else:
-        numbers = (_find(value, field.name) for field in sink.fields)
+        numbers = (find_field(value, field.name) for field in sink.fields)
         if not any(type(number) is float and abs(number) >= 2**63 for number in numbers):
             return [value]  # else it may be an integer that orjson has rounded
     if not sink.is_decodable(data, line, offset):
@@ -58,10 +58,10 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
     if type(value) is not dict:
         sink.reject(line, f"the record is {kind_of(value)}, not an object")
         return
-    name, values = sink.options.text_field, [_find(value, field.name) for field in sink.fields]
+    name, values = sink.options.text_field, [find_field(value, field.name) for field in sink.fields]
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
-    elif type(text := _find(value, name)) is Absent:
+    elif type(text := find_field(value, name)) is Absent:
         sink.reject(line, missing_field(name, field_names(value)))
     elif text is not None and type(text) is not str:
         sink.reject(line, not_text(name, text, "text_field"))
@@ -69,7 +69,7 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
         yield Record(sink.encode_text(text or ""), line, values)
 
 
-def _find(record: Any, name: str) -> Any:
+def find_field(record: Any, name: str) -> Any:
     """Follow a dotted name, or else take it as one key. Below a null, all is null."""
     value = record
     for key in name.split("."):

@@ -57,7 +57,7 @@ class ParquetTable:
             facts = self._file.metadata.row_group(group)
             rows = self._batch_bytes * facts.num_rows // max(facts.total_byte_size, 1)
             rows = max(min(rows, _MAX_PARQUET_ROWS), 1)
-            sizes = {}  # by column at the top level
+            sizes: dict[str, int] = {}  # by column at the top level
             for index in self._indices(columns):
                 if (chunk := facts.column(index)).num_values:
                     name = next(p[0] for p in paths if ".".join(p) == chunk.path_in_schema)

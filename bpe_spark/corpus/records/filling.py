@@ -49,6 +49,12 @@ class Filled(NamedTuple):
         bounds = self.edges[:, [edge for part in parts for edge in (part, part + 1)]]
         return Ranges(bounds.ravel(), np.arange(len(bounds) + 1) * bounds.shape[1])
 
+    def learned(self, fields: Sequence[int]) -> Ranges:
+        """What follows the last field, and the separator past the text's end, goes with it."""
+        edges = self.edges.copy()
+        edges[:, -2] = edges[:, -1] + 1
+        return self._replace(edges=edges).ranges([2 * field + 1 for field in fields])
+
 
 def fill(template: Template, fields: Sequence[Strings]) -> Filled:
     count = len(fields[0].sizes)

@@ -1,13 +1,16 @@
-"""MosaicML Streaming's shards, with one column, `tokens`, and an `index.json` for each split.
+"""MosaicML Streaming's shards, with the column `tokens`, and an `index.json` for each split.
 
 A shard is its number of samples, the offset of each and of its end, all as uint32, a JSON header,
 and the samples. A packed row is bare tokens. A document has its size and its shape before them.
+Any `loss_mask` is a column before the tokens, and is laid out in the same way.
 """
 
 import json
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Final
 
 import numpy as np
@@ -17,13 +20,16 @@ from bpe_spark.corpus.batch import Batch
 from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader, write_with_header
+from bpe_spark.shards.formats.rows import PackedRows, RowGatherer
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import MASK, mask_of
 from bpe_spark.shards.packing import Fragments
 from bpe_spark.shards.shard import Shard, scratch_file
 from bpe_spark.storage.manifest import FileRecord
 
 INDEX_NAME = "index.json"
 _HASH: Final = "xxh3_128"  # Streaming's name for it, and the manifest's
-_HEAD = np.dtype([("bytes", "<u4"), ("shape_type", "u1"), ("length", "<u4")])
+_SIZE, _SHAPE = struct.Struct("<I"), struct.Struct("<BI")
 _ONE_UINT32 = 1 << 2 | 2  # the number of dimensions, and the type of their lengths
 
 
@@ -33,12 +39,14 @@ class Mds(Format):
 
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
-        pack, lengths = shard.layout.pack, list[I64]()
+        pack, lengths, gatherer = shard.layout.pack, list[I64](), RowGatherer(shard.layout)
 
         def write(batch: Batch) -> None:
             lengths.append(lengths_of(batch))
-            tokens = tokens_of(batch)
-            samples.write((tokens if pack else _with_heads(tokens, lengths[-1])).data)
+            if pack:
+                samples.write(_row_samples(gatherer.add(batch)).data)
+            else:
+                samples.writelines(_document_samples(batch, shard.layout))
 
         with scratch_file() as samples:
             yield write
@@ -53,15 +61,19 @@ class Mds(Format):
         read, kind = byte_reader(shard, ".mds"), shard.layout.token_type
         count, head = _samples(shard)
         places = read(4, 4 * (count + 2)).view("<u4").astype(np.int64)
-        offsets = (places - places[0] - head * np.arange(count + 1)) // kind.itemsize
+        offsets = (places - places[0] - head * np.arange(count + 1)) // _token_bytes(shard.layout)
 
         def tokens(start: int, stop: int) -> Array:
-            first, last = offsets.searchsorted(start, "right"), offsets.searchsorted(stop)
-            low, high = (
-                places[0] + np.array([start, stop]) * kind.itemsize + [head * first, head * last]
-            )
-            heads = (places[first:last, None] - low + np.arange(head)).ravel()
-            return np.delete(read(int(low), int(high)), heads).view(kind)
+            first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
+            edges, ends = (
+                offsets[first : last + 1],
+                places[first + 1 : last + 1],
+            )  # tokens come last
+            lows = ends - (edges[1:] - edges[:-1].clip(start)) * kind.itemsize
+            highs = ends - (edges[1:] - edges[1:].clip(None, stop)) * kind.itemsize
+            around = read(int(lows[0]), int(highs[-1]))
+            bounds = zip((lows - lows[0]).tolist(), (highs - lows[0]).tolist(), strict=True)
+            return np.concatenate([around[low:high] for low, high in bounds]).view(kind)
 
         return tokens
 
@@ -85,18 +97,28 @@ class Mds(Format):
         return {folder + slash + INDEX_NAME: index} if shards else {}
 
 
+def _column_types(layout: Layout) -> dict[str, str]:
+    return ({MASK: "uint8"} if layout.has_mask else {}) | {"tokens": layout.dtype}
+
+
+def _token_bytes(layout: Layout) -> int:
+    return layout.token_type.itemsize + layout.has_mask
+
+
 def _samples(shard: Shard) -> tuple[int, int]:
-    """How many there are, and the bytes before each one's tokens."""
-    pack = shard.layout.pack
-    return (shard.stored // pack, 0) if pack else (shard.documents, _HEAD.itemsize)
+    """How many there are, and the bytes that each has for sizes and shapes."""
+    pack, heads = shard.layout.pack, len(_column_types(shard.layout)) * (_SIZE.size + _SHAPE.size)
+    return (shard.stored // pack, 0) if pack else (shard.documents, heads)
 
 
 def _config(shard: Shard) -> dict[str, Any]:
-    layout, pack = shard.layout, shard.layout.pack
+    types, pack = _column_types(shard.layout), shard.layout.pack
     return {
-        "column_encodings": [f"ndarray:{layout.dtype}" + (f":{pack}" if pack else "")],
-        "column_names": ["tokens"],
-        "column_sizes": [pack and pack * layout.token_type.itemsize],
+        "column_encodings": [
+            f"ndarray:{own}" + (f":{pack}" if pack else "") for own in types.values()
+        ],
+        "column_names": list(types),
+        "column_sizes": [pack and pack * np.dtype(own).itemsize for own in types.values()],
         "compression": None,
         "format": "mds",
         "hashes": [],
@@ -111,20 +133,29 @@ def _first_sample(shard: Shard) -> int:
 
 def _file_size(shard: Shard) -> int:
     count, head = _samples(shard)
-    return _first_sample(shard) + count * head + shard.stored * shard.layout.token_type.itemsize
+    return _first_sample(shard) + count * head + shard.stored * _token_bytes(shard.layout)
 
 
 def _header(shard: Shard, offsets: I64) -> bytes:
     """`offsets` are the samples', in tokens."""
     heads = _samples(shard)[1] * np.arange(len(offsets))
-    places = _first_sample(shard) + heads + offsets * shard.layout.token_type.itemsize
+    places = _first_sample(shard) + heads + offsets * _token_bytes(shard.layout)
     numbers = np.append(len(offsets) - 1, places).astype("<u4")
     return numbers.tobytes() + json.dumps(_config(shard)).encode()
 
 
-def _with_heads(tokens: Array, lengths: I64) -> Array:
-    heads = np.empty(len(lengths), _HEAD)
-    heads["bytes"] = lengths * tokens.itemsize + _HEAD.itemsize - 4
-    heads["shape_type"], heads["length"] = _ONE_UINT32, lengths
-    places = np.repeat(offsets_of(lengths)[:-1] * tokens.itemsize, _HEAD.itemsize)
-    return np.insert(tokens.view(np.uint8), places, heads.view(np.uint8))
+def _row_samples(rows: PackedRows) -> Array:
+    if not len(rows.mask):
+        return rows.tokens
+    count = len(rows.lengths)
+    return np.hstack([rows.mask.reshape(count, -1), rows.tokens.view(np.uint8).reshape(count, -1)])
+
+
+def _document_samples(batch: Batch, layout: Layout) -> Iterator[Any]:
+    columns = [mask_of(batch), tokens_of(batch)] if layout.has_mask else [tokens_of(batch)]
+    for start, stop in pairwise(offsets_of(lengths_of(batch)).tolist()):
+        for column in columns:
+            yield _SIZE.pack(_SHAPE.size + (stop - start) * column.itemsize)
+        for column in columns:
+            yield _SHAPE.pack(_ONE_UINT32, stop - start)
+            yield column[start:stop].data

@@ -1,11 +1,13 @@
 """The files of OLMo: a `.npy` of bare tokens, which has no NumPy header, and a `.csv.gz`.
 
 The CSV has no header row, and a line `start,end,id,file,line` for each document. Best-fit packing
-gives a long one two, for its whole rows and its remainder.
+gives a long one two, for its whole rows and its remainder. A loss mask is in a `.mask`, with a byte
+for each token, as OLMo-core's `label_mask_paths` are.
 """
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +15,31 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bpe_spark.corpus.batch import to_arrow
-from bpe_spark.shards.formats.base import FlatFormat
+from bpe_spark.shards.formats.base import FlatFormat, Write
+from bpe_spark.shards.loss import mask_of
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import origins_of
 from bpe_spark.shards.shard import Shard, open_arrow
 
 _COLUMNS = ["start", "end", "id", "file", "line"]
+_MASK = ".mask"  # not `.npy`, which a glob for the tokens would take too
 _ROWS_AT_ONCE = 1 << 16
 
 
 class Olmo(FlatFormat):
     suffixes = (".npy", ".csv.gz")
+
+    def names(self, shard: Shard) -> list[str]:
+        return super().names(shard) + ([shard.name + _MASK] if shard.layout.has_mask else [])
+
+    @contextmanager
+    def writer(self, shard: Shard) -> Iterator[Write]:
+        if not shard.layout.has_mask:
+            with super().writer(shard) as write:
+                yield write
+            return
+        with super().writer(shard) as write, shard.create(shard.name + _MASK) as masks:
+            yield lambda batch: (write(batch), masks.write(mask_of(batch).data))
 
     def write_index(self, shard: Shard, fragments: Callable[[], Fragments]) -> None:
         offsets, documents, *_ = fragments()

@@ -18,5 +18,6 @@ FORMATS: Registry[Callable[[], "Format"]] = Registry(
         "olmo": deferred("shards.formats.olmo:Olmo"),
         "npy": deferred("shards.formats.npy:Npy"),
         "mds": deferred("shards.formats.mds:Mds"),
+        "megatron-bridge": deferred("shards.formats.bridge:Bridge"),
     },
 )

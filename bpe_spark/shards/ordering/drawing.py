@@ -15,7 +15,6 @@ from xxhash import xxh3_64_intdigest
 from bpe_spark.arrays import I64, U64, Array
 from bpe_spark.shards.ordering.pools import Pool, Size
 from bpe_spark.shards.ordering.shuffle import shuffle_keys
-from bpe_spark.shards.provenance import read_numbers
 
 _BIN_BITS = 8
 _BINS = 1 << _BIN_BITS
@@ -118,7 +117,7 @@ class Drawing:
         cells = codes[is_open] * _BINS + bins[is_open].astype(np.int64)
         cells, places, documents = np.unique(cells, return_inverse=True, return_counts=True)
         tokens = np.zeros(len(cells), np.int64)
-        np.add.at(tokens, places, read_numbers(pool.shard, "tokens")[0][is_open])
+        np.add.at(tokens, places, pool.lengths()[is_open])
         found, starts = np.unique(cells // _BINS, return_index=True)
         counts = np.split(np.stack([cells % _BINS, documents, tokens]), starts[1:], axis=1)
         return zip((names[code] for code in found.tolist()), counts, strict=False)

@@ -9,7 +9,9 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.corpus.batch import joined, to_numpy
 from bpe_spark.corpus.matching import numbers_in
 from bpe_spark.corpus.splits import LeftOut
-from bpe_spark.shards.provenance import read_numbers, read_rows
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import are_overlong, count_learned, cut_short
+from bpe_spark.shards.provenance import read_loss, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
 
 
@@ -20,6 +22,8 @@ class Size(NamedTuple):
     tokens: int = 0
     held_out: int = 0
     duplicate: int = 0
+    overlong: int = 0
+    truncated: int = 0  # which it still has
 
     def plus(self, other: "Size") -> "Size":
         return Size(*map(sum, zip(self, other, strict=True)))
@@ -31,13 +35,37 @@ class Pool(NamedTuple):
     first: int  # the position of the shard's first document in that folder's split
     source: str | None = None  # of all its documents, unless each goes by its own
     left_out: tuple[LeftOut, ...] = ()
+    rows: Layout | None = None  # if its conversations must fit those of this layout
+    truncates: bool = False
 
     def is_kept(self) -> Array:
         """For each document of the shard."""
+        return self._is_unlisted() & ~self._fitted()[2] if self.rows else self._is_unlisted()
+
+    def lengths(self) -> I64:
+        """As the documents are to be written."""
+        return self._fitted()[0]
+
+    def _is_unlisted(self) -> Array:
         kept = np.ones(self.shard.documents, bool)
         for own in self.left_out:
             kept[numbers_in(own)] = False
         return kept
+
+    def _fitted(self) -> tuple[I64, Array, Array]:
+        """The lengths, which documents are overlong, and which of those cannot be kept."""
+        if self.rows is None:
+            none = np.zeros(self.shard.documents, bool)
+            return read_numbers(self.shard, "tokens")[0], none, none
+        loss, lengths = read_loss(self.shard)
+        is_overlong = are_overlong(loss, lengths, self.rows)
+        if not self.truncates:
+            return lengths, is_overlong, is_overlong
+        loss, lengths = cut_short(loss, lengths, self.rows)
+        is_useless = (
+            (count_learned(loss, lengths) == 0) & self.rows.has_mask & self.shard.layout.has_mask
+        )
+        return lengths, is_overlong, is_overlong & is_useless
 
     def sources(self) -> tuple[list[str], I64]:
         """Their names, and each document's index into those."""
@@ -50,16 +78,20 @@ class Pool(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether its shard's totals say all."""
-        return self.source is not None and not self.left_out
+        return self.source is not None and not self.left_out and not self.rows
 
     def sizes(self) -> Iterator[tuple[str, Size]]:
         if self.is_plain:
             yield str(self.source), Size(self.shard.documents, self.shard.tokens)
             return
-        (names, codes), is_kept = self.sources(), self.is_kept()
+        (names, codes), (lengths, is_overlong, is_unfit) = self.sources(), self._fitted()
+        is_unlisted = self._is_unlisted()
+        is_kept = is_unlisted & ~is_unfit
         counts = {name: np.zeros(len(names), np.int64) for name in Size._fields}
         np.add.at(counts["documents"], codes[is_kept], 1)
-        np.add.at(counts["tokens"], codes[is_kept], read_numbers(self.shard, "tokens")[0][is_kept])
+        np.add.at(counts["tokens"], codes[is_kept], lengths[is_kept])
+        np.add.at(counts["overlong"], codes[is_unlisted & is_unfit], 1)
+        np.add.at(counts["truncated"], codes[is_kept & is_overlong], 1)
         for own in self.left_out:
             np.add.at(counts[own.reason], codes[numbers_in(own)], 1)
         yield from zip(names, map(Size, *(own.tolist() for own in counts.values())), strict=True)

@@ -12,6 +12,7 @@ from bpe_spark.arrays import offsets_of
 from bpe_spark.corpus.batch import Batch, to_arrow, with_column
 from bpe_spark.shards.batches import lengths_of, taken, token_column, tokens_of, unframe
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import LOSS, learning_all, truncated
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.pools import Pool
@@ -60,6 +61,7 @@ class RangeReader:
     drawings: Mapping[str, Drawing]  # by split
     carried: pa.Schema | None = None  # the columns of all sources together
     reframe: Layout | None = None
+    drops_masks: bool = False
 
     def keyed(self, item: ShardRange) -> Iterator[Batch]:
         pool = item.pool
@@ -69,6 +71,10 @@ class RangeReader:
         for (start, stop), batch in zip(runs, shard.batches(runs, self.carried), strict=True):
             if self.reframe:
                 batch = _reframed(batch, pool.shard.layout, self.reframe)
+            if self.drops_masks and LOSS in batch.column_names:
+                batch = learning_all(batch)
+            if pool.rows and pool.truncates:
+                batch = truncated(batch, pool.rows)
             for copy in range(copies[start:stop].max()):
                 keys = shuffle_keys(item.firsts[copy] + start, len(batch), self.seed)
                 rows = np.flatnonzero(copies[start:stop] > copy)

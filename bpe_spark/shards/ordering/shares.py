@@ -35,7 +35,7 @@ def _shares(sizes: Mapping[str, Size], options: MixOptions) -> dict[str, Fractio
         raise refusal("Other folders hold out every training document. Check {shards}.")
     for name in (name for name in parts if not sizes[name].tokens):
         raise refusal(
-            "{} has no training document that is not held out or a duplicate. "
+            "{} has no training document that is not held out, a duplicate or overlong. "
             "Leave it out of {shards}, or give it a {weights} of 0 by name.",
             name,
         )

@@ -24,6 +24,7 @@ class Draft:
     block_documents: list[int] = field(default_factory=list)
     block_sizes: list[int] = field(default_factory=list)  # tokens, and any best-fit padding
     files: list[FileRecord] = field(default_factory=list)  # the tokens first
+    loss_tokens: int = 0  # if the layout has a mask
 
     @property
     def documents(self) -> int:

@@ -28,7 +28,10 @@ def index_shard(shard: Shard, draft: Draft, name: str, lines_before: I64) -> Ind
     opened = OpenShard(indexed)
     form.write_index(indexed, lambda: opened.fragments(0, shard.stored))
     records = {record["name"]: record for record in (*draft.files, *indexed.written)}
-    stored_names = [form.names(shard)[0], *form.names(indexed)[1:]]
+    stored_names = [
+        later if later + DRAFT_SUFFIX in records else drafted
+        for drafted, later in zip(form.names(shard), form.names(indexed), strict=True)
+    ]
     files: dict[str, FileRecord] = {
         stored + DRAFT_SUFFIX: {**records[stored + DRAFT_SUFFIX], "name": final}
         for stored, final in zip(stored_names, form.names(replace(shard, name=name)), strict=True)

@@ -14,6 +14,7 @@ from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.fragments import best_fit_fragments, padding_fragment
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import count_learned, with_mask
 from bpe_spark.shards.packing import Placement, block_weight, place
 from bpe_spark.shards.provenance import PLACES, provenance_writer
 from bpe_spark.shards.writing.drafts import BLOCKS_PER_SHARD, Draft
@@ -34,7 +35,7 @@ class DraftWriter(ExitStack):
 
     def write(self, batch: Batch, block_tokens: int) -> None:
         self._trace(batch)
-        self._write_tokens(batch)
+        self._write_tokens(self._masked(batch))
         self.draft.fill_blocks(lengths_of(batch), block_tokens)
 
     def write_packed(self, block: Batch, placement: Placement) -> None:
@@ -42,7 +43,7 @@ class DraftWriter(ExitStack):
         for name, starts in zip(PLACES, placement[:2], strict=True):
             placed = placed.append_column(name, to_arrow(starts + self.draft.size))
         self._trace(placed)
-        for fragments in best_fit_fragments(block, placement, self._layout):
+        for fragments in best_fit_fragments(self._masked(block), placement, self._layout):
             self._write_tokens(fragments)
         self.draft.add_block(lengths_of(block), placement.size)
 
@@ -58,6 +59,11 @@ class DraftWriter(ExitStack):
     def _trace(self, batch: Batch) -> None:
         rows = batch.drop_columns("input_ids").append_column("tokens", to_arrow(lengths_of(batch)))
         self._write_rows(rows)
+        if self._layout.has_mask:
+            self.draft.loss_tokens += int(count_learned(batch, lengths_of(batch)).sum())
+
+    def _masked(self, batch: Batch) -> Batch:
+        return with_mask(batch) if self._layout.has_mask else batch
 
 
 class ShardWriter(ExitStack):

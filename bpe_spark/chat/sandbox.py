@@ -1,0 +1,165 @@
+"""Run a chat template as `transformers` does, in Jinja's sandbox, with bounds on what it makes."""
+
+import json
+from collections.abc import Iterable, Mapping, Sized
+from datetime import datetime
+from typing import Any, NamedTuple, NoReturn
+
+from jinja2 import TemplateError, meta, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+Span = tuple[int, int]
+_LEAST_STEPS, _STEPS_A_MESSAGE = 1_000_000, 10_000  # turns of loops, and calls
+_MOST_BITS = 1 << 12  # of a number
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_PARSING_METHODS = {"split", "rsplit", "partition", "rpartition", "replace", "find", "rfind"}
+_PARSING_METHODS |= {"startswith", "endswith", "removeprefix", "removesuffix", "index", "count"}
+
+
+class Rendering(NamedTuple):
+    text: str
+    generated: list[Span]  # by its `{% generation %}` blocks
+
+
+class _GenerationTag(Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("generate"), [], [], body).set_lineno(line)
+
+    def generate(self, caller: Any) -> str:
+        sandbox: Any = self.environment
+        text: str = caller()
+        sandbox.blocks.append((sandbox.written, text))
+        return text
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    """One template, for one thread. It raises TemplateError, or whatever the template causes."""
+
+    intercepted_binops = frozenset(["*", "**"])
+
+    def __init__(self, source: str, now: datetime, most_characters: int) -> None:
+        extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=extensions, optimized=False
+        )
+        self.filters |= {"tojson": _to_json, "_steps": self._steps, "_bounded": self._bounded}
+        self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: now.strftime(form)}
+        self.blocks: list[tuple[int, str]] = []
+        self.written = self._steps_left = 0
+        self._most, self._safe = most_characters, dict[tuple[type, str], bool]()
+        tree = self.parse(source)
+        self.has_generation_tags = any(True for _ in tree.find_all(nodes.ExtensionAttribute))
+        self.markers = _markers(tree)
+        for loop in list(tree.find_all(nodes.For)):
+            loop.iter = _filtered(loop.iter, "_steps")
+        for assignment in list(tree.find_all(nodes.Assign)):
+            assignment.node = _filtered(assignment.node, "_bounded")
+        tree.set_environment(self)
+        self.variables = meta.find_undeclared_variables(tree)
+        self._template = self.from_string(tree)
+
+    def render(self, variables: Mapping[str, Any]) -> Rendering:
+        self._steps_left = _LEAST_STEPS + _STEPS_A_MESSAGE * len(variables["messages"])
+        self.blocks, self.written, parts = [], 0, []
+        for part in self._template.root_render_func(self._template.new_context(dict(variables))):
+            parts.append(part)
+            self.written += len(part)
+            if self.written > self._most:
+                self._refuse_size()
+        text = "".join(parts)
+        if not all(text.startswith(block, start) for start, block in self.blocks):
+            raise TemplateError("a generation block does not go straight to the output")
+        return Rendering(text, [(start, start + len(block)) for start, block in self.blocks])
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`message.role` would first fail as an attribute, which is slow."""
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """The sandbox goes by the type, and is slow to say."""
+        if (key := (type(obj), attr)) not in self._safe:
+            self._safe[key] = super().is_safe_attribute(obj, attr, value)
+        return self._safe[key]
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._spend(1)
+        return self._bounded(super().call(context, function, *args, **kwargs))
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, Sized) or isinstance(right, Sized):
+            is_large = (
+                len(left) * right if isinstance(left, Sized) else left * len(right)
+            ) > self._most
+        else:
+            times = abs(right) if operator == "**" else 1
+            is_large = int(left).bit_length() * times > _MOST_BITS
+        if is_large:
+            self._refuse_size()
+        return super().call_binop(context, operator, left, right)
+
+    def _steps(self, items: Iterable[Any]) -> Iterable[Any]:
+        items = items if isinstance(items, Sized) else list(items)
+        self._spend(len(items))
+        return items
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise TemplateError("it runs for too long")
+
+    def _bounded(self, value: Any) -> Any:
+        if type(value) in (str, list) and len(value) > self._most:
+            self._refuse_size()
+        return value
+
+    def _refuse_size(self) -> NoReturn:
+        raise TemplateError(f"it makes over {self._most:,} characters, the limit on a document")
+
+
+def _filtered(expression: Any, name: str) -> nodes.Filter:
+    return nodes.Filter(expression, name, [], [], None, None, lineno=expression.lineno)
+
+
+def _markers(tree: nodes.Template) -> set[str]:
+    """What the template looks for in a message's text, such as `</think>` or `/no_think`."""
+    constants = {
+        own.target.name: own.node
+        for own in tree.find_all(nodes.Assign)
+        if isinstance(own.target, nodes.Name) and isinstance(own.node, nodes.Const)
+    }
+    sought: list[Any] = [
+        own.args[0] for own in tree.find_all(nodes.Filter) if own.name == "replace"
+    ]
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Getattr) and call.node.attr in _PARSING_METHODS:
+            sought += call.args[:1]
+    for test in tree.find_all(nodes.Compare):
+        sought += [test.expr] if test.ops[0].op in ("in", "notin") else [test.ops[0].expr]
+    values = (constants.get(own.name) if isinstance(own, nodes.Name) else own for own in sought)
+    texts = (str(own.value).strip() for own in values if isinstance(own, nodes.Const))
+    return {text for text in texts if len(text) > 2 and not text.replace("_", "").isalnum()}
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own escapes HTML, and sorts keys."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)

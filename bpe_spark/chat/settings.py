@@ -1,0 +1,27 @@
+"""All that decides what a conversation becomes. It travels to tasks."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ChatSettings:
+    templates: dict[str, str]  # `default`, and perhaps `tool_use`
+    variables: dict[str, Any]  # the user's, and the tokenizer's `eos_token` and the like
+    special_tokens: tuple[str, ...]
+    loss_on: tuple[str, ...] = ("assistant",)
+    date: str | None = None  # as 2025-01-31, if a template prints it
+    most_characters: int = 256 << 20
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "chat_template": hashlib.sha256(json.dumps(self.templates).encode()).hexdigest(),
+            "template_variables": self.variables,
+            "chat_date": self.date,
+        }
+
+    def __hash__(self) -> int:
+        return hash(self.templates["default"])

@@ -1,0 +1,247 @@
+"""Where a turn starts and ends, in a template that does not say.
+
+Between two messages' texts lies a *gap* of the template's own: the end of one turn, and the header
+of the next. Sample conversations show what those look like. With ChatML:
+
+    ⟦Hi⟧<|im_end|> <|im_start|>assistant <tool_call>{"name": "⟦f⟧"}</tool_call><|im_end|>
+        └─────────── header ────────────┘└─────────────────── turn ─────────────────────┘
+
+An answer's header is the prompt that the model gets at inference, or as much of it as all answers
+start with. What a turn opens with after that is the model's to write, and so is learned.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import pairwise
+from os.path import commonprefix
+from typing import NamedTuple
+
+from bpe_spark.chat.messages import ROLES, Conversation, ConversationError, Json, conversation_of
+from bpe_spark.chat.sandbox import Span
+from bpe_spark.chat.tracing import NO_MESSAGE, Anchor
+
+# Kinds of turn besides the roles. Some templates close a later call otherwise than the first.
+_CALL, _LATER_CALL, _PROMPT, _EDGE = "call", "later call", "prompt", ""
+_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
+_SAMPLES = [
+    "u",
+    "ua",
+    "uaua",
+    "urur",
+    "uiui",
+    "uc",
+    "uct",
+    "ucta",
+    "uctc",
+    "uctaua",
+    "uau",
+    "sua",
+    "dua",
+]
+_MESSAGES: dict[str, Json] = {
+    "s": {"role": "system", "content": "Rules"},
+    "d": {"role": "developer", "content": "Rules"},
+    "u": {"role": "user", "content": "Question"},
+    "a": {"role": "assistant", "content": "Answer"},
+    "r": {"role": "assistant", "content": "Answer", "reasoning_content": "Thought"},
+    "i": {"role": "assistant", "content": "<think>\nThought\n</think>\n\nAnswer"},
+    "c": {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [
+            {
+                "type": "function",
+                "id": "123456789",
+                "function": {"name": "f", "arguments": {"x": 1}},
+            }
+        ],
+    },
+    "t": {"role": "tool", "name": "f", "tool_call_id": "123456789", "content": "Result"},
+}
+# Renders a conversation, with the prompt for an answer or without, and says where its text went.
+Traced = Callable[[Conversation, bool], tuple[str, list[Anchor]]]
+
+
+class Extent(NamedTuple):
+    """From the first of a message's text to the last."""
+
+    start: int
+    stop: int
+    message: int
+
+
+class Turns:
+    def __init__(self, traced: Traced, special_tokens: Collection[str]) -> None:
+        longest_first = sorted(special_tokens, key=len, reverse=True)
+        self._tag = re.compile("|".join([*map(re.escape, longest_first), _TAG]))
+        self._gaps: dict[tuple[str, str], set[str]] = defaultdict(set)  # by the kinds around them
+        for sample in _SAMPLES:
+            self._learn(traced, sample, is_prompted=False)
+        self._learn(traced, "u", is_prompted=True)
+        if self._gaps["user", _PROMPT] <= self._gaps["user", _EDGE]:  # the template has no prompt
+            del self._gaps["user", _PROMPT]
+        else:
+            self._learn(traced, "uct", is_prompted=True)
+        self._headers = {role: self._headers_of(role) for role in ROLES}
+        self._ends = {kind: self._ends_of(kind) for kind in (*ROLES, _CALL)}
+
+    def spans(
+        self, text: str, anchors: list[Anchor], messages: Sequence[Json], role: str
+    ) -> Iterator[Span]:
+        """Of the turns that this role has."""
+        first, last = Extent(0, 0, -1), Extent(len(text), len(text), len(messages))
+        extents = [first, *_extents(anchors), last]
+        placed, markup = {own.message for own in extents}, _blanked(text, anchors)
+        for before, own, after in zip(extents, extents[1:], [*extents[2:], last], strict=False):
+            between = range(before.message + 1, own.message)
+            if any(messages[at]["role"] == role and at not in placed for at in between):
+                yield from self._blank_turns(markup, before.stop, own.start, role)
+            if own is not last and messages[own.message]["role"] == role:
+                follows_own = before is not first and messages[before.message]["role"] == role
+                start = self._start(markup, before.stop, own, role, follows_own)
+                kind = _kind(messages[own.message])
+                yield start, self._end(markup, own.stop, after.start, kind) or own.stop
+
+    def _start(self, markup: str, low: int, own: Extent, role: str, follows_own: bool) -> int:
+        places = ((markup.rfind(header, low, own.start), header) for header in self._headers[role])
+        if ends := [place + len(header) for place, header in places if place >= 0]:
+            return max(ends)
+        if role != "assistant" or not self._headers[role]:
+            return own.start
+        opening = markup[low : own.start].strip()
+        if follows_own or any(
+            gap.rstrip().endswith(opening) for gap in self._gaps_into("assistant", _CALL)
+        ):
+            return low  # it goes on with a turn, or the template has left the header out
+        raise ConversationError(
+            f"the chat template gives message {own.message + 1} no header that it gives other "
+            "answers, so what to learn is unclear. Mark that with {% generation %} in the template"
+        )
+
+    def _end(self, markup: str, low: int, high: int, kind: str) -> int | None:
+        for tokens in (*self._ends[kind], *(self._ends["assistant"] if kind == _CALL else ())):
+            places = ((markup.find(token, low, high), token) for token in tokens)
+            if ends := [place + len(token) for place, token in places if place >= 0]:
+                return min(ends)
+        return None
+
+    def _blank_turns(self, markup: str, low: int, high: int, role: str) -> Iterator[Span]:
+        """Those with no text, in one gap. A user's header may also open a tool's turn."""
+        others = self._gaps_into(*(kind for kind in (*ROLES, _CALL) if _role(kind) != role))
+        headers = [
+            h
+            for h in self._headers[role]
+            if not any(gap.rstrip().endswith(h.rstrip()) for gap in others)
+        ]
+        for header in (
+            re.compile("|".join(map(re.escape, headers))).finditer(markup, low, high)
+            if headers
+            else ()
+        ):
+            if end := self._end(markup, header.end(), high, role):
+                inside = self._tag.findall(markup, header.end(), end)
+                if role == "assistant" or len(inside) == 1:
+                    yield header.end(), end
+
+    def _learn(self, traced: Traced, sample: str, is_prompted: bool) -> None:
+        conversation = conversation_of([_MESSAGES[letter] for letter in sample])
+        try:
+            text, anchors = traced(conversation, is_prompted)
+            extents = _extents(anchors)
+        except ConversationError:  # the template has no such turns
+            return
+        kinds = [_kind(conversation.messages[own.message]) for own in extents]
+        kinds = [_EDGE, *kinds, _PROMPT if is_prompted else _EDGE]
+        bounds = [0, *(bound for own in extents for bound in own[:2]), len(text)]
+        for pair, start, stop in zip(pairwise(kinds), bounds[::2], bounds[1::2], strict=True):
+            is_later_call = (sample, pair) == ("uctc", (_CALL, _EDGE))
+            self._gaps[(_LATER_CALL, _EDGE) if is_later_call else pair].add(text[start:stop])
+
+    def _gaps_into(self, *kinds: str) -> list[str]:
+        return [gap for (_, after), own in self._gaps.items() if after in kinds for gap in own]
+
+    def _headers_of(self, role: str) -> list[str]:
+        """The longest first. One may lack its start or its last newline in another place."""
+        by_kind_before = defaultdict[str, list[str]](list)
+        for (before, after), gaps in self._gaps.items():
+            if _role(after) == role:
+                by_kind_before[before] += gaps
+        if role == "assistant":
+            whole = [self._common(gaps) for gaps in by_kind_before.values()]
+            whole += self._gaps_into(_PROMPT)
+        else:
+            whole = [gap for gaps in by_kind_before.values() for gap in gaps]
+        tails = {
+            header[start:]
+            for header in whole
+            for start in (
+                0,
+                *(own.start() for own in self._tag.finditer(header)),
+                *(own.end() for own in re.finditer("\n", header)),
+            )
+        }
+        headers = {
+            form for tail in tails for form in (tail, tail.rstrip()) if re.search(r"\w", tail)
+        }
+        return sorted(headers, key=lambda header: (-len(header), header))
+
+    def _ends_of(self, kind: str) -> list[set[str]]:
+        """The tokens that may end such a turn, the likelier sets first."""
+        gaps = [gap for (before, _), own in self._gaps.items() if before == kind for gap in own]
+        common = self._common(gaps)
+        closing = [
+            tag[0]
+            for tag in self._tag.finditer(common)
+            if not all(gap[tag.end() :][:1].isalpha() for gap in gaps)  # as a header's role is
+        ]
+        # In some templates only the next turn's first token ends one.
+        is_closed = any(map(self._tag.search, self._gaps.get(("assistant", _EDGE), ())))
+        if closing and (kind != _CALL or is_closed):
+            return [*(self._ends_of(_LATER_CALL) if kind == _CALL else ()), {closing[-1]}]
+        following = (self._tag.search(gap, len(common)) for gap in gaps)
+        return [{tag[0] for tag in following if tag}, set(closing[-1:])]
+
+    def _common(self, gaps: list[str]) -> str:
+        """What all start with, short of a tag or a word in which they part."""
+        size = len(commonprefix(gaps))  # noqa: RUF071
+        for gap in gaps:
+            for part in (*self._tag.finditer(gap), *re.finditer(r"\w+", gap)):
+                size = part.start() if part.start() < size < part.end() else size
+        return gaps[0][:size] if gaps else ""
+
+
+def _kind(message: Json) -> str:
+    return (
+        _CALL
+        if "tool_calls" in message and message["role"] == "assistant"
+        else str(message["role"])
+    )
+
+
+def _role(kind: str) -> str:
+    return "assistant" if kind in (_CALL, _PROMPT) else kind
+
+
+def _extents(anchors: list[Anchor]) -> list[Extent]:
+    """In the text's order. A tool's turn may name the call again, which is not the call."""
+    extents: list[Extent] = []
+    named = set()
+    for start, stop, message, call in anchors:
+        if message == NO_MESSAGE or (message, call) in named:
+            continue
+        if call:
+            named.add((message, call))
+        if extents and extents[-1].message == message:
+            start = extents.pop().start
+        extents.append(Extent(start, stop, message))
+    return extents
+
+
+def _blanked(text: str, anchors: list[Anchor]) -> str:
+    """With NULs for what is not the template's own, so that no search finds a message's."""
+    parts, done = [], 0
+    for anchor in anchors:
+        parts += [text[done : anchor.start], "\0" * (anchor.stop - anchor.start)]
+        done = anchor.stop
+    return "".join([*parts, text[done:]])

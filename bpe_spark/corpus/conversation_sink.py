@@ -1,0 +1,62 @@
+"""The sink for records that hold a conversation."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bpe_spark.arrays import I64, Texts
+from bpe_spark.chat.messages import ConversationError, conversation_of
+from bpe_spark.chat.rendering import Renderer
+from bpe_spark.corpus.field_sink import FieldSink
+from bpe_spark.corpus.options import TOOLS_FIELD
+from bpe_spark.corpus.records.columns import Absent, Column, field_names, missing_field, taken
+from bpe_spark.text.ranges import Ranges
+
+_renderer_of = lru_cache(4)(Renderer)
+
+
+class ConversationSink(FieldSink):
+    def documents(
+        self, columns: Mapping[str, Column], lines: I64, rows: I64
+    ) -> tuple[Texts, I64, dict[str, Ranges]]:
+        name, renderer = self.options.main_field, _renderer_of(self.options.chat)
+        texts, kept, markup, loss = [], [], [], []
+        values = (_values(taken(columns[own], rows)) for own in (name, TOOLS_FIELD))
+        for row, messages, tools in zip(rows.tolist(), *values, strict=True):
+            if type(messages) is Absent:
+                self.reject(
+                    int(lines[row]), missing_field(name, field_names(messages.record), "chat_field")
+                )
+                continue
+            try:
+                conversation = conversation_of(messages, None if type(tools) is Absent else tools)
+                if not conversation.messages:
+                    self.counts.empty += 1
+                    continue
+                rendered = renderer.render(conversation)
+            except ConversationError as error:
+                self.reject(int(lines[row]), str(error))
+                continue
+            texts.append(self.encode_text(rendered.text))
+            kept.append(row)
+            markup.append(rendered.markup)
+            loss.append(rendered.loss)
+            self.counts.partly_rendered += rendered.drops_text
+        ranges = {"markup": Ranges.of(markup), "loss": Ranges.of(loss)}
+        return Texts.of(texts), np.array(kept, np.int64), ranges
+
+
+def _values(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else list(map(_as_json, column.to_pylist()))
+
+
+def _as_json(value: Any) -> Any:
+    """A table gives each object the keys of all, with nulls, and gives a map as pairs."""
+    if type(value) is list:
+        is_map = bool(value) and type(value[0]) is tuple
+        return _as_json(dict(value)) if is_map else list(map(_as_json, value))
+    if type(value) is dict:
+        return {key: _as_json(own) for key, own in value.items() if own is not None}
+    return value

@@ -1,0 +1,105 @@
+"""Settle the options for conversations and loss masks against a tokenizer."""
+
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from bpe_spark.chat.messages import ConversationError
+from bpe_spark.chat.options import ALL, ChatOptions
+from bpe_spark.chat.settings import ChatSettings
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.errors import Message, refusal
+from bpe_spark.progress import log
+from bpe_spark.storage import Location
+from bpe_spark.storage.destination import RUN, read_run
+from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest
+from bpe_spark.storage.options import StoreOptions
+from bpe_spark.storage.swap import STAGING
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+def reading_for(
+    reading: ReadOptions, options: ChatOptions, settings: ChatSettings | None = None
+) -> ReadOptions:
+    if options.chat_field and (reading.text_template or reading.text_field != "text"):
+        raise refusal("{chat_field} makes the text. Leave out {text_template} and {text_field}.")
+    if options.chat_field:
+        return replace(
+            reading, chat_field=options.chat_field, chat=settings, loss_on=options.learned
+        )
+    if options.learned in ((), (ALL,)):
+        return reading
+    if not reading.text_template:
+        raise refusal("{loss_on} needs roles or fields. Add {chat_field} or {text_template}.")
+    for name in set(options.learned) - set(reading.template.fields):
+        raise refusal(
+            "{loss_on} cannot be {!r}. Give all, or one of the template's fields: {}.",
+            *(name, ", ".join(dict.fromkeys(reading.template.fields))),
+        )
+    return replace(reading, loss_on=options.learned)
+
+
+def chat_settings(
+    tokenizer: Tokenizer,
+    options: ChatOptions,
+    store: StoreOptions,
+    most_characters: int,
+    output: Location | None = None,
+) -> ChatSettings:
+    """A date that a run in `output` has recorded stays, so that a rerun is the same run."""
+    from bpe_spark.chat.rendering import Renderer
+
+    templates, roles = tokenizer.chat_files
+    if options.chat_template is not None:
+        templates = {"default": _read_template(store.location(options.chat_template))}
+    if "default" not in templates:
+        raise refusal(
+            "The tokenizer has no chat template. Name the model's instruction-tuned one with "
+            "{tokenizer}, or a Jinja file with {chat_template}."
+        )
+    variables = _own_roles(tokenizer) | roles | dict(options.template_variables)
+    special, day = tuple(tokenizer.special_tokens), None
+    if any("strftime_now" in template for template in templates.values()):
+        day = options.chat_date or (output and _recorded_date(output)) or date.today().isoformat()
+    settings = ChatSettings(templates, variables, special, options.learned, day, most_characters)
+    try:
+        used = Renderer(settings).variables
+    except ConversationError as error:
+        raise refusal(
+            "Cannot use {}: {}.", options.chat_template or "the tokenizer", error
+        ) from None
+    for name in options.template_variables.keys() - used:
+        raise refusal(
+            "The chat template has no variable {!r}; it has {}. Check {template_variables}.",
+            *(name, ", ".join(sorted(used))),
+        )
+    for role in (used & {"bos_token", "eos_token"}) - variables.keys():
+        problem = f"The chat template uses {role}, which the tokenizer's files do not name"
+        log.warning(
+            Message("{}. If it must print one, give it with {template_variables}.", problem)
+        )
+    return settings
+
+
+def _read_template(file: Location) -> str:
+    try:
+        return file.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise refusal(
+            "{} is not UTF-8. Give {chat_template} a Jinja file that is.", file
+        ) from error
+
+
+def _own_roles(tokenizer: Tokenizer) -> dict[str, Any]:
+    """For a tokenizer that has no config."""
+    first = [name for name, _ in tokenizer.leading_tokens]
+    roles = {"bos_token": first[0] if first else None, "eos_token": tokenizer.eos}
+    return {role: token for role, token in roles.items() if token}
+
+
+def _recorded_date(output: Location) -> str | None:
+    folders = (output / STAGING, output) if output.is_folder() else ()
+    records = [read_run(folder) for folder in folders if (folder / RUN).exists()]
+    records += [read_manifest(folder) for folder in folders if (folder / MANIFEST_NAME).exists()]
+    dates = ((record["identity"] or {}).get("chat_date") for record in records)
+    return next(filter(None, dates), None)

@@ -1,0 +1,172 @@
+"""A mask stays with its tokens through every format, packing, shuffle, append and mix."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from bpe_spark import BpeSparkError, ShardReader
+from bpe_spark.corpus.listing import plan
+from bpe_spark.shards.verify import verify_shards
+from bpe_spark.shards.writing import grouping
+from bpe_spark.spark.inline import InlineRunner
+from bpe_spark.storage import Location
+from tests.chat.talking import chat, items, make_conversations, write_chats
+from tests.shards.building import encode, make_texts, mix, traced, write_jsonl
+from tests.support import contents
+
+CONVERSATIONS, ROW, SHORT_ROW = make_conversations(150), 600, 110
+BEST_FIT = {"pack": ROW, "packing": "best-fit"}
+LAYOUTS = [
+    *(
+        {"format": name} | packing
+        for name in ("parquet", "mds", "olmo")
+        for packing in ({}, {"pack": 97}, BEST_FIT)
+    ),
+    {"format": "megatron-bridge"} | BEST_FIT,
+]
+
+
+@pytest.fixture(autouse=True)
+def many_tasks(monkeypatch):
+    monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 8192)
+    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, model):
+    root = tmp_path_factory.mktemp("masks")
+    chat(write_chats(root / "chats.jsonl", CONVERSATIONS), root / "chats", model)
+    texts = [*make_texts(100), "the " * ROW + "a", "x" * ROW]
+    encode(write_jsonl(root / "plain.jsonl", texts), root / "plain", model, eos="<|endoftext|>")
+    return root
+
+
+def counted(documents):
+    return Counter((tuple(ids), tuple(mask)) for ids, mask in documents)
+
+
+def stored_mask(folder, manifest):
+    """All of it end to end, as the format's own files have it."""
+    form, names = manifest["layout"]["format"], [own["name"] for own in manifest["shards"]]
+    if form == "olmo":
+        return np.concatenate(
+            [np.fromfile(folder / f"{name}.mask", bool) for name in names]
+        ).tolist()
+    rows = pq.read_table([folder / f"{name}.parquet" for name in names])["loss_mask"].to_pylist()
+    return [bit for row in rows for bit in row]
+
+
+def check(folder, manifest, expected):
+    layout, found = manifest["layout"], items(folder)
+    verify_shards(Location.of(folder))
+    assert counted(found) == counted(expected)
+    assert manifest["loss_tokens"] == sum(sum(mask) for _, mask in expected)
+    windows, bits = ShardReader(folder, sequence_length=layout["pack"] or 50), []
+    for index, window in enumerate(windows):
+        mask = np.zeros(len(window["input_ids"]), int)
+        for start, stop, document, offset, *_ in windows.spans(index):
+            mask[start:stop] = found[document][1][offset : offset + stop - start]
+        assert window["loss_mask"].tolist() == mask.tolist()
+        bits += mask.tolist()
+    if layout["format"] in ("olmo", "parquet"):
+        stored = stored_mask(folder, manifest)
+        assert sum(stored) == sum(bits)
+        if layout["packing"] == "best-fit" or not layout["pack"]:  # else shards end in padding
+            assert stored == bits[: len(stored)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_masks_survive_a_shuffle_an_append_and_a_mix_with_plain_documents(
+    root, model, tmp_path, layout
+):
+    expected, options = items(root / "chats"), layout | {"shard_tokens": 9000}
+    for name, part in ("a", CONVERSATIONS[:100]), ("b", CONVERSATIONS[100:]):
+        write_chats(tmp_path / f"in/{name}.jsonl", part)
+        manifest = chat(
+            tmp_path / "in", tmp_path / "out", model, shuffle=True, append=True, **options
+        )
+    assert len(manifest["shards"]) > 2
+    check(tmp_path / "out", manifest, expected)
+    plain = [
+        (own["input_ids"].tolist(), [1] * len(own["input_ids"]))
+        for own in ShardReader(root / "plain")
+    ]
+    manifest = mix([root / "plain", tmp_path / "out"], tmp_path / "mixed", **options)
+    check(tmp_path / "mixed", manifest, expected + plain)
+    assert (tmp_path / "mixed/_tokenizer/chat_template.jinja").exists()
+
+
+def test_the_bytes_do_not_depend_on_the_slots(root, model, tmp_path):
+    class ManySlots(InlineRunner):
+        slots = 8
+
+    chat(root / "chats.jsonl", tmp_path / "one", model, format="olmo")
+    chat(root / "chats.jsonl", tmp_path / "many", model, format="olmo", runner=ManySlots())
+    assert contents(tmp_path / "one") == contents(tmp_path / "many")
+
+
+def test_a_format_without_masks_needs_loss_on_all(root, model, tmp_path):
+    folders = [root / "plain", root / "chats"]
+    assert mix(folders, tmp_path / "default")["layout"]["format"] == "parquet"
+    with pytest.raises(BpeSparkError, match="would train on the prompts"):
+        mix(folders, tmp_path / "no", format="npy")
+    mix(root / "chats", tmp_path / "dropped", format="npy", loss_on="all")
+    chat(root / "chats.jsonl", tmp_path / "all", model, format="llmc", loss_on="all")
+    for name in "dropped", "all":
+        assert "loss_mask" not in ShardReader(tmp_path / name)[0]
+        again = mix([tmp_path / name, root / "chats"], tmp_path / f"{name}-mixed", shuffle=False)
+        assert again["loss_tokens"] == again["tokens"] // 2 + sum(
+            sum(m) for _, m in items(root / "chats")
+        )
+    assert ShardReader(folders)[0]["loss_mask"].all()
+
+
+@pytest.mark.parametrize("stage", ["encode", "mix"])
+def test_an_overlong_conversation_is_refused_dropped_or_truncated(root, model, tmp_path, stage):
+    def write(name, **options):
+        options |= BEST_FIT | {"pack": SHORT_ROW}
+        if stage == "mix":
+            return mix(root / "chats", tmp_path / name, **options)
+        return chat(
+            root / "chats.jsonl",
+            tmp_path / name,
+            model,
+            on_error="skip" if name == "cut" else None,
+            **options,
+        )
+
+    whole = items(root / "chats")
+    short = [own for own in whole if len(own[0]) <= SHORT_ROW]
+    with pytest.raises(BpeSparkError, match=r'overlong="truncate" or overlong="drop"'):
+        write("no")
+    dropped = write("dropped", overlong="drop")
+    check(tmp_path / "dropped", dropped, short)
+    assert dropped["records"]["overlong"] == len(whole) - len(short) > 0
+    cut = [
+        ([*ids[: SHORT_ROW - 1], ids[-1]], [*mask[: SHORT_ROW - 1], 0])
+        for ids, mask in whole
+        if len(ids) > SHORT_ROW and any(mask[: SHORT_ROW - 1])
+    ]
+    manifest = write("cut", overlong="truncate")
+    check(tmp_path / "cut", manifest, short + cut)
+    assert (manifest["truncated_documents"], manifest["cuts"]) == (len(cut), 0)
+    assert manifest["records"]["read"] == len(whole) > len(short + cut)
+
+
+def test_an_overlong_conversation_is_listed_with_its_line(root, model, tmp_path):
+    chat(root / "chats.jsonl", tmp_path, model, on_error="skip", **BEST_FIT | {"pack": SHORT_ROW})
+    lines = [
+        json.loads(own)["line"] for own in (tmp_path / "_rejects.jsonl").read_text().splitlines()
+    ]
+    assert lines == [
+        n for n, (ids, _) in enumerate(items(root / "chats"), 1) if len(ids) > SHORT_ROW
+    ]
+
+
+def test_decode_marks_a_range_of_tokens(root):
+    (whole,), (_, mask) = traced(root / "chats", documents="0", mask=True), items(root / "chats")[0]
+    (part,) = traced(root / "chats", token_range=f"{mask.index(1)}:{len(mask)}", mask=True)
+    assert part["text"] == whole["text"][whole["text"].index("⟦") :]
