@@ -41,7 +41,8 @@ def count_learned(rows: Batch, lengths: I64) -> I64:
     sums = offsets_of(np.diff(bounds, prepend=0) * (np.arange(len(bounds)) % 2))
     before = bounds.searchsorted(offsets, "right")
     inside = (offsets - np.append(0, bounds)[before]) * (before % 2)
-    return np.diff(sums[before] + inside)
+    learned: I64 = np.diff(sums[before] + inside)
+    return learned
 
 
 def with_mask(batch: Batch) -> Batch:
