@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts tables kills arm
+.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts tables llama kills arm
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -36,7 +36,7 @@ lint: .venv/installed
 
 # Each keeps about one core busy, so two run at a time. The longest go first.
 release: setup
-	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop tables connect hosts
+	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop tables connect hosts llama
 
 kills: setup
 	$(BIN)/pytest -q platforms/test_kills.py
@@ -61,6 +61,9 @@ hosts: setup
 tables: setup
 	@scripts/ensure_packages.sh mvn:maven
 	$(BIN)/pytest -q platforms/test_tables.py
+
+llama: setup
+	$(BIN)/pytest -q platforms/test_llama_cpp.py
 
 arm: setup
 	@scripts/ensure_packages.sh qemu-aarch64-static:qemu-user-static

@@ -31,6 +31,7 @@ SUITES = {
     "compression": models.compression,
     "superwords": methods.superwords,
     "parity": methods.parity,
+    "fitting": methods.fitting,
     "kernel": encoding.kernel,
     "job": jobs.job,
     "shuffle": jobs.shuffle,

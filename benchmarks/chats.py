@@ -14,6 +14,7 @@ from benchmarks.report import Table, gigabytes
 from tests.chat.talking import template
 from tests.tokenizer.shipped import SMOL3
 
+_BOS = "<|begin_of_text|>"  # which SmolLM3 has, and does not use
 _TURN_CHARACTERS, _TURNS = (150, 700), 6  # of a question and of an answer
 
 
@@ -44,7 +45,8 @@ def chats(bench: Bench) -> Table:
 
 
 def _ours(bench: Bench, corpus: Path, file: Path | None) -> Run:
-    output, own = bench.output("chats"), ("--chat-template", file) if file else ()
+    output = bench.output("chats")
+    own = ("--chat-template", file, "--template-variable", f"bos_token={_BOS}") if file else ()
     flags = ("--chat-field", "messages", "--tokenizer", SMOL3, "--no-eos", *own)
     run = bench.ours("encode", "--input", corpus, *flags, "--output", output)
     files = map(pq.ParquetFile, sorted(output.glob("*.parquet")))
@@ -56,7 +58,8 @@ def _ours(bench: Bench, corpus: Path, file: Path | None) -> Run:
 
 def _theirs(bench: Bench, corpus: Path, file: Path | None) -> Run:
     cache, files = bench.output("datasets"), sorted(corpus.iterdir())
-    run = bench.peer("datasets", "map_chats", files=files, model=SMOL3, template=file, cache=cache)
+    given = {"files": files, "model": SMOL3, "bos": _BOS, "template": file, "cache": cache}
+    run = bench.peer("datasets", "map_chats", **given)
     shutil.rmtree(cache)
     return run
 

@@ -1,4 +1,4 @@
-"""Superword and parity-aware training, each beside what it is compared with."""
+"""Superwords, parity and shrinking, each beside what it is compared with."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from benchmarks.encoding import encode_with
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.training import merges_in
+from benchmarks.vocabularies import llama3_file
 from bpe_spark import Tokenizer
 
 _SUPERWORDS = ("--vocab-size", 100_000, "--superwords-from", 80_000)
@@ -72,6 +73,35 @@ def parity(bench: Bench) -> Table:
     flags = [part for file in more for part in ("--input", file, "--parity-ratio", 1)]
     run = _train(bench, "ratios", *flags, "--vocab-size", 131_072)
     add("131,072, 30 inputs, by ratios", "bpe-spark", run, "")
+    return table
+
+
+def fitting(bench: Bench) -> Table:
+    given, parent = ("--input", bench.corpora.copies("text", 1)), llama3_file()
+    flags = {
+        "`--extend`, `--add-tokens 32768`": ("--extend", parent, "--add-tokens", 32_768),
+        "`--shrink`": ("--shrink", parent),
+        "`--shrink`, `--vocab-size 32768`": ("--shrink", parent, "--vocab-size", 32_768),
+    }
+
+    def fit(own: tuple[object, ...]) -> Run:
+        run = _train(bench, "fitted", *given, *own)
+        run.facts = json.loads((bench.work / "out/fitted/_manifest.json").read_text())
+        return run
+
+    runs = bench.alternate("fitting", {name: partial(fit, own) for name, own in flags.items()})
+    table = Table(["With", "Tokens", "Tokens in the corpus", "Time", "÷ extending", "Peak memory"])
+    extending = next(iter(runs.values()))
+    for name, run in runs.items():
+        change = run.facts["parent"]["tokens_after"] / run.facts["parent"]["tokens_before"] - 1
+        times = f"{run.seconds:.1f} s", f"{run.seconds / extending.seconds:.2f}"
+        table.add(
+            name,
+            f"{run.facts['vocab_size']:,}",
+            f"{change:+.1%}",
+            *times,
+            gigabytes(run.peak_bytes),
+        )
     return table
 
 

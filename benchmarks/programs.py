@@ -241,13 +241,13 @@ def job_gigatoken(tokenizer: str, files: list[str], output: str) -> None:
                 os.fsync(file)
 
 
-def map_chats(files: list[str], model: str, template: str | None, cache: str) -> Facts:
+def map_chats(files: list[str], model: str, bos: str, template: str | None, cache: str) -> Facts:
     """From the first import to the last row on disk."""
     started = time.perf_counter()
     from datasets import load_dataset
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer = AutoTokenizer.from_pretrained(model, bos_token=bos)
     options = {"chat_template": template and Path(template).read_text(), "return_dict": True}
 
     def encode(batch: Facts) -> Facts:

@@ -69,6 +69,8 @@ def bridge(chats, monkeypatch):
         monkeypatch.setitem(sys.modules, package.__name__, package)
     tokenizers = SimpleNamespace(MegatronTokenizer=object)
     monkeypatch.setitem(sys.modules, "megatron.bridge.training.tokenizers.tokenizer", tokenizers)
+    ranks = SimpleNamespace(get_local_rank_preinit=int, get_rank_safe=int)  # from a newer core
+    monkeypatch.setitem(sys.modules, "megatron.bridge.utils.common_utils", ranks)
     return importlib.import_module("megatron.bridge.data.packing.parquet")
 
 
@@ -77,6 +79,9 @@ def test_megatron_bridge(chats, bridge):
         str(chats.folder / "megatron-bridge-rows"),
         SimpleNamespace(eos_id=chats.eos),
         max_seq_length=ROW,
+        prompt_template="{input} {output}",  # these three as its own factory gives them
+        label_key="output",
+        truncation_field="input",
     )
     rows, pairs = [dataset[index] for index in range(len(dataset))], []
     for index, row in enumerate(rows):

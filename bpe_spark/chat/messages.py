@@ -69,6 +69,8 @@ def _objects(value: Any, what: str) -> list[Json]:
 
 def _message(number: int, given: Json) -> Json:
     """As `transformers` does, drop what is null, and give reasoning both of its names."""
+    if len(given) == 2 and type(given.get("content")) is str and given.get("role") in ROLES:
+        return given
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)

@@ -128,19 +128,18 @@ class _ChatTemplate:
 
     def _is_plain(self, conversation: Conversation, text: str) -> bool:
         """Whether it is all there, and no part of it can be part of a special token."""
-        position = 0
+        position, contents = 0, []
         for message in conversation.messages:
             content, is_usual = message.get("content"), message["role"] in _USUAL_ROLES
             if len(message) != 2 or not is_usual or type(content) is not str:
                 return False
             content = content.strip()
-            if content.endswith(self._first_characters) or any(
-                own in content for own in self._warning_signs
-            ):
+            position = text.find(content, position)
+            if position < 0 or content.endswith(self._first_characters):
                 return False
-            if (position := text.find(content, position)) < 0:
-                return False
-        return conversation.tools is None
+            contents.append(content)
+        joined = "\0".join(contents)
+        return conversation.tools is None and not any(own in joined for own in self._warning_signs)
 
 
 def _require_whole(conversation: Conversation, text: str, trace: Trace) -> None:

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Iterable, Mapping, Sized
 from datetime import datetime
+from types import BuiltinMethodType
 from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import TemplateError, meta, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 Span = tuple[int, int]
 _LEAST_STEPS, _STEPS_A_MESSAGE = 1_000_000, 10_000  # turns of loops, and calls
 _MOST_BITS = 1 << 12  # of a number
+_LOOP_NUMBERS = ("index", "index0", "first", "last")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _PARSING_METHODS = {"split", "rsplit", "partition", "rpartition", "replace", "find", "rfind"}
 _PARSING_METHODS |= {"startswith", "endswith", "removeprefix", "removesuffix", "index", "count"}
@@ -63,6 +66,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         tree.set_environment(self)
         self.variables = meta.find_undeclared_variables(tree)
         self._template = self.from_string(tree)
+        self._template.globals = dict(self.globals)  # a chain of maps is slow to copy
 
     def render(self, variables: Mapping[str, Any]) -> Rendering:
         self._steps_left = _LEAST_STEPS + _STEPS_A_MESSAGE * len(variables["messages"])
@@ -81,6 +85,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         """`message.role` would first fail as an attribute, which is slow."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
             return obj[attribute]
+        if type(obj) is LoopContext and attribute in _LOOP_NUMBERS:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -91,6 +97,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._spend(1)
+        if type(function) is BuiltinMethodType and type(function.__self__) is str and not kwargs:
+            return self._bounded(function(*args))  # the sandbox has wrapped any that is unsafe
         return self._bounded(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
@@ -24,6 +24,8 @@ from bpe_spark.storage.manifest import (
 from bpe_spark.storage.swap import WORK_FOLDER, arriving_names
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
+from bpe_spark.tokenizer.llama_cpp import llama_pre_tokenizer
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training import folder as trained
 from bpe_spark.training.folder import load_checkpoint
@@ -104,7 +106,7 @@ def _word_table(folder: Location, manifest: Manifest) -> Facts:
 def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
     names = [record["name"] for record in manifest["files"]]
     sizes = (name.partition("/")[0] for name in names if "/" in name)
-    return _model(folder) | {
+    return _model(folder, manifest.get("parent")) | {
         **_pick(manifest, "pairs_ran_out", "weights"),
         "count_unit": manifest["count_unit"] if manifest["weights"] else None,
         "files": [name for name in names if "/" not in name],
@@ -112,7 +114,16 @@ def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
     }
 
 
-def _model(folder: Location) -> Facts:
+def _parent(record: Facts) -> Facts:
+    text, sides = record["text_bytes"], ("before", "after")
+    return {
+        "parent": record["name"],
+        **_pick(record, "added_tokens", "removed_tokens"),
+        "bytes_per_token": {side: text / max(record[f"tokens_{side}"], 1) for side in sides},
+    }
+
+
+def _model(folder: Location, parent: Facts | None = None) -> Facts:
     tokenizer = Tokenizer.load(folder / MODEL_FILE)
     facts: Facts = {
         "vocab_size": tokenizer.vocab_size,
@@ -132,10 +143,19 @@ def _model(folder: Location) -> Facts:
         facts[setting] = getattr(model, setting)
         likeliest = heapq.nlargest(SHOWN, enumerate(model.scores), key=lambda entry: entry[1])
         facts["likeliest_tokens"] = [{"id": id_, "token": name(id_)} for id_, _ in likeliest]
-    merges = zip(model.merges[:SHOWN], model.counts or [None] * SHOWN, strict=False)
+    if isinstance(model, BpeModel):
+        facts["llama_cpp_pre_tokenizer"], facts["llama_cpp_note"] = llama_pre_tokenizer(model)
+    facts["merges"] = len(model.merges)
+    if parent:
+        added = range(model.vocab_size - parent["added_tokens"], model.vocab_size)[:SHOWN]
+        facts |= _parent(parent) | {"first_added": [{"id": n, "token": name(n)} for n in added]}
+    else:  # a merge that was inherited from another library has a count of 0
+        merges = zip(model.merges, model.counts or repeat(None), strict=False)
+        counted = islice((merge for merge in merges if merge[1] != 0), SHOWN)
+        facts["first_merges"] = [
+            {"left": name(left), "right": name(right), "count": n} for (left, right), n in counted
+        ]
     return facts | {
-        "merges": len(model.merges),
-        "first_merges": [{"left": name(a), "right": name(b), "count": n} for (a, b), n in merges],
         "left_out": [
             {"file": file, "reason": why.render(as_flag)} for file, why in left_out(model).items()
         ],

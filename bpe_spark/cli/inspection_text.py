@@ -43,7 +43,7 @@ def _is_id(name: str, value: Any) -> bool:
 
 
 def _words(name: str) -> str:
-    return name.replace("_", " ")
+    return name.replace("llama_cpp", "llama.cpp").replace("pre_tok", "pre-tok").replace("_", " ")
 
 
 def _table(rows: list[dict[str, Any]]) -> Iterator[str]:

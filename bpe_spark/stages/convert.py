@@ -33,7 +33,8 @@ def convert_stage(arguments: ConvertArguments) -> Manifest:
         if folder.finished:
             return folder.finished
         files, missing = _exports(tokenizer, eos)
-        files = Settings.of(tokenizer.origin, tokenizer.leading_tokens).applied_to(files, eos)
+        settings = Settings.of(tokenizer.origin, tokenizer.leading_tokens)
+        files = settings.applied_to(files, tokenizer.model, eos)
         body = {
             "model": tokenizer.kind,
             "vocab_size": tokenizer.vocab_size,

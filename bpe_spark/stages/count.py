@@ -84,6 +84,7 @@ def count_words(
     )
     identity = source.identity | rules | options.only(CountOptions).identity
     identity |= {"by_source": by_source, "template_tokens": special}
+    identity["prepared_by"] = spec.preparation and spec.parent_hash
     version = table.VERSION if by_source else 1
     pre_tokenizer = PreTokenizer.from_json(rules)
     compare = partial(reading_difference, runner, [source], pre_tokenizer.find_seam)
@@ -104,6 +105,7 @@ def count_words(
             folder.work,
             by_source,
             special,
+            spec.preparation,
         )
         folder.announce(map(table.part_name, range(partitions)))
         parts, tallies = _count_in_steps(runner, corpus, task, folder, options.step_bytes)

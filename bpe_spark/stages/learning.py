@@ -14,7 +14,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.training.loop import Learned, learned_by, run_rounds
 from bpe_spark.training.sizing import count_slices
-from bpe_spark.training.slicing import Slicer, SliceRows
+from bpe_spark.training.slicing import NO_WORDS, Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.words.table import TablePart, WordTable
 from bpe_spark.words.tasks import deal_words, write_part
@@ -30,7 +30,7 @@ def learn_from(
     work: Location,
     check_lock: Callable[[], None],
 ) -> Learned:
-    from bpe_spark.training.learners import NO_WORDS, learner_for
+    from bpe_spark.training.learners import learner_for
 
     def count_characters(marking: int) -> Counter[int]:
         counts = runner.map(
@@ -68,6 +68,16 @@ def learn_from(
     return learned
 
 
+def weights_of_parts(
+    tables: Sequence[WordTable], weighed: list[dict[str, Any]] | None
+) -> Counter[TablePart]:
+    weights: Counter[TablePart] = Counter()
+    for index, table in enumerate(tables):
+        for part in table.parts:
+            weights[part] += weighed[index]["multiplier"] if weighed else 1
+    return weights
+
+
 def _slicer_of(
     runner: Runner,
     tables: Sequence[WordTable],
@@ -77,11 +87,7 @@ def _slicer_of(
 ) -> Slicer:
     from bpe_spark.words.parquet import row_groups
 
-    weights: Counter[TablePart] = Counter()
-    for index, table in enumerate(tables):
-        for part in table.parts:
-            weights[part] += weighed[index]["multiplier"] if weighed else 1
-    least = spec.options.min_word_count
+    weights, least = weights_of_parts(tables, weighed), spec.options.min_word_count
     if spec.options.languages:
         if len(weights) < sum(len(table.parts) for table in tables):
             raise refusal("Two languages have the same {words}. Give each its own.")

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,7 +18,8 @@ from bpe_spark.progress import log
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
-from bpe_spark.stages.learning import learn_from
+from bpe_spark.stages.fitting import Fitting
+from bpe_spark.stages.learning import learn_from, weights_of_parts
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.rereading import reading_difference
 from bpe_spark.stages.weighing import chosen_tables, in_order
@@ -39,9 +40,7 @@ from bpe_spark.text.regex.dialects import PYTHON
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
-from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import RuleFillers
-from bpe_spark.training.extension import PARENT_IDS_FILE, extensible, without_ids
 from bpe_spark.training.folder import (
     FORMAT,
     VERSION,
@@ -53,6 +52,7 @@ from bpe_spark.training.folder import (
 from bpe_spark.training.loop import Learned
 from bpe_spark.training.merges.superwords import plain_spec, superword_spec
 from bpe_spark.training.options import TrainOptions
+from bpe_spark.training.parents import parent_model, without_ids
 from bpe_spark.training.slicing import Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
@@ -118,13 +118,13 @@ def spec_of(
     outputs: list[Location],
     tables: Sequence[WordTable] = (),
 ) -> TrainerSpec:
-    if options.extend is None:
+    if options.parent is None:
         spec = TrainerSpec.agreed(options, None, tables)
         texts = read_parallel(list(map(arguments.location, options.parity_texts)), arguments)
         return replace(spec, parallel=tuple(_words_of(own, spec.pre_tokenizer) for own in texts))
     given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
-    parent = open_tokenizer(options.extend, given, arguments, *outputs)
-    model = extensible(parent, options.extend, options.special_tokens or ())
+    parent = open_tokenizer(options.parent, given, arguments, *outputs)
+    model = parent_model(parent, options.parent, options.special_tokens or ())
     if options.special_tokens:
         options = replace(options, special_tokens=without_ids(options.special_tokens))
     spec = TrainerSpec.agreed(options, model, tables)
@@ -183,9 +183,14 @@ def train_on_tables(
             return folder.finished
         options, work, reading, weighed = spec.options, folder.work, None, None
         load_checkpoint(work)  # a damaged one is refused before Spark starts
+        fitting = Fitting(runner, spec) if spec.parent else None
         if counting and not tables:
             first = spec
-            if spec.parent and options.superwords_from and not plain_spec(spec):
+            if (
+                isinstance(spec.parent, BpeModel)
+                and options.superwords_from
+                and not plain_spec(spec)
+            ):
                 first = superword_spec(spec, spec.parent)
             name = "words" if first is spec else _SUPERWORDS
             tables, reading = counting.tables(runner, first, destination, work / name)
@@ -194,13 +199,32 @@ def train_on_tables(
         if options.is_weighted:
             sizes = [_text_bytes(runner, table) for table in last_tables]
             weighed = weigh_sources(names, sizes, options.weights, options.temperature)
+        if fitting:
+            fitting.weigh_parent(Slicer(weights_of_parts(last_tables, weighed), 1))
         if counting and options.superwords_from:
             last = superword_spec(spec, _plain_model(runner, last_tables, weighed, spec, folder))
             work /= _SUPERWORDS
             phrases, _ = counting.tables(runner, last, destination, work)
             last_tables, _ = chosen_tables(phrases, names, spec.sources)
-        learned = learn_from(runner, last_tables, weighed, last, work, folder.check_lock)
-        return _finish(folder, learned, spec, tables, reading, weighed, started)
+        learn = partial(
+            learn_from, runner, last_tables, weighed, work=work, check_lock=folder.check_lock
+        )
+        if fitting and options.shrink is not None:
+            learned, last = fitting.shrunk(learn)
+        else:
+            learned = learn(spec=last)
+        body = _record_of(learned, last) | {"weights": weighed, "input": reading}
+        if fitting:
+            words = Slicer(weights_of_parts(last_tables, weighed), 1)
+            body["parent"] = fitting.record(learned.models[-1], words)
+        files = fitting.files(learned.models) if fitting else map(tokenizer_files, learned.models)
+        manifest = folder.finish(body, _write(folder, files, options, reading, tables))
+    if reading:
+        warn_of_reading(reading, folder.target)
+    summarize_training(
+        manifest, learned.models[-1], last, folder.target, time.monotonic() - started
+    )
+    return manifest
 
 
 def _plain_model(
@@ -222,47 +246,34 @@ def _plain_model(
     return model
 
 
-def _finish(
-    folder: OutputFolder,
-    learned: Learned,
-    spec: TrainerSpec,
-    tables: Sequence[WordTable],
-    reading: dict[str, Any] | None,
-    weighed: list[dict[str, Any]] | None,
-    started: float,
-) -> Manifest:
-    """`reading` is the record of the documents, if they were counted just now."""
-    options, ((*smaller, model), totals) = spec.options, learned
-    missing = left_out(model)
-    records = folder.write(_files_of(model, spec))
-    for size, own in zip(options.vocab_size, smaller, strict=False):
-        records += folder.write(_files_of(own, spec), f"vocab-{size}/")
-    if reading and reading["rejected"]:
-        records.append(_keep_rejects(folder, tables))
-    body = {
-        "model": options.model,
+def _record_of(learned: Learned, spec: TrainerSpec) -> dict[str, Any]:
+    model = learned.models[-1]
+    return {
+        "model": model.kind,
         "vocab_size": model.vocab_size,
         "merges": len(model.merges),
-        "pairs_ran_out": model.vocab_size < (options.largest_size or 0),
-        "left_out": {name: why.render(as_flag) for name, why in missing.items()},
-        "totals": totals,
+        "pairs_ran_out": model.vocab_size < (spec.options.largest_size or 0),
+        "left_out": {name: why.render(as_flag) for name, why in left_out(model).items()},
+        "totals": learned.totals,
         "count_unit": spec.count_unit,
-        "weights": weighed,
-        "input": reading,
     }
-    manifest = folder.finish(body, records)
-    if reading:
-        warn_of_reading(reading, folder.target)
-    summarize_training(manifest, model, missing, spec, folder.target, time.monotonic() - started)
-    return manifest
 
 
-def _files_of(model: Model, spec: TrainerSpec) -> dict[str, bytes]:
-    files = tokenizer_files(model)
-    if spec.extension and spec.settings:
-        files = spec.settings.applied_to(files, model.eos)
-        files[PARENT_IDS_FILE] = spec.extension.parent_ids(model)
-    return files
+def _write(
+    folder: OutputFolder,
+    files: Iterable[dict[str, bytes]],
+    options: TrainOptions,
+    reading: dict[str, Any] | None,
+    tables: Sequence[WordTable],
+) -> list[FileRecord]:
+    """`files` are each size's. `reading` is the record of the documents, if they were counted."""
+    *smaller, largest = files
+    records = folder.write(largest)
+    for size, own in zip(options.vocab_size, smaller, strict=False):
+        records += folder.write(own, f"vocab-{size}/")
+    if reading and reading["rejected"]:
+        records.append(_keep_rejects(folder, tables))
+    return records
 
 
 def _text_bytes(runner: Runner, table: WordTable) -> int:

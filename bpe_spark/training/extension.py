@@ -1,72 +1,44 @@
-"""Continue a byte-level BPE, ours or anyone's.
+"""Continue a BPE, ours or anyone's.
 
 The slices start from words that the parent has encoded, and new merges rank after all of its own.
-Every old token keeps its ID. Bytes that the parent lacked follow them, then the new merges, then
-the new special tokens.
+Every old token keeps its ID. The bytes or characters that the parent lacked follow them, then the
+new merges, then the new special tokens.
 
-Training has its own numbers, which decide ties: the bytes, then the parent's tokens in the order of
-their merges. So extending a tokenizer of ours gives the merges of training the larger size.
+Training has its own numbers, which decide ties: the alphabet, then the parent's tokens in the order
+of their merges. So extending a tokenizer of ours gives the merges of training the larger size.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice, pairwise
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-import orjson
 
-from bpe_spark.arrays import I32, I64, Texts, offsets_of
-from bpe_spark.errors import BpeSparkError, readable, refusal
-from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN, with_special_tokens
+from bpe_spark.arrays import I32, I64, offsets_of
+from bpe_spark.errors import readable, refusal
+from bpe_spark.tokenizer.editing import edited
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
-from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.models.kinds import SPACE_SIGN
+from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
+from bpe_spark.tokenizer.models.subword import Model, name_of
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, Criteria, Merge
 from bpe_spark.training.scripts import Scripts
 from bpe_spark.training.symbols import GAP
 from bpe_spark.words.batch import WordBatch
 
-PARENT_IDS_FILE = "parent_ids.json"
+Parent = TypeVar("Parent", BpeModel, SpaceBpeModel)
 _SPELT_AT_ONCE = 1 << 22  # bytes; each takes some twenty on the way
 
 
-def extensible(
-    tokenizer: Tokenizer, source: object, special_tokens: Sequence[str] = ()
-) -> BpeModel:
-    """Those of `special_tokens` that come with an ID, as `T=ID`, are the parent's own."""
-    if not isinstance(model := tokenizer.model, BpeModel):
-        raise BpeSparkError(
-            f"{source} is not a byte-level BPE that runs on our kernel, so it cannot be extended. "
-            "Name another, or train afresh."
-        )
-    numbered = list(filter(NUMBERED_TOKEN.fullmatch, special_tokens))
-    parent = with_special_tokens(model, model.added_tokens, numbered) if numbered else model
-    ids = {token.content: token.id for token in parent.added_tokens}
-    for token in model.added_tokens:
-        if ids[token.content] != token.id:
-            problem = f"{source} gives {token.content!r} the ID {token.id}"
-            raise refusal("{}, and every old ID stays. Mend {special_tokens}.", problem)
-    is_of_ranks = parent.ignore_merges and not any(parent.counts)
-    if is_of_ranks and not parent.added_tokens:
-        raise refusal(
-            "{} lists no special tokens, so new tokens would take their IDs, from {} on. Give the "
-            "model's own with {special_tokens}, each as T=ID, and its highest among them.",
-            *(source, parent.vocab_size),
-        )
-    return parent
-
-
-def without_ids(special_tokens: Sequence[str]) -> tuple[str, ...]:
-    return tuple(
-        found[1] if (found := NUMBERED_TOKEN.fullmatch(entry)) else entry
-        for entry in special_tokens
-    )
-
-
 def _base_tokens(parent: Model) -> tuple[bytes, ...]:
-    return (*BYTES, *dict.fromkeys(parent.tokens[id_] for id_ in parent.merged_ids))
+    alphabet = BYTES if parent.traits.of_bytes else filter(None, parent.alphabet)
+    return (*alphabet, *dict.fromkeys(parent.tokens[id_] for id_ in parent.merged_ids))
 
 
 @dataclass(frozen=True)
@@ -84,8 +56,10 @@ class ParentEncoding:
         parent = Tokenizer.deserialize(self.parent).model
         assert parent is not None
         numbers = {token: number for number, token in enumerate(_base_tokens(parent))}
-        # A token that no merge makes is a whole word, so it is in no pair and any number will do.
-        by_id = np.array([numbers.get(token, 0) for token in parent.tokens], np.int32)
+        # The rest are in no pair: whole words that no merge makes, and bytes that stand in.
+        by_id = np.array([numbers.get(token, GAP) for token in parent.decoded_tokens], np.int32)
+        if parent.byte_fallback:
+            by_id[parent.first_byte_id :][:256] = GAP
         is_kept = np.ones(len(order), bool)
         if self.scripts:
             is_kept = Scripts(self.scripts).are_in(batch.words)[order]
@@ -104,67 +78,145 @@ class ParentEncoding:
         return symbols[: cell + 1], lengths[:-1]
 
 
-class Extension:
-    def __init__(
-        self, parent: BpeModel, special_tokens: Sequence[str], scripts: tuple[str, ...] = ()
-    ) -> None:
-        self._parent, self._scripts = parent, scripts
-        gap = [b""] * (parent.vocab_size - len(parent.tokens))
-        self._tokens = (*parent.tokens, *gap, *(byte for byte in BYTES if byte not in parent.ids))
-        self._added = {token.content for token in parent.added_tokens}
-        self._new_specials = [token for token in special_tokens if token not in self._added]
-        self.size = len(self._tokens) + len(self._new_specials)
-        self.base = _base_tokens(parent)
-        spellings = reserved_spellings(self._new_specials) - reserved_spellings(())
-        if clashes := spellings.intersection(parent.ids):
+@dataclass(frozen=True)
+class Extension(ABC, Generic[Parent]):
+    parent: Parent
+    special_tokens: Sequence[str]  # the new ones
+    scripts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        spellings = reserved_spellings(self.special_tokens) - reserved_spellings(())
+        if clashes := spellings & self._taken:
             raise refusal(
                 "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
                 readable(min(clashes)),
             )
 
     @property
+    def size(self) -> int:
+        """With no token learned."""
+        return self.parent.vocab_size + len(self.special_tokens)
+
+    @cached_property
+    def base(self) -> tuple[bytes, ...]:
+        return _base_tokens(self._start)
+
+    @property
     def alphabet(self) -> ParentEncoding:
-        with_all_bytes = write_model(replace(self._parent, tokens=self._tokens))
-        return ParentEncoding(with_all_bytes, len(self.base), self._scripts)
+        return ParentEncoding(write_model(self._start), len(self.base), self.scripts)
 
     def learned_of(self, checkpoint: dict[str, Any]) -> list[Any]:
         """A stored checkpoint without `only_new` lists the parent's merges too."""
-        inherited = 0 if checkpoint.get("only_new") else len(self._parent.merges)
+        inherited = 0 if checkpoint.get("only_new") else len(self.parent.merges)
         return list(checkpoint["merges"][inherited:])
 
     def restrict(self, criteria: Criteria) -> Criteria:
         """A new token must be new, and must not contain one that is cut out of the text first."""
-        parent = self._parent
+        added = self.parent.added_tokens
+        names = reserved_spellings([token.content for token in added])
         return replace(
             criteria,
-            reserved=criteria.reserved.union(parent.ids, reserved_spellings([*self._added])),
-            reserved_parts=tuple(t.content.encode() for t in parent.added_tokens if not t.special),
-            admits=Scripts(self._scripts).admits if self._scripts else None,
+            reserved=criteria.reserved.union(self._taken, names),
+            reserved_parts=tuple(token.content.encode() for token in added if not token.special),
+            admits=Scripts(self.scripts).admits if self.scripts else None,
         )
 
-    def model(self, learned: Sequence[Merge]) -> BpeModel:
-        parent, spellings = self._parent, list(self.base)
+    @abstractmethod
+    def model(self, learned: Sequence[Merge], room: int, eos: str | None) -> Parent:
+        """With up to `room` learned tokens. There are no more merges than that."""
+
+    @property
+    @abstractmethod
+    def _start(self) -> Parent:
+        """The parent, with all of the alphabet that merges may use."""
+
+    @property
+    @abstractmethod
+    def _taken(self) -> set[bytes]:
+        """The names of its tokens, as `Criteria` spells them."""
+
+    def _joined(self, learned: Sequence[Merge]) -> list[tuple[bytes, bytes]]:
+        spellings = list(self.base)
         for left, right, _ in learned:
             spellings.append(spellings[left] + spellings[right])
-        tokens = [*self._tokens, *spellings[len(self.base) :]]
-        inherited = parent.counts or (0,) * len(parent.merges)
+        return [(spellings[left], spellings[right]) for left, right, _ in learned]
+
+
+class ByteExtension(Extension[BpeModel]):
+    @property
+    def size(self) -> int:
+        return len(self._tokens) + len(self.special_tokens)
+
+    def model(self, learned: Sequence[Merge], room: int, eos: str | None) -> BpeModel:
+        parent, pairs = self.parent, self._joined(learned)
+        tokens = (*self._tokens, *map(b"".join, pairs))
         ids = {token: id_ for id_, token in enumerate(tokens)}
-        pairs = ((ids[spellings[left]], ids[spellings[right]]) for left, right, _ in learned)
-        added = (AddedToken(*entry) for entry in enumerate(self._new_specials, len(tokens)))
+        inherited = parent.counts or (0,) * len(parent.merges)
+        added = (AddedToken(*entry) for entry in enumerate(self.special_tokens, len(tokens)))
         return replace(
             parent,
-            tokens=tuple(tokens),
-            merges=(*parent.merges, *pairs),
+            tokens=tokens,
+            merges=(*parent.merges, *((ids[left], ids[right]) for left, right in pairs)),
             counts=(*inherited, *(merge.frequency for merge in learned)),
             added_tokens=(*parent.added_tokens, *added),
+            eos=eos,
         )
 
-    def parent_ids(self, model: Model) -> bytes:
-        """JSON: by each new ID, the parent's IDs for its text. A byte that it lacks has none."""
-        from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
+    @cached_property
+    def _tokens(self) -> tuple[bytes, ...]:
+        parent = self.parent
+        gap = [b""] * (parent.vocab_size - len(parent.tokens))
+        return (*parent.tokens, *gap, *(byte for byte in BYTES if byte not in parent.ids))
 
-        first, parent = self._parent.vocab_size, Tokenizer.from_model(self._parent)
-        encoded = word_encoder(self._parent).encode(Texts.of(model.tokens[first:]))
-        rows = [encoded.ids[start:end].tolist() for start, end in pairwise(encoded.offsets)]
-        rows += map(parent.encode, self._new_specials)
-        return orjson.dumps({str(id_): row for id_, row in enumerate(rows, first)})
+    @cached_property
+    def _start(self) -> BpeModel:
+        return replace(self.parent, tokens=self._tokens)
+
+    @property
+    def _taken(self) -> set[bytes]:
+        return set(self.parent.ids)
+
+
+@dataclass(frozen=True)
+class SpaceExtension(Extension[SpaceBpeModel]):
+    """Characters that the parent spells as bytes compete with merges, by the tokens that they save.
+
+    No merge saves more than a character in it does, so training may take all of them as given.
+    """
+
+    savings: Mapping[str, int] = field(default_factory=dict)  # by character, the largest first
+
+    def with_characters(self, counts: Mapping[str, int], least: int) -> Self:
+        known, scripts = {" ", SPACE_SIGN, *self.parent.names, *self.special_tokens}, self.scripts
+        admits = Scripts(scripts).admits if scripts else bool
+        savings = {
+            character: count * (len(character.encode()) - 1)
+            for character, count in counts.items()
+            if count >= least and character not in known and admits(character.encode())
+        }
+        ranked = sorted(savings.items(), key=lambda entry: (-entry[1], entry[0]))
+        return replace(self, savings={character: saving for character, saving in ranked if saving})
+
+    def restrict(self, criteria: Criteria) -> Criteria:
+        """Runs of spaces tie in a `.model`, and a tokenizer.json can follow only those alone."""
+        criteria = super().restrict(criteria)
+        return replace(criteria, reserved_parts=(*criteria.reserved_parts, b"  "))
+
+    def model(self, learned: Sequence[Merge], room: int, eos: str | None) -> SpaceBpeModel:
+        characters = [(saving, [character]) for character, saving in self.savings.items()]
+        merges = [
+            (merge.frequency, [name_of(self.parent.kind, part) for part in pair])
+            for merge, pair in zip(learned, self._joined(learned), strict=True)
+        ]
+        best = islice(heapq.merge(characters, merges, key=lambda entry: -entry[0]), room)
+        pieces = sorted((parts for _, parts in best), key=len)
+        return edited(self.parent, range(self.parent.vocab_size), pieces, self.special_tokens, eos)
+
+    @cached_property
+    def _start(self) -> SpaceBpeModel:
+        parent, pieces = self.parent, [[character] for character in self.savings]
+        return edited(parent, range(parent.vocab_size), pieces, (), parent.eos)
+
+    @property
+    def _taken(self) -> set[bytes]:
+        return {name.encode() for name in self.parent.names}

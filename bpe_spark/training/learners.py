@@ -6,14 +6,13 @@ from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log
 from bpe_spark.registry import Registry
 from bpe_spark.training.alphabet import choose_alphabet, marking_of
+from bpe_spark.training.extension import SpaceExtension
 from bpe_spark.training.learner import Learner
 from bpe_spark.training.merges.learner import MergeLearner
+from bpe_spark.training.slicing import NO_WORDS
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.unigram.learner import UnigramLearner
 
-NO_WORDS = Message(
-    "There are no words to train on. Check {input}, {text_field} and {min_word_count}."
-)
 # Each is made of the spec and the alphabet, which is None if that is the bytes.
 LEARNERS: Registry[Callable[..., Learner]] = Registry(
     "learner", {"merging": MergeLearner, "pruning": UnigramLearner}
@@ -30,5 +29,9 @@ def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int
     marking = marking_of(options.model, spec.end_of_word)
     if not (counts := count_codes(marking)):
         raise BpeSparkError(NO_WORDS)
+    if isinstance(extension := spec.extension, SpaceExtension):
+        characters = {chr(code >> 1): count for code, count in counts.items()}
+        least = options.min_frequency * spec.count_unit
+        return learner(spec, None, extension.with_characters(characters, least))
     coverage, initial = options.setting("character_coverage"), options.initial_alphabet or ""
     return learner(spec, choose_alphabet(counts, marking, coverage, initial, spec.special_tokens))

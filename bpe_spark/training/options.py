@@ -56,7 +56,16 @@ class TrainOptions(RuleOptions, EosOptions):
     temperature: float | None = option(
         None, "Above 1, evens out the shares of the inputs, tables or sources.", **_FACTOR
     )
-    extend: Any = option(None, "A byte-level BPE to continue.", "T", check=a_tokenizer)
+    extend: Any = option(None, "A model's BPE, to add tokens to.", "T", check=a_tokenizer)
+    shrink: Any = option(
+        None,
+        "A model's BPE, to keep only the tokens that the corpus needs.",
+        "T",
+        check=a_tokenizer,
+    )
+    add_tokens: int | None = option(
+        None, "How many tokens to add to that BPE.", units=True, ge=1, le=MAX_VOCAB_SIZE
+    )
     scripts: tuple[str, ...] = option(
         (),
         "Add only tokens that hold this script, such as Greek.",
@@ -136,19 +145,40 @@ class TrainOptions(RuleOptions, EosOptions):
                         self.model,
                     ),
                 )
-        if self.scripts and self.extend is None:
-            raise refusal("{scripts} limits the tokens that {extend} adds. Give both, or neither.")
         if KINDS[self.model].learner == "pruning" and len(self.vocab_size) != 1:
             raise refusal("{} prunes its way down to one size. Give {vocab_size} once.", self.model)
 
+        self._check_parent()
         self._check_methods()
+
+    def _check_parent(self) -> None:
+        if self.extend is not None and self.shrink is not None:
+            raise refusal("Give {extend} or {shrink}. With {add_tokens}, {shrink} does both.")
+        if self.parent is None:
+            for name in (name for name in ("scripts", "add_tokens") if getattr(self, name)):
+                raise refusal("{} has no use without {extend}. Give both, or neither.", named(name))
+            return
+        if self.add_tokens and self.vocab_size[int(self.shrink is not None) :]:
+            raise refusal(
+                "{add_tokens} sizes the extension. Give {vocab_size} only with {shrink}, and once."
+            )
+        unused = ["character_coverage", "byte_fallback"]
+        unused += ["superwords_from"] if self.shrink is not None else []
+        for name in (name for name in unused if getattr(self, name) is not None):
+            given = named("extend" if self.shrink is None else "shrink")
+            raise refusal("{} and {} do not go together. Leave one out.", given, named(name))
+        if self.shrink is not None and not self.add_tokens:
+            for name in ("scripts", "max_token_length", "min_frequency", "min_word_count"):
+                if getattr(self, name) != self.declared[name].default:
+                    raise refusal("{} is for new tokens. Give {add_tokens} too.", named(name))
 
     def _check_methods(self) -> None:
         for name, needed in _NEEDS.items():
             if getattr(self, name) is not None and not any(getattr(self, n) for n in needed):
                 problem = Message("{} has no use without {}", named(name), named(needed[0]))
                 raise refusal("{}. Give both, or neither.", problem)
-        if self.superwords_from and self.superwords_from >= min(self.vocab_size, default=0):
+        smallest = min(self.vocab_size, default=MAX_VOCAB_SIZE if self.add_tokens else 0)
+        if self.superwords_from and self.superwords_from >= smallest:
             raise refusal("{superwords_from} needs a {vocab_size} that is larger. Give one.")
         if not self.languages:
             return
@@ -158,9 +188,14 @@ class TrainOptions(RuleOptions, EosOptions):
         if self.languages == 1:
             raise refusal("Parity is between languages. Give two or more, each with its {}.", given)
         others = ["parity_ratios"] if self.parity_texts else []
-        others += ["extend", "superwords_from", "ties"]
+        others += ["extend", "shrink", "superwords_from", "ties"]
         for other in (name for name in others if getattr(self, name)):
             raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
+
+    @property
+    def parent(self) -> Any:
+        """The tokenizer to extend or shrink, as it was given."""
+        return self.shrink if self.extend is None else self.extend
 
     @property
     def languages(self) -> int:

@@ -20,6 +20,10 @@ class SliceCount(NamedTuple):
     least: int  # fewer cannot fit in memory
 
 
+def useful_slices(table_bytes: int) -> int:
+    return min(table_bytes // _LEAST_SLICE_BYTES + 1, _MOST_USEFUL_SLICES)
+
+
 def count_slices(
     table_bytes: int,
     spec: TrainerSpec,
@@ -44,7 +48,7 @@ def count_slices(
         )
     if options.workers:
         return SliceCount(options.workers, min(least, options.workers))
-    useful = min(table_bytes // _LEAST_SLICE_BYTES + 1, _MOST_USEFUL_SLICES)
+    useful = useful_slices(table_bytes)
     fitting = math.ceil(table_bytes * share * _USUAL_MEMORY / (slot_bytes or _ASSUMED_SLOT_BYTES))
     wanted = max(useful, fitting) if is_elastic else max(min(useful, slots), fitting)
     return SliceCount(max(min(wanted, most_slots or (wanted if is_elastic else slots)), 1), least)

@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_spark.arrays import offsets_of, release_free_memory
+from bpe_spark.errors import Message
 from bpe_spark.training.messages import Allocator, Answerer, SliceBuilder, in_memory
 from bpe_spark.words.batch import WordBatch, WordsByLanguage
 from bpe_spark.words.table import TablePart
 
 if TYPE_CHECKING:
     from bpe_spark.words.parquet import RowGroup
+
+NO_WORDS = Message(
+    "There are no words to train on. Check {input}, {text_field} and {min_word_count}."
+)
 
 
 @dataclass(frozen=True)

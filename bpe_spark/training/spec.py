@@ -3,25 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import xxhash
 
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.editing import Editable
 from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
-from bpe_spark.tokenizer.models.kinds import KINDS, Kind
+from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, NEVER, Kind
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.training.criteria import BYTES, UNLIMITED, Criteria
-from bpe_spark.training.extension import Extension
+from bpe_spark.training.extension import ByteExtension, Extension, SpaceExtension
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
 from bpe_spark.training.weights import count_unit
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.rules import agreed_rules, given_rules, pre_tokenizer_of, vocabulary_rules
 from bpe_spark.words.table import WordTable
+
+if TYPE_CHECKING:
+    from bpe_spark.tokenizer.encoder.preparation import Preparation
 
 _USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
 
@@ -38,7 +42,7 @@ class SourceChoice(NamedTuple):
 class TrainerSpec:
     options: TrainOptions
     pre_tokenizer: PreTokenizer
-    parent: BpeModel | None = None  # the tokenizer to extend
+    parent: Editable | None = None  # the tokenizer to extend or shrink
     settings: Settings | None = None  # what came with it
     most_words: int = 0  # in a learned token, if that is limited
     parallel: tuple[WordBatch, ...] = ()  # the words of each language's parallel text
@@ -46,12 +50,13 @@ class TrainerSpec:
 
     @classmethod
     def agreed(
-        cls, options: TrainOptions, parent: BpeModel | None = None, tables: Sequence[WordTable] = ()
+        cls, options: TrainOptions, parent: Editable | None = None, tables: Sequence[WordTable] = ()
     ) -> Self:
         """With the rules that the options, the parent and the word tables have between them."""
         claims = [("the command has", given_rules(options))]
         if parent:
-            claims.append((f"{options.extend} has", asdict(parent.pre_tokenizer)))
+            options = _for_parent(options, parent, tables)
+            claims.append((f"{options.parent} has", asdict(parent.word_rules)))
         claims += [(f"{table.location} was counted with", table.rules) for table in tables]
         rules, kind = agreed_rules(claims), KINDS[options.model]
         bare = [table.location for table in tables if table.is_bare]
@@ -71,6 +76,9 @@ class TrainerSpec:
             )
         if self.options.eos is not None:
             self.require_special(self.options.eos, "eos")
+        if self.options.shrink is not None:
+            self._require_room_for_specials()
+            return
         least = self.fixed_size(BYTES if self.traits.of_bytes else ())
         self.require_room(self.extension.size if self.extension else least)
         if not self.parent and (self.options.superwords_from or least) < least:
@@ -89,13 +97,51 @@ class TrainerSpec:
 
     @property
     def has_seams(self) -> bool:
-        return self.pre_tokenizer.find_seam is not None
+        """Whether a long document may be counted in parts. Each would get a parent's space."""
+        is_spaced = self.parent is not None and self.parent.prefix != NEVER
+        return self.pre_tokenizer.find_seam is not None and not is_spaced
 
     @cached_property
-    def extension(self) -> Extension | None:
+    def preparation(self) -> "Preparation | None":
+        """The parent's, if it does more to plain text than the rules say."""
+        if not (parent := self.parent):
+            return None
+        is_plain = parent.prefix == NEVER and not parent.reads_space_sign
+        if is_plain and all(token.special for token in parent.added_tokens):
+            return None
+        from bpe_spark.tokenizer.encoder.preparation import Preparation
+
+        return Preparation.of(parent)
+
+    @cached_property
+    def parent_hash(self) -> str | None:
+        return xxhash.xxh3_128_hexdigest(write_model(self.parent)) if self.parent else None
+
+    @cached_property
+    def extension(self) -> Extension[Any] | None:
         if self.parent is None:
             return None
-        return Extension(self.parent, self.special_tokens, self.options.scripts)
+        if isinstance(self.parent, BpeModel):
+            return ByteExtension(self.parent, self._new_special_tokens, self.options.scripts)
+        return SpaceExtension(self.parent, self._new_special_tokens, self.options.scripts)
+
+    def extending(self, shrunk: Editable) -> Self:
+        """The step after shrinking, which adds tokens."""
+        options, size = self.options, shrunk.vocab_size + (self.options.add_tokens or 0)
+        options = replace(
+            options, extend=options.shrink, shrink=None, add_tokens=None, vocab_size=(size,)
+        )
+        return replace(self, options=options, parent=shrunk)
+
+    @property
+    def _new_special_tokens(self) -> list[str]:
+        known = {token.content for token in self.parent.added_tokens} if self.parent else ()
+        return [token for token in self.special_tokens if token not in known]
+
+    def _require_room_for_specials(self) -> None:
+        if new := self._new_special_tokens[self.options.add_tokens or 0 :]:
+            problem = f"{self.options.shrink} has no token {new[0]!r}"
+            raise refusal("{}. Make room for it with {add_tokens}.", problem)
 
     @property
     def special_tokens(self) -> tuple[str, ...]:
@@ -109,9 +155,9 @@ class TrainerSpec:
     @property
     def all_special_tokens(self) -> set[str]:
         """With the parent's, and the unknown token."""
-        if self.traits.unknown:
-            return {self.traits.unknown, *self.special_tokens}
-        return {*self.special_tokens, *(self.parent.special_tokens if self.parent else ())}
+        if self.parent:
+            return {*self.special_tokens, *self.parent.special_tokens}
+        return {*self.special_tokens, *filter(None, [self.traits.unknown])}
 
     @property
     def eos(self) -> str | None:
@@ -158,7 +204,8 @@ class TrainerSpec:
             "character_coverage": options.setting("character_coverage", 1.0),
             "max_words_per_token": options.most_words,
             "parity_alpha": options.parity_share,
-            "extend": self.parent and xxhash.xxh3_128_hexdigest(write_model(self.parent)),
+            "extend": self.parent_hash if options.shrink is None else None,
+            "shrink": None if options.shrink is None else self.parent_hash,
         }
 
     def fixed_size(self, base: Sequence[bytes]) -> int:
@@ -175,6 +222,12 @@ class TrainerSpec:
 
     def require_room(self, fixed_size: int) -> None:
         smallest = min(self.options.vocab_size, default=fixed_size)
+        if smallest < fixed_size and self.parent:
+            raise refusal(
+                "The extension cannot have {:,} tokens: with none learned, it has at least {:,}. "
+                "Raise {vocab_size} or {add_tokens}. For fewer, give {shrink}.",
+                *(smallest, fixed_size),
+            )
         if smallest < fixed_size:
             may_shrink = not self.traits.of_bytes and smallest > self.fixed_size(())
             raise refusal(
@@ -210,3 +263,19 @@ class TrainerSpec:
             byte_fallback=self.byte_fallback,
             **learned,
         )
+
+
+def _for_parent(
+    options: TrainOptions, parent: Editable, tables: Sequence[WordTable]
+) -> TrainOptions:
+    """With its kind of model, and an extension's size as a total."""
+    if options.model not in (BYTE_BPE, parent.kind):
+        raise refusal("{} is a {} model. Leave {model} out.", options.parent, parent.kind)
+    for table in tables if parent.reads_space_sign else ():
+        if not table.is_bare and table.rules["pattern"] != parent.word_rules.pattern:
+            problem = f"{options.parent} has no pattern, and cuts words otherwise than those in"
+            raise refusal("{} {}. Give {input} in place of {words}.", problem, table.location)
+    if options.add_tokens and options.shrink is None:
+        size = parent.vocab_size + options.add_tokens
+        options = replace(options, add_tokens=None, vocab_size=(size,))
+    return replace(options, model=parent.kind)

@@ -1,12 +1,16 @@
 """What the train stage says when it ends."""
 
 from itertools import groupby
+from typing import Any
 
 from bpe_spark.errors import Message
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
+from bpe_spark.tokenizer.files.listings import COUNTS_FILE
+from bpe_spark.tokenizer.files.registry import left_out
 from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.training.lineage import PARENT_IDS_FILE
 from bpe_spark.training.spec import TrainerSpec
 
 _LONG_TOKEN_BYTES = 1 << 10
@@ -15,7 +19,6 @@ _LONG_TOKEN_BYTES = 1 << 10
 def summarize_training(
     manifest: Manifest,
     model: Model,
-    missing: dict[str, Message],
     spec: TrainerSpec,
     output: Location,
     seconds: float,
@@ -33,21 +36,39 @@ def summarize_training(
     if long := [len(token) for token in model.decoded_tokens if len(token) > _LONG_TOKEN_BYTES]:
         problem = f"Tokens over 1 KiB: {len(long):,}, the longest of {max(long):,} bytes"
         log.warning(Message("{}. A model will rarely see them; set {max_token_length}.", problem))
-    warn_of_left_out(missing)
+    warn_of_left_out(left_out(model))
     if chosen := totals.get("merges_by_language"):
         log.info(f"Merges that each language chose: {', '.join(map('{:,}'.format, chosen))}.")
-    if options.largest_size is None:
-        merges = len(model.merges) - (len(spec.parent.merges) if spec.parent else 0)
-        unit = "tokens" if spec.parent else "bytes" if spec.traits.of_bytes else "symbols"
-        log.info(_saving(totals, merges, unit, spec.count_unit))
+    if parent := manifest.get("parent"):
+        _compare_with(parent, output)
+    elif options.largest_size is None:
+        unit = "bytes" if spec.traits.of_bytes else "symbols"
+        log.info(_saving(totals, len(model.merges), unit, spec.count_unit))
     ending = "no end-of-document token" if model.eos is None else f"{model.eos} to end documents"
     log.info(f"Trained {model.vocab_size:,} tokens, with {ending}, in {seconds:.1f} s: {output}")
 
 
+def _compare_with(parent: dict[str, Any], output: Location) -> None:
+    text, before, after = (parent[name] for name in ("text_bytes", "tokens_before", "tokens_after"))
+    log.info(
+        f"{parent['name']} had {parent['vocab_size']:,} tokens: "
+        f"{parent['added_tokens']:,} added, {parent['removed_tokens']:,} removed."
+    )
+    change = f"{abs(after - before):,} {'more' if after > before else 'fewer'} tokens"
+    change += f" ({after / max(before, 1) - 1:+.2%})"
+    log.info(
+        f"Bytes per token on the corpus: {text / max(before, 1):.3f} before, "
+        f"{text / max(after, 1):.3f} after. The corpus takes "
+        f"{change if after != before else 'as many tokens as it did'}."
+    )
+    log.info(f"To fit the model's embeddings to the new IDs, use {output / PARENT_IDS_FILE}.")
+
+
 def warn_of_left_out(missing: dict[str, Message]) -> None:
-    for _, files in groupby(missing, key=lambda name: str(missing[name])):
+    exports = (name for name in missing if name != COUNTS_FILE)  # which no tool needs
+    for _, files in groupby(exports, key=lambda name: str(missing[name])):
         names = list(files)
-        log.warning(Message("Left out {}: {}.", " and ".join(names), missing[names[0]]))
+        log.warning(Message("Left out {}: {}.", ", ".join(names), missing[names[0]]))
 
 
 def _saving(totals: dict[str, int], merges: int, unit: str, count_unit: int) -> str:

@@ -31,7 +31,7 @@ def agreed_rules(claims: Iterable[tuple[str, Rules]]) -> Rules:
             if name in _OF_THE_PATTERN:
                 if rules.setdefault(name, value) != value:
                     problem = f"{origin} a pattern that splits otherwise than {origins[name]}"
-                    raise refusal("{}. Count again with {extend} and {input}.", problem)
+                    raise refusal("{}. Give {input} in place of {words}.", problem)
             elif rules.setdefault(name, value) != value:
                 raise refusal(
                     "{} {}, but {} {}. Leave the option out, or count again with one setting.",

@@ -24,7 +24,8 @@ from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import part_name
 
 if TYPE_CHECKING:
-    from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
+    from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder, Cut
+    from bpe_spark.tokenizer.encoder.preparation import Preparation
     from bpe_spark.words.counter import WordCounter
     from bpe_spark.words.parquet import RowGroup
 
@@ -50,13 +51,15 @@ class CountTask:
     work: Location
     by_source: bool = False
     special_tokens: Sequence[str] = ()  # which are no words where a template writes them
+    preparation: "Preparation | None" = None  # a parent's, if it does more than the rules say
 
     def __call__(self, splits: Iterable[InputSplit]) -> Iterator[Shuffled]:
         counters, tallies = _Counters(self.partitions, self.table_bytes), {}
+        rules = replace(self.pre_tokenizer, digits=None) if self.preparation else self.pre_tokenizer
         for split in splits:
             tally = tallies[split.index] = Tally()
             for source, texts in self._texts(split, tally):
-                for bounds in self.pre_tokenizer.chunks(texts):
+                for bounds in rules.chunks(texts):
                     yield from counters.add(source, texts.data, bounds)
         yield from counters.flush()
         yield 0, tallies
@@ -71,13 +74,21 @@ class CountTask:
             split, self.options, tally, self.work, find_seam=seams, columns=columns
         ):
             for source, own in by_value(batch, "source") if self.by_source else [(None, batch)]:
-                read = texts = texts_of(own)
+                read, cut = texts_of(own), None
                 if self.special_tokens and (markup := ranges_in(own, "markup")):
-                    texts = self._finder.cut_within(read, markup).parts
-                texts, changed = self.pre_tokenizer.normalized(texts)
-                tally.normalized += len(changed)
+                    cut = self._finder.cut_within(read, markup)
+                texts, normalized = self._prepared(read, cut)
+                tally.normalized += normalized
                 tally.added_bytes += texts.nbytes - read.nbytes
                 yield source, texts
+
+    def _prepared(self, texts: Texts, cut: "Cut | None") -> tuple[Texts, int]:
+        """With how many a normalizer changed."""
+        if self.preparation is None:
+            texts, changed = self.pre_tokenizer.normalized(cut.parts if cut else texts)
+            return texts, len(changed)
+        parts = self.preparation.parts(texts, False, cut)
+        return parts.texts, int(parts.changed.sum()) if self.pre_tokenizer.normalize else 0
 
     @cached_property
     def _finder(self) -> "AddedTokenFinder":

@@ -11,7 +11,7 @@ import bpe_spark
 from bpe_spark import ShardReader, Tokenizer
 from tests.support import bpe_spark as command
 
-V1, V2 = map(Path(__file__).with_name, ["v1", "v2"])
+V1, V2, V3 = map(Path(__file__).with_name, ["v1", "v2", "v3"])
 TEXTS = [json.loads(line)["text"] for line in (V1 / "corpus.jsonl").read_bytes().splitlines()]
 IDS = json.loads((V1 / "ids.json").read_text())
 FORMATS = ["megatron", "parquet", "nanotron", "llmc", "olmo", "npy"]
@@ -50,6 +50,34 @@ def test_version_2_shards_give_their_documents(name, copies):
     assert "intact" in command("verify", folder).stdout
     lines = command("decode", folder).stdout.splitlines()
     assert [json.loads(line)["text"] for line in lines] == TEXTS * copies
+
+
+@pytest.mark.parametrize("format", ["parquet", "olmo"])
+def test_version_3_shards_give_their_masks_and_sources(format):
+    folder = V3 / "shards" / format
+    assert "intact" in command("verify", folder).stdout
+    lines = command("decode", folder, "--mask", "--provenance").stdout.splitlines()
+    assert [(own["source"], own["text"]) for own in map(json.loads, lines)] == [
+        ("en", "low low:⟦ lower<|endoftext|>⟧"),
+        ("es", "río:⟦ newest 2024<|endoftext|>⟧"),
+    ]
+
+
+def test_version_3_shards_know_their_texts(spark, tmp_path):
+    mixed = bpe_spark.mix(spark, [*(V3 / "shards").iterdir()], tmp_path, deduplicate=True)
+    assert (mixed["documents"], mixed["records"]["duplicate"]) == (2, 2)
+
+
+def test_a_version_2_word_table_keeps_its_sources_apart(spark, tmp_path):
+    weights = {"en": 0, "es": 2}
+    bpe_spark.train(spark, words=V3 / "words", output=tmp_path, weights=weights, min_frequency=1)
+    assert [len(Tokenizer.load(tmp_path).encode(word)) for word in ("río", "low")] == [1, 3]
+
+
+def test_a_shrunk_tokenizer_names_its_parent():
+    facts = json.loads(command("inspect", "--json", V3 / "shrunk").stdout)
+    assert facts["parent"] == "byte-bpe" and facts["vocab_size"] + facts["removed_tokens"] == 268
+    assert len(Tokenizer.load(V3 / "shrunk").encode("low low")) == 2
 
 
 @pytest.mark.parametrize(("model", "size"), [("byte-bpe", 268), ("unigram", 285)])

@@ -31,7 +31,8 @@ def spec_for(**options):
 
 
 def extended_by_one_merge(**options):
-    return Tokenizer.from_model(spec_for(**options).extension.model([Merge(0, 1, 2)]))
+    spec = spec_for(**options)
+    return Tokenizer.from_model(spec.extension.model([Merge(0, 1, 2)], 1, spec.eos))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.arrays import Texts
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
-from bpe_spark.training.extension import extensible
+from bpe_spark.training.parents import parent_model
 from tests.support import make_texts
 from tests.training.support import learn
 
@@ -17,7 +17,7 @@ TEXTS = make_texts(600)
 
 
 def parent_named(name):
-    return extensible(Tokenizer.load(name), name)
+    return parent_model(Tokenizer.load(name), name)
 
 
 def words_of(pre_tokenizer):
@@ -65,7 +65,7 @@ def test_a_foreign_tokenizer_keeps_its_ids_and_gains_reachable_tokens(name):
 
 
 def test_what_cannot_be_extended_is_refused(tmp_path):
-    with pytest.raises(BpeSparkError, match="not a byte-level BPE"):
+    with pytest.raises(BpeSparkError, match="cannot be extended or shrunk: it is a wordpiece"):
         parent_named("google-bert/bert-base-uncased")
     parent = parent_named("openai-community/gpt2")
     with pytest.raises(BpeSparkError, match="at least 50,257"):

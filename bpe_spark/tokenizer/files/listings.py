@@ -4,6 +4,8 @@ from bpe_spark.errors import Message
 from bpe_spark.tokenizer.files.common import first_obstacle, lines, lost_preparation, shared_name
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
+COUNTS_FILE = "merge_counts.tsv"
+
 
 def write_codes(model: SubwordModel) -> bytes:
     """Version 0.1 appends `</w>` as a symbol, which changes nothing if no merge has it."""

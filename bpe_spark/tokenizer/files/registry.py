@@ -75,7 +75,7 @@ FILE_FORMATS = Registry(
             (proto.MODEL_FILE, "spiece.model", "sentencepiece.bpe.model"),
         ),
         "merge counts": FileFormat(
-            {"merge_counts.tsv": listings.write_merge_counts},
+            {listings.COUNTS_FILE: listings.write_merge_counts},
             lambda kind: kind.learner == "merging",
             listings.counts_obstacle,
         ),

@@ -38,6 +38,11 @@ class ModelBase:
     def named_merges(self) -> list[tuple[str, str]]:
         return [(self.names[left], self.names[right]) for left, right in self.merges]
 
+    @property
+    def word_rules(self) -> Any:
+        """What cuts a corpus into words that this model, and any made from it, encodes alone."""
+        return self.pre_tokenizer
+
     def as_normalized(self, content: str) -> str:
         """What a normalized added token is found as."""
         return str(self.pre_tokenizer.normalize_string(content))

@@ -42,7 +42,8 @@ class Kind(NamedTuple):
 
 
 _BPE = {"ties": "ids", "max_pairs": None}
-_OF_BYTES = {"extend": None, "superwords_from": None}
+_FITTED = {"extend": None, "shrink": None}
+_OF_BYTES = _FITTED | {"superwords_from": None}
 _SPACED = {"byte_fallback": True, "character_coverage": 0.9995}
 _CLASSIC = _BPE | {"end_of_word": "separate", "character_coverage": 1.0}
 _SCORED = {"score": "likelihood", "character_coverage": 1.0}
@@ -52,7 +53,7 @@ KINDS = Registry(
     {
         BYTE_BPE: Kind("o200k", "merging", MERGES, _BPE | _OF_BYTES, unknown=None),
         CHAR_BPE: Kind("whitespace", "merging", MERGES, _CLASSIC, keeps_spaces=False),
-        SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED),
+        SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED | _FITTED),
         WORDPIECE: Kind(
             "bert",
             "merging",

@@ -99,6 +99,15 @@ class SpaceBpeModel(ModelBase):
 
     @cached_property
     def pre_tokenizer(self) -> PreTokenizer:
+        return _cutting_unless(self._joins)
+
+    @cached_property
+    def word_rules(self) -> PreTokenizer:
+        """Those pieces, joined before each letter, so that new tokens have words to grow in."""
+        return _cutting_unless([*self._joins, f"[ {_WORD[1:-1]}](?={_WORD})"])
+
+    @cached_property
+    def _joins(self) -> list[str]:
         """A piece goes on while some token has the next character after one of this group."""
         in_words, is_digit = mask_of(named_set("L") | named_set("M")), mask_of(named_set("N"))
         followers = defaultdict[str, set[int]](set)
@@ -106,11 +115,14 @@ class SpaceBpeModel(ModelBase):
             group = _WORD if in_words[ord(left)] else _DIGIT if is_digit[ord(left)] else _REST
             if not (right == " " and self.splits_at_spaces):
                 followers[" " if left == " " else group].add(ord(right))
-        joins = (
+        return [
             f"{group}(?={listed(set_of((code, code) for code in followers[group]))})"
             for group in (" ", _WORD, _DIGIT, _REST)
-        )
-        return PreTokenizer(rf"(?:{'|'.join(joins)})*[\s\S]", dialect=TIKTOKEN)
+        ]
+
+
+def _cutting_unless(joins: list[str]) -> PreTokenizer:
+    return PreTokenizer(rf"(?:{'|'.join(joins)})*[\s\S]", dialect=TIKTOKEN)
 
 
 def first_byte_id(ids: Mapping[str, int]) -> int | None:

@@ -13,6 +13,7 @@ from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.alphabet import Alphabet
 from bpe_spark.training.criteria import BYTES, Merge
+from bpe_spark.training.extension import Extension
 from bpe_spark.training.merges.driver import Trainer
 from bpe_spark.training.merges.slice import Slice
 from bpe_spark.training.merges.superwords import within_limits
@@ -24,15 +25,18 @@ from bpe_spark.training.spec import TrainerSpec
 class MergeLearner:
     unit = "merges"
 
-    def __init__(self, spec: TrainerSpec, alphabet: Alphabet | None) -> None:
+    def __init__(
+        self, spec: TrainerSpec, alphabet: Alphabet | None, extension: Extension[Any] | None = None
+    ) -> None:
         self._spec = spec
-        self._extension = spec.extension
+        self._extension = extension or spec.extension
         self._base = (
             self._extension.base if self._extension else alphabet.tokens if alphabet else BYTES
         )
         self._fixed = self._extension.size if self._extension else spec.fixed_size(self._base)
         spec.require_room(self._fixed)
-        self.criteria = spec.criteria(self._base, self._merges_in(spec.options.largest_size))
+        merges = min(self._merges_in(spec.options.largest_size), MAX_VOCAB_SIZE - len(self._base))
+        self.criteria = spec.criteria(self._base, merges)
         if self._extension:
             self.criteria = self._extension.restrict(self.criteria)
         if spec.most_words:
@@ -64,7 +68,7 @@ class MergeLearner:
         self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed, self._turns)
         for _ in trainer.rounds():
             yield trainer.done, self.criteria.merges
-        if options.largest_size is None:
+        if options.largest_size is None and not self._extension:
             trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
 
     def checkpoint(self) -> dict[str, Any]:
@@ -81,7 +85,8 @@ class MergeLearner:
         pairs = tuple((merge.left, merge.right) for merge in merges)
         counts = tuple(merge.frequency for merge in merges)
         if self._extension:
-            return replace(self._extension.model(merges), eos=spec.eos)
+            extended: Model = self._extension.model(merges, self._merges_in(vocab_size), spec.eos)
+            return extended
         if spec.traits.of_bytes:
             return BpeModel.from_merges(
                 pairs, counts, spec.pre_tokenizer, spec.special_tokens, spec.eos

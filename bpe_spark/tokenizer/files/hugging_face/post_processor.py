@@ -1,5 +1,7 @@
-"""The tokens that a tokenizer.json puts before each text: reading them, and writing them."""
+"""The tokens that a tokenizer.json puts around each text: reading them, and writing them."""
 
+import copy
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
@@ -47,6 +49,19 @@ def with_leading_tokens(files: dict[str, bytes], tokens: Tokens) -> dict[str, by
         CONFIG_FILE: orjson.dumps(config, option=READABLE),
     }
     return files | written
+
+
+def renumbered_steps(document: Json, new_id: Callable[[int], int]) -> Json:
+    """With other IDs in its post-processor and its padding."""
+    own = copy.deepcopy({name: document.get(name) for name in ("post_processor", "padding")})
+    for step in _steps(own["post_processor"]):
+        for role in step.keys() & {"cls", "sep"}:
+            step[role][1] = new_id(step[role][1])
+        for entry in step.get("special_tokens", {}).values():
+            entry["ids"] = list(map(new_id, entry["ids"]))
+    if own["padding"]:
+        own["padding"]["pad_id"] = new_id(own["padding"]["pad_id"])
+    return document | {name: step for name, step in own.items() if step}
 
 
 def _steps(processor: Json | None) -> list[Json]:

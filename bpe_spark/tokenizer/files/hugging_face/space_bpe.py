@@ -90,18 +90,19 @@ def merges_in_order(model: SpaceBpeModel) -> list[tuple[int, int]]:
 
 
 def _ties_do_no_harm(model: SpaceBpeModel) -> bool:
-    """Llama's runs of spaces tie for last. They meet nothing but spaces, so we try them."""
+    """Llama's runs of spaces tie. They meet nothing but spaces, so we try them."""
     made = model.merged_ids
     tied = {rank for rank, token in zip(model.ranks, made, strict=True) if made[rank] != token}
     if not tied:
         return True
-    runs = {model.tokens[id_] for id_ in made[min(tied) :]}
-    if tied != {model.ranks[-1]} or runs != {t for t in model.ids if b"  " in t}:
+    merges = slice(min(tied), min(tied) + model.ranks.count(min(tied)))
+    runs = {model.tokens[id_] for id_ in made[merges]}
+    if len(tied) > 1 or runs != {t for t in model.ids if b"  " in t}:
         return False
     if any(run.strip(b" ") for run in runs):
         return False
-    last = merges_in_order(model)[min(tied) :]
-    order = [(len(model.tokens[left]), len(model.tokens[right])) for left, right in last]
+    pairs = merges_in_order(model)[merges]
+    order = [(len(model.tokens[left]), len(model.tokens[right])) for left, right in pairs]
     in_turn, equal = {pair: rank for rank, pair in enumerate(order)}, dict.fromkeys(order, 0)
     lengths = range(4 * max(map(len, runs)))
     return all(_merged_spaces(n, in_turn) == _merged_spaces(n, equal) for n in lengths)

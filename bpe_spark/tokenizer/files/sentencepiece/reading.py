@@ -4,6 +4,7 @@ import re
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import orjson
 
@@ -28,6 +29,11 @@ _RENUMBERING_CLASSES = re.compile(
 class ModelProto:
     data: bytes
     beyond: tuple[AddedToken, ...]  # what a config adds past its IDs
+
+    @classmethod
+    def of_stored(cls, document: dict[str, Any]) -> Self:
+        beyond = tuple(map(read_added_token, document["added_tokens"]))
+        return cls(b64decode(document["proto"], validate=True), beyond)
 
     @cached_property
     def fields(self) -> Fields:
@@ -73,7 +79,8 @@ class ModelProto:
     def added_tokens(self) -> tuple[AddedToken, ...]:
         """Those that are cut out of the text before the library would see it."""
         special = self.ids(proto.UNKNOWN, proto.CONTROL)
-        return (*(AddedToken(id_, name) for name, id_ in special.items()), *self.beyond)
+        tokens = (*(AddedToken(id_, name) for name, id_ in special.items()), *self.beyond)
+        return tuple({token.id: token for token in tokens}.values())
 
     @property
     def stored(self) -> bytes:
@@ -90,8 +97,7 @@ class NeedsSentencePieceError(Exception):
 
 def read(file: TokenizerFile) -> SpaceBpeModel | None:
     if native.kind_of(file) == native.SENTENCEPIECE:
-        beyond = tuple(map(read_added_token, file.json["added_tokens"]))
-        return _for_the_kernel(ModelProto(b64decode(file.json["proto"], validate=True), beyond))
+        return for_the_kernel(ModelProto.of_stored(file.json))
     if not _START.match(file.data):
         return None
     names = [name for name, _, _ in ModelProto(file.data, ()).pieces]
@@ -102,7 +108,7 @@ def read(file: TokenizerFile) -> SpaceBpeModel | None:
             "file to a folder of its own."
         )
     beyond = tuple(token for token in file.origin.added_tokens if token.id >= len(names))
-    return _for_the_kernel(ModelProto(file.data, beyond))
+    return for_the_kernel(ModelProto(file.data, beyond))
 
 
 def _other_numbering(names: list[str], origin: Origin) -> str | None:
@@ -123,11 +129,11 @@ def _other_numbering(names: list[str], origin: Origin) -> str | None:
 def declared_bos(file: TokenizerFile) -> str | None:
     """The token that a `.model` was trained to have before each text. None for any other file."""
     if native.kind_of(file) == native.SENTENCEPIECE:
-        return ModelProto(b64decode(file.json["proto"]), ()).bos
+        return ModelProto.of_stored(file.json).bos
     return ModelProto(file.data, ()).bos if _START.match(file.data) else None
 
 
-def _for_the_kernel(model: ModelProto) -> SpaceBpeModel:
+def for_the_kernel(model: ModelProto) -> SpaceBpeModel:
     """The library joins the neighbours that make the best score: each cut of a token is a merge."""
     ids, normalizer = model.ids(proto.NORMAL), Fields(model.fields.get("normalizer_spec", b""))
     custom = model.ids(proto.USER_DEFINED)

@@ -1,0 +1,85 @@
+"""The train stage's steps for a parent: weigh its tokens, shrink it, and measure the result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.spark.runner import Runner
+from bpe_spark.tokenizer.editing import with_only
+from bpe_spark.tokenizer.files.native import write_model
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.training.lineage import Lineage
+from bpe_spark.training.loop import Learned
+from bpe_spark.training.shrinking import Shrinking
+from bpe_spark.training.sizing import useful_slices
+from bpe_spark.training.slicing import NO_WORDS, Slicer
+from bpe_spark.training.spec import TrainerSpec
+from bpe_spark.training.usage import Usage, usage_in
+
+
+class Fitting:
+    """It is made before the words are counted, so that a size that cannot be is refused at once."""
+
+    def __init__(self, runner: Runner, spec: TrainerSpec) -> None:
+        assert spec.parent is not None and spec.settings is not None
+        self._runner, self._spec, self._parent = runner, spec, spec.parent
+        self._lineages = [Lineage(spec.parent, spec.settings, range(spec.parent.vocab_size))]
+        self._added = spec.options.add_tokens or 0
+        if spec.options.shrink is not None:
+            self._shrinking = Shrinking(spec.parent, spec.settings.ids_in(spec.parent))
+            self._require_sizes(self._shrinking.sizes)
+
+    def weigh_parent(self, words: Slicer) -> None:
+        self._before = self._usage(self._parent, words)
+        if not self._before.totals["words"]:
+            raise BpeSparkError(NO_WORDS)
+
+    def shrunk(self, learn: Callable[..., Learned]) -> tuple[Learned, TrainerSpec]:
+        """A model for each size, and the spec of the last step. `learn` adds tokens."""
+        sizes: list[int | None] = [size - self._added for size in self._spec.options.vocab_size]
+        counts, eos = self._before.counts.tolist(), self._spec.eos
+        choices = [self._shrinking.kept(counts, size) for size in sizes or [None]]
+        self._lineages = [replace(self._lineages[0], kept=kept) for kept in choices]
+        eos = eos if eos in self._parent.special_tokens else None
+        models = [with_only(self._parent, kept, eos) for kept in choices]
+        if not self._added:
+            return Learned([*models], dict(self._before.totals)), self._spec
+        spec = self._spec.extending(models[0])
+        return learn(spec=spec), spec
+
+    def files(self, models: Sequence[Model]) -> list[dict[str, bytes]]:
+        lineages = self._lineages if self._lineages[1:] else self._lineages * len(models)
+        return list(map(Lineage.files, lineages, models))
+
+    def record(self, model: Model, words: Slicer) -> dict[str, Any]:
+        """What the manifest says of the largest model. Counts are weighted as the words are."""
+        options, kept = self._spec.options, len(self._lineages[-1].kept)
+        is_cut_as_before = options.shrink is not None and not (options.vocab_size or self._added)
+        after = self._before if is_cut_as_before else self._usage(model, words)
+        return {
+            "name": str(options.parent),
+            "vocab_size": self._parent.vocab_size,
+            "added_tokens": model.vocab_size - kept,
+            "removed_tokens": self._parent.vocab_size - kept,
+            "text_bytes": self._before.totals["text_bytes"] // self._spec.count_unit,
+            "tokens_before": int(self._before.counts.sum()) // self._spec.count_unit,
+            "tokens_after": int(after.counts.sum()) // self._spec.count_unit,
+        }
+
+    def _usage(self, model: Model, words: Slicer) -> Usage:
+        slices = words.deal(min(useful_slices(words.nbytes), self._runner.slots))
+        task = partial(usage_in, write_model(model))
+        return reduce(Usage.plus, self._runner.map("count tokens", task, slices))
+
+    def _require_sizes(self, possible: range) -> None:
+        least, most = possible[0] + self._added, possible[-1] + self._added
+        for size in self._spec.options.vocab_size:
+            if size < least:
+                problem = f"its bytes, added tokens and the like need at least {least:,}"
+                raise refusal("{vocab_size} cannot be {:,}: {}. Raise it.", size, problem)
+            if size > most:
+                problem = f"{self._spec.options.shrink} has only {possible[-1]:,} tokens"
+                remedy = Message("Lower it, or give more with {add_tokens}")
+                raise refusal("{vocab_size} cannot be {:,}: {}. {}.", size, problem, remedy)
