@@ -59,7 +59,7 @@ def test_version_3_shards_give_their_masks_and_sources(format):
     lines = command("decode", folder, "--mask", "--provenance").stdout.splitlines()
     assert [(own["source"], own["text"]) for own in map(json.loads, lines)] == [
         ("en", "low low:⟦ lower<|endoftext|>⟧"),
-        ("es", "río:⟦ newest 2024<|endoftext|>⟧"),
+        ("es", "río: ⟦newest 2024<|endoftext|>⟧"),
     ]
 
 
