@@ -35,6 +35,7 @@ SUITES = {
     "kernel": encoding.kernel,
     "job": jobs.job,
     "shuffle": jobs.shuffle,
+    "estimates": jobs.estimates,
     "records": records.records,
     "driver": records.driver,
     "chats": chats.chats,

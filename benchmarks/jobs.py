@@ -6,10 +6,12 @@ import shutil
 import threading
 from contextlib import closing, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import xxhash
 
+import bpe_spark
 from benchmarks.corpora import SEPARATOR, megabytes_in
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
@@ -62,6 +64,23 @@ def shuffle(bench: Bench) -> Table:
             )
             added.append((many - one) / added_gigabytes)
         table.add(corpus, *(f"{seconds:.1f} s" for seconds in added), f"{added[1] / added[0]:.2f}")
+    return table
+
+
+def estimates(bench: Bench) -> Table:
+    table = Table(["Corpus", "Files", "Tokens ÷ true", "Bytes ÷ true", "Shards", "True shards"])
+    options = {"eos": "<|end_of_text|>"}
+    flags = ("--tokenizer", llama3_file(), "--eos", options["eos"])
+    for corpus, form in product(_COPIES, ("jsonl", "jsonl.zst", "parquet")):
+        files, output = bench.corpora.copies(corpus, 1, form), bench.output("shards")
+        found = bpe_spark.encode(None, files, llama3_file(), output, dry_run=True, **options)[
+            "estimate"
+        ]
+        bench.ours("encode", "--input", files, *flags, "--output", output)
+        true = json.loads((output / "_manifest.json").read_text())
+        true["bytes"] = sum(file["bytes"] for file in true["files"])
+        ratios = (f"{found[name] / true[name]:.3f}" for name in ("tokens", "bytes"))
+        table.add(corpus, form, *ratios, str(found["shards"]), str(len(true["shards"])))
     return table
 
 

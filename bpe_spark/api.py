@@ -19,7 +19,7 @@ from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.encode import encode_stage
 from bpe_spark.stages.evaluate import evaluate_stage
 from bpe_spark.stages.mix import mix_stage, preview_mix
-from bpe_spark.stages.opening import dry_run
+from bpe_spark.stages.previewing import dry_run
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import PathLike
 from bpe_spark.storage.manifest import Manifest
@@ -34,8 +34,8 @@ Documents: TypeAlias = "PathLike | Sequence[PathLike] | DataFrame"
 _USE = """
     Returns the output's manifest. Raises BpeSparkError for a problem that the caller can mend.
     An `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None
-    asks for an argument's default. With `dry_run`, it returns what it would read, and `spark` may
-    be None.
+    asks for an argument's default. With `dry_run`, it returns what it would read and write, and
+    `spark` may be None.
 
     Args:
         spark: A SparkSession, classic or Connect, whose executors run a Python that has bpe-spark.

@@ -6,21 +6,37 @@ import time
 from typing import Any, Self
 
 log = logging.getLogger("bpe_spark")
+BYTES = "bytes"
 _SECONDS_BETWEEN_LINES = 10
 
 
+class SizedLabel(str):
+    """A job's label that also says how much work the job is, so that progress can show a rate."""
+
+    amount: float
+    unit: str
+
+
+def sized(label: str, amount: float, unit: str) -> SizedLabel:
+    result = SizedLabel(label)
+    result.amount, result.unit = amount, unit
+    return result
+
+
 class Progress:
-    def __init__(self, label: str, unit: str, shown: bool = True) -> None:
+    def __init__(self, label: str, unit: str | None = None, shown: bool = True) -> None:
+        """`unit` is what `update` counts, if that means anything to a user."""
         self._label, self._unit = label, unit
         self._shown = shown and log.isEnabledFor(logging.INFO)
-        self._last_line = time.monotonic()
+        self._started = self._last_line = time.monotonic()
+        self._resumed_at: int | None = None if unit else 0
         self._bar: Any = None
 
     def __enter__(self) -> Self:
         if self._shown and sys.stderr.isatty():
             from tqdm import tqdm
 
-            self._bar = tqdm(desc=self._label, unit=f" {self._unit}", leave=False, smoothing=0.05)
+            self._bar = tqdm(desc=self._label, bar_format="{bar:20} {desc}", total=1, leave=False)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -28,12 +44,43 @@ class Progress:
             self._bar.close()
 
     def update(self, done: int, total: int) -> None:
-        if self._bar is not None:
-            self._bar.total = total
-            self._bar.update(done - self._bar.n)
-        elif self._shown and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            log.info(f"{self._label}: {done:,} of {total:,} {self._unit}")
+        now = time.monotonic()
+        if self._resumed_at is None:
+            self._resumed_at, self._started = done, now
+        seconds_between = _SECONDS_BETWEEN_LINES if self._bar is None else 0.2
+        if not self._shown or now - self._last_line < seconds_between:
+            return
+        self._last_line, line = now, self.line(done, total, now - self._started)
+        if self._bar is None:
+            log.info(line)
+        else:
+            self._bar.n, self._bar.total = done, max(total, 1)
+            self._bar.set_description_str(line)
+
+    def line(self, done: int, total: int, seconds: float) -> str:
+        label, speed = self._label, (done - (self._resumed_at or 0)) / max(seconds, 1e-9)
+        if speed <= 0:
+            return f"{label}: {duration_text(seconds)} so far."
+        parts = [
+            f"{done:,} of {total:,} {self._unit}" if self._unit else f"{done / total:.0%} done"
+        ]
+        if self._unit:
+            parts.append(_rate_text(speed, self._unit))
+        elif isinstance(label, SizedLabel):
+            parts.append(_rate_text(speed / total * label.amount, label.unit))
+        return f"{label}: {', '.join(parts)}, about {duration_text((total - done) / speed)} left."
+
+
+def _rate_text(rate: float, unit: str) -> str:
+    if unit == BYTES:
+        return f"{size_text(rate)} of input a second"
+    return f"{float(f'{rate:.3g}'):,.10g} {unit} a second"
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def size_text(nbytes: float) -> str:

@@ -76,7 +76,7 @@ def test_training_is_one_job_and_fits_the_slots(remote, expected, tmp_path, monk
     )
     options = {"vocab_size": 600, "workers": 3, "connect_timeout": 5}
     bpe_spark.train(remote, words=expected / "words", output=tmp_path, **options)
-    assert "Only 2 of 3 slices got a slot" in caplog.text and jobs.count("train") == 2
+    assert "Only 2 of 3 slices got a slot" in caplog.text and jobs.count("Training") == 2
     assert contents(tmp_path) == contents(expected / "tokenizer")
 
 

@@ -11,7 +11,7 @@ from bpe_spark.chat.options import ALL
 from bpe_spark.chat.sandbox import Rendering, Sandbox, Span
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.chat.tracing import Anchor, Trace, Tracer
-from bpe_spark.chat.turns import Turns
+from bpe_spark.chat.turns import TurnFinder
 
 _USUAL_ROLES = ("system", "user", "assistant")
 _PARTS_AS_PYTHON = ("{'type': 'text'", "{'text': ", '[{"type": "text"', '[{"text": ')
@@ -82,12 +82,12 @@ class _ChatTemplate:
         return Rendered(text, markup, loss, bool(trace.lost))
 
     @cached_property
-    def _turns(self) -> Turns:
+    def _turns(self) -> TurnFinder:
         def traced(conversation: Conversation, is_prompted: bool) -> tuple[str, list[Anchor]]:
             rendering, trace = self._faithfully(conversation, is_prompted)
             return rendering.text, trace.anchors
 
-        return Turns(traced, self._settings.special_tokens)
+        return TurnFinder(traced, self._settings.special_tokens)
 
     def _faithfully(
         self, conversation: Conversation, is_prompted: bool = False

@@ -71,7 +71,7 @@ class Extent(NamedTuple):
     message: int
 
 
-class Turns:
+class TurnFinder:
     def __init__(self, traced: Traced, special_tokens: Collection[str]) -> None:
         longest_first = sorted(special_tokens, key=len, reverse=True)
         self._tag = re.compile("|".join([*map(re.escape, longest_first), _TAG]))

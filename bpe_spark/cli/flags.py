@@ -11,6 +11,7 @@ from bpe_spark.errors import as_flag
 from bpe_spark.options import Group, Option, Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_LONGEST_CHOICES = 24
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
@@ -32,6 +33,7 @@ def take(group: type[Group], given: dict[str, Any]) -> Group:
 def _flag(declared: Option) -> Any:
     flag = as_flag(declared.flag or declared.name, "")
     settings: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeats}
+    text = declared.description
     if declared.kind is bool:
         flag += f"/{as_flag(declared.name, 'False')}" * (declared.default is not False)
         settings |= {"is_flag": True, "default": None}
@@ -39,12 +41,16 @@ def _flag(declared: Option) -> Any:
         settings |= {"multiple": True, "callback": _pairs}
     elif declared.choices:
         settings["type"] = click.Choice(list(declared.choices))
+        if len("|".join(declared.choices)) > _LONGEST_CHOICES:
+            settings["metavar"] = "NAME"
+            text += f" One of {', '.join(declared.choices)}."
     elif declared.kind in (int, float):
         settings["type"] = _amount_of(declared) if declared.units else declared.kind
         settings["metavar"] = "N"
-    text = declared.description + " Repeatable." * settings["multiple"]
+    text += " Repeatable." * settings["multiple"]
     settings |= {"help": text, "required": declared.required, "declared": declared}
     settings["is_eager"] = declared.name == "dry_run"  # it decides what else is required
+    settings["hidden"] = declared.name == "input_key"  # for DataFrames, which only Python has
     return click.option(flag, declared.name, cls=config.Flag, **settings)
 
 

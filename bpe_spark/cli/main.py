@@ -21,10 +21,25 @@ from bpe_spark.spark.processes import kill_descendants
 _INTERRUPTED = "Interrupted. The same command goes on from what is finished."
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # the most used come first
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(f"Example:\n  bpe-spark encode {stage_commands.ENCODE_EXAMPLE}\n\n")
+        super().format_help(ctx, formatter)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="bpe-spark")
 def cli() -> None:
-    """Train an exact BPE tokenizer on a whole corpus and encode it into token shards, on Spark."""
+    """Encode a corpus into token shards, or train a tokenizer on it, on Spark or on one machine.
+
+    `bpe-spark COMMAND --help` has an example of each command.
+    """
 
 
 for _command in (*stage_commands.COMMANDS, tokenize, *tool_commands.COMMANDS):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bpe_spark.errors import printable
+from bpe_spark.progress import size_text
 
 
 def preview_lines(preview: dict[str, Any]) -> Iterator[str]:
@@ -20,3 +21,25 @@ def preview_lines(preview: dict[str, Any]) -> Iterator[str]:
     for name, count in sorted(files.items()):
         counted = f"{count:,} {name} file{'s' * (count > 1)}"
         yield f"Would read {counted}, {nbytes[name]:,} bytes as stored."
+    if "estimate" in preview:
+        yield from _estimate_lines(**preview["estimate"])
+
+
+def _estimate_lines(**estimate: Any) -> Iterator[str]:
+    documents, tokens = (_rounded(estimate[name]) for name in ("documents", "tokens"))
+    shards, nbytes = estimate["shards"], estimate["bytes"]
+    yield (
+        f"Would write about {tokens:,} tokens from {documents:,} documents: "
+        f"{shards:,} {estimate['format']} shard{'s' * (shards != 1)}, {size_text(nbytes)} in all."
+    )
+    if estimate["is_upper_bound"]:
+        yield "That is before duplicates and listed IDs are left out."
+    if estimate["is_shuffled"]:
+        yield "While it shuffles, allow twice that room, and as much again on the executors' disks."
+    elif shards:
+        yield "While it runs, allow twice that room if Spark has more cores than there are shards."
+
+
+def _rounded(count: int) -> int:
+    """To three figures."""
+    return round(count, 3 - len(str(count)))

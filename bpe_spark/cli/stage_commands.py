@@ -6,13 +6,17 @@ import click
 from click.core import ParameterSource
 
 from bpe_spark.cli.flags import flags, take
+from bpe_spark.cli.help_text import command
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import JSON_NAME
 from bpe_spark.options import Options
+from bpe_spark.progress import log
 from bpe_spark.registry import deferred
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.stages import arguments
 from bpe_spark.storage.options import OutputOptions
+
+ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoftext|>' --output out"
 
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
@@ -21,23 +25,34 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
 
     if given["dry_run"]:
         from bpe_spark.cli.preview_text import preview_lines
-        from bpe_spark.stages.opening import dry_run
+        from bpe_spark.stages.previewing import dry_run
 
         click.echo("\n".join(preview_lines(dry_run(take(arguments.preview_class(taken), given)))))
         return
     settings = take(SparkOptions, given)
     with head_start(stage.partition(":")[0], settings), launch(settings) as runner:
-        deferred(f"stages.{stage}")(runner, take(taken, given))
+        manifest = deferred(f"stages.{stage}")(runner, take(taken, given))
+    from bpe_spark.cli.closing import tell_how_to_read
+
+    folder = take(OutputOptions, given).folder
+    if taken is arguments.RunArguments:
+        log.info(f"The tokenizer is in {folder / 'tokenizer'}.")
+        folder /= "shards"
+    tell_how_to_read(manifest, folder)
 
 
-@click.command()
+@command("--input corpus/ --output words", first="input output dry_run overwrite")
 @flags(arguments.CountArguments, SparkOptions)
 def count(**given: Any) -> None:
     """Count a corpus's words into a Parquet table."""
     _run_stage("count:count_stage", arguments.CountArguments, given)
 
 
-@click.command()
+@command(
+    "--input corpus/ --vocab-size 32k --output tokenizer",
+    "--input greek/ --extend openai-community/gpt2 --add-tokens 8k --output extended",
+    first="input words vocab_size output special_tokens dry_run overwrite",
+)
 @flags(arguments.TrainArguments, SparkOptions)
 def train(**given: Any) -> None:
     """Train a tokenizer on word tables, or on a corpus."""
@@ -48,14 +63,20 @@ def train(**given: Any) -> None:
     _run_stage("train:train_stage", arguments.TrainArguments, given)
 
 
-@click.command()
+@command(
+    ENCODE_EXAMPLE,
+    first="input tokenizer eos output format shuffle validation_fraction dry_run overwrite",
+)
 @flags(arguments.EncodeArguments, SparkOptions)
 def encode(**given: Any) -> None:
     """Encode a corpus into token shards."""
     _run_stage("encode:encode_stage", arguments.EncodeArguments, given)
 
 
-@click.command()
+@command(
+    "--shards web --weight 3 --shards code --weight 1 --tokens 10B --output mixed",
+    first="shards weights tokens output format dry_run overwrite",
+)
 @flags(arguments.MixArguments, SparkOptions)
 def mix(**given: Any) -> None:
     """Draw folders of shards into one, by shares of tokens."""
@@ -70,17 +91,23 @@ def mix(**given: Any) -> None:
     click.echo(f"Would write {planned['tokens']:,} training tokens.")
 
 
-@click.command()
+@command(
+    "--input corpus/ --vocab-size 32k --output out",
+    first="input vocab_size output format shuffle validation_fraction dry_run overwrite",
+)
 @flags(arguments.RunArguments, SparkOptions)
 def run(**given: Any) -> None:
     """Count, train and encode, into DIR/words, tokenizer and shards."""
     _run_stage("run:run_stages", arguments.RunArguments, given)
 
 
-@click.command()
+@command(
+    "--input corpus/ --tokenizer ours --tokenizer openai-community/gpt2 --output report",
+    first="input tokenizers output group_field dry_run overwrite",
+)
 @flags(arguments.EvaluateArguments, SparkOptions)
 def evaluate(**given: Any) -> None:
-    """Compare tokenizers on a corpus, into report.html and report.json."""
+    """Compare tokenizers on a corpus, in an HTML report."""
     from bpe_spark.cli.evaluation_text import summary_lines
     from bpe_spark.storage.manifest import read_json
 
@@ -90,4 +117,4 @@ def evaluate(**given: Any) -> None:
         click.echo("\n".join(summary_lines(report)))
 
 
-COMMANDS = (count, train, encode, mix, run, evaluate)
+COMMANDS = (encode, mix, train, run, count, evaluate)

@@ -9,6 +9,7 @@ import click
 
 from bpe_spark.chat.options import ChatOptions
 from bpe_spark.cli.flags import flags, json_flag, take
+from bpe_spark.cli.help_text import command
 from bpe_spark.cli.spelling import label, quoted
 from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.storage.options import StoreOptions
@@ -23,7 +24,7 @@ class _Arguments(LoadOptions, SpecialOptions, Mode, ChatOptions, StoreOptions):
     pass
 
 
-@click.command()
+@command("--tokenizer openai-community/gpt2 'The river rises.'", first="tokenizer explain")
 @click.argument("text")
 @click.option("--explain", is_flag=True, help="Show each step, and what each token is made of.")
 @json_flag

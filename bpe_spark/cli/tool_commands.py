@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
+from bpe_spark.cli.help_text import command
 from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.stages.arguments import ConvertArguments
@@ -16,7 +17,7 @@ from bpe_spark.storage.options import StoreOptions
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
-@click.command()
+@command("shards --documents 0:3 --provenance", "shards --containing 'SolidGoldMagikarp'")
 @click.argument("folder", metavar="DIR")
 @flags(DecodeOptions, StoreOptions)
 def decode(folder: str, **given: Any) -> None:
@@ -37,7 +38,7 @@ def decode(folder: str, **given: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-@click.command()
+@command("shards")
 @click.argument("folder", metavar="DIR")
 @flags(StoreOptions)
 def verify(folder: str, **given: Any) -> None:
@@ -64,7 +65,7 @@ def verify(folder: str, **given: Any) -> None:
         )
 
 
-@click.command()
+@command("shards")
 @click.argument("folder", metavar="DIR")
 @json_flag
 @flags(StoreOptions)
@@ -77,18 +78,23 @@ def inspect(folder: str, as_json: bool, **given: Any) -> None:
     click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
 
 
-@click.command()
+@command("--tokenizer tekken.json --output converted", first="tokenizer output eos overwrite")
 @flags(ConvertArguments)
 def convert(**given: Any) -> None:
     """Write a tokenizer in every format that gives its IDs."""
+    from bpe_spark.cli.closing import tell_how_to_read
     from bpe_spark.stages.convert import convert_stage
 
-    convert_stage(take(ConvertArguments, given))
+    arguments = take(ConvertArguments, given)
+    tell_how_to_read(convert_stage(arguments), arguments.folder)
 
 
-@click.command("compile")
+@command("", name="compile")
 def compile_kernels() -> None:
-    """Compile the kernels into the installed package, for an image or an archive to carry."""
+    """Compile the kernels ahead of time.
+
+    They go into the installed package, for an image or an archive to carry.
+    """
     from bpe_spark.cache import CARRIED
     from bpe_spark.stages.rehearsal import carry_kernels
 
@@ -97,4 +103,4 @@ def compile_kernels() -> None:
     )
 
 
-COMMANDS = (compile_kernels, convert, decode, verify, inspect)
+COMMANDS = (inspect, decode, verify, convert, compile_kernels)

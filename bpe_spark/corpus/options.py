@@ -89,7 +89,10 @@ class ReadOptions(ErrorOptions):
         None, "The field with the ID. Default: id, where there is one.", "NAME", check=some_text
     )
     encoding: str | None = option(
-        None, "Of text, JSON and CSV. Default: UTF-8, or by the BOM.", "NAME", check=_text_encoding
+        None,
+        "The files' text encoding. Default: UTF-8, or by the BOM.",
+        "NAME",
+        check=_text_encoding,
     )
     split_on: str | None = option(
         None, "Where to cut text files into documents.", "line|blank-line|STRING", check=some_text
@@ -97,7 +100,9 @@ class ReadOptions(ErrorOptions):
     input_format: str | None = option(
         None, "The files' format. Default: by each one's name and content.", choices=INPUT_FORMATS
     )
-    max_document_bytes: int = option(256 << 20, "The limit on one document.", units=True, ge=1)
+    max_document_bytes: int = option(
+        256 << 20, "The size of the longest document allowed.", units=True, ge=1
+    )
     other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a group
     chat_field: str | None = None  # these three are for `encode` to set: see `ChatOptions`
     chat: ChatSettings | None = None

@@ -1,22 +1,20 @@
 """What a stage would read, found without Spark from each file's first bytes."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from bpe_spark.corpus.accounting import nothing_readable
 from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.detection import UnreadableError
-from bpe_spark.corpus.listing.files import list_files
+from bpe_spark.corpus.listing.files import Listing
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import check_schema
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import as_flag
 from bpe_spark.progress import log
-from bpe_spark.storage import Location
 
 
-def preview(paths: Sequence[Location], options: ReadOptions) -> dict[str, Any]:
+def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
     def look(file: InputFile) -> dict[str, Any]:
         try:
             check_schema(file, options)
@@ -25,7 +23,6 @@ def preview(paths: Sequence[Location], options: ReadOptions) -> dict[str, Any]:
         except UnreadableError as error:
             return {"file": str(file.location), "why": error.message.render(as_flag)}
 
-    listing = list_files(paths, options, {})
     for warning in listing.warnings:
         log.warning(warning)
     with ThreadPoolExecutor(16) as pool:

@@ -110,7 +110,7 @@ def _each(
     if not files:
         return {}
     nbytes = sum(file.size for file in files)
-    return dict(zip(files, spread("compare files", task, files, nbytes), strict=True))
+    return dict(zip(files, spread("Comparing files", task, files, nbytes), strict=True))
 
 
 def _stored_digests(file: InputFile) -> list[Digest]:

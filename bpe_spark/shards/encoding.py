@@ -72,15 +72,25 @@ class SplitEncoder:
     ) -> Iterator[tuple[str, Batch]]:
         """Each batch with the split that it goes to, `train` or `validation`."""
         own = counts[split.index] = EncodeCounts()
-        sources, sinks = set[str](), deque[RecordSink](maxlen=1)
-        for batch in read_split(
-            split,
-            self.reading,
-            own.tally,
-            self.work,
-            columns=("source", "id"),
-            on_segment=sinks.append,
-        ):
+        sinks = deque[RecordSink](maxlen=1)
+        return self.encoded(split, self.documents(split, own, sinks), own, sinks)
+
+    def documents(
+        self, split: InputSplit, own: EncodeCounts, sinks: deque[RecordSink]
+    ) -> Iterator[Batch]:
+        """`sinks` gets each segment's sink ahead of its batches."""
+        settings: dict[str, Any] = {"columns": ("source", "id"), "on_segment": sinks.append}
+        return read_split(split, self.reading, own.tally, self.work, **settings)
+
+    def encoded(
+        self,
+        split: InputSplit,
+        batches: Iterator[Batch],
+        own: EncodeCounts,
+        sinks: deque[RecordSink],
+    ) -> Iterator[tuple[str, Batch]]:
+        sources = set[str]()
+        for batch in batches:
             if self.reading.source_field:
                 sources.update(batch["source"].unique().to_pylist())
                 require_few_sources(sources)
@@ -100,7 +110,7 @@ class SplitEncoder:
             batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
             del encoded
             if loss:
-                batch, kept = self._fitted(self._with_loss(batch, loss), text_sizes, sinks[0], own)
+                batch, kept = self._fitted(self._with_loss(batch, loss), text_sizes, sinks[-1], own)
                 batch, is_held_out = taken(batch, kept), is_held_out[kept]
             own.add(batch)
             has_tokens = lengths_of(batch) > 0

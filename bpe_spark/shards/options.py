@@ -1,4 +1,4 @@
-"""What a user may ask of shards."""
+"""What a user may ask of shards. A run records a token under one name, however it was given."""
 
 import re
 from typing import Any
@@ -24,17 +24,25 @@ def nanotron_name(name: str) -> str:
 class ShardOptions(Options):
     """How documents are laid out in files."""
 
-    format: str = option("megatron", "The format of the shards.", choices=FORMATS)
+    format: str = option(
+        "megatron", "The shards' format, which is that of your trainer.", choices=FORMATS
+    )
     dtype: str | None = option(
         None, "The IDs' type. Default: the narrowest that fits.", choices=("uint16", "uint32")
     )
-    shard_tokens: int = option(2**28, "The most tokens in a shard.", units=True, ge=1, lt=2**62)
-    pack: int | None = option(None, "Write rows of this many tokens.", ge=1, le=_INT32_MAX)
-    packing: str = option(
-        CONCAT, "best-fit cuts no document that fits a row.", choices=(CONCAT, BEST_FIT)
+    shard_tokens: int = option(2**28, "The most tokens in one shard.", units=True, ge=1, lt=2**62)
+    pack: int | None = option(
+        None, "Pack the documents into rows of this many tokens.", ge=1, le=_INT32_MAX
     )
-    pad: str | None = option(None, "What fills packed rows. Default: the separator.", "T")
-    pad_id: int | None = option(None, "The same, by its ID.", ge=0, recorded=False)  # as pad
+    packing: str = option(
+        CONCAT,
+        "concat runs on from row to row; best-fit cuts no document that fits a row.",
+        choices=(CONCAT, BEST_FIT),
+    )
+    pad: str | None = option(None, "The token that fills up rows. Default: the end token.", "TOKEN")
+    pad_id: int | None = option(
+        None, "The token that fills up rows, by its ID.", ge=0, recorded=False
+    )
     tokenizer_name: str | None = option(
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
@@ -113,16 +121,20 @@ class ShardOptions(Options):
 class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
     """Tokens are given as text, such as `<|endoftext|>`."""
 
-    eos_id: int | None = option(None, "The ID that ends documents.", ge=0, recorded=False)  # as eos
-    no_eos: bool = option(False, "Write no separator.")
-    bos: str | None = option(
-        None, "The token before each document. Default: the model's own, if any.", "T"
+    eos_id: int | None = option(
+        None, "The token that ends each document, by its ID.", ge=0, recorded=False
     )
-    bos_id: int | None = option(None, "The same, by its ID.", ge=0, recorded=False)  # as bos
-    no_bos: bool = option(False, "Write none, even if the model has one.", recorded=False)  # as bos
-    shuffle: bool = option(False, "Shuffle the documents globally.")
+    no_eos: bool = option(False, "Write no token after each document.")
+    bos: str | None = option(
+        None, "The token before each document. Default: the model's own, if any.", "TOKEN"
+    )
+    bos_id: int | None = option(
+        None, "The token before each document, by its ID.", ge=0, recorded=False
+    )
+    no_bos: bool = option(False, "Write no token before each document.", recorded=False)
+    shuffle: bool = option(False, "Shuffle all of the documents.")
     validation_fraction: float = option(
-        0.0, "The share of documents to hold out, by their hash.", ge=0, lt=1
+        0.0, "The share of documents to hold out for validation, such as 0.01.", ge=0, lt=1
     )
 
     def __post_init__(self) -> None:
@@ -135,6 +147,11 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
             )
         if self.pack and self.no_eos and not self.has_pad:
             raise refusal("With {no_eos} no token fills the last packed row. Name one with {pad}.")
+
+    @property
+    def most_split_bytes(self) -> int:
+        """At about four bytes a token, eight input splits or more make a shard."""
+        return self.shard_tokens // 2
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -162,12 +179,16 @@ class DecodeOptions(Options):
         None, "Only these tokens, by document.", "START:STOP", check=_a_range, flag="tokens"
     )
     split: str | None = option(
-        None, "Default: train for a range, and else both.", choices=("train", "validation")
+        None,
+        "Only this split. Default: train for a range, and else both.",
+        choices=("train", "validation"),
     )
     containing: str | None = option(
         None, "Only the documents with this text, and where each is from.", "TEXT", check=some_text
     )
-    token_id: int | None = option(None, "Likewise, those with this token.", ge=0)
+    token_id: int | None = option(
+        None, "Only the documents with this token, and where each is from.", ge=0
+    )
     mask: bool = option(False, "Mark the ⟦parts that carry loss⟧, and show the separators.")
     provenance: bool = option(False, "Also print where each document is from.")
 
@@ -199,7 +220,10 @@ class MixOptions(ShardOptions):
         check=a_weight(1e-18, 1e18),
     )
     temperature: float | None = option(
-        None, "Makes shares the sizes to the power 1/N, times any weights.", ge=0.001, le=10**9
+        None,
+        "Above 1, evens out the shares: each is its size to the power 1/N.",
+        ge=0.001,
+        le=10**9,
     )
     tokens: int | None = option(
         None, "Training tokens to write. Default: the most without repeats.", units=True, ge=1
@@ -209,9 +233,11 @@ class MixOptions(ShardOptions):
         None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
     )
     shuffle: bool | None = option(
-        None, "Default: shuffle, unless one folder is only converted.", recorded=False
+        None, "Shuffle the mix. Default: yes, unless one folder is only converted.", recorded=False
     )
-    loss_on: tuple[str, ...] = option((), "all drops the loss masks.", choices=("all",))
+    loss_on: tuple[str, ...] = option(
+        (), "Drop the loss masks, so that all tokens are learned.", choices=("all",)
+    )
     format: str = option(None, "The shards' format. Default: the first folder's.", choices=FORMATS)
 
     def __post_init__(self) -> None:

@@ -166,30 +166,32 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
         log.warning(Message("Documents with no {!r} for {id_field}, so no ID: {:,}.", field, count))
     _tell_of_validation(manifest)
     written, engine = summarize_shards(manifest), manifest["tokenizer"]["engine"]
-    engine = "bpe-spark's kernel" if engine == "kernel" else f"the {engine} library"
+    library = "" if engine == "kernel" else f" with the {engine} library"
     log.info(
         f"Encoded {manifest['documents']:,} documents "
-        f"({size_text(manifest['input']['text_bytes'])}) to {written}, "
-        f"on {engine}, in {seconds:.1f} s."
+        f"({size_text(manifest['input']['text_bytes'])} of text){library} in {seconds:.1f} s."
     )
+    log.info(f"Wrote {written}: {output}")
 
 
-def summarize_mix(manifest: Manifest, seconds: float) -> None:
+def summarize_mix(manifest: Manifest, output: Location, seconds: float) -> None:
     for line in share_lines(manifest["sources"]):
         log.info(line)
     if count := manifest["records"]["duplicate"]:
         log.info(f"Duplicates left out: {count:,}.")
     _tell_of_validation(manifest)
     written = summarize_shards(manifest)
-    log.info(f"Mixed {manifest['documents']:,} documents into {written}, in {seconds:.1f} s.")
+    log.info(f"Mixed {manifest['documents']:,} documents in {seconds:.1f} s.")
+    log.info(f"Wrote {written}: {output}")
 
 
 def share_lines(sources: dict[str, Any]) -> Iterator[str]:
     for name in _largest(sources):
         own = sources[name]
+        used = f"{own['repeats']:.1%} of" if own["repeats"] < 1 else f"{own['repeats']:.3g} times"
         yield (
-            f"{name}: {own['tokens']:,} of its {own['available_tokens']:,} tokens, "
-            f"{own['share']:.1%} of the mix, {own['repeats']:.3g} repeats."
+            f"{name}: {own['tokens']:,} tokens, {own['share']:.1%} of the mix. That is "
+            f"{'all' if own['repeats'] == 1 else used} the {own['available_tokens']:,} that it has."
         )
         if count := own.get("held_out_documents"):
             yield f"{name}: left out {count:,} documents whose text is in the validation split."
@@ -244,11 +246,11 @@ def summarize_shards(manifest: Manifest) -> str:
         stored = manifest["tokens"] + padding
         rows, share = stored // layout["pack"], padding / max(stored, 1)
         log.info(
-            f"Packed {rows:,} rows. Documents cut: {manifest['cut_documents']:,}, "
-            f"in {manifest['cuts']:,} places. Padding: {padding:,} tokens ({share:.2%})."
+            f"Packed {rows:,} rows of {layout['pack']:,} tokens, with {share:.2%} padding. "
+            f"Documents that span rows: {manifest['cut_documents']:,}."
         )
     return (
-        f"{manifest['tokens']:,} {layout['dtype']} tokens in {shards:,} "
+        f"{manifest['tokens']:,} tokens ({layout['dtype']}) in {shards:,} "
         f"{layout['format']} shard{'s' * (shards != 1)}"
     )
 

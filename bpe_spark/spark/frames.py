@@ -110,7 +110,7 @@ class FrameSource(Source):
 
         remove_files(folder, folder.files())
         taken = self._runner.map_partitions(
-            "read", partial(_write_attempt, attempts, self._schema), self._columns
+            "Reading the DataFrame", partial(_write_attempt, attempts, self._schema), self._columns
         )
         with ThreadPoolExecutor(_MOVING_THREADS) as pool:
             list(pool.map(keep, taken or [_write_attempt(attempts, self._schema, 0, [])]))

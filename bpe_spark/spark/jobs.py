@@ -60,7 +60,7 @@ class BackgroundJob(ABC):
         """Wait for the results."""
         busy_at = time.monotonic()
         try:
-            with Progress(self._label, "tasks", show_progress) as progress:
+            with Progress(self._label, shown=show_progress) as progress:
                 while not self.wait(_POLL_SECONDS):
                     if (tasks := self._tasks()) is None:
                         continue

@@ -33,7 +33,9 @@ class InputOptions(Options):
     input_key: str | None = tuning(
         None, "Names a DataFrame's rows, so that a rerun skips or resumes.", "TEXT", check=some_text
     )
-    dry_run: bool = tuning(False, "Only list the files, formats and bytes that would be read.")
+    dry_run: bool = tuning(
+        False, "Write nothing. List the files to read and, for `encode`, estimate the output."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,8 +50,20 @@ class PreviewArguments(InputOptions, StoreOptions, ReadOptions):
     pass
 
 
-class EncodePreviewArguments(PreviewArguments, ChatOptions):
+class EncodingArguments(PreviewArguments, LoadOptions, EncodeOptions, ChatOptions):
+    def __post_init__(self) -> None:
+        if self.format is None and (self.chat_field or self.loss_on):
+            object.__setattr__(self, "format", "parquet")
+        super().__post_init__()
+
+
+class EncodePreviewArguments(EncodingArguments):
     pass
+
+
+EncodePreviewArguments.declared["tokenizer"] = replace(
+    LoadOptions.declared["tokenizer"], required=False
+)
 
 
 class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, CountOptions):
@@ -70,16 +84,12 @@ class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, Cou
 TrainArguments.declared["input"] = replace(InputOptions.declared["input"], required=False)
 
 
-class EncodeArguments(
-    InputOptions, LoadOptions, OutputOptions, EncodeOptions, ReadOptions, ChatOptions
-):
+class EncodeArguments(EncodingArguments, OutputOptions):
     append: bool = tuning(
         False, "Add the files that a finished output has not seen, as new shards."
     )
 
     def __post_init__(self) -> None:
-        if self.format is None and (self.chat_field or self.loss_on):
-            object.__setattr__(self, "format", "parquet")
         super().__post_init__()
         if self.append and self.overwrite:
             raise refusal(
@@ -92,7 +102,7 @@ class EncodeArguments(
 
 
 class MixPreviewArguments(MixOptions, StoreOptions):
-    dry_run: bool = tuning(False, "Only show each folder's tokens, share and repeats.")
+    dry_run: bool = tuning(False, "Write nothing. Show what each source would give.")
 
 
 class MixArguments(MixPreviewArguments, OutputOptions):

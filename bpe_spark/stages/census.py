@@ -15,7 +15,7 @@ def census(runner: Runner, pools: Mapping[str, list[Pool]]) -> Sizes:
         found = list(combined(sizes_by_split(items), Size.plus))
     else:
         (found,) = runner.shuffle(
-            "count sources", sizes_by_split, items, 1, lambda _, own: list(own), 1, Size.plus
+            "Counting documents", sizes_by_split, items, 1, lambda _, own: list(own), 1, Size.plus
         )
     sizes: Sizes = {split: {} for split in pools}
     for (split, source), size in sorted(found):

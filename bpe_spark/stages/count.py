@@ -25,7 +25,7 @@ from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import BpeSparkError, Message
-from bpe_spark.progress import log, size_text
+from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
 from bpe_spark.stages.opening import open_destination, open_source
@@ -137,7 +137,7 @@ def count_words(
     log.info(
         f"Counted {totals['words']:,} words, {totals['distinct_words']:,} distinct, in "
         f"{reading['documents']:,} documents ({size_text(totals['text_bytes'])}) "
-        f"in {time.monotonic() - started:.1f} s."
+        f"in {time.monotonic() - started:.1f} s{f': {folder.target}' if warn else '.'}"
     )
     return manifest
 
@@ -153,7 +153,7 @@ def _count_in_steps(
     def count(label: str, splits: list[InputSplit], into: Location) -> list[WrittenPart]:
         nbytes = sum(split.nbytes for split in splits)
         return runner.shuffle(
-            label,
+            sized(label, nbytes, BYTES),
             task,
             splits,
             nbytes,
@@ -163,26 +163,28 @@ def _count_in_steps(
 
     steps, tallies = _finished_steps(runner, folder.work)
     if steps:
-        log.info(f"{len(tallies):,} of {len(corpus.splits):,} splits are already counted.")
+        log.info(
+            f"{len(tallies):,} of {len(corpus.splits):,} parts of the input are already counted."
+        )
     busy = min(
         runner.slots * _STEP_BYTES_PER_SLOT, max(corpus.nbytes // _LEAST_STEPS, _WORTH_STEPS_BYTES)
     )
     step_bytes = step_bytes or max(busy, corpus.nbytes // _MOST_STEPS)
     groups = list(_grouped([s for s in corpus.splits if s.index not in tallies], step_bytes))
     if not steps and len(groups) == 1:
-        parts = count("count", groups[0], folder.location)
+        parts = count("Counting words", groups[0], folder.location)
         tallies = parts[0].tallies
     else:
         for number, splits in enumerate(groups, start=1):
             step = folder.work / f"steps/{splits[0].index}-{splits[-1].index}"
-            parts = count(f"count, step {number} of {len(groups)}", splits, step)
+            parts = count(f"Counting words, step {number} of {len(groups)}", splits, step)
             counted, files = parts[0].tallies, [part.file for part in parts]
             folder.check_lock()
             write_sealed(step / "tallies.json", {"tallies": counted, "files": files})
             steps.append(step)
             tallies |= counted
         add_up = partial(add_steps, steps, folder.location, task.by_source)
-        parts = runner.map("count, adding up", add_up, range(task.partitions))
+        parts = runner.map("Adding up the counts", add_up, range(task.partitions))
     return parts, [tallies[split.index] for split in corpus.splits]
 
 
@@ -213,6 +215,6 @@ def _checked_tallies(runner: Runner, marker: Location, work: Location) -> dict[i
         return None
     tallies, files = restored(step["tallies"], dict[int, Tally]), step["files"]
     nbytes = sum(file["bytes"] for file in files)
-    is_whole = all(runner.map("check", partial(is_intact, marker.parent), files, nbytes))
+    is_whole = all(runner.map("Checking files", partial(is_intact, marker.parent), files, nbytes))
     has_rejects = all(lists_rejects(work, index, tallies[index]) for index in tallies)
     return tallies if is_whole and has_rejects else None

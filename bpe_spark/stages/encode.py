@@ -37,7 +37,7 @@ from bpe_spark.shards.writing.grouping import groups_of
 from bpe_spark.shards.writing.tasks import Written
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages import appending
-from bpe_spark.stages.arguments import EncodeArguments
+from bpe_spark.stages.arguments import EncodeArguments, EncodingArguments
 from bpe_spark.stages.census import Sizes, census
 from bpe_spark.stages.chatting import chat_settings, reading_for
 from bpe_spark.stages.estimating import estimate_tokens
@@ -62,16 +62,23 @@ from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
 
 def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     output, options = arguments.folder, arguments.only(EncodeOptions)
-    tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, output)
-    tokenizer = _with_end_token(tokenizer, options.eos_id)
-    reading, chat = arguments.only(ReadOptions), None
-    if arguments.chat_field:
-        chat = chat_settings(tokenizer, arguments, arguments, reading.max_document_bytes, output)
-    source = open_source(runner, arguments.input, arguments, reading_for(reading, arguments, chat))
+    tokenizer, reading = tokenizer_and_reading(arguments, output)
+    source = open_source(runner, arguments.input, arguments, reading)
     destination = open_destination(runner, arguments)
     if arguments.append and (output / MANIFEST_NAME).exists():
         return _append(runner, source, tokenizer, destination, options, arguments)
     return encode_source(runner, source, tokenizer, destination, options)
+
+
+def tokenizer_and_reading(
+    arguments: EncodingArguments, *output: Location
+) -> tuple[Tokenizer, ReadOptions]:
+    tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, *output)
+    tokenizer = _with_end_token(tokenizer, arguments.eos_id)
+    reading, chat = arguments.only(ReadOptions), None
+    if arguments.chat_field:
+        chat = chat_settings(tokenizer, arguments, arguments, reading.max_document_bytes, *output)
+    return tokenizer, reading_for(reading, arguments, chat)
 
 
 def encode_source(
@@ -110,15 +117,14 @@ def _write(
     old: ShardFolder | None = None,
 ) -> ReadyShards:
     """`old` is the folder whose shards these are to follow."""
-    # At about four bytes a token, eight input splits or more make a shard.
-    corpus = open_corpus(runner, source, folder, most_split_bytes=options.shard_tokens // 2)
+    corpus = open_corpus(runner, source, folder, most_split_bytes=options.most_split_bytes)
     shared = SharedTokenizer(tokenizer.sha256, runner.share(tokenizer.serialize()))
     encoder = SplitEncoder(
         folder.work, source.options, options, layout, corpus.has_cut_files, shared
     )
     if options.deduplicate:
         corpus = _deduplicated(runner, corpus, encoder, folder, old)
-    sharder = Sharder("encode", runner, folder, layout, options)
+    sharder = Sharder("Encoding", runner, folder, layout, options)
     if options.shuffle:
         encoded = sharder.write_parts(corpus.splits, encoder.read, options.shares)
         written = _shuffled(runner, sharder, encoded, options)

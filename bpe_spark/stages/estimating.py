@@ -27,6 +27,6 @@ def estimate_tokens(
     markers = Markers(folder.location)
     if not (ratios := markers.read([_MARKER]).get(_MARKER)):
         splits = [corpus.splits[index] for index in sampled]
-        ratios = runner.map("sample", encoder.tokens_per_byte, splits, 1)
+        ratios = runner.map("Sampling the input", encoder.tokens_per_byte, splits, 1)
         markers.write(_MARKER, ratios)
     return list(sizes * np.interp(np.arange(len(sizes)), sampled, ratios))

@@ -25,7 +25,7 @@ from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.evaluation.report import build_report, check_named_groups
 from bpe_spark.evaluation.sums import Failure
 from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
-from bpe_spark.progress import log, size_text
+from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
@@ -75,7 +75,7 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
     warn_of_reading(manifest["input"], output)
     log.info(
         f"Evaluated {manifest['documents']:,} documents ({size_text(manifest['text_bytes'])}) "
-        f"in {time.monotonic() - started:.1f} s. The report is {output / PAGE_NAME}."
+        f"in {time.monotonic() - started:.1f} s: {output}"
     )
     return manifest
 
@@ -124,7 +124,7 @@ def _evaluate(
     tasks = EvaluateTasks(folder.work, source.options, options, runner.share(shared))
     reducers = min(runner.slots, len(corpus.splits), _MOST_REDUCERS)
     gathered, *others = runner.shuffle(
-        "evaluate",
+        sized("Evaluating", corpus.nbytes, BYTES),
         tasks.measure,
         corpus.splits,
         corpus.nbytes,

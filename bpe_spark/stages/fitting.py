@@ -71,7 +71,7 @@ class Fitting:
     def _usage(self, model: Model, words: Slicer) -> Usage:
         slices = words.deal(min(useful_slices(words.nbytes), self._runner.slots))
         task = partial(usage_in, write_model(model))
-        return reduce(Usage.plus, self._runner.map("count tokens", task, slices))
+        return reduce(Usage.plus, self._runner.map("Counting tokens", task, slices))
 
     def _require_sizes(self, possible: range) -> None:
         least, most = possible[0] + self._added, possible[-1] + self._added

@@ -34,7 +34,9 @@ def learn_from(
 
     def count_characters(marking: int) -> Counter[int]:
         counts = runner.map(
-            "alphabet", partial(SliceRows.count_codes, marking=marking), slicer.deal(count.wanted)
+            "Counting characters",
+            partial(SliceRows.count_codes, marking=marking),
+            slicer.deal(count.wanted),
         )
         return sum(counts, Counter())
 
@@ -102,6 +104,6 @@ def _slicer_of(
         nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
         count = nbytes // _COMBINED_PARTITION_BYTES + 1
         send, receive = partial(deal_words, count), partial(write_part, folder)
-        parts = runner.shuffle("combine", send, groups, nbytes, receive, count)
+        parts = runner.shuffle("Adding up the tables", send, groups, nbytes, receive, count)
         weights = Counter(TablePart(folder / part.file["name"]) for part in parts)
     return Slicer(weights, least * spec.count_unit if least > 1 else 1)

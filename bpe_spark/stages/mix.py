@@ -73,7 +73,7 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         sizes = _sizes(runner, pools)
         drawings = _drawings(runner, pools, sizes, options)
 
-        sharder = Sharder("mix", runner, output, layout, options)
+        sharder = Sharder("Mixing", runner, output, layout, options)
         reader = RangeReader(
             options.seed or 0, drawings, _carried(folders), layout, bool(options.loss_on)
         )
@@ -86,7 +86,7 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         shards = name_and_index(runner, sharder.tasks, drafts)
         shards.body.update(describe_mix(shards.body, sizes, drawings, tokenizer))
         manifest = publish(output, shards, tokenizer, options, _chat_files(folders))
-    summarize_mix(manifest, time.monotonic() - started)
+    summarize_mix(manifest, arguments.folder, time.monotonic() - started)
     return manifest
 
 
@@ -232,7 +232,9 @@ def _settled(runner: Runner, drawing: Drawing, pools: list[Pool]) -> Drawing:
         asked = [pool for pool in pools if pool.source is None or pool.source in unsettled]
         partitions = min(len(unsettled), runner.slots)
         send = partial(drawing.send_histograms, partitions)
-        for narrowed in runner.shuffle("draw", send, asked, 1, drawing.narrow, partitions):
+        for narrowed in runner.shuffle(
+            "Choosing documents", send, asked, 1, drawing.narrow, partitions
+        ):
             drawing = replace(drawing, draws=drawing.draws | narrowed)
     return drawing
 

@@ -7,16 +7,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from bpe_spark.chat.options import ChatOptions
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.preview import preview
 from bpe_spark.corpus.read import check_schema
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import refusal
 from bpe_spark.spark.frames import FrameSource
 from bpe_spark.spark.runner import Runner
-from bpe_spark.stages.arguments import PreviewArguments, is_frame
-from bpe_spark.stages.chatting import reading_for
+from bpe_spark.stages.arguments import is_frame
 from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.options import OutputOptions, StoreOptions
@@ -34,11 +31,11 @@ def open_source(
     seams: bool = False,
 ) -> Source:
     source = _open_documents(runner, inputs, arguments, reading, seams)
-    source.id_list = _open_id_list(arguments, reading)
+    source.id_list = open_id_list(arguments, reading)
     return source
 
 
-def _open_id_list(store: StoreOptions, reading: ReadOptions) -> Source | None:
+def open_id_list(store: StoreOptions, reading: ReadOptions) -> Source | None:
     """An ID is read as a document is: a line of text, or a record's field."""
     if reading.exclude_ids is None:
         return None
@@ -92,7 +89,7 @@ def _require_shared(runner: Runner, places: list[Location]) -> None:
     local = [place for place in places if place.is_local]
     if local and not runner.is_local:
         for place, is_seen in zip(
-            local, runner.map("check", Location.exists, local, 1), strict=True
+            local, runner.map("Checking files", Location.exists, local, 1), strict=True
         ):
             if not is_seen:
                 raise refusal(
@@ -100,16 +97,6 @@ def _require_shared(runner: Runner, places: list[Location]) -> None:
                     "and the {output} on a store that both reach, such as S3 or HDFS.",
                     str(place).partition(f"/{WORK_FOLDER}/")[0],
                 )
-
-
-def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
-    if any(map(is_frame, arguments.input)):
-        raise refusal("{dry_run} lists files, and a DataFrame has none. Leave it out.")
-    _open_id_list(arguments, arguments)
-    reading = arguments.only(ReadOptions)
-    if isinstance(arguments, ChatOptions):
-        reading = reading_for(reading, arguments)
-    return preview(list(map(arguments.location, arguments.input)), reading)
 
 
 def open_tokenizer(

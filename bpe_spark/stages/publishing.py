@@ -51,7 +51,9 @@ def name_and_index(
     named = [pair for split in drafts for pair in zip(drafts[split], names[split], strict=True)]
     offsets = np.array([*lines_before, 0])
     indexed = (
-        runner.map("index", lambda pair: tasks.index(offsets, *pair), named, 1) if named else []
+        runner.map("Indexing shards", lambda pair: tasks.index(offsets, *pair), named, 1)
+        if named
+        else []
     )
     body = describe_shards(tasks.layout, drafts, names)
     if tasks.layout.pack:

@@ -33,7 +33,7 @@ def reading_difference(
     try:
         for source in sources:
             corpus, task = source.plan(), partial(_tally, source.options, find_seam)
-            tallies += runner.map("compare", task, corpus.splits, corpus.nbytes)
+            tallies += runner.map("Comparing with the input", task, corpus.splits, corpus.nbytes)
     except JobError:
         raise
     except BpeSparkError as error:

@@ -85,12 +85,14 @@ def find_matches(
     if marked := markers.read([name]).get(name):
         matches = restored(marked, Matches)
         files = list(matches.files.values())
-        if not files or all(runner.map("check", partial(is_intact, folder.work), files, 1)):
+        if not files or all(
+            runner.map("Checking files", partial(is_intact, folder.work), files, 1)
+        ):
             return matches
     partitions = work.documents // HASHES_PER_PARTITION + 1
     matcher = Matcher(lambda hashing: hashing(), keeps_first, partitions, folder.work, name)
     parts = runner.shuffle(
-        f"find {reason.replace('_', '-')} documents",
+        f"Finding {reason.replace('_', '-')} documents",
         *(matcher.send, work, work.nbytes, matcher.write_matches, partitions),
         middle=MiddleStage(matcher.send_matches, partitions),
     )
@@ -118,7 +120,7 @@ def _count(runner: Runner, corpus: Corpus, options: ReadOptions) -> int:
     if (most := corpus.expanded_bytes // _LEAST_RECORD_BYTES) < HASHES_PER_PARTITION:
         return most
     sampled = corpus.splits[:: -(-len(corpus.splits) // _SAMPLES)]
-    densities = runner.map("sample", partial(_documents_per_byte, options), sampled, 1)
+    densities = runner.map("Sampling the input", partial(_documents_per_byte, options), sampled, 1)
     return int(corpus.nbytes * sum(densities) / len(densities))
 
 

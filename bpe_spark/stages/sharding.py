@@ -10,7 +10,7 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
-from bpe_spark.progress import log
+from bpe_spark.progress import BYTES, log, sized
 from bpe_spark.shards.batches import DOCUMENT_WEIGHT
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import ShardOptions
@@ -48,7 +48,11 @@ class Sharder:
     ) -> list[Written]:
         """A task reads each group's items in order, and streams them into its shards."""
         task = partial(self.tasks.write_group, read, shares)
-        return self._resumed(_by_name(groups), partial(self._runner.map, self._stage, task))
+
+        def job(pending: list[Group]) -> list[Written]:
+            return self._runner.map(_in_tokens(self._stage, pending), task, pending)
+
+        return self._resumed(_by_name(groups), job)
 
     def write_groups_by_parts(
         self, groups: list[Group], read: Read, shares: Mapping[str, float]
@@ -60,7 +64,7 @@ class Sharder:
             parts = iter(self.write_parts(items, read, shares))
             joins = [group._replace(items=[next(parts) for _ in group.items]) for group in pending]
             task = partial(self.tasks.write_group, self.tasks.read_part, shares)
-            return self._runner.map("write shards", task, joins)
+            return self._runner.map(_in_tokens("Writing shards", pending), task, joins)
 
         return self._resumed(_by_name(groups), job)
 
@@ -72,7 +76,7 @@ class Sharder:
 
         def job(pending: list[Group]) -> list[Written]:
             nbytes = sum(group.items[0].nbytes for group in pending)
-            return self._runner.map(self._stage, task, pending, nbytes)
+            return self._runner.map(sized(self._stage, nbytes, BYTES), task, pending, nbytes)
 
         return self._resumed(_by_name(Group(f"parts/{i.index}", [i], [0]) for i in items), job)
 
@@ -93,8 +97,9 @@ class Sharder:
                 send = partial(_send, reader, fewer, {key: n for n, key in enumerate(coarse)})
                 middle = MiddleStage(partial(_send_on, coarse, counts, partitions), len(coarse))
             receive = partial(self.tasks.write_bucket, pending)
+            label = sized("Shuffling", sum(item.tokens for item in ranges), "tokens")
             return self._runner.shuffle(
-                "shuffle", send, ranges, nbytes, receive, len(pending), middle=middle
+                label, send, ranges, nbytes, receive, len(pending), middle=middle
             )
 
         return self._resumed(_by_name(buckets), job)
@@ -106,7 +111,7 @@ class Sharder:
         named = {f"balanced/{split}-{number}": plan for number, plan in enumerate(plans)}
         changed = {name: (name, plan) for name, plan in named.items() if not is_as_written(plan)}
         rewrite = self.tasks.rewrite
-        job = partial(self._runner.map, "join small shards", lambda pair: rewrite(split, *pair))
+        job = partial(self._runner.map, "Joining small shards", lambda pair: rewrite(split, *pair))
         rewritten = dict(zip(changed, self._resumed(changed, job), strict=True))
         return [
             rewritten[name].drafts[split][0] if name in changed else plan[0].draft
@@ -126,17 +131,23 @@ class Sharder:
         marked = Markers(self._folder.location).read(list(items)) if items else {}
         done = {name: restored(result, Written) for name, result in marked.items()}
         if done:
-            verdicts = self._runner.map("check", self.tasks.is_intact, list(done.values()), 1)
+            verdicts = self._runner.map(
+                "Checking files", self.tasks.is_intact, list(done.values()), 1
+            )
             done = dict(compress(done.items(), verdicts))
             if damaged := len(marked) - len(done):
                 log.warning(
-                    f"{self._stage}: {damaged:,} tasks' files are damaged, and will be redone."
+                    f"Saved parts of the work that are damaged, and will be redone: {damaged:,}."
                 )
-            log.info(f"{self._stage}: {len(done):,} of {len(items):,} tasks are already done.")
+            log.info(f"{len(done):,} of {len(items):,} parts of the work are already done.")
         if pending := [name for name in items if name not in done]:
             self._folder.check_lock()
             done.update(zip(pending, job([items[name] for name in pending]), strict=True))
         return [done[name] for name in items]
+
+
+def _in_tokens(label: str, groups: list[Group]) -> str:
+    return sized(label, sum(sum(group.tokens) for group in groups), "tokens")
 
 
 def _by_name(items: Iterable[Group | Bucket]) -> dict[str, Any]:

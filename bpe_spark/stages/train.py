@@ -280,7 +280,7 @@ def _text_bytes(runner: Runner, table: WordTable) -> int:
     if table.text_bytes is not None:
         return table.text_bytes
     slices = Slicer(Counter(table.parts), 1).deal(runner.slots)
-    return sum(runner.map("weigh", SliceRows.text_bytes, slices))
+    return sum(runner.map("Weighing the tables", SliceRows.text_bytes, slices))
 
 
 def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:

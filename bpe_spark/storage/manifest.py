@@ -161,7 +161,7 @@ def verify_files(folder: Location, records: list[FileRecord], spread: Spread | N
     verify_sizes(folder, records)
     check, nbytes = partial(is_intact, folder), sum(record["bytes"] for record in records)
     if spread and nbytes > _DRIVER_CHECK_BYTES:
-        verdicts = spread("check", check, records, nbytes)
+        verdicts = spread("Checking files", check, records, nbytes)
     else:
         with ThreadPoolExecutor(4) as pool:
             verdicts = list(pool.map(check, records))

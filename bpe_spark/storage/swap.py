@@ -96,7 +96,7 @@ def _move_all(
             source.move_to(target)
 
     if spread and folder.is_object_store and nbytes > _DRIVER_COPY_BYTES:
-        spread("move into place", move, moves, nbytes)
+        spread("Moving files into place", move, moves, nbytes)
     else:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(move, moves))

@@ -21,13 +21,15 @@ def a_tokenizer(value: Any) -> Any:
 class RuleFillers(Options):
     """What a rank file or a vocab.json does not say."""
 
-    pattern: str | None = option(None, "The pattern of a file that holds none.", "PATTERN")
+    pattern: str | None = option(
+        None, "What cuts its text into words: a name such as llama3, or a regex.", "PATTERN"
+    )
     normalize: tuple[str, ...] = option(
-        (), "The normalizers of such a file, in order.", choices=NORMALIZERS
+        (), "How it normalizes text, in order.", choices=NORMALIZERS
     )
     special_tokens: tuple[str, ...] = option(
         (),
-        "A special token of such a file. With no ID it takes the next.",
+        "One of its special tokens. With no ID it takes the next.",
         "T[=ID]",
         flag="special_token",
     )
@@ -35,16 +37,27 @@ class RuleFillers(Options):
 
 class LoadOptions(RuleFillers):
     tokenizer: Any = option(
-        None, "A folder, a tokenizer's file or a Hub name.", "T", check=a_tokenizer, required=True
+        None,
+        "A model's name on the Hugging Face Hub, a folder, or a tokenizer's file.",
+        "T",
+        check=a_tokenizer,
+        required=True,
     )
 
 
 class EosOptions(Options):
-    eos: str | None = option(None, "The token that ends documents. Default: the model's own.", "T")
+    eos: str | None = option(
+        None,
+        "The token that ends each document, such as '<|endoftext|>'. A tokenizer that bpe-spark "
+        "trained knows its own. For most others `encode` needs it, and lists the candidates.",
+        "TOKEN",
+    )
 
 
 class SpecialOptions(Options):
-    allow_special: bool = option(False, "Let text that spells a special token be it.")
+    allow_special: bool = option(
+        False, "Encode text that spells a special token as that token, and not as text."
+    )
 
 
 class Mode(Options):

@@ -26,7 +26,7 @@ def run_rounds(
     check_lock: Callable[[], None],
 ) -> None:
     saved_at = time.monotonic()
-    with Progress("train", learner.unit) as progress:
+    with Progress("Training", learner.unit) as progress:
         for done, total in learner.rounds(exchange, load_checkpoint(work)):
             progress.update(done, total)
             if time.monotonic() - saved_at >= options.checkpoint_seconds:

@@ -41,7 +41,7 @@ class TrainOptions(RuleOptions, EosOptions):
 
     vocab_size: tuple[int, ...] = option(
         (),
-        "All tokens, special ones included. Default: until no pair repeats.",
+        "How many tokens in all, special ones included. Default: as many as the corpus repeats.",
         units=True,
         ge=1,
         le=MAX_VOCAB_SIZE,
@@ -77,7 +77,7 @@ class TrainOptions(RuleOptions, EosOptions):
         None, "The size from which tokens may span words.", units=True, ge=1, le=MAX_VOCAB_SIZE
     )
     max_words_per_token: int | None = option(
-        None, "Of superwords; 0 also lets one hold ': '. Default: 4.", ge=0
+        None, "The most words in a superword; 0 lifts all limits. Default: 4.", ge=0
     )
     parity_texts: tuple[Any, ...] = option(
         (),
@@ -88,7 +88,7 @@ class TrainOptions(RuleOptions, EosOptions):
     )
     parity_ratios: tuple[Any, ...] = option(
         (),
-        "In place of those texts: each language's size for the same content.",
+        "In place of parallel texts: each language's size for the same content.",
         "[SOURCE=]N",
         flag="parity_ratio",
         check=a_weight(_FACTOR["ge"], _FACTOR["le"], zero_by_name=False),
@@ -97,13 +97,17 @@ class TrainOptions(RuleOptions, EosOptions):
         None, "Pass over a language that had too many of this many last merges.", ge=1
     )
     parity_alpha: float | None = option(
-        None, "Too many is this many times an even share. Default: 2.", **_FACTOR
+        None, "In that window, too many is this many times an even share. Default: 2.", **_FACTOR
     )
     global_merges: int | None = option(
         None, "Merges by all languages' counts, before parity starts.", units=True, ge=0
     )
-    end_of_word: str | None = _by_model("end_of_word", "char-bpe's </w>.", choices=END_OF_WORD)
-    ties: str | None = _by_model("ties", "Which equal pair wins.", choices=orders_for("ties"))
+    end_of_word: str | None = _by_model(
+        "end_of_word", "How char-bpe marks the end of a word.", choices=END_OF_WORD
+    )
+    ties: str | None = _by_model(
+        "ties", "Which of two equally frequent pairs is merged.", choices=orders_for("ties")
+    )
     score: str | None = _by_model("score", "What wordpiece merges by.", choices=orders_for("score"))
     character_coverage: float | None = _by_model(
         "character_coverage", "The alphabet's share of the text.", gt=0, le=1

@@ -1,31 +1,29 @@
-"""The README's fenced examples, run as typed. CI runs its `make` commands itself."""
+"""The README and the tutorials, run as typed. CI runs the README's `make` commands itself."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.cli.following import TUTORIALS, follow
 from tests.support import ROOT
 
+PROGRAMS = [Path(sys.executable).parent]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.spark
-def test_the_examples_run(tmp_path):
+def test_the_readme_prints_what_it_shows(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    examples = re.findall(r"^```(sh|python)\n(.*?)^```", PAGES[0].read_text(), re.S | re.M)
-    assert {language for language, _ in examples} == {"sh", "python"}
-    for language, code in examples:
-        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
-        )
-        assert done.returncode == 0, f"{code}\n{done.stderr}"
+    assert follow(PAGES[0], tmp_path, PROGRAMS) == 1
+
+
+@pytest.mark.spark
+def test_the_tutorials_print_what_they_show(tmp_path):
+    """`make interop` has torch, and runs the training loop too."""
+    assert [follow(page, tmp_path, PROGRAMS, without="train.py") for page in TUTORIALS] == [8, 3]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -51,7 +51,7 @@ def without_leases(files):
 def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseline, output):
     assert all(leases(files) for files, _, _ in killed.values())
     _, said, read = killed["train"]
-    assert f"2 of {job.SPLITS} splits are already counted" in said
+    assert f"2 of {job.SPLITS} parts of the input are already counted" in said
     assert {re.search(r"part-(\d)", request)[1] for request in read} == {"2", "3"}
 
     files, said, _ = killed["encode"]

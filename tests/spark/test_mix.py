@@ -129,12 +129,13 @@ def test_temperature_and_the_default_budget(root, tmp_path):
 def test_the_command_and_its_dry_run(root, tmp_path):
     flags = ["--shards", root / "web", "--weight", 3, "--shards", root / "code", "--weight", 2]
     planned = command("mix", *flags, "--tokens", "0.00005B", "--dry-run").stdout
-    assert "20,000 of its" in planned and "40.0% of the mix" in planned
+    assert "20,000 tokens, 40.0% of the mix" in planned
     refused = command("mix", *flags, "--tokens", "1B", "--output", tmp_path / "out")
     most = 4 * ShardReader(root / "code").tokens * 5 // 2
     assert refused.returncode == 1 and f"largest budget that fits is {most} " in refused.stderr
     assert (
-        "4 repeats" in command("mix", *flags, "--tokens", most, "--output", tmp_path / "out").stderr
+        "4 times the"
+        in command("mix", *flags, "--tokens", most, "--output", tmp_path / "out").stderr
     )
     assert "40.0%" in command("inspect", tmp_path / "out").stdout
 

@@ -39,8 +39,8 @@ class ParquetTable:
     def rows_before(self, start: int) -> int:
         return sum(self._file.metadata.row_group(group).num_rows for group in range(start))
 
-    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        """As many as there would be if all were like these."""
+    def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        """About how large the sample's columns are in all of the segment."""
         footer, names = self._file.metadata, sample.column_names
         read = [
             n for n, column in enumerate(self._file.schema) if column.path.startswith(tuple(names))
@@ -49,7 +49,7 @@ class ParquetTable:
         nbytes = sum(
             group.column(index).total_uncompressed_size for group in groups for index in read
         )
-        return float(nbytes * len(sample) / sample.nbytes)
+        return float(nbytes)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(map(".".join, paths)))
@@ -168,8 +168,9 @@ class ArrowFile:
     def rows_before(self, start: int) -> int:
         return sum(map(len, self.batches(0, start, [self.schema.names[:1]])))
 
-    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        return len(sample) * len(range(self._file.num_record_batches)[segment.start : segment.end])
+    def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        batches = range(self._file.num_record_batches)[segment.start : segment.end]
+        return float(sample.get_total_buffer_size() * len(batches))
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         wanted = {path[0] for path in paths}
@@ -192,8 +193,8 @@ class ArrowStream:
     def rows_before(self, start: int) -> int:
         return 0
 
-    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        return float(segment.nbytes * len(sample) / sample.nbytes)
+    def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        return segment.nbytes
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         yield from self._first

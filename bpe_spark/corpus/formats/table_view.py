@@ -18,8 +18,8 @@ class TableView:
         self._last_read = pa.RecordBatch.from_arrays(nothing, schema=file.schema)
         self.schema = self._as_in_table(self._last_read).schema
 
-    def row_count(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        return self._file.row_count(segment, self._last_read)
+    def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
+        return self._file.decoded_bytes(segment, self._last_read)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
         stored = [own for path in paths if (own := self._stored_path(path))]

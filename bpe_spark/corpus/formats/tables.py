@@ -43,8 +43,13 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
         sink.check_types({name: column.kind for name, column in columns.items()})
         paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
         wanted = [path for path in (text_path, *paths) if path] or [table.schema.names[:1]]
-        passed, deleted = 0, _deleted_lines(file, segment)
-        sink.share_read = lambda: passed / table.row_count(segment, rows)
+        passed, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
+
+        def share_read() -> float:
+            nbytes = bytes_before + rows.get_total_buffer_size() * end / len(rows)
+            return float(nbytes / max(table.decoded_bytes(segment, rows), 1))
+
+        sink.share_read = share_read
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({path[0] for path in wanted})).validate()
             column, *others = (
@@ -55,6 +60,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
                 values = [_laid_out(other[start:end]) for other in others]
                 texts = Texts.from_arrow(_laid_out(column[start:end]))
                 yield from _accept(texts, lines, values, _is_live(lines, deleted), sink)
+            bytes_before += rows.get_total_buffer_size()
         sink.lines = passed
 
 

@@ -18,7 +18,7 @@ class JobExchange:
         self._runner, self._build, self._run = runner, runner.share(build), uuid.uuid4().hex
         self._stack = ExitStack()
         # A slice's scratch files are on the executor that ran it last.
-        pinned = runner.pin("train", list(enumerate(slicer.deal(slices))))
+        pinned = runner.pin("Training", list(enumerate(slicer.deal(slices))))
         self._on_slices = self._stack.enter_context(pinned)
 
     def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:

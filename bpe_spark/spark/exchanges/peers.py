@@ -62,7 +62,9 @@ def learn_in_tasks(
         team = _Team(learner, options, work, slices, work / f"leaders/{uuid.uuid4().hex}")
         team.permit.write_bytes(b"")
         try:
-            leader, *followers = runner.map("train", team.run, list(enumerate(slicer.deal(slices))))
+            leader, *followers = runner.map(
+                "Training", team.run, list(enumerate(slicer.deal(slices)))
+            )
         finally:
             team.permit.remove()
         if leader.learned is not None:

@@ -87,7 +87,7 @@ class ResidentExchange:
         if self._placeholder_job is None:
             hold = partial(hold_slot, self._listener.address, self._generation)
             missing = range(self.slices, self._wanted)
-            self._placeholder_job = self._runner.start("train", hold, missing)
+            self._placeholder_job = self._runner.start("Training", hold, missing)
         self._adopt_arrivals()
         slots = self.slices + len({link.index for link in self._placeholders})
         has_settled = time.monotonic() - self._last_slot_at > self._connect_seconds
@@ -207,7 +207,9 @@ class ResidentExchange:
     def _launch(self) -> Job:
         self._generation += 1
         serve = partial(serve_slice, self._listener.address, self._generation, self._build)
-        return self._runner.start("train", serve, list(enumerate(self._slicer.deal(self.slices))))
+        return self._runner.start(
+            "Training", serve, list(enumerate(self._slicer.deal(self.slices)))
+        )
 
     def _stop_job(self) -> None:
         self._job.cancel()

@@ -1,0 +1,82 @@
+"""A command's `--help`: an example, the flags that most runs need, and the rest in named groups."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from bpe_spark.chat.options import ChatOptions
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.evaluation.options import EvaluateOptions
+from bpe_spark.shards.options import DecodeOptions, EncodeOptions, MixOptions
+from bpe_spark.spark.options import SparkOptions
+from bpe_spark.tokenizer.options import Mode, RuleFillers
+from bpe_spark.training.options import TrainOptions
+from bpe_spark.words.options import CountOptions, RuleOptions
+
+_FIRST, _OTHER = "Most runs need", "Other"
+_FILLERS = "For a tokenizer file that has no rules (tiktoken's, or a bare vocab.json)"
+_LAST = ["on_error", "overlong"]  # in their groups
+_TUNING = [name for name, own in TrainOptions.declared.items() if not own.recorded]
+_PARITY = [name for name in TrainOptions.declared if name.startswith(("parity_", "global_"))]
+# By the options' names. A flag goes to the first group that has it, and they are shown in order.
+_GROUPS: dict[str, Iterable[str]] = {
+    "Reading the documents": ReadOptions.declared,
+    "Conversations and loss masks": [*ChatOptions.declared, "overlong"],
+    "Tokens around each document": ["eos", "eos_id", "no_eos", "bos", "bos_id", "no_bos"],
+    "The report": EvaluateOptions.declared.keys() - {"allow_special", "parity_texts"},
+    "Which documents, and how they are shown": DecodeOptions.declared,
+    "Starting from a model's tokenizer": ["extend", "shrink", "add_tokens", "scripts"],
+    "Superwords and parity": ["superwords_from", "max_words_per_token", *_PARITY],
+    "Each source's share": ["weights", "temperature", "tokens", "max_repeats"],
+    "Words and special tokens": RuleOptions.declared,
+    "Learning": TrainOptions.declared.keys() - {*_TUNING},
+    "How text is encoded": ["allow_special", *Mode.declared.keys() - {"seed"}],
+    "The shards": [*EncodeOptions.declared, *MixOptions.declared, "append"],
+    _FILLERS: (),
+    "Speed and memory": [*_TUNING, *CountOptions.declared],
+    "Spark and storage": [*SparkOptions.declared, "storage_options"],
+}
+_ELSEWHERE = {
+    "evaluate": dict.fromkeys(["names", "patterns", "parity_texts"], "The report"),
+    "tokenize": {"seed": "How text is encoded"},
+}
+
+
+class TeachingCommand(click.Command):
+    def __init__(self, *args: Any, examples: list[str], first: str = "", **settings: Any) -> None:
+        """`first` names the options that most runs need, in order."""
+        super().__init__(*args, **settings)
+        self._examples, self._first = examples, first.split()
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_text("Example:")
+        for example in self._examples:
+            formatter.write(f"  bpe-spark {self.name} {example}".rstrip() + "\n")
+        formatter.write_paragraph()
+        super().format_help(ctx, formatter)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        place = {name: number for number, name in enumerate([*self._first, *_LAST], 1)}
+        groups: dict[str, list[tuple[str, str]]] = {own: [] for own in (_FIRST, *_GROUPS, _OTHER)}
+        for flag in sorted(self.get_params(ctx), key=lambda flag: place.get(flag.name or "", 0)):
+            if isinstance(flag, click.Option) and (row := flag.get_help_record(ctx)):
+                groups[self._group_of(flag.name or "")].append(row)
+        for title, rows in groups.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=26)
+
+    def _group_of(self, name: str) -> str:
+        if name in self._first:
+            return _FIRST
+        if name in RuleFillers.declared and any(own.name == "tokenizer" for own in self.params):
+            return _FILLERS
+        usual = next((title for title, names in _GROUPS.items() if name in names), _OTHER)
+        return _ELSEWHERE.get(self.name or "", {}).get(name, usual)
+
+
+def command(
+    *examples: str, first: str = "", name: str | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    return click.command(name, cls=TeachingCommand, examples=examples, first=first)

@@ -1,0 +1,125 @@
+"""Help, dry runs, progress and last lines: what tells a newcomer what is going on."""
+
+import re
+import shlex
+
+import numpy
+import pyarrow.parquet
+import pytest
+
+import bpe_spark
+from bpe_spark import BpeSparkError
+from bpe_spark.cli.closing import tell_how_to_read
+from bpe_spark.cli.main import cli
+from bpe_spark.progress import BYTES, Progress, sized
+from bpe_spark.stages import previewing
+from bpe_spark.storage import Location
+from tests.shards.building import encode, make_tokenizer
+from tests.support import make_texts, run, write_jsonl
+
+TOKENIZER = make_tokenizer(600)
+
+
+def help_of(name):
+    return cli.commands[name].make_context(name, [], resilient_parsing=True).get_help()
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_help_opens_with_an_example_that_parses_and_groups_every_flag(name):
+    text = help_of(name)
+    heading, *examples = text.partition("\n\n")[0].splitlines()
+    assert heading == "Example:" and examples
+    for example in map(shlex.split, examples):
+        assert example[:2] == ["bpe-spark", name]
+        cli.commands[name].make_context(name, example[2:])
+    ungrouped = re.findall(r"^  (?:-h, )?(--[\w-]+)", text.partition("\nOther:")[2], re.M)
+    assert {*ungrouped} <= {"--help", "--config", "--json"}
+
+
+def test_the_usual_flags_come_first():
+    flags = re.findall(r"^  (--[\w-]+)", help_of("encode"), re.M)
+    assert flags[:4] == ["--input", "--tokenizer", "--eos", "--output"]
+    assert "--input-key" not in flags
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    for number in range(3):
+        write_jsonl(folder / f"{number}.jsonl", make_texts(400, seed=number))
+    return folder
+
+
+def estimate(corpus, **options):
+    return bpe_spark.encode(None, corpus, TOKENIZER, "unused", dry_run=True, **options)["estimate"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"format": "parquet", "where": "length(text) > 200"},
+        {"format": "npy", "pack": 512, "packing": "best-fit", "validation_fraction": 0.1},
+    ],
+)
+def test_a_small_input_is_estimated_whole(corpus, tmp_path, options):
+    found, true = estimate(corpus, **options), encode(corpus, tmp_path, TOKENIZER, **options)
+    assert (found["documents"], found["tokens"]) == (true["documents"], true["tokens"])
+    assert found["shards"] == len(true["shards"])
+    written = sum(file["bytes"] for file in true["files"])
+    assert found["bytes"] == pytest.approx(written, rel=0.05)
+
+
+def test_a_larger_input_is_estimated_from_its_start(corpus, monkeypatch):
+    whole = estimate(corpus)
+    monkeypatch.setattr(previewing, "_READ_BYTES", 1)
+    assert 0 < abs(estimate(corpus)["tokens"] / whole["tokens"] - 1) < 0.1
+
+
+def test_a_dry_run_stops_where_the_job_would(corpus):
+    assert estimate(corpus, where="length(text) < 0")["tokens"] == 0
+    with pytest.raises(BpeSparkError, match="has no token '<none>'"):
+        estimate(corpus, eos="<none>")
+    with pytest.raises(BpeSparkError, match="line 1: there is no field 'body'"):
+        estimate(corpus, text_field="body")
+
+
+def last_lines(corpus, folder, caplog, **options):
+    manifest = encode(corpus, folder, TOKENIZER, **options)
+    caplog.clear()
+    with caplog.at_level("INFO", "bpe_spark"):
+        tell_how_to_read(manifest, Location.of(folder))
+    return manifest, [message.partition(": ")[2] for message in caplog.messages]
+
+
+@pytest.mark.parametrize("format", ["parquet", "npy"])
+def test_the_last_lines_read_the_output(corpus, tmp_path, caplog, format):
+    options = {"format": format, "validation_fraction": 0.1}
+    manifest, lines = last_lines(corpus, tmp_path / 'it\'s "here"', caplog, **options)
+    modules = {"bpe_spark": bpe_spark, "numpy": numpy, "pyarrow": pyarrow}
+    ours, theirs = (len(eval(line, modules)) for line in lines)
+    train = manifest["splits"]["train"]
+    assert (ours, theirs) == (
+        train["documents"],
+        train["tokens" if format == "npy" else "documents"],
+    )
+
+
+def test_a_shell_makes_every_prefix_of_megatrons_data_path(corpus, tmp_path, caplog):
+    _, (_, flag) = last_lines(corpus, tmp_path / "a b", caplog, shard_tokens=20_000)
+    _, *prefixes = run("bash", "-c", f"printf '%s\\n' {flag}").splitlines()
+    assert prefixes == [str(file)[:-4] for file in sorted(tmp_path.glob("a b/*.bin"))]
+    assert len(prefixes) > 2
+
+
+def test_progress_gives_a_rate_and_the_time_left():
+    encoding = Progress(sized("Encoding", 8e9, BYTES))
+    assert encoding.line(0, 8, 25) == "Encoding: 25 s so far."
+    assert (
+        encoding.line(2, 8, 40) == "Encoding: 25% done, 50 MB of input a second, about 2 min left."
+    )
+    resumed = Progress("Training", "merges")
+    resumed.update(1000, 9000)
+    assert resumed.line(3000, 9000, 10) == (
+        "Training: 3,000 of 9,000 merges, 200 merges a second, about 30 s left."
+    )
