@@ -45,9 +45,8 @@ def _for_its_trainer(manifest: Manifest, root: Location) -> str:
     first, last = (name.rpartition("-")[2] for name in (names[0], names[-1]))
     numbers = first if first == last else f"{{{first}..{last}}}"
     place, each = _in_python(folder), _in_python(folder / "shard-*.npy")
-    masks = f", label_mask_paths=[{_in_python(folder / 'shard-*.mask')}]" * layout.get(
-        "has_mask", 0
-    )
+    masks = f", label_mask_paths=[{_in_python(folder / 'shard-*.mask')}]"
+    masks = masks if layout.get("has_mask") else ""
     kind = "local" if root.is_local else "remote"
     return {
         "megatron": f"Or in Megatron-LM: --data-path {shlex.quote(str(folder))}/shard-{numbers}",

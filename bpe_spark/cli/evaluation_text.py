@@ -41,7 +41,10 @@ def _answer(report: Json) -> list[str]:
     if not (rows := [[_name(name), *rest] for name, *rest in verdicts(report)]):
         return []
     basis = "under your weights" if report["group_weights"] else "on this corpus"
-    heading = f"Against {_name(report['tokenizers'][0]['name'])}, {basis}:"
+    width = report["model_width"]
+    heading = (
+        f"Against {_name(report['tokenizers'][0]['name'])}, {basis}, at a model width of {width:,}:"
+    )
     return [heading, *table_lines(rows, [True, False, False]), ""]
 
 

@@ -15,7 +15,7 @@ from bpe_spark.training.options import TrainOptions
 from bpe_spark.words.options import CountOptions, RuleOptions
 
 _FIRST, _OTHER = "Most runs need", "Other"
-_FILLERS = "For a tokenizer file that has no rules (tiktoken's, or a bare vocab.json)"
+_FILLERS = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
 _LAST = ["on_error", "overlong"]  # in their groups
 _TUNING = [name for name, own in TrainOptions.declared.items() if not own.recorded]
 _PARITY = [name for name in TrainOptions.declared if name.startswith(("parity_", "global_"))]
@@ -27,14 +27,21 @@ _GROUPS: dict[str, Iterable[str]] = {
     "The report": EvaluateOptions.declared.keys() - {"allow_special", "parity_texts"},
     "Which documents, and how they are shown": DecodeOptions.declared,
     "Starting from a model's tokenizer": ["extend", "shrink", "add_tokens", "scripts"],
-    "Superwords and parity": ["superwords_from", "max_words_per_token", *_PARITY],
+    "Tokens across words (superwords), and fairness between languages (parity)": [
+        "superwords_from",
+        "max_words_per_token",
+        *_PARITY,
+    ],
     "Each source's share": ["weights", "temperature", "tokens", "max_repeats"],
     "Words and special tokens": RuleOptions.declared,
     "Learning": TrainOptions.declared.keys() - {*_TUNING},
     "How text is encoded": ["allow_special", *Mode.declared.keys() - {"seed"}],
     "The shards": [*EncodeOptions.declared, *MixOptions.declared, "append"],
     _FILLERS: (),
-    "Speed and memory": [*_TUNING, *CountOptions.declared],
+    "Speed and memory (a slice is a task's share of the words, and a slot is a core)": [
+        *_TUNING,
+        *CountOptions.declared,
+    ],
     "Spark and storage": [*SparkOptions.declared, "storage_options"],
 }
 _ELSEWHERE = {

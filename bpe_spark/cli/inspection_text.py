@@ -21,6 +21,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     state = None if facts["state"] == "finished" else facts["state"]
     yield f"{facts['folder']}: {', '.join(filter(None, [facts['format'], state]))}"
     shown = {name: value for name, value in facts.items() if _is_worth_showing(name, value)}
+    if not facts.get("pack"):
+        shown.pop("packing", None)
     width = max(map(len, shown), default=0)
     for name, value in shown.items():
         is_table = isinstance(value, list) and isinstance(value[0], dict)

@@ -30,14 +30,16 @@ def _estimate_lines(**estimate: Any) -> Iterator[str]:
     shards, nbytes = estimate["shards"], estimate["bytes"]
     yield (
         f"Would write about {tokens:,} tokens from {documents:,} documents: "
-        f"{shards:,} {estimate['format']} shard{'s' * (shards != 1)}, {size_text(nbytes)} in all."
+        f"{shards:,} {estimate['format']} shard{'s' * (shards != 1)}, "
+        f"{size_text(nbytes)} with their index and tokenizer."
     )
     if estimate["is_upper_bound"]:
         yield "That is before duplicates and listed IDs are left out."
+    twice = size_text(2 * nbytes)
     if estimate["is_shuffled"]:
-        yield "While it shuffles, allow twice that room, and as much again on the executors' disks."
+        yield f"While it runs it needs {twice}, and {size_text(nbytes)} on the executors' disks."
     elif shards:
-        yield "While it runs, allow twice that room if Spark has more cores than there are shards."
+        yield f"While it runs it needs up to {twice}, if Spark has more cores than it has shards."
 
 
 def _rounded(count: int) -> int:

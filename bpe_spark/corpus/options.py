@@ -77,7 +77,7 @@ class ReadOptions(ErrorOptions):
     )
     exclude_ids: Any = option(
         None,
-        "Leave out the documents whose IDs this file lists.",
+        "Leave out the documents whose id field has a value in this file.",
         "FILE",
         check=a_path,
         if_repeated=Message("Put the lists in one folder, and name that."),
@@ -86,7 +86,10 @@ class ReadOptions(ErrorOptions):
         None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
     )
     id_field: str | None = option(
-        None, "The field with the ID. Default: id, where there is one.", "NAME", check=some_text
+        None,
+        "The field that identifies a document. Default: id, if there is one.",
+        "NAME",
+        check=some_text,
     )
     encoding: str | None = option(
         None,

@@ -25,7 +25,7 @@ class ShardOptions(Options):
     """How documents are laid out in files."""
 
     format: str = option(
-        "megatron", "The shards' format, which is that of your trainer.", choices=FORMATS
+        "megatron", "Your trainer's format. Conversations get parquet.", choices=FORMATS
     )
     dtype: str | None = option(
         None, "The IDs' type. Default: the narrowest that fits.", choices=("uint16", "uint32")
@@ -49,7 +49,7 @@ class ShardOptions(Options):
 
     overlong: str | None = option(
         None,
-        "What becomes of a conversation that is longer than a best-fit row. Default: a bad record.",
+        "What becomes of a conversation that is longer than a best-fit row. Default: an error.",
         choices=("truncate", "drop"),
     )
     deduplicate: bool = option(False, "Keep only the first of documents with the same text.")
@@ -226,14 +226,19 @@ class MixOptions(ShardOptions):
         le=10**9,
     )
     tokens: int | None = option(
-        None, "Training tokens to write. Default: the most without repeats.", units=True, ge=1
+        None,
+        "Training tokens to write. Default: all that need no document twice.",
+        units=True,
+        ge=1,
     )
     max_repeats: float = tuning(4, "The most times that a source may be drawn.", gt=0, le=10**6)
     seed: int | None = option(
         None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
     )
     shuffle: bool | None = option(
-        None, "Shuffle the mix. Default: yes, unless one folder is only converted.", recorded=False
+        None,
+        "Shuffle the mix. Default: yes, unless it is one whole folder as it is.",
+        recorded=False,
     )
     loss_on: tuple[str, ...] = option(
         (), "Drop the loss masks, so that all tokens are learned.", choices=("all",)

@@ -111,6 +111,7 @@ def _candidates(tokenizer: Tokenizer) -> Message:
     if not special:
         return Message("It has no special tokens; {special_tokens} gives a rank file one.")
     configured = tokenizer.origin.roles.get("eos_token", [])
-    ranked = sorted(special, key=lambda t: (t not in configured, not _ENDING.search(t), special[t]))
-    shown = [f"{t} ({special[t]}{', its config has it' * (t in configured)})" for t in ranked[:6]]
+    ranked = sorted(special, key=lambda t: (not _ENDING.search(t), t not in configured, special[t]))
+    note = ", its config's eos_token, which in a chat model ends only a message"
+    shown = [f"{t} ({special[t]}{note * (t in configured and t != ranked[0])})" for t in ranked[:6]]
     return Message("Candidates: {}{}.", ", ".join(shown), " and others" * (len(ranked) > 6))

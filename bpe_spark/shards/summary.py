@@ -157,10 +157,8 @@ def summarize(manifest: Manifest, output: Location, seconds: float) -> None:
     if count := manifest["records"]["without_tokens"]:
         log.warning(f"Documents that gave no token, counted as empty: {count:,}.")
     if count := manifest.get(_SPELLING):
-        problem = (
-            f"Documents that spell a special token, which was encoded as plain text: {count:,}"
-        )
-        log.warning(Message("{}. To make it that token, pass {allow_special:True}.", problem))
+        problem = f"Documents that contain the text of a special token: {count:,}"
+        log.warning(Message("{}. It stays ordinary text without {allow_special:True}.", problem))
     field, count = manifest["identity"].get("id_field"), manifest["documents_without_id"]
     if field and count:
         log.warning(Message("Documents with no {!r} for {id_field}, so no ID: {:,}.", field, count))

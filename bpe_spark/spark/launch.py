@@ -65,7 +65,7 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
             try:
                 yield context
                 if quick and quick.writes_archive:
-                    log.info("Saving Spark's classes, once, so that later runs start sooner.")
+                    log.info("Saving Spark's Java classes to a cache, once, for quicker starts.")
                     patience = _ARCHIVING_SECONDS
             finally:
                 with suppress(Exception):  # the JVM may be what failed

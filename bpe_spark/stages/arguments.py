@@ -51,6 +51,10 @@ class PreviewArguments(InputOptions, StoreOptions, ReadOptions):
 
 
 class EncodingArguments(PreviewArguments, LoadOptions, EncodeOptions, ChatOptions):
+    append: bool = tuning(
+        False, "Add the files that a finished output has not seen, as new shards."
+    )
+
     def __post_init__(self) -> None:
         if self.format is None and (self.chat_field or self.loss_on):
             object.__setattr__(self, "format", "parquet")
@@ -71,7 +75,9 @@ class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, Coun
 
 
 class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, CountOptions):
-    words: tuple[Any, ...] = option((), "Word tables, whose counts add up.", "PATH", check=a_path)
+    words: tuple[Any, ...] = option(
+        (), "In place of documents: word tables from `count`, which add up.", "PATH", check=a_path
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,10 +91,6 @@ TrainArguments.declared["input"] = replace(InputOptions.declared["input"], requi
 
 
 class EncodeArguments(EncodingArguments, OutputOptions):
-    append: bool = tuning(
-        False, "Add the files that a finished output has not seen, as new shards."
-    )
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.append and self.overwrite:

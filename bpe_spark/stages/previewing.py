@@ -56,7 +56,7 @@ def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
         reading = reading_for(reading, arguments)
     listing = list_files(list(map(arguments.location, arguments.input)), reading, {})
     found = preview(listing, replace(reading, chat=None))
-    if tokenizer:
+    if tokenizer and not getattr(arguments, "append", False):  # whose output has a say
         found["estimate"] = _estimate(listing, reading, tokenizer, arguments.only(EncodeOptions))
     return found
 

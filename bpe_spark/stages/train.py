@@ -185,13 +185,7 @@ def train_on_tables(
         load_checkpoint(work)  # a damaged one is refused before Spark starts
         fitting = Fitting(runner, spec) if spec.parent else None
         if counting and not tables:
-            first = spec
-            if (
-                isinstance(spec.parent, BpeModel)
-                and options.superwords_from
-                and not plain_spec(spec)
-            ):
-                first = superword_spec(spec, spec.parent)
+            first = _first_counted(spec)
             name = "words" if first is spec else _SUPERWORDS
             tables, reading = counting.tables(runner, first, destination, work / name)
         started = time.monotonic()
@@ -225,6 +219,13 @@ def train_on_tables(
         manifest, learned.models[-1], last, folder.target, time.monotonic() - started
     )
     return manifest
+
+
+def _first_counted(spec: TrainerSpec) -> TrainerSpec:
+    """A parent that gets only superwords needs no table of plain words."""
+    if isinstance(spec.parent, BpeModel) and spec.options.superwords_from and not plain_spec(spec):
+        return superword_spec(spec, spec.parent)
+    return spec
 
 
 def _plain_model(

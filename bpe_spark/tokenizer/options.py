@@ -49,7 +49,7 @@ class EosOptions(Options):
     eos: str | None = option(
         None,
         "The token that ends each document, such as '<|endoftext|>'. A tokenizer that bpe-spark "
-        "trained knows its own. For most others `encode` needs it, and lists the candidates.",
+        "trained knows its own. To encode with most others you must name it.",
         "TOKEN",
     )
 
@@ -66,7 +66,7 @@ class Mode(Options):
     dropout: float | None = option(None, "BPE-dropout's chance of skipping a merge.", ge=0, le=1)
     seed: int = option(0, "The seed of the dropout and of a shuffle.", ge=0, lt=2**64)
     segmentation: str = option(
-        DEFAULT, "shortest takes the fewest tokens for each piece.", choices=SEGMENTATIONS
+        DEFAULT, "shortest takes the fewest tokens for each word.", choices=SEGMENTATIONS
     )
 
     def __post_init__(self) -> None:

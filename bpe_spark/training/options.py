@@ -33,7 +33,8 @@ def _a_script(name: str) -> str:
 def _by_model(name: str, help: str, **settings: Any) -> Any:
     """An option that only some kinds of model take, each with a default of its own."""
     defaults = {str(kind.options[name]) for kind in KINDS.values() if name in kind.options}
-    return option(None, f"{help} Default: {' or '.join(sorted(defaults))}.", **settings)
+    shown = " or ".join(sorted(defaults)) + ", by the model" * (len(defaults) > 1)
+    return option(None, f"{help} Default: {shown}.", **settings)
 
 
 class TrainOptions(RuleOptions, EosOptions):
@@ -41,7 +42,7 @@ class TrainOptions(RuleOptions, EosOptions):
 
     vocab_size: tuple[int, ...] = option(
         (),
-        "How many tokens in all, special ones included. Default: as many as the corpus repeats.",
+        "How many tokens in all, special ones included. Default: merge until no pair occurs twice.",
         units=True,
         ge=1,
         le=MAX_VOCAB_SIZE,
@@ -94,7 +95,7 @@ class TrainOptions(RuleOptions, EosOptions):
         check=a_weight(_FACTOR["ge"], _FACTOR["le"], zero_by_name=False),
     )
     parity_window: int | None = option(
-        None, "Pass over a language that had too many of this many last merges.", ge=1
+        None, "Skip a language that got too many of the last N merges.", ge=1
     )
     parity_alpha: float | None = option(
         None, "In that window, too many is this many times an even share. Default: 2.", **_FACTOR
@@ -122,7 +123,7 @@ class TrainOptions(RuleOptions, EosOptions):
         "resident", "How the driver reaches the slices.", choices=("resident", "jobs")
     )
     max_pairs: int | None = tuning(
-        None, "The cap on the driver's pair table. Default: 4 a token.", units=True, ge=2
+        None, "The cap on the driver's pair table. Default: 4 per token.", units=True, ge=2
     )
     checkpoint_seconds: float = tuning(60, "Time between checkpoints.", ge=0)
     connect_timeout: float = tuning(30, "Seconds to wait for a slice's slot.", ge=0.1)

@@ -39,5 +39,5 @@ class CountOptions(Options):
         None, "Files in the word table. Default: from the input's size.", ge=1
     )
     step_bytes: int | None = tuning(
-        None, "Input between resume points. Default: 1GiB a slot or more.", units=True, ge=1
+        None, "Input between resume points. Default: about 1GiB per slot.", units=True, ge=1
     )

@@ -10,7 +10,7 @@ TUTORIALS = [ROOT / "docs/tutorial.md", ROOT / "docs/tutorial-training.md"]
 HOME = "/home/you/tutorial"
 _BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
 # Progress, and what only a machine's first runs say.
-_BY_CHANCE = re.compile(r"^(.*(so far|left)\.|Saving Spark's classes.*|\[notice\].*|)\n", re.M)
+_BY_CHANCE = re.compile(r"^(.*(so far|left)\.|Saving Spark's.*|\[notice\].*|)\n", re.M)
 
 
 def steps(page, folder, programs, without=None):
@@ -42,12 +42,11 @@ def follow(page, folder, programs, without=None):
     """Return how many outputs were compared."""
     compared = [(shown, said) for shown, said in steps(page, folder, programs, without) if shown]
     for shown, said in compared:
-        parts = map(re.escape, _steady(shown).split("…\n"))
-        assert re.fullmatch("(?:.*\n)*".join(parts), _steady(said)), f"{shown}\nis now\n{said}"
+        assert _steady(shown) == _steady(said), f"{shown}\nis now\n{said}"
     return len(compared)
 
 
 def _steady(text):
     """Without times, and the sizes and columns that follow the length of a path."""
-    text = re.sub(r"in [\d.]+ s\b|[\d.]+ MB in all|bytes: [\d.]+ MB$", "#", text, flags=re.M)
+    text = re.sub(r"in [\d.]+ s\b|[\d.]+ MB( with|,| *$)", "#", text, flags=re.M)
     return re.sub(" +", " ", text)

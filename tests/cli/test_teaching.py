@@ -84,6 +84,12 @@ def test_a_dry_run_stops_where_the_job_would(corpus):
         estimate(corpus, text_field="body")
 
 
+def test_an_append_may_leave_its_separators_to_the_folder(corpus):
+    options = {"dry_run": True, "append": True}
+    found = bpe_spark.encode(None, corpus, "openai-community/gpt2", "unused", **options)
+    assert len(found["files"]) == 3 and "estimate" not in found
+
+
 def last_lines(corpus, folder, caplog, **options):
     manifest = encode(corpus, folder, TOKENIZER, **options)
     caplog.clear()

@@ -248,7 +248,7 @@ def test_only_what_databricks_committed_is_read(write, tmp_path):
         result = read(tmp_path / path)
         assert result.texts == ["1.0", "3.0"]
         assert [*unread(result).values()] == [
-            "its job failed, or a later one replaced it; so too 3 more"
+            "its job failed, or a later one replaced it; the same goes for 3 more"
         ]
     assert "not among the live files" in refusal(failed)
     marker.write_text('{"added": [')

@@ -77,7 +77,9 @@ def test_a_webdataset_sample_is_its_text(write):
     members = {f"{key}.{end}": data for key in range(3) for end, data in parts.items()}
     result = read(write("a.tar", tar(members)))
     assert result.texts == ["caption"] * 3
-    assert unread(result) == {"0.json": "it describes the .txt of the same name; so too 8 more"}
+    assert unread(result) == {
+        "0.json": "it describes the .txt of the same name; the same goes for 8 more"
+    }
     pair = {"train.json": jsonl("a"), "train.txt": b"notes"}
     assert "--exclude '*.txt'" in refusal(write("b.tar", tar(pair)))
 

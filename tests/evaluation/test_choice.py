@@ -47,7 +47,7 @@ def test_source_code_is_no_baseline_for_hindi(evaluate, tmp_path):
         "tokens": pytest.approx(second / first - 1),
         "embedding_parameters": (128_256 - 50_257) * 4096,
     }
-    assert summary_lines(report)[0] == "Against gpt2, on this corpus:"
+    assert summary_lines(report)[0] == "Against gpt2, on this corpus, at a model width of 4,096:"
     assert f"{second / first - 1:+.1%} tokens  +319M embedding" in summary_lines(report)[1]
 
 

@@ -121,7 +121,7 @@ def test_shards_end_documents_with_a_token_that_their_tokenizer_names(
 def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
     corpus = write_json(tmp_path / "a.jsonl", {"text": "a <|im_end|> b"})
     given = {"input": corpus, "tokenizer": SMOL3, "output": tmp_path / "shards"}
-    listed = r"Candidates: <\|im_end\|> \(128012, its config has it\), <\|end_of_text\|> \(128001\)"
+    listed = r"Candidates: <\|end_of_text\|> \(128001\), <\|im_end\|> \(128012, its config's"
     with pytest.raises(BpeSparkError, match=listed):
         bpe_spark.encode(spark, **given)
     with pytest.raises(BpeSparkError, match="no token with the eos_id 200000"):
@@ -129,7 +129,7 @@ def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
     with pytest.raises(BpeSparkError, match=r"'0' is an ordinary token.*that token's is 15"):
         bpe_spark.encode(spark, eos="0", **given)
     manifest = bpe_spark.encode(spark, eos="<|end_of_text|>", **given)
-    assert "spell a special token, which was encoded as plain text: 1." in caplog.text
+    assert "contain the text of a special token: 1." in caplog.text
     assert manifest["documents_spelling_special_tokens"] == 1
     assert bpe_spark.encode(spark, eos_id=128_001, **given) == manifest
 

@@ -119,7 +119,13 @@ def unpacked_labels(sizes: Mapping[str, int]) -> list[str]:
 
 def summarized(why: str, count: int) -> str:
     """For one entry that stands for them all, since they may be millions."""
-    return why + f"; so too {count - 1:,} more" * (count > 1)
+    return why + f"; the same goes for {count - 1:,} more" * (count > 1)
+
+
+def count_unread(entries: Iterable[Mapping[str, str]]) -> int:
+    """The files that a manifest's entries stand for."""
+    others = (re.search(r"; \D+([\d,]+) more$", entry["why"]) for entry in entries)
+    return sum(1 + int(found[1].replace(",", "")) if found else 1 for found in others)
 
 
 def _unpacked_archives(names: Collection[str]) -> list[str]:
