@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
+SIDE_FIELDS = ("tools", "system", "chat_template_kwargs")  # of a record, beside its messages
 ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
 _SHAREGPT_ROLES = {"human": "user", "observation": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "function_call"), "assistant")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
-_KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", *_REASONING}
+_KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", "weight", *_REASONING}
 Json = dict[str, Any]
 
 
@@ -20,13 +21,20 @@ class ConversationError(Exception):
 class Conversation(NamedTuple):
     messages: list[Json]
     tools: list[Json] | None = None
+    variables: Json | None = None  # of the template
 
 
-def conversation_of(messages: Any, tools: Any = None) -> Conversation:
-    """Each may be a list or its JSON."""
+def conversation_of(
+    messages: Any, tools: Any = None, system: Any = None, variables: Any = None
+) -> Conversation:
+    """From a record's messages and its `SIDE_FIELDS`. A list or an object may be its JSON."""
     listed = _objects(messages, "messages")
     checked = [_message(number, own) for number, own in enumerate(listed, 1)]
-    return Conversation(checked, _objects(tools, "tools") or None)
+    if system and checked and checked[0]["role"] != "system":
+        checked.insert(0, _message(1, {"role": "system", "content": system}))
+    if variables:
+        (variables,) = _objects([variables], "chat_template_kwargs")
+    return Conversation(checked, _objects(tools, "tools") or None, variables or None)
 
 
 def function_of(call: Json) -> Json:
@@ -38,7 +46,7 @@ def text_of(message: Json) -> str:
     content = message.get("content") or ""
     if isinstance(content, list):
         return "".join(part["text"] for part in content)
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    return content if isinstance(content, str) else _dumped(content)
 
 
 def forms_of(conversation: Conversation) -> Iterator[Conversation]:
@@ -52,6 +60,10 @@ def forms_of(conversation: Conversation) -> Iterator[Conversation]:
         if messages not in seen:
             seen.append(messages)
             yield conversation._replace(messages=messages)
+
+
+def _dumped(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)  # a table may hold dates
 
 
 def _objects(value: Any, what: str) -> list[Json]:
@@ -76,7 +88,9 @@ def _message(number: int, given: Json) -> Json:
         message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)
         if speaker == "function_call":
             message["tool_calls"] = _sharegpt_calls(message.pop("value", ""))
-        message["content"] = message.pop("value", "")
+            message["content"] = ""
+        elif "value" in message:
+            message["content"] = message.pop("value")
     if message.get("role") not in ROLES:
         raise ConversationError(
             f"message {number} has the role {message.get('role')!r:.60}, and the roles are "
@@ -89,6 +103,8 @@ def _message(number: int, given: Json) -> Json:
         if not all(type(own) is dict and isinstance(own.get("name"), str) for own in functions):
             raise ConversationError(f"a tool call in message {number} has no name")
         message["tool_calls"] = calls
+    if message.get("weight", 1) not in (0, 1):
+        raise ConversationError(f"the weight of message {number} is neither 0 nor 1")
     if "function_call" in message:
         raise ConversationError(f"message {number} has a function_call. Write it as tool_calls")
     for reasoning in (message[name] for name in _REASONING if name in message):
@@ -133,7 +149,7 @@ def _with_arguments(call: Json, kind: type) -> Json:
     function = function_of(call)
     given = function.get("arguments", {})
     if kind is str and not isinstance(given, str):
-        given = json.dumps(given, ensure_ascii=False)
+        given = _dumped(given)
     elif kind is dict and isinstance(given, str):
         try:
             given = json.loads(given or "{}")

@@ -1,20 +1,18 @@
 """A conversation as a document: its text, the template's own parts of it, and those to learn."""
 
-import json
 from datetime import datetime
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from bpe_spark.chat.messages import Conversation, ConversationError, forms_of, function_of
+from bpe_spark.chat.checks import drops_extras, refuse_spelled, require_whole
+from bpe_spark.chat.messages import Conversation, ConversationError, Json, forms_of
 from bpe_spark.chat.options import ALL
 from bpe_spark.chat.sandbox import Rendering, Sandbox, Span
 from bpe_spark.chat.settings import ChatSettings
-from bpe_spark.chat.tracing import Anchor, Trace, Tracer
+from bpe_spark.chat.tracing import Anchor, Trace, Tracer, touches
 from bpe_spark.chat.turns import TurnFinder
 
 _USUAL_ROLES = ("system", "user", "assistant")
-_PARTS_AS_PYTHON = ("{'type': 'text'", "{'text': ", '[{"type": "text"', '[{"text": ')
 
 
 class Rendered(NamedTuple):
@@ -26,7 +24,7 @@ class Rendered(NamedTuple):
     text: str
     markup: list[int]
     loss: list[int]
-    drops_text: bool  # of a system message, or beside a tool call
+    drops_text: bool  # a system message, tools, the text beside a call, or the last reasoning
 
 
 class Renderer:
@@ -44,7 +42,10 @@ class Renderer:
 
     def render(self, conversation: Conversation) -> Rendered:
         has_own = conversation.tools is not None and "tool_use" in self.templates
-        return self.templates["tool_use" if has_own else "default"].render(conversation)
+        try:
+            return self.templates["tool_use" if has_own else "default"].render(conversation)
+        except RecursionError:
+            raise ConversationError("its messages or tools are nested too deeply") from None
 
 
 class _ChatTemplate:
@@ -56,38 +57,68 @@ class _ChatTemplate:
             place = f" on line {line}" if (line := getattr(error, "lineno", None)) else ""
             raise ConversationError(f"the chat template is not valid{place}: {error}") from None
         self._tracer = Tracer(self.sandbox.markers, settings.special_tokens)
-        self._warning_signs = {
-            token[:2] for token in settings.special_tokens
-        } | self.sandbox.markers
-        self._first_characters = tuple({token[0] for token in settings.special_tokens})
+        self._added_tokens = (*settings.special_tokens, *settings.ordinary_tokens)
+        self._turn_tokens = self._ordinary_turn_tokens()
+        guarded = (*settings.special_tokens, *self._turn_tokens)
+        self._warning_signs = {token[:2] for token in guarded} | self.sandbox.markers
+        self._first_characters = tuple({token[0] for token in guarded})
+        self._turn_finders: dict[frozenset[tuple[str, bool]], TurnFinder] = {}
         tagged = {"assistant"} if self.sandbox.has_generation_tags else set()
         self._traced_roles = set() if ALL in settings.loss_on else set(settings.loss_on) - tagged
 
     def render(self, conversation: Conversation) -> Rendered:
-        (text, generated), trace = self._faithfully(conversation)
-        spans = generated if "assistant" in self._settings.loss_on else []
-        for role in self._traced_roles:
-            spans += self._turns.spans(text, trace.anchors, conversation.messages, role)
-        loss = _joined([(0, len(text))] if ALL in self._settings.loss_on else spans)
+        rendering, trace = self._faithfully(conversation)
+        text = rendering.text
+        refuse_spelled(self._turn_tokens, text, trace.anchors)
+        loss = _joined(self._learned(conversation, rendering, trace.anchors))
         if not loss:
             roles = " or ".join(self._settings.loss_on)
-            raise ConversationError(f"it has no {roles} turn, and so nothing to learn from")
+            raise ConversationError(f"it has nothing to learn from: no {roles} turn that counts")
         markup = [0, *(bound for anchor in trace.anchors for bound in anchor[:2]), len(text)]
-        is_open = loss[-1] == len(text) and not text.rstrip().endswith(
-            self._settings.special_tokens
-        )
+        rest = text[loss[-1] :].strip() if self._traced_roles else text[loss[-1] :]
+        is_open = not rest and not text.rstrip().endswith(self._added_tokens)
         markup, loss = _in_bytes(text, markup, loss)
         if is_open:  # no token of the template's ends the last turn, so the separator does
-            loss[-1] += 1
-        return Rendered(text, markup, loss, bool(trace.lost))
+            loss[-1] = markup[-1] + 1
+        return Rendered(text, markup, loss, bool(trace.lost) or drops_extras(conversation, text))
 
-    @cached_property
-    def _turns(self) -> TurnFinder:
-        def traced(conversation: Conversation, is_prompted: bool) -> tuple[str, list[Anchor]]:
-            rendering, trace = self._faithfully(conversation, is_prompted)
+    def _learned(
+        self, conversation: Conversation, rendering: Rendering, anchors: list[Anchor]
+    ) -> list[Span]:
+        if ALL in self._settings.loss_on:
+            return [(0, len(rendering.text))]
+        spans = rendering.generated if "assistant" in self._settings.loss_on else []
+        for role in self._traced_roles:
+            turns = self._turn_finder(conversation.variables or {})
+            spans += turns.spans(rendering.text, anchors, conversation.messages, role)
+        return _without_weightless(spans, conversation.messages, anchors) if anchors else spans
+
+    def _turn_finder(self, variables: Json) -> TurnFinder:
+        """A switch such as `enable_thinking` changes the headers."""
+        used = self.sandbox.variables & variables.keys()
+        switches = frozenset((own, variables[own]) for own in used if type(variables[own]) is bool)
+
+        def traced(sample: Conversation, is_prompted: bool) -> tuple[str, list[Anchor]]:
+            switched = sample._replace(variables=dict(switches))
+            rendering, trace = self._faithfully(switched, is_prompted)
             return rendering.text, trace.anchors
 
-        return TurnFinder(traced, self._settings.special_tokens)
+        if switches not in self._turn_finders:
+            self._turn_finders[switches] = TurnFinder(traced, self._added_tokens)
+        return self._turn_finders[switches]
+
+    def _ordinary_turn_tokens(self) -> set[str]:
+        """Those that start or end a turn but are not special, as DeepSeek's `<｜User｜>` is not."""
+        question, answer = ({"role": role, "content": "\0"} for role in ("user", "assistant"))
+        try:
+            text = self._run(Conversation([question, answer] * 2), is_prompted=False).text
+            _, into_answer, into_question, *_ = text.split("\0")
+        except (ConversationError, ValueError):  # it has no such turns
+            return set()
+        places = {own: into_answer.find(own) for own in self._added_tokens if own in into_answer}
+        first = min(places, key=places.__getitem__, default=None)  # the rest may be `<think>`
+        tags = (own for own in self._settings.ordinary_tokens if own.startswith(("<", "[")))
+        return {tag for tag in tags if tag == first or tag in into_question}
 
     def _faithfully(
         self, conversation: Conversation, is_prompted: bool = False
@@ -102,7 +133,7 @@ class _ChatTemplate:
                 trace = self._tracer.trace(
                     form, rendering.text, lambda own: self._run(own, is_prompted).text
                 )
-                _require_whole(form, rendering.text, trace)
+                require_whole(form, rendering.text, trace)
             except ConversationError as error:
                 errors.append(error)
             else:
@@ -112,8 +143,9 @@ class _ChatTemplate:
     def _run(self, conversation: Conversation, is_prompted: bool) -> Rendering:
         given = {
             "documents": None,
-            "add_generation_prompt": is_prompted,
             **self._settings.variables,
+            **(conversation.variables or {}),
+            "add_generation_prompt": is_prompted,
         }
         given["messages"], given["tools"] = (
             conversation.messages,
@@ -137,33 +169,24 @@ class _ChatTemplate:
             position = text.find(content, position)
             if position < 0 or content.endswith(self._first_characters):
                 return False
+            position += len(content)
             contents.append(content)
+        if any(own and own is not True for own in (conversation.variables or {}).values()):
+            return False
         joined = "\0".join(contents)
         return conversation.tools is None and not any(own in joined for own in self._warning_signs)
 
 
-def _require_whole(conversation: Conversation, text: str, trace: Trace) -> None:
-    named = {(anchor.message, anchor.call) for anchor in trace.anchors}
-    for number, message in enumerate(conversation.messages):
-        calls, which = message.get("tool_calls", ()), f"message {number + 1}"
-        if any((number, position) not in named for position in range(1, len(calls) + 1)):
-            raise ConversationError(f"the chat template would drop a tool call of {which}")
-        is_optional = calls or message["role"] in ("system", "developer")  # and is then counted
-        if number in trace.lost and (not is_optional or isinstance(message.get("content"), list)):
-            raise ConversationError(
-                f"the chat template would drop {which}, of role {message['role']}"
-            )
-        for arguments in (function_of(call).get("arguments") for call in calls):
-            if (
-                isinstance(arguments, str)
-                and arguments
-                and json.dumps(arguments, ensure_ascii=False) in text
-            ):
-                raise ConversationError(f"the arguments of a tool call in {which} are not JSON")
-        if isinstance(message.get("content"), list) and any(
-            own in text for own in _PARTS_AS_PYTHON
-        ):
-            raise ConversationError(f"the chat template cannot write the parts of {which}")
+def _without_weightless(
+    spans: list[Span], messages: list[Json], anchors: list[Anchor]
+) -> list[Span]:
+    """Less the answers whose `weight` is 0."""
+    for number, message in enumerate(messages):
+        if message.get("weight") == 0 and message["role"] == "assistant":
+            if not (own := [anchor for anchor in anchors if anchor.message == number]):
+                raise ConversationError(f"message {number + 1} has a weight of 0 and no text")
+            spans = [span for span in spans if not touches(span, own)]
+    return spans
 
 
 def _joined(spans: list[Span]) -> list[int]:

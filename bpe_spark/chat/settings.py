@@ -14,6 +14,7 @@ class ChatSettings:
     loss_on: tuple[str, ...] = ("assistant",)
     date: str | None = None  # as 2025-01-31, if a template prints it
     most_characters: int = 256 << 20
+    ordinary_tokens: tuple[str, ...] = ()  # added ones that are not special, so any text has them
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
-from bpe_spark.chat.messages import Conversation, ConversationError, Json, function_of
+from bpe_spark.chat.messages import Conversation, ConversationError, Json, function_of, text_of
 
 NO_MESSAGE = -1  # the owner of text that is only traced so that it cannot be a special token
 _NAMING_KEYS = ("role", "type", "id", "name", "tool_call_id")  # templates compare their values
@@ -29,9 +29,13 @@ class Anchor(NamedTuple):
     call: int = 0
 
 
+def touches(span: tuple[int, int], anchors: list[Anchor]) -> bool:
+    return any(anchor.start < span[1] and span[0] < anchor.stop for anchor in anchors)
+
+
 class Trace(NamedTuple):
     anchors: list[Anchor]
-    lost: list[int]  # the messages whose text is missing, and had no marker to explain that
+    lost: list[int]  # the messages whose text is missing
 
 
 class Tracer:
@@ -63,7 +67,7 @@ class Tracer:
             except ConversationError:
                 continue
             seen = {anchor.message for anchor in anchors if not anchor.call}
-            found = Trace(anchors, sorted(brackets.whole - seen))
+            found = Trace(anchors, sorted(brackets.expected - seen))
             if not found.lost:
                 break
         if found is None:
@@ -98,12 +102,13 @@ def _standing_for(plain: str, text: str) -> _Bracketed:
 class _Brackets:
     def __init__(self, sign: str, markers: re.Pattern[str] | None, signs: set[str]) -> None:
         self._sign, self._markers, self._signs = sign, markers, signs
-        self.whole: set[int] = set()  # the messages whose content has one pair around it all
+        self.expected: set[int] = set()  # the messages of which some text must show
         self.has_split = False
 
     def around(self, conversation: Conversation) -> Conversation:
         messages = [self._message(*numbered) for numbered in enumerate(conversation.messages)]
-        return Conversation(messages, self._value(conversation.tools, NO_MESSAGE))
+        tools = self._value(conversation.tools, NO_MESSAGE)
+        return Conversation(messages, tools, self._value(conversation.variables, NO_MESSAGE))
 
     def _message(self, number: int, message: Json) -> Json:
         bracketed = {}
@@ -112,8 +117,17 @@ class _Brackets:
                 bracketed[key] = [self._call(own, number, at) for at, own in enumerate(value, 1)]
             else:
                 owner = NO_MESSAGE if key in _NAMING_KEYS else number
-                bracketed[key] = self._value(value, owner, is_content=key == "content")
+                bracketed[key] = self._value(value, owner)
+        is_text = isinstance(message.get("content"), str | list)  # a tool may give an object
+        parts = self._parts(text_of(message) if is_text else "")
+        may_be_reasoning = len(parts) > 1 and message["role"] == "assistant"  # which templates drop
+        if any(map(str.strip, parts[::2])) and not may_be_reasoning:
+            self.expected.add(number)
         return bracketed
+
+    def _parts(self, text: str) -> list[str]:
+        """Every second one is a marker."""
+        return self._markers.split(text) if self._markers else [text]
 
     def _call(self, call: Json, number: int, position: int) -> Json:
         function = dict(function_of(call))
@@ -127,22 +141,20 @@ class _Brackets:
         )
         return call | rest | ({"function": function} if "function" in call else function)
 
-    def _value(self, value: Any, owner: int, is_content: bool = False) -> Any:
+    def _value(self, value: Any, owner: int) -> Any:
         if isinstance(value, list):
-            return [self._value(own, owner, is_content) for own in value]
+            return [self._value(own, owner) for own in value]
         if isinstance(value, dict):
             return {
                 self._value(key, NO_MESSAGE): self._value(
-                    own, NO_MESSAGE if key == "type" else owner, is_content
+                    own, NO_MESSAGE if key == "type" else owner
                 )
                 for key, own in value.items()
             }
         if not isinstance(value, str) or (owner == NO_MESSAGE and self._signs.isdisjoint(value)):
             return value
-        parts = self._markers.split(value) if self._markers else [value]
+        parts = self._parts(value)
         self.has_split |= len(parts) > 1
-        if is_content and owner != NO_MESSAGE and len(parts) == 1 and value.strip():
-            self.whole.add(owner)
         parts[::2] = [self._pair(part, owner) for part in parts[::2]]
         return _standing_for(value, "".join(parts))
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import Texts
-from bpe_spark.chat.messages import ConversationError, conversation_of
+from bpe_spark.chat.messages import SIDE_FIELDS, ConversationError, conversation_of
 from bpe_spark.chat.rendering import Renderer
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.formats.json_records import find_field
-from bpe_spark.corpus.options import TOOLS_FIELD
 from bpe_spark.corpus.records.columns import SURROGATE, Absent, field_names, missing_field
 from bpe_spark.errors import refusal
 from bpe_spark.shards.marking import marked_text
@@ -30,7 +29,8 @@ def tokenized_conversation(
             raise refusal(
                 "In the record, {}.", missing_field(field, field_names(record), "chat_field")
             )
-        rendered = Renderer(settings).render(conversation_of(messages, record.get(TOOLS_FIELD)))
+        conversation = conversation_of(messages, *map(record.get, SIDE_FIELDS))
+        rendered = Renderer(settings).render(conversation)
     except ValueError as error:
         raise refusal(
             "The text is not JSON ({}). Give one record, or leave out {chat_field}.", error

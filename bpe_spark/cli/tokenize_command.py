@@ -71,7 +71,8 @@ def _show_conversation(
     from bpe_spark.corpus.options import ReadOptions
     from bpe_spark.stages.chatting import chat_settings
 
-    settings = chat_settings(tokenizer, options, options, ReadOptions().max_document_bytes)
+    limit = ReadOptions().max_document_bytes
+    settings = chat_settings(tokenizer, options, options, limit, options.allow_special)
     mode = vars(options.only(Mode)) | vars(options.only(SpecialOptions))
     shown = tokenized_conversation(text, str(options.chat_field), tokenizer, settings, **mode)
     if as_json:

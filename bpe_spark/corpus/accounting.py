@@ -139,7 +139,10 @@ def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
     if count := reading.get("duplicate"):
         log.info(f"Duplicates left out: {count:,}.")
     if count := reading.get("partly_rendered"):
-        problem = "the chat template leaves out a system message, or the text beside a tool call"
+        problem = (
+            "the chat template leaves out a system message, a tool, the text beside a tool call, "
+            "or the last answer's reasoning"
+        )
         log.warning(f"Conversations of which {problem}: {count:,}.")
     if reading["empty"]:
         log.info(f"Empty records passed over: {reading['empty']:,}.")

@@ -1,16 +1,16 @@
 """The sink for records that hold a conversation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.chat.messages import ConversationError, conversation_of
+from bpe_spark.chat.messages import SIDE_FIELDS, ConversationError, conversation_of
 from bpe_spark.chat.rendering import Renderer
 from bpe_spark.corpus.field_sink import FieldSink
-from bpe_spark.corpus.options import TOOLS_FIELD
 from bpe_spark.corpus.records.columns import Absent, Column, field_names, missing_field, taken
 from bpe_spark.text.ranges import Ranges
 
@@ -23,15 +23,16 @@ class ConversationSink(FieldSink):
     ) -> tuple[Texts, I64, dict[str, Ranges]]:
         name, renderer = self.options.main_field, _renderer_of(self.options.chat)
         texts, kept, markup, loss = [], [], [], []
-        values = (_values(taken(columns[own], rows)) for own in (name, TOOLS_FIELD))
-        for row, messages, tools in zip(rows.tolist(), *values, strict=True):
+        values = (_values(taken(columns[own], rows)) for own in (name, *SIDE_FIELDS))
+        for row, messages, *beside in zip(rows.tolist(), *values, strict=True):
             if type(messages) is Absent:
                 self.reject(
                     int(lines[row]), missing_field(name, field_names(messages.record), "chat_field")
                 )
                 continue
             try:
-                conversation = conversation_of(messages, None if type(tools) is Absent else tools)
+                given = (None if type(own) is Absent else own for own in beside)
+                conversation = conversation_of(messages, *given)
                 if not conversation.messages:
                     self.counts.empty += 1
                     continue
@@ -49,14 +50,22 @@ class ConversationSink(FieldSink):
 
 
 def _values(column: Column) -> list[Any]:
-    return column if isinstance(column, list) else list(map(_as_json, column.to_pylist()))
+    return (
+        column if isinstance(column, list) else _json_of(pa.list_(column.type))(column.to_pylist())
+    )
 
 
-def _as_json(value: Any) -> Any:
+def _json_of(kind: pa.DataType) -> Callable[[Any], Any]:
     """A table gives each object the keys of all, with nulls, and gives a map as pairs."""
-    if type(value) is list:
-        is_map = bool(value) and type(value[0]) is tuple
-        return _as_json(dict(value)) if is_map else list(map(_as_json, value))
-    if type(value) is dict:
-        return {key: _as_json(own) for key, own in value.items() if own is not None}
-    return value
+    if pa.types.is_struct(kind):
+        fields = {field.name: _json_of(field.type) for field in kind}
+        return lambda row: {key: fields[key](own) for key, own in row.items() if own is not None}
+    if pa.types.is_map(kind):
+        item = _json_of(kind.item_type)
+        return lambda pairs: {key: item(own) for key, own in pairs if own is not None}
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        item = _json_of(kind.value_type)
+        return lambda values: [None if own is None else item(own) for own in values]
+    if pa.types.is_large_binary(kind):  # as a column of strings comes
+        return lambda data: data.decode(errors="surrogateescape")
+    return lambda value: value

@@ -4,6 +4,7 @@ import codecs
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bpe_spark.chat.messages import SIDE_FIELDS
 from bpe_spark.chat.options import ALL
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.records.template import Template, a_template
@@ -15,7 +16,6 @@ from bpe_spark.registry import deferred
 if TYPE_CHECKING:
     from bpe_spark.corpus.records.condition import Condition
 
-TOOLS_FIELD = "tools"  # of a record with a conversation
 _condition_of = deferred("corpus.records.condition:condition_of")
 
 
@@ -176,8 +176,8 @@ class ReadOptions(ErrorOptions):
         options = dict.fromkeys(self.condition.fields if self.where else (), "where")
         options |= dict.fromkeys(self.template.fields, self.text_option)
         fields = [RecordField("", name, option) for name, option in options.items()]
-        if self.chat_field and TOOLS_FIELD not in options:
-            fields.append(RecordField("", TOOLS_FIELD, "chat_field", is_required=False))
+        beside = [name for name in SIDE_FIELDS if self.chat_field and name not in options]
+        fields += [RecordField("", name, "chat_field", is_required=False) for name in beside]
         return tuple(fields)
 
     @property

@@ -231,7 +231,7 @@ def summarize_shards(manifest: Manifest) -> str:
     if count := manifest["records"]["overlong"]:
         log.warning(f"Conversations left out for being longer than a row: {count:,}.")
     if count := manifest["truncated_documents"]:
-        log.warning(f"Conversations truncated to a row: {count:,}.")
+        log.warning(f"Conversations of the input that were truncated to a row: {count:,}.")
     if layout["has_mask"]:
         share = manifest["loss_tokens"] / max(manifest["tokens"], 1)
         log.info(f"Tokens that carry loss: {manifest['loss_tokens']:,} ({share:.1%}).")

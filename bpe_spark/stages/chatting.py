@@ -44,6 +44,7 @@ def chat_settings(
     options: ChatOptions,
     store: StoreOptions,
     most_characters: int,
+    allow_special: bool,
     output: Location | None = None,
 ) -> ChatSettings:
     """A date that a run in `output` has recorded stays, so that a rerun is the same run."""
@@ -61,7 +62,10 @@ def chat_settings(
     special, day = tuple(tokenizer.special_tokens), None
     if any("strftime_now" in template for template in templates.values()):
         day = options.chat_date or (output and _recorded_date(output)) or date.today().isoformat()
-    settings = ChatSettings(templates, variables, special, options.learned, day, most_characters)
+    ordinary = () if allow_special else tuple(sorted(tokenizer.added_tokens.keys() - special))
+    settings = ChatSettings(
+        templates, variables, special, options.learned, day, most_characters, ordinary
+    )
     try:
         used = Renderer(settings).variables
     except ConversationError as error:

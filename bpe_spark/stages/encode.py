@@ -77,7 +77,8 @@ def tokenizer_and_reading(
     tokenizer = _with_end_token(tokenizer, arguments.eos_id)
     reading, chat = arguments.only(ReadOptions), None
     if arguments.chat_field:
-        chat = chat_settings(tokenizer, arguments, arguments, reading.max_document_bytes, *output)
+        limit, allow_special = reading.max_document_bytes, arguments.allow_special
+        chat = chat_settings(tokenizer, arguments, arguments, limit, allow_special, *output)
     return tokenizer, reading_for(reading, arguments, chat)
 
 
@@ -282,9 +283,8 @@ def _tell_of_markup(reading: ReadOptions, tokenizer: Tokenizer) -> None:
 def _chat_files(chat: ChatSettings | None) -> ChatFiles | None:
     if chat is None:
         return None
-    roles = {
-        name: own for name, own in chat.variables.items() if name in ("bos_token", "eos_token")
-    }
+    given = {name: chat.variables.get(name) for name in ("bos_token", "eos_token")}
+    roles = {name: token for name, token in given.items() if isinstance(token, str)}
     return ChatFiles(chat.templates, roles)
 
 

@@ -27,7 +27,8 @@ class Engine(Protocol):
     kind: str
     eos: str | None
     unknown_id: int | None
-    special_tokens: dict[str, int]
+    added_tokens: dict[str, int]
+    special_tokens: dict[str, int]  # some of those
     tokens: list[bytes]  # by ID; b"" for an unused one, and for a bare `</w>`
 
     @property

@@ -34,7 +34,7 @@ class KernelEngine:
         self.unknown_id = model.unknown_id
         self.special_tokens = model.special_tokens
         self.tokens = model.decoded_tokens
-        self._added_ids = {token.content: token.id for token in model.added_tokens}
+        self.added_tokens = {token.content: token.id for token in model.added_tokens}
 
     def twin(self) -> "KernelEngine":
         """For another thread. It shares the tables that are only read."""
@@ -43,8 +43,8 @@ class KernelEngine:
         return twin
 
     def token_id(self, token: str) -> int | None:
-        if token in self._added_ids:
-            return self._added_ids[token]
+        if token in self.added_tokens:
+            return self.added_tokens[token]
         text = token.encode(errors="surrogatepass")
         if not self.model.traits.of_bytes:
             return self._ids_by_name.get(token, self._ids_by_text.get(text))

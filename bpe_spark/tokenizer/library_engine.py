@@ -44,11 +44,9 @@ class LibraryEngine:
         self.tokens = [b""] * (highest + 1)
         for token, id_ in self._ids.items():
             self.tokens[id_] = token.encode()
-        self.special_tokens = {
-            token["content"]: self._ids[token["content"]]
-            for token in document.get("added_tokens", [])
-            if token["special"]
-        }
+        added = {own["content"]: own["special"] for own in document.get("added_tokens", [])}
+        self.added_tokens = {text: self._ids[text] for text in added}
+        self.special_tokens = {text: self._ids[text] for text in added if added[text]}
         unknown = model.get("unk_id", self._ids.get(model.get("unk_token")))
         self.unknown_id: int | None = unknown
         self._unknown_ids = [] if unknown is None else [unknown]

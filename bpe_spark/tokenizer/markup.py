@@ -21,17 +21,25 @@ def encode_marked(
     engine: Engine, special: AddedTokenFinder, texts: Texts, markup: Ranges, mode: Mode
 ) -> Encoded:
     has_strays = special.have_strays(texts, markup)
-    if not has_strays.any():
+    is_cut = has_strays | _may_normalize_into_special(engine)
+    if not is_cut.any():
         return engine.encode(texts, True, mode)
-    rows = np.flatnonzero(has_strays)
+    rows = np.flatnonzero(is_cut)
     own = texts.take(rows)
     cut = special.cut_within(own, markup.take(rows))
     if isinstance(engine, KernelEngine):  # it must know where a text starts, to put a space there
         with_strays = engine.encode(own, False, mode, cut)
     else:
         with_strays = cut.rejoin(engine.encode(cut.parts, False, mode))
-    without = engine.encode(texts.take(np.flatnonzero(~has_strays)), True, mode)
-    return replace(_merged(without, with_strays, has_strays), spelling_special=len(rows))
+    without = engine.encode(texts.take(np.flatnonzero(~is_cut)), True, mode)
+    return replace(_merged(without, with_strays, is_cut), spelling_special=int(has_strays.sum()))
+
+
+def _may_normalize_into_special(engine: Engine) -> bool:
+    """As NFKC makes `<s>` of a fullwidth spelling, if that token is sought in normalized text."""
+    if not (model := engine.model) or not model.pre_tokenizer.normalize:
+        return False
+    return any(token.special and token.normalized for token in model.added_tokens)
 
 
 def _merged(first: Encoded, second: Encoded, is_second: Array) -> Encoded:

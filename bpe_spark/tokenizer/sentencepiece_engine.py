@@ -37,6 +37,7 @@ class SentencePieceEngine:
             raise ValueError(error) from error
         self.file, self.kind, self.eos = file, "bpe" if file.is_bpe else "unigram", file.eos
         self.unknown_id: int | None = file.unknown_id
+        self.added_tokens = {token.content: token.id for token in file.added_tokens}
         self.special_tokens = {t.content: t.id for t in file.added_tokens if t.special}
         self._added = {token.id: token.content for token in file.added_tokens}
         self._names = dict(enumerate(name for name, _, _ in file.pieces)) | self._added

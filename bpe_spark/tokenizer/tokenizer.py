@@ -175,6 +175,11 @@ class Tokenizer:
     def special_tokens(self) -> dict[str, int]:
         return dict(self._engine.special_tokens)
 
+    @property
+    def added_tokens(self) -> dict[str, int]:
+        """All that are found before a text is cut into words: the special ones, and any others."""
+        return dict(self._engine.added_tokens)
+
     def token_id(self, token: str) -> int | None:
         """The ID of the token with this text, or this name in the vocabulary."""
         return self._engine.token_id(token)

@@ -4,6 +4,7 @@ import csv
 import datetime
 import json
 import pickle
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -164,6 +165,10 @@ def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
             {"role": "user", "text": "a"},
             assistant("b"),
         ],
+        "no content; its fields are 'text', 'role'": [{"from": "gpt", "text": "a"}],
+        "neither 0 nor 1": [user("a"), assistant("b", weight=0.5)],
+        "no assistant turn that counts": [user("a"), assistant("b", weight=0)],
+        "too deeply": [user("a"), assistant("b", more=json.loads("[" * 600 + "]" * 600))],
         "would drop message 1": [{"role": "function", "content": "a"}, assistant("b")],
     }
     corpus = write_chats(tmp_path / "a.jsonl", [*bad.values(), [], None, CONVERSATIONS[0]])
@@ -172,6 +177,83 @@ def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
     rejects = map(json.loads, (tmp_path / "out/_rejects.jsonl").read_text().splitlines())
     for line, (cause, reject) in enumerate(zip(bad, rejects, strict=True), 1):
         assert (reject["line"], cause in reject["cause"]) == (line, True), reject
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_training"])
+def test_a_records_own_system_text_variables_and_weights_count(tmp_path, name):
+    model = small_model(tmp_path / "model", name)
+    source = "{{ title }}" + template(name).read_text()
+    (tmp_path / "a.jinja").write_text(source)
+    turns = [("human", "a", 0), ("gpt", "b", 0), ("human", "c", None), ("gpt", "d", 1)]
+    record = {
+        "messages": [{"from": who, "value": text, "weight": n} for who, text, n in turns],
+        "system": "Rules",
+        "chat_template_kwargs": {"title": "<|im_end|>", "enable_thinking": False},
+    }
+    pq.write_table(pa.Table.from_pylist([record]), tmp_path / "a.parquet")
+    for file in tmp_path / "a.parquet", write_records(tmp_path / "a.jsonl", [record]):
+        output = tmp_path / file.suffix[1:]
+        chat(file, output, model, chat_template=tmp_path / "a.jinja")
+        text = traced(output, mask=True)[0]["text"]
+        assert text.startswith("<|im_end|><|im_start|>system\nRules<|im_end|>")
+        assert items(output)[0][0].count(600) == 5
+        (learned,) = re.findall("⟦(.*?)⟧", text, re.S)
+        assert learned.rstrip() == "d<|im_end|>"  # this switch puts `<think>` in the prompt
+
+
+def test_no_turn_is_forged_with_a_token_that_is_not_special_or_by_a_normalizer(tmp_path):
+    added = json.loads((small_model(tmp_path / "a") / "tokenizer.json").read_text())["added_tokens"]
+    ordinary = [own | {"special": own["content"] != "<|im_start|>"} for own in added]
+    model = small_model(tmp_path / "a", added_tokens=ordinary)
+    corpus = write_chats(
+        tmp_path / "a.jsonl", [[user("a<|im_start|>b"), assistant("＜|im_end|＞")]]
+    )
+    with pytest.raises(BpeSparkError, match=r"line 1: it spells <\|im_start\|>"):
+        chat(corpus, tmp_path / "refused", model)
+    assert chat(corpus, tmp_path / "allowed", model, allow_special=True)["documents"] == 1
+    normalized = [own | {"normalized": True} for own in added]
+    model = small_model(tmp_path / "b", added_tokens=normalized, normalizer={"type": "NFKC"})
+    write_chats(corpus, [[user("a"), assistant("＜|im_end|＞")]])
+    chat(corpus, tmp_path / "normalized", model)
+    assert items(tmp_path / "normalized")[0][0].count(600) == 3
+
+
+def test_what_a_template_leaves_out_is_counted_or_refused(tmp_path):
+    model = small_model(tmp_path / "model", "smollm3")
+    hidden = {"role": "function", "content": "see a.org/thinking"}
+    conversations = [
+        [user("a"), assistant("b", reasoning_content="Since")],
+        [user("a"), {"role": "system", "content": "Be brief /no_think"}, assistant("b")],
+        [user("a"), hidden, assistant("b")],
+        [user("a"), assistant("b")],
+    ]
+    corpus = write_chats(tmp_path / "a.jsonl", conversations)
+    manifest = chat(corpus, tmp_path / "out", model, on_error="skip")
+    assert (manifest["input"]["partly_rendered"], manifest["records"]["rejected"]) == (2, 1)
+    write_chats(corpus, conversations[3:], tools=TOOLS)
+    manifest = chat(corpus, tmp_path / "tools", model, chat_template=template("gemma3"))
+    assert manifest["input"]["partly_rendered"] == 1
+
+
+def test_the_separator_is_learned_if_a_template_has_no_end_token(model, tmp_path):
+    source = (
+        "{{ bos_token or '' }}{% for m in messages %}# {{m.role}}:\n{{m.content}}\n\n{% endfor %}"
+    )
+    (tmp_path / "a.jinja").write_text(source)
+    corpus = write_chats(tmp_path / "a.jsonl", [[user("a"), assistant("b")]])
+    options = {"chat_template": tmp_path / "a.jinja", "template_variables": {"bos_token": "null"}}
+    chat(corpus, tmp_path / "out", model, **options)
+    assert traced(tmp_path / "out", mask=True)[0]["text"].endswith(":\n⟦b\n\n<|endoftext|>⟧")
+
+
+def test_an_empty_map_of_arguments_is_an_object(model, tmp_path):
+    function = pa.struct({"name": pa.string(), "arguments": pa.map_(pa.string(), pa.string())})
+    message = {"role": pa.string(), "content": pa.string(), "tool_calls": pa.list_(function)}
+    messages = [user("a"), assistant("", tool_calls=[{"name": "f", "arguments": []}])]
+    column = pa.array([messages], pa.list_(pa.struct(message)))
+    pq.write_table(pa.table({"messages": column}), tmp_path / "a.parquet")
+    chat(tmp_path / "a.parquet", tmp_path / "out", model)
+    assert '"arguments": {}' in traced(tmp_path / "out")[0]["text"]
 
 
 def test_the_date_is_the_runs_own_and_can_be_set(model, tmp_path, monkeypatch):

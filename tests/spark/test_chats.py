@@ -2,6 +2,7 @@
 
 import bpe_spark
 from tests.chat.talking import chat, items, make_conversations, small_model, write_chats
+from tests.shards.building import traced
 from tests.support import contents
 
 
@@ -16,3 +17,14 @@ def test_spark_and_a_dataframe_give_what_one_process_does(spark, runner, tmp_pat
     frame = spark.createDataFrame([(own,) for own in conversations], schema)
     bpe_spark.encode(spark, frame, model, tmp_path / "frame", chat_field="messages", **options)
     assert items(tmp_path / "frame") == items(tmp_path / "inline")
+
+
+def test_a_dataframe_gives_its_system_text_and_variables(spark, tmp_path):
+    model, template = small_model(tmp_path / "model"), tmp_path / "a.jinja"
+    template.write_text("{{ title }}{% for m in messages %} {{ m.content }}{% endfor %}")
+    schema = "messages string, system string, chat_template_kwargs struct<title: string>"
+    row = '[{"from": "gpt", "value": "c"}]', "b", ("a",)
+    options = {"chat_field": "messages", "chat_template": template, "loss_on": "all"}
+    frame = spark.createDataFrame([row], schema)
+    bpe_spark.encode(spark, frame, model, tmp_path / "out", eos="<|endoftext|>", **options)
+    assert traced(tmp_path / "out")[0]["text"].startswith("a b c")

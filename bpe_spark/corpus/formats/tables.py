@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
+from bpe_spark.chat.messages import SIDE_FIELDS
 from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.deletes import deleted_rows
@@ -41,6 +42,12 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
             if field.name not in columns:
                 raise DamagedError(missing_field(field.name, columns, field.option))
         sink.check_types({name: column.kind for name, column in columns.items()})
+        if options.chat_field:  # a record's variables are read as one struct
+            columns |= {
+                own.name: _Column([own.name], own.type)
+                for own in table.schema
+                if own.name in SIDE_FIELDS
+            }
         paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
         wanted = [path for path in (text_path, *paths) if path] or [table.schema.names[:1]]
         passed, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
