@@ -45,7 +45,9 @@ def test_a_shrunk_model_gives_the_originals_logits(original, tmp_path):
 
 @torch.no_grad()
 def test_a_new_token_starts_as_the_mean_of_its_parts(original, tmp_path):
-    model, tokenizer, listed = fitted(tmp_path, "--extend", PARENT, "--add-tokens", "50")
+    ending = ["--special-token", "<|end|>", "--eos", "<|end|>"]
+    model, tokenizer, listed = fitted(tmp_path, "--extend", PARENT, "--add-tokens", "50", *ending)
+    assert model.generation_config.eos_token_id == [2, len(tokenizer) - 1]
     new, old = (own.get_input_embeddings().weight for own in (model, original))
     assert len(new) == len(tokenizer) == len(old) + 50 and torch.equal(new[: len(old)], old)
     torch.testing.assert_close(new[-1], old[listed[str(len(new) - 1)]].mean(0), atol=4e-3, rtol=0)

@@ -34,7 +34,7 @@ def convert_stage(arguments: ConvertArguments) -> Manifest:
             return folder.finished
         files, missing = _exports(tokenizer, eos)
         settings = Settings.of(tokenizer.origin, tokenizer.leading_tokens)
-        files = settings.applied_to(files, tokenizer.model, eos)
+        files = settings.applied_to(files, tokenizer.model, settings.end_token(arguments.eos, eos))
         body = {
             "model": tokenizer.kind,
             "vocab_size": tokenizer.vocab_size,

@@ -25,11 +25,13 @@ class Fitting:
     def __init__(self, runner: Runner, spec: TrainerSpec) -> None:
         assert spec.parent is not None and spec.settings is not None
         self._runner, self._spec, self._parent = runner, spec, spec.parent
-        self._lineages = [Lineage(spec.parent, spec.settings, range(spec.parent.vocab_size))]
+        every_id = range(spec.parent.vocab_size)
+        self._lineages = [Lineage(spec.parent, spec.settings, every_id, spec.options.eos)]
         self._added = spec.options.add_tokens or 0
         if spec.options.shrink is not None:
             self._shrinking = Shrinking(spec.parent, spec.settings.ids_in(spec.parent))
             self._require_sizes(self._shrinking.sizes)
+            self._require_room_for_bytes()
 
     def weigh_parent(self, words: Slicer) -> None:
         self._before = self._usage(self._parent, words)
@@ -53,8 +55,9 @@ class Fitting:
         lineages = self._lineages if self._lineages[1:] else self._lineages * len(models)
         return list(map(Lineage.files, lineages, models))
 
-    def record(self, model: Model, words: Slicer) -> dict[str, Any]:
-        """What the manifest says of the largest model. Counts are weighted as the words are."""
+    def record(self, models: Sequence[Model], words: Slicer) -> dict[str, Any]:
+        """What the manifest says, chiefly of the largest. Counts are weighted as the words are."""
+        *smaller, model = models
         options, kept = self._spec.options, len(self._lineages[-1].kept)
         is_cut_as_before = options.shrink is not None and not (options.vocab_size or self._added)
         after = self._before if is_cut_as_before else self._usage(model, words)
@@ -64,14 +67,26 @@ class Fitting:
             "added_tokens": model.vocab_size - kept,
             "removed_tokens": self._parent.vocab_size - kept,
             "text_bytes": self._before.totals["text_bytes"] // self._spec.count_unit,
-            "tokens_before": int(self._before.counts.sum()) // self._spec.count_unit,
-            "tokens_after": int(after.counts.sum()) // self._spec.count_unit,
+            "tokens_before": self._tokens(self._before),
+            "tokens_after": self._tokens(after),
+            "tokens_at_smaller_sizes": {
+                str(own.vocab_size): self._tokens(self._usage(own, words)) for own in smaller
+            },
         }
+
+    def _tokens(self, usage: Usage) -> int:
+        return int(usage.counts.sum()) // self._spec.count_unit
 
     def _usage(self, model: Model, words: Slicer) -> Usage:
         slices = words.deal(min(useful_slices(words.nbytes), self._runner.slots))
         task = partial(usage_in, write_model(model))
         return reduce(Usage.plus, self._runner.map("Counting tokens", task, slices))
+
+    def _require_room_for_bytes(self) -> None:
+        assert self._spec.extension is not None
+        if 0 < self._added < (least := self._spec.extension.size - self._parent.vocab_size):
+            problem = f"new special tokens and the bytes that the parent lacks are {least:,}"
+            raise refusal("{add_tokens} cannot be {:,}: {}. Raise it.", self._added, problem)
 
     def _require_sizes(self, possible: range) -> None:
         least, most = possible[0] + self._added, possible[-1] + self._added

@@ -185,9 +185,7 @@ def train_on_tables(
         load_checkpoint(work)  # a damaged one is refused before Spark starts
         fitting = Fitting(runner, spec) if spec.parent else None
         if counting and not tables:
-            first = _first_counted(spec)
-            name = "words" if first is spec else _SUPERWORDS
-            tables, reading = counting.tables(runner, first, destination, work / name)
+            tables, reading = counting.tables(runner, spec, destination, work / "words")
         started = time.monotonic()
         last, (last_tables, names) = spec, chosen_tables(tables, names, spec.sources)
         if options.is_weighted:
@@ -210,7 +208,7 @@ def train_on_tables(
         body = _record_of(learned, last) | {"weights": weighed, "input": reading}
         if fitting:
             words = Slicer(weights_of_parts(last_tables, weighed), 1)
-            body["parent"] = fitting.record(learned.models[-1], words)
+            body["parent"] = fitting.record(learned.models, words)
         files = fitting.files(learned.models) if fitting else map(tokenizer_files, learned.models)
         manifest = folder.finish(body, _write(folder, files, options, reading, tables))
     if reading:
@@ -219,13 +217,6 @@ def train_on_tables(
         manifest, learned.models[-1], last, folder.target, time.monotonic() - started
     )
     return manifest
-
-
-def _first_counted(spec: TrainerSpec) -> TrainerSpec:
-    """A parent that gets only superwords needs no table of plain words."""
-    if isinstance(spec.parent, BpeModel) and spec.options.superwords_from and not plain_spec(spec):
-        return superword_spec(spec, spec.parent)
-    return spec
 
 
 def _plain_model(

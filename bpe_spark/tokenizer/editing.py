@@ -56,8 +56,8 @@ def edited(
         return replace(for_the_kernel(proto), eos=eos)
     except NeedsSentencePieceError:
         raise BpeSparkError(
-            "The config beside the SentencePiece model adds a token of one character, for which "
-            f"that format has no place before new tokens. Name the model's {JSON_FILE}."
+            "A SentencePiece model has no place for a special or added token of one character. "
+            f"Choose a longer one, or name the model's {JSON_FILE}."
         ) from None
 
 

@@ -86,7 +86,7 @@ class Extension(ABC, Generic[Parent]):
 
     def __post_init__(self) -> None:
         spellings = reserved_spellings(self.special_tokens) - reserved_spellings(())
-        if clashes := spellings & self._taken:
+        if clashes := spellings.union(map(str.encode, self.special_tokens)) & self._taken:
             raise refusal(
                 "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
                 readable(min(clashes)),

@@ -20,11 +20,13 @@ class Lineage:
     parent: Editable
     settings: Settings
     kept: Sequence[int]  # the parent's ID for each of the first tokens; the rest are new
+    chosen_eos: str | None
 
     def files(self, model: Model) -> dict[str, bytes]:
         new_ids = {old: new for new, old in enumerate(self.kept)}
         settings = self.settings.renumbered(lambda id_: new_ids.get(id_, id_))
-        files = settings.applied_to(tokenizer_files(model), model, model.eos)
+        eos = settings.end_token(self.chosen_eos, model.eos)
+        files = settings.applied_to(tokenizer_files(model), model, eos)
         listed = {str(id_): old for id_, old in self._parent_ids(model).items()}
         return files | {PARENT_IDS_FILE: orjson.dumps(listed)}
 

@@ -167,9 +167,9 @@ class TrainOptions(RuleOptions, EosOptions):
             raise refusal(
                 "{add_tokens} sizes the extension. Give {vocab_size} only with {shrink}, and once."
             )
-        unused = ["character_coverage", "byte_fallback"]
+        unused = ["character_coverage", "byte_fallback", "initial_alphabet"]
         unused += ["superwords_from"] if self.shrink is not None else []
-        for name in (name for name in unused if getattr(self, name) is not None):
+        for name in (name for name in unused if getattr(self, name) != self.declared[name].default):
             given = named("extend" if self.shrink is None else "shrink")
             raise refusal("{} and {} do not go together. Leave one out.", given, named(name))
         if self.shrink is not None and not self.add_tokens:

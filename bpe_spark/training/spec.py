@@ -272,7 +272,7 @@ def _for_parent(
     if options.model not in (BYTE_BPE, parent.kind):
         raise refusal("{} is a {} model. Leave {model} out.", options.parent, parent.kind)
     for table in tables if parent.reads_space_sign else ():
-        if not table.is_bare and table.rules["pattern"] != parent.word_rules.pattern:
+        if table.is_bare or table.rules["pattern"] != parent.word_rules.pattern:
             problem = f"{options.parent} has no pattern, and cuts words otherwise than those in"
             raise refusal("{} {}. Give {input} in place of {words}.", problem, table.location)
     if options.add_tokens and options.shrink is None:

@@ -8,12 +8,14 @@ from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.tokenizer.files.listings import COUNTS_FILE
+from bpe_spark.tokenizer.files.origin import CONFIG_FILE
 from bpe_spark.tokenizer.files.registry import left_out
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.lineage import PARENT_IDS_FILE
 from bpe_spark.training.spec import TrainerSpec
 
 _LONG_TOKEN_BYTES = 1 << 10
+_UNMISSED = (COUNTS_FILE, CONFIG_FILE)  # no tool needs counts, and a `.model` may get a config
 
 
 def summarize_training(
@@ -54,18 +56,24 @@ def _compare_with(parent: dict[str, Any], output: Location) -> None:
         f"{parent['name']} had {parent['vocab_size']:,} tokens: "
         f"{parent['added_tokens']:,} added, {parent['removed_tokens']:,} removed."
     )
-    change = f"{abs(after - before):,} {'more' if after > before else 'fewer'} tokens"
-    change += f" ({after / max(before, 1) - 1:+.2%})"
     log.info(
         f"Bytes per token on the corpus: {text / max(before, 1):.3f} before, "
-        f"{text / max(after, 1):.3f} after. The corpus takes "
-        f"{change if after != before else 'as many tokens as it did'}."
+        f"{text / max(after, 1):.3f} after. The corpus takes {_change(before, after)}."
     )
+    for size, tokens in parent["tokens_at_smaller_sizes"].items():
+        log.info(f"With a vocabulary of {int(size):,} it takes {_change(before, tokens)}.")
     log.info(f"To fit the model's embeddings to the new IDs, use {output / PARENT_IDS_FILE}.")
 
 
+def _change(before: int, after: int) -> str:
+    if after == before:
+        return "as many tokens as it did"
+    direction = "more" if after > before else "fewer"
+    return f"{abs(after - before):,} {direction} tokens ({after / max(before, 1) - 1:+.2%})"
+
+
 def warn_of_left_out(missing: dict[str, Message]) -> None:
-    exports = (name for name in missing if name != COUNTS_FILE)  # which no tool needs
+    exports = (name for name in missing if name not in _UNMISSED)
     for _, files in groupby(exports, key=lambda name: str(missing[name])):
         names = list(files)
         log.warning(Message("Left out {}: {}.", ", ".join(names), missing[names[0]]))

@@ -167,6 +167,49 @@ def test_the_config_has_the_new_ids_and_no_old_size(spark, fitted):
     assert configs[1]["added_tokens_decoder"]["1439"]["content"] == "<pad>"
 
 
+def test_a_model_with_no_tokenizer_json_keeps_its_config_and_template(spark, corpus, tmp_path):
+    (parent := tmp_path / "parent").mkdir()
+    shutil.copy(shipped("mistral-v7"), parent / "tokenizer.model")
+    config = {"tokenizer_class": "LlamaTokenizer", "eos_token": "[/INST]", "model_max_length": 77}
+    write_json(parent / "tokenizer_config.json", config)
+    (parent / "chat_template.jinja").write_text("{{ messages }}")
+    bpe_spark.train(spark, input=corpus, output=tmp_path / "out", shrink=parent)
+    written = json.loads((tmp_path / "out/tokenizer_config.json").read_text())
+    assert config.items() <= written.items()
+    assert not (tmp_path / "out/tokenizer.json").exists()
+    assert Tokenizer.load(tmp_path / "out").chat_files.templates == {"default": "{{ messages }}"}
+
+
+def test_a_last_token_that_the_config_adds_stays_and_follows_eos(spark, corpus, tmp_path):
+    config = {"tokenizer_class": "LlamaTokenizer", "add_eos_token": True, "eos_token_id": 2}
+    (parent := tmp_path / "parent").mkdir()
+    write_json(mistral_model(parent) / "tokenizer_config.json", config)
+    ending = {"special_tokens": "<|end|>", "eos": "<|end|>"}
+    bpe_spark.train(
+        spark, input=corpus, output=tmp_path / "out", extend=parent, add_tokens=9, **ending
+    )
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert theirs.convert_ids_to_tokens(theirs("a")["input_ids"]) == ["<s>", "▁a", "<|end|>"]
+    assert "eos_token_id" not in (tmp_path / "out/tokenizer_config.json").read_text()
+
+
+def test_the_tokens_before_superwords_and_at_each_size_are_the_true_ones(spark, corpus, tmp_path):
+    def tokens(tokenizer):
+        return len(Tokenizer.load(tokenizer).encode_flat(TEXTS)[0])
+
+    options = {"extend": SMOL2, "vocab_size": [49_190, 49_200], "superwords_from": 49_152}
+    record = bpe_spark.train(spark, input=corpus, output=tmp_path, **options)["parent"]
+    assert (record["tokens_before"], record["tokens_after"]) == (tokens(SMOL2), tokens(tmp_path))
+    assert record["tokens_at_smaller_sizes"] == {"49190": tokens(tmp_path / "vocab-49190")}
+
+
+@pytest.mark.parametrize(("token", "message"), [("<0x41>", "ordinary"), ("𓀀", "one character")])
+def test_a_special_token_that_a_model_file_cannot_hold(spark, corpus, tmp_path, token, message):
+    options = {"extend": shipped("mistral"), "add_tokens": 9, "special_tokens": token}
+    with pytest.raises(BpeSparkError, match=message):
+        bpe_spark.train(spark, input=corpus, output=tmp_path, **options)
+
+
 def test_characters_that_were_bytes_become_tokens(spark, corpus, tmp_path):
     parent, options = Tokenizer.load(shipped("mistral")), {"scripts": "Ethiopic", "add_tokens": 200}
     bpe_spark.train(spark, input=corpus, output=tmp_path, extend=parent, **options)
@@ -216,6 +259,8 @@ def test_workers_change_no_byte_and_the_summary_compares(spark, fitted, corpus, 
         ({"shrink": SMOL2, "extend": SMOL2}, "does both"),
         ({"extend": SMOL2, "add_tokens": 5}, "at least 49,173"),
         ({"extend": SMOL2, "add_tokens": 50, "vocab_size": 60_000}, "sizes the extension"),
+        ({"shrink": SMOL2, "add_tokens": 5}, "the bytes that the parent lacks are 21"),
+        ({"extend": SMOL2, "add_tokens": 50, "initial_alphabet": "é"}, "do not go together"),
         ({"add_tokens": 50}, "no use without extend"),
     ],
 )

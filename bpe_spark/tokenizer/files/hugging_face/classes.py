@@ -34,7 +34,9 @@ def honouring(document: Json, model: Model | None, config: Json, roles_given: se
     config, named = dict(config), config.get("tokenizer_class")
     config.pop("auto_map", None)
     if isinstance(config.get("extra_special_tokens"), list):  # version 4 takes only a mapping there
-        config["additional_special_tokens"] = config.pop("extra_special_tokens")
+        listed = config.get("additional_special_tokens") or []
+        extra = [token for token in config.pop("extra_special_tokens") if token not in listed]
+        config["additional_special_tokens"] = listed + extra
     if "add_prefix_space" in (document["pre_tokenizer"] or {}):  # else the config's would win
         config["add_prefix_space"] = document["pre_tokenizer"]["add_prefix_space"]
     if model and _builds_the_same(named, model):

@@ -43,7 +43,7 @@ def with_leading_tokens(files: dict[str, bytes], tokens: Tokens) -> dict[str, by
     document = orjson.loads(files[JSON_FILE])
     if leading_tokens(document.get("post_processor")):
         return files
-    document["post_processor"] = _starting_with(tokens, document.get("post_processor"))
+    document["post_processor"] = surrounding(tokens, [], document.get("post_processor"))
     written = {
         JSON_FILE: orjson.dumps(document),
         CONFIG_FILE: orjson.dumps(config, option=READABLE),
@@ -72,7 +72,7 @@ def _steps(processor: Json | None) -> list[Json]:
     return [processor]
 
 
-def _starting_with(tokens: Tokens, processor: Json | None) -> Json:
+def surrounding(before: Tokens, after: Tokens, processor: Json | None) -> Json:
     """The library cannot run one template after another, so one that is there is added to."""
     steps = _steps(processor)
     if all(step["type"] != _TEMPLATE for step in steps):
@@ -81,14 +81,15 @@ def _starting_with(tokens: Tokens, processor: Json | None) -> Json:
         steps.append({"type": _TEMPLATE, **parts})
     template = next(step for step in steps if step["type"] == _TEMPLATE)
     for form in ("single", "pair"):
-        template[form] = [new for part in template[form] for new in _before_text(tokens, part)]
-    for name, id_ in tokens:
+        template[form] = [new for part in template[form] for new in _around(part, before, after)]
+    for name, id_ in (*before, *after):
         template["special_tokens"][name] = {"id": name, "ids": [id_], "tokens": [name]}
     return {"type": "Sequence", "processors": steps} if steps[1:] else template
 
 
-def _before_text(tokens: Tokens, part: Json) -> list[Json]:
+def _around(part: Json, before: Tokens, after: Tokens) -> list[Json]:
     if "Sequence" not in part:
         return [part]
     type_id = part["Sequence"]["type_id"]
-    return [*({"SpecialToken": {"id": name, "type_id": type_id}} for name, _ in tokens), part]
+    marks = [{"SpecialToken": {"id": name, "type_id": type_id}} for name, _ in (*before, *after)]
+    return [*marks[: len(before)], part, *marks[len(before) :]]

@@ -1,7 +1,7 @@
 """What `transformers` takes from a model's folder beside its vocabulary, carried to an export."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import orjson
@@ -10,6 +10,7 @@ from bpe_spark.tokenizer.files.hugging_face.classes import honouring
 from bpe_spark.tokenizer.files.hugging_face.post_processor import (
     Tokens,
     renumbered_steps,
+    surrounding,
     with_leading_tokens,
 )
 from bpe_spark.tokenizer.files.hugging_face.writing import READABLE
@@ -19,7 +20,7 @@ from bpe_spark.tokenizer.models.subword import Model
 _ROLES_FILE, _TEMPLATES = "special_tokens_map.json", "additional_chat_templates"
 _COPIED = ("chat_template.jinja", "chat_template.json", _ROLES_FILE)
 _STEPS = ("post_processor", "decoder", "truncation", "padding")
-_OF_THE_VOCABULARY = ("vocab_size", "added_tokens_decoder")
+_ADDED = "added_tokens_decoder"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Settings:
         is_json = origin.file is not None and origin.file.name.endswith(".json")
         old = origin.json(origin.file.name) if origin.file and is_json else {}
         old = old if "post_processor" in old else origin.json(JSON_FILE)
-        config = {key: own for key, own in origin.config.items() if key not in _OF_THE_VOCABULARY}
+        config = {key: own for key, own in origin.config.items() if key != "vocab_size"}
         if origin.tokenizer_class:
             config["tokenizer_class"] = origin.tokenizer_class
         names = (*_COPIED, *origin.names_in(_TEMPLATES))
@@ -54,6 +55,8 @@ class Settings:
         ids = {
             k: mapped(v) for k, v in self.config.items() if k.endswith(("token_id", "token_ids"))
         }
+        if added := self.config.get(_ADDED):
+            ids[_ADDED] = {str(new_id(int(id_))): entry for id_, entry in added.items()}
         return replace(
             self,
             steps=renumbered_steps(self.steps, new_id),
@@ -73,24 +76,44 @@ class Settings:
         self.renumbered(noted)
         return found
 
+    def end_token(self, chosen: str | None, own: str | None) -> str | None:
+        """What to name as `eos_token`. The config's own stays, unless the user chose another."""
+        return chosen if chosen is not None or "eos_token" in self.roles else own
+
     def applied_to(
         self, files: dict[str, bytes], model: Model | None, eos: str | None
     ) -> dict[str, bytes]:
-        if JSON_FILE not in files:
-            return with_leading_tokens(files, self.leading_tokens)
-        document, copied = orjson.loads(files[JSON_FILE]) | self.steps, dict(self.copied)
-        config = dict(self.config) or orjson.loads(files[CONFIG_FILE])
-        config = honouring(document, model, config, set(self.roles))
-        if self.config:  # so that the flags which a role has there change no ID
-            entries = map(dict, document["added_tokens"])
-            config["added_tokens_decoder"] = {str(entry.pop("id")): entry for entry in entries}
+        if JSON_FILE in files:
+            document = orjson.loads(files[JSON_FILE]) | self.steps
+            config = dict(self.config) or orjson.loads(files[CONFIG_FILE])
+            config = honouring(document, model, config, set(self.roles))
+            if self.config:  # so that the flags which a role has there change no ID
+                config[_ADDED] = _by_id(document["added_tokens"])
+            files = files | {JSON_FILE: orjson.dumps(self._with_last_token(document, eos))}
+        elif self.config:  # its own class reads the `.model`
+            special = [asdict(own) for own in model.added_tokens if own.special] if model else []
+            config = self.config | {_ADDED: _by_id(special) | (self.config.get(_ADDED) or {})}
+        else:
+            return with_leading_tokens(files | self.copied, self.leading_tokens)
+        copied = dict(self.copied)
         if eos is not None:
             config["eos_token"] = eos
+            config.pop("eos_token_id", None)  # which `transformers` finds by the token
             if _ROLES_FILE in copied:
                 roles = orjson.loads(copied[_ROLES_FILE]) | {"eos_token": eos}
                 copied[_ROLES_FILE] = orjson.dumps(roles, option=READABLE)
-        written = {
-            JSON_FILE: orjson.dumps(document),
-            CONFIG_FILE: orjson.dumps(config, option=READABLE),
-        }
+        written = {CONFIG_FILE: orjson.dumps(config, option=READABLE)}
         return with_leading_tokens(files | written | copied, self.leading_tokens)
+
+    def _with_last_token(self, document: dict[str, Any], eos: str | None) -> dict[str, Any]:
+        """The model's class heeded `add_eos_token`, and the plain one needs a post-processor."""
+        names = [eos] if eos is not None else self.roles.get("eos_token", [])
+        last = [(t["content"], t["id"]) for t in document["added_tokens"] if t["content"] in names]
+        if "post_processor" in self.steps or not (last and self.config.get("add_eos_token")):
+            return document
+        processor = surrounding(self.leading_tokens, last, document.get("post_processor"))
+        return document | {"post_processor": processor}
+
+
+def _by_id(added_tokens: list[dict[str, Any]]) -> dict[str, Any]:
+    return {str(entry.pop("id")): entry for entry in map(dict, added_tokens)}
