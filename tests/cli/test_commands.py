@@ -25,9 +25,10 @@ def demo_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     result = bpe_spark("run", "--input", SAMPLE, "--output", folder, "--vocab-size", 500)
     assert result.returncode == 0, result.stderr
-    lines = [line for line in result.stderr.splitlines() if not line.startswith("Saving Spark")]
-    summaries = [line for line in lines if ": " not in line[:14]]
-    assert [line.split()[0] for line in summaries] == ["Counted", "Trained", "Encoded"]
+    passing = ("Saving Spark", "Warning: ")
+    lines = [line for line in result.stderr.splitlines() if not line.startswith(passing)]
+    openings = [line.split()[0] for line in lines if not line.endswith(("left.", "so far."))]
+    assert " ".join(openings) == "Counted Trained Encoded Wrote The Read Or"
     return folder
 
 

@@ -94,7 +94,7 @@ def test_kills_in_count_in_a_merge_round_and_in_a_shard(
 
     assert "was lost" in command.succeeds()
     struck = stages_with(shell, "TaskEnd", lambda end: end["Task End Reason"]["Reason"] == reason)
-    assert struck >= {"count", "train", "encode"}
+    assert struck >= {"Counting words", "Training", "Encoding"}
     assert store.read(output) == baseline
 
 
@@ -121,7 +121,7 @@ def test_speculative_duplicates_overtake_stuck_tasks(
     command.succeeds()
     assert all(hold.client_port for hold in stuck)
     doubled = stages_with(shell, "TaskStart", lambda start: start["Task Info"]["Speculative"])
-    assert doubled >= {"count", "train", "encode"}
+    assert doubled >= {"Counting words", "Training", "Encoding"}
     assert store.read(output) == baseline
 
 

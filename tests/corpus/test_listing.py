@@ -198,7 +198,7 @@ def test_an_input_with_nothing_readable_is_an_error(write, tmp_path):
     result = read(*paths)
     for report in (
         lambda: reading_record(result.corpus, result.tally),
-        lambda: preview(paths, ReadOptions()),
+        lambda: preview(list_files(paths, ReadOptions(), {}), ReadOptions()),
     ):
         with pytest.raises(BpeSparkError, match=r"Nothing in .*/bad can be read .*a\.pdf"):
             report()

@@ -9,6 +9,7 @@ import pyarrow as pa
 from bpe_spark.arrays import offsets_of
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.decode import decode_range
+from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.stages.arguments import EncodeArguments, MixArguments
@@ -22,6 +23,8 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 EOS, BOS = "<|endoftext|>", "<s>"
 WORDS = ["the", " cat", " naïve", " 猫が", " 🙂", "\n", "\0", "\u2028", " 1234", f" {EOS}", "~~~"]
+_NEEDED = {"megatron-bridge": {"pack": 16, "packing": "best-fit"}}
+EVERY_FORMAT = [{"format": name, **_NEEDED.get(name, {})} for name in FORMATS]
 
 
 def make_tokenizer(vocab_size=9000):

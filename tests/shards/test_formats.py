@@ -22,11 +22,11 @@ from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.shards.building import BOS, EOS, decode_documents, make_batch, make_texts
+from tests.shards.building import BOS, EOS, EVERY_FORMAT, decode_documents, make_batch, make_texts
 
 TEXTS = make_texts(60)
 KINDS = [
-    *({"format": name} for name in FORMATS),
+    *EVERY_FORMAT,
     *({"format": name, "pack": 7} for name in ("nanotron", "olmo", "mds")),
     {"format": "parquet", "pack": 7},
 ]

@@ -5,14 +5,13 @@ import pytest
 import xxhash
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, seal
 from bpe_spark.storage.markers import Markers
-from tests.shards.building import decode_documents, make_texts
+from tests.shards.building import EVERY_FORMAT, decode_documents, make_texts
 
 TEXTS = make_texts(30)
 
@@ -56,9 +55,9 @@ def edit_manifest(folder, edit):
     path.write_text(json.dumps(seal(manifest)))
 
 
-@pytest.mark.parametrize("form", FORMATS)
-def test_any_changed_or_missing_file_is_named(build, form):
-    folder = build(TEXTS, format=form)
+@pytest.mark.parametrize("kind", EVERY_FORMAT, ids=str)
+def test_any_changed_or_missing_file_is_named(build, kind):
+    folder = build(TEXTS, **kind)
     for record in verify_shards(folder)["files"]:
         path = Path(folder.url, record["name"])
         intact = path.read_bytes()

@@ -12,15 +12,14 @@ import pytest
 import xxhash
 
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.storage import Location
-from tests.shards.building import decode_documents, make_tokenizer
+from tests.shards.building import EVERY_FORMAT, decode_documents, make_tokenizer
 
 # These give files of the same names and sizes.
 OLD, NEW = ([f"{letter}{number}" for number in range(100, 160)] for letter in "xy")
 REPLACED = "was replaced after it was opened"
 KINDS = [
-    *({"format": name} for name in FORMATS),
+    *EVERY_FORMAT,
     {"format": "npy", "pack": 16, "packing": "best-fit"},
 ]
 

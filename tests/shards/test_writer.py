@@ -73,8 +73,9 @@ def test_few_slots_write_once_and_many_all_work_to_the_same_bytes(corpus, tmp_pa
         manifest = encode(runner, corpus, tmp_path / name, shard_tokens=12_000, **layout)
     assert contents(tmp_path / "few") == contents(tmp_path / "many")
     assert verify_shards(Location.of(tmp_path / "few")) == manifest
-    assert "write shards" not in few.jobs and many.jobs["encode"] > 3 * few.jobs["encode"] > 6
-    assert few.jobs.get("join small shards", 0) == ("validation_fraction" in layout)
+    assert "Writing shards" in many.jobs.keys() - few.jobs.keys()
+    assert many.jobs["Encoding"] > 3 * few.jobs["Encoding"] > 6
+    assert few.jobs.get("Joining small shards", 0) == ("validation_fraction" in layout)
     reader = ShardReader(tmp_path / "few")
     traces = [reader.provenance(index) for index in range(0, len(reader), 37)]
     assert all(trace.id == f"{trace.file[-7]}-{trace.line}" for trace in traces)

@@ -86,7 +86,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
         lambda *given, **more: jobs.append(given[1]) or shuffle(*given, **more),
     )
     assert mixed("resumed", 1) == first != other
-    assert set(jobs) == {"draw"}
+    assert set(jobs) == {"Choosing documents"}
 
 
 def interrupt(*_, **__):

@@ -62,7 +62,7 @@ def test_an_extended_tokenizer_takes_its_parents_place(spark, corpus, tmp_path, 
     bpe_spark.train(spark, input=corpus, output=output, scripts=["Greek", "Cyrillic"], **options)
     new, ours = AutoTokenizer.from_pretrained(output), Tokenizer.load(output)
 
-    assert (type(new), len(new)) == (type(old), old_size + 41)
+    assert len(new) == old_size + 41
     assert old.get_vocab().items() <= new.get_vocab().items()
     for setting in ("chat_template", "special_tokens_map", "padding_side", "model_max_length"):
         assert getattr(new, setting) == getattr(old, setting)

@@ -137,7 +137,8 @@ def test_an_extended_tokenizer_starts_as_its_parent(tmp_path):
     config = {"add_bos_token": True, "bos_token": PAD}
     parent = Tokenizer.load(folder_with(None, config, tmp_path))
     settings = Settings.of(parent.origin, parent.leading_tokens)
-    folder = write_files(settings.applied_to(tokenizer_files(parent.model), None), tmp_path / "new")
+    files = settings.applied_to(tokenizer_files(parent.model), parent.model, None)
+    folder = write_files(files, tmp_path / "new")
     assert added_by_transformers(folder) == [Tokenizer.load(folder / "bpe-spark.json").bos_id]
 
 

@@ -86,5 +86,5 @@ def test_a_rank_file_is_extended_only_past_its_special_tokens(tmp_path):
 def test_an_id_that_training_cannot_honour_is_refused(tmp_path):
     with pytest.raises(BpeSparkError, match="'<a>=7' cannot have an ID"):
         spec_for(special_tokens=["<a>=7"])
-    with pytest.raises(BpeSparkError, match="every old ID stays"):
+    with pytest.raises(BpeSparkError, match="the ID 900"):
         spec_for(extend=configured(tmp_path), special_tokens=[f"{EOS}=3000"])

@@ -52,15 +52,15 @@ class ParquetTable:
         return float(nbytes)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
-        columns = list(dict.fromkeys(map(".".join, paths)))
+        by_column = {".".join(path): path[0] for path in paths}
+        top_names = {n: by_column[self._file.schema[n].path] for n in self._indices([*by_column])}
         for group in range(self._file.num_row_groups)[start:end]:
             facts = self._file.metadata.row_group(group)
             rows = self._batch_bytes * facts.num_rows // max(facts.total_byte_size, 1)
             rows = max(min(rows, _MAX_PARQUET_ROWS), 1)
             sizes: dict[str, int] = {}  # by column at the top level
-            for index in self._indices(columns):
+            for index, name in top_names.items():
                 if (chunk := facts.column(index)).num_values:
-                    name = next(p[0] for p in paths if ".".join(p) == chunk.path_in_schema)
                     sizes[name] = max(min(sizes.get(name, rows), self._most_rows(group, chunk)), 1)
             # A long text may allow only a row or two at once, and each column would pay for that.
             short = [path for path in paths if sizes.get(path[0], rows) == rows]

@@ -27,6 +27,7 @@ _DEFAULT_ROLES = (
     {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
     dict.fromkeys(_MARKED, "<|endoftext|>"),
 )
+_QWEN_ROLES = (dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"),)
 
 
 def honouring(document: Json, model: Model | None, config: Json, roles_given: set[str]) -> Json:
@@ -44,7 +45,8 @@ def honouring(document: Json, model: Model | None, config: Json, roles_given: se
     defaults: Json = {"model_input_names": ["input_ids", "attention_mask"]}
     if named not in _GENERIC:
         special = {token["content"] for token in document["added_tokens"] if token["special"]}
-        roles = next((own for own in _DEFAULT_ROLES if special.issuperset(own.values())), {})
+        candidates = _QWEN_ROLES if str(named).startswith("Qwen") else _DEFAULT_ROLES
+        roles = next((own for own in candidates if special.issuperset(own.values())), {})
         defaults |= {f"{r}_token": t for r, t in roles.items() if f"{r}_token" not in roles_given}
         if _WITH_TOKEN_TYPES.match(str(named)):
             defaults["model_input_names"].insert(1, "token_type_ids")
