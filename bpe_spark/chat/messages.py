@@ -32,9 +32,9 @@ def conversation_of(
     checked = [_message(number, own) for number, own in enumerate(listed, 1)]
     if system and checked and checked[0]["role"] != "system":
         checked.insert(0, _message(1, {"role": "system", "content": system}))
-    if variables:
-        (variables,) = _objects([variables], "chat_template_kwargs")
-    return Conversation(checked, _objects(tools, "tools") or None, variables or None)
+    is_given = variables and variables != "null"
+    variables = _objects([variables], "chat_template_kwargs")[0] if is_given else None
+    return Conversation(checked, _objects(tools, "tools") or None, variables)
 
 
 def function_of(call: Json) -> Json:

@@ -13,6 +13,7 @@ from bpe_spark.chat.tracing import Anchor, Trace, Tracer, touches
 from bpe_spark.chat.turns import TurnFinder
 
 _USUAL_ROLES = ("system", "user", "assistant")
+_MOST_SEARCHES = 64  # each reads the whole text
 
 
 class Rendered(NamedTuple):
@@ -128,8 +129,8 @@ class _ChatTemplate:
         for form in forms_of(conversation):
             try:
                 rendering = self._run(form, is_prompted)
-                if not self._traced_roles and self._is_plain(form, rendering.text):
-                    return rendering, Trace([], [])
+                if (anchors := self._plain_anchors(form, rendering.text)) is not None:
+                    return rendering, Trace(anchors, [])
                 trace = self._tracer.trace(
                     form, rendering.text, lambda own: self._run(own, is_prompted).text
                 )
@@ -158,23 +159,31 @@ class _ChatTemplate:
                 f"the chat template fails on it: {str(error)[:300].rstrip('.')}"
             ) from None
 
-    def _is_plain(self, conversation: Conversation, text: str) -> bool:
-        """Whether it is all there, and no part of it can be part of a special token."""
-        position, contents = 0, []
-        for message in conversation.messages:
+    def _plain_anchors(self, conversation: Conversation, text: str) -> list[Anchor] | None:
+        """Those that are needed, found by a search, which spares the second rendering.
+
+        None unless it is all there, beyond doubt, and no part of it can be part of a special token.
+        """
+        variables = (conversation.variables or {}).values()
+        if conversation.tools or any(own and own is not True for own in variables):
+            return None
+        position, contents, anchors = 0, [], []
+        for number, message in enumerate(conversation.messages):
             content, is_usual = message.get("content"), message["role"] in _USUAL_ROLES
             if len(message) != 2 or not is_usual or type(content) is not str:
-                return False
+                return None
             content = content.strip()
-            position = text.find(content, position)
-            if position < 0 or content.endswith(self._first_characters):
-                return False
-            position += len(content)
+            start = text.find(content, position)
+            if start < 0 or content.endswith(self._first_characters):
+                return None
+            position = start + len(content)
+            if self._traced_roles and content:
+                if number >= _MOST_SEARCHES or text.find(content) != text.rfind(content):
+                    return None
+                anchors.append(Anchor(start, position, number))
             contents.append(content)
-        if any(own and own is not True for own in (conversation.variables or {}).values()):
-            return False
         joined = "\0".join(contents)
-        return conversation.tools is None and not any(own in joined for own in self._warning_signs)
+        return None if any(own in joined for own in self._warning_signs) else anchors
 
 
 def _without_weightless(

@@ -145,6 +145,16 @@ def test_random_conversations_learn_what_the_twin_with_tags_does(name):
         assert not _DISPUTED.sub("", "".join(text[place] for place in sorted(apart)))
 
 
+@pytest.mark.parametrize("name", ["llama3", "qwen3", "gemma3", "mistral_nemo", "deepseekv3_v5"])
+def test_a_search_finds_the_turns_that_a_second_rendering_does(name, monkeypatch):
+    ours = renderer(template(name).read_text(), loss_on=("assistant", "user"))
+    like_markup = [[user("user"), assistant("assistant")], [user("a b"), assistant("model")]]
+    conversations = list(map(conversation_of, [*make_conversations(200), *like_markup]))
+    searched = list(map(ours.render, conversations))
+    monkeypatch.setattr("bpe_spark.chat.rendering._MOST_SEARCHES", 0)
+    assert searched == list(map(ours.render, conversations))
+
+
 def marked(rendered):
     bounds = [0, *rendered.loss, None]
     parts = [rendered.text.encode()[a:b].decode() for a, b in pairwise(bounds)]

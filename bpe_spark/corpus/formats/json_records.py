@@ -71,6 +71,8 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
 
 def find_field(record: Any, name: str) -> Any:
     """Follow a dotted name, or else take it as one key. Below a null, all is null."""
+    if type(record) is dict and "." not in name:  # the usual case, at half the cost
+        return record[name] if name in record else Absent(record)
     value = record
     for key in name.split("."):
         if value is None:
