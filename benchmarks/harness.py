@@ -66,6 +66,14 @@ class Bench:
     def ours(self, *arguments: object) -> Run:
         return measure([sys.executable, "-m", "bpe_spark", *arguments])
 
+    def manifested(self, *arguments: object) -> Run:
+        """Ours, with its output's manifest for facts. The output itself is deleted."""
+        output = self.output("shards")
+        run = self.ours(*arguments, "--output", output)
+        run.facts = json.loads((output / "_manifest.json").read_text())
+        shutil.rmtree(output)
+        return run
+
     def peer(self, name: str, program: str, limit: float | None = None, **arguments: object) -> Run:
         """Call a function of `programs.py` in a peer's environment, or in ours."""
         python = sys.executable if name == "bpe-spark" else self.environment(name)

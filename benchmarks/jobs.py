@@ -127,12 +127,8 @@ def _encode_small_shards() -> tuple[object, ...]:
 
 
 def encode_ours(bench: Bench, corpus: Path) -> Run:
-    output = bench.output("shards")
     tokenizer = ["--tokenizer", gpt2_file(), "--eos", SEPARATOR]
-    run = bench.ours("encode", "--input", corpus, *tokenizer, "--output", output)
-    run.facts = {"tokens": json.loads((output / "_manifest.json").read_text())["tokens"]}
-    shutil.rmtree(output)
-    return run
+    return bench.manifested("encode", "--input", corpus, *tokenizer)
 
 
 def _job_ours(bench: Bench, corpus: Path, *flags: str) -> Run:

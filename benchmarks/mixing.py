@@ -1,12 +1,10 @@
 """The time and memory of `mix`, and the padding of best-fit rows."""
 
-import json
-import shutil
 from functools import partial
 from pathlib import Path
 
 from benchmarks.corpora import SEPARATOR
-from benchmarks.harness import Bench, Run
+from benchmarks.harness import Bench
 from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file
 
@@ -28,7 +26,7 @@ def mix(bench: Bench) -> Table:
     programs = {}
     for times in (1, 10):
         budget = ["--tokens", times * _BUDGET, "--max-repeats", 10]
-        programs[f"mix {times}"] = partial(_write, bench, "mix", *weighted, *budget)
+        programs[f"mix {times}"] = partial(bench.manifested, "mix", *weighted, *budget)
     small, large = bench.alternate("mix", programs, once=tuple(programs)).values()
     table = Table(["Tokens", "Time", "Each added GB of tokens", "Peak memory"])
     added = 2 * (large.facts["tokens"] - small.facts["tokens"]) / 1e9
@@ -47,7 +45,7 @@ def packing(bench: Bench) -> Table:
     for corpus, names in {"text": ["text"], "code": ["code"], "all": ["text", "code"]}.items():
         command = ["mix", *(flag for name in names for flag in ("--shards", sources[name]))]
         command += ["--shuffle", "--format", "npy", "--pack", 2048, "--packing"]
-        concat, best = (_write(bench, *command, how).facts for how in ("concat", "best-fit"))
+        concat, best = (bench.manifested(*command, how).facts for how in ("concat", "best-fit"))
         cut = (f"{each['cut_documents'] / each['documents']:.0%}" for each in (concat, best))
         padding = best["padding_tokens"] / (best["tokens"] + best["padding_tokens"])
         table.add(corpus, *cut, f"{padding:.2%}")
@@ -63,11 +61,3 @@ def _sources(bench: Bench) -> dict[str, Path]:
 
 def _encode(corpus: Path) -> list[object]:
     return ["encode", "--input", corpus, "--tokenizer", gpt2_file(), "--eos", SEPARATOR]
-
-
-def _write(bench: Bench, *command: object) -> Run:
-    output = bench.output("mixed")
-    run = bench.ours(*command, "--output", output)
-    run.facts = json.loads((output / "_manifest.json").read_text())
-    shutil.rmtree(output)
-    return run

@@ -1,7 +1,6 @@
 """What fields, filters and duplicates cost: time for each GB, and the driver's memory."""
 
 import json
-import shutil
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.corpora import SEPARATOR
-from benchmarks.harness import Bench, Run, require
+from benchmarks.harness import Bench, require
 from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file, llama3_file
 
@@ -32,7 +31,9 @@ def records(bench: Bench) -> Table:
     folders = {copies: _code_with_columns(bench, copies) for copies in (1, _COPIES)}
     tokenizer = ("--tokenizer", llama3_file(), "--eos", "<|end_of_text|>")
     programs = {
-        f"{name} {copies}": partial(_run, bench, "encode", "--input", folder, *tokenizer, *flags)
+        f"{name} {copies}": partial(
+            bench.manifested, "encode", "--input", folder, *tokenizer, *flags
+        )
         for copies, folder in folders.items()
         for name, flags in _VARIANTS.items()
     }
@@ -56,18 +57,10 @@ def driver(bench: Bench) -> Table:
         encoded = bench.ours("encode", "--input", corpus, *tokenizer, *flags, "--output", shards)
         fates = json.loads((shards / "_manifest.json").read_text())["records"]
         require(fates["excluded"] == fates["duplicate"] == documents // 10, "what is left out")
-        mixed = _run(bench, "mix", "--shards", shards, "--temperature", 2, "--deduplicate")
+        mixed = bench.manifested("mix", "--shards", shards, "--temperature", 2, "--deduplicate")
         peaks = (gigabytes(run.own_peak_bytes) for run in (encoded, mixed))
         table.add(f"{documents:,}", f"{sources:,}", *peaks)
     return table
-
-
-def _run(bench: Bench, *command: object) -> Run:
-    output = bench.output("shards")
-    run = bench.ours(*command, "--output", output)
-    run.facts = json.loads((output / "_manifest.json").read_text())
-    shutil.rmtree(output)
-    return run
 
 
 def _code_with_columns(bench: Bench, copies: int) -> Path:

@@ -13,7 +13,7 @@ from bpe_spark.corpus.formats.json_records import find_field
 from bpe_spark.corpus.records.columns import SURROGATE, Absent, field_names, missing_field
 from bpe_spark.errors import refusal
 from bpe_spark.shards.marking import marked_text
-from bpe_spark.text.ranges import Ranges
+from bpe_spark.text.ranges import Ranges, mask_at
 from bpe_spark.tokenizer.alignment import token_ranges
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -48,5 +48,5 @@ def tokenized_conversation(
     return {
         "text": marked_text(tokenizer, encoded.ids, bounds).decode(errors="replace"),
         "ids": encoded.ids.tolist(),
-        "loss_mask": (bounds.searchsorted(np.arange(len(encoded.ids)), "right") % 2).tolist(),
+        "loss_mask": mask_at(bounds, np.arange(len(encoded.ids))).tolist(),
     }

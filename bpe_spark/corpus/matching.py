@@ -31,6 +31,9 @@ class Hashed(NamedTuple):
     hashes: Array
 
 
+Hashing = Callable[[], Iterable[Hashed]]
+
+
 class Matches(NamedTuple):
     files: dict[int, FileRecord]  # by owner
     compared: int  # documents
@@ -58,14 +61,13 @@ def is_among(numbers: I64, first: int, count: int) -> Array:
 class Matcher(NamedTuple):
     """With `keeps_first`, a document also matches any that has a lower owner or number."""
 
-    hash_item: Callable[[Any], Iterable[Hashed]]
     keeps_first: bool
     partitions: int
     work: Location
     name: str
 
-    def send(self, items: Iterable[Any]) -> Messages:
-        for entries in _gathered(hashed for item in items for hashed in self.hash_item(item)):
+    def send(self, work: Iterable[Hashing]) -> Messages:
+        for entries in _gathered(hashed for hashing in work for hashed in hashing()):
             # A text that comes a billion times would otherwise fill one partition.
             entries["is_match"] = self._are_matches(entries)
             scattered = entries["document"].astype(np.uint64)

@@ -22,6 +22,7 @@ from bpe_spark.shards.packing import (
 )
 from bpe_spark.shards.provenance import PLACES, carried_schema, read_loss, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
+from bpe_spark.text.ranges import bounds_within, mask_at
 
 
 class OpenShard:
@@ -50,14 +51,12 @@ class OpenShard:
         sizes, is_real = np.diff(fragments.offsets), fragments.documents != PADDING
         shifts = self.offsets[fragments.documents] + fragments.skipped - offsets_of(sizes)[:-1]
         places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
-        return np.where(np.repeat(is_real, sizes), self.loss.searchsorted(places, "right") % 2, 0)
+        return np.where(np.repeat(is_real, sizes), mask_at(self.loss, places), 0)
 
     def loss_within(self, document: int, start: int, stop: int) -> I64:
         """Its bounds among these tokens of a document, counted from the first of them."""
-        low, high = self.offsets[document] + [start, stop]
-        first, last = self.loss.searchsorted([low, high], "right")
-        bounds: I64 = self.loss[first & ~1 : last + 1 & ~1].clip(low, high) - low
-        return bounds
+        first = self.offsets[document]
+        return bounds_within(self.loss, first + start, first + stop)
 
     def fragments(self, start: int, stop: int) -> Fragments:
         """Of these stored tokens."""

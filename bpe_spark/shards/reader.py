@@ -16,6 +16,7 @@ from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
+from bpe_spark.text.ranges import mask_at
 
 
 class Span(NamedTuple):
@@ -99,7 +100,7 @@ class ShardReader:
             item = self._item(input_ids, np.array([len(input_ids)]), np.array([True]))
             if self._has_mask:
                 bounds = shard.loss_within(document, 0, len(input_ids))
-                item[MASK] = bounds.searchsorted(np.arange(len(input_ids)), "right") % 2
+                item[MASK] = mask_at(bounds, np.arange(len(input_ids)))
             return item
         ranges = list(self._ranges(index * length, (index + 1) * length))
         tokens = [self._open(number).read(start, stop) for number, start, stop in ranges]

@@ -78,10 +78,8 @@ def count_words(
     warn: bool = True,
 ) -> Manifest:
     """`recorded` are rules that the table is to keep, besides those that make its words."""
-    rules, markup = spec.pre_tokenizer.to_json() | (recorded or {}), source.options.template.markup
-    special = sorted(
-        token for token in spec.all_special_tokens if any(token in own for own in markup)
-    )
+    rules = spec.pre_tokenizer.to_json() | (recorded or {})
+    special = sorted(source.options.template.spelled(spec.all_special_tokens))
     identity = source.identity | rules | options.only(CountOptions).identity
     identity |= {"by_source": by_source, "template_tokens": special}
     identity["prepared_by"] = spec.preparation and spec.parent_hash

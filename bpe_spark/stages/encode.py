@@ -275,8 +275,7 @@ def _tell_of_markup(reading: ReadOptions, tokenizer: Tokenizer) -> None:
             Message("The chat template prints the date {}; {chat_date} sets it.", reading.chat.date)
         )
     if reading.text_template:
-        markup = reading.template.markup
-        found = [token for token in tokenizer.special_tokens if any(token in own for own in markup)]
+        found = reading.template.spelled(tokenizer.special_tokens)
         log.info(f"Special tokens in the template: {' '.join(found) or 'none'}")
 
 

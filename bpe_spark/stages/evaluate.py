@@ -136,8 +136,9 @@ def _evaluate(
         gathered.update(other)
 
     tallies = [gathered.tallies[split.index] for split in corpus.splits]
-    reading = reading_record(corpus, Tally.total(tallies))
-    require_documents(source.options, Tally.total(tallies))
+    total = Tally.total(tallies)
+    reading = reading_record(corpus, total)
+    require_documents(source.options, total)
     _refuse_nothing(gathered, reading, options)
     offsets = line_offsets(corpus.splits, tallies)
 

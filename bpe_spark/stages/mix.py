@@ -177,19 +177,15 @@ def _fitting(
     pools: Pools, folders: list[ShardFolder], layout: Layout, options: MixOptions
 ) -> Pools:
     """Held to best-fit rows, where a folder has conversations."""
+    if not layout.is_best_fit:
+        return pools
     has_prompts = [LOSS in carried_schema(folder.shards()[0]).names for folder in folders]
-    fit = (
-        {
-            "rows": replace(layout, has_mask=not options.loss_on),
-            "truncates": options.overlong == "truncate",
-        }
-        if layout.is_best_fit
-        else {}
-    )
-    return {
-        split: [pool._replace(**fit) if has_prompts[pool.folder] else pool for pool in own]  # type: ignore[arg-type]
-        for split, own in pools.items()
-    }
+    rows, truncates = replace(layout, has_mask=not options.loss_on), options.overlong == "truncate"
+
+    def held(pool: Pool) -> Pool:
+        return pool._replace(rows=rows, truncates=truncates) if has_prompts[pool.folder] else pool
+
+    return {split: list(map(held, own)) for split, own in pools.items()}
 
 
 def _chat_files(folders: list[ShardFolder]) -> ChatFiles | None:

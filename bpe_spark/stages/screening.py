@@ -4,7 +4,7 @@ That takes one more pass over the input, which only hashes. Each input split the
 documents to pass over, so they are never encoded.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from bpe_spark.arrays import Texts
 from bpe_spark.corpus.batch import Batch, texts_of
 from bpe_spark.corpus.hashing import hash_ids, hash_texts
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus
-from bpe_spark.corpus.matching import HASHES_PER_PARTITION, Hashed, Matcher, Matches
+from bpe_spark.corpus.matching import HASHES_PER_PARTITION, Hashing, Matcher, Matches
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import first_batch
 from bpe_spark.corpus.source import Source
@@ -27,7 +27,6 @@ from bpe_spark.storage.output import OutputFolder
 
 _SAMPLES = 16
 _LEAST_RECORD_BYTES = 8
-Hashing = Callable[[], Iterable[Hashed]]
 
 
 class Work(list[Hashing]):
@@ -90,7 +89,7 @@ def find_matches(
         ):
             return matches
     partitions = work.documents // HASHES_PER_PARTITION + 1
-    matcher = Matcher(lambda hashing: hashing(), keeps_first, partitions, folder.work, name)
+    matcher = Matcher(keeps_first, partitions, folder.work, name)
     parts = runner.shuffle(
         f"Finding {reason.replace('_', '-')} documents",
         *(matcher.send, work, work.nbytes, matcher.write_matches, partitions),

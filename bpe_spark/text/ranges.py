@@ -37,3 +37,15 @@ class Ranges(NamedTuple):
         offsets = offsets_of(counts)
         places = np.repeat(self.offsets[rows] - offsets[:-1], counts) + np.arange(offsets[-1])
         return type(self)(self.bounds[places], offsets)
+
+
+def bounds_within(bounds: I64, start: int, stop: int) -> I64:
+    """What one text's ranges have between these places, counted from `start`."""
+    first, last = bounds.searchsorted([start, stop], "right")
+    within: I64 = bounds[first & ~1 : last + 1 & ~1].clip(start, stop) - start
+    return within
+
+
+def mask_at(bounds: I64, places: I64) -> I64:
+    """1 for each place that is inside one of the ranges, and else 0."""
+    return bounds.searchsorted(places, "right") % 2

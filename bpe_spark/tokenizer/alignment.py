@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from bpe_spark.arrays import I64, Texts, offsets_of
-from bpe_spark.text.ranges import Ranges
+from bpe_spark.text.ranges import Ranges, bounds_within
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -51,10 +51,7 @@ def _as_spelled(
                 start -= 1
             for stop in before, bound:
                 windows.append(text[start:stop])
-                low, high = own_markup.searchsorted([start, stop])
-                marked.append(
-                    (own_markup[low & ~1 : high + 1 & ~1].clip(start, stop) - start).tolist()
-                )
+                marked.append(bounds_within(own_markup, start, stop).tolist())
     encoded = tokenizer.encode_texts(Texts.of(windows), markup=Ranges.of(marked))
     sizes: I64 = np.diff(offsets_of(tokenizer.token_sizes[encoded.ids])[encoded.offsets])
     places = offsets_of(sizes[1::2] - sizes[::2])

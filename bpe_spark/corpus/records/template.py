@@ -1,6 +1,7 @@
 """A text template, such as `<file_sep>{path}\\n{content}`. It names fields, and runs no code."""
 
 import re
+from collections.abc import Iterable
 from string import Formatter
 from typing import NamedTuple, Self
 
@@ -31,6 +32,10 @@ class Template(NamedTuple):
         if not fields:
             raise ValueError(_WANTED)
         return cls(tuple(markup), tuple(fields))
+
+    def spelled(self, tokens: Iterable[str]) -> list[str]:
+        """Those that stand in its markup."""
+        return [token for token in tokens if any(token in own for own in self.markup)]
 
 
 def a_template(template: str) -> str:
