@@ -108,3 +108,10 @@ class Texts:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+
+def mix_bits(bits: U64) -> U64:
+    """Scramble numbers one to one, as SplitMix64 does. Zero stays zero."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)

@@ -64,6 +64,14 @@ class BpeSparkError(Exception):
         self.message = message if isinstance(message, Message) else Message("{}", message)
 
 
+class DeadEndError(BpeSparkError):
+    """A run cannot finish with its options, so another may replace its work without asking."""
+
+
+def dead_end(template: str, *values: object) -> DeadEndError:
+    return DeadEndError(Message(template, *values))
+
+
 def refusal(template: str, *values: object) -> BpeSparkError:
     return BpeSparkError(Message(template, *values))
 

@@ -21,6 +21,7 @@ Group = TypeVar("Group", bound="Options")
 
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "up to", "lt": "below"}
 _TYPES = {int: "a whole number", float: "a number", bool: "True or False", str: "Unicode text"}
+_PATH_CHECKS: set[Callable[[Any], Any]] = set()
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,17 @@ class Option:
     units: bool = False  # whether it may be written as 100M or 256MiB
     check: Callable[[Any], Any] | None = None
     required: bool = False
-    recorded: bool = True  # whether it can change the output, and so is in a run's identity
+    recorded: bool = True  # in a run's identity, as all but `tuning` options are
     flag: str = ""  # if it is not the name, as in the singular for a flag that repeats
     if_repeated: Message | None = None  # what to do instead of giving its flag twice
     # From the field:
     name: str = ""
     kind: Any = None  # the type of one value
     repeats: bool = False
+
+    @property
+    def names_files(self) -> bool:
+        return self.check in _PATH_CHECKS
 
     @property
     def description(self) -> str:
@@ -146,12 +151,9 @@ class Options:
             )
 
     def only(self, group: type[Group], **changes: Any) -> Group:
-        return group(**{name: getattr(self, name) for name in group.declared} | changes)
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """The value of each that shapes the output. A stage resolves those that are left open."""
-        return {name: getattr(self, name) for name, own in self.declared.items() if own.recorded}
+        """Make a `group` of the options that it shares with this one, and the `changes`."""
+        shared = (name for name in group.declared if name in self.declared)
+        return group(**{name: getattr(self, name) for name in shared} | changes)
 
 
 def amount(text: str) -> int:
@@ -172,6 +174,13 @@ def some_text(text: str) -> str:
     return text
 
 
+def path_check(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Mark the check of an option that names files, so that a run's identity must cover them."""
+    _PATH_CHECKS.add(check)
+    return check
+
+
+@path_check
 def a_path(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("a path")

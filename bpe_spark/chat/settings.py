@@ -17,7 +17,8 @@ class ChatSettings:
     ordinary_tokens: tuple[str, ...] = ()  # added ones that are not special, so any text has them
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def settled(self) -> dict[str, Any]:
+        """What the options for conversations came to, for a run's identity."""
         return {
             "chat_template": hashlib.sha256(json.dumps(self.templates).encode()).hexdigest(),
             "template_variables": self.variables,

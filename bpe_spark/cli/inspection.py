@@ -9,7 +9,7 @@ from typing import Any
 
 from bpe_spark.cli.folders import RUN_FILE, is_output, stages_of_run
 from bpe_spark.cli.spelling import label
-from bpe_spark.corpus.listing.non_data import count_unread
+from bpe_spark.corpus.accounting import without_names
 from bpe_spark.corpus.tally import LEFT_OUT
 from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.evaluation import folder as evaluation
@@ -74,9 +74,8 @@ def _stage(folder: Location) -> Facts:
     verify_sizes(folder, [record for record in manifest["files"] if record["name"] not in arriving])
     facts = _heading(folder, kind, "finished") | describe(folder, manifest)
     if reading := manifest.get("input"):
-        facts["input"] = _pick(reading, *_READING) | {
-            "unread_files": count_unread(reading["unread"])
-        }
+        counts = without_names(reading) if "unread" in reading else reading
+        facts["input"] = _pick(counts, *_READING, "unread_files")
     sizes = [record["bytes"] for record in manifest["files"]]
     return facts | {"stored": {"files": len(sizes), "bytes": sum(sizes)}}
 

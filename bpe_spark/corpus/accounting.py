@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
+from bpe_spark.corpus.listing.non_data import count_unread
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.records.columns import remedy_in
 from bpe_spark.corpus.splits import InputSplit, rejects_name
 from bpe_spark.corpus.tally import Tally, reject_lines
-from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.errors import BpeSparkError, Message, dead_end, refusal
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, create_recorded
@@ -63,23 +64,26 @@ def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
     }
 
 
-def require_documents(options: ReadOptions, total: Tally) -> None:
-    """A mistyped field, or a condition that nothing meets, would otherwise give an empty output."""
-    for field in options.document_fields if options.reads_fields else ():
+def require_documents(options: ReadOptions, total: Tally, is_append: bool = False) -> None:
+    """Refuse a run that has nothing to show. An append may find no record that is wanted."""
+    may_lack_fields = not options.reads_fields or (is_append and total.documents)
+    for field in () if may_lack_fields else options.document_fields:
         if field.is_required and field.name not in total.fields and total.records > total.empty:
-            raise refusal("No record has the field {!r}. {}.", field.name, remedy_in(field.option))
-    if total.left_out and not total.documents:
-        raise refusal(
-            "No document is left: of {:,} records, {}. Check that.",
-            *(total.records, _how_most_went(total)),
+            raise dead_end("No record has the field {!r}. {}.", field.name, remedy_in(field.option))
+    if not total.documents and not (is_append and (total.left_out or not total.records)):
+        raise dead_end(
+            "No document is left: of {:,} records, {}.", total.records, _most_went(total)
         )
 
 
-def _how_most_went(total: Tally) -> Message:
+def _most_went(total: Tally) -> Message:
     fates = [
-        (total.filtered, Message("{where} filters out {:,}", total.filtered)),
-        (total.excluded, Message("{exclude_ids} lists {:,}", total.excluded)),
-        (total.overlong, Message("{:,} are longer than {pack}", total.overlong)),
+        (total.filtered, Message("{where} filters out {:,}. Check it", total.filtered)),
+        (total.excluded, Message("{exclude_ids} lists {:,}. Check it", total.excluded)),
+        (total.duplicate, Message("{:,} repeat an earlier {input}. Check it", total.duplicate)),
+        (total.overlong, Message("{:,} are longer than {pack}. Raise it", total.overlong)),
+        (total.empty, Message("{:,} are empty. Check {input} and {text_field}", total.empty)),
+        (total.rejected, Message("{:,} are bad. {on_error:stop} says why", total.rejected)),
     ]
     return max(fates, key=lambda fate: fate[0])[1]
 
@@ -87,7 +91,7 @@ def _how_most_went(total: Tally) -> Message:
 def require_source_field(options: ReadOptions, sources: Collection[str], total: Tally) -> None:
     """A record without it goes by its input."""
     if options.source_field and sources and total.sources.keys() >= set(sources):
-        raise refusal(
+        raise dead_end(
             "No record has a value for the field {!r}. Check {source_field}, dotted if nested.",
             options.source_field,
         )
@@ -120,14 +124,26 @@ def add_readings(readings: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return total
 
 
-def warn_of_reading(reading: dict[str, Any], output: Location) -> None:
+def without_names(reading: dict[str, Any]) -> dict[str, int]:
+    """Keep only the counts, for a folder that people publish."""
+    counts = {name: value for name, value in reading.items() if isinstance(value, int)}
+    return counts | {"unread_files": count_unread(reading["unread"])}
+
+
+def warn_of_reading(reading: dict[str, Any], output: Location | None) -> None:
+    """`output` is the folder that lists the rejects and the unread files, if one does."""
     for unread in reading["unread"][:_UNREAD_SHOWN]:
         log.warning(f"Not read: {unread['file']} ({unread['why']}).")
     if len(reading["unread"]) > _UNREAD_SHOWN:
-        log.warning(f"The manifest lists all {len(reading['unread']):,} files that were not read.")
+        lister = "The manifest" if output else Message("{dry_run:True}")
+        log.info(
+            Message("{} lists all {:,} files that were not read.", lister, len(reading["unread"]))
+        )
     if reading["rejected"]:
-        listed = output / reading["rejects_file"]
-        log.warning(f"Rejected records: {reading['rejected']:,}, listed in {listed}.")
+        listed = (
+            f"listed in {output / reading['rejects_file']}" if output else "which `count` lists"
+        )
+        log.warning(f"Rejected records: {reading['rejected']:,}, {listed}.")
     if reading["replaced_surrogates"]:
         log.warning(f"Lone surrogates replaced by U+FFFD: {reading['replaced_surrogates']:,}.")
     if reading.get("above_header"):

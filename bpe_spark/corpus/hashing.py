@@ -1,52 +1,83 @@
-"""The hashes of an input split's texts or IDs, for `matching`."""
+"""The tasks that write documents' keys to files, and that read them again for `matching`."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import xxhash
 
-from bpe_spark.arrays import I64, Texts
-from bpe_spark.corpus.batch import Batch, texts_of, to_arrow, to_numpy
-from bpe_spark.corpus.matching import LISTED, Hashed, hashes_of, is_among, numbers_in
+from bpe_spark.arrays import I64, Array
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.corpus.keys import KeyStream, hashes_by, is_zero, keys_of, listed_keys
+from bpe_spark.corpus.matching import Hashed, is_among, numbers_in
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_split
-from bpe_spark.corpus.splits import InputSplit
+from bpe_spark.corpus.sink import RecordSink
+from bpe_spark.corpus.splits import InputSplit, LeftOut
 from bpe_spark.corpus.tally import Tally
+from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import FileRecord, create_recorded
 
 
-def hash_texts(
-    options: ReadOptions, compared: Callable[[Batch], Texts], split: InputSplit
-) -> Iterator[Hashed]:
-    for batch, numbers, kept in _numbered(split, options):
-        yield Hashed(split.index, numbers[kept], hashes_of(compared(batch))[kept])
+class HashedSplit(NamedTuple):
+    file: FileRecord
+    checksum: str  # of `keys_of` its documents, whatever the file holds
+    without_id: int
+    first_without_id: str  # the file that has that document
 
 
-def hash_ids(options: ReadOptions, split: InputSplit) -> Iterator[Hashed]:
-    """Of the documents that have one, or of all in a list."""
-    for batch, numbers, _ in _numbered(split, options):
-        if options.is_id_list:
-            yield Hashed(LISTED, numbers, hashes_of(_trimmed(texts_of(batch).to_arrow())))
-        else:
-            known = batch.append_column("number", to_arrow(numbers)).select(["id", "number"])
-            known = known.drop_null()
-            yield Hashed(split.index, to_numpy(known["number"]), hashes_of(_trimmed(known["id"])))
+class Selection(NamedTuple):
+    """The documents of a stream that none of the files names or, if `is_named`, that one does."""
+
+    stream: KeyStream
+    files: Sequence[LeftOut] = ()
+    is_named: bool = False
+
+    def read(self) -> Iterator[tuple[I64, Array]]:
+        """Yield their numbers and their keys."""
+        if self.is_named and not self.files:
+            return
+        named, first = list(map(numbers_in, self.files)), 0
+        for keys in self.stream.read():
+            is_named = np.zeros(len(keys), bool)
+            for numbers in named:
+                is_named |= is_among(numbers, first, len(keys))
+            rows = np.flatnonzero(is_named == self.is_named)
+            yield first + rows, keys[rows]
+            first += len(keys)
+
+    def hashed(self, by: str, owner: int) -> Iterator[Hashed]:
+        for numbers, keys in self.read():
+            hashes = hashes_by(keys, by)
+            yield Hashed(owner, numbers[~is_zero(hashes)], hashes[~is_zero(hashes)])
 
 
-def _trimmed(ids: pa.Array) -> Texts:
-    import pyarrow.compute as pc
+def hash_split(
+    folder: Location,
+    name: str,
+    options: ReadOptions,
+    split: InputSplit,
+    compared_keys: Callable[[Batch], Array] | None = None,
+) -> HashedSplit:
+    """Write the keys of an input split, or those that `compared_keys` makes in their place."""
+    tally, checksum, sinks = Tally(), xxhash.xxh3_128(), list[RecordSink]()
+    columns, without_id, place = [] if options.is_id_list else ["id"], 0, ""
+    with create_recorded(folder, name, synced=False) as file:
+        for batch in read_split(split, options, tally, columns=columns, on_segment=sinks.append):
+            keys = listed_keys(batch) if options.is_id_list else keys_of(batch, options.has_mask)
+            checksum.update(keys.tobytes())
+            file.write((compared_keys(batch) if compared_keys else keys).tobytes())
+            if count := int(np.count_nonzero(is_zero(keys["id"]))):
+                without_id, read = without_id + count, sinks[-1].segment.input
+                place = place or read.label or str(read.location)
+            tally.rejects.clear()
+            del sinks[:-1]
+    return HashedSplit(file.record, checksum.hexdigest(), without_id, place)
 
-    return Texts.from_arrow(pc.ascii_trim_whitespace(ids.cast(pa.large_string())))
 
-
-def _numbered(split: InputSplit, options: ReadOptions) -> Iterator[tuple[Batch, I64, I64]]:
-    """Each batch, its documents' numbers, and the rows that are not left out already."""
-    left_out, first, tally = list(map(numbers_in, split.left_out)), 0, Tally()
-    columns = ["id"] if options.exclude_ids else []
-    for batch in read_split(replace(split, left_out=()), options, tally, columns=columns):
-        is_kept = np.ones(len(batch), bool)
-        for numbers in left_out:
-            is_kept &= ~is_among(numbers, first, len(batch))
-        yield batch, np.arange(first, first + len(batch)), np.flatnonzero(is_kept)
-        first += len(batch)
-        tally.rejects.clear()
+def write_selected(folder: Location, name: str, selections: Sequence[Selection]) -> FileRecord:
+    with create_recorded(folder, name) as file:
+        for selection in selections:
+            for _, keys in selection.read():
+                file.write(keys.tobytes())
+    return file.record

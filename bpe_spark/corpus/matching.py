@@ -34,9 +34,7 @@ class Hashed(NamedTuple):
 Hashing = Callable[[], Iterable[Hashed]]
 
 
-class Matches(NamedTuple):
-    files: dict[int, FileRecord]  # by owner
-    compared: int  # documents
+Matches = dict[int, FileRecord]  # by owner
 
 
 def hashes_of(texts: Texts) -> Array:
@@ -78,16 +76,13 @@ class Matcher(NamedTuple):
         entries = _received([message for _, message in messages])
         matches = entries[entries["is_match"] | self._are_matches(entries)]
         yield from _messages(matches, matches["owner"] % self.partitions)
-        yield partition, int(np.count_nonzero(entries["owner"] != LISTED))
 
     def write_matches(self, partition: int, messages: Messages) -> Matches:
-        received = [message for _, message in messages]
-        matches = _received([message for message in received if isinstance(message, bytes)])
-        files = {
+        matches = _received([message for _, message in messages])
+        return {
             owner: write_recorded(self.work, f"{self.name}/{owner}", np.sort(own).tobytes())
             for owner, own in _grouped(matches["document"], matches["owner"])
         }
-        return Matches(files, sum(message for message in received if isinstance(message, int)))
 
     def _are_matches(self, entries: Array) -> Array:
         rows = _possible_repeats(entries["high"])

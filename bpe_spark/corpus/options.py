@@ -10,7 +10,7 @@ from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.records.template import Template, a_template
 from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.errors import Message, refusal
-from bpe_spark.options import Options, a_path, option, some_text
+from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.registry import deferred
 
 if TYPE_CHECKING:
@@ -82,6 +82,8 @@ class ReadOptions(ErrorOptions):
         check=a_path,
         if_repeated=Message("Put the lists in one folder, and name that."),
     )
+    allow_unmatched_list: bool = tuning(False, "Go on if that list names none of the documents.")
+    allow_missing_ids: bool = tuning(False, "Keep documents with no ID to look up in that list.")
     source_field: str | None = option(
         None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
     )
@@ -116,11 +118,6 @@ class ReadOptions(ErrorOptions):
         super().__post_init__()
         if self.text_template and self.text_field != self.declared["text_field"].default:
             raise refusal("{text_template} names its own fields. Leave out {text_field}.")
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        chat = {"chat_field": self.chat_field, **self.chat.identity} if self.chat else {}
-        return super().identity | chat | {"loss_on": self.loss_on}
 
     @property
     def has_mask(self) -> bool:

@@ -6,11 +6,12 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 import numpy as np
+import xxhash
 
-from bpe_spark.arrays import I64
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch, joined, texts_of, to_arrow
 from bpe_spark.corpus.content import open_content
 from bpe_spark.corpus.detection import UnreadableError
+from bpe_spark.corpus.keys import keys_of
 from bpe_spark.corpus.lines import CutFinder
 from bpe_spark.corpus.matching import is_among, numbers_in
 from bpe_spark.corpus.options import ReadOptions
@@ -20,6 +21,7 @@ from bpe_spark.corpus.splits import InputFile, InputSplit, Segment, rejects_name
 from bpe_spark.corpus.tally import Counts, Reject, Tally
 from bpe_spark.errors import as_flag, refusal
 from bpe_spark.storage import Location
+from bpe_spark.storage.swap import WORK_FOLDER
 
 
 def read_split(
@@ -43,28 +45,45 @@ def read_split(
         if work is not None and options.on_error == "skip":
             listed = stack.enter_context((work / rejects_name(split.index)).create())
             list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
-        sieve, find_seam = _Sieve(split), find_seam if options.may_stream else None
+        sieve = _Sieve(split, options)
+        if split.keys_checksum:
+            columns = list(dict.fromkeys([*columns, "id"]))
+        if split.keys_checksum or not options.may_stream:
+            find_seam = None
         for segment in split.segments:
             sink = sink_for(options)(segment, options, list_reject, columns, find_seam)
             on_segment(sink)
             yield from _tallied(sink, sieve, tally)
+        sieve.require_same_documents()
 
 
 class _Sieve:
     """Takes out the documents that the split is to leave out, and counts them."""
 
-    def __init__(self, split: InputSplit) -> None:
-        self._numbers: dict[str, I64] = {own.reason: numbers_in(own) for own in split.left_out}
-        self._passed = 0
+    def __init__(self, split: InputSplit, options: ReadOptions) -> None:
+        self._split, self._has_mask = split, options.has_mask
+        self._numbers = [(left_out.reason, numbers_in(left_out)) for left_out in split.left_out]
+        self._passed, self._checksum = 0, xxhash.xxh3_128()
 
     def sifted(self, batches: Iterator[Batch], counts: Counts) -> Iterator[Batch]:
-        if not self._numbers:
+        if not self._split.keys_checksum:
             return batches
         return filter(len, (self._rest(batch, counts) for batch in batches))
 
+    def require_same_documents(self) -> None:
+        """Fail the task, and so all that it wrote, unless it read what was hashed."""
+        if self._split.keys_checksum not in (None, self._checksum.hexdigest()):
+            files = [str(segment.input.location) for segment in self._split.segments]
+            raise refusal(
+                "{} gave other documents than when it was hashed, so the wrong ones would be left "
+                "out. Once the input stays as it is, delete {} in the {output} and run it again.",
+                *(files[0] + f" or a file up to {files[-1]}" * bool(files[1:]), WORK_FOLDER),
+            )
+
     def _rest(self, batch: Batch, counts: Counts) -> Batch:
+        self._checksum.update(keys_of(batch, self._has_mask).tobytes())
         is_kept = np.ones(len(batch), bool)
-        for reason, numbers in self._numbers.items():
+        for reason, numbers in self._numbers:
             is_out = is_among(numbers, self._passed, len(batch))
             counts.withdraw(np.diff(texts_of(batch).offsets)[is_out].tolist(), reason)
             is_kept &= ~is_out

@@ -2,18 +2,23 @@
 
 import copy
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache, partial
 
 from bpe_spark.corpus.listing.files import Listing, list_files
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
+from bpe_spark.corpus.table_parts import TableColumns, dotted_names
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
+from bpe_spark.storage.identity import Identity, fingerprint
 from bpe_spark.storage.inputs import FileFacts, Inputs
 from bpe_spark.storage.manifest import read_sealed, seal
+
+# Raise it whenever the same files and options would give other documents.
+READER_VERSION = 4
 
 
 class Source:
@@ -75,17 +80,18 @@ class Source:
         return list(self._listing.tables)
 
     def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
-        files = list(map(_facts, listing.files))
+        schema_of = cache(partial(_schema_of, self.options))
+        files = [_facts(file, schema_of) for file in listing.files]
         self._listing, self.inputs = listing, Inputs([*self.paths, *listing.links], files, notes)
 
     @property
-    def identity(self) -> dict[str, Any]:
-        id_list = self.id_list and self.id_list.inputs.fingerprint
-        return self._own_identity | {"exclude_ids": id_list}
+    def id_field(self) -> str | None:
+        """As the user named it."""
+        return self.options.id_field
 
     @property
-    def _own_identity(self) -> dict[str, Any]:
-        return {"input": self.inputs.fingerprint, **self.options.identity}
+    def fingerprint(self) -> str:
+        return self.inputs.fingerprint
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
         """The input splits to read with `options`. `work` is the stage's work folder."""
@@ -97,6 +103,28 @@ class Source:
         )
 
 
-def _facts(file: InputFile) -> FileFacts:
+def reading_identity(sources: Sequence[Source]) -> Identity:
+    """Settle the options that name these sources' files. They share one list of IDs."""
+    id_list = sources[0].id_list
+    read = sum((source.inputs for source in filter(None, [*sources, id_list])), Inputs())
+    return {
+        "input": " ".join(source.fingerprint for source in sources),
+        "exclude_ids": id_list and id_list.fingerprint,
+        "table_schemas": read.schemas,
+        "reader": READER_VERSION,
+    }
+
+
+def _facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFacts:
     facts = FileFacts(str(file.location), file.size, file.version, file.source)
-    return facts.in_table(file.table.deletes, file.table.mapped) if file.table else facts
+    if (table := file.table) is None:
+        return facts
+    schema = fingerprint([schema_of(table.columns), table.partition])
+    return facts.in_table(table.deletes, table.mapped)._replace(schema=schema)
+
+
+def _schema_of(options: ReadOptions, columns: TableColumns) -> str:
+    """Fingerprint the type of each field that is read, and how a file's column is found for it."""
+    names = {field.name for field in options.fields}
+    paths = [(name, path) for name, path in dotted_names(columns) if name in names]
+    return fingerprint([(name, [c.identity for c in path], path[-1]) for name, path in paths])

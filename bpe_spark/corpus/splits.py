@@ -8,8 +8,9 @@ from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from bpe_spark.corpus.table_parts import FileInTable
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.errors import refusal
 from bpe_spark.storage import Location
+from bpe_spark.storage.walk import has_version
 
 _SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -42,12 +43,22 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """Read the file, which must still be the one that was listed."""
         with self.location.open(is_read_whole=self.size <= _SMALL_BYTES) as stored:
-            if self.size and stored.seek(0, io.SEEK_END) != self.size:
-                problem = f"Cannot read {self.location}: it changed during the job"
-                raise BpeSparkError(f"{problem}. Run the command again.")
-            stored.seek(0)
+            self._require_unchanged(stored)
             yield stored
+            if self.location.is_local and not stored.closed:  # it can change while it is open
+                self._require_unchanged(stored)
+
+    def _require_unchanged(self, stored: IO[bytes]) -> None:
+        is_resized = self.size and stored.seek(0, io.SEEK_END) != self.size
+        if is_resized or (self.version and not has_version(self.location, stored, self.version)):
+            raise refusal(
+                "Cannot read {}: it changed during the job, or this host has another copy of it. "
+                "Once it stays as it is, run the command again with {overwrite:True}.",
+                self.location,
+            )
+        stored.seek(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +89,16 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class InputSplit:
-    """The work of one task."""
+    """The work of one task.
+
+    `left_out` names documents by number. Those numbers hold only for the documents that were
+    hashed, so `keys_checksum` says which those were.
+    """
 
     index: int
     segments: tuple[Segment, ...]
     left_out: tuple[LeftOut, ...] = ()
+    keys_checksum: str | None = None
 
     @property
     def nbytes(self) -> int:

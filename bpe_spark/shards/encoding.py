@@ -10,14 +10,15 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.corpus.accounting import require_few_sources
 from bpe_spark.corpus.batch import Batch, ranges_in, repeated, texts_of, to_arrow, with_column
+from bpe_spark.corpus.keys import id_hashes, keys_of
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import first_batch, read_split
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import Message, printable, refusal
-from bpe_spark.shards.batches import lengths_of, taken, token_column, unframe
-from bpe_spark.shards.hashing import hash_column
+from bpe_spark.shards.batches import lengths_of, taken, token_column
+from bpe_spark.shards.hashing import key_columns, keys_as_decoded
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss import (
     LOSS,
@@ -29,7 +30,7 @@ from bpe_spark.shards.loss import (
 )
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.shuffle import in_validation
-from bpe_spark.shards.provenance import LINES_FROM, TEXT_HASH
+from bpe_spark.shards.provenance import LINES_FROM
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
 from bpe_spark.text.ranges import Ranges
@@ -49,7 +50,7 @@ class EncodeCounts:
     tokens: int = 0
     losses: dict[str, int] = field(default_factory=Counter)
     without_id: int = 0
-    spelling_special: int = 0
+    spelling_special: dict[str, int] = field(default_factory=dict)  # documents, by input
     truncated: int = 0
 
     def add(self, batch: Batch) -> None:
@@ -94,17 +95,17 @@ class SplitEncoder:
             if self.reading.source_field:
                 sources.update(batch["source"].unique().to_pylist())
                 require_few_sources(sources)
+            keys = keys_of(batch, self.reading.has_mask) if self.options.deduplicate else None
             # Each form of a long document goes as soon as the next is made.
-            texts, markup, loss = (
-                texts_of(batch),
-                ranges_in(batch, "markup"),
-                ranges_in(batch, LOSS),
-            )
+            texts, markup = texts_of(batch), ranges_in(batch, "markup")
+            loss, source = ranges_in(batch, LOSS), sinks[-1].segment.input.source
             batch = self._with_origin(batch.select(["file", "line", "source", "id"]), split)
-            if self.options.deduplicate:
-                batch = batch.append_column(TEXT_HASH, hash_column(texts))
+            if keys is not None:
+                for name, column in key_columns(keys, self.layout.has_mask).items():
+                    batch = batch.append_column(name, column)
             is_held_out, text_sizes = self._is_held_out(texts), np.diff(texts.offsets)
-            encoded = self._encode(texts, markup, own)
+            encoded = self._encode(texts, markup)
+            self._count(texts, markup, encoded, source, own)
             loss = loss and self._token_ranges(texts, encoded, loss, markup)
             del texts
             batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
@@ -130,11 +131,18 @@ class SplitEncoder:
         separators = len(batch) * len(self.layout.prefix + self.layout.suffix)
         return (tokens + separators) / max(stored_bytes, 1)
 
-    def as_decoded(self, batch: Batch) -> Texts:
-        """The texts as shards would give them back."""
-        markup = ranges_in(batch, "markup")
-        framed = self._frame(self._encode(texts_of(batch), markup), markup)
-        return self.tokenizer.get().decode_texts(*unframe(*framed, self.layout))
+    def keys_as_stored(self, batch: Batch) -> Array:
+        """Make the keys that these documents would have if they were decoded from shards."""
+        texts, markup, loss = texts_of(batch), ranges_in(batch, "markup"), ranges_in(batch, LOSS)
+        encoded = self._encode(texts, markup)
+        stored = Batch.from_pydict({"input_ids": token_column(*self._frame(encoded, markup))})
+        if loss:
+            stored = self._with_loss(stored, self._token_ranges(texts, encoded, loss, markup))
+        if self.options.overlong == "truncate":
+            stored = truncated(stored, self.layout)
+        keys = keys_as_decoded(self.tokenizer.get(), stored, self.layout, self.layout.has_mask)
+        keys["id"] = id_hashes(batch["id"])
+        return keys
 
     def _with_origin(self, batch: Batch, split: InputSplit) -> Batch:
         """A DataFrame's files pass, so only their names are kept."""
@@ -150,22 +158,29 @@ class SplitEncoder:
         fraction = self.options.validation_fraction
         return in_validation(texts, fraction) if fraction else np.zeros(len(texts), bool)
 
-    def _encode(
-        self, texts: Texts, markup: Ranges | None, counts: EncodeCounts | None = None
-    ) -> Encoded:
-        tokenizer, options = self.tokenizer.get(), self.options
-        mode = {name: getattr(options, name) for name in (*Mode.declared, "allow_special")}
-        encoded = tokenizer.encode_texts(texts, markup=markup, **mode)
-        if counts is None:
-            return encoded
+    def _encode(self, texts: Texts, markup: Ranges | None) -> Encoded:
+        mode = {name: getattr(self.options, name) for name in Mode.declared}
+        mode["allow_special"] = bool(self.options.allow_special)
+        return self.tokenizer.get().encode_texts(texts, markup=markup, **mode)
+
+    def _count(
+        self,
+        texts: Texts,
+        markup: Ranges | None,
+        encoded: Encoded,
+        source: str,
+        counts: EncodeCounts,
+    ) -> None:
+        """Count the text that the tokenizer lost, and the special tokens that stayed text."""
+        options, spelling = self.options, 0
         counts.losses = Counter(counts.losses) + Counter(encoded.losses)
         if markup is not None:
-            counts.spelling_special += encoded.spelling_special
+            spelling = encoded.spelling_special
         elif not options.allow_special:
-            counts.spelling_special += tokenizer.count_spelling_special(texts)
+            spelling = self.tokenizer.get().count_spelling_special(texts)
         elif options.bos is None and options.bos_id is None:
             _refuse_second_bos(encoded, self.layout)
-        return encoded
+        counts.spelling_special[source] = counts.spelling_special.get(source, 0) + spelling
 
     def _frame(self, encoded: Encoded, markup: Ranges | None) -> tuple[Array, I64]:
         """A template may write a separator itself."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 FORMAT = "shard folder"
-VERSION = 3
+VERSION = 4
 TOKENIZER_FOLDER = "_tokenizer"
 TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
 

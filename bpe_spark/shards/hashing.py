@@ -1,45 +1,97 @@
-"""The hashes of stored documents' texts, for `corpus.matching`.
+"""The keys of documents that are in shards, for `corpus.matching`.
 
-Texts are compared, and not IDs, since dropout gives one text many spellings.
+Texts are compared, and not token IDs, since dropout gives one text many spellings.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import Texts
-from bpe_spark.corpus.matching import HASH, LISTED, Hashed, hashes_of
-from bpe_spark.shards.batches import unframe
+from bpe_spark.arrays import Array, Texts, offsets_of
+from bpe_spark.corpus.batch import Batch, ranges_in, to_arrow, to_numpy
+from bpe_spark.corpus.detection import format_of_name
+from bpe_spark.corpus.keys import KEYS, id_hashes, mask_hashes
+from bpe_spark.corpus.matching import HASH, hashes_of
+from bpe_spark.corpus.registry import ARCHIVES
+from bpe_spark.shards.batches import lengths_of, tokens_of, unframe
+from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.loss import LOSS, has_prompt
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.pools import Pool
-from bpe_spark.shards.provenance import TEXT_HASH, read_rows
+from bpe_spark.shards.provenance import MASK_HASH, TEXT_HASH, carried_schema, read_rows
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
+from bpe_spark.storage.inputs import is_path
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
-def hash_column(texts: Texts) -> Any:
-    buffers = [None, pa.py_buffer(hashes_of(texts).tobytes())]
-    return pa.Array.from_buffers(pa.binary(HASH.itemsize), len(texts), buffers)
+def key_columns(keys: Array, has_mask: bool) -> dict[str, pa.Array]:
+    """Make the provenance columns that `stored_keys` reads."""
+    buffers = [None, pa.py_buffer(keys["text"].tobytes())]
+    columns = {TEXT_HASH: pa.Array.from_buffers(pa.binary(HASH.itemsize), len(keys), buffers)}
+    return columns | ({MASK_HASH: to_arrow(keys["mask"])} if has_mask else {})
 
 
-def stored_hashes(shard: Shard) -> Iterator[Hashed]:
-    for rows in read_rows(shard, 0, shard.documents, [TEXT_HASH]):
-        column = rows[TEXT_HASH]
-        hashes = np.frombuffer(
-            column.buffers()[1], HASH, len(column), HASH.itemsize * column.offset
-        )
-        yield Hashed(LISTED, np.arange(len(hashes)), hashes)
+def stores_keys(shard: Shard) -> bool:
+    return set(_key_names(shard)) <= set(carried_schema(shard).names)
 
 
-def decoded_hashes(tokenizer: SharedTokenizer, owned: tuple[int, Pool]) -> Iterator[Hashed]:
-    """Of the documents that are still in the pool, which comes after its owner's number."""
-    (owner, pool), shard = owned, OpenShard(owned[1].shard)
-    is_kept = pool.is_kept()
-    for start, stop in shard.runs(0, pool.shard.documents):
-        ids, offsets = unframe(*shard.documents(start, stop), pool.shard.layout)
-        kept = np.flatnonzero(is_kept[start:stop])
-        yield Hashed(
-            owner, start + kept, hashes_of(tokenizer.get().decode_texts(ids, offsets))[kept]
-        )
+def stored_keys(shard: Shard) -> Iterator[Array]:
+    for rows in read_rows(shard, 0, shard.documents, _key_names(shard)):
+        keys, column = np.zeros(len(rows), KEYS), rows[TEXT_HASH]
+        start = HASH.itemsize * column.offset
+        keys["text"] = np.frombuffer(column.buffers()[1], HASH, len(column), start)
+        keys["mask"] = to_numpy(rows[MASK_HASH]) if shard.layout.has_mask else 0
+        yield keys
+
+
+def id_keys(shard: Shard) -> Iterator[Array]:
+    for rows in read_rows(shard, 0, shard.documents, ["id"]):
+        keys = np.zeros(len(rows), KEYS)
+        keys["id"] = id_hashes(rows["id"])
+        yield keys
+
+
+def record_keys(shard: Shard) -> Iterator[Array]:
+    """Hash the record that each document was made from, in place of its ID."""
+    for rows in read_rows(shard, 0, shard.documents, ["file", "line", "id"]):
+        names = Texts.of(map(_record_name, *(column.to_pylist() for column in rows.columns)))
+        keys, is_known = np.zeros(len(rows), KEYS), np.diff(names.offsets) > 0
+        keys["id"][is_known] = hashes_of(names)[is_known]
+        yield keys
+
+
+def decoded_keys(tokenizer: SharedTokenizer, with_masks: bool, shard: Shard) -> Iterator[Array]:
+    opened = OpenShard(shard)
+    for batch in opened.batches(opened.runs(0, shard.documents)):
+        yield keys_as_decoded(tokenizer.get(), batch, shard.layout, with_masks)
+
+
+def keys_as_decoded(tokenizer: Tokenizer, batch: Batch, layout: Layout, with_masks: bool) -> Array:
+    """Hash the texts that encoded documents decode to, and their masks by the bytes they cover."""
+    tokens, offsets = tokens_of(batch), offsets_of(lengths_of(batch))
+    keys = np.zeros(len(batch), KEYS)
+    keys["text"] = hashes_of(tokenizer.decode_texts(*unframe(tokens, offsets, layout)))
+    if with_masks and (loss := ranges_in(batch, LOSS)):
+        places = offsets_of(tokenizer.token_sizes[tokens])
+        starts = places[offsets]
+        loss = loss._replace(bounds=places[loss.among(offsets)] - loss.spread(starts[:-1]))
+        keys["mask"] = np.where(has_prompt(batch), mask_hashes(loss, np.diff(starts)), 0)
+    return keys
+
+
+def _key_names(shard: Shard) -> list[str]:
+    return [TEXT_HASH, MASK_HASH] if shard.layout.has_mask else [TEXT_HASH]
+
+
+def _record_name(file: str, line: int, id_: str | None) -> bytes:
+    if _has_one_record_a_line(file):
+        return f"{file}\0{line}".encode()
+    return b"" if id_ is None else f"{file}\0{line}\0{id_}".encode()
+
+
+@cache
+def _has_one_record_a_line(file: str) -> bool:
+    """An archive's members each start at line 1, and DataFrames share their files' names."""
+    return is_path(file) and format_of_name(file.rpartition("/")[2]) not in (None, *ARCHIVES)

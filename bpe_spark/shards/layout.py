@@ -26,9 +26,10 @@ class Layout:
     has_mask: bool = False  # of loss
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """The options of any shards that are resolved here."""
-        return {"dtype": self.dtype, "pad": self.pad_id, "tokenizer_name": self.tokenizer_name}
+    def settled(self) -> dict[str, Any]:
+        """What the options came to, for a run's identity. `pad_id` is another way to give `pad`."""
+        names = ("format", "dtype", "packing", "tokenizer_name")
+        return {name: getattr(self, name) for name in names} | {"pad": self.pad_id, "pad_id": None}
 
     @property
     def bare(self) -> "Layout":

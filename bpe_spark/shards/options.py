@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from bpe_spark.errors import named, refusal
-from bpe_spark.options import Options, a_path, option, some_text, tuning
+from bpe_spark.options import Options, a_path, option, some_text
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import BEST_FIT, BRIDGE, CONCAT
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
@@ -40,9 +40,7 @@ class ShardOptions(Options):
         choices=(CONCAT, BEST_FIT),
     )
     pad: str | None = option(None, "The token that fills up rows. Default: the end token.", "TOKEN")
-    pad_id: int | None = option(
-        None, "The token that fills up rows, by its ID.", ge=0, recorded=False
-    )
+    pad_id: int | None = option(None, "The token that fills up rows, by its ID.", ge=0)
     tokenizer_name: str | None = option(
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
@@ -121,17 +119,18 @@ class ShardOptions(Options):
 class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
     """Tokens are given as text, such as `<|endoftext|>`."""
 
-    eos_id: int | None = option(
-        None, "The token that ends each document, by its ID.", ge=0, recorded=False
-    )
+    eos_id: int | None = option(None, "The token that ends each document, by its ID.", ge=0)
     no_eos: bool = option(False, "Write no token after each document.")
     bos: str | None = option(
         None, "The token before each document. Default: the model's own, if any.", "TOKEN"
     )
-    bos_id: int | None = option(
-        None, "The token before each document, by its ID.", ge=0, recorded=False
+    bos_id: int | None = option(None, "The token before each document, by its ID.", ge=0)
+    no_bos: bool = option(False, "Write no token before each document.")
+    allow_special: bool = option(
+        None,
+        "Encode text that spells a special token as that token, or as text. Default: as text, but "
+        "stop if most documents spell one.",
     )
-    no_bos: bool = option(False, "Write no token before each document.", recorded=False)
     shuffle: bool = option(False, "Shuffle all of the documents.")
     validation_fraction: float = option(
         0.0, "The share of documents to hold out for validation, such as 0.01.", ge=0, lt=1
@@ -210,7 +209,7 @@ class DecodeOptions(Options):
 
 class MixOptions(ShardOptions):
     shards: tuple[Any, ...] = option(
-        (), "Finished folders of shards.", "DIR", check=a_path, required=True, recorded=False
+        (), "Finished folders of shards.", "DIR", check=a_path, required=True
     )
     weights: tuple[Any, ...] = option(
         (),
@@ -231,14 +230,12 @@ class MixOptions(ShardOptions):
         units=True,
         ge=1,
     )
-    max_repeats: float = tuning(4, "The most times that a source may be drawn.", gt=0, le=10**6)
+    max_repeats: float = option(4, "The most times that a source may be drawn.", gt=0, le=10**6)
     seed: int | None = option(
         None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
     )
     shuffle: bool | None = option(
-        None,
-        "Shuffle the mix. Default: yes, unless it is one whole folder as it is.",
-        recorded=False,
+        None, "Shuffle the mix. Default: yes, unless it is one whole folder as it is."
     )
     loss_on: tuple[str, ...] = option(
         (), "Drop the loss masks, so that all tokens are learned.", choices=("all",)

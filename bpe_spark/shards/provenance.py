@@ -22,7 +22,8 @@ PLACES = ("start", "remainder_start")  # with best-fit packing: see `packing`
 # A task that starts inside a file counts lines from there. Until a draft is renumbered, this column
 # has the number of such a document's input split, and -1 for any other.
 LINES_FROM = "lines_from"
-TEXT_HASH = "text_xxh3_128"  # with `deduplicate`, so that an append need not decode the shards
+# With `deduplicate`, so that an append need not decode the shards. See `corpus.keys`.
+TEXT_HASH, MASK_HASH = "text_xxh3_128", "mask_hash"
 _STORED_TYPES = {
     "source": pa.string(),
     "file": pa.string(),

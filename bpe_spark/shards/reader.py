@@ -10,6 +10,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.holding_out import may_leak
 from bpe_spark.shards.loss import MASK
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
@@ -69,6 +70,12 @@ class ShardReader:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         for opened in folders:
             _check(opened, folders[0], split, sequence_length)
+        if split == "train" and folders[1:] and may_leak(folders):
+            raise BpeSparkError(
+                f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "
+                "different fractions or templates, so one may train on what another holds out. "
+                "Join them with `bpe-spark mix`, which leaves such documents out."
+            )
         self.sequence_length, self.boundaries = sequence_length, boundaries
         self.layout = folders[0].layout
         self._has_mask = any(opened.layout.has_mask for opened in folders)

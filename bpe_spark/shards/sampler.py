@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I64
+from bpe_spark.arrays import I64, mix_bits
 from bpe_spark.errors import BpeSparkError, too_new
-from bpe_spark.shards.ordering.shuffle import mix_bits
 
 _VERSION, _ROUNDS = 1, 8
 

@@ -57,7 +57,7 @@ def describe_encoding(
     require_all_written(
         shards, sum(own.documents for own in counts), sum(own.tokens for own in counts)
     )
-    spelling = sum(own.spelling_special for own in counts)
+    spelling = sum(sum(own.spelling_special.values()) for own in counts)
     without_tokens = total.documents - shards["documents"]
     return {
         "truncated_documents": sum(own.truncated for own in counts),
@@ -220,18 +220,10 @@ def _largest(sources: dict[str, Any]) -> list[str]:
 def summarize_shards(manifest: Manifest) -> str:
     """Log what there is to know of the layout, and return what was written, in words."""
     layout, shards = manifest["layout"], len(manifest["shards"])
-    for split, totals in manifest["splits"].items():
-        if not totals["documents"] and "after" not in manifest["identity"]:  # as an append has
-            log.warning(f"The {split} split has no documents, and so no shard.")
-    if layout["dtype"] == "uint32" and layout["format"] == "olmo" and layout["vocab_size"] <= 2**16:
-        problem = (
-            "OLMo-core infers 16-bit IDs from a vocabulary of this size, and would misread these"
-        )
-        log.warning(Message("{}. Set its dtype to uint32, or leave out {dtype}.", problem))
     if count := manifest["records"]["overlong"]:
-        log.warning(f"Conversations left out for being longer than a row: {count:,}.")
+        log.info(f"Conversations left out for being longer than a row: {count:,}.")
     if count := manifest["truncated_documents"]:
-        log.warning(f"Conversations of the input that were truncated to a row: {count:,}.")
+        log.info(f"Conversations of the input that were truncated to a row: {count:,}.")
     if layout["has_mask"]:
         share = manifest["loss_tokens"] / max(manifest["tokens"], 1)
         log.info(f"Tokens that carry loss: {manifest['loss_tokens']:,} ({share:.1%}).")

@@ -56,7 +56,7 @@ class FrameSource(Source):
         self._columns = _needed_columns(frame, options)
         self._schema = _staged_schema(self._columns, options)
         known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
-        self._identity = {"input": f"{_NAME} {known}", **(options.identity if key else {})}
+        self._fingerprint, self._id_field = f"{_NAME} {known}", options.id_field
         self.options = replace(
             options,
             id_field=_CARRIED + "id",
@@ -70,8 +70,12 @@ class FrameSource(Source):
         )
 
     @property
-    def _own_identity(self) -> dict[str, Any]:
-        return self._identity
+    def id_field(self) -> str | None:
+        return self._id_field
+
+    @property
+    def fingerprint(self) -> str:
+        return self._fingerprint
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
         folder, staged = work / "dataframe", work / "dataframe.json"

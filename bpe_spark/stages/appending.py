@@ -1,20 +1,30 @@
 """What `encode --append` needs: the files that a folder has seen, and joining new shards to it."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from bpe_spark.arrays import Array
 from bpe_spark.corpus.accounting import REJECTS_NAME
+from bpe_spark.corpus.keys import LISTED_SUFFIX, KeyStream
+from bpe_spark.corpus.matching import numbers_in
 from bpe_spark.corpus.repeats import find_repeats
 from bpe_spark.corpus.source import Source
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log
+from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.folder import VERSION, ShardFolder
+from bpe_spark.shards.hashing import decoded_keys, id_keys, stored_keys, stores_keys
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.provenance import read_origins
+from bpe_spark.shards.shard import Shard
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.publishing import ReadyShards
+from bpe_spark.stages.screening import LEFT_OUT_FOLDER, Found, History
 from bpe_spark.storage.identity import identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of, read_inputs
 from bpe_spark.storage.manifest import Manifest, Spread, seal, verify_files, write_recorded
@@ -24,7 +34,15 @@ from bpe_spark.storage.walk import entry_at
 
 ADDITION = f"{WORK_FOLDER}/append"
 _REWRITTEN = f"{WORK_FOLDER}/rewritten"
-_MAY_DIFFER = ("input", "include", "exclude", "exclude_ids", "appends")
+# These choose what is added, or have no say in the shards that are.
+_MAY_DIFFER = (
+    *("input", "include", "exclude", "exclude_ids", "table_schemas"),
+    *("appends", "reader", "tokenizer_config"),
+)
+_REMOVE = Message(
+    "An append removes nothing. To remove them, encode all inputs again with {overwrite:True}, "
+    "and give {exclude_ids} a folder with all the lists."
+)
 _AFRESH = Message(
     "Encode the new files into another folder and join the two with `bpe-spark mix`, "
     "or start anew with {overwrite:True}."
@@ -46,17 +64,82 @@ def with_folders_layout(options: EncodeOptions, old: Layout) -> EncodeOptions:
 def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
     if "input" not in old.manifest["identity"]:
         raise refusal("{} is a mix. Append to one of its sources, and mix again.", old.location)
-    identity = json.loads(json.dumps(identity))
     free = (*_MAY_DIFFER, "deduplicate") if identity["deduplicate"] else _MAY_DIFFER
-    before, now = (
-        {name: value for name, value in each.items() if name not in free}
-        for each in (recorded_identity(old.manifest, identity), identity)
-    )
-    if differences := [text for _, text in identity_differences(before, now)]:
+    recorded = recorded_identity(old.manifest, identity)
+    if differences := identity_differences(recorded, identity, free).values():
         raise refusal(
             "Cannot append to {}: {}. Give the options that it was written with.",
             *(old.location, ", ".join(differences)),
         )
+
+
+def require_deduplicated(old: ShardFolder, options: EncodeOptions) -> None:
+    """With no new file, the command repeats the last addition, and cannot do it otherwise."""
+    last = [old.manifest["identity"], *old.manifest.get("appends", [])][-1]
+    if options.deduplicate and not last.get("deduplicate", last is not old.manifest["identity"]):
+        raise refusal(
+            "{} has all these files already, and they were added without {deduplicate}. To drop "
+            "their duplicates, run `bpe-spark mix` on it with {deduplicate:True}.",
+            old.location,
+        )
+
+
+def new_list(old: ShardFolder, source: Source) -> Source | None:
+    """Return the list of IDs, unless the folder has kept it already."""
+    manifest, id_list = old.manifest, source.id_list
+    had_list = manifest["identity"].get("exclude_ids") or manifest["records"].get("excluded")
+    if id_list is None and had_list and not manifest.get("id_lists"):
+        raise refusal(
+            "Cannot append to {}: it was written with a list of IDs, which release 0.3 did not "
+            "keep. Give that list to {exclude_ids} once more.",
+            old.location,
+        )
+    if id_list is None or id_list.fingerprint in manifest.get("id_lists", ()):
+        return None
+    if (count := manifest["documents_without_id"]) and not source.options.allow_missing_ids:
+        raise refusal(
+            "{} has documents with no ID to look up in {exclude_ids}: {:,}. "
+            "To keep them, add {allow_missing_ids:True}.",
+            *(old.location, count),
+        )
+    return id_list
+
+
+def history_of(old: ShardFolder, encoder: SplitEncoder) -> History:
+    """Shards that keep no hashes have only tokens, so all texts are then compared as decoded."""
+    shards, records = old.shards(), old.manifest["files"]
+    records = [record for record in records if f"{LEFT_OUT_FOLDER}/" in record["name"]]
+    verify_files(old.location, records)
+
+    def kept(is_list: bool) -> list[KeyStream]:
+        chosen = (file for file in records if file["name"].endswith(LISTED_SUFFIX) == is_list)
+        return [KeyStream.of_file(old.location, file) for file in chosen]
+
+    def streams(read: Callable[[Shard], Iterator[Array]]) -> list[KeyStream]:
+        return [KeyStream(partial(read, shard), shard.documents) for shard in shards]
+
+    decodes = encoder.options.deduplicate and not all(map(stores_keys, shards[:1]))
+    decoded = partial(decoded_keys, encoder.tokenizer, old.layout.has_mask)
+    return History(
+        lists=kept(is_list=True),
+        left_out=kept(is_list=False),
+        ids=streams(id_keys),
+        texts=streams(decoded if decodes else stored_keys),
+        refuse_listed=partial(_refuse_listed, old),
+        compared_keys=encoder.keys_as_stored if decodes else None,
+    )
+
+
+def _refuse_listed(old: ShardFolder, found: Found) -> None:
+    for shard, files in zip(old.shards(), found, strict=False):
+        if files:
+            first = int(numbers_in(files[0])[0])
+            origin = read_origins(shard, first, first + 1).to_pylist()[0]
+            raise refusal(
+                "{} holds documents that {exclude_ids} lists, or copies of them, such as {!r} "
+                "from {}, line {}. {}",
+                *(old.location, origin["id"], origin["file"], origin["line"], _REMOVE),
+            )
 
 
 def seen_files(old: ShardFolder, source: Source, store: StoreOptions) -> list[FileFacts]:
@@ -75,7 +158,7 @@ def seen_files(old: ShardFolder, source: Source, store: StoreOptions) -> list[Fi
             problem = f"{facts.file} is no longer in its table, whose new files may hold its rows"
         elif now is None and (entry := entry_at(store.location(facts.file))):
             now = facts.found_alone(entry.size, entry.version)
-        if now is None or now[:3] != facts[:3]:
+        if now is None or now[:3] != facts[:3] or facts.schema not in ("", now.schema):
             problem = change_of(facts, now) if now else problem
             raise refusal("Cannot append to {}: {}. {}", old.location, problem, _AFRESH)
     return seen
@@ -94,7 +177,7 @@ def new_files(runner: Runner, source: Source, seen: list[FileFacts], store: Stor
     return source.without(names, whys)
 
 
-def join(old: ShardFolder, added: ReadyShards, spread: Spread) -> Manifest:
+def join(old: ShardFolder, added: ReadyShards, options: EncodeOptions, spread: Spread) -> Manifest:
     """Make the addition part of the folder, and return the folder's new manifest."""
     folder, appends = old.location, old.manifest.get("appends", [])
     own_folder, present = f"_appended/{len(appends) + 1}", folder.files()
@@ -103,7 +186,8 @@ def join(old: ShardFolder, added: ReadyShards, spread: Spread) -> Manifest:
     for record in added.files:
         name = record["name"]
         source = f"{ADDITION}/{sources.get(name, name)}"
-        name = f"{own_folder}/{name}" if name in (INPUTS_NAME, REJECTS_NAME) else name
+        if name.startswith((INPUTS_NAME, REJECTS_NAME, LEFT_OUT_FOLDER)):
+            name = f"{own_folder}/{name}"
         if name in present:
             raise refusal("{} is in the way of a new shard. Move it away.", folder / name)
         moves[source], files[name] = name, record | {"name": name}
@@ -122,6 +206,7 @@ def join(old: ShardFolder, added: ReadyShards, spread: Spread) -> Manifest:
         manifest["input"]["tables"] |= reading["tables"]
     facts = {name: added.body[name] for name in ("documents", "tokens")}
     facts |= {"files": reading["files"], "rejects_file": reading["rejects_file"]}
+    facts["deduplicate"] = options.deduplicate
     manifest |= {"version": VERSION, "appends": [*appends, facts], "files": list(files.values())}
     manifest["identity"] = manifest["identity"] | {"appends": len(appends) + 1}
 

@@ -8,7 +8,7 @@ from bpe_spark.chat.options import ChatOptions
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
-from bpe_spark.options import Options, a_path, option, some_text, tuning
+from bpe_spark.options import Options, a_path, option, path_check, some_text, tuning
 from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.tokenizer.options import EosOptions, LoadOptions, a_tokenizer
@@ -20,6 +20,7 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "sparkSession")
 
 
+@path_check
 def _documents(value: Any) -> Any:
     if not (is_frame(value) or isinstance(value, str | os.PathLike)):
         raise TypeError("a path, a list of paths or a Spark DataFrame")

@@ -7,6 +7,7 @@ from bpe_spark.progress import log
 from bpe_spark.stages.arguments import ConvertArguments
 from bpe_spark.stages.opening import open_tokenizer
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.identity import fingerprint, identity_of
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.exports import portable_files
@@ -25,15 +26,16 @@ def convert_stage(arguments: ConvertArguments) -> Manifest:
     eos = tokenizer.eos if arguments.eos is None else arguments.eos
     if eos is not None and eos not in tokenizer.special_tokens:
         raise refusal("The tokenizer has no special token {!r}. Give {eos} one that it has.", eos)
-    bos = "".join(name for name, _ in tokenizer.leading_tokens) or None
-    identity = {"tokenizer": tokenizer.sha256, "eos": eos, "bos": bos}
+    settings = Settings.of(tokenizer.origin, tokenizer.leading_tokens)
+    identity = identity_of(
+        arguments, tokenizer=tokenizer.sha256, tokenizer_config=fingerprint(settings)
+    )
     with OutputFolder(
         Destination(output, arguments.overwrite), FORMAT, VERSION, identity
     ) as folder:
         if folder.finished:
             return folder.finished
         files, missing = _exports(tokenizer, eos)
-        settings = Settings.of(tokenizer.origin, tokenizer.leading_tokens)
         files = settings.applied_to(files, tokenizer.model, settings.end_token(arguments.eos, eos))
         body = {
             "model": tokenizer.kind,

@@ -21,18 +21,19 @@ from bpe_spark.corpus.accounting import (
 )
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.source import Source
+from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.options import Options
 from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
 from bpe_spark.stages.opening import open_destination, open_source
-from bpe_spark.stages.rereading import reading_difference
-from bpe_spark.stages.screening import open_corpus
+from bpe_spark.stages.screening import Screen
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.identity import identity_of
 from bpe_spark.storage.manifest import (
     Manifest,
     is_intact,
@@ -46,7 +47,7 @@ from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.words import table
-from bpe_spark.words.options import CountOptions, RuleOptions
+from bpe_spark.words.options import RuleOptions
 from bpe_spark.words.rules import Rules, given_rules, vocabulary_rules
 from bpe_spark.words.tasks import CountTask, WrittenPart, add_steps, write_part
 
@@ -63,37 +64,43 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
     )
     recorded = vocabulary_rules(given_rules(spec.options))
     destination, by_source = open_destination(runner, arguments), bool(arguments.source_field)
-    return count_words(runner, source, spec, destination, arguments, by_source, recorded)
+    screen = Screen(runner, [source])
+    return count_words(runner, source, screen, spec, destination, arguments, by_source, recorded)
 
 
 def count_words(
     runner: Runner,
     source: Source,
+    screen: Screen,
     spec: TrainerSpec,
     destination: Destination,
-    options: CountOptions,
+    arguments: Options,
     by_source: bool,
     recorded: Rules | None = None,
     *,
     warn: bool = True,
 ) -> Manifest:
     """`recorded` are rules that the table is to keep, besides those that make its words."""
+    options = arguments.only(CountArguments)
     rules = spec.pre_tokenizer.to_json() | (recorded or {})
     special = sorted(source.options.template.spelled(spec.all_special_tokens))
-    identity = source.identity | rules | options.only(CountOptions).identity
-    identity |= {"by_source": by_source, "template_tokens": special}
-    identity["prepared_by"] = spec.preparation and spec.parent_hash
+    identity = identity_of(
+        options,
+        **reading_identity([source]),
+        **rules,
+        by_source=by_source,
+        template_tokens=special,
+        prepared_by=spec.preparation and spec.parent_hash,
+        deduplicate=screen.deduplicate and reading_identity(screen.sources),
+    )
     version = table.VERSION if by_source else 1
     pre_tokenizer = PreTokenizer.from_json(rules)
-    compare = partial(reading_difference, runner, [source], pre_tokenizer.find_seam)
-    with OutputFolder(
-        destination, table.FORMAT, version, identity, source.inputs, compare=compare
-    ) as folder:
+    with OutputFolder(destination, table.FORMAT, version, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
         pre_tokenizer.warn_if_slow()
-        corpus = open_corpus(runner, source, folder)
+        corpus = screen.corpus(source, folder)
         partitions = options.partitions or _partitions_for(corpus.expanded_bytes)
         task = CountTask(
             source.options,

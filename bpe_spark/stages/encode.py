@@ -9,21 +9,23 @@ publish  the drafts get their names, and move into place with the manifest
 
 import time
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.accounting import list_rejects, require_documents, require_source_field
 from bpe_spark.corpus.listing.plan import Corpus
-from bpe_spark.corpus.matching import HASH, LISTED
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.source import Source
+from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.tally import Tally, line_offsets
 from bpe_spark.errors import Message
 from bpe_spark.progress import log
+from bpe_spark.shards.checks import (
+    require_choice_of_special,
+    require_each_split,
+    require_ids,
+    require_readable,
+)
 from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, VERSION, ShardFolder
-from bpe_spark.shards.hashing import decoded_hashes, stored_hashes
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.drawing import Drawing
@@ -43,14 +45,13 @@ from bpe_spark.stages.chatting import chat_settings, reading_for
 from bpe_spark.stages.estimating import estimate_tokens
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.publishing import ReadyShards, name_and_index, publish
-from bpe_spark.stages.rereading import reading_difference
-from bpe_spark.stages.screening import Work, open_corpus, without_duplicates
+from bpe_spark.stages.screening import Screen
 from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination, locked
+from bpe_spark.storage.identity import Identity, fingerprint, identity_of
 from bpe_spark.storage.inputs import INPUTS_NAME
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
-from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import clear_work, complete_swap
 from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
@@ -61,13 +62,13 @@ from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN
 
 
 def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
-    output, options = arguments.folder, arguments.only(EncodeOptions)
+    output = arguments.folder
     tokenizer, reading = tokenizer_and_reading(arguments, output)
     source = open_source(runner, arguments.input, arguments, reading)
     destination = open_destination(runner, arguments)
     if arguments.append and (output / MANIFEST_NAME).exists():
-        return _append(runner, source, tokenizer, destination, options, arguments)
-    return encode_source(runner, source, tokenizer, destination, options)
+        return _append(runner, source, tokenizer, destination, arguments)
+    return encode_source(runner, source, tokenizer, destination, arguments)
 
 
 def tokenizer_and_reading(
@@ -77,7 +78,7 @@ def tokenizer_and_reading(
     tokenizer = _with_end_token(tokenizer, arguments.eos_id)
     reading, chat = arguments.only(ReadOptions), None
     if arguments.chat_field:
-        limit, allow_special = reading.max_document_bytes, arguments.allow_special
+        limit, allow_special = reading.max_document_bytes, bool(arguments.allow_special)
         chat = chat_settings(tokenizer, arguments, arguments, limit, allow_special, *output)
     return tokenizer, reading_for(reading, arguments, chat)
 
@@ -87,23 +88,23 @@ def encode_source(
     source: Source,
     tokenizer: Tokenizer,
     destination: Destination,
-    options: EncodeOptions,
+    arguments: EncodeArguments,
     tokenizer_at: Location | None = None,
+    hashed_in: Location | None = None,
 ) -> Manifest:
-    """`tokenizer_at` is the folder that will hold the tokenizer, if it is not there yet."""
-    output = destination.location
+    """`run` says which folder will hold the tokenizer, and where the input was hashed for words."""
+    output, options = destination.location, arguments.only(EncodeOptions)
     name = tokenizer_at or tokenizer.origin.loadable_name or output / TOKENIZER_FOLDER
-    layout, identity = _settled(source, tokenizer, options, str(name))
-    compare = partial(reading_difference, runner, [source], None)
-    with OutputFolder(
-        destination, FORMAT, VERSION, identity, source.inputs, compare=compare
-    ) as folder:
+    layout = _layout(source, tokenizer, options, str(name))
+    require_readable(layout, tokenizer, options)
+    identity = _identity(source, tokenizer, arguments, layout)
+    with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
         _tell_of_markup(source.options, tokenizer)
-        shards = _write(runner, source, tokenizer, folder, options, layout)
-        manifest = publish(folder, shards, tokenizer, options, _chat_files(source.options.chat))
+        shards = _write(runner, source, tokenizer, folder, options, layout, hashed_in=hashed_in)
+        manifest = publish(folder, shards, tokenizer, _chat_files(source.options.chat))
     summarize(manifest, output, time.monotonic() - started)
     return manifest
 
@@ -116,15 +117,16 @@ def _write(
     options: EncodeOptions,
     layout: Layout,
     old: ShardFolder | None = None,
+    hashed_in: Location | None = None,
 ) -> ReadyShards:
     """`old` is the folder whose shards these are to follow."""
-    corpus = open_corpus(runner, source, folder, most_split_bytes=options.most_split_bytes)
     shared = SharedTokenizer(tokenizer.sha256, runner.share(tokenizer.serialize()))
-    encoder = SplitEncoder(
-        folder.work, source.options, options, layout, corpus.has_cut_files, shared
-    )
-    if options.deduplicate:
-        corpus = _deduplicated(runner, corpus, encoder, folder, old)
+    encoder = SplitEncoder(folder.work, source.options, options, layout, False, shared)
+    screen = Screen(runner, [source], options.deduplicate, hashed_in)
+    if old:
+        screen.history = appending.history_of(old, encoder)
+    corpus = screen.corpus(source, folder, options.most_split_bytes)
+    encoder = replace(encoder, has_cut_files=corpus.has_cut_files)
     sharder = Sharder("Encoding", runner, folder, layout, options)
     if options.shuffle:
         encoded = sharder.write_parts(corpus.splits, encoder.read, options.shares)
@@ -139,33 +141,18 @@ def _write(
     lines_before = [max(own.values()) for own in line_offsets(corpus.splits, tallies)]
     total = Tally.total(tallies)
     sizes = _source_sizes(runner, sharder, drafts, source.options, total)
+    require_documents(source.options, total, is_append=old is not None)
+    require_choice_of_special(options, counts)
     if old is None:
-        require_documents(source.options, total)
         require_source_field(source.options, set().union(*sizes.values()), total)
+        require_ids(source.id_field, counts)
+        require_each_split(drafts, options)
     earlier = {split: len(old.shards(split)) for split in options.splits} if old else {}
     shards = name_and_index(runner, sharder.tasks, drafts, lines_before, earlier)
     shards.body.update(describe_encoding(shards.body, corpus, counts, tokenizer, sizes))
-    shards.files.extend(list_rejects(folder, corpus.splits, tallies))
+    shards.body["id_lists"] = [source.id_list.fingerprint] if source.id_list else []
+    shards.files.extend(list_rejects(folder, corpus.splits, tallies) + screen.keep_left_out(folder))
     return shards
-
-
-def _deduplicated(
-    runner: Runner,
-    corpus: Corpus,
-    encoder: SplitEncoder,
-    folder: OutputFolder,
-    old: ShardFolder | None,
-) -> Corpus:
-    """Shards that keep no hashes have only tokens, so all texts are then compared as decoded."""
-    earlier, shards = Work(), old.shards() if old else []
-    documents = sum(shard.documents for shard in shards)
-    if old is None or old.manifest["identity"].get("deduplicate"):
-        earlier.add(stored_hashes, shards, HASH.itemsize * documents, documents)
-        return without_duplicates(runner, corpus, encoder.reading, folder, earlier)
-    listed = [(LISTED, pool) for pool in pools_of(shards)]
-    nbytes = old.manifest["tokens"] * old.layout.token_type.itemsize
-    earlier.add(partial(decoded_hashes, encoder.tokenizer), listed, nbytes, documents)
-    return without_duplicates(runner, corpus, encoder.reading, folder, earlier, encoder.as_decoded)
 
 
 def _source_sizes(
@@ -218,8 +205,7 @@ def _append(
     source: Source,
     tokenizer: Tokenizer,
     destination: Destination,
-    options: EncodeOptions,
-    store: StoreOptions,
+    arguments: EncodeArguments,
 ) -> Manifest:
     """The new files are a run of their own inside the work folder, whose shards join the old."""
     output, started = destination.location, time.monotonic()
@@ -228,22 +214,26 @@ def _append(
         complete_swap(output, runner.map)
         old = ShardFolder.open(output)
         verify_sizes(output, old.manifest["files"])
-        options = appending.with_folders_layout(options, old.layout)
-        _, identity = _settled(source, tokenizer, options, old.layout.tokenizer_name or "")
-        appending.require_same_options(old, identity)
-        seen = appending.seen_files(old, source, store)
-        new = appending.new_files(runner, source, seen, store)
-        if not new.inputs.files:
+        options = appending.with_folders_layout(arguments.only(EncodeOptions), old.layout)
+        layout = _layout(source, tokenizer, options, old.layout.tokenizer_name or "")
+        appending.require_same_options(old, _identity(source, tokenizer, arguments, layout))
+        seen = appending.seen_files(old, source, arguments)
+        new = appending.new_files(runner, source, seen, arguments)
+        new.id_list = appending.new_list(old, source)
+        if not new.files:
+            appending.require_deduplicated(old, options)
+        if not (new.files or new.id_list):
             if (output / appending.ADDITION).files():
                 clear_work(output)
             log.info(f"{output} already has all {len(seen):,} files. There is nothing to append.")
             return old.manifest
-        identity = new.identity | {"after": old.manifest["xxh3_128"]}
+        identity = _identity(new, tokenizer, arguments, layout)
+        identity["after"] = old.manifest["xxh3_128"]
         inner = replace(destination, location=output / appending.ADDITION, overwrite=True)
         with OutputFolder(inner, FORMAT, VERSION, identity, new.inputs) as folder:
             shards = _write(runner, new, tokenizer, folder, options, old.layout, old)
             shards.files.extend(folder.write({INPUTS_NAME: new.inputs.stored}))
-        manifest = appending.join(old, shards, runner.map)
+        manifest = appending.join(old, shards, options, runner.map)
     summarize(shards.body | {"identity": identity}, output, time.monotonic() - started)
     log.info(
         f"{output} now has {manifest['documents']:,} documents and {manifest['tokens']:,} tokens."
@@ -251,21 +241,34 @@ def _append(
     return manifest
 
 
-def _settled(
+def _layout(
     source: Source, tokenizer: Tokenizer, options: EncodeOptions, tokenizer_name: str
-) -> tuple[Layout, dict[str, Any]]:
-    """The layout and the identity."""
+) -> Layout:
     options.check(tokenizer.kind, tokenizer.engine)
-    layout = layout_for(options, tokenizer, tokenizer_name, source.options.has_mask)
-    resolved = {
-        "tokenizer": tokenizer.sha256,
-        "eos": layout.eos_id,
-        "no_eos": layout.eos_id is None,
-        "bos": layout.bos_id,
-        "dropout": float(options.dropout or 0),
-        "seed": options.seed if options.shuffle or options.dropout else 0,
-    }
-    return layout, source.identity | options.identity | layout.identity | resolved
+    return layout_for(options, tokenizer, tokenizer_name, source.options.has_mask)
+
+
+def _identity(
+    source: Source, tokenizer: Tokenizer, arguments: EncodeArguments, layout: Layout
+) -> Identity:
+    reading = source.options
+    return identity_of(
+        arguments,
+        **reading_identity([source]),
+        **layout.settled,
+        **(reading.chat.settled if reading.chat else {}),
+        loss_on=reading.loss_on,
+        tokenizer=tokenizer.sha256,
+        tokenizer_config=fingerprint(tokenizer.leading_tokens),
+        **dict.fromkeys(RuleFillers.declared),  # the tokenizer has taken them in
+        eos=layout.eos_id,
+        no_eos=layout.eos_id is None,
+        bos=layout.bos_id,
+        **dict.fromkeys(("eos_id", "bos_id", "no_bos")),  # other ways to give those
+        allow_special=bool(arguments.allow_special),
+        dropout=float(arguments.dropout or 0),
+        seed=arguments.seed if arguments.shuffle or arguments.dropout else 0,
+    )
 
 
 def _tell_of_markup(reading: ReadOptions, tokenizer: Tokenizer) -> None:

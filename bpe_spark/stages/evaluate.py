@@ -5,7 +5,6 @@ import operator
 import os
 import time
 from dataclasses import replace
-from functools import partial
 
 from bpe_spark.arrays import Texts
 from bpe_spark.corpus.accounting import (
@@ -16,7 +15,7 @@ from bpe_spark.corpus.accounting import (
 )
 from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.parallel import read_parallel
-from bpe_spark.corpus.source import Source
+from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.tally import Tally, line_offsets
 from bpe_spark.errors import refusal
 from bpe_spark.evaluation.candidate import Candidate, short_names
@@ -29,8 +28,8 @@ from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
-from bpe_spark.stages.rereading import reading_difference
-from bpe_spark.stages.screening import open_corpus
+from bpe_spark.stages.screening import Screen
+from bpe_spark.storage.identity import fingerprint, identity_of
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.options import RuleFillers
@@ -57,17 +56,16 @@ def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
     files = list(map(arguments.location, options.parity_texts))
     languages = short_names(list(map(str, files)))
     parallel = dict(zip(languages, read_parallel(files, reading), strict=True))
-    identity = source.identity | options.identity
-    if parallel:
-        identity["parity_texts"] = [
-            [name, str(own.hashes().sum())] for name, own in parallel.items()
-        ]
-    identity["tokenizers"] = [[each.name, each.tokenizer.sha256] for each in candidates]
+    identity = identity_of(
+        arguments,
+        **reading_identity([source]),
+        baseline=options.baseline,
+        group_weights=options.group_weights,
+        parity_texts=[[name, fingerprint(texts.to_list())] for name, texts in parallel.items()],
+        tokenizers=[[each.name, each.tokenizer.sha256] for each in candidates],
+    )
     destination = open_destination(runner, arguments)
-    compare = partial(reading_difference, runner, [source], None)
-    with OutputFolder(
-        destination, FORMAT, VERSION, identity, source.inputs, compare=compare
-    ) as folder:
+    with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
         if folder.finished:
             return folder.finished
         started = time.monotonic()
@@ -117,7 +115,7 @@ def _evaluate(
 ) -> Manifest:
     from bpe_spark.evaluation.page import render_page
 
-    corpus = open_corpus(runner, source, folder)
+    corpus = Screen(runner, [source]).corpus(source, folder)
     if options.group_field is None:
         check_named_groups(list(dict.fromkeys(file.source for file in corpus.files)), options)
     shared = [(each.tokenizer.serialize(), each.vocabulary.traits()) for each in candidates]
@@ -139,7 +137,7 @@ def _evaluate(
     total = Tally.total(tallies)
     reading = reading_record(corpus, total)
     require_documents(source.options, total)
-    _refuse_nothing(gathered, reading, options)
+    _require_groups(gathered, options)
     offsets = line_offsets(corpus.splits, tallies)
 
     def place_of(failure: Failure) -> Json:
@@ -153,14 +151,8 @@ def _evaluate(
     return folder.finish(manifest_body(report, reading), files)
 
 
-def _refuse_nothing(gathered: Gathered, reading: Json, options: EvaluateOptions) -> None:
+def _require_groups(gathered: Gathered, options: EvaluateOptions) -> None:
     groups, rest = gathered.groups.result()
-    if not groups:
-        raise refusal(
-            "The input has no document to evaluate on: of its records, {:,} are empty and {:,} "
-            "rejected. Check {input} and {text_field}.",
-            *(reading["empty"], reading["rejected"]),
-        )
     if list(groups) == [None] and rest is None:
         raise refusal(
             "No document has a value for the field {!r}. "

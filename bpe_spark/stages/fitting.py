@@ -1,12 +1,15 @@
 """The train stage's steps for a parent: weigh its tokens, shrink it, and measure the result."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from pathlib import PurePosixPath
 from typing import Any
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.spark.runner import Runner
+from bpe_spark.storage.inputs import is_path
 from bpe_spark.tokenizer.editing import with_only
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.subword import Model
@@ -62,7 +65,7 @@ class Fitting:
         is_cut_as_before = options.shrink is not None and not (options.vocab_size or self._added)
         after = self._before if is_cut_as_before else self._usage(model, words)
         return {
-            "name": str(options.parent),
+            "name": self._parent_name,
             "vocab_size": self._parent.vocab_size,
             "added_tokens": model.vocab_size - kept,
             "removed_tokens": self._parent.vocab_size - kept,
@@ -73,6 +76,14 @@ class Fitting:
                 str(own.vocab_size): self._tokens(self._usage(own, words)) for own in smaller
             },
         }
+
+    @property
+    def _parent_name(self) -> str:
+        """A Hub name whole, and of a path only the end, since people upload the folder."""
+        parent = self._spec.options.parent
+        is_hub_name = isinstance(parent, str) and not os.path.lexists(parent)
+        name = str(parent).partition("?")[0]
+        return name if is_hub_name and not is_path(name) else PurePosixPath(name).name
 
     def _tokens(self, usage: Usage) -> int:
         return int(usage.counts.sum()) // self._spec.count_unit

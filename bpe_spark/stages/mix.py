@@ -6,18 +6,25 @@ provenance tables settle which documents are drawn. Tasks then read those for th
 """
 
 import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from bpe_spark.corpus.matching import LISTED
+from bpe_spark.arrays import Array
+from bpe_spark.corpus.hashing import Selection
+from bpe_spark.corpus.keys import KeyStream
+from bpe_spark.corpus.source import READER_VERSION
 from bpe_spark.errors import refusal
 from bpe_spark.progress import log
+from bpe_spark.shards.checks import require_readable
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, TOKENIZER_MODEL, VERSION, ShardFolder
-from bpe_spark.shards.hashing import decoded_hashes
+from bpe_spark.shards.hashing import decoded_keys, record_keys
+from bpe_spark.shards.holding_out import may_differ_in_templates, may_leak, shared_rule
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss import LOSS
 from bpe_spark.shards.options import MixOptions
@@ -25,8 +32,9 @@ from bpe_spark.shards.ordering.drawing import Draw, Drawing
 from bpe_spark.shards.ordering.pools import Pool, Size, pools_of
 from bpe_spark.shards.ordering.ranges import RangeReader, ShardRange, ranges_of
 from bpe_spark.shards.ordering.shares import wanted_tokens
-from bpe_spark.shards.provenance import TEXT_HASH, carried_schema
+from bpe_spark.shards.provenance import MASK_HASH, TEXT_HASH, carried_schema
 from bpe_spark.shards.separators import layout_around
+from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.summary import describe_mix, describe_shares, summarize_mix
 from bpe_spark.shards.writing.grouping import groups_of
@@ -35,10 +43,11 @@ from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import MixArguments, MixPreviewArguments
 from bpe_spark.stages.census import Sizes, census
+from bpe_spark.stages.matching import MatchJobs
 from bpe_spark.stages.opening import open_destination
 from bpe_spark.stages.publishing import name_and_index, publish
-from bpe_spark.stages.screening import Work, find_matches, left_out_of
 from bpe_spark.stages.sharding import Sharder
+from bpe_spark.storage.identity import identity_of
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
 from bpe_spark.storage.output import OutputFolder
@@ -55,7 +64,15 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
     options = arguments.only(MixOptions, format=arguments.format or (masked or [old])[0].format)
     name = old.tokenizer_name or str(arguments.folder / TOKENIZER_FOLDER)
     layout = layout_around(old.bos_id, old.eos_id, options, tokenizer, name, bool(masked))
-    identity = _identity(folders, pools, options, layout)
+    require_readable(layout, tokenizer, options)
+    identity = identity_of(
+        arguments,
+        **layout.settled,
+        shards=[(str(folder.location), folder.manifest["xxh3_128"]) for folder in folders],
+        seed=options.seed or 0,
+        shuffle=options.is_shuffled,
+        reader=READER_VERSION,
+    )
     destination, inputs = open_destination(runner, arguments), Inputs([f.location for f in folders])
     with OutputFolder(destination, FORMAT, VERSION, identity, inputs) as output:
         if output.finished:
@@ -63,12 +80,19 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         started = time.monotonic()
         for folder in folders:
             verify_files(folder.location, folder.files, runner.map)
-        if _may_leak(folders) or options.deduplicate:
+        if may_leak(folders) or options.deduplicate:
             shared = SharedTokenizer(tokenizer.sha256, runner.share(tokenizer.serialize()))
-            if _may_leak(folders):
-                pools = _without(runner, output, "held_out", pools, shared)
+            jobs, decoded = (
+                MatchJobs(runner, output.location),
+                partial(decoded_keys, shared, bool(masked)),
+            )
+            find = partial(_without, jobs, options.sources_left_out)
+            if may_leak(folders):
+                pools = find(pools, "held_out", "text", decoded)
+                if may_differ_in_templates(folders):
+                    pools = find(pools, "held_out", "id", record_keys)
             if options.deduplicate:
-                pools = _without(runner, output, "duplicate", pools, shared)
+                pools = find(pools, "duplicate", "lesson", decoded)
         pools = _fitting(pools, folders, layout, options)
         sizes = _sizes(runner, pools)
         drawings = _drawings(runner, pools, sizes, options)
@@ -85,7 +109,8 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         drafts = {split: sharder.balance(written, split) for split in pools}
         shards = name_and_index(runner, sharder.tasks, drafts)
         shards.body.update(describe_mix(shards.body, sizes, drawings, tokenizer))
-        manifest = publish(output, shards, tokenizer, options, _chat_files(folders))
+        shards.body["validation_rule"] = shared_rule(folders)
+        manifest = publish(output, shards, tokenizer, _chat_files(folders))
     summarize_mix(manifest, arguments.folder, time.monotonic() - started)
     return manifest
 
@@ -122,55 +147,45 @@ def _pools(folders: list[ShardFolder], options: MixOptions) -> Pools:
     return pools
 
 
-def _identity(
-    folders: list[ShardFolder], pools: Pools, options: MixOptions, layout: Layout
-) -> dict[str, Any]:
-    """Options that come to the same tokens make the same run, where the manifests tell."""
-    identity = replace(options, weights=(), temperature=None, tokens=None, seed=None).identity | {
-        "shards": [folder.manifest["xxh3_128"] for folder in folders],
-        "seed": options.seed or 0,
-        "shuffle": options.is_shuffled,
-        **layout.identity,
-    }
-    if not options.weighs_inner_sources:
-        wanted = wanted_tokens(_sizes(InlineRunner(), pools)["train"], options)
-        identity["tokens"] = list(wanted.values())
-    if _may_leak(folders):
-        identity["held_out_texts"] = "left out"
-    if (
-        _may_leak(folders)
-        or options.deduplicate
-        or options.overlong
-        or options.weighs_inner_sources
-    ):
-        identity |= {"weights": options.weights, "temperature": options.temperature}
-        identity["budget"] = options.tokens
-    return identity
-
-
-def _may_leak(folders: list[ShardFolder]) -> bool:
-    """Folders that `encode` wrote with one fraction agree on every text. A mix records none."""
-    fractions = {folder.manifest["identity"].get("validation_fraction") for folder in folders}
-    are_agreed = len(fractions) == 1 and None not in fractions
-    return not are_agreed and any(folder.shards("validation") for folder in folders)
-
-
 def _without(
-    runner: Runner, output: OutputFolder, reason: str, pools: Pools, tokenizer: SharedTokenizer
+    jobs: MatchJobs,
+    ignored: Collection[str],
+    pools: Pools,
+    reason: str,
+    by: str,
+    read_keys: Callable[[Shard], Iterator[Array]],
 ) -> Pools:
-    """Less the training texts that some folder holds out, or less every text's later copies."""
-    owned, keeps_first = list(enumerate(chain(*pools.values()))), reason == "duplicate"
-    if not keeps_first:
-        owned[len(pools["train"]) :] = [(LISTED, pool) for pool in pools["validation"]]
-    shards, work = [pool.shard for _, pool in owned], Work()
-    nbytes = sum(shard.tokens * shard.layout.token_type.itemsize for shard in shards)
-    work.add(partial(decoded_hashes, tokenizer), owned, nbytes, sum(s.documents for s in shards))
-    matches = find_matches(runner, output, reason, work, keeps_first)
-    rest = (
-        pool._replace(left_out=(*pool.left_out, *left_out_of(owner, reason, matches, output)))
-        for owner, pool in owned
-    )
-    return {split: [next(rest) for _ in own] for split, own in pools.items()}
+    """Drop the training documents that some folder holds out, or every document's later copies."""
+
+    def selected(splits: Iterable[str]) -> list[Selection]:
+        return [
+            Selection(
+                KeyStream(partial(_keys_in, pool, read_keys, ignored), pool.shard.documents),
+                pool.left_out,
+            )
+            for split in splits
+            for pool in pools[split]
+        ]
+
+    is_held_out = reason == "held_out"
+    splits, listed = (["train"], selected(["validation"])) if is_held_out else (list(pools), [])
+    found = iter(jobs.match(reason, by, listed, selected(splits), keeps_first=not is_held_out))
+    return pools | {
+        split: [pool._replace(left_out=pool.left_out + next(found)) for pool in pools[split]]
+        for split in splits
+    }
+
+
+def _keys_in(
+    pool: Pool, read_keys: Callable[[Shard], Iterator[Array]], ignored: Collection[str]
+) -> Iterator[Array]:
+    """A source with no weight takes no part, so its documents get keys that match nothing."""
+    names, codes = pool.sources()
+    is_ignored, first = np.array([name in ignored for name in names])[codes], 0
+    for keys in read_keys(pool.shard):
+        keys[is_ignored[first : first + len(keys)]] = 0
+        first += len(keys)
+        yield keys
 
 
 def _fitting(
@@ -238,7 +253,9 @@ def _settled(runner: Runner, drawing: Drawing, pools: list[Pool]) -> Drawing:
 def _carried(folders: list[ShardFolder]) -> pa.Schema:
     """A mix cannot be appended to, so it has no use for texts' hashes."""
     schemas = [carried_schema(folder.shards()[0]) for folder in folders]
-    return pa.schema(field for field in pa.unify_schemas(schemas) if field.name != TEXT_HASH)
+    return pa.schema(
+        field for field in pa.unify_schemas(schemas) if field.name not in (TEXT_HASH, MASK_HASH)
+    )
 
 
 def _in_order(

@@ -1,7 +1,5 @@
 """A stage's first steps: from its arguments to a source, a tokenizer and a destination."""
 
-import hashlib
-import json
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -16,6 +14,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import is_frame
 from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.identity import fingerprint
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.storage.output import NOTES
 from bpe_spark.storage.swap import WORK_FOLDER
@@ -64,19 +63,10 @@ def _open_documents(
     if key is not None:
         raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
     paths = list(map(arguments.location, inputs))
-    command = json.dumps(
-        [paths, arguments.identity | {"input": None, "output": None}], default=_told
-    )
-    pins = (
-        arguments.folder
-        / NOTES
-        / f"tables-{hashlib.sha256(command.encode()).hexdigest()[:16]}.json"
-    )
+    names = (name for name, declared in arguments.declared.items() if declared.recorded)
+    command = {name: getattr(arguments, name) for name in names} | {"input": list(map(str, paths))}
+    pins = arguments.folder / NOTES / f"tables-{fingerprint(command)}.json"
     return _checked(Source(paths, reading, seams=seams, pins=pins))
-
-
-def _told(value: object) -> str:
-    return value.sha256 if isinstance(value, Tokenizer) else str(value)
 
 
 def open_destination(runner: Runner, arguments: OutputOptions) -> Destination:

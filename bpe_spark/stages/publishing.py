@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe_spark.errors import Message, refusal
-from bpe_spark.progress import log
+from bpe_spark.errors import refusal
 from bpe_spark.shards.folder import TOKENIZER_FOLDER, ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.options import ShardOptions
 from bpe_spark.shards.summary import describe_shards
 from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.shards.writing.tasks import ShardTasks
@@ -22,7 +20,6 @@ from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.exports import portable_files
 from bpe_spark.tokenizer.files.hugging_face.chat_files import TEMPLATE_FILES, ChatFiles
-from bpe_spark.tokenizer.files.origin import JSON_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
@@ -68,7 +65,6 @@ def publish(
     folder: OutputFolder,
     shards: ReadyShards,
     tokenizer: Tokenizer,
-    options: ShardOptions,
     chat: ChatFiles | None = None,
 ) -> Manifest:
     """Add the tokenizer and what the format has for each split, and finish the folder."""
@@ -80,9 +76,6 @@ def publish(
     exports = portable_files(tokenizer, **roles)
     for name, template in chat.templates.items() if chat else ():
         exports[TEMPLATE_FILES[name]] = template.encode()
-    if JSON_FILE not in exports and layout.format == "nanotron" and not options.tokenizer_name:
-        problem = "No tokenizer.json can express this tokenizer, so nanotron cannot load it"
-        log.warning(Message("{}. Give {tokenizer_name} one that it can load.", problem))
     files = shards.files + folder.write(exports, f"{TOKENIZER_FOLDER}/")
     files += folder.write(planned.files_of_splits())
     return folder.finish(shards.body, files, shards.moves)

@@ -7,10 +7,11 @@ from bpe_spark.errors import named, refusal
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.separators import is_no_word
 from bpe_spark.spark.runner import Runner
-from bpe_spark.stages.arguments import RunArguments
+from bpe_spark.stages.arguments import EncodeArguments, RunArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.stages.opening import open_destination
+from bpe_spark.stages.screening import Screen
 from bpe_spark.stages.train import (
     Counting,
     in_checkpoints_dialect,
@@ -20,9 +21,8 @@ from bpe_spark.stages.train import (
 )
 from bpe_spark.stages.weighing import in_order
 from bpe_spark.storage.destination import Destination
-from bpe_spark.storage.manifest import Manifest
-from bpe_spark.storage.output import NOTES
-from bpe_spark.storage.swap import remove_files
+from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest
+from bpe_spark.storage.swap import WORK_FOLDER, remove_files
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.spec import TrainerSpec
@@ -33,9 +33,10 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     """An old output is replaced only when all three stages are complete."""
 
     def destination(name: str) -> Destination:
-        return replace(open_destination(runner, arguments), location=root / name, defers_swap=True)
+        return replace(whole_run, location=root / name, defers_swap=True, is_step=is_unfinished)
 
-    root = arguments.folder
+    root, whole_run = arguments.folder, open_destination(runner, arguments)
+    is_unfinished = not (root.is_folder() and (root / "shards" / MANIFEST_NAME).exists())
     trained, shards = destination("tokenizer"), destination("shards")
     (training, choice), encoding = in_order(arguments), arguments.only(EncodeOptions)
     # A plain byte, such as a newline, separates the shards' documents only.
@@ -53,21 +54,23 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
 
     names = [f"words-{n + 1}" if spec.keeps_inputs_apart else "words" for n in range(len(sources))]
     counted = list(map(destination, names))
+    screen = Screen(runner, sources, arguments.deduplicate, shared=root)
     for source, words in zip(sources, counted, strict=True):
         source.inputs = replace(source.inputs, notes=whole.inputs.notes)
-        count_words(runner, source, spec, words, arguments, by_source=choice is not None)
+        count_words(runner, source, screen, spec, words, arguments, by_source=choice is not None)
     tables = [open_table(words.written) for words in counted]
-    again = Counting(sources, arguments) if training.superwords_from else None
+    again = Counting(screen, arguments) if training.superwords_from else None
     train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained, again)
     tokenizer = Tokenizer.load(trained.written / MODEL_FILE)
-    manifest = encode_source(runner, whole, tokenizer, shards, encoding, trained.location)
+    last_stage = arguments.only(EncodeArguments, tokenizer=tokenizer)
+    manifest = encode_source(runner, whole, tokenizer, shards, last_stage, trained.location, root)
 
     for each in (*counted, trained, shards):
         each.commit()
     for name in root.listing(deep=False).keys() - names if arguments.overwrite else ():
         if re.fullmatch(r"words(-\d+)?", name) and (root / name).is_folder():
             destination(name).discard()
-    remove_files(root, [f"{NOTES}/{name}" for name in (root / NOTES).files()])
+    remove_files(root, [f"{WORK_FOLDER}/{name}" for name in (root / WORK_FOLDER).files()])
     return manifest
 
 

@@ -1,128 +1,210 @@
-"""Leave out documents that a list names, or whose text has come before.
+"""Leave out the documents that a list names, and those that have come before.
 
-That takes one more pass over the input, which only hashes. Each input split then has a list of
-documents to pass over, so they are never encoded.
+One more pass over the input writes each document's keys. They are then matched in up to three
+steps, and each input split gets the numbers of the documents to pass over:
+
+    listed     its ID is in a list
+    copies     with `deduplicate`, its text is that of a listed document
+    repeats    with `deduplicate`, its text and its mask are those of an earlier document
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from itertools import chain, groupby
 
-from bpe_spark.arrays import Texts
-from bpe_spark.corpus.batch import Batch, texts_of
-from bpe_spark.corpus.hashing import hash_ids, hash_texts
+from bpe_spark.arrays import Array, offsets_of
+from bpe_spark.corpus.batch import Batch
+from bpe_spark.corpus.hashing import HashedSplit, Selection, hash_split, write_selected
+from bpe_spark.corpus.keys import LISTED_SUFFIX, KeyStream
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus
-from bpe_spark.corpus.matching import HASHES_PER_PARTITION, Hashing, Matcher, Matches
+from bpe_spark.corpus.matching import HASHES_PER_PARTITION
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import first_batch
-from bpe_spark.corpus.source import Source
+from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.splits import InputSplit, LeftOut
-from bpe_spark.errors import Message, refusal
-from bpe_spark.progress import log
-from bpe_spark.spark.runner import MiddleStage, Runner
-from bpe_spark.storage.manifest import is_intact, restored
-from bpe_spark.storage.markers import Markers
+from bpe_spark.errors import dead_end
+from bpe_spark.progress import BYTES, log, sized
+from bpe_spark.spark.runner import Runner
+from bpe_spark.stages.matching import MatchJobs
+from bpe_spark.storage import Location
+from bpe_spark.storage.identity import fingerprint, identity_of
+from bpe_spark.storage.manifest import FileRecord
 from bpe_spark.storage.output import OutputFolder
 
-_SAMPLES = 16
-_LEAST_RECORD_BYTES = 8
+LEFT_OUT_FOLDER = "_left-out"
+_DOCUMENTS_SUFFIX = ".keys"
+Found = list[tuple[LeftOut, ...]]  # for each stream of keys
 
 
-class Work(list[Hashing]):
-    """What there is to hash, and about how much that is."""
+@dataclass(frozen=True)
+class History:
+    """What a folder that is appended to knows of its documents and of its earlier lists."""
 
-    nbytes = documents = 0
+    lists: Sequence[KeyStream]
+    left_out: Sequence[KeyStream]  # the documents that were listed or duplicates
+    ids: Sequence[KeyStream]  # of each shard's documents
+    texts: Sequence[KeyStream]  # of the same
+    refuse_listed: Callable[[Found], None]  # if any of those are found
+    compared_keys: Callable[[Batch], Array] | None = None  # to make keys as `texts` has them
 
-    def add(
-        self, hash_item: Callable[[Any], Any], items: Sequence[Any], nbytes: int, documents: int
-    ) -> None:
-        self.extend(partial(hash_item, item) for item in items)
-        self.nbytes, self.documents = self.nbytes + nbytes, self.documents + documents
+
+_NO_HISTORY = History((), (), (), (), lambda _: None)
 
 
-def open_corpus(
-    runner: Runner, source: Source, folder: OutputFolder, most_split_bytes: int = MOST_SPLIT_BYTES
-) -> Corpus:
-    """The source's input splits, less the documents that its list of IDs names."""
-    corpus = source.corpus(folder.work, most_split_bytes)
-    if source.id_list is None:
-        return corpus
-    work = Work()
-    for own, options in (source.id_list.plan(), source.id_list.options), (corpus, source.options):
-        work.add(partial(hash_ids, options), own.splits, own.nbytes, _count(runner, own, options))
-    matches = find_matches(runner, folder, "excluded", work, keeps_first=False)
-    if not matches.compared:
-        raise refusal(
-            "No document has an ID to look up in {exclude_ids}. Name its field with {id_field}."
+@dataclass
+class Screen:
+    """Screens sources that are read apart as one input, whose duplicates may span them.
+
+    With a `shared` folder, a later stage need not hash the same input splits again.
+    """
+
+    runner: Runner
+    sources: Sequence[Source]
+    deduplicate: bool = False
+    shared: Location | None = None
+    history: History = _NO_HISTORY
+    _corpora: dict[Source, Corpus] = field(default_factory=dict)
+    _kept: dict[str, list[Selection]] = field(default_factory=dict)  # by their files' suffix
+
+    def corpus(
+        self, source: Source, folder: OutputFolder, most_split_bytes: int = MOST_SPLIT_BYTES
+    ) -> Corpus:
+        """Plan a source's input splits, each with the documents that it is to pass over."""
+        if not (self.deduplicate or source.id_list or self.history.lists):
+            return source.corpus(folder.work, most_split_bytes)
+        if source not in self._corpora:
+            corpora = [other.corpus(folder.work, most_split_bytes) for other in self.sources]
+            splits = [split for corpus in corpora for split in corpus.splits]
+            screened = self._screened(splits, self.shared or folder.location)
+            for other, corpus in zip(self.sources, corpora, strict=True):
+                self._corpora[other] = replace(
+                    corpus, splits=[next(screened) for _ in corpus.splits]
+                )
+        return self._corpora.pop(source)
+
+    def keep_left_out(self, folder: OutputFolder) -> list[FileRecord]:
+        """Write the keys of the list and of the documents that were left out, for later appends."""
+        files = [
+            (f"{LEFT_OUT_FOLDER}/{number:05}{suffix}", group)
+            for suffix, selections in self._kept.items()
+            for number, group in enumerate(_in_groups(selections))
+        ]
+        if not files:
+            return []
+        folder.announce(name for name, _ in files)
+        write = partial(write_selected, folder.location)
+        return self.runner.map("Noting what was left out", lambda file: write(*file), files)
+
+    def _screened(self, splits: list[InputSplit], folder: Location) -> Iterator[InputSplit]:
+        options, history = self.sources[0].options, self.history
+        jobs = MatchJobs(self.runner, folder, f"left-out/{self._fingerprint(splits)}")
+        hashed = _hashed(jobs, _DOCUMENTS_SUFFIX, splits, options, history.compared_keys)
+        streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
+        if (lists := self._lists(jobs)) or history.lists:
+            _require_ids(hashed, options)
+        left_out, earlier_listed = self._listed(jobs, lists, streams)
+        if self.deduplicate:
+            left_out = self._with_copies(jobs, streams, left_out, earlier_listed)
+            rest, earlier = list(map(Selection, streams, left_out)), map(Selection, history.texts)
+            repeats = jobs.match("duplicate", "lesson", [*earlier], rest, keeps_first=True)
+            left_out = list(map(tuple.__add__, left_out, repeats))
+            self._kept[_DOCUMENTS_SUFFIX] = _named(streams, left_out)
+        for split, keys, found in zip(splits, hashed, left_out, strict=True):
+            yield replace(split, left_out=found, keys_checksum=keys.checksum)
+
+    def _fingerprint(self, splits: list[InputSplit]) -> str:
+        reading = identity_of(self.sources[0].options, **reading_identity(self.sources))
+        plan = [
+            [(str(part.input.location), part.input.version, part.start) for part in split.segments]
+            for split in splits
+        ]
+        return fingerprint([reading, self.deduplicate, plan])
+
+    def _lists(self, jobs: MatchJobs) -> list[Selection]:
+        """Hash the list of IDs. Those that the folder has kept already are not selected."""
+        if (id_list := self.sources[0].id_list) is None:
+            return []
+        hashed = _hashed(jobs, LISTED_SUFFIX, id_list.plan().splits, id_list.options)
+        streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
+        earlier = list(map(Selection, self.history.lists))
+        known = jobs.match("known", "id", earlier, list(map(Selection, streams)))
+        self._kept[LISTED_SUFFIX] = list(map(Selection, streams, known))
+        return self._kept[LISTED_SUFFIX]
+
+    def _listed(
+        self, jobs: MatchJobs, lists: list[Selection], streams: list[KeyStream]
+    ) -> tuple[Found, Found]:
+        """Find the listed among these documents, and among those that were left out earlier."""
+        history = self.history
+        written = history.ids if lists else ()  # earlier lists were held against them already
+        documents = list(map(Selection, chain(streams, history.left_out, written)))
+        found = iter(
+            jobs.match("excluded", "id", [*lists, *map(Selection, history.lists)], documents)
         )
-    if not matches.files:
-        log.warning(Message("No document has an ID that {exclude_ids} lists. Check {id_field}."))
-    return _without(corpus, "excluded", matches, folder)
+        listed, earlier = ([next(found) for _ in part] for part in (streams, history.left_out))
+        history.refuse_listed(list(found))
+        may_miss = self.sources[0].options.allow_unmatched_list or history is not _NO_HISTORY
+        if lists and not (any(listed) or may_miss):
+            raise dead_end(
+                "No document has an ID that {exclude_ids} lists. Check the list, and {id_field}. "
+                "If none is meant to, add {allow_unmatched_list:True}."
+            )
+        return listed, earlier
+
+    def _with_copies(
+        self, jobs: MatchJobs, streams: list[KeyStream], listed: Found, earlier_listed: Found
+    ) -> Found:
+        """Add the documents that have a listed one's text, whatever their masks."""
+        named = _named([*streams, *self.history.left_out], listed + earlier_listed)
+        documents = [*map(Selection, streams, listed), *map(Selection, self.history.texts)]
+        copies = jobs.match("excluded", "text", named, documents)
+        self.history.refuse_listed(copies[len(streams) :])
+        return list(map(tuple.__add__, listed, copies))
 
 
-def without_duplicates(
-    runner: Runner,
-    corpus: Corpus,
+def _hashed(
+    jobs: MatchJobs,
+    suffix: str,
+    splits: list[InputSplit],
     options: ReadOptions,
-    folder: OutputFolder,
-    earlier: Work,
-    compared: Callable[[Batch], Texts] = texts_of,
-) -> Corpus:
-    """`earlier` lists texts that come before all of these."""
-    hash_split = partial(hash_texts, options, compared)
-    earlier.add(hash_split, corpus.splits, corpus.nbytes, _count(runner, corpus, options))
-    matches = find_matches(runner, folder, "duplicate", earlier, keeps_first=True)
-    return _without(corpus, "duplicate", matches, folder)
+    compared_keys: Callable[[Batch], Array] | None = None,
+) -> list[HashedSplit]:
+    work, nbytes = jobs.work, sum(split.nbytes for split in splits)
+    items = [(f"{jobs.prefix}/{number}{suffix}", split) for number, split in enumerate(splits)]
+
+    def task(item: tuple[str, InputSplit]) -> HashedSplit:
+        return hash_split(work, item[0], options, item[1], compared_keys)
+
+    def job() -> list[HashedSplit]:
+        label = "Hashing the list" if options.is_id_list else "Hashing the documents"
+        return jobs.runner.map(sized(label, nbytes, BYTES), task, items, nbytes) if items else []
+
+    name = f"{jobs.prefix}/all{suffix}"
+    return jobs.resumed(name, job, list[HashedSplit], lambda done: (split.file for split in done))
 
 
-def find_matches(
-    runner: Runner, folder: OutputFolder, reason: str, work: Work, keeps_first: bool
-) -> Matches:
-    """The files are in the work folder, where a rerun finds them."""
-    markers, name = Markers(folder.location), f"left-out/{reason}"
-    if marked := markers.read([name]).get(name):
-        matches = restored(marked, Matches)
-        files = list(matches.files.values())
-        if not files or all(
-            runner.map("Checking files", partial(is_intact, folder.work), files, 1)
-        ):
-            return matches
-    partitions = work.documents // HASHES_PER_PARTITION + 1
-    matcher = Matcher(keeps_first, partitions, folder.work, name)
-    parts = runner.shuffle(
-        f"Finding {reason.replace('_', '-')} documents",
-        *(matcher.send, work, work.nbytes, matcher.write_matches, partitions),
-        middle=MiddleStage(matcher.send_matches, partitions),
-    )
-    by_owner = {owner: file for part in parts for owner, file in part.files.items()}
-    matches = Matches(by_owner, sum(part.compared for part in parts))
-    markers.write(name, matches)
-    return matches
+def _require_ids(hashed: list[HashedSplit], options: ReadOptions) -> None:
+    """A document with no ID may be one that the list means."""
+    if not (count := sum(split.without_id for split in hashed)):
+        return
+    if not options.allow_missing_ids:
+        raise dead_end(
+            "Documents with no ID to look up in {exclude_ids}: {:,}, the first in {}. Name their "
+            "field with {id_field}, filter them out with {where}, or keep them with "
+            "{allow_missing_ids:True}.",
+            *(count, next(split.first_without_id for split in hashed if split.without_id)),
+        )
+    log.info(f"Documents that were kept with no ID to look up: {count:,}.")
 
 
-def left_out_of(owner: int, reason: str, matches: Matches, folder: OutputFolder) -> list[LeftOut]:
-    file = matches.files.get(owner)
-    return [LeftOut(reason, folder.work / file["name"])] if file else []
+def _named(streams: Sequence[KeyStream], found: Found) -> list[Selection]:
+    pairs = zip(streams, found, strict=True)
+    return [Selection(stream, files, is_named=True) for stream, files in pairs if files]
 
 
-def _without(corpus: Corpus, reason: str, matches: Matches, folder: OutputFolder) -> Corpus:
-    splits = [
-        replace(own, left_out=(*own.left_out, *left_out_of(own.index, reason, matches, folder)))
-        for own in corpus.splits
-    ]
-    return replace(corpus, splits=splits)
-
-
-def _count(runner: Runner, corpus: Corpus, options: ReadOptions) -> int:
-    """About how many documents there are, if they can be too many for one partition."""
-    if (most := corpus.expanded_bytes // _LEAST_RECORD_BYTES) < HASHES_PER_PARTITION:
-        return most
-    sampled = corpus.splits[:: -(-len(corpus.splits) // _SAMPLES)]
-    densities = runner.map("Sampling the input", partial(_documents_per_byte, options), sampled, 1)
-    return int(corpus.nbytes * sum(densities) / len(densities))
-
-
-def _documents_per_byte(options: ReadOptions, split: InputSplit) -> float:
-    batch, stored_bytes = first_batch(split, options)
-    return len(batch or ()) / max(stored_bytes, 1)
+def _in_groups(selections: list[Selection]) -> Iterator[list[Selection]]:
+    """Group neighbours, so that a folder does not get a small file for each input split."""
+    starts = offsets_of([selection.stream.documents for selection in selections]).tolist()
+    numbered = zip(starts, selections, strict=False)
+    for _, group in groupby(numbered, lambda pair: pair[0] // (16 * HASHES_PER_PARTITION)):
+        yield [selection for _, selection in group]

@@ -1,6 +1,5 @@
 """The train stage: word tables, or documents to be counted first, to a tokenizer's files."""
 
-import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,28 +8,28 @@ from functools import partial
 from typing import Any
 
 from bpe_spark.arrays import Texts
-from bpe_spark.corpus.accounting import REJECTS_NAME, add_readings, warn_of_reading
+from bpe_spark.corpus.accounting import add_readings, warn_of_reading, without_names
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.parallel import read_parallel
-from bpe_spark.corpus.source import Source
-from bpe_spark.errors import as_flag
+from bpe_spark.corpus.source import Source, reading_identity
+from bpe_spark.errors import as_flag, named, refusal
 from bpe_spark.progress import log
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.fitting import Fitting
 from bpe_spark.stages.learning import learn_from, weights_of_parts
-from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
-from bpe_spark.stages.rereading import reading_difference
+from bpe_spark.stages.opening import open_destination, open_id_list, open_source, open_tokenizer
+from bpe_spark.stages.screening import Screen
 from bpe_spark.stages.weighing import chosen_tables, in_order
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import RUN, Destination, read_run
-from bpe_spark.storage.inputs import Inputs
+from bpe_spark.storage.identity import Identity, identity_of
+from bpe_spark.storage.inputs import Inputs, is_path
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
     Manifest,
-    create_recorded,
     read_manifest,
 )
 from bpe_spark.storage.output import OutputFolder
@@ -58,7 +57,6 @@ from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.summary import summarize_training
 from bpe_spark.training.weights import weigh_sources
 from bpe_spark.words.batch import WordBatch
-from bpe_spark.words.options import CountOptions
 from bpe_spark.words.table import WordTable, open_table
 
 _SUPERWORDS = "superwords"
@@ -68,19 +66,24 @@ _SUPERWORDS = "superwords"
 class Counting:
     """The documents, for training that counts them itself, into its work folder."""
 
-    sources: Sequence[Source]
-    options: CountOptions
+    screen: Screen
+    arguments: TrainArguments | RunArguments
 
     def tables(
         self, runner: Runner, spec: TrainerSpec, destination: Destination, folder: Location
     ) -> tuple[list[WordTable], dict[str, Any]]:
         """A table for each source, at `folder` and a number, and the record of what was read."""
         by_source, tables, readings = spec.sources is not None, [], []
-        for index, source in enumerate(self.sources):
+        screen = replace(self.screen, shared=self.screen.shared or destination.written)
+        for index, source in enumerate(screen.sources):
             place = folder.parent / f"{folder.name}-{index}"
-            words = replace(destination, location=place, overwrite=True, defers_swap=False)
+            words = replace(
+                destination, location=place, overwrite=True, defers_swap=False, is_step=True
+            )
             before = (place / MANIFEST_NAME).exists() and read_manifest(place)["totals"]
-            counted = count_words(runner, source, spec, words, self.options, by_source, warn=False)
+            counted = count_words(
+                runner, source, screen, spec, words, self.arguments, by_source, warn=False
+            )
             if before and before != counted["totals"]:  # another release read other words
                 forget_checkpoints(folder.parent)
             readings.append(counted["input"])
@@ -88,13 +91,14 @@ class Counting:
         return tables, add_readings(readings)
 
     @property
-    def identity(self) -> dict[str, Any]:
-        fingerprints = " ".join(source.identity["input"] for source in self.sources)
-        return self.sources[0].identity | {"input": fingerprints}
+    def identity(self) -> Identity:
+        reading = self.arguments.only(ReadOptions)
+        settled = reading_identity(self.screen.sources)
+        return identity_of(reading, **settled, deduplicate=self.screen.deduplicate)
 
     @property
     def inputs(self) -> Inputs:
-        return sum((source.inputs for source in self.sources), Inputs())
+        return sum((source.inputs for source in self.screen.sources), Inputs())
 
 
 def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
@@ -103,13 +107,31 @@ def train_stage(runner: Runner, arguments: TrainArguments) -> Manifest:
     spec = replace(spec_of(options, arguments, [arguments.folder], tables), sources=choice)
     destination = open_destination(runner, arguments)
     if tables:
+        _require_counted_alike(tables, arguments)
         names = [str(table.location) for table in tables]
         return train_on_tables(runner, tables, names, spec, destination)
 
     spec = in_checkpoints_dialect(spec, destination)
     sources = weighable_sources(runner, arguments, spec)
     names = [str(path) for source in sources for path in source.paths] or ["DataFrame"]
-    return train_on_tables(runner, [], names, spec, destination, Counting(sources, arguments))
+    counting = Counting(Screen(runner, sources), arguments)
+    return train_on_tables(runner, [], names, spec, destination, counting)
+
+
+def _require_counted_alike(tables: Sequence[WordTable], arguments: TrainArguments) -> None:
+    """A word table has no documents to filter, so it must have been counted with the filter."""
+    id_list = open_id_list(arguments, arguments)
+    filters = {"where": arguments.where, "exclude_ids": id_list and id_list.fingerprint}
+    for table in tables if any(filters.values()) else ():
+        counted = {} if table.is_bare else read_manifest(table.location)["identity"]
+        for name in (
+            name for name, value in filters.items() if value not in (None, counted.get(name))
+        ):
+            raise refusal(
+                "{} was not counted with this {}, and has no documents to leave out. "
+                "Count again with it, or give {input} in place of {words}.",
+                *(table.location, named(name)),
+            )
 
 
 def spec_of(
@@ -171,13 +193,13 @@ def train_on_tables(
     counting: Counting | None = None,
 ) -> Manifest:
     """`counting` is needed if there are no tables yet, and for superwords."""
-    identity = {"word_table": [table.fingerprint for table in tables]} if tables else {}
-    identity |= (counting.identity if counting else {}) | spec.identity
+    identity = identity_of(spec.options, **spec.settled, words=[t.fingerprint for t in tables])
+    identity |= counting.identity if counting else {}
     inputs = counting.inputs if counting else Inputs([table.location for table in tables])
-    sources = counting.sources if counting else ()
-    compare = partial(reading_difference, runner, sources, spec.pre_tokenizer.find_seam)
     with OutputFolder(
-        destination, FORMAT, VERSION, identity, inputs, compare=compare, resumes_any_release=True
+        *(destination, FORMAT, VERSION, identity, inputs),
+        checkpoint_despite=("reader", "tokenizer_config"),  # `Counting` compares the words
+        private=(*ReadOptions.declared, "sources"),
     ) as folder:
         if folder.finished:
             return folder.finished
@@ -205,14 +227,14 @@ def train_on_tables(
             learned, last = fitting.shrunk(learn)
         else:
             learned = learn(spec=last)
-        body = _record_of(learned, last) | {"weights": weighed, "input": reading}
+        body = _record_of(learned, last) | _record_of_corpus(weighed, reading)
         if fitting:
             words = Slicer(weights_of_parts(last_tables, weighed), 1)
             body["parent"] = fitting.record(learned.models, words)
         files = fitting.files(learned.models) if fitting else map(tokenizer_files, learned.models)
-        manifest = folder.finish(body, _write(folder, files, options, reading, tables))
+        manifest = folder.finish(body, _write(folder, files, options))
     if reading:
-        warn_of_reading(reading, folder.target)
+        warn_of_reading(reading, None)
     summarize_training(
         manifest, learned.models[-1], last, folder.target, time.monotonic() - started
     )
@@ -251,20 +273,25 @@ def _record_of(learned: Learned, spec: TrainerSpec) -> dict[str, Any]:
     }
 
 
+def _record_of_corpus(
+    weighed: list[dict[str, Any]] | None, reading: dict[str, Any] | None
+) -> dict[str, Any]:
+    """Describe the corpus with no path in it, since people upload a tokenizer's folder."""
+    weights = weighed and [
+        source | ({"source": f"source {number}"} if is_path(source["source"]) else {})
+        for number, source in enumerate(weighed, start=1)
+    ]
+    return {"weights": weights, "input": reading and without_names(reading)}
+
+
 def _write(
-    folder: OutputFolder,
-    files: Iterable[dict[str, bytes]],
-    options: TrainOptions,
-    reading: dict[str, Any] | None,
-    tables: Sequence[WordTable],
+    folder: OutputFolder, files: Iterable[dict[str, bytes]], options: TrainOptions
 ) -> list[FileRecord]:
-    """`files` are each size's. `reading` is the record of the documents, if they were counted."""
+    """`files` are each size's."""
     *smaller, largest = files
     records = folder.write(largest)
     for size, own in zip(options.vocab_size, smaller, strict=False):
         records += folder.write(own, f"vocab-{size}/")
-    if reading and reading["rejected"]:
-        records.append(_keep_rejects(folder, tables))
     return records
 
 
@@ -273,13 +300,3 @@ def _text_bytes(runner: Runner, table: WordTable) -> int:
         return table.text_bytes
     slices = Slicer(Counter(table.parts), 1).deal(runner.slots)
     return sum(runner.map("Weighing the tables", SliceRows.text_bytes, slices))
-
-
-def _keep_rejects(folder: OutputFolder, tables: Sequence[WordTable]) -> FileRecord:
-    folder.announce([REJECTS_NAME])
-    with create_recorded(folder.location, REJECTS_NAME) as kept:
-        for table in tables:
-            if (table.location / REJECTS_NAME).exists():
-                with (table.location / REJECTS_NAME).open() as listed:
-                    shutil.copyfileobj(listed, kept)
-    return kept.record

@@ -27,20 +27,23 @@ from bpe_spark.storage.swap import (
 )
 
 RUN = f"{WORK_FOLDER}/run.json"
-_RUN_VERSION = 1
+# Raise it when a work folder's files change in form or meaning, as with another plan of shards.
+RUN_VERSION = 2
 
 
 @dataclass
 class Destination:
     """Where a stage is to write. With `defers_swap`, an old output stays until `commit`.
 
-    `spread` is a runner's `map`, for checking an output that is too large for the driver.
+    `spread` is a runner's `map`, for checking an output that is too large for the driver. With
+    `is_step`, the output is one step of an unfinished run, so `overwrite` keeps it if it fits.
     """
 
     location: Location
     overwrite: bool = False
     spread: Spread | None = None
     defers_swap: bool = False
+    is_step: bool = False
     require_shared: Callable[[list[Location]], None] = lambda _: None  # by the driver and tasks
     is_staged: bool = field(default=False, init=False)
 
@@ -86,6 +89,8 @@ def read_run(folder: Location) -> dict[str, Any]:
     return read_sealed(folder / RUN, f"Delete {folder} and run it again.")
 
 
-def write_run(folder: Location, kind: str, identity: object, files: set[str]) -> None:
-    run = {"format": kind, "version": _RUN_VERSION, "release": __version__}
-    write_sealed(folder / RUN, run | {"identity": identity, "files": sorted(files)})
+def write_run(
+    folder: Location, kind: str, identity: object, files: set[str], is_dead_end: bool = False
+) -> None:
+    run = {"format": kind, "version": RUN_VERSION, "release": __version__, "identity": identity}
+    write_sealed(folder / RUN, run | {"files": sorted(files), "is_dead_end": is_dead_end})

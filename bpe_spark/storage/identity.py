@@ -1,31 +1,87 @@
-"""A run's identity: the resolved value of every option that shapes its output, as JSON."""
+"""A run's identity: all that its output depends on, as JSON.
 
-from collections.abc import Iterator
+It is derived from the command's declared options, so a new option is in it from the start. Only a
+run with the same identity skips or resumes another's work.
+
+    {"input": "46cbd269…", "where": "score >= 3", "eos": 50256, "reader": 4, …}
+"""
+
+import hashlib
+from collections.abc import Collection
 from typing import Any
+
+import msgspec
+
+from bpe_spark.options import Options
 
 Identity = dict[str, Any]
 
-# Releases 0.1 and 0.2 left an option out at its default. Any other such default was empty.
+# What the earlier releases did where they recorded nothing. Any other such value was empty.
 _UNRECORDED = {"packing": "concat", "max_words_per_token": 4, "parity_alpha": 2}
+_RENAMED = {"word_table": "words"}
+_IN_WORDS = {
+    "reader": "another release wrote it, which reads some inputs otherwise",
+    "table_schemas": "a table's schema changed",
+    "tokenizer_config": "the tokenizer's config or chat template changed",
+}
+_SHORT = 48  # characters, of two values that are worth showing
+
+
+def identity_of(arguments: Options, **settled: Any) -> Identity:
+    """Record every option that is not `tuning`.
+
+    `settled` has what an option that was left open came to, and a fingerprint of what was read for
+    each option that names files. A path alone would not show that its file has changed.
+    """
+    identity = {}
+    for name, declared in arguments.declared.items():
+        if declared.recorded and name not in settled:
+            identity[name] = getattr(arguments, name)
+            if declared.names_files and identity[name]:
+                raise TypeError(f"The identity has no fingerprint of the files of {name}.")
+    stored: Identity = msgspec.json.decode(msgspec.json.encode(identity | settled))
+    return stored
+
+
+def fingerprint(value: Any) -> str:
+    """Hash plain data, with every field of the dataclasses in it."""
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=str)).hexdigest()[:32]
+
+
+def concealed(identity: Identity, names: Collection[str]) -> Identity:
+    """Replace these options' texts by fingerprints, which compare as the texts do."""
+    texts = (name for name in names if isinstance(identity.get(name), str | list))
+    return identity | {name: fingerprint(identity[name]) for name in texts if identity[name]}
 
 
 def recorded_identity(record: dict[str, Any], ours: Identity) -> Identity:
-    """That of a manifest or of an unfinished run, of any release, in the terms of `ours`."""
+    """Read the identity of a manifest or an unfinished run, of any release, in today's terms."""
     identity = {name: _UNRECORDED[name] for name in ours.keys() & _UNRECORDED}
-    identity |= record["identity"]
+    identity["table_schemas"] = ours.get("table_schemas")  # unknown, where it is not recorded
+    identity |= {_RENAMED.get(name, name): value for name, value in record["identity"].items()}
     if layout := record.get("layout"):  # it always had the resolved values
         resolved = {"bos": layout["bos_id"], "tokenizer_name": layout["tokenizer_name"]}
         identity |= {name: resolved[name] for name in ours.keys() & resolved}
-    return {name: value for name, value in ours.items() if value == [] or value is False} | identity
+    return identity
 
 
-def identity_differences(old: Identity, new: Identity) -> Iterator[tuple[str, str]]:
-    """Each option that differs, and how, in words."""
-    for name in sorted(old.keys() | new.keys()):
+def identity_differences(
+    old: Identity, new: Identity, despite: Collection[str] = ()
+) -> dict[str, str]:
+    """Say in words how each option differs."""
+    differences = {}
+    for name in sorted((old.keys() | new.keys()) - {*despite}):
         before, now, words = old.get(name), new.get(name), name.replace("_", " ")
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from identity_differences(before, now)
-        elif before != now and len(f"{before}{now}") < 48:
-            yield name, f"its {words} was {before!r} and is now {now!r}"
-        elif before != now:
-            yield name, f"the {words} changed"
+        if before in (now, fingerprint(now)) or (_is_empty(before) and _is_empty(now)):
+            continue
+        if name in _IN_WORDS:
+            differences[name] = _IN_WORDS[name]
+        elif len(f"{before}{now}") < _SHORT:
+            differences[name] = f"its {words} was {before!r} and is now {now!r}"
+        else:
+            differences[name] = f"the {words} changed"
+    return differences
+
+
+def _is_empty(value: Any) -> bool:
+    return value is False or value in (None, [], {})

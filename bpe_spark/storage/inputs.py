@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.globs import reaches
+from bpe_spark.storage.identity import fingerprint
 from bpe_spark.storage.location import Location
 
 INPUTS_NAME = "_inputs.jsonl.gz"
@@ -19,12 +20,17 @@ _NAMED = 3
 
 
 class FileFacts(NamedTuple):
-    """`version` is a modification time or an entity tag. `source` is the input that led here."""
+    """What a file is known by.
+
+    `version` is a modification time or an entity tag, and `source` the input that led here.
+    `schema` is a fingerprint of how the file's table, if any, finds the fields that are read.
+    """
 
     file: str
     bytes: int
     version: str
     source: str
+    schema: str = ""
 
     def in_table(self, deletes: Sequence[object], columns: Sequence[object]) -> "FileFacts":
         """A table can delete rows, or give a name to another column, and leave the file alone."""
@@ -61,7 +67,13 @@ class Inputs:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.files).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([file[:4] for file in self.files]).encode()).hexdigest()
+
+    @property
+    def schemas(self) -> str | None:
+        """A fingerprint of the tables' schemas."""
+        schemas = [file.schema for file in self.files if file.schema]
+        return fingerprint(schemas) if schemas else None
 
     @cached_property
     def stored(self) -> bytes:
@@ -77,7 +89,7 @@ class Inputs:
         new = {facts.file: facts for facts in self.files}
         changes = [f"{file} is gone" for file in old if file not in new][:_NAMED]
         changes += [f"{file} is new" for file in new if file not in old][:_NAMED]
-        changed = [file for file in new if file in old and old[file] != new[file]]
+        changed = [file for file in new if file in old and old[file][:4] != new[file][:4]]
         changes += [change_of(old[file], new[file]) for file in changed[:_NAMED]]
         if more := len(old.keys() ^ new.keys()) + len(changed) - len(changes):
             changes.append(f"{more:,} more differ")
@@ -106,6 +118,11 @@ def change_of(old: FileFacts, new: FileFacts) -> str:
     now, _, digest = new.version.partition(_IN_TABLE)
     if was != now:
         return f"{new.file} has the same size, but another modification time or entity tag"
-    if old_digest != digest:
+    if (old_digest, old.schema) != (digest, new.schema):
         return f"{new.file} is the same, but its table has other deletes or columns for it"
     return f"{new.file} came from the input {old.source}, and now from {new.source}"
+
+
+def is_path(name: str) -> bool:
+    """Say whether a recorded name is that of an input or a file, which is always absolute."""
+    return name.startswith("/") or "://" in name

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bpe_spark.options import Options, a_path, option, tuning
+from bpe_spark.options import Options, a_path, tuning
 from bpe_spark.storage.location import Location, PathLike, StorageOptions
 
 
@@ -27,8 +27,8 @@ class StoreOptions(Options):
 
 
 class OutputOptions(StoreOptions):
-    output: Any = option(None, "The folder to write.", "DIR", check=a_path, required=True)
-    overwrite: bool = tuning(False, "Replace what another run wrote there.")
+    output: Any = tuning(None, "The folder to write.", "DIR", check=a_path, required=True)
+    overwrite: bool = tuning(False, "Replace what is there, even this run's finished output.")
 
     @property
     def folder(self) -> Location:

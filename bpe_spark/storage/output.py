@@ -7,16 +7,16 @@ a folder inside that output's work folder, and then swaps.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self
 
 from bpe_spark import __version__
-from bpe_spark.errors import BpeSparkError, Message, refusal
+from bpe_spark.errors import BpeSparkError, DeadEndError, Message, refusal
 from bpe_spark.progress import log
-from bpe_spark.storage.destination import RUN, Destination, read_run, write_run
-from bpe_spark.storage.identity import Identity, identity_differences, recorded_identity
+from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
+from bpe_spark.storage.identity import Identity, concealed, identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
@@ -50,11 +50,14 @@ _INPUTS_NOTE = f"{NOTES}/{INPUTS_NAME}"
 class OutputFolder:
     """Enter it to claim the folder. If `finished` then holds a manifest, there is nothing to do.
 
-    `identity` is all that the output depends on, as JSON, keyed by option name. Only a run with the
-    same identity skips or resumes another's work. Files go to `location`, and end up in `target`.
+    Only a run with the same `identity` skips or resumes another's work. Files go to `location`, and
+    end up in `target`.
 
-    What another release finished is taken as done only if `compare` finds no difference in its
-    manifest either. What it left unfinished is started again, unless it `resumes_any_release`.
+    Args:
+        checkpoint_despite: For work that is a checkpoint, which outlasts releases: the parts of the
+            identity that it does not depend on.
+        private: For a folder that people publish: the options that its manifest conceals. It then
+            keeps no list of the input's files either.
     """
 
     def __init__(
@@ -65,15 +68,15 @@ class OutputFolder:
         identity: Identity,
         inputs: Inputs | None = None,
         *,
-        compare: Callable[[Manifest], str | Message] = lambda _: "",
-        resumes_any_release: bool = False,
+        checkpoint_despite: Collection[str] = (),
+        private: Collection[str] = (),
     ) -> None:
         self.target = destination.location
         self.finished: Manifest | None = None
         self._destination, self._inputs = destination, inputs or Inputs()
         self._header: dict[str, Any] = {"format": kind, "version": version, "release": __version__}
-        self._compare, self._resumes_any_release = compare, resumes_any_release
-        self._identity = json.loads(json.dumps(identity))
+        self._identity, self._private = identity, private
+        self._checkpoint_despite = checkpoint_despite
         self._announced: set[str] = set()
         self._lock = Lock(self.target / LEASES, self.target)
         self._inputs.refuse_overlap(self.target)
@@ -91,7 +94,7 @@ class OutputFolder:
             raise refusal("{} is a file. Name a folder as {output}.", self.target)
         names = self.target.files()
         if MANIFEST_NAME in names and not any(name.startswith(WORK_FOLDER) for name in names):
-            self.finished = self._same_finished_output()  # needs no lock, nor the right to write
+            self.finished = self._kept_output()  # needs no lock, nor the right to write
         if self.finished is None:
             self._lock.acquire()
             try:
@@ -110,6 +113,10 @@ class OutputFolder:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        if isinstance(error, DeadEndError):
+            with suppress(BpeSparkError):
+                self._lock.check()
+                self._write_run(self._identity, is_dead_end=True)
         self._leave()
 
     def check_lock(self) -> None:
@@ -133,9 +140,10 @@ class OutputFolder:
         `moves` has the final name of each file that is still in the work folder.
         """
         self._lock.check()
-        if self._inputs.files:
+        if self._inputs.files and not self._private:
             files = [*files, *self.write({INPUTS_NAME: self._inputs.stored})]
-        content = {**self._header, **body, "identity": self._identity, "files": files}
+        identity = concealed(self._identity, self._private)
+        content = {**self._header, **body, "identity": identity, "files": files}
         manifest = seal(json.loads(json.dumps(content)))
         remove_files(self.location, self._announced - {record["name"] for record in files})
         if moves:
@@ -153,10 +161,10 @@ class OutputFolder:
             self._destination.is_staged = False
 
     def _claim_target(self) -> None:
-        complete_swap(self.target, self._destination.spread)
+        was_swapping = complete_swap(self.target, self._destination.spread)
         names = self.target.files()
         if MANIFEST_NAME in names:
-            self.finished = self._same_finished_output()
+            self.finished = self._kept_output(was_unfinished=was_swapping or RUN in names)
             if self.finished is not None:
                 if not any(name.startswith(STAGING) for name in names):  # another run's, to resume
                     self._close()
@@ -176,7 +184,7 @@ class OutputFolder:
     def _claim(self) -> None:
         names = self.location.files()
         if MANIFEST_NAME in names:  # staged, and stopped before its swap
-            self.finished = self._same_finished_output()
+            self.finished = self._kept_output(was_unfinished=True)
             if self.finished is not None:
                 self._close()
                 return
@@ -186,6 +194,7 @@ class OutputFolder:
         self._refuse_foreign(names, self._announced)
         if run and MANIFEST_NAME not in names and self._may_resume(run, names):
             log.info(f"Resuming the unfinished run in {self.target}.")
+            self._write_run(self._identity)
             return
         self._write_run(None)  # a crash from here on leaves nothing that looks finished or fit
         (self.location / MANIFEST_NAME).remove()
@@ -202,12 +211,12 @@ class OutputFolder:
                 *(self.location, foreign[0]),
             )
 
-    def _same_finished_output(self) -> Manifest | None:
-        """The manifest if it is this run's. None if the output is to be replaced."""
+    def _kept_output(self, was_unfinished: bool = False) -> Manifest | None:
+        """Return the manifest if it is this run's, or None if the output is to be replaced."""
         manifest, overwrite = read_manifest(self.location), self._destination.overwrite
+        if overwrite and not (was_unfinished or self._destination.is_step):
+            return None
         difference = self._difference(manifest, INPUTS_NAME)
-        if not difference and manifest.get("release") != __version__:
-            difference = self._compare(manifest)
         if difference and not overwrite:
             raise refusal(
                 "{} holds the finished output of another run: {}. "
@@ -224,14 +233,14 @@ class OutputFolder:
     def _may_resume(self, run: dict[str, Any], names: Iterable[str]) -> bool:
         if run["identity"] is None or not _has_work(names):
             return False
-        is_fit = run["release"] == __version__ or self._resumes_any_release
-        if not is_fit and run["format"] == self._header["format"]:
+        is_readable = run["version"] == RUN_VERSION or self._checkpoint_despite
+        if not is_readable and run["format"] == self._header["format"]:
             log.info(
                 f"bpe-spark {run['release']} left {self.target} unfinished. Starting it again."
             )
             return False
-        difference = self._difference(run, _INPUTS_NOTE)
-        if difference and not self._destination.overwrite:
+        difference = self._difference(run, _INPUTS_NOTE, self._checkpoint_despite)
+        if difference and not (self._destination.overwrite or run.get("is_dead_end")):
             raise refusal(
                 "{} holds the unfinished work of another run: {}. "
                 "Repeat that run's command to resume it, or pass {overwrite:True} to start again.",
@@ -239,20 +248,22 @@ class OutputFolder:
             )
         return not difference
 
-    def _difference(self, other: dict[str, Any], its_inputs: str) -> str | Message:
+    def _difference(
+        self, other: dict[str, Any], its_inputs: str, despite: Collection[str] = ()
+    ) -> str | Message:
         if other["format"] != self._header["format"]:
             return f"it is a {other['format']}"
         if self._inputs.unknown:
             return self._inputs.unknown
         recorded = recorded_identity(other, self._identity)
-        differences = dict(identity_differences(recorded, self._identity))
+        differences = identity_differences(recorded, self._identity, despite)
         is_listed = "input" in differences and self._inputs.files
         if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
             differences["input"] += f" ({changes})"
         return ", ".join(differences.values())
 
-    def _write_run(self, identity: dict[str, Any] | None) -> None:
-        write_run(self.location, self._header["format"], identity, self._announced)
+    def _write_run(self, identity: Identity | None, is_dead_end: bool = False) -> None:
+        write_run(self.location, self._header["format"], identity, self._announced, is_dead_end)
 
     def _leave(self) -> None:
         with ExitStack() as stack, suppress(BpeSparkError):

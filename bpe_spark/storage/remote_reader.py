@@ -22,6 +22,11 @@ class RemoteReader(io.RawIOBase):
         self._position = self._run_start = 0
         self._size: int = attempt(lambda: file.seek(0, io.SEEK_END) or file.tell())
 
+    @property
+    def details(self) -> dict[str, Any] | None:
+        """What the store said of the file as it was opened, if its client keeps that."""
+        return getattr(self._file, "details", None)
+
     def readable(self) -> bool:
         return True
 

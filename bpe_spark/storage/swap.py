@@ -66,11 +66,12 @@ def _complete_addition(folder: Location, spread: Spread | None) -> None:
     clear_work(folder)
 
 
-def complete_swap(folder: Location, spread: Spread | None = None) -> None:
-    if (folder / _ADDITION).exists():
+def complete_swap(folder: Location, spread: Spread | None = None) -> bool:
+    """Finish the moves that a stopped run had begun, and say whether there were any."""
+    if is_adding := (folder / _ADDITION).exists():
         _complete_addition(folder, spread)
     if not (folder / _SWAP).exists():
-        return
+        return is_adding
     staged = folder / STAGING
     if (staged / MANIFEST_NAME).exists():
         old = read_sealed(folder / _SWAP, f"Move {staged} away: it is the new output.")["old"]
@@ -83,6 +84,7 @@ def complete_swap(folder: Location, spread: Spread | None = None) -> None:
         verify_sizes(folder, read_manifest(staged)["files"])
         (staged / MANIFEST_NAME).move_to(folder / MANIFEST_NAME)
     clear_work(folder)
+    return True
 
 
 def _move_all(

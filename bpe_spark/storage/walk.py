@@ -135,6 +135,19 @@ def entry_at(location: Location) -> Entry | None:
     return _local_entry(location.url, is_link=False) if location.is_local else _remote_entry(info)
 
 
+def has_version(location: Location, stored: Any, version: str) -> bool:
+    """Say whether a file that `location.open` gave has this modification time or entity tag."""
+    if location.is_local:
+        return str(os.fstat(stored.fileno()).st_mtime_ns) == version
+    if stored.raw.details and _remote_entry(stored.raw.details).version == version:
+        return True
+    # Some stores spell a version otherwise for a file than in a listing.
+    if (entry := entry_at(location)) and entry.version == version:
+        return True
+    listed = location.parent.listing(deep=False).get(location.name)
+    return listed is not None and _remote_entry(listed).version == version
+
+
 def _remote_entry(info: dict[str, Any]) -> Entry:
     version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
     return Entry(info["type"] == "directory", int(info.get("size") or 0), version)

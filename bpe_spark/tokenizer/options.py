@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from bpe_spark.errors import named, refusal
-from bpe_spark.options import Options, option
+from bpe_spark.options import Options, option, path_check
 from bpe_spark.text.patterns import NORMALIZERS
 from bpe_spark.tokenizer.models.kinds import KINDS, MERGES
 
@@ -12,6 +12,7 @@ SEGMENTATIONS = ("default", "shortest")
 DEFAULT, SHORTEST = SEGMENTATIONS
 
 
+@path_check
 def a_tokenizer(value: Any) -> Any:
     if not (isinstance(value, str | os.PathLike) or hasattr(value, "encode_texts")):
         raise ValueError("a path, a Hub name or a bpe_spark.Tokenizer")

@@ -12,7 +12,7 @@ from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-FORMAT, VERSION = "tokenizer", 1
+FORMAT, VERSION = "tokenizer", 2
 _CHECKPOINT_NAME, _CHECKPOINT_VERSION = "checkpoint.json", 1
 _PLAIN_NAME = "plain.json"
 

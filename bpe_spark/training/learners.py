@@ -24,7 +24,7 @@ def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int
     options, learner = spec.options, LEARNERS[spec.traits.learner]
     if spec.traits.of_bytes:
         if options.initial_alphabet:
-            log.warning(Message("{initial_alphabet} adds nothing to a model that has every byte."))
+            log.info(Message("{initial_alphabet} adds nothing to a model that has every byte."))
         return learner(spec, None)
     marking = marking_of(options.model, spec.end_of_word)
     if not (counts := count_codes(marking)):

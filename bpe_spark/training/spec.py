@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import xxhash
 
 from bpe_spark.errors import Message, named, refusal
+from bpe_spark.storage.identity import fingerprint
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.editing import Editable
 from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN
@@ -189,16 +190,16 @@ class TrainerSpec:
         return str(self.options.setting("score") or self.options.setting("ties", "ids"))
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """Options that spell out a default make the same run, so those are recorded as settled."""
+    def settled(self) -> dict[str, Any]:
+        """What the options came to, so that spelling out a default makes the same run."""
         options, sizes = self.options, self.options.vocab_size
         settled = ("special_tokens", "eos", "end_of_word", "byte_fallback", "order")
         parallel = [xxhash.xxh3_128_hexdigest(repr(w.to_dict()).encode()) for w in self.parallel]
         return {
-            **replace(options, reserved_tokens=None, ties=None, score=None).identity,
-            **({"parity_texts": parallel} if parallel else {}),
             **{name: getattr(self, name) for name in settled},
+            **dict.fromkeys(("reserved_tokens", "ties", "score")),  # which those have taken in
             **self.pre_tokenizer.identity,
+            "parity_texts": parallel,
             "vocab_size": sizes if sizes[1:] else options.largest_size,
             "sources": self.sources and self.sources.kept,
             "character_coverage": options.setting("character_coverage", 1.0),
@@ -206,6 +207,7 @@ class TrainerSpec:
             "parity_alpha": options.parity_share,
             "extend": self.parent_hash if options.shrink is None else None,
             "shrink": None if options.shrink is None else self.parent_hash,
+            "tokenizer_config": self.settings and fingerprint(self.settings),
         }
 
     def fixed_size(self, base: Sequence[bytes]) -> int:

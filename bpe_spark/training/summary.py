@@ -28,9 +28,7 @@ def summarize_training(
     options, totals = spec.options, manifest["totals"]
     if options.min_word_count > 1:
         pruned, kept = totals["pruned_text_bytes"], totals["text_bytes"]
-        log.warning(
-            Message("{min_word_count} left out {:.3%} of the text.", pruned / (pruned + kept))
-        )
+        log.info(Message("{min_word_count} left out {:.3%} of the text.", pruned / (pruned + kept)))
     if manifest["pairs_ran_out"]:
         what = "Pairs" if model.merges else "Candidates"
         problem = f"{what} ran out at {model.vocab_size:,} of {options.largest_size:,} tokens"

@@ -123,4 +123,5 @@ def _pack(
             group, filled = [], 0
         group.append(segment)
         filled += work
-    yield tuple(group)
+    if group:
+        yield tuple(group)

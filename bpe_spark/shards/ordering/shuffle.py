@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import U64, Array, Texts, offsets_of
+from bpe_spark.arrays import U64, Array, Texts, mix_bits, offsets_of
 from bpe_spark.corpus.batch import Batch, joined, to_numpy
 from bpe_spark.shards.batches import (
     BATCH_WEIGHT,
@@ -51,12 +51,6 @@ def shuffle_keys(first: int, count: int, seed: int) -> U64:
     origin = mix_bits(np.array([seed], np.uint64))
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64)
     return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
-
-
-def mix_bits(bits: U64) -> U64:
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
 
 
 def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
