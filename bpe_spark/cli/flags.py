@@ -9,6 +9,8 @@ import click
 from bpe_spark.cli import config
 from bpe_spark.errors import as_flag
 from bpe_spark.options import Group, Option, Options
+from bpe_spark.storage.options import paths_among
+from bpe_spark.storage.scopes import scoped
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _LONGEST_CHOICES = 24
@@ -27,6 +29,11 @@ def flags(*groups: type[Options]) -> Callable[[Command], Command]:
 
 def take(group: type[Group], given: dict[str, Any]) -> Group:
     """The group's options, of the values that click gives a command."""
+    if given.get("storage_options"):  # by all the command's paths, since a dry run takes only some
+        params = click.get_current_context().command.params
+        declared = {str(p.name): p.declared for p in params if isinstance(p, config.Flag)}
+        options = scoped(given["storage_options"], paths_among(declared, given))
+        given = given | {"storage_options": options}
     return group(**{name: given[name] for name in group.declared if given[name] != ()})
 
 

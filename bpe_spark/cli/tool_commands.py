@@ -12,6 +12,7 @@ from bpe_spark.cli.help_text import command
 from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.stages.arguments import ConvertArguments
+from bpe_spark.storage import Location
 from bpe_spark.storage.options import StoreOptions
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
@@ -27,7 +28,7 @@ def decode(folder: str, **given: Any) -> None:
     from bpe_spark.cli.folders import stages_of_run
     from bpe_spark.shards.decode import decode_range
 
-    root = take(StoreOptions, given).location(folder)
+    root = Location.of(folder, given["storage_options"])
     options, on_terminal = take(DecodeOptions, given), sys.stdout.isatty()
     for text, origin in decode_range(root / "shards" if stages_of_run(root) else root, options):
         shown = origin if options.is_traced else {}
@@ -49,7 +50,7 @@ def verify(folder: str, **given: Any) -> None:
     from bpe_spark.storage.manifest import read_manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-    root = take(StoreOptions, given).location(folder)
+    root = Location.of(folder, given["storage_options"])
     stages = stages_of_run(root)
     for location in stages or [root]:
         manifest = read_manifest(location)
@@ -74,7 +75,7 @@ def inspect(folder: str, as_json: bool, **given: Any) -> None:
     from bpe_spark.cli.inspection import inspect_folder
     from bpe_spark.cli.inspection_text import fact_lines
 
-    facts = inspect_folder(take(StoreOptions, given).location(folder))
+    facts = inspect_folder(Location.of(folder, given["storage_options"]))
     click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
 
 

@@ -125,18 +125,20 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
         texts = dataset.select(self._text(dataset).alias("text")).dropna()
         given = {name: self.getOrDefault(as_param(name)) for name in (*_TRAINING, "on_error")}
         given |= {"storage_options": self.storageOptions, **(self.getTrainOptions() or {})}
+        with _naming_params():  # all paths decide whose the storage options are, before any is used
+            arguments = TrainArguments(input=(texts,), output=self.getWorkDir() or ".", **given)
         with (
             runner_of(dataset.sparkSession) as runner,
-            self._work_folder(runner) as folder,
+            self._work_folder(runner, arguments.folder) as folder,
             _naming_params(),
         ):
-            train_stage(runner, TrainArguments(input=(texts,), output=folder.url, **given))
+            train_stage(runner, arguments.only(TrainArguments, output=folder.url))
             model = TokenizerModel(Tokenizer.load(folder))
         copy_params(self, model)
         return model
 
     @contextmanager
-    def _work_folder(self, runner: Runner) -> Iterator[Location]:
+    def _work_folder(self, runner: Runner, work_dir: Location) -> Iterator[Location]:
         """A folder for this fit alone. A fit on a DataFrame cannot resume, so nothing is kept."""
         if self.getWorkDir() is None:
             if not runner.is_local:
@@ -147,7 +149,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
             with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as path:
                 yield Location.of(path)
             return
-        folder = Location.of(self.getWorkDir(), self.storageOptions) / (_PREFIX + uuid.uuid4().hex)
+        folder = work_dir / (_PREFIX + uuid.uuid4().hex)
         try:
             yield folder
         finally:

@@ -64,7 +64,7 @@ class ShardReader:
         if sequence_length is not None and sequence_length < 1:
             raise BpeSparkError(f"sequence_length must be at least 1, not {sequence_length}.")
         paths = [folder] if isinstance(folder, str | os.PathLike) else folder
-        folders = [ShardFolder.open(Location.of(path, storage_options)) for path in paths]
+        folders = list(map(ShardFolder.open, Location.all_of(list(paths), storage_options)))
         if not folders:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         for opened in folders:

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -18,10 +18,10 @@ from typing import IO, Any, Self, TypeVar
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage import azure
 from bpe_spark.storage.remote_reader import RemoteReader
+from bpe_spark.storage.scopes import StorageOptions, options_for, scoped, spelling
 from bpe_spark.storage.syncing import local_file
 
 PathLike = str | os.PathLike[str]
-StorageOptions = Mapping[str, Any]
 Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
@@ -36,7 +36,10 @@ _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|au
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It travels to executors with its options, and prints without secrets."""
+    """A file or folder. It travels to executors with its options, and prints without secrets.
+
+    `options` are the whole job's, by scope, so they can be handed on to a path on any store.
+    """
 
     url: str
     options: StorageOptions = field(default_factory=dict, compare=False)
@@ -48,8 +51,15 @@ class Location:
         if not url:
             raise BpeSparkError("A path is empty. Name a file or a folder.")
         if "://" in url:
-            return cls(url.rstrip("/"), dict(options or {}))
-        return cls(os.path.abspath(os.path.expanduser(url)))  # noqa: PTH100, PTH111
+            return cls(url.rstrip("/"), scoped(options, [url]))
+        url = os.path.abspath(os.path.expanduser(url))  # noqa: PTH100, PTH111
+        return cls(url, scoped(options, []))
+
+    @classmethod
+    def all_of(cls, paths: Sequence[PathLike], options: StorageOptions | None) -> list[Self]:
+        """Locate paths that were given together, with one set of options."""
+        options = scoped(options, paths)
+        return [cls.of(path, options) for path in paths]
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, url=f"{self.url.rstrip('/')}/{name}")
@@ -260,32 +270,37 @@ class Location:
             remedy = "Free some space and run the same command again; it resumes."
         elif not self.is_local:
             remedy = Message("Check the address and {storage_options}, then run it again.")
-        cause = cause.replace(self.url, str(self))
+            if not options_for(store := self.url.rpartition("::")[2], self.options):
+                example = spelling(store.partition(":")[0], "token")
+                remedy = Message("{} None names this store, as {} would.", remedy, example)
+        return refusal("Cannot {} {}: {}. {}", verb, self, self._masked(cause).rstrip("."), remedy)
+
+    def _masked(self, text: str) -> str:
+        text = text.replace(self.url, str(self))
         for secret in _secrets(self.options):
-            cause = cause.replace(secret, "***")
-        return refusal("Cannot {} {}: {}. {}", verb, self, cause.rstrip("."), remedy)
+            text = text.replace(secret, "***")
+        return text
 
     def _resolve(self) -> tuple[Any, str]:
         import fsspec
 
         if self.is_local:
             return fsspec.filesystem("file"), self.url
-        # A table named after a protocol holds options for that protocol alone.
-        protocols = fsspec.available_protocols()
-        options = {name: value for name, value in self.options.items() if name not in protocols}
-        options |= self.options.get(self.protocol, {})
-        if self.protocol in ("s3", "s3a"):  # Cloudflare R2 refuses upload parts of unequal size
-            options = {"fixed_upload_size": True} | options
+        # fsspec hands each link of a chained URL the options under its protocol.
+        links = {link.partition("://")[0]: link for link in self.url.split("::")}
+        options = {
+            protocol: _defaults(protocol) | options_for(link, self.options)
+            for protocol, link in links.items()
+            if protocol.isidentifier() or "://" in link
+        }
         try:
-            # hdfs-native keeps no listings, and takes only Hadoop's own settings.
-            is_native = self.protocol in ("hdfs", "viewfs") and find_spec("hdfs_native")
-            options = options if is_native else {"use_listings_cache": False} | options
             fs, path = fsspec.core.url_to_fs(self.url, **options)
-            if is_native:
+            if _is_native_hdfs(self.protocol):
                 _HDFS_CLIENTS[id(fs)] = fs
         except (ImportError, ValueError) as error:
             raise BpeSparkError(
-                f"Cannot open {self}: {error}. Check the protocol, and install its fsspec package."
+                f"Cannot open {self}: {self._masked(str(error))}. Check the protocol, and install "
+                "its fsspec package."
             ) from error
         return fs, path
 
@@ -328,6 +343,18 @@ class Location:
             with suppress(Exception):
                 fs.rm_file(temporary)
             raise
+
+
+def _defaults(protocol: str) -> dict[str, Any]:
+    if _is_native_hdfs(protocol):  # it keeps no listings, and takes only Hadoop's own settings
+        return {}
+    # Cloudflare R2 refuses upload parts of unequal size.
+    uploads = {"fixed_upload_size": True} if protocol in ("s3", "s3a") else {}
+    return {"use_listings_cache": False} | uploads
+
+
+def _is_native_hdfs(protocol: str) -> bool:
+    return protocol in ("hdfs", "viewfs") and find_spec("hdfs_native") is not None
 
 
 def _with_slashes(url: re.Match[str]) -> str:

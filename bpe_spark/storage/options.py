@@ -1,10 +1,26 @@
 """How to reach a store, and where a stage writes."""
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bpe_spark.options import Options, a_path, option, tuning
-from bpe_spark.storage.location import Location, PathLike, StorageOptions
+from bpe_spark.options import Option, Options, a_path, option, tuning
+from bpe_spark.storage.location import Location, PathLike
+from bpe_spark.storage.scopes import StorageOptions, scoped
+
+_PATH_METAVARS = ("PATH", "DIR", "FILE", "[SOURCE=]FILE", "T")
+_SOURCE_BEFORE_URL = re.compile(r"^[^=]*=(?=[\w:]+:/)")
+
+
+def paths_among(options: Mapping[str, Option], values: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the value of every option that is declared as a path or a tokenizer."""
+    for name, declared in options.items():
+        if declared.kind is Any and declared.metavar in _PATH_METAVARS:
+            for value in values[name] if declared.repeats else [values[name]]:
+                if isinstance(value, str | os.PathLike):
+                    path = os.fspath(value)
+                    yield _SOURCE_BEFORE_URL.sub("", path) if "=" in declared.metavar else path
 
 
 def _a_mapping(value: Any) -> dict[str, Any]:
@@ -16,11 +32,16 @@ def _a_mapping(value: Any) -> dict[str, Any]:
 class StoreOptions(Options):
     storage_options: StorageOptions = tuning(
         {},
-        "fsspec options for remote paths.",
+        "An fsspec option for the one remote store, or for a named one, as in s3.key or hf.token.",
         "NAME=VALUE",
         check=_a_mapping,
         flag="storage_option",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options = scoped(self.storage_options, paths_among(self.declared, vars(self)))
+        object.__setattr__(self, "storage_options", options)
 
     def location(self, path: PathLike) -> Location:
         return Location.of(path, self.storage_options)

@@ -31,7 +31,7 @@ def find_origin(source: PathLike | Location, options: StorageOptions | None) -> 
     info = place.info()
     if info is None:
         if isinstance(source, str) and _is_hub_name(source):
-            return _on_the_hub(source), False
+            return _on_the_hub(source, place.options), False
         raise BpeSparkError(f"The tokenizer {place} does not exist. Name {ACCEPTED}.")
     if info["type"] == "directory":
         return Origin(_main_file(place)), True
@@ -61,9 +61,9 @@ def _is_hub_name(source: str) -> bool:
     )
 
 
-def _on_the_hub(model: str) -> Origin:
+def _on_the_hub(model: str, options: StorageOptions) -> Origin:
     for name in _MAIN_FILES[1:]:  # all but our own
-        if file := download(model, name):
+        if file := download(model, name, options):
             return Origin(file, model)
     raise BpeSparkError(
         f"The tokenizer {model} does not exist as a path, and the Hugging Face Hub did not supply "

@@ -71,7 +71,7 @@ class Tokenizer:
             pattern: A name or a regex, for the files that hold none: vocab.json and tiktoken's.
             normalize: For those files too: "nfc", "nfkc" or "lowercase", or several in order.
             special_tokens: Likewise: each with its ID, or a list of those that take the next IDs.
-            storage_options: fsspec options for a remote path.
+            storage_options: fsspec options for a remote path. The Hub gets only those under "hf".
         """
         given: dict[str, Any] = {"normalize": normalize, "special_tokens": special_tokens}
         return cls(*load_engine(source, RuleFillers(pattern=pattern, **given), storage_options))

@@ -2,9 +2,10 @@
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.storage.scopes import HUB, StorageOptions, options_for
 
 
-def download(model: str, name: str) -> Location | None:
+def download(model: str, name: str, options: StorageOptions) -> Location | None:
     """None only if the Hub has said that the model has no such file, now or to the cache."""
     try:
         from huggingface_hub import (
@@ -18,8 +19,10 @@ def download(model: str, name: str) -> Location | None:
             f"The tokenizer {model} does not exist as a path. "
             "To load it from the Hugging Face Hub: pip install 'bpe-spark[hub]'."
         ) from None
+    given = options_for(f"{HUB}://{model}", options)
+    access = {key: given[key] for key in ("token", "endpoint") if key in given}
     try:
-        return Location.of(hf_hub_download(model, name))
+        return Location.of(hf_hub_download(model, name, **access), options)
     except Exception as error:  # the Hub's HTTP client has exceptions of its own
         # An outage, a refusal and a mirror's bare 404 all end as "not in the cache".
         is_wrapped = isinstance(error, errors.LocalEntryNotFoundError)

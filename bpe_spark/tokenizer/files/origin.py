@@ -25,7 +25,8 @@ class Origin:
     def read(self, name: str) -> bytes | None:
         if self.file is None:
             return None
-        place = download(self.hub_name, name) if self.hub_name else self.file.parent / name
+        hub_name, options = self.hub_name, self.file.options
+        place = download(hub_name, name, options) if hub_name else self.file.parent / name
         return place.read_bytes().removeprefix(BOM) if place and place.exists() else None
 
     def json(self, name: str) -> dict[str, Any]:
