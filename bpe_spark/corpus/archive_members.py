@@ -8,14 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from bpe_spark.corpus.batch import BATCH_BYTES
 from bpe_spark.corpus.content import open_content
+from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.errors import BpeSparkError
+from bpe_spark.corpus.streams import DamagedError
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 
@@ -26,20 +25,30 @@ class Packed(NamedTuple):
     open: Callable[[], IO[bytes]] | None  # None for a link or a device
 
 
-def first_members(file: InputFile, options: ReadOptions) -> list[str]:
-    """The names of a few, without unpacking it all. Its task reports any damage."""
-    with suppress(BpeSparkError, *DAMAGE), open_content(file, options) as content:
-        if content.format == "zip" and content.is_plain:
-            return [member.name for member in islice(zip_members(content.stream), 8)]
-        if content.format == "tar":
-            names = []
-            with tarfile.open(fileobj=content.stream, mode="r|") as archive:
-                for info in islice((info for info in archive if info.isfile()), 8):
-                    names.append(info.name)
-                    if info.size > BATCH_BYTES:
-                        break
-            return names
-    return []
+def member_sizes(file: InputFile, options: ReadOptions) -> Iterator[tuple[str, int]]:
+    """Yield each member's name and size, reading only as far as the caller asks.
+
+    A file that is no archive has none.
+    """
+    with suppress(UnreadableError), open_content(file, options) as content:
+        try:
+            if content.format == "zip":
+                with content.seekable() as stream:
+                    yield from ((member_name(m.name), m.size) for m in zip_members(stream))
+            elif content.format == "tar":
+                mode: Any = "r:" if content.is_plain else "r|"
+                with tarfile.open(fileobj=content.stream, mode=mode, ignore_zeros=True) as archive:
+                    yield from ((member_name(m.name), m.size) for m in archive if m.isfile())
+        except DAMAGE as error:
+            raise not_whole(content.format, error) from error
+
+
+def member_name(stored: str) -> str:
+    return "/".join(part for part in stored.split("/") if part not in ("", ".", ".."))
+
+
+def not_whole(kind: str, error: Exception) -> DamagedError:
+    return DamagedError(f"it is not a whole {kind} file ({error}). Fetch or write it again")
 
 
 def zip_members(file: IO[bytes]) -> Iterator[Packed]:

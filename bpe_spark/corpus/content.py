@@ -20,6 +20,7 @@ from bpe_spark.storage import Location
 _LFS_POINTER = re.compile(
     rb"version \S+/spec/v1\s+(ext-.*\s+)*oid sha256:[0-9a-f]{64}\s+size \d+\s*"
 )
+_LARGEST_SCRIPT_BYTES = 1 << 20
 _FIRST_RECORD = re.compile(rb'\s*(\[\s*)?(?=\{\s*")')
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -67,6 +68,14 @@ def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
             yield _unwrap(stored, file, options)
     except streams.DamagedError as error:
         raise refusal("Cannot read {}: {}.", location, error.message) from error
+    except detection.UnreadableError as error:
+        if options.is_id_list:  # what it lists would stay in the output
+            raise refusal(
+                "Cannot read {} as a list for {exclude_ids}: it holds neither lines of text nor "
+                "records. Convert it, or move it away from the lists.",
+                location,
+            ) from error
+        raise
     except OSError as error:
         raise location.failure("read", error) from error
 
@@ -96,8 +105,15 @@ def _unwrap(stored: IO[bytes], file: InputFile, options: ReadOptions) -> Content
         _refuse_unmarked_utf16(head)
     text_format = detection.text_format(head, name, options)
     if file.beside_records and text_format == "text" != detection.format_of_name(name) and head:
-        why = Message("it is plain text beside records; name it with {input} to read it")
-        raise detection.UnreadableError(why)
+        if detection.is_script_or_config(name) and file.size <= _LARGEST_SCRIPT_BYTES:
+            why = Message("it is a script or a config; name it with {input} to read it")
+            raise detection.UnreadableError(why)
+        raise streams.DamagedError(
+            Message(
+                "it is plain text beside records, and may be data or a note. Leave it out with "
+                "{exclude}, or give the texts and the records an {input} each"
+            )
+        )
     if text_format == "text" and not (options.input_format or options.split_on):
         _refuse_records_without(options.main_field, head)
     return Content(

@@ -34,6 +34,13 @@ _OTHER_BINARY = re.compile(
 _CONTROL_BYTES = bytes([*range(8), *range(14, 27), *range(28, 32)])
 _OPENS_RECORD = re.compile(r'(\[\s*)?\{\s*"')
 _OPENS_INDENTED = re.compile(r'^[\[{]\r?\n[ \t]+["{]', re.MULTILINE)
+_SCRIPT_OR_CONFIG = re.compile(
+    r".*\.(py|pyi|r|jl|m|js|ts|java|scala|go|rs|c|cpp|h|rb|sh|bash|bat|ps1|slurm|sbatch|sql"
+    r"|ya?ml|toml|ini|cfg|conf|properties|env|jinja2?|j2|dvc|idx|bib|cff|css|svg|torrent|asc|sig)"
+    r"|(make|docker|snake|pip)file|wget-log(\.\d+)?|index\.html"
+    r"|notes|version|authors|todo|manifest(\.in)?",
+    re.IGNORECASE,
+)
 _COLUMN_NAME = re.compile(r"([\w.:-]+( [\w.:-]+){0,2})?")
 
 
@@ -48,6 +55,10 @@ def compression_of_name(name: str) -> str | None:
 def format_of_name(name: str) -> str | None:
     suffixes = [part for part in name.lower().split(".")[1:] if part not in COMPRESSION_SUFFIXES]
     return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
+
+
+def is_script_or_config(name: str) -> bool:
+    return _SCRIPT_OR_CONFIG.fullmatch(name.rpartition("/")[2]) is not None
 
 
 def ending_of_name(name: str) -> str:
@@ -82,12 +93,14 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
         return "json"
     if suffix == "json":
         return _json_layout(text)
-    if suffix in (None, "text") and options.split_on and not _is_binary(head):
+    is_split = options.split_on and not options.is_id_list  # a list is lines only if not records
+    if suffix in (None, "text") and is_split and not _is_binary(head):
         return "text"
     if _OPENS_RECORD.match(text):
         field = re.escape(options.main_field.rpartition(".")[2])
         is_one_long_line = len(head) >= HEAD_BYTES - len(codecs.BOM_UTF8) and "\n" not in text
-        if suffix != "text" or is_one_long_line or re.search(rf'"{field}"\s*:', text):
+        is_prose_unlikely = suffix != "text" or options.is_id_list or is_one_long_line
+        if is_prose_unlikely or re.search(rf'"{field}"\s*:', text):
             return _json_layout(text)
     if suffix is not None and suffix not in ("text", *_MAGIC):
         return suffix

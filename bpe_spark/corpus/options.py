@@ -111,6 +111,7 @@ class ReadOptions(ErrorOptions):
     chat: ChatSettings | None = None
     loss_on: tuple[str, ...] = ()
     is_id_list: bool = False  # whether the input is that of `exclude_ids`
+    is_partial: bool = False  # whether `include` and `exclude` may be meant for other inputs
 
     def __post_init__(self) -> None:
         super().__post_init__()

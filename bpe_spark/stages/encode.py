@@ -75,7 +75,8 @@ def tokenizer_and_reading(
 ) -> tuple[Tokenizer, ReadOptions]:
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, *output)
     tokenizer = _with_end_token(tokenizer, arguments.eos_id)
-    reading, chat = arguments.only(ReadOptions), None
+    appends = arguments.append and all((folder / MANIFEST_NAME).exists() for folder in output)
+    reading, chat = arguments.only(ReadOptions, is_partial=appends), None
     if arguments.chat_field:
         limit, allow_special = reading.max_document_bytes, arguments.allow_special
         chat = chat_settings(tokenizer, arguments, arguments, limit, allow_special, *output)

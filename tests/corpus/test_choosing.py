@@ -183,7 +183,7 @@ def test_what_may_be_a_copy_is_refused(folder, names):
 
 
 def test_leftovers_are_left_out_and_listed(folder):
-    left = ["a.jsonl~", "#a.jsonl#", "a.jsonl.bak", "b.jsonl.part", "c.csv.crdownload"]
+    left = ["a.jsonl~", "#a.jsonl#", "a.jsonl.bak", "a.jsonl.part", "a.jsonl.crdownload"]
     path = folder("a.jsonl", "0.part", *left)
     for name in (copies := ["a (1).jsonl", "a - Copy.jsonl", "a.jsonl.1"]):
         (path / name).write_bytes((path / "a.jsonl").read_bytes())

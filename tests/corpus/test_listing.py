@@ -155,9 +155,8 @@ def test_include_and_exclude(strays, options):
     assert not warnings(strays, **options)
 
 
-def test_a_filter_that_matches_nothing_and_a_repeated_input_bring_warnings(write, tmp_path):
+def test_a_repeated_input_brings_a_warning(write, tmp_path):
     write("a.jsonl", jsonl("a"))
-    assert "--exclude 'tset/*' matches no file" in warnings(tmp_path, exclude="tset/*")
     assert "counts once" in warnings(tmp_path, tmp_path)
 
 

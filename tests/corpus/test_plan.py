@@ -87,16 +87,16 @@ def test_links_are_followed_and_odd_entries_reported(write, tmp_path):
     (tmp_path / "data/b.txt").symlink_to(write("blobs/0", "b"))
     (tmp_path / "data/c").symlink_to(write("more/c.txt", "c").parent)
     (tmp_path / "data/loop").symlink_to(tmp_path / "data")
-    (tmp_path / "data/broken").symlink_to("nowhere")
-    os.mkfifo(tmp_path / "data/pipe")
+    (tmp_path / "data/README").symlink_to("nowhere")
+    os.mkfifo(tmp_path / "data/a.log")
     result = read(tmp_path / "data")
     assert result.texts == ["a", "b", "c"]
     assert [name.rpartition("/")[2] for name, _ in result.corpus.unread] == [
-        "broken",
+        "README",
+        "a.log",
         "loop",
-        "pipe",
     ]
-    assert "pipe or a device" in refusal(tmp_path / "data/pipe")
+    assert "pipe or a device" in refusal(tmp_path / "data/a.log")
 
 
 @pytest.mark.parametrize("encoding", [None, "latin-1"])

@@ -2,12 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from bpe_spark.corpus.archive_members import DAMAGE, Packed, tar_members, zip_members
+from bpe_spark.corpus.archive_members import (
+    DAMAGE,
+    Packed,
+    member_name,
+    not_whole,
+    tar_members,
+    zip_members,
+)
 from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, joined
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.detection import UnreadableError
@@ -15,12 +22,13 @@ from bpe_spark.corpus.listing.filters import Filters
 from bpe_spark.corpus.listing.mixtures import refuse_mixture, refuse_rival_texts
 from bpe_spark.corpus.listing.non_data import (
     BESIDE_SAMPLE,
-    HIDDEN_OR_MARKER,
     beside_samples,
     find_non_data,
     holds_records,
+    is_hidden,
     summarized,
 )
+from bpe_spark.corpus.listing.skipping import refuse_misnamed_data
 from bpe_spark.corpus.listing.subsets import refuse_packed_splits
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import read_segment
@@ -69,17 +77,14 @@ def read_archive(content: Content, sink: RecordSink) -> Iterator[Batch]:
             members = zip_members(file) if content.format == "zip" else tar_members(file)
             yield from _joined(_read_members(list(members), content.format, sink))
         except DAMAGE as error:
-            problem = f"it is not a whole {content.format} file ({error})"
-            raise DamagedError(f"{problem}. Fetch or write it again") from error
+            raise not_whole(content.format, error) from error
 
 
 def member_streams(content: Content) -> Iterator[IO[bytes]]:
     """Each file in the archive, as it is stored there. Its task reports any damage."""
     with content.seekable() as file, suppress(RuntimeError, *DAMAGE):
         for member in zip_members(file) if content.format == "zip" else tar_members(file):
-            if member.open and not any(
-                map(HIDDEN_OR_MARKER.fullmatch, member.name.removeprefix("./").split("/"))
-            ):
+            if member.open and not is_hidden(member_name(member.name)):
                 yield member.open()
 
 
@@ -87,19 +92,24 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
     archive, options = sink.segment.input, sink.options
     if options.input_format in ARCHIVES:
         options = replace(options, input_format=None)
-    members, passed, has_records = _select(members, kind, options)
-    _refuse_doubts(archive.location, members, kind, options, has_records)
     depth = archive.depth + 1 if isinstance(archive, _Member) else 1
-    has_read, passed_bytes, all_bytes = False, 0, max(sum(member.size for member in members), 1)
-    sink.share_read = lambda: (passed_bytes + size * own.share_read()) / all_bytes
-    for name, size, opener in members:
-        file = _Member(
-            *(archive.location / name, size, archive.source),
-            beside_records=has_records,
-            opener=opener,
+
+    def as_file(member: Packed, beside_records: bool = False) -> _Member:
+        return _Member(
+            *(archive.location / member.name, member.size, archive.source),
+            beside_records=beside_records,
+            opener=member.open,
             is_in_zip=kind == "zip",
             depth=depth,
         )
+
+    members, passed, has_records = _select(members, kind, options, as_file)
+    if not options.is_id_list:
+        _refuse_doubts(archive.location, members, kind, options, has_records)
+    has_read, passed_bytes, all_bytes = False, 0, max(sum(member.size for member in members), 1)
+    sink.share_read = lambda: (passed_bytes + size * own.share_read()) / all_bytes
+    for member in members:
+        name, size, file = member.name, member.size, as_file(member, has_records)
         own = type(sink)(
             Segment(sink.segment.file, file, size),
             *(options, sink.list_reject, sink.columns, sink.find_seam),
@@ -124,17 +134,21 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
 
 
 def _select(
-    members: list[Packed], kind: str, options: ReadOptions
+    members: list[Packed], kind: str, options: ReadOptions, as_file: Callable[[Packed], InputFile]
 ) -> tuple[list[Packed], dict[str, list[str]], bool]:
     """The members to read, the others by why, and whether some hold records."""
     filters, passed = Filters(options), defaultdict[str, list[str]](list)
     kept: dict[str, Packed] = {}
+    members = [member._replace(name=member_name(member.name)) for member in members]
+    for index in filter(None, (_TABLE_INDEX.search(member.name) for member in members)):
+        raise DamagedError(f"it holds a table, with its index {index[0]}. Unpack it first")
+    members = [member for member in members if not is_hidden(member.name)]
+    if options.is_id_list:  # every member is a list, whatever its name
+        for link in (member for member in members if member.open is None):
+            raise DamagedError(f"its member {link.name} is a link or a device. Unpack it first")
+        return members, passed, False
     for member in members:
-        name = "/".join(part for part in member.name.split("/") if part not in ("", ".", ".."))
-        if index := _TABLE_INDEX.search(name):
-            raise DamagedError(f"it holds a table, with its index {index[0]}. Unpack it first")
-        if any(map(HIDDEN_OR_MARKER.fullmatch, name.split("/"))):
-            continue
+        name = member.name
         if filters.excludes(name):
             passed[Message("{exclude} leaves it out").render(as_flag)].append(name)
         elif member.open is None:
@@ -142,7 +156,7 @@ def _select(
         else:
             if kept.pop(name, None):
                 passed["a later member of that name replaces it"].append(name)
-            kept[name] = member._replace(name=name)
+            kept[name] = member
     saves = {(found[1], found[2]) for found in map(_SAVED_PART.fullmatch, kept) if found}
     if len(saves) > len(dict(saves)):
         raise DamagedError("it holds several saves of a dataset in one folder. Unpack it first")
@@ -150,7 +164,9 @@ def _select(
     for name in beside_samples(sizes) if kind == "tar" else ():
         passed[BESIDE_SAMPLE].append(kept.pop(name).name)
     has_records = options.input_format != "text" and holds_records(kept)
-    for name, why in find_non_data(kept, has_records).items():
+    whys = find_non_data(kept, has_records)
+    refuse_misnamed_data({name: as_file(kept[name]) for name in whys}, sizes, options)
+    for name, why in whys.items():
         passed[why.partition(";")[0]].append(kept.pop(name).name)
     return list(kept.values()), passed, has_records
 

@@ -3,26 +3,25 @@
 import glob
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, partial
 
-from bpe_spark.corpus.detection import HEAD_BYTES, ending_of_name, format_of_name
+from bpe_spark.corpus.detection import ending_of_name, format_of_name
 from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.storage.walk import Walk
 
 # What browsers, file managers and wget add to a name that is taken.
 _COPY_MARK = re.compile(r"( ?\(\d+\)|( -)? [Cc]opy( \d+| \(\d+\))?)(?=(\.\w+)*$)|\.\d$")
+_CHUNK_BYTES = 8 << 20
 
 
 def exact_copies(walk: Walk, sizes: dict[str, int]) -> Iterator[tuple[str, str]]:
-    """Each `data (1).csv` with the size, the start and the end of its `data.csv`, and that."""
-
-    def ends(name: str) -> list[bytes]:
-        starts = sorted({0, max(sizes[name] - HEAD_BYTES, 0)})
-        return [walk.locate(name).read_bytes(start, start + HEAD_BYTES) for start in starts]
-
+    """Yield each `data (1).csv` that has the very bytes of its `data.csv`, and that."""
     for copy, original in _marked_copies(sizes):
-        if sizes[copy] == sizes[original] > 0 and ends(copy) == ends(original):
-            yield copy, original
+        if sizes[copy] == sizes[original] > 0:
+            with walk.locate(copy).open() as one, walk.locate(original).open() as other:
+                chunks = iter(partial(one.read, _CHUNK_BYTES), b"")
+                if all(chunk == other.read(_CHUNK_BYTES) for chunk in chunks):
+                    yield copy, original
 
 
 def namesakes(names: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,8 @@
 """From inputs to the files that are the dataset, with the reason for each one that is not."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,25 +19,32 @@ from bpe_spark.corpus.listing.mixtures import (
     locate_in,
     refuse_mixture,
     starts_with_records,
-    unpacked_beside,
 )
 from bpe_spark.corpus.listing.non_data import (
     BESIDE_SAMPLE,
     HIDDEN_OR_MARKER,
-    UNPACKED,
     find_non_data,
     holds_records,
+    is_description_or_script,
+    may_be_data,
     summarized,
     unpacked_labels,
 )
+from bpe_spark.corpus.listing.skipping import (
+    extracted_archives,
+    match_in_archives,
+    refuse_misnamed_data,
+)
 from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.corpus.table_parts import FileInTable
-from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
+from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
 
 Versions = dict[str, int]  # of tables, by their location
+_THREADS = 16
 
 
 @dataclass
@@ -83,8 +91,21 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
     _hold_named_to_indexes(listing.files, options)
     read = {str(file.location) for file in listing.files} if listing.unread else set()
     listing.unread = [pair for pair in dict.fromkeys(listing.unread) if pair[0] not in read]
-    listing.warnings += filters.unused([str(file.location) for file in listing.files])
+    _refuse_unused_filters(filters, listing, options)
     return listing
+
+
+def _refuse_unused_filters(filters: Filters, listing: Listing, options: ReadOptions) -> None:
+    """Stop at a pattern that matches nothing: if mistyped, it loses data or lets a test set in."""
+    unused = filters.unused([str(file.location) for file in listing.files])
+    for option, text in unused:
+        problem = Message("{} {!r} matches no file or folder", named(option), text)
+        if options.is_partial:
+            listing.warnings.append(Message("{} in this part of the data.", problem))
+        elif option == "include" or not match_in_archives(text, listing.files, options):
+            raise refusal(
+                "{}. It is matched from the input on. Correct it, or leave it out.", problem
+            )
 
 
 def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listing) -> None:
@@ -149,15 +170,20 @@ def _of_input(
         listing.unread.append((str(path), entry.problem))
         return []
     if entry and not entry.is_folder:
+        filters.includes(path.name)  # a pattern that describes a named file is not mistyped
         is_link = path.is_local and Path(path.url).is_symlink()
         real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}" if path.is_local else path.url
         return [_Found(InputFile(path, entry.size, source, entry.version, True), real_url, is_link)]
 
     walk, files, parts = _live_files(path, options, filters, pinned, listing)
-    has_records = options.input_format != "text" and (
-        holds_records(files) or is_mostly_packed(files) or starts_with_records(walk, files, options)
-    )
-    non_data = _list_non_data(walk, files, options, has_records, listing)
+    has_records, non_data = False, set[str]()
+    if not options.is_id_list:  # where every file is a list, whatever its name
+        has_records = options.input_format != "text" and (
+            holds_records(files)
+            or is_mostly_packed(files)
+            or starts_with_records(walk, files, options)
+        )
+        non_data = _list_non_data(walk, files, given, options, has_records, listing)
     found: dict[str, _Found] = {}
     unnamed: dict[str, str] = {}  # what another input names, or an index, is meant to be read
     for name in (name for name in files if name not in non_data):  # those without links come first
@@ -177,21 +203,33 @@ def _of_input(
         for name, real_url in unnamed.items()
         if not (files[name][1].is_link and _linked_input(real_url, found))
     ]
-    _refuse_doubts(source, walk, names, options, filters, has_records)
+    if not options.is_id_list:
+        _refuse_doubts(source, walk, names, options, filters, has_records)
     return sorted(found.values(), key=lambda each: each.file.location.url)
 
 
 def _list_non_data(
     walk: Walk,
     files: dict[str, tuple[str, Entry]],
+    given: Collection[str],
     options: ReadOptions,
     has_records: bool,
     listing: Listing,
 ) -> set[str]:
     """The files that are plainly no data. They are listed as unread."""
     whys = find_non_data(files, has_records)
-    whys |= dict.fromkeys(unpacked_beside(walk, files.keys() - whys.keys(), options), UNPACKED)
-    sizes = {name: entry.size for name, (_, entry) in files.items() if name not in whys}
+    all_sizes = {name: entry.size for name, (_, entry) in files.items()}
+
+    def unnamed(names: Iterable[str]) -> dict[str, InputFile]:
+        located = {name: InputFile(locate_in(walk, name), all_sizes[name], "") for name in names}
+        return {name: file for name, file in located.items() if file.location.url not in given}
+
+    archives = unnamed(n for n in files if n not in whys and format_of_name(n) in ARCHIVES)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        refuse_misnamed_data(unnamed(whys), all_sizes, options, pool.map)
+        extracted = extracted_archives(archives, all_sizes, options, pool.map)
+    whys |= dict.fromkeys(extracted, "it is already extracted here")
+    sizes = {name: size for name, size in all_sizes.items() if name not in whys}
     whys |= {copy: f"it is a copy of {original}" for copy, original in exact_copies(walk, sizes)}
     listing.unread += [(str(walk.locate(name)), whys[name]) for name in sorted(whys)]
     labels = [] if options.input_format == "text" else unpacked_labels(sizes)
@@ -228,6 +266,7 @@ def _live_files(
     walk = Walk(path, HIDDEN_OR_MARKER.fullmatch, is_wanted, {*indexes.INDEXES, *subsets.MARKS})
     files = {place.name: (place.real_url, entry) for place, entry in walk.files}
     listing.links += walk.links
+    _refuse_broken(walk, options, filters)
     listing.unread += [(str(walk.locate(name)), why) for name, why in sorted(walk.passed)]
     parts: dict[str, FileInTable | None] = {}
     root = f"{walk.root.url.rstrip('/')}/"
@@ -248,6 +287,15 @@ def _live_files(
     why = Message("{include} or {exclude} leaves it out").render(as_flag)
     listing.unread += _together(walk, filtered, why)
     return walk, files, parts
+
+
+def _refuse_broken(walk: Walk, options: ReadOptions, filters: Filters) -> None:
+    """Stop at a broken link or a pipe, which may stand for a shard or a whole folder of them."""
+    for name, why in sorted(walk.passed):
+        is_data = options.is_id_list or (may_be_data(name) and not is_description_or_script(name))
+        if is_data and not why.endswith("read once") and filters.includes(name):
+            remedy = "remove it" if options.is_id_list else Message("leave it out with {exclude}")
+            raise refusal("Cannot read {}: {}. Mend it, or {}.", walk.locate(name), why, remedy)
 
 
 def _keep_live(

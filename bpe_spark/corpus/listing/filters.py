@@ -2,9 +2,10 @@
 
 import fnmatch
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial, reduce
 
+from bpe_spark.corpus.listing.non_data import is_hidden
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.storage.globs import Glob
@@ -31,8 +32,8 @@ class Filters:
             return [names]
         return [[name for name in names if self._matches([text], name)] for text in self._include]
 
-    def unused(self, urls: Collection[str]) -> Iterator[Message]:
-        """Warnings. An `exclude` that misses its files by where it starts, or by case, stops."""
+    def unused(self, urls: Collection[str]) -> list[tuple[str, str]]:
+        """List each option and pattern that matched nothing. An `exclude` that nearly did stops."""
         for text in (text for text in self._exclude if text not in self.used):
             loose = "*/" + text.removeprefix("./").strip("/").lower()
             meant = [url for url in urls if fnmatch.fnmatchcase(f"{url.lower()}/", f"{loose}/*")]
@@ -42,10 +43,10 @@ class Filters:
                     "starts inside the input, '**/' stands for any folders, and case matters.",
                     *(text, min(meant)),
                 )
-        for name, texts in ("include", self._include), ("exclude", self._exclude):
-            for text in (text for text in texts if text not in self.used):
-                problem = "matches no file or folder. It is matched from the input on"
-                yield Message("{} {!r} {}.", named(name), text, problem)
+        given = [("include", text) for text in self._include]
+        # Hidden files are left out before any pattern sees them.
+        given += [("exclude", t) for t in self._exclude if not is_hidden(t.removeprefix("./"))]
+        return [(option, text) for option, text in given if text not in self.used]
 
     def _matches(self, texts: Sequence[str], name: str) -> bool:
         found = {

@@ -1,13 +1,17 @@
 """What a folder of mixed files holds, where names alone do not tell, and which mixtures stop."""
 
 import heapq
-import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from bpe_spark.corpus.content import open_content
-from bpe_spark.corpus.detection import UnreadableError, ending_of_name, format_of_name
+from bpe_spark.corpus.detection import (
+    UnreadableError,
+    ending_of_name,
+    format_of_name,
+    is_script_or_config,
+)
 from bpe_spark.corpus.listing.copies import namesakes, telling_apart
 from bpe_spark.corpus.listing.filters import exclusions
 from bpe_spark.corpus.listing.non_data import may_be_data, sample_part
@@ -18,7 +22,7 @@ from bpe_spark.errors import Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk
 
-_FEW = 20  # files
+FEW = 20  # files
 
 
 def locate_in(walk: Walk, name: str) -> Location:
@@ -37,7 +41,7 @@ def starts_with_records(
         with suppress(UnreadableError), open_content(file, options) as content:
             if content.format not in ("text", *ARCHIVES):
                 return True
-            if len(unknown) > _FEW:
+            if len(unknown) > FEW:
                 break  # a tree of source code may hold a little JSON
     return False
 
@@ -46,20 +50,7 @@ def is_mostly_packed(files: dict[str, tuple[str, Entry]]) -> bool:
     """Archives with a few small files beside them, which are then judged as beside records."""
     loose = [entry.size for name, (_, entry) in files.items() if _format(name) not in ARCHIVES]
     packed = sum(entry.size for _, entry in files.values()) - sum(loose)
-    return packed > sum(loose) and len(loose) <= max(_FEW, len(files) - len(loose))
-
-
-def unpacked_beside(walk: Walk, names: set[str], options: ReadOptions) -> Iterator[str]:
-    """Archives whose first members lie beside them, under whatever name."""
-    archives = sorted(name for name in names if _format(name) in ARCHIVES)
-    for name in archives if len(archives) < len(names) and len(archives) <= _FEW else ():
-        from bpe_spark.corpus.archive_members import first_members  # it loads pyarrow
-
-        members = first_members(InputFile(locate_in(walk, name), 0, ""), options)
-        members = [member for member in members if may_be_data(member)]
-        beside = {posixpath.normpath(posixpath.join(posixpath.dirname(name), m)) for m in members}
-        if len(beside & names) * 2 > len(beside):
-            yield name
+    return packed > sum(loose) and len(loose) <= max(FEW, len(files) - len(loose))
 
 
 def _format(name: str) -> str | None:
@@ -100,8 +91,14 @@ def refuse_mixture(
     formats = set(map(_format, by_ending))
     if packed and (formats - {None, "text", *ARCHIVES} or (texts and not has_records)):
         strays, doubt = packed, "archives beside other data, and they may be copies"
+    elif has_records and sum(map(is_script_or_config, names)) > max(FEW, len(names) / 2):
+        raise refusal(
+            "{} holds mostly source files, and some records. Choose the records with {include}, "
+            "or read every file as a document with {input_format:text}.",
+            source,
+        )
     elif has_records and not options.split_on and len(texts) < len(names):
-        strays = texts if len(texts) > _FEW else list(filter(is_text, texts))
+        strays = texts if len(texts) > FEW else list(filter(is_text, texts))
         doubt = "text files beside records, and they may be notes or lists"
     else:
         return

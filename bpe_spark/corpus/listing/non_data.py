@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from bpe_spark.corpus.detection import HEAD_BYTES, format_of_name
+from bpe_spark.corpus.detection import HEAD_BYTES, format_of_name, is_script_or_config
 from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.errors import Message, as_flag
 
@@ -12,9 +12,10 @@ HIDDEN_OR_MARKER = re.compile(
     r"|_delta_log|__MACOSX|.*_\$folder\$|Thumbs\.db|desktop\.ini",
     re.DOTALL,
 )
-UNPACKED = "it lies unpacked beside itself"
+# Names that only `datasets` gives. Its caches hold the text field, and are no data all the same.
+_RESERVED = re.compile(r"(dataset_infos?|dataset_dict)\.json|cache-[0-9a-f]{16}.*\.arrow")
 _METADATA = re.compile(
-    r"(dataset_infos?|dataset_dict|state|_?manifest)\.json|cache-[0-9a-f]{16}.*\.arrow"
+    rf"{_RESERVED.pattern}|(state|_?manifest)\.json|~\$.*"
     r"|(md5|sha\d+)sums(\.txt)?|.*\.(md5|sha1|sha256|sha512|crc|lock)|.*\.tar\.idx",
     re.IGNORECASE,
 )
@@ -46,7 +47,29 @@ def may_be_data(name: str) -> bool:
 def _is_leftover(base: str) -> bool:
     if base.endswith(_LEFTOVER_AFTER_FORMAT):
         return format_of_name(base.rpartition(".")[0]) is not None
-    return base.endswith(_LEFTOVER_ENDS) or base.startswith("~$")
+    return base.endswith(_LEFTOVER_ENDS)
+
+
+def original_of(name: str) -> str | None:
+    """Name the file that a leftover is a version of: `d/a.jsonl` for `d/#a.jsonl#`."""
+    if not _is_leftover(base := _base(name)):
+        return None
+    original = base.lstrip("#")[:-1] if base[-1] in "~#" else base.rpartition(".")[0]
+    return name.removesuffix(base) + original
+
+
+def is_reserved(name: str) -> bool:
+    return _RESERVED.fullmatch(_base(name)) is not None
+
+
+def is_description_or_script(name: str) -> bool:
+    base = _base(name)
+    is_text = format_of_name(base) in (None, "text")
+    return bool(is_text and _DESCRIPTION.fullmatch(base)) or is_script_or_config(base)
+
+
+def is_hidden(name: str) -> bool:
+    return any(map(HIDDEN_OR_MARKER.fullmatch, name.split("/")))
 
 
 def holds_records(names: Iterable[str]) -> bool:
@@ -56,7 +79,10 @@ def holds_records(names: Iterable[str]) -> bool:
 
 
 def find_non_data(names: Collection[str], beside_records: bool) -> dict[str, str]:
-    """Those of these relative paths, and why. Among texts, or alone, a README is one more text."""
+    """Find the paths whose names say that they are no data, and why: see `refuse_misnamed_data`.
+
+    Among texts, or alone, a README is one more text.
+    """
     bases = set(map(_base, names))
     leftovers = set(filter(_is_leftover, bases))
     bases -= leftovers
@@ -78,8 +104,6 @@ def find_non_data(names: Collection[str], beside_records: bool) -> dict[str, str
         n.removesuffix("executor.json") + "stats/" for n in non_data if _base(n) == "executor.json"
     )
     non_data |= {name: "it is a job's statistics" for name in names if name.startswith(jobs)}
-    others = [name for name in names if name not in non_data]
-    non_data |= dict.fromkeys(_unpacked_archives(others), UNPACKED)
     remedy = Message("name it with {input} to read it").render(as_flag)
     return {name: f"{why}; {remedy}" for name, why in non_data.items()}
 
@@ -126,19 +150,6 @@ def count_unread(entries: Iterable[Mapping[str, str]]) -> int:
     """The files that a manifest's entries stand for."""
     others = (re.search(r"; \D+([\d,]+) more$", entry["why"]) for entry in entries)
     return sum(1 + int(found[1].replace(",", "")) if found else 1 for found in others)
-
-
-def _unpacked_archives(names: Collection[str]) -> list[str]:
-    """`data.zip` is one if `data/` or `data.jsonl` is there too."""
-    archives = {name for name in names if format_of_name(_base(name)) in ARCHIVES}
-    if not archives:
-        return []
-    others = [
-        name for name in names if name not in archives and not _DESCRIPTION.fullmatch(_base(name))
-    ]
-    stems = {name[: end.start()] for name in others for end in re.finditer("/", name)}
-    stems |= {re.sub(r"(\.[a-z]\w*)+$", "", name) for name in others if holds_records([name])}
-    return [name for name in archives if re.sub(r"\.(tar(\.\w+)?|\w+)$", "", name) in stems]
 
 
 def _base(name: str) -> str:
