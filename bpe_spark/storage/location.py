@@ -272,7 +272,7 @@ class Location:
             remedy = Message("Check the address and {storage_options}, then run it again.")
             if not options_for(store := self.url.rpartition("::")[2], self.options):
                 example = spelling(store.partition(":")[0], "token")
-                remedy = Message("{} None names this store, as {} would.", remedy, example)
+                remedy = Message("{} It got no options; name it, as in {}.", remedy, example)
         return refusal("Cannot {} {}: {}. {}", verb, self, self._masked(cause).rstrip("."), remedy)
 
     def _masked(self, text: str) -> str:
