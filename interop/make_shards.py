@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import tokenizers
@@ -9,15 +10,10 @@ from transformers import AutoTokenizer
 
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.stages.encode import encode_source
-from bpe_spark.storage.destination import Destination
+from tests.shards.building import encode
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.source import Source
-from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.storage import Location
 from tests.chat.talking import chat, make_conversations, small_model, write_chats
 from tests.shards.building import EOS, make_texts, make_tokenizer, write_jsonl
 from tests.tokenizer.shipped import shipped
@@ -50,24 +46,19 @@ def write_conversations(runner, root):
 
 def main(root):
     texts = [text.replace(EOS, "end") for text in make_texts(300)]
-    source = Source([Location.of(write_jsonl(root / 'a,"b.jsonl', texts))], ReadOptions())
+    corpus = write_jsonl(root / 'a,"b.jsonl', texts)
     with ClassicRunner.launch(SparkOptions(master="local[2]")) as runner:
         write_conversations(runner, root / "chats")
         for dtype, vocab_size in [("uint16", 65_536), ("uint32", 65_700)]:
             tokenizer, shard_documents = make_tokenizer(vocab_size), {}
+            write = partial(encode, corpus, tokenizer=tokenizer, runner=runner, shard_tokens=2000)
             for form in ("megatron", "nanotron", "olmo", "parquet", "mds"):
-                output = Location.of(root / dtype / form)
-                options = EncodeOptions(format=form, shard_tokens=2000)
-                manifest = encode_source(runner, source, tokenizer, Destination(output), options)
+                manifest = write(root / dtype / form, format=form)
                 shard_documents[form] = [shard["documents"] for shard in manifest["shards"]]
             for form in ("nanotron", "olmo", "mds"):
-                options = EncodeOptions(format=form, shard_tokens=2000, pack=16, packing="best-fit")
-                output = Destination(Location.of(root / dtype / f"{form}-rows"))
-                encode_source(runner, source, tokenizer, output, options)
+                write(root / dtype / f"{form}-rows", format=form, pack=16, packing="best-fit")
             # As if `mds` were overwritten.
-            options = EncodeOptions(format="mds", shard_tokens=2000, shuffle=True)
-            output = Destination(Location.of(root / dtype / "mds-shuffled"))
-            encode_source(runner, source, tokenizer, output, options)
+            write(root / dtype / "mds-shuffled", format="mds", shuffle=True)
             judge = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
             eos = judge.token_to_id(EOS)
             expected = {

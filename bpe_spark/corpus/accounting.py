@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
+from bpe_spark.corpus.listing.filters import unmatched_pattern
 from bpe_spark.corpus.listing.non_data import count_unread
 from bpe_spark.corpus.listing.plan import Corpus
 from bpe_spark.corpus.options import ReadOptions
@@ -51,6 +52,8 @@ def lists_rejects(work: Location, split: int, tally: Tally) -> bool:
 
 def reading_record(corpus: Corpus, total: Tally) -> dict[str, Any]:
     """Records always equal documents + empty + rejected + those that options leave out."""
+    for pattern in set(corpus.packed_patterns) - total.patterns:
+        raise unmatched_pattern("exclude", pattern)
     unread = dict(total.unread)
     for source in dict.fromkeys(file.source for file in corpus.files).keys() - total.sources:
         file = next(str(file.location) for file in corpus.files if file.source == source)

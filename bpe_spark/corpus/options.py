@@ -113,12 +113,19 @@ class ReadOptions(ErrorOptions):
     chat: ChatSettings | None = None
     loss_on: tuple[str, ...] = ()
     is_id_list: bool = False  # whether the input is that of `exclude_ids`
-    is_partial: bool = False  # whether `include` and `exclude` may be meant for other inputs
+    # Each `include` and `exclude` that is known to match in other inputs, as (option, pattern).
+    trusted_patterns: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.text_template and self.text_field != self.declared["text_field"].default:
             raise refusal("{text_template} names its own fields. Leave out {text_field}.")
+
+    @property
+    def filters(self) -> tuple[tuple[str, str], ...]:
+        return tuple(
+            (name, text) for name in ("include", "exclude") for text in getattr(self, name)
+        )
 
     @property
     def has_mask(self) -> bool:

@@ -150,6 +150,7 @@ def _tallied(sink: RecordSink, sieve: _Sieve, tally: Tally) -> Iterator[Batch]:
     except UnreadableError as error:
         if file.named:
             raise refusal("Cannot read {}: {}.", file.location, error.message) from error
+        tally.patterns |= sink.counts.patterns
         tally.unread.append((str(file.location), error.message.render(as_flag)))
         return
     if segment.end is not None:

@@ -66,7 +66,10 @@ class Source:
         rest, left_out = copy.copy(self), {*names, *unread}
         files = [file for file in self.files if str(file.location) not in left_out]
         listing = replace(
-            self._listing, files=files, unread=[*self._listing.unread, *unread.items()]
+            self._listing,
+            files=files,
+            unread=[*self._listing.unread, *unread.items()],
+            packed_patterns=[],  # they may match among the files that are left out
         )
         rest._take(listing, dict(self.inputs.notes))
         return rest

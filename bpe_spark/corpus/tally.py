@@ -31,6 +31,7 @@ class Counts:
     partly_rendered: int = 0  # conversations that a chat template leaves some text out of
     above_header: int = 0  # titles and blank rows of a CSV, which are no records
     fields: set[str] = field(default_factory=set)  # of a template or a condition, that were met
+    patterns: set[str] = field(default_factory=set)  # of `exclude`, that matched in an archive
 
     @property
     def records(self) -> int:
@@ -56,6 +57,7 @@ class Counts:
         for name in _COUNT_NAMES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.fields |= other.fields
+        self.patterns |= other.patterns
 
 
 _COUNT_NAMES = [count.name for count in fields(Counts) if count.type is int]

@@ -25,9 +25,18 @@ from bpe_spark.shards.shard import Shard
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.publishing import ReadyShards
 from bpe_spark.stages.screening import LEFT_OUT_FOLDER, Found, History
-from bpe_spark.storage.identity import identity_differences, recorded_identity
+from bpe_spark.storage import Location
+from bpe_spark.storage.identity import Identity, identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of, read_inputs
-from bpe_spark.storage.manifest import Manifest, Spread, seal, verify_files, write_recorded
+from bpe_spark.storage.manifest import (
+    MANIFEST_NAME,
+    Manifest,
+    Spread,
+    read_manifest,
+    seal,
+    verify_files,
+    write_recorded,
+)
 from bpe_spark.storage.options import StoreOptions
 from bpe_spark.storage.swap import WORK_FOLDER, add_to
 from bpe_spark.storage.walk import entry_at
@@ -59,6 +68,16 @@ def with_folders_layout(options: EncodeOptions, old: Layout) -> EncodeOptions:
     if options.pack and options.pad is None and options.pad_id is None:
         kept["pad_id"] = old.pad_id
     return replace(options, **kept)
+
+
+def earlier_patterns(folder: Location) -> tuple[tuple[str, str], ...]:
+    """List the patterns that have matched before. A new part of the data need not match them."""
+    if not (folder.is_folder() and (folder / MANIFEST_NAME).exists()):
+        return ()
+    manifest = read_manifest(folder)
+    runs = [manifest["identity"], *manifest.get("appends", [])]
+    names = ("include", "exclude")
+    return tuple((name, text) for run in runs for name in names for text in run.get(name, ()))
 
 
 def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
@@ -177,7 +196,7 @@ def new_files(runner: Runner, source: Source, seen: list[FileFacts], store: Stor
     return source.without(names, whys)
 
 
-def join(old: ShardFolder, added: ReadyShards, options: EncodeOptions, spread: Spread) -> Manifest:
+def join(old: ShardFolder, added: ReadyShards, identity: Identity, spread: Spread) -> Manifest:
     """Make the addition part of the folder, and return the folder's new manifest."""
     folder, appends = old.location, old.manifest.get("appends", [])
     own_folder, present = f"_appended/{len(appends) + 1}", folder.files()
@@ -206,7 +225,7 @@ def join(old: ShardFolder, added: ReadyShards, options: EncodeOptions, spread: S
         manifest["input"]["tables"] |= reading["tables"]
     facts = {name: added.body[name] for name in ("documents", "tokens")}
     facts |= {"files": reading["files"], "rejects_file": reading["rejects_file"]}
-    facts["deduplicate"] = options.deduplicate
+    facts |= {name: identity[name] for name in ("include", "exclude", "deduplicate")}
     manifest |= {"version": VERSION, "appends": [*appends, facts], "files": list(files.values())}
     manifest["identity"] = manifest["identity"] | {"appends": len(appends) + 1}
 

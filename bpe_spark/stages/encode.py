@@ -76,8 +76,10 @@ def tokenizer_and_reading(
 ) -> tuple[Tokenizer, ReadOptions]:
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, *output)
     tokenizer = _with_end_token(tokenizer, arguments.eos_id)
-    appends = arguments.append and all((folder / MANIFEST_NAME).exists() for folder in output)
-    reading, chat = arguments.only(ReadOptions, is_partial=appends), None
+    reading, chat = arguments.only(ReadOptions), None
+    if arguments.append:
+        trusted = appending.earlier_patterns(*output) if output else reading.filters
+        reading = replace(reading, trusted_patterns=trusted)
     if arguments.chat_field:
         limit, allow_special = reading.max_document_bytes, bool(arguments.allow_special)
         chat = chat_settings(tokenizer, arguments, arguments, limit, allow_special, *output)
@@ -234,8 +236,11 @@ def _append(
         with OutputFolder(inner, FORMAT, VERSION, identity, new.inputs) as folder:
             shards = _write(runner, new, tokenizer, folder, options, old.layout, old)
             shards.files.extend(folder.write({INPUTS_NAME: new.inputs.stored}))
-        manifest = appending.join(old, shards, options, runner.map)
-    summarize(shards.body | {"identity": identity}, output, time.monotonic() - started)
+        manifest = appending.join(old, shards, identity, runner.map)
+    if new.files:
+        summarize(shards.body | {"identity": identity}, output, time.monotonic() - started)
+    else:
+        log.info("There is no new file. The list names no old document, and is kept for appends.")
     log.info(
         f"{output} now has {manifest['documents']:,} documents and {manifest['tokens']:,} tokens."
     )

@@ -75,7 +75,7 @@ class Screen:
         if source not in self._corpora:
             corpora = [other.corpus(folder.work, most_split_bytes) for other in self.sources]
             splits = [split for corpus in corpora for split in corpus.splits]
-            screened = self._screened(splits, self.shared or folder.location)
+            screened = iter(self._screened(splits, self.shared or folder.location))
             for other, corpus in zip(self.sources, corpora, strict=True):
                 self._corpora[other] = replace(
                     corpus, splits=[next(screened) for _ in corpus.splits]
@@ -95,7 +95,7 @@ class Screen:
         write = partial(write_selected, folder.location)
         return self.runner.map("Noting what was left out", lambda file: write(*file), files)
 
-    def _screened(self, splits: list[InputSplit], folder: Location) -> Iterator[InputSplit]:
+    def _screened(self, splits: list[InputSplit], folder: Location) -> list[InputSplit]:
         options, history = self.sources[0].options, self.history
         jobs = MatchJobs(self.runner, folder, f"left-out/{self._fingerprint(splits)}")
         hashed = _hashed(jobs, _DOCUMENTS_SUFFIX, splits, options, history.compared_keys)
@@ -109,8 +109,10 @@ class Screen:
             repeats = jobs.match("duplicate", "lesson", [*earlier], rest, keeps_first=True)
             left_out = list(map(tuple.__add__, left_out, repeats))
             self._kept[_DOCUMENTS_SUFFIX] = _named(streams, left_out)
-        for split, keys, found in zip(splits, hashed, left_out, strict=True):
-            yield replace(split, left_out=found, keys_checksum=keys.checksum)
+        return [
+            replace(split, left_out=found, keys_checksum=keys.checksum)
+            for split, keys, found in zip(splits, hashed, left_out, strict=True)
+        ]
 
     def _fingerprint(self, splits: list[InputSplit]) -> str:
         reading = identity_of(self.sources[0].options, **reading_identity(self.sources))

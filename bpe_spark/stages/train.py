@@ -180,9 +180,10 @@ def weighable_sources(
     """With weights or parity, each input is counted into a table of its own."""
     given = arguments.input
     inputs = [[each] for each in given] if spec.keeps_inputs_apart else [given]
-    reading = arguments.only(ReadOptions, is_partial=len(inputs) > 1)
-    if reading.is_partial and (reading.include or reading.exclude):  # each must match in some input
-        Source(list(map(arguments.location, given)), arguments.only(ReadOptions))
+    reading = arguments.only(ReadOptions)
+    if inputs[1:] and reading.filters:  # each must match in some input
+        Source(list(map(arguments.location, given)), reading)
+        reading = replace(reading, trusted_patterns=reading.filters)
     return [open_source(runner, each, arguments, reading, spec.has_seams) for each in inputs]
 
 

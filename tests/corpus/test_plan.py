@@ -141,7 +141,7 @@ def test_small_files_share_splits_and_large_ones_are_cut_evenly(write, tmp_path)
 
 def test_the_fingerprint_follows_the_files(write, tmp_path):
     def fingerprint():
-        return Source([Location.of(tmp_path)], ReadOptions()).identity["input"]
+        return Source([Location.of(tmp_path)], ReadOptions()).fingerprint
 
     path = write("a.txt", "a")
     seen = [fingerprint()]

@@ -13,6 +13,7 @@ from bpe_spark.errors import Message, as_flag
 from bpe_spark.options import option
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.stages import arguments
+from bpe_spark.storage.identity import identity_of
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
@@ -30,9 +31,9 @@ def test_an_identity_holds_the_resolved_value_of_each_option_that_shapes_the_out
 
     def identity(**given):
         options = TrainOptions(vocab_size=400, superwords_from=300, **given)
-        return TrainerSpec(options, PreTokenizer()).identity
+        return identity_of(options, **TrainerSpec(options, PreTokenizer()).settled)
 
-    assert Today().identity != Tomorrow().identity == Today(filling="best").identity
+    assert identity_of(Today()) != identity_of(Tomorrow()) == identity_of(Today(filling="best"))
     assert identity() == identity(workers=3) == identity(max_words_per_token=4)
     assert identity()["max_words_per_token"] == 4
 

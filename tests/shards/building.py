@@ -78,6 +78,7 @@ def write_records(path, records):
 
 
 def encode(folder, output, tokenizer, runner=None, **options):
+    options = {"allow_special": False} | options  # many of the texts spell the separator
     arguments = EncodeArguments(input=folder, output=output, tokenizer=tokenizer, **options)
     return encode_stage(runner or InlineRunner(), arguments)
 

@@ -15,6 +15,7 @@ from bpe_spark.corpus import matching
 from bpe_spark.corpus.listing import plan
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.stages import encode as encode_module
+from bpe_spark.stages import matching as match_jobs
 from bpe_spark.stages import screening
 from bpe_spark.storage import Location
 from bpe_spark.text.pretokenizer import PreTokenizer
@@ -39,7 +40,7 @@ RECORDS = [
 @pytest.fixture(autouse=True)
 def many_tasks(monkeypatch):
     monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 4096)
-    monkeypatch.setattr(screening, "HASHES_PER_PARTITION", 100)
+    monkeypatch.setattr(match_jobs, "HASHES_PER_PARTITION", 100)
     monkeypatch.setattr(matching, "_SENT_AT_ONCE", 150)
 
 
@@ -86,10 +87,10 @@ ID_LISTS = {
 @pytest.mark.parametrize("name", ID_LISTS)
 def test_a_list_of_ids_may_be_lines_or_records(tmp_path, name):
     ID_LISTS[name](tmp_path / name)
-    records = [*({"id": id_, "text": f"t{id_}"} for id_ in range(5)), {"text": "no ID"}]
+    records = [*({"id": id_, "text": f"t{id_}"} for id_ in range(5))]
     corpus = write_records(tmp_path / "a.jsonl", records)
     encode(corpus, tmp_path / "out", TOKENIZER, exclude_ids=tmp_path / name)
-    assert texts(tmp_path / "out") == ["t0", "t2", "t4", "no ID"]
+    assert texts(tmp_path / "out") == ["t0", "t2", "t4"]
 
 
 def test_a_changed_list_is_another_run_and_a_useless_one_is_refused(tmp_path):
@@ -102,7 +103,7 @@ def test_a_changed_list_is_another_run_and_a_useless_one_is_refused(tmp_path):
     with pytest.raises(BpeSparkError, match=r"No document is left.* lists 2"):
         encode(corpus, tmp_path / "none", TOKENIZER, exclude_ids=ids)
     bare = write_records(tmp_path / "b.jsonl", [{"text": "x", "url": "u"}])
-    with pytest.raises(BpeSparkError, match="No document has an ID"):
+    with pytest.raises(BpeSparkError, match=r"no ID to look up.*: 1, the first in .*b.jsonl"):
         encode(bare, tmp_path / "bare", TOKENIZER, exclude_ids=ids)
     with pytest.raises(
         BpeSparkError, match=r"b.jsonl, line 1: there is no field 'id'.* exclude_ids"
@@ -143,9 +144,10 @@ def test_a_rerun_does_not_look_for_duplicates_again_unless_a_list_is_damaged(tmp
         patch.setattr(encode_module, "_in_order", lambda *_: 1 / 0)
         encode(corpus, tmp_path / "out", TOKENIZER, deduplicate=True)
     shutil.copytree(tmp_path / "out", tmp_path / "damaged")
-    next((tmp_path / "damaged/_bpe-spark-work/left-out/duplicate").iterdir()).write_bytes(b"")
+    next(tmp_path.glob("damaged/_bpe-spark-work/left-out/*/duplicate-*/*")).write_bytes(b"")
     encode(corpus, tmp_path / "damaged", TOKENIZER, deduplicate=True)
-    monkeypatch.setattr(screening, "Matcher", None)
+    monkeypatch.setattr(screening, "hash_split", None)
+    monkeypatch.setattr(matching.Matcher, "send", None)
     encode(corpus, tmp_path / "out", TOKENIZER, deduplicate=True)
     distinct = list(dict.fromkeys(record["text"] for record in RECORDS if record["text"]))
     assert texts(tmp_path / "out") == texts(tmp_path / "damaged") == distinct

@@ -8,12 +8,12 @@ from bpe_spark.corpus.listing import plan
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.shards.writing import grouping
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.frames import FrameSource
+from bpe_spark.stages.arguments import EncodeArguments
 from bpe_spark.stages.encode import encode_source
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
@@ -40,7 +40,8 @@ def source(tmp_path, monkeypatch):
 
 
 def encode(runner, source, output, tokenizer=TOKENIZER, overwrite=False, **settings):
-    options = EncodeOptions(**{"shard_tokens": 3000} | settings)
+    settings = {"shard_tokens": 3000, "allow_special": False} | settings
+    options = EncodeArguments(input="in", output=output, tokenizer=tokenizer, **settings)
     destination = Destination(Location.of(output), overwrite)
     return encode_source(runner, source, tokenizer, destination, options)
 

@@ -101,7 +101,7 @@ def test_a_finished_output_is_checked_before_it_is_accepted(tmp_path):
 def test_the_same_run_is_skipped_and_another_needs_overwrite(tmp_path):
     assert run(tmp_path, 3) == "ran"
     before = contents(tmp_path)
-    assert run(tmp_path, 3) == run(tmp_path, 3, overwrite=True) == "skipped"
+    assert (run(tmp_path, 3), run(tmp_path, 3, overwrite=True)) == ("skipped", "ran")
     with pytest.raises(BpeSparkError, match=r"its size was 3 and is now 1.*overwrite"):
         run(tmp_path, 1)
     assert contents(tmp_path) == before

@@ -11,11 +11,13 @@ from bpe_spark import BpeSparkError, ShardReader, Tokenizer
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import seal
+from bpe_spark.storage.inputs import INPUTS_NAME
+from bpe_spark.storage.manifest import seal, write_recorded
 from tests.support import contents, write_jsonl
 
 STORED = Path(__file__).parent
 CORPUS, TOKENIZER = STORED / "v1/corpus.jsonl", STORED / "v1/tokenizers/byte-bpe"
+ANSWERS = {"text_template": "{question}: {answer}", "loss_on": "answer", "source_field": "language"}
 REGEX = r"\w+|\W"
 
 
@@ -59,18 +61,49 @@ def evaluate(spark, folder):
         ("v2/evaluation", evaluate),
     ],
 )
-def test_an_output_that_would_be_the_same_is_left_untouched(spark, tmp_path, name, call):
+def test_an_output_of_an_older_reader_is_not_taken_as_this_ones(spark, tmp_path, name, call):
     folder = restored(name, tmp_path)
     before = contents(folder)
-    assert call(spark, folder) == json.loads(before["_manifest.json"])
+    with pytest.raises(BpeSparkError, match=r"another release wrote it.*overwrite"):
+        call(spark, folder)
     assert contents(folder) == before
+
+
+def test_another_release_with_the_same_reader_changes_nothing(spark, tmp_path, monkeypatch):
+    manifest = encode(spark, tmp_path)
+    monkeypatch.setattr("bpe_spark.storage.output.__version__", "99.0")
+    assert encode(spark, tmp_path) == manifest
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("v2/shards/megatron", {"format": "megatron"}),
+        ("v3/shards/parquet", {"format": "parquet", "deduplicate": True} | ANSWERS),
+    ],
+)
+def test_an_older_folder_takes_an_append(spark, tmp_path, name, options):
+    """Its list of files is made to name a copy of its corpus."""
+    corpus = STORED / ("v3/records.jsonl" if "loss_on" in options else "v1/corpus.jsonl")
+    folder, old = shutil.copytree(STORED / name, tmp_path / "out"), shutil.copy(corpus, tmp_path)
+    manifest = json.loads((folder / "_manifest.json").read_text())
+    listed = Source([Location.of(old)], ReadOptions()).inputs.stored
+    files = {file["name"]: file for file in manifest["files"]}
+    files[INPUTS_NAME] = write_recorded(Location.of(folder), INPUTS_NAME, listed)
+    (folder / "_manifest.json").write_text(
+        json.dumps(seal(manifest | {"files": [*files.values()]}))
+    )
+    record = {"text": "new", "question": "why", "answer": "so", "language": "en"}
+    (new := tmp_path / "new.jsonl").write_text(corpus.read_text() + json.dumps(record))
+    appended = encode(spark, folder, new, append=True, **options | {"deduplicate": True})
+    assert len(ShardReader(folder)) == appended["documents"] == manifest["documents"] + 1
 
 
 @pytest.mark.parametrize(
     ("name", "corpus", "options", "difference"),
     [
-        ("v1/shards/pointer", "v1/pointer.txt", {}, "Git LFS pointer"),
-        ("v2/shards/labels", "v2/samples.tar", {}, "documents: 3, not 6"),
+        ("v1/shards/pointer", "v1/pointer.txt", {}, "reads some inputs otherwise"),
+        ("v2/shards/labels", "v2/samples.tar", {}, "reads some inputs otherwise"),
         ("v1/shards/npy", "v1/corpus.jsonl", {"bos_id": 5}, "its bos was None and is now 5"),
         ("v1/shards/npy", "v1/corpus.jsonl", {"include": "*.jsonl"}, "its include was"),
     ],

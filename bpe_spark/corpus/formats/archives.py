@@ -103,7 +103,9 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
             depth=depth,
         )
 
-    members, passed, has_records = _select(members, kind, options, as_file)
+    filters = Filters(options)
+    members, passed, has_records = _select(members, kind, options, filters, as_file)
+    sink.counts.patterns |= filters.used
     if not options.is_id_list:
         _refuse_doubts(archive.location, members, kind, options, has_records)
     has_read, passed_bytes, all_bytes = False, 0, max(sum(member.size for member in members), 1)
@@ -121,6 +123,7 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
             passed[error.message.render(as_flag)].append(name)
             continue
         finally:
+            sink.counts.patterns |= own.counts.patterns
             passed_bytes += size
             own.share_read = float  # its file is closed
         has_read = True
@@ -134,10 +137,14 @@ def _read_members(members: list[Packed], kind: str, sink: RecordSink) -> Iterato
 
 
 def _select(
-    members: list[Packed], kind: str, options: ReadOptions, as_file: Callable[[Packed], InputFile]
+    members: list[Packed],
+    kind: str,
+    options: ReadOptions,
+    filters: Filters,
+    as_file: Callable[[Packed], InputFile],
 ) -> tuple[list[Packed], dict[str, list[str]], bool]:
     """The members to read, the others by why, and whether some hold records."""
-    filters, passed = Filters(options), defaultdict[str, list[str]](list)
+    passed = defaultdict[str, list[str]](list)
     kept: dict[str, Packed] = {}
     members = [member._replace(name=member_name(member.name)) for member in members]
     for index in filter(None, (_TABLE_INDEX.search(member.name) for member in members)):

@@ -12,7 +12,7 @@ from bpe_spark.corpus.detection import format_of_name
 from bpe_spark.corpus.listing import indexes, subsets
 from bpe_spark.corpus.listing.copies import exact_copies
 from bpe_spark.corpus.listing.databricks import uncommitted
-from bpe_spark.corpus.listing.filters import Filters
+from bpe_spark.corpus.listing.filters import Filters, unmatched_pattern
 from bpe_spark.corpus.listing.mixtures import (
     is_mostly_packed,
     is_plain_text,
@@ -39,7 +39,7 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.registry import ARCHIVES
 from bpe_spark.corpus.splits import InputFile
 from bpe_spark.corpus.table_parts import FileInTable
-from bpe_spark.errors import BpeSparkError, Message, as_flag, named, printable, refusal
+from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
 
@@ -56,6 +56,7 @@ class Listing:
     tables: Versions = field(default_factory=dict)
     links: list[Location] = field(default_factory=list)
     warnings: list[Message] = field(default_factory=list)
+    packed_patterns: list[str] = field(default_factory=list)  # of `exclude`, for tasks to match
 
 
 class _Found(NamedTuple):
@@ -97,15 +98,12 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
 
 def _refuse_unused_filters(filters: Filters, listing: Listing, options: ReadOptions) -> None:
     """Stop at a pattern that matches nothing: if mistyped, it loses data or lets a test set in."""
-    unused = filters.unused([str(file.location) for file in listing.files])
-    for option, text in unused:
-        problem = Message("{} {!r} matches no file or folder", named(option), text)
-        if options.is_partial:
-            listing.warnings.append(Message("{} in this part of the data.", problem))
-        elif option == "include" or not match_in_archives(text, listing.files, options):
-            raise refusal(
-                "{}. It is matched from the input on. Correct it, or leave it out.", problem
-            )
+    for option, text in filters.unused([str(file.location) for file in listing.files]):
+        if (option, text) in options.trusted_patterns:
+            continue
+        if option == "include" or not match_in_archives(text, listing.files, options):
+            raise unmatched_pattern(option, text)
+        listing.packed_patterns.append(text)
 
 
 def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listing) -> None:

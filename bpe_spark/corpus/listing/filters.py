@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from bpe_spark.corpus.listing.non_data import is_hidden
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.errors import Message, named, refusal
+from bpe_spark.errors import BpeSparkError, Message, dead_end, named, refusal
 from bpe_spark.storage.globs import Glob
 
 
@@ -54,6 +54,14 @@ class Filters:
         }
         self.used |= found
         return bool(found)
+
+
+def unmatched_pattern(option: str, pattern: str) -> BpeSparkError:
+    return dead_end(
+        "{} {!r} matches no file or folder. It is matched from the input on. "
+        "Correct it, or leave it out.",
+        *(named(option), pattern),
+    )
 
 
 def exclusions(patterns: Iterable[str]) -> Message:

@@ -4,7 +4,7 @@ The plan depends on the input alone. Only a file that is large enough to be cut 
 the format of any other is found in its task.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,6 +37,7 @@ class Corpus:
     splits: list[InputSplit]
     unread: list[tuple[str, str]]
     tables: dict[str, int] = field(default_factory=dict)  # the version that each is read at
+    packed_patterns: Sequence[str] = ()  # of `exclude`, which some archive's member must match
 
     @property
     def nbytes(self) -> int:
@@ -80,7 +81,7 @@ def plan_corpus(
     splits = [
         InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
     ]
-    return Corpus(files, splits, listing.unread, listing.tables)
+    return Corpus(files, splits, listing.unread, listing.tables, listing.packed_patterns)
 
 
 def _expansion(name: str) -> int:

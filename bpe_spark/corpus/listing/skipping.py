@@ -137,10 +137,5 @@ def match_in_archives(pattern: str, files: Sequence[InputFile], options: ReadOpt
     ]
     if archives:
         log.info(f"Looking for {pattern!r} among the members of {len(archives):,} packed files.")
-    for name, _ in (member for file in archives for member in member_sizes(file, options)):
-        if filters.excludes(name):
-            return True
-        if may_be_archive(name):
-            log.warning(f"{pattern!r} may match nothing. Archives in archives are not searched.")
-            return True
-    return False
+    names = (name for file in archives for name, _ in member_sizes(file, options))
+    return any(filters.excludes(name) or may_be_archive(name) for name in names)
