@@ -1,18 +1,19 @@
 """No file is left unread on a guess."""
 
 import gzip
+import io
 import json
+import zipfile
 from types import SimpleNamespace
 
 import pytest
 
 from bpe_spark import BpeSparkError
-from bpe_spark.stages.arguments import EncodeArguments, TrainArguments
-from bpe_spark.stages.encode import tokenizer_and_reading
-from bpe_spark.stages.opening import open_source
+from bpe_spark.stages.arguments import TrainArguments
 from bpe_spark.stages.train import weighable_sources
 from tests.corpus.reading import jsonl, parquet, read, refusal, unread
 from tests.corpus.test_packed import PACKERS, tar, zipped
+from tests.shards.building import encode
 from tests.support import ROOT
 
 LONG = ["x" * 70_000]
@@ -124,16 +125,26 @@ def test_a_pattern_need_match_in_only_one_input_and_not_in_an_append(write, tmp_
         weighable_sources(None, TrainArguments(exclude="hled*", **given), spec)
 
     tokenizer = ROOT / "tests/stored/v1/tokenizers/byte-bpe"
-    arguments = EncodeArguments(tokenizer=tokenizer, append=True, exclude="held*", **given)
-
-    def list_new_part():
-        reading = tokenizer_and_reading(arguments, arguments.folder)[1]
-        return open_source(None, inputs[:1], arguments, reading).files
-
+    options = {"tokenizer": tokenizer, "output": tmp_path / "out", "append": True}
     with pytest.raises(BpeSparkError, match="matches no file"):  # there is nothing to append to
-        list_new_part()
-    write("out/_manifest.json", "{}")
-    assert len(list_new_part()) == 1
+        encode(inputs[0], exclude="held*", **options)
+    encode(inputs[1], exclude="held*", **options)
+    with pytest.raises(BpeSparkError, match="matches no file"):
+        encode(inputs[0], exclude="hled*", **options)
+    assert encode(inputs[0], exclude="held*", **options)["documents"] == 2
+
+
+def test_a_pattern_for_an_archive_in_an_archive_must_match_there(tmp_path):
+    inner = io.BytesIO()
+    with zipfile.ZipFile(inner, "w") as archive:
+        archive.writestr("a.txt", "kept")
+        archive.writestr("held.txt", "held")
+    with zipfile.ZipFile(tmp_path / "outer.zip", "w") as archive:
+        archive.writestr("inner.zip", inner.getvalue())
+    given = tmp_path / "outer.zip", tmp_path / "out", ROOT / "tests/stored/v1/tokenizers/byte-bpe"
+    with pytest.raises(BpeSparkError, match="matches no file"):
+        encode(*given, exclude="hled*")
+    assert encode(*given, exclude="held*")["documents"] == 1
 
 
 LIST = {"text_template": "{id}", "split_on": "line", "is_id_list": True}

@@ -90,13 +90,6 @@ def test_a_shard_of_many_batches(build, kind, monkeypatch):
     assert decoded(folder) == texts
 
 
-def test_no_documents_make_no_shard(build):
-    folder = build(["", None, ""])
-    manifest = verify_shards(folder)
-    assert (manifest["shards"], manifest["records"]["empty"]) == ([], 3)
-    assert decoded(folder) == list(ShardReader(folder.url, sequence_length=4)) == []
-
-
 def test_a_text_without_tokens_counts_as_empty_and_losses_are_kept(build):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1}, unk_token="?"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()

@@ -103,7 +103,7 @@ def test_a_stray_shard_is_named(build):
 
 def test_a_newer_folder_is_refused(build):
     folder = build(TEXTS)
-    edit_manifest(folder, lambda manifest: manifest.update(version=4))
+    edit_manifest(folder, lambda manifest: manifest.update(version=99))
     with pytest.raises(BpeSparkError, match="Upgrade"):
         ShardReader(folder.url)
 
