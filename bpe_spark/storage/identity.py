@@ -7,6 +7,7 @@ run with the same identity skips or resumes another's work.
 """
 
 import hashlib
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -39,13 +40,14 @@ def identity_of(arguments: Options, **settled: Any) -> Identity:
             identity[name] = getattr(arguments, name)
             if declared.names_files and identity[name]:
                 raise TypeError(f"The identity has no fingerprint of the files of {name}.")
-    stored: Identity = msgspec.json.decode(msgspec.json.encode(identity | settled))
+    stored: Identity = json.loads(json.dumps(identity | settled))
     return stored
 
 
 def fingerprint(value: Any) -> str:
     """Hash plain data, with every field of the dataclasses in it."""
-    return hashlib.sha256(msgspec.json.encode(value, enc_hook=str)).hexdigest()[:32]
+    plain = json.dumps(msgspec.to_builtins(value, enc_hook=str, str_keys=True))
+    return hashlib.sha256(plain.encode()).hexdigest()[:32]
 
 
 def concealed(identity: Identity, names: Collection[str]) -> Identity:

@@ -212,7 +212,7 @@ def truncated(model, fewer):
         ({"group_field": "lang", "baseline": "fr"}, "the groups are 'en'. "),
         ({"group_field": "tongue"}, "No document has a value for the field 'tongue'"),
         ({"group_field": ""}, "group_field cannot be"),
-        ({"text_field": "blank"}, "no document to evaluate on"),
+        ({"text_field": "blank"}, "No document is left"),
         ({"names": ["a", "b"]}, "names is given 2 times"),
         ({"max_groups": 0}, "max_groups cannot be 0"),
         ({"samples": ["\udc80"]}, "Give Unicode text"),

@@ -107,7 +107,7 @@ def test_a_run_that_saved_nothing_does_not_block_the_mended_command(trained, tmp
     (tmp_path / "in.jsonl").write_text('{"text": "abab"}\n{"text": \n')
     with pytest.raises(BpeSparkError, match='on_error="skip"'):
         trained("out", input=tmp_path / "in.jsonl")
-    assert "_rejects.jsonl" in trained("out", input=tmp_path / "in.jsonl", on_error="skip")
+    assert "tokenizer.json" in trained("out", input=tmp_path / "in.jsonl", on_error="skip")
 
 
 def test_each_of_several_sizes_equals_training_that_size(trained, words):

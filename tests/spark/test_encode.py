@@ -192,20 +192,22 @@ def test_unigram_shards_decode_to_the_text(runner, source, tmp_path):
     assert manifest["tokenizer"]["losses"] == {}
 
 
-def test_classic_bpe_warns_of_its_losses_and_that_nanotron_cannot_load_it(runner, tmp_path, caplog):
+def test_classic_bpe_warns_of_its_losses_and_is_refused_for_nanotron(runner, tmp_path, caplog):
     corpus = write_jsonl(tmp_path / "a.jsonl", ["the fox", " the\nfox", "a ☃", "\n"])
     source, output = Source([Location.of(corpus)], ReadOptions()), tmp_path / "out"
-    encode(runner, source, output, subword_tokenizer("separate"), format="nanotron")
+    with pytest.raises(BpeSparkError, match="nanotron cannot load it"):
+        encode(runner, source, output, subword_tokenizer("separate"), format="nanotron")
+    encode(runner, source, output, subword_tokenizer("separate"))
     assert decoded(output) == ["the fox", "the fox", "a <unk>", ""]
     losses = verify_shards(Location.of(output))["tokenizer"]["losses"]
     assert losses == {"respaced_documents": 2, "unknown_tokens": 1}
     assert "respaced documents: 2, unknown tokens: 1" in caplog.text
-    assert "nanotron cannot load" in caplog.text
     assert Tokenizer.load(output / "_tokenizer").kind == "char-bpe"
 
 
-def test_a_mistyped_id_field_is_counted_and_warned_of(runner, tmp_path, caplog):
+def test_documents_that_lack_the_id_field_are_counted_and_warned_of(runner, tmp_path, caplog):
     corpus = Location.of(write_jsonl(tmp_path / "a.jsonl", TEXTS[:7]))
-    manifest = encode(runner, Source([corpus], ReadOptions(id_field="ulr")), tmp_path / "out")
+    corpus.write_bytes(corpus.read_bytes() + b'{"text": "a", "url": "u"}')
+    manifest = encode(runner, Source([corpus], ReadOptions(id_field="url")), tmp_path / "out")
     assert manifest["documents_without_id"] == 7
-    assert "no 'ulr' for id_field, so no ID: 7" in caplog.text
+    assert "no 'url' for id_field, so no ID: 7" in caplog.text

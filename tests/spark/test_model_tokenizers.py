@@ -128,7 +128,7 @@ def test_what_is_said_of_end_tokens_and_special_tokens(spark, tmp_path, caplog):
         bpe_spark.encode(spark, eos_id=200_000, **given)
     with pytest.raises(BpeSparkError, match=r"'0' is an ordinary token.*that token's is 15"):
         bpe_spark.encode(spark, eos="0", **given)
-    manifest = bpe_spark.encode(spark, eos="<|end_of_text|>", **given)
+    manifest = bpe_spark.encode(spark, eos="<|end_of_text|>", allow_special=False, **given)
     assert "contain the text of a special token: 1." in caplog.text
     assert manifest["documents_spelling_special_tokens"] == 1
     assert bpe_spark.encode(spark, eos_id=128_001, **given) == manifest

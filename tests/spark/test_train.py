@@ -110,6 +110,7 @@ def test_a_bare_table_with_64_bit_weights(spark, tmp_path, caplog):
 
 
 def test_pruning_judges_a_word_by_its_sum(spark, tmp_path, caplog):
+    caplog.set_level("INFO", "bpe_spark")
     tables = [
         bare_table(tmp_path / "a.parquet", {"ab": 2, "cd": 2}),
         bare_table(tmp_path / "b.parquet", {b"ab": 1, b"ef": 5}),
