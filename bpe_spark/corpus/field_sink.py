@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.arrays import I64, Texts
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.records.columns import (
     Absent,
@@ -15,8 +15,13 @@ from bpe_spark.corpus.records.columns import (
     as_strings,
     field_names,
     holds_text,
+    is_lacking,
+    is_present,
     missing_field,
     not_text,
+    python_values,
+    rounded_ids,
+    spelling,
     taken,
 )
 from bpe_spark.corpus.records.filling import Strings, fill
@@ -53,14 +58,16 @@ class FieldSink(RecordSink):
         found, columns = found or {self.main_field: texts.to_arrow()}, {}
         for name in (field.name for field in self.options.document_fields):
             column, given = found.get(name, pa.nulls(len(texts))), self._folder_fields.get(name)
-            if given is not None and isinstance(column, list):
-                column = [given if _is_lacking(value) else value for value in column]
-            elif given is not None and column.null_count == len(column):
-                column = [given] * len(column)
-            if name in self._folder_fields or _is_there(column):
+            if given is not None and (isinstance(column, list) or column.null_count):
+                column = self._or_else(python_values(column), given)
+            if name in self._folder_fields or is_present(column):
                 self.counts.fields.add(name)
             columns[name] = column
         return columns
+
+    def _or_else(self, values: list[Any], default: str | None) -> list[Any]:
+        blank = "" if self.has_blank_nulls else None
+        return [default if is_lacking(value) or value == blank else value for value in values]
 
     @cached_property
     def _folder_fields(self) -> Mapping[str, str | None]:
@@ -69,30 +76,21 @@ class FieldSink(RecordSink):
     def _matching(self, columns: Mapping[str, Column], lines: I64) -> I64:
         from bpe_spark.corpus.records.condition import FAILS, MATCHES, UNDECIDED
 
-        condition, is_sound = self.options.condition, np.ones(len(lines), bool)
-        operands = {name: self._operand(columns[name], is_sound) for name in condition.fields}
-        verdicts = np.where(is_sound, condition.verdicts(operands), UNDECIDED)
+        condition = self.options.condition
+        operands = {
+            name: self._or_else(column, None) if isinstance(column, list) else column
+            for name, column in columns.items()
+            if name in condition.fields
+        }
+        verdicts = condition.verdicts(operands)
         for row in np.flatnonzero(verdicts == UNDECIDED).tolist():
-            shown = (f"{name} = {_shown(columns[name], row)}" for name in condition.fields)
-            cause = Message("{where} cannot be evaluated for {}", ", ".join(shown))
-            self.reject(int(lines[row]), Message("{}. Use TRY_CAST in it to make that null", cause))
+            record = {name: operands[name][row : row + 1] for name in condition.fields}
+            shown = ", ".join(f"{name} = {_shown(value)}" for name, value in record.items())
+            shown += f" ({cause})" if (cause := condition.cause(record)) else ""
+            problem = "{where} cannot be evaluated for {}. Cast in it; TRY_CAST makes a misfit null"
+            self.reject(int(lines[row]), Message(problem, shown))
         self.counts.filtered += int(np.count_nonzero(verdicts == FAILS))
         return np.flatnonzero(verdicts == MATCHES)
-
-    def _operand(self, column: Column, is_sound: Array) -> Column:
-        """Text that is not UTF-8 becomes null, and its record unsound."""
-        if isinstance(column, list):
-            blank = "" if self.has_blank_nulls else None
-            return [None if _is_lacking(value) or value == blank else value for value in column]
-        if column.type != pa.large_binary():
-            return column
-        try:
-            return column.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            is_sound[[row for row, _ in invalid_texts(Texts.from_arrow(column))]] = False
-            return column.take(pa.array(np.arange(len(column)), mask=~is_sound)).cast(
-                "large_string"
-            )
 
     def documents(
         self, columns: Mapping[str, Column], lines: I64, rows: I64
@@ -130,6 +128,8 @@ class FieldSink(RecordSink):
         self, name: str, column: Column, rows: I64, causes: dict[int, str | Message]
     ) -> Strings:
         """The field's text in these rows. One that has none gets a cause, by its place in them."""
+        if self.options.is_id_list:
+            causes.update(rounded_ids(taken(column, rows)))
         if isinstance(column, list):
             texts = [self._text(name, value) for value in taken(column, rows)]
             for at, text in enumerate(texts):
@@ -137,10 +137,10 @@ class FieldSink(RecordSink):
                     causes.setdefault(at, text)
             known = (text if isinstance(text, bytes) else b"" for text in texts)
             return Strings.of(Texts.of(known).to_arrow())
+        column = column if holds_text(column.type) else as_strings(column)
         if column.null_count and self.options.text_template:
             for at in np.flatnonzero(column.is_null().to_numpy(False)[rows]).tolist():
                 causes.setdefault(at, self._has_no_value(name))
-        column = column if holds_text(column.type) else as_strings(column)
         return Strings.of(column.cast(pa.large_binary())).take(rows)
 
     def _text(self, name: str, value: Any) -> bytes | Message:
@@ -149,27 +149,18 @@ class FieldSink(RecordSink):
             return self.encode_text(value)
         if type(value) is Absent:
             return missing_field(name, field_names(value.record), option)
-        if value is None:
-            return self._has_no_value(name) if has_template else b""
-        if has_template and type(value) in (int, float, bool):  # as Arrow spells them
-            return repr(value).lower().removesuffix(".0").encode()
-        return not_text(name, value, option)
+        if value is None and not has_template:
+            return b""
+        if type(value) in (list, dict) or not has_template:
+            return not_text(name, value, option)
+        text = spelling(value)
+        return self._has_no_value(name) if text is None else text.encode()
 
     def _has_no_value(self, name: str) -> Message:
         option = named(self.options.text_option)
         return Message("it has no value for the field {!r}, which {} needs", name, option)
 
 
-def _is_lacking(value: Any) -> bool:
-    return value is None or type(value) is Absent
-
-
-def _is_there(column: Column) -> bool:
-    if isinstance(column, list):
-        return any(type(value) is not Absent for value in column)
-    return bool(column.type != pa.null())
-
-
-def _shown(column: Column, row: int) -> str:
-    value = column[row] if isinstance(column, list) else column[row].as_py()
-    return "null" if _is_lacking(value) else repr(value).removeprefix("b")[:_VALUE_SHOWN]
+def _shown(one_row: Column) -> str:
+    (value,) = python_values(one_row)
+    return "null" if value is None else repr(value)[:_VALUE_SHOWN]

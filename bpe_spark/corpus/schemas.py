@@ -17,21 +17,17 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
             wanted = "messages" if options.chat_field else "strings"
             cause = f"the field {name!r} holds {kind}, not {wanted}"
             return Message("{}. Choose another with {}", cause, named(options.text_option))
-    if options.where:
-        operands = {
-            name: pa.string() if holds_text(kind) and kind != pa.null() else kind
-            for name, kind in types.items()
-            if name in options.condition.fields
-        }
-        if cause := options.condition.type_error(operands):
-            shown = ", ".join(f"{name} is {kind}" for name, kind in operands.items())
-            return Message(
-                "{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause
-            )
+    if options.where and (cause := options.condition.type_error(types)):
+        shown = ", ".join(
+            f"{name} is {'string' if holds_text(types[name]) else types[name]}"
+            for name in options.condition.fields
+            if types.get(name, pa.null()) != pa.null()
+        )
+        return Message("{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause)
     return None
 
 
 def _suits(kind: pa.DataType, options: ReadOptions) -> bool:
     if options.chat_field:
-        return not pa.types.is_primitive(kind) or holds_text(kind)
+        return holds_text(kind) or not (pa.types.is_primitive(kind) or pa.types.is_struct(kind))
     return not pa.types.is_nested(kind) if options.text_template else holds_text(kind)

@@ -19,7 +19,7 @@ from bpe_spark.corpus.batch import (
     to_arrow,
 )
 from bpe_spark.corpus.options import ReadOptions, RecordField
-from bpe_spark.corpus.records.columns import SURROGATE, Column, as_strings, taken
+from bpe_spark.corpus.records.columns import SURROGATE, Column, as_strings, rounded_ids, taken
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.tally import Counts, Reject
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
@@ -135,6 +135,8 @@ class RecordSink:
         count, file = len(texts), np.full(len(texts), self.segment.file, np.int32)
         columns = {"text": text_column(texts), "file": to_arrow(file), "line": to_arrow(lines)}
         found = {own.column: column for own, column in zip(self.fields, values, strict=False)}
+        if self.options.exclude_ids and (rounded := rounded_ids(found.get("id", []))):
+            raise self.failure(int(lines[min(rounded)]), rounded[min(rounded)])
         for name in self.columns:
             column, default = as_strings(found.get(name, pa.nulls(count))), self._default(name)
             if name == "source" and name in found and "" in column.unique().to_pylist():

@@ -61,15 +61,33 @@ def table_columns(
 
 
 def dotted_names(columns: TableColumns) -> Iterator[tuple[str, TableColumns]]:
-    """Of every column that is not a struct, with the path down to it."""
+    """Every column and every field of a struct, with the path down to it."""
     import pyarrow as pa
 
     for column in columns:
+        yield column.name, (column,)
         if pa.types.is_struct(column.kind):
             for name, path in dotted_names(column.children):
                 yield f"{column.name}.{name}", (column, *path)
-        else:
-            yield column.name, (column,)
+
+
+def leaf_names(columns: TableColumns) -> list[str]:
+    """The dotted names to offer in a message: all but those of structs."""
+    import pyarrow as pa
+
+    return [name for name, path in dotted_names(columns) if not pa.types.is_struct(path[-1].kind)]
+
+
+def paths_to(columns: TableColumns, field: str) -> list[TableColumns]:
+    """The columns that hold a field. It may name a struct, or a key inside a map or JSON."""
+    import pyarrow as pa
+
+    paths = list(dotted_names(columns))
+    return [path for name, path in paths if name == field] or [
+        path
+        for name, path in paths
+        if field.startswith(f"{name}.") and isinstance(path[-1].kind, pa.MapType | pa.JsonType)
+    ]
 
 
 def field_number(field: pa.Field) -> int | None:

@@ -1,20 +1,18 @@
 """`--text-template` and `--where`, on every format that has fields."""
 
-import csv
 import json
 import random
 import sqlite3
 import tarfile
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.feather as feather
-import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark import BpeSparkError
 from bpe_spark.corpus.options import ReadOptions
 from tests.corpus.reading import read, refusal
+from tests.corpus.storing import write_csv, write_hive, write_jsonl, write_parquet
 
 
 def make_rows(count):
@@ -35,26 +33,6 @@ def make_rows(count):
 ROWS = make_rows(60)
 
 
-def write_jsonl(folder, rows):
-    (folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-
-def write_csv(folder, rows):
-    with (folder / "a.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def write_parquet(folder, rows):
-    pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet", row_group_size=7)
-
-
-def write_hive(folder, rows):
-    layout = {"partitioning": ["lang", "stars"], "partitioning_flavor": "hive"}
-    ds.write_dataset(pa.Table.from_pylist(rows), folder, format="parquet", **layout)
-
-
 def write_tar(folder, rows):
     write_jsonl(folder, rows)
     with tarfile.open(folder / "a.tar", "w") as archive:
@@ -68,7 +46,7 @@ WRITERS = {
     "csv": write_csv,
     "parquet": write_parquet,
     "arrow": lambda folder, rows: feather.write_feather(pa.Table.from_pylist(rows), folder / "a"),
-    "hive": write_hive,
+    "hive": lambda folder, rows: write_hive(folder, rows, ["lang", "stars"]),
     "tar": write_tar,
 }
 CONDITIONS = [
@@ -175,8 +153,8 @@ def test_a_schema_that_does_not_fit_stops_even_a_run_that_skips(tmp_path):
     options = {"text_field": "content", "on_error": "skip"}
     assert "no field 'scor'" in refusal(tmp_path, where="scor > 3", **options)
     assert "single quotes" in refusal(tmp_path, where='lang = "en"', **options)
-    assert "lang is string" in refusal(tmp_path, where="lang > 3", **options)
-    assert "stars is int64" in refusal(tmp_path, where="stars = 'many'", **options)
+    assert "stars is int64" in refusal(tmp_path, where="year(stars) > 3", **options)
+    assert "leave out the quotes" in refusal(tmp_path, where="stars > '10'", **options)
 
 
 @pytest.mark.parametrize(

@@ -58,15 +58,23 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
     if type(value) is not dict:
         sink.reject(line, f"the record is {kind_of(value)}, not an object")
         return
-    name, values = sink.options.text_field, [find_field(value, field.name) for field in sink.fields]
+    values = [find_field(value, field.name) for field in sink.fields]
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
-    elif type(text := find_field(value, name)) is Absent:
-        sink.reject(line, missing_field(name, field_names(value)))
-    elif text is not None and type(text) is not str:
-        sink.reject(line, not_text(name, text, "text_field"))
+    elif (text := text_of(find_field(value, sink.options.text_field), line, sink)) is not None:
+        yield Record(text, line, values)
+
+
+def text_of(value: Any, line: int, sink: RecordSink) -> bytes | None:
+    """The text in the value of a record's text field, unless the record is rejected."""
+    if value is None or type(value) is str:
+        return sink.encode_text(value or "")
+    name = sink.options.text_field
+    if type(value) is Absent:
+        sink.reject(line, missing_field(name, field_names(value.record)))
     else:
-        yield Record(sink.encode_text(text or ""), line, values)
+        sink.reject(line, not_text(name, value, "text_field"))
+    return None
 
 
 def find_field(record: Any, name: str) -> Any:

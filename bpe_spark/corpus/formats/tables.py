@@ -1,32 +1,42 @@
 """Read the documents of a Parquet or Arrow table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
-from bpe_spark.chat.messages import SIDE_FIELDS
 from bpe_spark.corpus.batch import Batch
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.deletes import deleted_rows
+from bpe_spark.corpus.formats.json_records import find_field, text_of
 from bpe_spark.corpus.formats.table_files import TableFile, open_table, value_lengths
 from bpe_spark.corpus.formats.table_view import TableView
-from bpe_spark.corpus.records.columns import BYTES_TYPES, holds_text, missing_field, taken
+from bpe_spark.corpus.records.columns import (
+    BYTES_TYPES,
+    Column,
+    holds_json,
+    holds_text,
+    missing_field,
+    python_values,
+    taken,
+)
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
+from bpe_spark.corpus.table_parts import Identity, TableColumns, leaf_names, paths_to, table_columns
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
 
 
-class _Column(NamedTuple):
-    path: list[str]  # empty if two columns share the name
-    kind: pa.DataType
+class _Field(NamedTuple):
+    """Where a field is stored. The default stands for one that is not."""
 
-
-_Columns = dict[str, _Column]
+    name: str = ""
+    path: tuple[str, ...] = ()
+    kind: pa.DataType = pa.null()  # null too if each value has a type of its own
+    is_json: bool = False  # whether it is read as a JSON record's field is
 
 
 def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
@@ -34,22 +44,18 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
     with open_table(content, sink.batch_bytes) as file:
         sink.unit, sink.lines_before = "row", lambda: file.rows_before(segment.start)
         table = TableView(file, segment.input.table) if segment.input.table else file
-        columns = _columns(table.schema, [])
+        columns = table_columns(table.schema, lambda _: Identity())
         if not columns:
             return
-        text_path = [] if options.reads_fields else _text_path(columns, options.text_field)
-        for field in sink.required_fields:
-            if field.name not in columns:
-                raise DamagedError(missing_field(field.name, columns, field.option))
-        sink.check_types({name: column.kind for name, column in columns.items()})
-        if options.chat_field:  # a record's variables are read as one struct
-            columns |= {
-                own.name: _Column([own.name], own.type)
-                for own in table.schema
-                if own.name in SIDE_FIELDS
-            }
-        paths = [columns[field.name].path if field.name in columns else [] for field in sink.fields]
-        wanted = [path for path in (text_path, *paths) if path] or [table.schema.names[:1]]
+        for name, option in ((field.name, field.option) for field in sink.required_fields):
+            if not (paths := paths_to(columns, name)):
+                raise DamagedError(missing_field(name, leaf_names(columns), option))
+            if len(paths) > 1:
+                raise DamagedError(f"it has two fields named {name!r}. Rename one")
+        text = _Field() if options.reads_fields else _text_field(columns, options.text_field)
+        fields = [text, *(_find(columns, field.name) for field in sink.fields)]
+        sink.check_types({field.name: field.kind for field in fields})
+        wanted = [list(field.path) for field in fields if field.path] or [table.schema.names[:1]]
         passed, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
 
         def share_read() -> float:
@@ -59,29 +65,21 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
         sink.share_read = share_read
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({path[0] for path in wanted})).validate()
-            column, *others = (
-                _column(rows, path) if path else pa.nulls(len(rows)) for path in (text_path, *paths)
-            )
-            for start, end in _runs([column, *others], 2 * sink.batch_bytes):
+            stored = [_column(rows, field.path) for field in fields]
+            for start, end in _runs(stored, 2 * sink.batch_bytes):
                 lines, passed = np.arange(end - start) + passed + 1, passed + end - start
-                values = [_laid_out(other[start:end]) for other in others]
-                texts = Texts.from_arrow(_laid_out(column[start:end]))
-                yield from _accept(texts, lines, values, _is_live(lines, deleted), sink)
+                values = list(map(_values, fields, (column[start:end] for column in stored)))
+                yield from _accept(values[0], lines, values[1:], _is_live(lines, deleted), sink)
             bytes_before += rows.get_total_buffer_size()
         sink.lines = passed
 
 
-def _columns(fields: Iterable[pa.Field], parents: list[str]) -> _Columns:
-    """The path and type of every column that is not a struct, by dotted name."""
-    columns: _Columns = {}
-    for field in fields:
-        path = [*parents, field.name]
-        if pa.types.is_struct(field.type):
-            columns |= _columns(field.type, path)
-        else:
-            name = ".".join(path)
-            columns[name] = _Column([] if name in columns else path, field.type)
-    return columns
+def _find(columns: TableColumns, name: str) -> _Field:
+    if len(paths := paths_to(columns, name)) != 1:
+        return _Field(name)
+    path, kind = tuple(column.name for column in paths[0]), paths[0][-1].kind
+    is_json = holds_json(kind) or ".".join(path) != name
+    return _Field(name, path, pa.null() if is_json else kind, is_json)
 
 
 def _deleted_lines(file: TableFile, segment: Segment) -> I64:
@@ -102,20 +100,22 @@ def _is_live(lines: I64, deleted: I64) -> Array:
     return is_live
 
 
-def _text_path(columns: _Columns, name: str) -> list[str]:
-    if name not in columns:
-        raise DamagedError(missing_field(name, columns))
-    path, kind = columns[name]
-    if not path:
-        raise DamagedError(f"it has two fields named {name!r}. Rename one")
-    if not holds_text(kind):
-        cause = f"the field {name!r} holds {kind}, not strings"
-        raise DamagedError(Message("{}. Choose another with {text_field}", cause))
-    return path
+def _text_field(columns: TableColumns, name: str) -> _Field:
+    field = _find(columns, name)
+    if not field.path:
+        raise DamagedError(missing_field(name, leaf_names(columns)))
+    if not holds_text(field.kind):
+        cause = f"the field {name!r} holds {field.kind}, not strings"
+        raise DamagedError(
+            Message("{}. Choose another with {text_field}, dotted if it is nested", cause)
+        )
+    return field
 
 
-def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
+def _column(rows: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
     """Arrow trusts a file's offsets, so they are checked here. `_accept` checks the UTF-8."""
+    if not path:
+        return pa.nulls(len(rows))
     column = rows.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
@@ -128,8 +128,19 @@ def _column(rows: pa.RecordBatch, path: list[str]) -> pa.Array:
     return column
 
 
-def _laid_out(column: pa.Array) -> pa.Array:
+def _values(field: _Field, column: pa.Array) -> Column:
     """A run at a time, since a dictionary or views may repeat one long text in every row."""
+    if field.is_json:
+        try:
+            records = python_values(column)
+        except (ValueError, RecursionError) as error:
+            problem = f"the field {field.name!r} has the type JSON, and a value that is no JSON"
+            raise DamagedError(f"{problem} ({error}). Write that column as strings") from None
+        for key in reversed(".".join(field.path).split(".")):
+            records = [{key: value} for value in records]
+        return [find_field(record, field.name) for record in records]
+    if pa.types.is_dictionary(column.type) and not holds_text(column.type):
+        return column.dictionary_decode()
     is_text = holds_text(column.type) and column.type != pa.null()
     return column.cast(pa.large_binary()) if is_text else column
 
@@ -137,8 +148,9 @@ def _laid_out(column: pa.Array) -> pa.Array:
 def _runs(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]:
     """Ranges of rows that hold about a batch of text."""
     start, count = 0, len(columns[0])
-    lengths = [value_lengths(column) for column in columns if holds_text(column.type)]
-    offsets = offsets_of(np.array(lengths, np.int64).sum(0))
+    stored = (c.storage if isinstance(c.type, pa.JsonType) else c for c in columns)
+    lengths = (value_lengths(column) for column in stored if holds_text(column.type))
+    offsets = offsets_of(sum(lengths, np.zeros(count, np.int64)))
     while start < count:
         end = min(int(np.searchsorted(offsets, offsets[start] + most_bytes)), count)
         yield start, end
@@ -146,9 +158,17 @@ def _runs(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]
 
 
 def _accept(
-    texts: Texts, lines: I64, values: list[pa.Array], is_live: Array, sink: RecordSink
+    column: Column, lines: I64, values: list[Column], is_live: Array, sink: RecordSink
 ) -> Iterator[Batch]:
     valid = is_live.copy()
+    if isinstance(column, list):
+        found = [b""] * len(column)
+        for row in np.flatnonzero(is_live).tolist():
+            text = text_of(column[row], int(lines[row]), sink)
+            found[row], valid[row] = text or b"", text is not None
+        texts = Texts.of(found)
+    else:
+        texts = Texts.from_arrow(column)
     for row, error in invalid_texts(texts):
         if is_live[row]:
             valid[row] = False

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.table_parts import FileInTable, TableColumns, dotted_names
+from bpe_spark.corpus.table_parts import FileInTable, TableColumns, leaf_names, paths_to
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
@@ -158,14 +158,13 @@ def _is_random_prefix(folder: Location) -> bool:
 
 def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions) -> TableColumns:
     """The table's schema says which columns there are. Its older files may have others."""
-    owners = {name: path[0] for name, path in dotted_names(columns)}
     for _, name, option, is_required in options.fields:
-        if is_required and name not in owners:
+        if is_required and not paths_to(columns, name):
             raise refusal(
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
-                *(folder, name, ", ".join(map(repr, owners))[:1000], named(option)),
+                *(folder, name, ", ".join(map(repr, leaf_names(columns)))[:1000], named(option)),
             )
-    wanted = {owners[field.name].name for field in options.fields if field.name in owners}
+    wanted = {path[0].name for field in options.fields for path in paths_to(columns, field.name)}
     return tuple(column for column in columns if column.name in wanted)
 
 
