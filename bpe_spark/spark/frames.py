@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _NAME = "DataFrame"
-_CARRIED = "carried "  # before the name of a staged column that is cast to strings
+_CARRIED = "carried "  # before the name of a staged column that a document keeps beside its text
 _UNKNOWN = Message(
     "a DataFrame cannot be compared with that run's input, unless both have one {input_key}"
 )
@@ -142,8 +142,8 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
     columns = []
     for field in options.fields:
         is_there = field.is_required or field.name in frame.columns
-        found = column(field.name, field.option) if is_there else functions.lit(None)
-        columns.append(found if is_there and not field.column else found.cast("string"))
+        lacking = functions.lit(None).cast("string")
+        columns.append(column(field.name, field.option) if is_there else lacking)
     return frame.select(*(own.alias(f"field{number}") for number, own in enumerate(columns)))
 
 

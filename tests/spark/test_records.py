@@ -56,7 +56,7 @@ def test_spark_and_a_dataframe_give_what_one_process_does(spark, runner, tmp_pat
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"where": "lang > 3"}, "lang is string"),
+        ({"where": "year(id) > 3"}, "id is int64"),
         ({"where": "score > 3"}, "no column 'score'"),
         ({"text_template": "{meta.tags}"}, "holds list"),
     ],
