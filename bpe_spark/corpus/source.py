@@ -10,7 +10,7 @@ from bpe_spark.corpus.listing.files import Listing, list_files
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.splits import InputFile
-from bpe_spark.corpus.table_parts import TableColumns, dotted_names
+from bpe_spark.corpus.table_parts import TableColumns, paths_to
 from bpe_spark.progress import log
 from bpe_spark.storage import Location
 from bpe_spark.storage.identity import Identity, fingerprint
@@ -128,6 +128,5 @@ def _facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFac
 
 def _schema_of(options: ReadOptions, columns: TableColumns) -> str:
     """Fingerprint the type of each field that is read, and how a file's column is found for it."""
-    names = {field.name for field in options.fields}
-    paths = [(name, path) for name, path in dotted_names(columns) if name in names]
+    paths = [(f.name, path) for f in options.fields for path in paths_to(columns, f.name)]
     return fingerprint([(name, [c.identity for c in path], path[-1]) for name, path in paths])
