@@ -1,68 +1,123 @@
-"""A record's messages, from OpenAI's form or ShareGPT's, as chat templates take them."""
+"""Read a record's conversation, in OpenAI's form or ShareGPT's, as chat templates take it."""
 
 import json
-from collections.abc import Iterator
-from itertools import product
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-SIDE_FIELDS = ("tools", "system", "chat_template_kwargs")  # of a record, beside its messages
-ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
-_SHAREGPT_ROLES = {"human": "user", "observation": "tool"}
-_SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "function_call"), "assistant")
-_REASONING = ("reasoning_content", "thinking", "reasoning")
-_KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", "weight", *_REASONING}
+from bpe_spark.chat.learning_keys import LABELS, LearningKey, learning_key, require_good_label
+from bpe_spark.chat.problems import ConversationError, bad_record
+
+# The fields of a record that are read beside its messages.
+SIDE_FIELDS = ("system", "tools", "functions", "documents", "chat_template_kwargs", *LABELS)
+TOOL_ROLES = ("tool", "ipython", "function")
+ROLES = ("system", "developer", "user", "assistant", *TOOL_ROLES)
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_OTHER_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"
+)
+_KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", "tool_calls", *REASONING_KEYS}
+_PART_TYPES = ("text", "image", "image_url", "audio", "input_audio", "video", "file")
+_CALL_TAG = re.compile(r"</?tool_call>")
+
 Json = dict[str, Any]
-
-
-class ConversationError(Exception):
-    """What makes it a bad record."""
 
 
 class Conversation(NamedTuple):
     messages: list[Json]
     tools: list[Json] | None = None
+    documents: list[Json] | None = None  # that were retrieved for it
     variables: Json | None = None  # of the template
+    learning: Mapping[int, LearningKey] = {}  # what messages say of their own loss, by number
 
 
 def conversation_of(
-    messages: Any, tools: Any = None, system: Any = None, variables: Any = None
+    messages: Any, record: Mapping[str, Any] | None = None, ignored: Collection[str] = ()
 ) -> Conversation:
-    """From a record's messages and its `SIDE_FIELDS`. A list or an object may be its JSON."""
-    listed = _objects(messages, "messages")
-    checked = [_message(number, own) for number, own in enumerate(listed, 1)]
-    if system and checked and checked[0]["role"] != "system":
-        checked.insert(0, _message(1, {"role": "system", "content": system}))
-    is_given = variables and variables != "null"
-    variables = _objects([variables], "chat_template_kwargs")[0] if is_given else None
-    return Conversation(checked, _objects(tools, "tools") or None, variables)
+    """Read the messages, and the record's `SIDE_FIELDS`. A list or an object may be its JSON."""
+    listed, learning = _objects(messages, "messages"), {}
+    beside = (
+        {name: record.get(name) for name in SIDE_FIELDS if name not in ignored} if record else {}
+    )
+    checked = []
+    for number, given in enumerate(listed):
+        is_plain = len(given) == 2 and type(given.get("content")) is str
+        if not (is_plain and given.get("role") in ROLES):
+            given = {k: v for k, v in given.items() if v is not None and k not in ignored}
+            if key := learning_key(given, number + 1, ignored):
+                learning[number] = key
+            given = _message(number + 1, given)
+        checked.append(given)
+    if not beside:
+        return Conversation(checked, learning=learning)
+
+    require_good_label(beside, "the record")
+    if (system := beside.get("system")) and checked:
+        first = _message(1, {"role": "system", "content": system})
+        if checked[0]["role"] != "system" or text_of(checked[0]) != text_of(first):
+            checked, learning = [first, *checked], {n + 1: key for n, key in learning.items()}
+    functions = _side_objects(beside, "functions")
+    tools = _side_objects(beside, "tools") + list(map(as_tool, functions))
+    variables = next(iter(_side_objects(beside, "chat_template_kwargs")), None)
+    documents = _side_objects(beside, "documents")
+    return Conversation(checked, tools or None, documents or None, variables, learning)
+
+
+def is_message(value: Any) -> bool:
+    return type(value) is dict and ("role" in value or {"from", "value"} <= value.keys())
 
 
 def function_of(call: Json) -> Json:
+    """Take the name and the rest out of a tool or a call, which may be wrapped or bare."""
     function: Json = call.get("function", call)
     return function
 
 
+def as_tool(function: Json) -> Json:
+    return function if "function" in function else {"type": "function", "function": function}
+
+
+def has_parts(message: Json) -> bool:
+    """Tell a list of parts from a tool's result that happens to be a list."""
+    content = message.get("content")
+    return type(content) is list and (
+        message["role"] not in TOOL_ROLES
+        or (
+            bool(content) and all(type(p) is dict and p.get("type") in _PART_TYPES for p in content)
+        )
+    )
+
+
+def has_object(message: Json) -> bool:
+    """Say whether it is a tool's result that is neither text nor parts."""
+    return not isinstance(message.get("content", ""), str | None) and not has_parts(message)
+
+
 def text_of(message: Json) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        return "".join(part["text"] for part in content)
-    return content if isinstance(content, str) else _dumped(content)
+    if has_parts(message):
+        return "".join(part["text"] for part in message["content"])
+    return dumped(message["content"]) if has_object(message) else message.get("content") or ""
 
 
-def forms_of(conversation: Conversation) -> Iterator[Conversation]:
-    """As it is, and then the same in the other ways that templates want it written."""
-    yield conversation
-    seen = [conversation.messages]
-    for nothing, content, arguments in product(
-        (..., "", None), (None, str, list), (None, dict, str)
-    ):
-        messages = [_respelled(own, nothing, content, arguments) for own in conversation.messages]
-        if messages not in seen:
-            seen.append(messages)
-            yield conversation._replace(messages=messages)
+def texts_in(conversation: Conversation) -> Iterator[str]:
+    """Yield all that it says, for a job that has no template."""
+    yield from map(dumped, [*(conversation.tools or ()), *(conversation.documents or ())])
+    for message in conversation.messages:
+        yield from filter(None, [message.get("reasoning_content"), text_of(message)])
+        for function in map(function_of, message.get("tool_calls", ())):
+            arguments = function.get("arguments", {})
+            yield from [
+                function["name"],
+                arguments if type(arguments) is str else dumped(arguments),
+            ]
 
 
-def _dumped(value: Any) -> str:
+def with_reasoning(message: Json, reasoning: str) -> Json:
+    """Give reasoning both of the names that templates look for, as `transformers` does."""
+    return {"thinking": reasoning, **message, "reasoning_content": reasoning}
+
+
+def dumped(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)  # a table may hold dates
 
 
@@ -71,89 +126,82 @@ def _objects(value: Any, what: str) -> list[Json]:
     try:
         value = (json.loads(value) if value and isinstance(value, str | bytes) else value) or []
         if isinstance(value, list):
-            value = [json.loads(own) if isinstance(own, str) else own for own in value]
+            value = [json.loads(item) if isinstance(item, str) else item for item in value]
     except (ValueError, RecursionError) as error:
-        raise ConversationError(f"its {what} are text that is not JSON ({error})") from None
-    if not isinstance(value, list) or not all(type(own) is dict for own in value):
-        raise ConversationError(f"its {what} are not a list of objects")
+        raise bad_record("its {} are text that is not JSON ({})", what, error) from None
+    if type(value) is dict and what != "messages":
+        return [value]
+    if not isinstance(value, list) or not all(type(item) is dict for item in value):
+        raise bad_record("its {} are not a list of objects", what)
     return value
 
 
-def _message(number: int, given: Json) -> Json:
-    """As `transformers` does, drop what is null, and give reasoning both of its names."""
-    if len(given) == 2 and type(given.get("content")) is str and given.get("role") in ROLES:
-        return given
-    message = {key: value for key, value in given.items() if value is not None}
-    if "role" not in message and isinstance(speaker := message.pop("from", None), str):
-        message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)
-        if speaker == "function_call":
-            message["tool_calls"] = _sharegpt_calls(message.pop("value", ""))
-            message["content"] = ""
-        elif "value" in message:
+def _side_objects(record: Json, name: str) -> list[Json]:
+    if not (value := record.get(name)):
+        return []
+    try:
+        return _objects(value, name)
+    except ConversationError as error:
+        if name == "documents" and type(value) is list and all(type(t) is str for t in value):
+            return [{"text": text} for text in value]
+        raise bad_record(
+            "{}. To pass them over, add {ignore_keys} {}", error.message, name
+        ) from None
+
+
+def _message(number: int, message: Json) -> Json:
+    """Put a message that has no nulls into OpenAI's form."""
+    if "role" not in message and isinstance(message.get("from"), str):
+        message["role"] = message.pop("from")
+        if "value" in message:
             message["content"] = message.pop("value")
-    if message.get("role") not in ROLES:
-        raise ConversationError(
-            f"message {number} has the role {message.get('role')!r:.60}, and the roles are "
-            f"{', '.join(ROLES)}"
-        )
+    role = message.get("role")
+    if role == "function_call":
+        message["content"], message["tool_calls"] = _sharegpt_calls(message.get("content", ""))
+    if not isinstance(role, str) or (role := _OTHER_ROLES.get(role, role)) not in ROLES:
+        problem = f"message {number} has the role {role!r:.60}"
+        raise bad_record("{}, and the roles are {}", problem, ", ".join(ROLES))
+    message["role"] = role
+
+    calls = _objects(message.pop("tool_calls", None), "tool calls")
+    calls = calls + list(map(as_tool, _objects(message.pop("function_call", None), "tool calls")))
+    for function in map(function_of, calls):
+        if type(function) is not dict or not isinstance(function.get("name"), str):
+            raise bad_record("a tool call in message {} has no name", number)
+    if calls:
+        message["tool_calls"] = calls
     if type(message.get("content")) is not str:
         _check_content(number, message)
-    if calls := _objects(message.pop("tool_calls", None), "tool calls"):
-        functions = list(map(function_of, calls))
-        if not all(type(own) is dict and isinstance(own.get("name"), str) for own in functions):
-            raise ConversationError(f"a tool call in message {number} has no name")
-        message["tool_calls"] = calls
-    if message.get("weight", 1) not in (0, 1):
-        raise ConversationError(f"the weight of message {number} is neither 0 nor 1")
-    if "function_call" in message:
-        raise ConversationError(f"message {number} has a function_call. Write it as tool_calls")
-    for reasoning in (message[name] for name in _REASONING if name in message):
-        return {"thinking": reasoning, **message, "reasoning_content": reasoning}
-    return message
+        if has_object(message) and '"' not in text_of(message):  # it has no string to trace it by
+            message["content"] = text_of(message)
+    thoughts = [message[name] for name in REASONING_KEYS if message.get(name, "") != ""]
+    if any(type(thought) is not str or thought != thoughts[0] for thought in thoughts):
+        raise bad_record("the reasoning of message {} is not one text", number)
+    return with_reasoning(message, thoughts[0]) if thoughts else message
 
 
-def _sharegpt_calls(value: Any) -> list[Json]:
-    is_one = isinstance(value, str) and value.lstrip().startswith("{")
-    functions = _objects([value] if is_one else value, "tool calls")
-    return [{"type": "function", "function": function} for function in functions]
+def _sharegpt_calls(value: Any) -> tuple[str, list[Json]]:
+    """Part a thought from the calls that follow it."""
+    thought = ""
+    if isinstance(value, str):
+        if value.lstrip().startswith("<think>") and "</think>" in value:
+            end = value.index("</think>") + len("</think>")
+            thought, value = value[:end], value[end:]
+        if value.lstrip().startswith("<tool_call>"):
+            value = [call for call in _CALL_TAG.split(value) if call.strip()]
+    return thought, list(map(as_tool, _objects(value, "tool calls")))
 
 
 def _check_content(number: int, message: Json) -> None:
-    content = message.get("content")
-    if isinstance(content, list):
-        for part in content:
+    if has_parts(message):
+        for part in message["content"]:
             kind = part.get("type") if type(part) is dict else type(part).__name__
             if kind != "text" or not isinstance(part.get("text"), str):
                 problem = f"message {number} has a part of type {kind!r:.60}"
-                raise ConversationError(f"{problem}, and only text can be encoded")
-    elif content is None and message.keys() - _KEYS_BESIDE_NO_TEXT and "tool_calls" not in message:
-        fields = ", ".join(map(repr, message))[:200]
-        raise ConversationError(f"message {number} has no content; its fields are {fields}")
-    elif content is not None and message["role"] not in ("tool", "ipython", "function"):
-        raise ConversationError(f"the content of message {number} is no text and no list of parts")
-
-
-def _respelled(message: Json, nothing: Any, content: type | None, arguments: type | None) -> Json:
-    """`nothing` is what stands for no text, or `...` to leave that."""
-    message, text = dict(message), text_of(message)
-    if content and "content" in message:
-        message["content"] = text if content is str else [{"type": "text", "text": text}]
-    if not text and nothing is not ... and (nothing is not None or "tool_calls" in message):
-        message["content"] = nothing
-    if arguments and "tool_calls" in message:
-        message["tool_calls"] = [_with_arguments(call, arguments) for call in message["tool_calls"]]
-    return message
-
-
-def _with_arguments(call: Json, kind: type) -> Json:
-    function = function_of(call)
-    given = function.get("arguments", {})
-    if kind is str and not isinstance(given, str):
-        given = _dumped(given)
-    elif kind is dict and isinstance(given, str):
-        try:
-            given = json.loads(given or "{}")
-        except (ValueError, RecursionError):
-            return call
-    function = function | {"arguments": given}
-    return call | {"function": function} if "function" in call else function
+                raise bad_record("{}, and only text can be encoded", problem)
+    elif "content" not in message:
+        if message.keys() - _KEYS_BESIDE_NO_TEXT and "tool_calls" not in message:
+            fields = ", ".join(map(repr, message))[:200]
+            raise bad_record("message {} has no content; its fields are {}", number, fields)
+    elif message["role"] not in TOOL_ROLES:
+        raise bad_record("the content of message {} is no text and no list of parts", number)

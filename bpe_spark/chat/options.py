@@ -4,13 +4,16 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 from bpe_spark.chat.messages import ROLES
-from bpe_spark.errors import named, refusal
+from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import Options, a_path, option, some_text
+from bpe_spark.template import Template
 
-ALL = "all"
+ALL, LAST = "all", "last"
+DROPPABLE = ("reasoning", "system", "call-text", "tools", "documents")
 _RESERVED = ("messages", "add_generation_prompt")
 
 
@@ -38,10 +41,69 @@ def _a_date(given: Any) -> str:
         raise ValueError("a date such as 2025-01-31") from None
 
 
-class ChatOptions(Options):
+def _a_message(given: str) -> str:
+    role, equals, text = given.partition("=")
+    if not equals or role not in ROLES:
+        raise ValueError(r"a role and its text, such as 'user={instruction}\n\n{input}'")
+    Template.parse(text, needs_field=False)
+    return given
+
+
+class ConversationOptions(Options):
+    """Where a record has its conversation."""
+
     chat_field: str | None = option(
-        None, "The field with a conversation's messages.", "NAME", check=some_text
+        None,
+        "The field with a conversation's messages.",
+        "NAME",
+        check=some_text,
+        if_repeated=Message(
+            "Give one. Preference pairs are for the trainers' own DPO, and {messages} joins fields."
+        ),
     )
+    messages: tuple[str, ...] = option(
+        (),
+        "Build a conversation from fields, as in 'user={question}'.",
+        "ROLE=TEXT",
+        check=_a_message,
+        flag="message",
+    )
+    ignore_keys: tuple[str, ...] = option(
+        (),
+        "A key of records, messages or parts to pass over, such as one that speaks of loss.",
+        "NAME",
+        check=some_text,
+        flag="ignore_key",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chat_field and self.messages:
+            raise refusal("{chat_field} and {messages} each give the conversation. Give one.")
+        if self.messages and not self.chat_fields:
+            raise refusal("No {messages} has a field. Name one in braces, as in user={{question}}.")
+        self._require_conversations("ignore_keys")
+
+    def _require_conversations(self, *names: str) -> None:
+        for name in (name for name in names if getattr(self, name) and not self.chat_fields):
+            raise refusal(
+                "{} is for conversations. Name their field with {chat_field}, or give {messages}.",
+                named(name),
+            )
+
+    @cached_property
+    def message_templates(self) -> list[tuple[str, Template]]:
+        parts = (given.partition("=") for given in self.messages)
+        return [(role, Template.parse(text, needs_field=False)) for role, _, text in parts]
+
+    @cached_property
+    def chat_fields(self) -> tuple[str, ...]:
+        """Those that the messages come from. There are none if records hold plain text."""
+        names = [name for _, template in self.message_templates for name in template.fields]
+        return tuple(dict.fromkeys([self.chat_field] if self.chat_field else names))
+
+
+class ChatOptions(ConversationOptions):
     chat_template: Any = option(
         None, "A Jinja template. Default: the tokenizer's own.", "FILE", check=a_path
     )
@@ -57,26 +119,33 @@ class ChatOptions(Options):
     )
     loss_on: tuple[str, ...] = option(
         (),
-        "A role to learn from, a template's field, or all. Default: assistant, for conversations.",
-        "NAME",
+        "A role to learn from, the last answer, a template's field, or all. "
+        "Default: assistant, for conversations.",
+        "ROLE|last|FIELD|all",
         check=some_text,
+    )
+    sample_per_answer: bool = option(
+        False, "Make a document for each answer, with the history that the template shows then."
+    )
+    may_drop: tuple[str, ...] = option(
+        (), "What the chat template may leave out of a conversation.", choices=DROPPABLE
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("chat_template", "template_variables", "chat_date"):
-            if getattr(self, name) and not self.chat_field:
-                raise refusal(
-                    "{} is for conversations. Name their field with {chat_field}.", named(name)
-                )
-        for role in set(self.loss_on) - {ALL, *ROLES} if self.chat_field else ():
+        self._require_conversations(
+            "chat_template", "template_variables", "chat_date", "sample_per_answer", "may_drop"
+        )
+        for role in set(self.loss_on) - {ALL, LAST, *ROLES} if self.chat_fields else ():
             raise refusal(
-                "{loss_on} cannot be {!r}. Give all, or one of {}.", role, ", ".join(ROLES)
+                "{loss_on} cannot be {!r}. Give all, last, or one of {}.", role, ", ".join(ROLES)
             )
+        if self.sample_per_answer and self.learned != ("assistant",):
+            raise refusal("{sample_per_answer} learns each sample's answer. Leave out {loss_on}.")
 
     @property
     def learned(self) -> tuple[str, ...]:
         """In one form, for a run's identity."""
         if ALL in self.loss_on:
             return (ALL,)
-        return tuple(sorted(set(self.loss_on))) or (("assistant",) if self.chat_field else ())
+        return tuple(sorted(set(self.loss_on))) or (("assistant",) if self.chat_fields else ())

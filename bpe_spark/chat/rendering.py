@@ -4,16 +4,22 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from bpe_spark.chat.checks import drops_extras, refuse_spelled, require_whole
-from bpe_spark.chat.messages import Conversation, ConversationError, Json, forms_of
-from bpe_spark.chat.options import ALL
+from bpe_spark.chat.checks import omitted_values, refuse_spelled, require_well_written
+from bpe_spark.chat.choosing import chosen_messages, samples_of, spans_of_chosen
+from bpe_spark.chat.messages import Conversation, Json
+from bpe_spark.chat.omissions import omission_error
+from bpe_spark.chat.options import ALL, DROPPABLE, LAST
+from bpe_spark.chat.problems import ConversationError, UndecidedError, bad_record
 from bpe_spark.chat.sandbox import Rendering, Sandbox, Span
 from bpe_spark.chat.settings import ChatSettings
-from bpe_spark.chat.tracing import Anchor, Trace, Tracer, touches
+from bpe_spark.chat.spellings import spellings_of
+from bpe_spark.chat.tracing import Anchor, Omission, Tracer
 from bpe_spark.chat.turns import TurnFinder
 
 _USUAL_ROLES = ("system", "user", "assistant")
+_QUESTION, _ANSWER = "\0", "\1"  # of a sample, which no template writes itself
 _MOST_SEARCHES = 64  # each reads the whole text
+_LEAST_TELLING = 12  # characters; a shorter system message may be found in the template's own text
 
 
 class Rendered(NamedTuple):
@@ -25,13 +31,23 @@ class Rendered(NamedTuple):
     text: str
     markup: list[int]
     loss: list[int]
-    drops_text: bool  # a system message, tools, the text beside a call, or the last reasoning
+    is_partial: bool  # whether the template has left out something that it may
+
+
+class _Written(NamedTuple):
+    """One spelling of a conversation, as the template has written it."""
+
+    spelling: Conversation
+    rendering: Rendering
+    anchors: list[Anchor]
+    omissions: list[Omission]
 
 
 class Renderer:
-    """For one thread. Raises ConversationError."""
+    """For one thread. Raises ConversationError or UndecidedError."""
 
     def __init__(self, settings: ChatSettings) -> None:
+        self._settings = settings
         self.templates = {
             name: _ChatTemplate(own, settings) for name, own in settings.templates.items()
         }
@@ -41,12 +57,20 @@ class Renderer:
         """Those that the templates read."""
         return {name for own in self.templates.values() for name in own.sandbox.variables}
 
-    def render(self, conversation: Conversation) -> Rendered:
+    def documents(self, conversation: Conversation) -> list[Rendered]:
+        """Render the conversation whole, or once for each answer."""
+        if not self._settings.sample_per_answer:
+            return [self.render(conversation)]
+        samples = list(samples_of(conversation)) or [conversation]  # which is then refused
+        return [self.render(sample, (LAST,)) for sample in samples]
+
+    def render(self, conversation: Conversation, loss_on: tuple[str, ...] = ()) -> Rendered:
         has_own = conversation.tools is not None and "tool_use" in self.templates
+        template = self.templates["tool_use" if has_own else "default"]
         try:
-            return self.templates["tool_use" if has_own else "default"].render(conversation)
+            return template.render(conversation, loss_on or self._settings.loss_on)
         except RecursionError:
-            raise ConversationError("its messages or tools are nested too deeply") from None
+            raise bad_record("its messages or tools are nested too deeply") from None
 
 
 class _ChatTemplate:
@@ -56,43 +80,53 @@ class _ChatTemplate:
             self.sandbox = Sandbox(source, now, settings.most_characters)
         except Exception as error:  # also from Python's compiler
             place = f" on line {line}" if (line := getattr(error, "lineno", None)) else ""
-            raise ConversationError(f"the chat template is not valid{place}: {error}") from None
+            raise bad_record("the chat template is not valid{}: {}", place, error) from None
+        self._variables = {"documents": None, "tools": None} | _with_values(settings.variables)
         self._tracer = Tracer(self.sandbox.markers, settings.special_tokens)
         self._added_tokens = (*settings.special_tokens, *settings.ordinary_tokens)
-        self._turn_tokens = self._ordinary_turn_tokens()
+        sample = self._sample()
+        self._turn_tokens = self._ordinary_turn_tokens(sample.text)
+        learned = "".join(sample.text[start:stop] for start, stop in sample.generated)
+        self._has_sound_tags = learned.count(_ANSWER) == 2 and _QUESTION not in learned
         guarded = (*settings.special_tokens, *self._turn_tokens)
-        self._warning_signs = {token[:2] for token in guarded} | self.sandbox.markers
+        self._warning_signs = {"</think>", *(token[:2] for token in guarded), *self.sandbox.markers}
         self._first_characters = tuple({token[0] for token in guarded})
         self._turn_finders: dict[frozenset[tuple[str, bool]], TurnFinder] = {}
-        tagged = {"assistant"} if self.sandbox.has_generation_tags else set()
-        self._traced_roles = set() if ALL in settings.loss_on else set(settings.loss_on) - tagged
 
-    def render(self, conversation: Conversation) -> Rendered:
-        rendering, trace = self._faithfully(conversation)
-        text = rendering.text
-        refuse_spelled(self._turn_tokens, text, trace.anchors)
-        loss = _joined(self._learned(conversation, rendering, trace.anchors))
+    def render(self, conversation: Conversation, loss_on: tuple[str, ...]) -> Rendered:
+        if not (chosen := chosen_messages(conversation, loss_on)):
+            roles = " or ".join(loss_on).replace(LAST, "last assistant")
+            raise bad_record("it has nothing to learn from: no {} turn that counts", roles)
+        is_by_tags = self._has_sound_tags and loss_on == ("assistant",)
+        needs_anchors = not ((is_by_tags and not conversation.learning) or ALL in loss_on)
+        written = self._faithfully(conversation, chosen, needs_anchors)
+        text, anchors = written.rendering.text, written.anchors
+        refuse_spelled(self._turn_tokens, text, anchors)
+        loss = _joined([(0, len(text))] if ALL in loss_on else self._learned(written, chosen))
         if not loss:
-            roles = " or ".join(self._settings.loss_on)
-            raise ConversationError(f"it has nothing to learn from: no {roles} turn that counts")
-        markup = [0, *(bound for anchor in trace.anchors for bound in anchor[:2]), len(text)]
-        rest = text[loss[-1] :].strip() if self._traced_roles else text[loss[-1] :]
+            raise bad_record("it has nothing to learn from: the chat template marks none of it")
+
+        markup = [0, *(bound for anchor in anchors for bound in anchor[:2]), len(text)]
+        rest = text[loss[-1] :] if self.sandbox.has_generation_tags else text[loss[-1] :].strip()
         is_open = not rest and not text.rstrip().endswith(self._added_tokens)
         markup, loss = _in_bytes(text, markup, loss)
         if is_open:  # no token of the template's ends the last turn, so the separator does
             loss[-1] = markup[-1] + 1
-        return Rendered(text, markup, loss, bool(trace.lost) or drops_extras(conversation, text))
+        return Rendered(text, markup, loss, bool(written.omissions))
 
-    def _learned(
-        self, conversation: Conversation, rendering: Rendering, anchors: list[Anchor]
-    ) -> list[Span]:
-        if ALL in self._settings.loss_on:
-            return [(0, len(rendering.text))]
-        spans = rendering.generated if "assistant" in self._settings.loss_on else []
-        for role in self._traced_roles:
-            turns = self._turn_finder(conversation.variables or {})
-            spans += turns.spans(rendering.text, anchors, conversation.messages, role)
-        return _without_weightless(spans, conversation.messages, anchors) if anchors else spans
+    def _learned(self, written: _Written, chosen: set[int]) -> list[Span]:
+        (messages, *_), (text, generated), anchors, _ = written
+        learned: list[Span] = []
+        for role in {messages[number]["role"] for number in chosen}:
+            if role == "assistant" and self.sandbox.has_generation_tags:
+                spans = generated
+            else:
+                turns = self._turn_finder(written.spelling.variables or {})
+                spans = list(turns.spans(text, anchors, messages, role))
+            of_role = {number for number, message in enumerate(messages) if message["role"] == role}
+            is_certain = of_role <= chosen and (not anchors or spans is not generated)
+            learned += spans if is_certain else spans_of_chosen(spans, anchors, of_role, chosen)
+        return learned
 
     def _turn_finder(self, variables: Json) -> TurnFinder:
         """A switch such as `enable_thinking` changes the headers."""
@@ -101,71 +135,105 @@ class _ChatTemplate:
 
         def traced(sample: Conversation, is_prompted: bool) -> tuple[str, list[Anchor]]:
             switched = sample._replace(variables=dict(switches))
-            rendering, trace = self._faithfully(switched, is_prompted)
-            return rendering.text, trace.anchors
+            written = self._best_spelling(switched, set(), True, is_prompted)
+            if any(omission.kind not in DROPPABLE for omission in written.omissions):
+                raise ConversationError
+            return written.rendering.text, written.anchors
 
         if switches not in self._turn_finders:
             self._turn_finders[switches] = TurnFinder(traced, self._added_tokens)
         return self._turn_finders[switches]
 
-    def _ordinary_turn_tokens(self) -> set[str]:
-        """Those that start or end a turn but are not special, as DeepSeek's `<｜User｜>` is not."""
-        question, answer = ({"role": role, "content": "\0"} for role in ("user", "assistant"))
+    def _sample(self) -> Rendering:
+        pair = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER}]
         try:
-            text = self._run(Conversation([question, answer] * 2), is_prompted=False).text
-            _, into_answer, into_question, *_ = text.split("\0")
-        except (ConversationError, ValueError):  # it has no such turns
+            return self._run(Conversation(pair * 2), is_prompted=False)
+        except ConversationError:  # it has no such turns
+            return Rendering("", [])
+
+    def _ordinary_turn_tokens(self, sample: str) -> set[str]:
+        """Those that start or end a turn but are not special, as DeepSeek's `<｜User｜>` is not."""
+        if len(gaps := sample.replace(_ANSWER, _QUESTION).split(_QUESTION)) < 3:
             return set()
+        into_answer, into_question = gaps[1:3]
         places = {own: into_answer.find(own) for own in self._added_tokens if own in into_answer}
         first = min(places, key=places.__getitem__, default=None)  # the rest may be `<think>`
         tags = (own for own in self._settings.ordinary_tokens if own.startswith(("<", "[")))
         return {tag for tag in tags if tag == first or tag in into_question}
 
     def _faithfully(
-        self, conversation: Conversation, is_prompted: bool = False
-    ) -> tuple[Rendering, Trace]:
-        """In the first form that the template takes, and writes whole."""
-        errors = []
-        for form in forms_of(conversation):
+        self, conversation: Conversation, chosen: set[int], needs_anchors: bool
+    ) -> _Written:
+        written = self._best_spelling(conversation, chosen, needs_anchors, is_prompted=False)
+        for omission in written.omissions:
+            if omission.kind not in self._settings.may_drop:
+                raise omission_error(omission, conversation)
+        return written
+
+    def _best_spelling(
+        self, conversation: Conversation, chosen: set[int], needs_anchors: bool, is_prompted: bool
+    ) -> _Written:
+        """Take the first spelling that is written whole, or else the one that loses least."""
+        errors, partial_ones = [], []
+        for spelling in spellings_of(conversation):
             try:
-                rendering = self._run(form, is_prompted)
-                if (anchors := self._plain_anchors(form, rendering.text)) is not None:
-                    return rendering, Trace(anchors, [])
-                trace = self._tracer.trace(
-                    form, rendering.text, lambda own: self._run(own, is_prompted).text
-                )
-                require_whole(form, rendering.text, trace)
+                written = self._write(spelling, chosen, needs_anchors, is_prompted)
             except ConversationError as error:
                 errors.append(error)
-            else:
-                return rendering, trace
-        raise errors[0]
+                continue
+            if not written.omissions:
+                return written
+            partial_ones.append(written)
+        if not partial_ones:
+            causes = list(map(str, errors))  # the commonest is the one that no spelling mends
+            raise errors[causes.index(max(causes, key=causes.count))]
+        return min(partial_ones, key=self._harm)
+
+    def _harm(self, written: _Written) -> tuple[int, ...]:
+        kinds = [omission.kind for omission in written.omissions]
+        return tuple(
+            sum(kind not in ok for kind in kinds) for ok in (DROPPABLE, self._settings.may_drop, ())
+        )
+
+    def _write(
+        self, spelling: Conversation, chosen: set[int], needs_anchors: bool, is_prompted: bool
+    ) -> _Written:
+        rendering = self._run(spelling, is_prompted)
+        if (anchors := self._plain_anchors(spelling, rendering.text, needs_anchors)) is not None:
+            return _Written(spelling, rendering, anchors, [])
+
+        def render(changed: Conversation) -> str:
+            return self._run(changed, is_prompted).text
+
+        require_well_written(spelling, rendering.text)
+        anchors, omissions = self._tracer.trace(spelling, rendering.text, render)
+        # A model does not see its earlier reasoning at inference either, if the template drops it.
+        omissions = [o for o in omissions if o.kind != "reasoning" or o.message in chosen]
+        return _Written(spelling, rendering, anchors, omissions + omitted_values(spelling, render))
 
     def _run(self, conversation: Conversation, is_prompted: bool) -> Rendering:
-        given = {
-            "documents": None,
-            **self._settings.variables,
-            **(conversation.variables or {}),
-            "add_generation_prompt": is_prompted,
-        }
-        given["messages"], given["tools"] = (
-            conversation.messages,
-            conversation.tools or given.get("tools"),
-        )
+        messages, tools, documents, variables, _ = conversation
+        given = self._variables | _with_values(variables) if variables else dict(self._variables)
+        given |= {"messages": messages, "add_generation_prompt": is_prompted}
+        given |= {"tools": tools or given["tools"], "documents": documents or given["documents"]}
         try:
             return self.sandbox.render(given)
+        except UndecidedError:
+            raise
         except Exception as error:  # a template may cause any
-            raise ConversationError(
-                f"the chat template fails on it: {str(error)[:300].rstrip('.')}"
-            ) from None
+            cause = str(error)[:300].rstrip(".")
+            raise bad_record("the chat template fails on it: {}", cause) from None
 
-    def _plain_anchors(self, conversation: Conversation, text: str) -> list[Anchor] | None:
+    def _plain_anchors(
+        self, conversation: Conversation, text: str, needs_anchors: bool
+    ) -> list[Anchor] | None:
         """Those that are needed, found by a search, which spares the second rendering.
 
         None unless it is all there, beyond doubt, and no part of it can be part of a special token.
         """
         variables = (conversation.variables or {}).values()
-        if conversation.tools or any(own and own is not True for own in variables):
+        has_texts = any(value and value is not True for value in variables)
+        if conversation.tools or conversation.documents or has_texts:
             return None
         position, contents, anchors = 0, [], []
         for number, message in enumerate(conversation.messages):
@@ -176,8 +244,10 @@ class _ChatTemplate:
             start = text.find(content, position)
             if start < 0 or content.endswith(self._first_characters):
                 return None
+            if message["role"] == "system" and (number or len(content) < _LEAST_TELLING):
+                return None
             position = start + len(content)
-            if self._traced_roles and content:
+            if needs_anchors and content:
                 if number >= _MOST_SEARCHES or text.find(content) != text.rfind(content):
                     return None
                 anchors.append(Anchor(start, position, number))
@@ -186,16 +256,13 @@ class _ChatTemplate:
         return None if any(own in joined for own in self._warning_signs) else anchors
 
 
-def _without_weightless(
-    spans: list[Span], messages: list[Json], anchors: list[Anchor]
-) -> list[Span]:
-    """Less the answers whose `weight` is 0."""
-    for number, message in enumerate(messages):
-        if message.get("weight") == 0 and message["role"] == "assistant":
-            if not (own := [anchor for anchor in anchors if anchor.message == number]):
-                raise ConversationError(f"message {number + 1} has a weight of 0 and no text")
-            spans = [span for span in spans if not touches(span, own)]
-    return spans
+def _with_values(variables: Json) -> Json:
+    """Drop the tokens that have no value, so that a template cannot print them."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if not (name.endswith("_token") and value is None) and (name, value) != ("eos_token", "")
+    }
 
 
 def _joined(spans: list[Span]) -> list[int]:

@@ -6,11 +6,14 @@ from datetime import datetime
 from types import BuiltinMethodType
 from typing import Any, NamedTuple, NoReturn
 
-from jinja2 import TemplateError, meta, nodes
+from jinja2 import TemplateError, Undefined, meta, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+from bpe_spark.chat.problems import undecided
 
 Span = tuple[int, int]
 _LEAST_STEPS, _STEPS_A_MESSAGE = 1_000_000, 10_000  # turns of loops, and calls
@@ -41,6 +44,52 @@ class _GenerationTag(Extension):
         return text
 
 
+class _Undefined(Undefined):
+    """A token with no value is never printed as nothing, which would move a turn's end."""
+
+    def __str__(self) -> str:
+        self._require_no_token()
+        return ""
+
+    def __add__(self, other: object) -> NoReturn:
+        self._require_no_token()
+        self._fail_with_undefined_error()
+
+    __radd__ = __add__
+
+    def _require_no_token(self) -> None:
+        if (name := str(self._undefined_name)).endswith("_token"):
+            raise undecided(
+                "the chat template prints {}, which the tokenizer's files do not name. Give it "
+                "with {template_variables} {}=TOKEN",
+                *(name, name),
+            )
+
+
+class _Namespace(Namespace):
+    """Python would call a template's own `__html__` and the like, so such names are refused."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):
+            raise TemplateError(f"it is unsafe to store {name!r} in a namespace")
+        super().__setitem__(name, value)
+
+
+class _Dict:
+    """Makes dicts, and does not hand a template the type itself."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        return dict(*args, **kwargs)
+
+    def fromkeys(self, *args: Any) -> dict[Any, Any]:
+        return dict.fromkeys(*args)
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     """One template, for one thread. It raises TemplateError, or whatever the template causes."""
 
@@ -49,8 +98,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, source: str, now: datetime, most_characters: int) -> None:
         extensions: list[Any] = [_GenerationTag, "jinja2.ext.loopcontrols"]
         super().__init__(
-            trim_blocks=True, lstrip_blocks=True, extensions=extensions, optimized=False
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=extensions,
+            optimized=False,
+            undefined=_Undefined,
         )
+        del self.filters["random"], self.globals["lipsum"]  # a rerun must give the same text
+        self.globals |= {"dict": _Dict(), "namespace": _Namespace}
         self.filters |= {"tojson": _to_json, "_steps": self._steps, "_bounded": self._bounded}
         self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: now.strftime(form)}
         self.blocks: list[tuple[int, str]] = []

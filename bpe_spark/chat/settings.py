@@ -15,6 +15,8 @@ class ChatSettings:
     date: str | None = None  # as 2025-01-31, if a template prints it
     most_characters: int = 256 << 20
     ordinary_tokens: tuple[str, ...] = ()  # added ones that are not special, so any text has them
+    sample_per_answer: bool = False
+    may_drop: tuple[str, ...] = ()
 
     @property
     def settled(self) -> dict[str, Any]:

@@ -17,9 +17,10 @@ from itertools import pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
-from bpe_spark.chat.messages import ROLES, Conversation, ConversationError, Json, conversation_of
+from bpe_spark.chat.messages import ROLES, Conversation, Json, conversation_of
+from bpe_spark.chat.problems import ConversationError, bad_record
 from bpe_spark.chat.sandbox import Span
-from bpe_spark.chat.tracing import NO_MESSAGE, Anchor
+from bpe_spark.chat.tracing import Anchor, without_echoes
 
 # Kinds of turn besides the roles. Some templates close a later call otherwise than the first.
 _CALL, _LATER_CALL, _PROMPT, _EDGE = "call", "later call", "prompt", ""
@@ -83,6 +84,11 @@ class TurnFinder:
             del self._gaps["user", _PROMPT]
         else:
             self._learn(traced, "uct", is_prompted=True)
+        # A token that opens both the conversation and an answer's header ends no turn.
+        firsts = {tag[0] for gap in self._gaps[_EDGE, "user"] if (tag := self._tag.match(gap))}
+        self._openers = {
+            t for t in firsts if any(t in gap for gap in self._gaps["user", "assistant"])
+        }
         self._headers = {role: self._headers_of(role) for role in ROLES}
         self._ends = {kind: self._ends_of(kind) for kind in (*ROLES, _CALL)}
 
@@ -114,9 +120,10 @@ class TurnFinder:
             gap.rstrip().endswith(opening) for gap in self._gaps_into("assistant", _CALL)
         ):
             return low  # it goes on with a turn, or the template has left the header out
-        raise ConversationError(
-            f"the chat template gives message {own.message + 1} no header that it gives other "
-            "answers, so what to learn is unclear. Mark that with {% generation %} in the template"
+        raise bad_record(
+            "the chat template gives message {} no header that it gives other answers, so what to "
+            "learn is unclear. Mark that with {{% generation %}} in the template",
+            own.message + 1,
         )
 
     def _end(self, markup: str, low: int, high: int, kind: str) -> int | None:
@@ -194,6 +201,7 @@ class TurnFinder:
             tag[0]
             for tag in self._tag.finditer(common)
             if not all(gap[tag.end() :][:1].isalpha() for gap in gaps)  # as a header's role is
+            and tag[0] not in self._openers
         ]
         # In some templates only the next turn's first token ends one.
         is_closed = any(map(self._tag.search, self._gaps.get(("assistant", _EDGE), ())))
@@ -224,14 +232,9 @@ def _role(kind: str) -> str:
 
 
 def _extents(anchors: list[Anchor]) -> list[Extent]:
-    """In the text's order. A tool's turn may name the call again, which is not the call."""
+    """In the text's order."""
     extents: list[Extent] = []
-    named = set()
-    for start, stop, message, call in anchors:
-        if message == NO_MESSAGE or (message, call) in named:
-            continue
-        if call:
-            named.add((message, call))
+    for start, stop, message, _ in without_echoes(anchors):
         if extents and extents[-1].message == message:
             start = extents.pop().start
         extents.append(Extent(start, stop, message))

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import Texts
-from bpe_spark.chat.messages import SIDE_FIELDS, ConversationError, conversation_of
-from bpe_spark.chat.rendering import Renderer
-from bpe_spark.chat.settings import ChatSettings
+from bpe_spark.chat.problems import ConversationError, UndecidedError
+from bpe_spark.chat.rendering import Rendered, Renderer
+from bpe_spark.corpus.conversation_sink import conversation_in
 from bpe_spark.corpus.formats.json_records import find_field
-from bpe_spark.corpus.records.columns import SURROGATE, Absent, field_names, missing_field
+from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.records.columns import SURROGATE
 from bpe_spark.errors import refusal
 from bpe_spark.shards.marking import marked_text
 from bpe_spark.text.ranges import Ranges, mask_at
@@ -19,24 +20,30 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
 def tokenized_conversation(
-    text: str, field: str, tokenizer: Tokenizer, settings: ChatSettings, **mode: Any
-) -> dict[str, Any]:
-    """`text` is a record in JSON, or its messages alone. No separator is added."""
+    text: str, reading: ReadOptions, tokenizer: Tokenizer, **mode: Any
+) -> list[dict[str, Any]]:
+    """Encode each document of a record in JSON, or of its messages alone, with no separator."""
+    assert reading.conversations and reading.chat
     try:
         record = json.loads(text)
-        record = record if isinstance(record, dict) else {field: record}
-        if type(messages := find_field(record, field)) is Absent:
-            raise refusal(
-                "In the record, {}.", missing_field(field, field_names(record), "chat_field")
-            )
-        conversation = conversation_of(messages, *map(record.get, SIDE_FIELDS))
-        rendered = Renderer(settings).render(conversation)
     except ValueError as error:
         raise refusal(
             "The text is not JSON ({}). Give one record, or leave out {chat_field}.", error
         ) from None
+    record = record if isinstance(record, dict) else {reading.main_field: record}
+    if problem := reading.keys_problem(key for key, value in record.items() if value is not None):
+        raise refusal("This would stop the job: {}.", problem)
+    fields = {field.name: find_field(record, field.name) for field in reading.document_fields}
+    try:
+        documents = Renderer(reading.chat).documents(conversation_in(fields, reading.conversations))
     except ConversationError as error:
-        raise refusal("This would be a bad record: {}.", error) from None
+        raise refusal("This would be a bad record: {}.", error.message) from None
+    except UndecidedError as error:
+        raise refusal("This would stop the job: {}.", error.message) from None
+    return [_tokenized(document, tokenizer, mode) for document in documents]
+
+
+def _tokenized(rendered: Rendered, tokenizer: Tokenizer, mode: dict[str, Any]) -> dict[str, Any]:
     texts = Texts.of([SURROGATE.sub("\ufffd", rendered.text).encode()])
     markup = Ranges.of([rendered.markup])
     encoded = tokenizer.encode_texts(texts, markup=markup, **mode)

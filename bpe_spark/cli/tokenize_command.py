@@ -46,7 +46,7 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
         **vars(options.only(RuleFillers)),
         storage_options=options.storage_options,
     )
-    if options.chat_field:
+    if options.chat_fields:
         _show_conversation(text, loaded, options, as_json)
         return
     if explain:
@@ -68,21 +68,18 @@ def _show_conversation(
     text: str, tokenizer: "Tokenizer", options: _Arguments, as_json: bool
 ) -> None:
     from bpe_spark.cli.conversation_text import tokenized_conversation
-    from bpe_spark.corpus.options import ReadOptions
-    from bpe_spark.stages.chatting import chat_settings
+    from bpe_spark.stages.chatting import chat_settings, reading_for, reading_of
 
-    limit = ReadOptions().max_document_bytes
+    reading = reading_of(options)
+    limit = reading.max_document_bytes
     settings = chat_settings(tokenizer, options, options, limit, options.allow_special)
     mode = vars(options.only(Mode)) | vars(options.only(SpecialOptions))
-    shown = tokenized_conversation(text, str(options.chat_field), tokenizer, settings, **mode)
-    if as_json:
-        click.echo(json.dumps(shown))
-        return
-    click.echo("\n".join(map(printable, shown["text"].split("\n"))))
-    click.echo(f"IDs: {shown['ids']}")
-    click.echo(
-        f"{sum(shown['loss_mask']):,} of {len(shown['ids']):,} tokens carry loss: those in ⟦ ⟧."
-    )
+    reading = reading_for(reading, options, settings)
+    for shown in tokenized_conversation(text, reading, tokenizer, **mode):
+        lines = [*map(printable, shown["text"].split("\n")), f"IDs: {shown['ids']}"]
+        share = f"{sum(shown['loss_mask']):,} of {len(shown['ids']):,}"
+        lines.append(f"{share} tokens carry loss: those in ⟦ ⟧.")
+        click.echo(json.dumps(shown) if as_json else "\n".join(lines))
 
 
 def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:

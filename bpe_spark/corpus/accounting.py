@@ -158,10 +158,8 @@ def warn_of_reading(reading: dict[str, Any], output: Location | None) -> None:
     if count := reading.get("duplicate"):
         log.info(f"Duplicates left out: {count:,}.")
     if count := reading.get("partly_rendered"):
-        problem = (
-            "the chat template leaves out a system message, a tool, the text beside a tool call, "
-            "or the last answer's reasoning"
-        )
-        log.warning(f"Conversations of which {problem}: {count:,}.")
+        log.info(Message("Conversations written in part, as {may_drop} allows: {:,}.", count))
+    if count := reading.get("extra_samples"):
+        log.info(f"Samples beyond each conversation's first: {count:,}.")
     if reading["empty"]:
         log.info(f"Empty records passed over: {reading['empty']:,}.")

@@ -6,6 +6,7 @@
     id, source, group   strings, if they are asked for: see `RecordField`
     markup     with a template, the `Ranges` of the text in which special tokens count
     loss       for a conversation, those that are learned; once encoded, ranges of its tokens
+    opening    for a conversation's samples, a hash that puts all of them into one split
 
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """

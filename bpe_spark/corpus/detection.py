@@ -121,7 +121,7 @@ def _json_layout(text: str) -> str:
     if _OPENS_INDENTED.search(rest):
         return "json"
     if text[0] == "[":
-        return "jsonl" if first.rstrip().endswith("]") and rest[:1] == "{" else "json"
+        return "jsonl" if first.rstrip().endswith("]") and rest[:1] in ("{", "[") else "json"
     is_open = text[0] == "{" and not first.rstrip().endswith("}")
     return "json" if is_open and rest.lstrip()[:1] == '"' else "jsonl"
 

@@ -26,11 +26,10 @@ from bpe_spark.corpus.records.columns import (
 )
 from bpe_spark.corpus.records.filling import Strings, fill
 from bpe_spark.corpus.schemas import type_problem
-from bpe_spark.corpus.sink import RecordSink
+from bpe_spark.corpus.sink import MoreColumns, RecordSink
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message, named
-from bpe_spark.text.ranges import Ranges
 
 _VALUE_SHOWN = 60  # characters
 
@@ -94,7 +93,7 @@ class FieldSink(RecordSink):
 
     def documents(
         self, columns: Mapping[str, Column], lines: I64, rows: I64
-    ) -> tuple[Texts, I64, dict[str, Ranges]]:
+    ) -> tuple[Texts, I64, MoreColumns]:
         """The texts, the rows that have one, and the texts' ranges by their column's name."""
         template, causes = self.options.template, dict[int, str | Message]()
         fields = [self._strings(name, columns[name], rows, causes) for name in template.fields]

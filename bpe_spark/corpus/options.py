@@ -1,17 +1,19 @@
 """How to read a corpus."""
 
 import codecs
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bpe_spark.chat.learning_keys import record_keys_problem
 from bpe_spark.chat.messages import SIDE_FIELDS
-from bpe_spark.chat.options import ALL
+from bpe_spark.chat.options import ALL, ConversationOptions
 from bpe_spark.chat.settings import ChatSettings
-from bpe_spark.corpus.records.template import Template, a_template
 from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.errors import Message, refusal
 from bpe_spark.options import Options, a_path, option, some_text, tuning
 from bpe_spark.registry import deferred
+from bpe_spark.template import Template, a_template
 
 if TYPE_CHECKING:
     from bpe_spark.corpus.records.condition import Condition
@@ -66,7 +68,11 @@ class ReadOptions(ErrorOptions):
         if_repeated=Message("To join several fields, use {text_template}."),
     )
     text_template: str | None = option(
-        None, r"Build the text from fields, as in '{title}\n{body}'.", "TEXT", check=a_template
+        None,
+        r"Build the text from fields, as in '{title}\n{body}'.",
+        "TEXT",
+        check=a_template,
+        if_repeated=Message("Give one, with all the fields."),
     )
     where: str | None = option(
         None,
@@ -85,13 +91,18 @@ class ReadOptions(ErrorOptions):
     allow_unmatched_list: bool = tuning(False, "Go on if that list names none of the documents.")
     allow_missing_ids: bool = tuning(False, "Keep documents with no ID to look up in that list.")
     source_field: str | None = option(
-        None, "The field that names a record's source. Default: its input.", "NAME", check=some_text
+        None,
+        "The field that names a record's source. Default: its input.",
+        "NAME",
+        check=some_text,
+        if_repeated=Message("Give one."),
     )
     id_field: str | None = option(
         None,
         "The field that identifies a document. Default: id, if there is one.",
         "NAME",
         check=some_text,
+        if_repeated=Message("Give one."),
     )
     encoding: str | None = option(
         None,
@@ -109,7 +120,8 @@ class ReadOptions(ErrorOptions):
         256 << 20, "The size of the longest document allowed.", units=True, ge=1
     )
     other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a group
-    chat_field: str | None = None  # these three are for `encode` to set: see `ChatOptions`
+    # These three are for a stage to set. With no `chat`, a conversation is read for its texts.
+    conversations: ConversationOptions | None = None
     chat: ChatSettings | None = None
     loss_on: tuple[str, ...] = ()
     is_id_list: bool = False  # whether the input is that of `exclude_ids`
@@ -134,7 +146,7 @@ class ReadOptions(ErrorOptions):
     @property
     def reads_fields(self) -> bool:
         """Whether a document comes of more than a record's one text: see `FieldSink`."""
-        return bool(self.text_template or self.where or self.chat_field)
+        return bool(self.text_template or self.where or self.conversations)
 
     @property
     def may_stream(self) -> bool:
@@ -145,7 +157,26 @@ class ReadOptions(ErrorOptions):
     def template(self) -> Template:
         if self.text_template:
             return Template.parse(self.text_template)
-        return Template(("", ""), (self.chat_field or self.text_field,))
+        fields = self.conversations.chat_fields if self.conversations else (self.text_field,)
+        return Template(("",) * (len(fields) + 1), fields)
+
+    @property
+    def messages_field(self) -> str | None:
+        """The one that holds a list of messages, if any."""
+        return self.conversations.chat_field if self.conversations else None
+
+    def keys_problem(self, keys: Iterable[str]) -> Message | None:
+        """Say why a record with these keys cannot be given a loss mask, if it is to get one."""
+        if not (self.chat and self.conversations):
+            return None
+        return record_keys_problem(tuple(keys), self._accounted_keys)
+
+    @cached_property
+    def _accounted_keys(self) -> frozenset[str]:
+        """Those that the user has named, to read as messages or to pass over."""
+        assert self.conversations is not None
+        read = (name.partition(".")[0] for name in self.conversations.chat_fields)
+        return frozenset([*read, *self.conversations.ignore_keys])
 
     @property
     def condition(self) -> "Condition":
@@ -157,8 +188,8 @@ class ReadOptions(ErrorOptions):
         """The one that says which fields hold the text."""
         if self.is_id_list:
             return "exclude_ids"
-        if self.chat_field:
-            return "chat_field"
+        if self.conversations:
+            return "chat_field" if self.messages_field else "messages"
         return "text_template" if self.text_template else "text_field"
 
     @property
@@ -181,7 +212,7 @@ class ReadOptions(ErrorOptions):
         options = dict.fromkeys(self.condition.fields if self.where else (), "where")
         options |= dict.fromkeys(self.template.fields, self.text_option)
         fields = [RecordField("", name, option) for name, option in options.items()]
-        beside = [name for name in SIDE_FIELDS if self.chat_field and name not in options]
+        beside = [name for name in SIDE_FIELDS if self.conversations and name not in options]
         fields += [RecordField("", name, "chat_field", is_required=False) for name in beside]
         return tuple(fields)
 

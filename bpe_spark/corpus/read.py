@@ -130,7 +130,7 @@ def sink_for(options: ReadOptions) -> type[RecordSink]:
     from bpe_spark.corpus.conversation_sink import ConversationSink  # these import Numba
     from bpe_spark.corpus.field_sink import FieldSink
 
-    return ConversationSink if options.chat_field else FieldSink
+    return ConversationSink if options.conversations else FieldSink
 
 
 def read_segment(sink: RecordSink) -> Iterator[Batch]:

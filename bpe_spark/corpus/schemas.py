@@ -14,7 +14,7 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
     for name in types.keys() & options.template.fields:
         kind = types[name]
         if not _suits(kind, options):
-            wanted = "messages" if options.chat_field else "strings"
+            wanted = "messages" if options.messages_field else "strings"
             cause = f"the field {name!r} holds {kind}, not {wanted}"
             return Message("{}. Choose another with {}", cause, named(options.text_option))
     if options.where and (cause := options.condition.type_error(types)):
@@ -28,6 +28,10 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
 
 
 def _suits(kind: pa.DataType, options: ReadOptions) -> bool:
-    if options.chat_field:
+    if options.messages_field:
         return holds_text(kind) or not (pa.types.is_primitive(kind) or pa.types.is_struct(kind))
-    return not pa.types.is_nested(kind) if options.text_template else holds_text(kind)
+    return (
+        not pa.types.is_nested(kind)
+        if options.text_template or options.conversations
+        else holds_text(kind)
+    )

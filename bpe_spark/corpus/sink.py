@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Texts
+from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.corpus.batch import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -25,6 +25,8 @@ from bpe_spark.corpus.tally import Counts, Reject
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
 from bpe_spark.text.ranges import Ranges
 from bpe_spark.text.seams import SeamFinder
+
+MoreColumns = Mapping[str, Ranges | Array]  # of a batch, with a row for each text
 
 
 class Record(NamedTuple):
@@ -88,12 +90,17 @@ class RecordSink:
     def check_types(self, types: Mapping[str, pa.DataType]) -> None:
         """Refuse a schema that cannot serve. A lone text field is its reader's to check."""
 
+    def check_keys(self, keys: Iterable[str], line: int) -> None:
+        """Stop at a record's key, or a file's column, that may say what is to be learned."""
+        if problem := self.options.keys_problem(keys):
+            raise self.failure(line, problem)
+
     def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
         """Count records whose texts are valid UTF-8, and yield those that are documents."""
         return self.accept_texts(texts, lines, values, {})
 
     def accept_texts(
-        self, texts: Texts, lines: I64, values: Sequence[Column], ranges: Mapping[str, Ranges]
+        self, texts: Texts, lines: I64, values: Sequence[Column], more: MoreColumns
     ) -> Iterator[Batch]:
         lengths = np.diff(texts.offsets)
         too_long = lengths > self.options.max_document_bytes
@@ -109,8 +116,9 @@ class RecordSink:
             lines, values = lines[kept], [taken(column, kept) for column in values]
         self.counts.documents += len(texts)
         batch = self.batch(texts, lines, values)
-        for name, own in ranges.items():
-            batch = batch.append_column(name, range_column(own.take(kept)))
+        for name, column in more.items():
+            as_arrow = range_column if isinstance(column, Ranges) else to_arrow
+            batch = batch.append_column(name, as_arrow(column.take(kept)))  # type: ignore[arg-type]
         yield batch
 
     def accept_each(self, records: Iterable[Record]) -> Iterator[Batch]:

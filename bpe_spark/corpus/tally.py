@@ -29,13 +29,14 @@ class Counts:
     text_bytes: int = 0
     replaced_surrogates: int = 0
     partly_rendered: int = 0  # conversations that a chat template leaves some text out of
+    extra_samples: int = 0  # documents of a conversation beyond its first
     above_header: int = 0  # titles and blank rows of a CSV, which are no records
     fields: set[str] = field(default_factory=set)  # of a template or a condition, that were met
     patterns: set[str] = field(default_factory=set)  # of `exclude`, that matched in an archive
 
     @property
     def records(self) -> int:
-        return self.documents + self.empty + self.rejected + self.left_out
+        return self.documents + self.empty + self.rejected + self.left_out - self.extra_samples
 
     @property
     def left_out(self) -> int:
@@ -62,7 +63,7 @@ class Counts:
 
 _COUNT_NAMES = [count.name for count in fields(Counts) if count.type is int]
 LEFT_OUT = ("filtered", "excluded", "duplicate", "overlong")
-_IF_ANY = (*LEFT_OUT, "above_header", "partly_rendered")
+_IF_ANY = (*LEFT_OUT, "above_header", "partly_rendered", "extra_samples")
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from bpe_spark.errors import refusal
+from bpe_spark.errors import Message, refusal
 from bpe_spark.options import a_path, option, some_text
 from bpe_spark.tokenizer.options import SpecialOptions
 
@@ -19,7 +19,11 @@ def _a_weight(given: str) -> str:
 
 class EvaluateOptions(SpecialOptions):
     group_field: str | None = option(
-        None, "The field to group by. Default: each input is a group.", "NAME", check=some_text
+        None,
+        "The field to group by. Default: each input is a group.",
+        "NAME",
+        check=some_text,
+        if_repeated=Message("Give one."),
     )
     baseline: str | None = option(
         None, "The group that costs compare with. Default: English, if any.", "GROUP"

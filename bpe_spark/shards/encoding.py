@@ -9,7 +9,15 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
 from bpe_spark.corpus.accounting import require_few_sources
-from bpe_spark.corpus.batch import Batch, ranges_in, repeated, texts_of, to_arrow, with_column
+from bpe_spark.corpus.batch import (
+    Batch,
+    ranges_in,
+    repeated,
+    texts_of,
+    to_arrow,
+    to_numpy,
+    with_column,
+)
 from bpe_spark.corpus.keys import id_hashes, keys_of
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.read import first_batch, read_split
@@ -29,7 +37,6 @@ from bpe_spark.shards.loss import (
     with_ranges,
 )
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.ordering.shuffle import in_validation
 from bpe_spark.shards.provenance import LINES_FROM
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
@@ -96,6 +103,7 @@ class SplitEncoder:
                 sources.update(batch["source"].unique().to_pylist())
                 require_few_sources(sources)
             keys = keys_of(batch, self.reading.has_mask) if self.options.deduplicate else None
+            is_held_out = self._is_held_out(batch)
             # Each form of a long document goes as soon as the next is made.
             texts, markup = texts_of(batch), ranges_in(batch, "markup")
             loss, source = ranges_in(batch, LOSS), sinks[-1].segment.input.source
@@ -103,8 +111,7 @@ class SplitEncoder:
             if keys is not None:
                 for name, column in key_columns(keys, self.layout.has_mask).items():
                     batch = batch.append_column(name, column)
-            is_held_out, text_sizes = self._is_held_out(texts), np.diff(texts.offsets)
-            encoded = self._encode(texts, markup)
+            text_sizes, encoded = np.diff(texts.offsets), self._encode(texts, markup)
             self._count(texts, markup, encoded, source, own)
             loss = loss and self._token_ranges(texts, encoded, loss, markup)
             del texts
@@ -154,9 +161,13 @@ class SplitEncoder:
             batch = batch.append_column(LINES_FROM, to_arrow(origin))
         return batch
 
-    def _is_held_out(self, texts: Texts) -> Any:
-        fraction = self.options.validation_fraction
-        return in_validation(texts, fraction) if fraction else np.zeros(len(texts), bool)
+    def _is_held_out(self, batch: Batch) -> Array:
+        """Equal texts agree, in any run and with any tokenizer, and so do a record's samples."""
+        if not (fraction := self.options.validation_fraction):
+            return np.zeros(len(batch), bool)
+        has_samples = "opening" in batch.column_names
+        hashes = to_numpy(batch["opening"]) if has_samples else texts_of(batch).hashes()
+        return hashes < np.uint64(int(fraction * 2**64))
 
     def _encode(self, texts: Texts, markup: Ranges | None) -> Encoded:
         mode = {name: getattr(self.options, name) for name in Mode.declared}
@@ -186,7 +197,20 @@ class SplitEncoder:
         """A template may write a separator itself."""
         from bpe_spark.shards.framing import frame  # the driver has no need of Numba
 
-        return frame(encoded.ids, encoded.offsets, self.layout, self._special if markup else ())
+        if not markup:
+            return frame(encoded.ids, encoded.offsets, self.layout)
+        return frame(*self._ending_in_separator(encoded), self.layout, self._special)
+
+    def _ending_in_separator(self, encoded: Encoded) -> tuple[Array, I64]:
+        """Drop the newline that ChatML puts after a last token which is the separator too."""
+        ids, offsets = encoded.ids, encoded.offsets
+        rows = np.flatnonzero((np.diff(offsets) > 1) & (self.layout.eos_id in self._special))
+        rows = rows[ids[offsets[rows + 1] - 2] == self.layout.eos_id]
+        tokens, lasts = self.tokenizer.get().tokens, offsets[rows + 1] - 1
+        lasts = lasts[np.array([tokens[id_].isspace() for id_ in ids[lasts].tolist()], bool)]
+        if not len(lasts):
+            return ids, offsets
+        return np.delete(ids, lasts), offsets - lasts.searchsorted(offsets)
 
     @property
     def _special(self) -> Collection[int]:

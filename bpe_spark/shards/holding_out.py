@@ -10,7 +10,10 @@ from typing import Any
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.storage.identity import fingerprint
 
-_TEMPLATE_OPTIONS = ("text_template", "chat_template", "template_variables", "chat_date")
+_TEMPLATE_OPTIONS = (
+    *("text_template", "chat_template", "template_variables", "chat_date"),
+    *("messages", "sample_per_answer", "ignore_keys"),
+)
 Rule = dict[str, Any]
 
 

@@ -70,6 +70,7 @@ def describe_encoding(
             "rejected": total.rejected,
             **{fate: getattr(total, fate) for fate in LEFT_OUT},
             "without_tokens": without_tokens,
+            **({"extra_samples": total.extra_samples} if total.extra_samples else {}),
         },
         "tokenizer": {
             "sha256": tokenizer.sha256,

@@ -28,7 +28,8 @@ def verify_shards(folder: Location) -> dict[str, Any]:
     if (
         manifest["tokens"] != sum(shard.tokens for shard in shards)
         or records["written"] != sum(shard.documents for shard in shards)
-        or records["read"] != sum(records.get(fate, 0) for fate in _FATES)
+        or records["read"] + records.get("extra_samples", 0)
+        != sum(records.get(fate, 0) for fate in _FATES)
     ):
         raise refusal("The totals in {} do not add up. {}", folder / MANIFEST_NAME, REWRITE)
     return manifest

@@ -143,6 +143,8 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
         found = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
         return found.cast("binary") if kind.typeName() == "string" else found
 
+    if problem := options.keys_problem(frame.columns):
+        raise refusal("Cannot read the DataFrame: {}.", problem)
     columns = []
     for field in options.fields:
         is_there = field.is_required or field.name in frame.columns

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from bpe_spark.chat.options import ChatOptions
+from bpe_spark.chat.options import ChatOptions, ConversationOptions
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
@@ -47,7 +47,7 @@ class InputOptions(Options):
             )
 
 
-class PreviewArguments(InputOptions, StoreOptions, ReadOptions):
+class PreviewArguments(InputOptions, StoreOptions, ReadOptions, ConversationOptions):
     pass
 
 
@@ -57,7 +57,7 @@ class EncodingArguments(PreviewArguments, LoadOptions, EncodeOptions, ChatOption
     )
 
     def __post_init__(self) -> None:
-        if self.format is None and (self.chat_field or self.loss_on):
+        if self.format is None and (self.chat_field or self.messages or self.loss_on):
             object.__setattr__(self, "format", "parquet")
         super().__post_init__()
 
@@ -71,11 +71,15 @@ EncodePreviewArguments.declared["tokenizer"] = replace(
 )
 
 
-class CountArguments(InputOptions, OutputOptions, RuleOptions, ReadOptions, CountOptions):
+class CountArguments(
+    InputOptions, OutputOptions, RuleOptions, ReadOptions, ConversationOptions, CountOptions
+):
     pass
 
 
-class TrainArguments(InputOptions, OutputOptions, TrainOptions, ReadOptions, CountOptions):
+class TrainArguments(
+    InputOptions, OutputOptions, TrainOptions, ReadOptions, ConversationOptions, CountOptions
+):
     words: tuple[Any, ...] = option(
         (), "In place of documents: word tables from `count`, which add up.", "PATH", check=a_path
     )
@@ -122,7 +126,9 @@ class RunArguments(
     pass
 
 
-class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOptions):
+class EvaluateArguments(
+    InputOptions, OutputOptions, EvaluateOptions, ReadOptions, ConversationOptions
+):
     tokenizers: tuple[Any, ...] = option(
         (), "Folders, files or Hub names.", "T", check=a_tokenizer, required=True, flag="tokenizer"
     )

@@ -4,12 +4,12 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from bpe_spark.chat.messages import ConversationError
-from bpe_spark.chat.options import ALL, ChatOptions
+from bpe_spark.chat.options import ALL, ChatOptions, ConversationOptions
+from bpe_spark.chat.problems import ConversationError, UndecidedError
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.errors import Message, refusal
-from bpe_spark.progress import log
+from bpe_spark.errors import refusal
+from bpe_spark.options import Options
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import RUN, read_run
 from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest
@@ -18,15 +18,22 @@ from bpe_spark.storage.swap import STAGING
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 
+def reading_of(arguments: Options) -> ReadOptions:
+    """Take a command's options for reading, with those that say where its conversations are."""
+    reading, conversations = arguments.only(ReadOptions), arguments.only(ConversationOptions)
+    if not conversations.chat_fields:
+        return reading
+    if reading.text_template or reading.text_field != "text":
+        raise refusal("A conversation makes the text. Leave out {text_template} and {text_field}.")
+    return replace(reading, conversations=conversations)
+
+
 def reading_for(
     reading: ReadOptions, options: ChatOptions, settings: ChatSettings | None = None
 ) -> ReadOptions:
-    if options.chat_field and (reading.text_template or reading.text_field != "text"):
-        raise refusal("{chat_field} makes the text. Leave out {text_template} and {text_field}.")
-    if options.chat_field:
-        return replace(
-            reading, chat_field=options.chat_field, chat=settings, loss_on=options.learned
-        )
+    """Add what is to be learned."""
+    if reading.conversations:
+        return replace(reading, chat=settings, loss_on=options.learned)
     if options.learned in ((), (ALL,)):
         return reading
     if not reading.text_template:
@@ -64,23 +71,20 @@ def chat_settings(
         day = options.chat_date or (output and _recorded_date(output)) or date.today().isoformat()
     ordinary = () if allow_special else tuple(sorted(tokenizer.added_tokens.keys() - special))
     settings = ChatSettings(
-        templates, variables, special, options.learned, day, most_characters, ordinary
+        *(templates, variables, special, options.learned, day, most_characters, ordinary),
+        sample_per_answer=options.sample_per_answer,
+        may_drop=options.may_drop,
     )
     try:
         used = Renderer(settings).variables
-    except ConversationError as error:
+    except (ConversationError, UndecidedError) as error:
         raise refusal(
-            "Cannot use {}: {}.", options.chat_template or "the tokenizer", error
+            "Cannot use {}: {}.", options.chat_template or "the tokenizer", error.message
         ) from None
     for name in options.template_variables.keys() - used:
         raise refusal(
             "The chat template has no variable {!r}; it has {}. Check {template_variables}.",
             *(name, ", ".join(sorted(used))),
-        )
-    for role in (used & {"bos_token", "eos_token"}) - variables.keys():
-        problem = f"The chat template uses {role}, which the tokenizer's files do not name"
-        log.warning(
-            Message("{}. If it must print one, give it with {template_variables}.", problem)
         )
     return settings
 

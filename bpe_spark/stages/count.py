@@ -20,7 +20,6 @@ from bpe_spark.corpus.accounting import (
     warn_of_reading,
 )
 from bpe_spark.corpus.listing.plan import Corpus
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
@@ -29,6 +28,7 @@ from bpe_spark.options import Options
 from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import CountArguments
+from bpe_spark.stages.chatting import reading_of
 from bpe_spark.stages.opening import open_destination, open_source
 from bpe_spark.stages.screening import Screen
 from bpe_spark.storage import Location
@@ -59,9 +59,7 @@ def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
     spec = TrainerSpec.agreed(
         TrainOptions(vocab_size=(MAX_VOCAB_SIZE,), **vars(arguments.only(RuleOptions)))
     )
-    source = open_source(
-        runner, arguments.input, arguments, arguments.only(ReadOptions), spec.has_seams
-    )
+    source = open_source(runner, arguments.input, arguments, reading_of(arguments), spec.has_seams)
     recorded = vocabulary_rules(given_rules(spec.options))
     destination, by_source = open_destination(runner, arguments), bool(arguments.source_field)
     screen = Screen(runner, [source])

@@ -41,7 +41,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages import appending
 from bpe_spark.stages.arguments import EncodeArguments, EncodingArguments
 from bpe_spark.stages.census import Sizes, census
-from bpe_spark.stages.chatting import chat_settings, reading_for
+from bpe_spark.stages.chatting import chat_settings, reading_for, reading_of
 from bpe_spark.stages.estimating import estimate_tokens
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.publishing import ReadyShards, name_and_index, publish
@@ -76,11 +76,11 @@ def tokenizer_and_reading(
 ) -> tuple[Tokenizer, ReadOptions]:
     tokenizer = open_tokenizer(arguments.tokenizer, arguments.only(RuleFillers), arguments, *output)
     tokenizer = _with_end_token(tokenizer, arguments.eos_id)
-    reading, chat = arguments.only(ReadOptions), None
+    reading, chat = reading_of(arguments), None
     if arguments.append:
         trusted = appending.earlier_patterns(*output) if output else reading.filters
         reading = replace(reading, trusted_patterns=trusted)
-    if arguments.chat_field:
+    if reading.conversations:
         limit, allow_special = reading.max_document_bytes, bool(arguments.allow_special)
         chat = chat_settings(tokenizer, arguments, arguments, limit, allow_special, *output)
     return tokenizer, reading_for(reading, arguments, chat)

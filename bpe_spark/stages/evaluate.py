@@ -13,7 +13,7 @@ from bpe_spark.corpus.accounting import (
     require_documents,
     warn_of_reading,
 )
-from bpe_spark.corpus.options import ReadOptions, RecordField
+from bpe_spark.corpus.options import RecordField
 from bpe_spark.corpus.parallel import read_parallel
 from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.tally import Tally, line_offsets
@@ -27,6 +27,7 @@ from bpe_spark.evaluation.tasks import EvaluateTasks, Gathered
 from bpe_spark.progress import BYTES, log, size_text, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import EvaluateArguments
+from bpe_spark.stages.chatting import reading_of
 from bpe_spark.stages.opening import open_destination, open_source, open_tokenizer
 from bpe_spark.stages.screening import Screen
 from bpe_spark.storage.identity import fingerprint, identity_of
@@ -39,7 +40,7 @@ _MOST_REDUCERS = 64
 
 
 def evaluate_stage(runner: Runner, arguments: EvaluateArguments) -> Manifest:
-    reading = arguments.only(ReadOptions, source_field=None)
+    reading = replace(reading_of(arguments), source_field=None)
     group_field = arguments.group_field or arguments.source_field
     options = arguments.only(EvaluateOptions, group_field=group_field)
     if options.group_field is not None:

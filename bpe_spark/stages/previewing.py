@@ -31,7 +31,7 @@ from bpe_spark.shards.writing.tasks import Counts, ShardTasks
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.spark.runner import Enclosed
 from bpe_spark.stages.arguments import EncodingArguments, PreviewArguments, is_frame
-from bpe_spark.stages.chatting import reading_for
+from bpe_spark.stages.chatting import reading_for, reading_of
 from bpe_spark.stages.encode import tokenizer_and_reading
 from bpe_spark.stages.opening import open_id_list
 from bpe_spark.stages.publishing import name_and_index
@@ -49,7 +49,7 @@ def dry_run(arguments: PreviewArguments) -> dict[str, Any]:
     if any(map(is_frame, arguments.input)):
         raise refusal("{dry_run} lists files, and a DataFrame has none. Leave it out.")
     open_id_list(arguments, arguments)
-    tokenizer, reading = None, arguments.only(ReadOptions)
+    tokenizer, reading = None, reading_of(arguments)
     if isinstance(arguments, EncodingArguments) and arguments.tokenizer is not None:
         tokenizer, reading = tokenizer_and_reading(arguments)
     elif isinstance(arguments, EncodingArguments):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from bpe_spark.arrays import Texts
+from bpe_spark.chat.options import ConversationOptions
 from bpe_spark.corpus.accounting import add_readings, warn_of_reading, without_names
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.parallel import read_parallel
@@ -16,6 +17,7 @@ from bpe_spark.errors import as_flag, named, refusal
 from bpe_spark.progress import log
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import RunArguments, TrainArguments
+from bpe_spark.stages.chatting import reading_of
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.fitting import Fitting
 from bpe_spark.stages.learning import learn_from, weights_of_parts
@@ -94,7 +96,8 @@ class Counting:
     def identity(self) -> Identity:
         reading = self.arguments.only(ReadOptions)
         settled = reading_identity(self.screen.sources)
-        return identity_of(reading, **settled, deduplicate=self.screen.deduplicate)
+        identity = identity_of(reading, **settled, deduplicate=self.screen.deduplicate)
+        return identity | identity_of(self.arguments.only(ConversationOptions))
 
     @property
     def inputs(self) -> Inputs:
@@ -180,7 +183,7 @@ def weighable_sources(
     """With weights or parity, each input is counted into a table of its own."""
     given = arguments.input
     inputs = [[each] for each in given] if spec.keeps_inputs_apart else [given]
-    reading = arguments.only(ReadOptions)
+    reading = reading_of(arguments)
     if inputs[1:] and reading.filters:  # each must match in some input
         Source(list(map(arguments.location, given)), reading)
         reading = replace(reading, trusted_patterns=reading.filters)
@@ -202,7 +205,7 @@ def train_on_tables(
     with OutputFolder(
         *(destination, FORMAT, VERSION, identity, inputs),
         checkpoint_despite=("reader", "tokenizer_config"),  # `Counting` compares the words
-        private=(*ReadOptions.declared, "sources"),
+        private=(*ReadOptions.declared, *ConversationOptions.declared, "sources"),
     ) as folder:
         if folder.finished:
             return folder.finished

@@ -169,7 +169,7 @@ def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
         "neither 0 nor 1": [user("a"), assistant("b", weight=0.5)],
         "no assistant turn that counts": [user("a"), assistant("b", weight=0)],
         "too deeply": [user("a"), assistant("b", more=json.loads("[" * 600 + "]" * 600))],
-        "would drop message 1": [{"role": "function", "content": "a"}, assistant("b")],
+        "would drop message 1": [{"role": "developer", "content": "a"}, assistant("b")],
     }
     corpus = write_chats(tmp_path / "a.jsonl", [*bad.values(), [], None, CONVERSATIONS[0]])
     records = chat(corpus, tmp_path / "out", model, on_error="skip")["records"]
@@ -218,20 +218,14 @@ def test_no_turn_is_forged_with_a_token_that_is_not_special_or_by_a_normalizer(t
     assert items(tmp_path / "normalized")[0][0].count(600) == 3
 
 
-def test_what_a_template_leaves_out_is_counted_or_refused(tmp_path):
-    model = small_model(tmp_path / "model", "smollm3")
-    hidden = {"role": "function", "content": "see a.org/thinking"}
-    conversations = [
-        [user("a"), assistant("b", reasoning_content="Since")],
-        [user("a"), {"role": "system", "content": "Be brief /no_think"}, assistant("b")],
-        [user("a"), hidden, assistant("b")],
-        [user("a"), assistant("b")],
-    ]
-    corpus = write_chats(tmp_path / "a.jsonl", conversations)
-    manifest = chat(corpus, tmp_path / "out", model, on_error="skip")
-    assert (manifest["input"]["partly_rendered"], manifest["records"]["rejected"]) == (2, 1)
-    write_chats(corpus, conversations[3:], tools=TOOLS)
-    manifest = chat(corpus, tmp_path / "tools", model, chat_template=template("gemma3"))
+def test_what_a_template_leaves_out_is_refused_until_the_user_asks_for_it(tmp_path):
+    model = small_model(tmp_path / "model", "gemma3")
+    corpus = write_chats(tmp_path / "a.jsonl", [[user("a"), assistant("b")]], tools=TOOLS)
+    options = {"template_variables": {"bos_token": ""}}
+    for may_drop in (), "system":
+        with pytest.raises(BpeSparkError, match=r'line 1: .* its tools.* add may_drop="tools"'):
+            chat(corpus, tmp_path / "out", model, may_drop=may_drop, **options)
+    manifest = chat(corpus, tmp_path / "out", model, may_drop="tools", **options)
     assert manifest["input"]["partly_rendered"] == 1
 
 

@@ -7,9 +7,12 @@ from itertools import pairwise
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from bpe_spark.chat.messages import ConversationError, conversation_of, forms_of
+from bpe_spark.chat.messages import conversation_of
+from bpe_spark.chat.options import DROPPABLE
+from bpe_spark.chat.problems import ConversationError, UndecidedError
 from bpe_spark.chat.rendering import Renderer
 from bpe_spark.chat.settings import ChatSettings
+from bpe_spark.chat.spellings import spellings_of
 from tests.chat.talking import (
     TOOLS,
     assistant,
@@ -43,6 +46,7 @@ CASES = {
     ],
     "tools": [user("SKIP"), calling("LEARN", "LEARN 1", "LEARN 2"), tool("SKIP"), tool("SKIP", 1)],
 }
+AS_GIVEN = ("plain", "padded", "empty", "forged")  # the others may need another spelling
 ROLES = {"bos_token": "<s>", "eos_token": "</s>"}
 FAMILIES = re.compile(r"llama|qwen|gemma|mistral|deepseek")
 _SPECIAL = r"<[|｜][^<>\s]+>|<[^<>\s]+\|>|<\w+_of_\w+>|\[/?[A-Z_]+\]|</?s>"
@@ -78,16 +82,16 @@ def places_of(word, text):
 
 def check_case(name, source, ours, untagged, case):
     """Whether it was rendered."""
-    given = conversation_of(CASES[case], TOOLS if case.startswith("tool") else None)
+    given = conversation_of(CASES[case], {"tools": TOOLS} if case.startswith("tool") else None)
     try:
         rendered, guessed = ours.render(given), untagged.render(given)
     except ConversationError as error:
         if FAMILIES.match(name) and "would drop a tool call" not in str(error):
             assert in_transformers(source, given) is None, error
         return False
-    text, results = rendered.text, (in_transformers(source, form) for form in forms_of(given))
+    text, results = rendered.text, (in_transformers(source, form) for form in spellings_of(given))
     _, generated = next(result for result in results if result and result[0] == text)
-    if FAMILIES.match(name) and (as_given := in_transformers(source, given)) and case[:4] != "tool":
+    if FAMILIES.match(name) and (as_given := in_transformers(source, given)) and case in AS_GIVEN:
         assert as_given[0] == text
     assert not places_of(FORGERY, text) & characters(text, rendered.markup)
     learned = characters(text, guessed.loss)
@@ -108,8 +112,9 @@ def test_each_template_gives_the_text_of_transformers_and_learns_the_answers_alo
     assert len(files) > 20
     for file in files:
         source = file.read_text()
-        ours = renderer(source)
-        untagged = ours if without_tags(source) == source else renderer(without_tags(source))
+        ours = untagged = renderer(source, may_drop=DROPPABLE)
+        if without_tags(source) != source:
+            untagged = renderer(without_tags(source), may_drop=DROPPABLE)
         for case in CASES:
             try:
                 is_rendered = check_case(file.stem, source, ours, untagged, case)
@@ -133,7 +138,7 @@ def test_each_template_gives_the_text_of_transformers_and_learns_the_answers_alo
 )
 def test_random_conversations_learn_what_the_twin_with_tags_does(name):
     source = template(f"{name}_training").read_text()
-    ours = renderer(without_tags(source))
+    ours = renderer(without_tags(source), may_drop=("system",))
     for conversation in map(conversation_of, make_conversations(60, seed=1)):
         (text, generated), rendered = (
             in_transformers(source, conversation),
@@ -147,7 +152,7 @@ def test_random_conversations_learn_what_the_twin_with_tags_does(name):
 
 @pytest.mark.parametrize("name", ["llama3", "qwen3", "gemma3", "mistral_nemo", "deepseekv3_v5"])
 def test_a_search_finds_the_turns_that_a_second_rendering_does(name, monkeypatch):
-    ours = renderer(template(name).read_text(), loss_on=("assistant", "user"))
+    ours = renderer(template(name).read_text(), loss_on=("assistant", "user"), may_drop=("system",))
     like_markup = [[user("user"), assistant("assistant")], [user("a b"), assistant("model")]]
     conversations = list(map(conversation_of, [*make_conversations(200), *like_markup]))
     searched = list(map(ours.render, conversations))
@@ -187,10 +192,10 @@ def test_openais_own_form_of_a_call_gives_what_a_templates_own_does(name):
     call = calling("", "Paris")
     call["tool_calls"][0]["function"]["arguments"] = '{"city": "Paris"}'
     parts = [{"type": "text", "text": "How "}, {"type": "text", "text": "warm?"}]
-    ours = renderer(template(name).read_text())
+    ours = renderer(template(name).read_text(), may_drop=("tools",))
     assert ours.render(
-        conversation_of([user(parts), call | {"content": None}], TOOLS)
-    ) == ours.render(conversation_of([user("How warm?"), calling("", "Paris")], TOOLS))
+        conversation_of([user(parts), call | {"content": None}], {"tools": TOOLS})
+    ) == ours.render(conversation_of([user("How warm?"), calling("", "Paris")], {"tools": TOOLS}))
 
 
 def test_no_part_of_a_record_can_forge_a_token():
@@ -202,7 +207,7 @@ def test_no_part_of_a_record_can_forge_a_token():
         counts = []
         for given in [(messages, tools), ([system | {"content": "a"}] * len(messages), TOOLS)]:
             rendered = ours.render(
-                conversation_of([*given[0], user("a"), assistant("b")], given[1])
+                conversation_of([*given[0], user("a"), assistant("b")], {"tools": given[1]})
             )
             own = characters(rendered.text, rendered.markup)
             tokens = [
@@ -231,6 +236,11 @@ def test_no_part_of_a_record_can_forge_a_token():
             "over",
         ),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{{ [1, 2] | random }}", "No filter named 'random'"),
+        ("{{ lipsum(1) }}", "'lipsum' is undefined"),
+        ("{{ namespace(__html__=raise_exception) | e }}", "unsafe"),
+        ("{% set n = namespace() %}{% set n._a = 1 %}", "unsafe"),
+        ("{{ dict.mro() }}", "no attribute 'mro'"),
         ("{% if %}", "not valid on line 1"),
     ],
 )
@@ -239,3 +249,13 @@ def test_a_template_cannot_reach_out_or_run_away(source, message):
         renderer(source, most_characters=10_000).render(
             conversation_of([user("a"), assistant("b")])
         )
+
+
+@pytest.mark.parametrize("value", [{}, {"eos_token": None}, {"eos_token": ""}])
+@pytest.mark.parametrize(
+    "printed", ["eos_token", "'a' + eos_token", "eos_token ~ 'a'", "eos_token + 'a'"]
+)
+def test_a_token_that_is_printed_must_have_a_value(printed, value):
+    source = "{% for m in messages %}{{ bos_token or '' }}{{ m.content }}{{ X }}{% endfor %}"
+    with pytest.raises(UndecidedError, match=r"prints eos_token.*template_variables"):
+        Renderer(ChatSettings({"default": source.replace("X", printed)}, value, ()))

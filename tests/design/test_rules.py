@@ -22,7 +22,7 @@ from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.training.orders import ORDERS
 from tests.support import ROOT
 
-TEMPLATED = ("Message", "refusal", "dead_end")
+TEMPLATED = ("Message", "refusal", "dead_end", "bad_record", "undecided")
 PACKAGE = ROOT / "bpe_spark"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
 NODES = [(name, node) for name, source in SOURCES.items() for node in ast.walk(ast.parse(source))]
@@ -39,7 +39,7 @@ def test_templates_are_literals_that_name_real_options_and_get_their_values():
         (name, node.args)
         for name, node in NODES
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in TEMPLATED
-        if node.args and name != "errors.py"
+        if node.args and name not in ("errors.py", "chat/problems.py")
     ]
     assert len(calls) > 100
     for name, (template, *values) in calls:

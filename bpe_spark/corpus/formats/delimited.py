@@ -131,6 +131,7 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
     for field in sink.required_fields:
         if _column(names, field.name) is None:
             raise sink.failure(header.line, missing_field(field.name, names, field.option))
+    sink.check_keys(names, header.line)
     columns = [_column(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {sink.main_field!r}. Rename one")

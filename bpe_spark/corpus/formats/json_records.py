@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from bpe_spark.chat.messages import is_message
 from bpe_spark.corpus.records.columns import Absent, field_names, kind_of, missing_field, not_text
 from bpe_spark.corpus.sink import Record, RecordSink
 from bpe_spark.errors import Message
@@ -48,21 +49,32 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
 def line_records(data: bytes, line: int, offset: int, sink: RecordSink) -> Iterator[Record]:
     """The records on a line of JSON Lines: one, unless files were joined."""
     for value in parse_values(data, line, offset, sink):
-        is_array = type(value) is list and all(type(item) is dict for item in value)
-        for item in value if is_array else [value]:
+        is_array = type(value) is list and all(type(item) in (dict, list) for item in value)
+        for item in value if is_array and not are_messages(value, sink) else [value]:
             yield from value_records(item, line, len(data), sink)
 
 
 def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterator[Record]:
     """The value's record, unless it is rejected. It took about `size` bytes."""
+    if are_messages(value, sink):
+        value = {sink.main_field: value}
     if type(value) is not dict:
         sink.reject(line, f"the record is {kind_of(value)}, not an object")
         return
+    if sink.options.chat:
+        sink.check_keys((key for key, item in value.items() if item is not None), line)
     values = [find_field(value, field.name) for field in sink.fields]
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
     elif (text := text_of(find_field(value, sink.options.text_field), line, sink)) is not None:
         yield Record(text, line, values)
+
+
+def are_messages(value: Any, sink: RecordSink) -> bool:
+    """Tell a bare list of messages, which is one conversation, from an array of records."""
+    if type(value) is not list or not value or not (field := sink.options.messages_field):
+        return False
+    return is_message(value[0]) and type(find_field(value[0], field)) is Absent
 
 
 def text_of(value: Any, line: int, sink: RecordSink) -> bytes | None:

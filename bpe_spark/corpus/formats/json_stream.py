@@ -6,10 +6,11 @@ A string is taken as a document's text.
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from bpe_spark.corpus.batch import BATCH_BYTES, Batch
 from bpe_spark.corpus.content import Content
-from bpe_spark.corpus.formats.json_records import parse_values, value_records
+from bpe_spark.corpus.formats.json_records import are_messages, parse_values, value_records
 from bpe_spark.corpus.sink import Record, RecordSink
 
 _SPACES = re.compile(rb"(?:[ \t\r\n\x1e]++|\xef\xbb\xbf)*+")
@@ -26,25 +27,35 @@ def read_json_stream(content: Content, sink: RecordSink) -> Iterator[Batch]:
 
 def _records(cursor: "_Cursor", sink: RecordSink) -> Iterator[Record]:
     while token := cursor.peek():
-        if token != b"[":
-            yield from _record(cursor, sink)
-            continue
-        cursor.take(1)
-        while (token := cursor.peek()) != b"]":
-            if not token:
-                raise sink.failure(cursor.line, f"the JSON array is cut short, {_NO_WAY_ON}")
-            if token == b",":
-                cursor.take(1)
-            else:
-                yield from _record(cursor, sink)
-        cursor.take(1)
+        start, rejected = cursor.offset, sink.counts.rejected
+        values = _items(cursor, sink) if token == b"[" else _values(cursor, sink)
+        for value, line, size in values:
+            if token == b"[" and are_messages([value], sink):
+                value, size = [value, *(message for message, _, _ in values)], cursor.offset - start
+                if sink.counts.rejected > rejected:  # one of its messages is damaged
+                    continue
+            record = {sink.main_field: value} if value is None or type(value) is str else value
+            yield from value_records(record, line, size, sink)
 
 
-def _record(cursor: "_Cursor", sink: RecordSink) -> Iterator[Record]:
+def _items(cursor: "_Cursor", sink: RecordSink) -> Iterator[tuple[Any, int, int]]:
+    """Yield the values of the array that starts here."""
+    cursor.take(1)
+    while (token := cursor.peek()) != b"]":
+        if not token:
+            raise sink.failure(cursor.line, f"the JSON array is cut short, {_NO_WAY_ON}")
+        if token == b",":
+            cursor.take(1)
+        else:
+            yield from _values(cursor, sink)
+    cursor.take(1)
+
+
+def _values(cursor: "_Cursor", sink: RecordSink) -> Iterator[tuple[Any, int, int]]:
+    """Yield the value that starts here, unless it is rejected, with its line and its size."""
     line, offset = cursor.line, cursor.offset
     for value in parse_values(cursor.take_value(), line, offset, sink):
-        record = {sink.main_field: value} if value is None or type(value) is str else value
-        yield from value_records(record, line, cursor.offset - offset, sink)
+        yield value, line, cursor.offset - offset
 
 
 class _Cursor:

@@ -52,6 +52,7 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
                 raise DamagedError(missing_field(name, leaf_names(columns), option))
             if len(paths) > 1:
                 raise DamagedError(f"it has two fields named {name!r}. Rename one")
+        sink.check_keys(table.schema.names, 1)
         text = _Field() if options.reads_fields else _text_field(columns, options.text_field)
         fields = [text, *(_find(columns, field.name) for field in sink.fields)]
         sink.check_types({field.name: field.kind for field in fields})

@@ -164,6 +164,8 @@ def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
                 *(folder, name, ", ".join(map(repr, leaf_names(columns)))[:1000], named(option)),
             )
+    if problem := options.keys_problem(column.name for column in columns):
+        raise refusal("Cannot read the table {}: {}.", folder, problem)
     wanted = {path[0].name for field in options.fields for path in paths_to(columns, field.name)}
     return tuple(column for column in columns if column.name in wanted)
 

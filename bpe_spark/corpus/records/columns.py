@@ -42,7 +42,7 @@ class Absent(NamedTuple):
 
 
 def taken(column: Column, rows: I64) -> Column:
-    if len(rows) == len(column):
+    if np.array_equal(rows, np.arange(len(column))):
         return column
     if isinstance(column, list):
         return [column[row] for row in rows.tolist()]

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, PADDING, U8, Texts, offsets_of
-from bpe_spark.corpus.records.template import Template
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
+from bpe_spark.template import Template
 from bpe_spark.text.ranges import Ranges
 
 

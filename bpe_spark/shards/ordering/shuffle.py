@@ -1,4 +1,4 @@
-"""The order of a shuffle, and the hash that sets validation documents aside.
+"""The order of a shuffle.
 
 A document's key is a seeded one-to-one mix of its position, and the shuffled order is that of the
 keys. Buckets are ranges of keys, so their number has no say in the order.
@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import U64, Array, Texts, mix_bits, offsets_of
+from bpe_spark.arrays import U64, mix_bits, offsets_of
 from bpe_spark.corpus.batch import Batch, joined, to_numpy
 from bpe_spark.shards.batches import (
     BATCH_WEIGHT,
@@ -39,11 +39,6 @@ class Bucket(NamedTuple):
     @property
     def name(self) -> str:
         return f"groups/{self.split}/{self.number}"
-
-
-def in_validation(texts: Texts, fraction: float) -> Array:
-    """Which texts are held out. Equal texts agree, in any run and with any tokenizer."""
-    return texts.hashes() < np.uint64(int(fraction * 2**64))
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> U64:

@@ -16,7 +16,7 @@ class Template(NamedTuple):
     fields: tuple[str, ...]
 
     @classmethod
-    def parse(cls, template: str) -> Self:
+    def parse(cls, template: str, needs_field: bool = True) -> Self:
         try:
             parts = list(Formatter().parse(template))
         except ValueError:
@@ -29,7 +29,7 @@ class Template(NamedTuple):
             if name:
                 fields.append(name)
                 markup.append("")
-        if not fields:
+        if needs_field and not fields:
             raise ValueError(_WANTED)
         return cls(tuple(markup), tuple(fields))
 
