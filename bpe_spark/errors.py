@@ -6,6 +6,7 @@ from typing import Any
 
 # How one kind of caller writes an option, given its keyword and a value or "".
 Naming = Callable[[str, str], str]
+FLAG_NAMES: dict[str, str] = {}  # of the options whose flag is not their keyword
 
 
 def as_keyword(name: str, value: str) -> str:
@@ -15,7 +16,7 @@ def as_keyword(name: str, value: str) -> str:
 
 
 def as_flag(name: str, value: str) -> str:
-    flag = "--" + "no-" * (value == "False") + name.replace("_", "-")
+    flag = "--" + "no-" * (value == "False") + FLAG_NAMES.get(name, name).replace("_", "-")
     return flag if value in ("", "True", "False") else f"{flag} {value}"
 
 

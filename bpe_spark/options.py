@@ -15,7 +15,7 @@ from decimal import Decimal
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args
 
-from bpe_spark.errors import Message, named, refusal
+from bpe_spark.errors import FLAG_NAMES, Message, named, refusal
 
 Group = TypeVar("Group", bound="Options")
 
@@ -136,6 +136,7 @@ class Options:
                 kind = get_args(kind)[0] if repeats else kind
                 cls.declared[name] = replace(own, name=name, kind=kind, repeats=repeats)
                 setattr(cls, name, None)
+                FLAG_NAMES.update({name: own.flag} if own.flag else {})
         dataclass(frozen=True, kw_only=True, repr=False)(cls)  # a value may be a secret
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ LABELS = ("label", "kto_tag")  # false marks an answer as bad
 _HONOURED = {"weight": 1, "loss": 1, "train": 1, "loss_weight": 1, "loss_mask": 1, "masked": 0}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _OF_LEARNING = re.compile(r"(un|no)?(loss|train|mask|weigh)", re.IGNORECASE)
+_UNREAD = ("history", "image", "images", "video", "videos", "audio", "audios")  # of a record
 _PREFERENCES = "Preference data is for the trainers' own DPO and KTO"
 
 
@@ -26,7 +27,7 @@ def learning_key(
 ) -> LearningKey | None:
     """Take the honoured keys out of a message, and say what they and those of its parts ask for."""
     content, where = message.get("content", message.get("value")), f"message {number}"
-    parts = content if type(content) is list and all(map(_is_text_part, content)) else []
+    parts = list(filter(_is_part, content)) if type(content) is list else []
     whole, *of_parts = (_asked(holder, where, ignored) for holder in (message, *parts))
     for name in _HONOURED.keys() & message.keys():
         del message[name]
@@ -60,6 +61,12 @@ def record_keys_problem(keys: tuple[str, ...], accounted: frozenset[str]) -> Mes
             "field with {chat_field} or {messages}. To pass both over, add {ignore_keys} chosen",
             _PREFERENCES,
         )
+    for key in (key for key in keys if key in _UNREAD and key not in accounted):
+        return Message(
+            "it has the key {!r}, which may be part of the conversation and is not read. "
+            "To pass it over, add {ignore_keys} {}",
+            *(key, key),
+        )
     unknown = (key for key in keys if key not in accounted and _speaks_of_learning(key))
     return next((_not_honoured("it", key) for key in unknown), None)
 
@@ -79,8 +86,9 @@ def _asked(holder: dict[str, Any], where: str, ignored: Collection[str]) -> list
     return keys
 
 
-def _is_text_part(part: Any) -> bool:
-    return type(part) is dict and part.get("type") == "text"
+def _is_part(part: Any) -> bool:
+    """A tool's result may be a list of any objects, whose keys are its own."""
+    return type(part) is dict and part.get("type") in ("text", "reasoning", "thinking", "tool_call")
 
 
 @lru_cache(1024)

@@ -18,6 +18,7 @@ _OTHER_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
 )
 _KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", "tool_calls", *REASONING_KEYS}
 _PART_TYPES = ("text", "image", "image_url", "audio", "input_audio", "video", "file")
+_THOUGHT_TYPES = ("reasoning", "thinking")  # of parts
 _CALL_TAG = re.compile(r"</?tool_call>")
 
 Json = dict[str, Any]
@@ -162,6 +163,8 @@ def _message(number: int, message: Json) -> Json:
         problem = f"message {number} has the role {role!r:.60}"
         raise bad_record("{}, and the roles are {}", problem, ", ".join(ROLES))
     message["role"] = role
+    if has_parts(message):
+        _sort_parts(message)
 
     calls = _objects(message.pop("tool_calls", None), "tool calls")
     calls = calls + list(map(as_tool, _objects(message.pop("function_call", None), "tool calls")))
@@ -180,6 +183,25 @@ def _message(number: int, message: Json) -> Json:
     return with_reasoning(message, thoughts[0]) if thoughts else message
 
 
+def _sort_parts(message: Json) -> None:
+    """Move the parts that are reasoning or calls to their keys, and give each text its name."""
+    texts, thoughts, calls = [], [], list[Json]()
+    for part in message["content"]:
+        kind = part.get("type") if type(part) is dict else None
+        value = part.get(kind, part.get("value", part.get("text"))) if type(kind) is str else None
+        if kind in _THOUGHT_TYPES and type(value) is str:
+            thoughts.append(value)
+        elif kind == "tool_call" and value:
+            calls += map(as_tool, _objects(value, "tool calls"))
+        else:
+            texts.append({"type": kind, "text": value} if kind == "text" else part)
+    message["content"] = texts or ""
+    if thoughts:
+        message["reasoning_content"] = message.get("reasoning_content", "") + "".join(thoughts)
+    if calls:
+        message["tool_calls"] = _objects(message.get("tool_calls"), "tool calls") + calls
+
+
 def _sharegpt_calls(value: Any) -> tuple[str, list[Json]]:
     """Part a thought from the calls that follow it."""
     thought = ""
@@ -196,7 +218,9 @@ def _check_content(number: int, message: Json) -> None:
     if has_parts(message):
         for part in message["content"]:
             kind = part.get("type") if type(part) is dict else type(part).__name__
-            if kind != "text" or not isinstance(part.get("text"), str):
+            if kind == "text" and not isinstance(part.get("text"), str):
+                raise bad_record("a part of message {} has no text", number)
+            if kind != "text":
                 problem = f"message {number} has a part of type {kind!r:.60}"
                 raise bad_record("{}, and only text can be encoded", problem)
     elif "content" not in message:

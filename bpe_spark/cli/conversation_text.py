@@ -31,7 +31,9 @@ def tokenized_conversation(
             "The text is not JSON ({}). Give one record, or leave out {chat_field}.", error
         ) from None
     record = record if isinstance(record, dict) else {reading.main_field: record}
-    if problem := reading.keys_problem(key for key, value in record.items() if value is not None):
+    if problem := reading.keys_problem(
+        key for key, value in record.items() if value not in (None, [], "")
+    ):
         raise refusal("This would stop the job: {}.", problem)
     fields = {field.name: find_field(record, field.name) for field in reading.document_fields}
     try:

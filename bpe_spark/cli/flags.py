@@ -38,7 +38,7 @@ def take(group: type[Group], given: dict[str, Any]) -> Group:
 
 
 def _flag(declared: Option) -> Any:
-    flag = as_flag(declared.flag or declared.name, "")
+    flag = as_flag(declared.name, "")
     settings: dict[str, Any] = {"metavar": declared.metavar, "multiple": declared.repeats}
     text = declared.description
     if declared.kind is bool:

@@ -46,17 +46,12 @@ for _command in (*stage_commands.COMMANDS, tokenize, *tool_commands.COMMANDS):
     cli.add_command(_command)
 
 
-def _as_our_flag(name: str, value: str) -> str:
-    flags = {flag.name: flag.opts[0] for each in cli.commands.values() for flag in each.params}
-    return as_flag(flags.get(name, name).removeprefix("--"), value)
-
-
 class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
         said = record.msg
-        text = said.render(_as_our_flag) if isinstance(said, Message) else record.getMessage()
+        text = said.render(as_flag) if isinstance(said, Message) else record.getMessage()
         return clear_bar + label + printable(text)
 
 

@@ -96,6 +96,7 @@ def test_a_common_key_is_honoured_on_a_message_or_on_all_its_parts(learned, name
         ),
         ({"messages": PAIR, "sample_weight": 2}, "sample_weight", {}),
         ({"messages": PAIR, "label": False}, "label", {}),
+        ({"messages": PAIR, "images": ["a.png"]}, "images", {}),
         ({"messages": PAIR, "chosen": "b", "rejected": "c"}, "chosen", {}),
     ],
 )
@@ -157,6 +158,17 @@ def test_the_older_functions_give_what_tools_do(model, tmp_path):
     chat(write_records(tmp_path / "a.jsonl", records), tmp_path / "out", model)
     first, second = traced(tmp_path / "out", mask=True)
     assert first["text"] == second["text"] and first["text"].count('"price"') == 2
+
+
+def test_parts_may_hold_reasoning_and_calls():
+    call = {"name": "weather", "arguments": {"city": "Paris"}}
+    typed = [("reasoning", "So."), ("text", "Wait."), ("tool_call", json.dumps(call))]
+    parts = assistant([{"type": kind, "value": value} for kind, value in typed])
+    keyed = calling("Wait.", "Paris") | {"reasoning_content": "So."}
+    ours = renderer(template("qwen3").read_text())
+    assert ours.render(conversation_of([user("q"), parts])) == ours.render(
+        conversation_of([user("q"), keyed])
+    )
 
 
 def test_each_value_reaches_the_text_in_the_spelling_that_the_template_takes():

@@ -62,7 +62,7 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
         sink.reject(line, f"the record is {kind_of(value)}, not an object")
         return
     if sink.options.chat:
-        sink.check_keys((key for key, item in value.items() if item is not None), line)
+        sink.check_keys((key for key, item in value.items() if item not in (None, [], "")), line)
     values = [find_field(value, field.name) for field in sink.fields]
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
