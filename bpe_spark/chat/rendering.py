@@ -1,5 +1,6 @@
 """A conversation as a document: its text, the template's own parts of it, and those to learn."""
 
+import re
 from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -89,7 +90,9 @@ class _ChatTemplate:
         learned = "".join(sample.text[start:stop] for start, stop in sample.generated)
         self._has_sound_tags = learned.count(_ANSWER) == 2 and _QUESTION not in learned
         guarded = (*settings.special_tokens, *self._turn_tokens)
-        self._warning_signs = {"</think>", *(token[:2] for token in guarded), *self.sandbox.markers}
+        signs = {"</think>", *(token[:2] for token in guarded), *self.sandbox.markers}
+        self._warning_sign = re.compile("|".join(map(re.escape, sorted(signs))))
+        self._sign_starts = {sign[0] for sign in signs}
         self._first_characters = tuple({token[0] for token in guarded})
         self._turn_finders: dict[frozenset[tuple[str, bool]], TurnFinder] = {}
 
@@ -122,7 +125,7 @@ class _ChatTemplate:
                 spans = generated
             else:
                 turns = self._turn_finder(written.spelling.variables or {})
-                spans = list(turns.spans(text, anchors, messages, role))
+                spans = turns.spans(text, anchors, messages, role)
             of_role = {number for number, message in enumerate(messages) if message["role"] == role}
             is_certain = of_role <= chosen and (not anchors or spans is not generated)
             learned += spans if is_certain else spans_of_chosen(spans, anchors, of_role, chosen)
@@ -248,12 +251,14 @@ class _ChatTemplate:
                 return None
             position = start + len(content)
             if needs_anchors and content:
-                if number >= _MOST_SEARCHES or text.find(content) != text.rfind(content):
+                is_ambiguous = number >= _MOST_SEARCHES or text.find(content) < start
+                if is_ambiguous or text.find(content, start + 1) >= 0:
                     return None
                 anchors.append(Anchor(start, position, number))
             contents.append(content)
         joined = "\0".join(contents)
-        return None if any(own in joined for own in self._warning_signs) else anchors
+        may_warn = any(char in joined for char in self._sign_starts)  # far quicker than the regex
+        return None if may_warn and self._warning_sign.search(joined) else anchors
 
 
 def _with_values(variables: Json) -> Json:

@@ -11,9 +11,11 @@ start with. What a turn opens with after that is the model's to write, and so is
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import pairwise
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -24,6 +26,7 @@ from bpe_spark.chat.tracing import Anchor, without_echoes
 
 # Kinds of turn besides the roles. Some templates close a later call otherwise than the first.
 _CALL, _LATER_CALL, _PROMPT, _EDGE = "call", "later call", "prompt", ""
+_SHAPES_KEPT = 256
 _TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _SAMPLES = [
     "u",
@@ -91,23 +94,54 @@ class TurnFinder:
         }
         self._headers = {role: self._headers_of(role) for role in ROLES}
         self._ends = {kind: self._ends_of(kind) for kind in (*ROLES, _CALL)}
+        self._places = lru_cache(_SHAPES_KEPT)(self._find_places)
 
     def spans(
         self, text: str, anchors: list[Anchor], messages: Sequence[Json], role: str
+    ) -> list[Span]:
+        """Find the turns that this role has. Only the gaps tell, and those often recur."""
+        starts, stops, *owners = zip(*anchors, strict=True) if anchors else [()] * 4
+        gap_starts = (0, *stops)
+        gaps = tuple([text[a:b] for a, b in zip(gap_starts, (*starts, len(text)), strict=True)])
+        places = self._places(gaps, *owners, tuple(map(_kind, messages)), role)
+        bounds = [gap_starts[gap] + offset for gap, offset in places]
+        return list(zip(bounds[::2], bounds[1::2], strict=True))
+
+    def _find_places(
+        self,
+        gaps: tuple[str, ...],
+        messages: tuple[int, ...],
+        calls: tuple[int, ...],
+        kinds: tuple[str, ...],
+        role: str,
+    ) -> list[tuple[int, int]]:
+        """Give each turn's start and stop as a gap's number and an offset in that gap."""
+        # A NUL stands for each of the record's texts, so that no search finds anything in those.
+        gap_starts = list(accumulate((len(gap) + 1 for gap in gaps[:-1]), initial=0))
+        anchors = [
+            Anchor(stop - 1, stop, *owner)
+            for stop, *owner in zip(gap_starts[1:], messages, calls, strict=True)
+        ]
+        bounds = chain.from_iterable(self._spans_in("\0".join(gaps), anchors, kinds, role))
+        numbered = ((bisect_right(gap_starts, bound) - 1, bound) for bound in bounds)
+        return [(gap, bound - gap_starts[gap]) for gap, bound in numbered]
+
+    def _spans_in(
+        self, markup: str, anchors: list[Anchor], kinds: Sequence[str], role: str
     ) -> Iterator[Span]:
-        """Of the turns that this role has."""
-        first, last = Extent(0, 0, -1), Extent(len(text), len(text), len(messages))
+        first, last = Extent(0, 0, -1), Extent(len(markup), len(markup), len(kinds))
         extents = [first, *_extents(anchors), last]
-        placed, markup = {own.message for own in extents}, _blanked(text, anchors)
+        of_role = {number for number, kind in enumerate(kinds) if _role(kind) == role}
+        blank = of_role - {extent.message for extent in extents}
         for before, own, after in zip(extents, extents[1:], [*extents[2:], last], strict=False):
-            between = range(before.message + 1, own.message)
-            if any(messages[at]["role"] == role and at not in placed for at in between):
+            if blank.intersection(range(before.message + 1, own.message)):
                 yield from self._blank_turns(markup, before.stop, own.start, role)
-            if own is not last and messages[own.message]["role"] == role:
-                follows_own = before is not first and messages[before.message]["role"] == role
-                start = self._start(markup, before.stop, own, role, follows_own)
-                kind = _kind(messages[own.message])
-                yield start, self._end(markup, own.stop, after.start, kind) or own.stop
+            if own.message in of_role:
+                start = self._start(markup, before.stop, own, role, before.message in of_role)
+                yield (
+                    start,
+                    self._end(markup, own.stop, after.start, kinds[own.message]) or own.stop,
+                )
 
     def _start(self, markup: str, low: int, own: Extent, role: str, follows_own: bool) -> int:
         places = ((markup.rfind(header, low, own.start), header) for header in self._headers[role])
@@ -239,12 +273,3 @@ def _extents(anchors: list[Anchor]) -> list[Extent]:
             start = extents.pop().start
         extents.append(Extent(start, stop, message))
     return extents
-
-
-def _blanked(text: str, anchors: list[Anchor]) -> str:
-    """With NULs for what is not the template's own, so that no search finds a message's."""
-    parts, done = [], 0
-    for anchor in anchors:
-        parts += [text[done : anchor.start], "\0" * (anchor.stop - anchor.start)]
-        done = anchor.stop
-    return "".join([*parts, text[done:]])

@@ -25,9 +25,8 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
     except orjson.JSONDecodeError:  # json also takes NaN, lone surrogates and several values
         pass
     else:
-        numbers = (find_field(value, field.name) for field in sink.fields)
-        if not any(type(number) is float and abs(number) >= 2**63 for number in numbers):
-            return [value]  # else it may be an integer that orjson has rounded
+        if not _may_be_rounded(value, sink):
+            return [value]
     if not sink.is_decodable(data, line, offset):
         return []
     text, values, position = data.decode(), [], 0
@@ -44,6 +43,15 @@ def parse_values(data: bytes, line: int, offset: int, sink: RecordSink) -> list[
     else:
         return values
     return []
+
+
+def _may_be_rounded(record: Any, sink: RecordSink) -> bool:
+    """orjson reads an integer of over 64 bits as a float."""
+    for _, name, _, _ in sink.fields if type(record) is dict else ():
+        number = find_field(record, name) if "." in name else record.get(name)
+        if type(number) is float and abs(number) >= 2**63:
+            return True
+    return False
 
 
 def line_records(data: bytes, line: int, offset: int, sink: RecordSink) -> Iterator[Record]:
@@ -63,7 +71,11 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
         return
     if sink.options.chat:
         sink.check_keys((key for key, item in value.items() if item not in (None, [], "")), line)
-    values = [find_field(value, field.name) for field in sink.fields]
+    absent = Absent(value)
+    values = [
+        find_field(value, name) if "." in name else value.get(name, absent)
+        for _, name, _, _ in sink.fields
+    ]
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
     elif (text := text_of(find_field(value, sink.options.text_field), line, sink)) is not None:
