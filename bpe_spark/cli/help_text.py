@@ -10,12 +10,13 @@ from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.evaluation.options import EvaluateOptions
 from bpe_spark.shards.options import DecodeOptions, EncodeOptions, MixOptions
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.tokenizer.options import Mode, RuleFillers
+from bpe_spark.tokenizer.options import Mode, RuleFillers, SetupOptions
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.words.options import CountOptions, RuleOptions
 
 _FIRST, _OTHER = "Most runs need", "Other"
 _FILLERS = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
+_MODEL = "For the model that will use it"
 _LAST = ["on_error", "overlong"]  # in their groups
 _TUNING = [name for name, own in TrainOptions.declared.items() if not own.recorded]
 _PARITY = [name for name in TrainOptions.declared if name.startswith(("parity_", "global_"))]
@@ -24,6 +25,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "Reading the documents": ReadOptions.declared,
     "Conversations and loss masks": [*ChatOptions.declared, "overlong"],
     "Tokens around each document": ["eos", "eos_id", "no_eos", "bos", "bos_id", "no_bos"],
+    _MODEL: (),
     "The report": EvaluateOptions.declared.keys() - {"allow_special", "parity_texts"},
     "Which documents, and how they are shown": DecodeOptions.declared,
     "Starting from a model's tokenizer": ["extend", "shrink", "add_tokens", "scripts"],
@@ -46,6 +48,10 @@ _GROUPS: dict[str, Iterable[str]] = {
 }
 _ELSEWHERE = {
     "evaluate": dict.fromkeys(["names", "patterns", "parity_texts"], "The report"),
+    "train": dict.fromkeys(SetupOptions.declared, _MODEL),
+    "convert": dict.fromkeys(
+        [*SetupOptions.declared, "special_tokens", "added_tokens", "rename_tokens"], _MODEL
+    ),
     "tokenize": {"seed": "How text is encoded"},
 }
 
@@ -77,9 +83,9 @@ class TeachingCommand(click.Command):
     def _group_of(self, name: str) -> str:
         if name in self._first:
             return _FIRST
-        if name in RuleFillers.declared and any(own.name == "tokenizer" for own in self.params):
-            return _FILLERS
         usual = next((title for title, names in _GROUPS.items() if name in names), _OTHER)
+        if name in RuleFillers.declared and any(own.name == "tokenizer" for own in self.params):
+            usual = _FILLERS
         return _ELSEWHERE.get(self.name or "", {}).get(name, usual)
 
 

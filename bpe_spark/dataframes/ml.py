@@ -22,6 +22,7 @@ from bpe_spark.stages.arguments import TrainArguments
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.swap import remove_files
+from bpe_spark.tokenizer.options import SetupOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.options import TrainOptions
 
@@ -38,11 +39,13 @@ class _FitOptions(Options):
     work_dir: os.PathLike = option(None, "A folder that the driver and executors can all write.")  # type: ignore[type-arg]
 
 
-# One column is one source, which has nothing to be weighed against.
+# One column is one source, which has nothing to be weighed against. A model stores no config.
 _TRAINING = {
     name: declared
     for name, declared in TrainOptions.declared.items()
-    if declared.recorded and not name.startswith(("weights", "temperature", "parity_", "global_"))
+    if declared.recorded
+    and not name.startswith(("weights", "temperature", "parity_", "global_"))
+    and name not in SetupOptions.declared
 }
 
 

@@ -11,7 +11,7 @@ from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.options import Options, a_path, option, path_check, some_text, tuning
 from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
-from bpe_spark.tokenizer.options import EosOptions, LoadOptions, a_tokenizer
+from bpe_spark.tokenizer.options import ConvertOptions, LoadOptions, a_tokenizer
 from bpe_spark.training.options import TrainOptions
 from bpe_spark.words.options import CountOptions, RuleOptions
 
@@ -112,14 +112,22 @@ class MixArguments(MixPreviewArguments, OutputOptions):
     pass
 
 
-class ConvertArguments(LoadOptions, EosOptions, OutputOptions):
+class ConvertArguments(ConvertOptions, OutputOptions):
     pass
 
 
 class RunArguments(
     InputOptions, OutputOptions, TrainOptions, EncodeOptions, ReadOptions, CountOptions
 ):
-    pass
+    bos: str | None = option(None, "The token before each document, and each text.", "TOKEN")
+    pad: str | None = option(
+        None, "The tokenizer's padding token, which also fills up rows.", "TOKEN"
+    )
+
+    @property
+    def has_pad(self) -> bool:
+        """Without rows, `pad` is the tokenizer's alone."""
+        return super().has_pad and (self.pack is not None or self.pad is None)
 
 
 class EvaluateArguments(InputOptions, OutputOptions, EvaluateOptions, ReadOptions):

@@ -54,6 +54,7 @@ from bpe_spark.storage.inputs import INPUTS_NAME
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import clear_work, complete_swap
+from bpe_spark.tokenizer.exports import carried_settings
 from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.options import RuleFillers
@@ -265,7 +266,7 @@ def _identity(
         **(reading.chat.settled if reading.chat else {}),
         loss_on=reading.loss_on,
         tokenizer=tokenizer.sha256,
-        tokenizer_config=fingerprint(tokenizer.leading_tokens),
+        tokenizer_config=fingerprint((tokenizer.leading_tokens, carried_settings(tokenizer))),
         **dict.fromkeys(RuleFillers.declared),  # the tokenizer has taken them in
         eos=layout.eos_id,
         no_eos=layout.eos_id is None,

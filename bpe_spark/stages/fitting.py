@@ -15,9 +15,10 @@ from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.training.lineage import Lineage
 from bpe_spark.training.loop import Learned
+from bpe_spark.training.marks import count_cut_words
 from bpe_spark.training.shrinking import Shrinking
 from bpe_spark.training.sizing import useful_slices
-from bpe_spark.training.slicing import NO_WORDS, Slicer
+from bpe_spark.training.slicing import NO_WORDS, Slicer, SliceRows
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.training.usage import Usage, usage_in
 
@@ -77,6 +78,15 @@ class Fitting:
             },
         }
 
+    def share_cut_at_marks(self, words: Slicer) -> float:
+        """Measure how many of the words that new tokens may come from start with a mark."""
+        task = partial(count_cut_words, self._spec.options.scripts)
+        counts = self._runner.map("Checking the words", task, self._slices(words))
+        return sum(cut for cut, _ in counts) / max(sum(total for _, total in counts), 1)
+
+    def _slices(self, words: Slicer) -> list[SliceRows]:
+        return words.deal(min(useful_slices(words.nbytes), self._runner.slots))
+
     @property
     def _parent_name(self) -> str:
         """A Hub name whole, and of a path only the end, since people upload the folder."""
@@ -89,14 +99,13 @@ class Fitting:
         return int(usage.counts.sum()) // self._spec.count_unit
 
     def _usage(self, model: Model, words: Slicer) -> Usage:
-        slices = words.deal(min(useful_slices(words.nbytes), self._runner.slots))
-        task = partial(usage_in, write_model(model))
+        task, slices = partial(usage_in, write_model(model)), self._slices(words)
         return reduce(Usage.plus, self._runner.map("Counting tokens", task, slices))
 
     def _require_room_for_bytes(self) -> None:
         assert self._spec.extension is not None
         if 0 < self._added < (least := self._spec.extension.size - self._parent.vocab_size):
-            problem = f"new special tokens and the bytes that the parent lacks are {least:,}"
+            problem = f"the tokens that you name and the bytes that the parent lacks are {least:,}"
             raise refusal("{add_tokens} cannot be {:,}: {}. Raise it.", self._added, problem)
 
     def _require_sizes(self, possible: range) -> None:

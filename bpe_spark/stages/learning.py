@@ -67,7 +67,7 @@ def learn_from(
         learned = learned_by(learner, options)
     if not learned.models:
         raise BpeSparkError(NO_WORDS)
-    return learned
+    return learned._replace(models=list(map(spec.with_added_tokens, learned.models)))
 
 
 def weights_of_parts(

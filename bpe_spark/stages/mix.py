@@ -204,8 +204,11 @@ def _fitting(
 
 
 def _chat_files(folders: list[ShardFolder]) -> ChatFiles | None:
-    """Those of the first folder with conversations."""
-    found = (ChatFiles.of(Origin(folder.location / TOKENIZER_MODEL)) for folder in folders)
+    """Those of the first folder with conversations. Plain text may come with a template too."""
+    ranked = sorted(
+        folders, key=lambda f: (not f.manifest["identity"].get("chat_field"), not f.layout.has_mask)
+    )
+    found = (ChatFiles.of(Origin(folder.location / TOKENIZER_MODEL)) for folder in ranked)
     return next((files for files in found if files.templates), None)
 
 

@@ -25,6 +25,7 @@ from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest
 from bpe_spark.storage.swap import WORK_FOLDER, remove_files
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.training.options import TrainOptions
 from bpe_spark.training.spec import TrainerSpec
 from bpe_spark.words.table import open_table
 
@@ -38,12 +39,14 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     root, whole_run = arguments.folder, open_destination(runner, arguments)
     is_unfinished = not (root.is_folder() and (root / "shards" / MANIFEST_NAME).exists())
     trained, shards = destination("tokenizer"), destination("shards")
-    (training, choice), encoding = in_order(arguments), arguments.only(EncodeOptions)
-    # A plain byte, such as a newline, separates the shards' documents only.
-    if len((training.eos or "").encode()) == 1 and training.eos not in (
-        training.special_tokens or ()
-    ):
-        training = replace(training, eos=None)
+    training, choice = in_order(arguments)
+    row_pad = arguments.pad if arguments.pack else None
+    encoding = arguments.only(EncodeOptions, pad=row_pad)
+    for name in ("eos", "bos", "pad") if row_pad else ("eos", "bos"):
+        token = getattr(training, name) or ""
+        # A plain byte, such as a newline, is for the shards only.
+        if len(token.encode()) == 1 and token not in (training.special_tokens or ()):
+            training = training.only(TrainOptions, **{name: None})
     spec = spec_of(training, arguments, [trained.location, shards.location])
     spec = in_checkpoints_dialect(replace(spec, sources=choice), trained)
     _check_encoding_ahead(spec, encoding)
@@ -62,7 +65,10 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     again = Counting(screen, arguments) if training.superwords_from else None
     train_on_tables(runner, tables, list(map(str, whole.paths)), spec, trained, again)
     tokenizer = Tokenizer.load(trained.written / MODEL_FILE)
-    last_stage = arguments.only(EncodeArguments, tokenizer=tokenizer)
+    # The tokenizer has the template by now.
+    last_stage = arguments.only(
+        EncodeArguments, tokenizer=tokenizer, pad=row_pad, chat_template=None
+    )
     manifest = encode_source(runner, whole, tokenizer, shards, last_stage, trained.location, root)
 
     for each in (*counted, trained, shards):

@@ -19,6 +19,7 @@ from bpe_spark.stages.arguments import RunArguments, TrainArguments
 from bpe_spark.stages.count import count_words
 from bpe_spark.stages.fitting import Fitting
 from bpe_spark.stages.learning import learn_from, weights_of_parts
+from bpe_spark.stages.model_setup import read_setup
 from bpe_spark.stages.opening import open_destination, open_id_list, open_source, open_tokenizer
 from bpe_spark.stages.screening import Screen
 from bpe_spark.stages.weighing import chosen_tables, in_order
@@ -143,14 +144,17 @@ def spec_of(
     if options.parent is None:
         spec = TrainerSpec.agreed(options, None, tables)
         texts = read_parallel(list(map(arguments.location, options.parity_texts)), arguments)
-        return replace(spec, parallel=tuple(_words_of(own, spec.pre_tokenizer) for own in texts))
-    given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
-    parent = open_tokenizer(options.parent, given, arguments, *outputs)
-    model = parent_model(parent, options.parent, options.special_tokens or ())
-    if options.special_tokens:
-        options = replace(options, special_tokens=without_ids(options.special_tokens))
-    spec = TrainerSpec.agreed(options, model, tables)
-    return replace(spec, settings=Settings.of(parent.origin, parent.leading_tokens))
+        spec = replace(spec, parallel=tuple(_words_of(own, spec.pre_tokenizer) for own in texts))
+    else:
+        given = RuleFillers(pattern=options.pattern, normalize=options.normalize or ())
+        parent = open_tokenizer(options.parent, given, arguments, *outputs)
+        model = parent_model(parent, options.parent, options.special_tokens or ())
+        if options.special_tokens:
+            options = replace(options, special_tokens=without_ids(options.special_tokens))
+        spec = TrainerSpec.agreed(options, model, tables)
+        spec = replace(spec, settings=Settings.of(parent.origin, parent.leading_tokens))
+    tokens = {*spec.all_special_tokens, *spec.added_tokens, *spec.inherited_tokens}
+    return replace(spec, setup=read_setup(options, arguments, tokens))
 
 
 def in_checkpoints_dialect(spec: TrainerSpec, destination: Destination) -> TrainerSpec:
@@ -201,7 +205,8 @@ def train_on_tables(
     inputs = counting.inputs if counting else Inputs([table.location for table in tables])
     with OutputFolder(
         *(destination, FORMAT, VERSION, identity, inputs),
-        checkpoint_despite=("reader", "tokenizer_config"),  # `Counting` compares the words
+        # `Counting` compares the words that another reader gives.
+        checkpoint_despite=("reader", "tokenizer_config", "bos", "pad"),
         private=(*ReadOptions.declared, "sources"),
     ) as folder:
         if folder.finished:
@@ -234,7 +239,11 @@ def train_on_tables(
         if fitting:
             words = Slicer(weights_of_parts(last_tables, weighed), 1)
             body["parent"] = fitting.record(learned.models, words)
+            if last.options.extend is not None and not options.superwords_from:
+                body["parent"]["words_cut_at_marks"] = fitting.share_cut_at_marks(words)
         files = fitting.files(learned.models) if fitting else map(tokenizer_files, learned.models)
+        ids = (model.special_tokens for model in learned.models)
+        files = map(spec.setup.applied_to, files, ids)
         manifest = folder.finish(body, _write(folder, files, options))
     if reading:
         warn_of_reading(reading, None)

@@ -43,7 +43,7 @@ def deserialize_engine(data: bytes, origin: Origin) -> tuple[Engine, Origin, Bos
     file = TokenizerFile(bytes(data), origin)
     with _explained("that was stored"), _uncollected():
         engine = _engine_of(file)
-    return engine, Origin(), find_bos(file, engine)
+    return engine, origin, find_bos(file, engine)
 
 
 def _engine_of(file: TokenizerFile) -> Engine:

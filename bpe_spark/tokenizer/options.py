@@ -1,15 +1,17 @@
 """Which tokenizer to use, and how it is to encode."""
 
 import os
+import re
 from typing import Any
 
 from bpe_spark.errors import named, refusal
-from bpe_spark.options import Options, option, path_check
+from bpe_spark.options import Options, a_path, option, path_check
 from bpe_spark.text.patterns import NORMALIZERS
 from bpe_spark.tokenizer.models.kinds import KINDS, MERGES
 
 SEGMENTATIONS = ("default", "shortest")
 DEFAULT, SHORTEST = SEGMENTATIONS
+_RENAMING = re.compile(r"(<.+?>|.+?)=(.+)", re.DOTALL)  # a name in brackets may hold a `=`
 
 
 @path_check
@@ -53,6 +55,49 @@ class EosOptions(Options):
         "trained knows its own. To encode with most others you must name it.",
         "TOKEN",
     )
+
+
+class SetupOptions(Options):
+    """What a tokenizer's config tells a model, besides its end token."""
+
+    bos: str | None = option(None, "The special token to put before each text.", "TOKEN")
+    pad: str | None = option(None, "The special token to pad with.", "TOKEN")
+    chat_template: Any = option(
+        None, "A Jinja template, to become the tokenizer's own.", "FILE", check=a_path
+    )
+
+
+def _a_renaming(entry: str) -> str:
+    if not _RENAMING.fullmatch(entry):
+        raise ValueError("a token's old name and its new one, as OLD=NEW")
+    return entry
+
+
+class ConvertOptions(LoadOptions, EosOptions, SetupOptions):
+    special_tokens: tuple[str, ...] = option(
+        (),
+        "A special token to add. With an ID, one that a bare vocabulary's model has.",
+        "T[=ID]",
+        flag="special_token",
+    )
+    added_tokens: tuple[str, ...] = option(
+        (), "A token to add that is not special, such as <think>.", "T", flag="added_token"
+    )
+    rename_tokens: tuple[str, ...] = option(
+        (),
+        "Give a reserved token a new name. It keeps its ID.",
+        "OLD=NEW",
+        check=_a_renaming,
+        flag="rename_token",
+    )
+
+    @property
+    def renames(self) -> dict[str, str]:
+        renames: dict[str, str] = {}
+        for found in filter(None, map(_RENAMING.fullmatch, self.rename_tokens)):
+            if renames.setdefault(found[1], found[2]) != found[2]:
+                raise refusal("{rename_tokens} gives {!r} two names. Give it one.", found[1])
+        return renames
 
 
 class SpecialOptions(Options):

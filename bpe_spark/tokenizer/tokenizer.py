@@ -86,7 +86,7 @@ class Tokenizer:
 
     @classmethod
     def from_stored(cls, file: Location) -> Self:
-        """As `deserialize`, with the `bos_id` of the files beside it."""
+        """As `deserialize`, with the `bos_id`, roles and templates of the files beside it."""
         return cls._of_serialized(file.read_bytes(), Origin(file))
 
     @classmethod

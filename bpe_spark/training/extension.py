@@ -2,7 +2,7 @@
 
 The slices start from words that the parent has encoded, and new merges rank after all of its own.
 Every old token keeps its ID. The bytes or characters that the parent lacked follow them, then the
-new merges, then the new special tokens.
+new merges, then the new special and added tokens.
 
 Training has its own numbers, which decide ties: the alphabet, then the parent's tokens in the order
 of their merges. So extending a tokenizer of ours gives the merges of training the larger size.
@@ -19,7 +19,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from bpe_spark.arrays import I32, I64, offsets_of
-from bpe_spark.errors import readable, refusal
+from bpe_spark.errors import named, readable, refusal
 from bpe_spark.tokenizer.editing import edited
 from bpe_spark.tokenizer.files.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, reserved_spellings
@@ -83,19 +83,22 @@ class Extension(ABC, Generic[Parent]):
     parent: Parent
     special_tokens: Sequence[str]  # the new ones
     scripts: tuple[str, ...] = ()
+    added_tokens: Sequence[str] = ()  # new too; it leaves room for them after its model
 
     def __post_init__(self) -> None:
-        spellings = reserved_spellings(self.special_tokens) - reserved_spellings(())
-        if clashes := spellings.union(map(str.encode, self.special_tokens)) & self._taken:
-            raise refusal(
-                "The tokenizer to extend has the ordinary token {!r}. Change {special_tokens}.",
-                readable(min(clashes)),
-            )
+        for option in ("special_tokens", "added_tokens"):
+            tokens = getattr(self, option)
+            spellings = reserved_spellings(tokens) - reserved_spellings(())
+            if clashes := spellings.union(map(str.encode, tokens)) & self._taken:
+                raise refusal(
+                    "The tokenizer to extend has the ordinary token {!r}. Change {}.",
+                    *(readable(min(clashes)), named(option)),
+                )
 
     @property
     def size(self) -> int:
         """With no token learned."""
-        return self.parent.vocab_size + len(self.special_tokens)
+        return self.parent.vocab_size + len(self.special_tokens) + len(self.added_tokens)
 
     @cached_property
     def base(self) -> tuple[bytes, ...]:
@@ -113,11 +116,12 @@ class Extension(ABC, Generic[Parent]):
     def restrict(self, criteria: Criteria) -> Criteria:
         """A new token must be new, and must not contain one that is cut out of the text first."""
         added = self.parent.added_tokens
+        plain: list[bytes] = [token.content.encode() for token in added if not token.special]
         names = reserved_spellings([token.content for token in added])
         return replace(
             criteria,
             reserved=criteria.reserved.union(self._taken, names),
-            reserved_parts=tuple(token.content.encode() for token in added if not token.special),
+            reserved_parts=(*criteria.reserved_parts, *plain),
             admits=Scripts(self.scripts).admits if self.scripts else None,
         )
 
@@ -145,7 +149,7 @@ class Extension(ABC, Generic[Parent]):
 class ByteExtension(Extension[BpeModel]):
     @property
     def size(self) -> int:
-        return len(self._tokens) + len(self.special_tokens)
+        return len(self._tokens) + len(self.special_tokens) + len(self.added_tokens)
 
     def model(self, learned: Sequence[Merge], room: int, eos: str | None) -> BpeModel:
         parent, pairs = self.parent, self._joined(learned)
@@ -187,8 +191,8 @@ class SpaceExtension(Extension[SpaceBpeModel]):
     savings: Mapping[str, int] = field(default_factory=dict)  # by character, the largest first
 
     def with_characters(self, counts: Mapping[str, int], least: int) -> Self:
-        known, scripts = {" ", SPACE_SIGN, *self.parent.names, *self.special_tokens}, self.scripts
-        admits = Scripts(scripts).admits if scripts else bool
+        known = {" ", SPACE_SIGN, *self.parent.names, *self.special_tokens, *self.added_tokens}
+        admits = Scripts(self.scripts).admits if self.scripts else bool
         savings = {
             character: count * (len(character.encode()) - 1)
             for character, count in counts.items()

@@ -34,4 +34,5 @@ def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int
         least = options.min_frequency * spec.count_unit
         return learner(spec, None, extension.with_characters(characters, least))
     coverage, initial = options.setting("character_coverage"), options.initial_alphabet or ""
-    return learner(spec, choose_alphabet(counts, marking, coverage, initial, spec.special_tokens))
+    added = (*spec.special_tokens, *spec.added_tokens)
+    return learner(spec, choose_alphabet(counts, marking, coverage, initial, added))

@@ -5,7 +5,7 @@ from typing import Any
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import a_path, option, tuning
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, END_OF_WORD, KINDS, MAX_VOCAB_SIZE
-from bpe_spark.tokenizer.options import EosOptions, a_tokenizer
+from bpe_spark.tokenizer.options import EosOptions, SetupOptions, a_tokenizer
 from bpe_spark.training.orders import orders_for
 from bpe_spark.weights import a_weight
 from bpe_spark.words.options import RuleOptions
@@ -37,7 +37,7 @@ def _by_model(name: str, help: str, **settings: Any) -> Any:
     return option(None, f"{help} Default: {shown}.", **settings)
 
 
-class TrainOptions(RuleOptions, EosOptions):
+class TrainOptions(RuleOptions, EosOptions, SetupOptions):
     """None leaves the choice to the kind of model, or to the word table."""
 
     vocab_size: tuple[int, ...] = option(

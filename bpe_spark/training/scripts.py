@@ -35,17 +35,7 @@ class Scripts:
 
     def are_in(self, words: Texts) -> Array:
         """By word, whether it holds one of their characters."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        ranges = "".join(
-            rf"\x{{{first:X}}}-\x{{{last:X}}}" for first, last in ranges_of(self._codes)
-        )
-        column = words.to_arrow().view(pa.large_utf8())
-        found: Array = pc.match_substring_regex(column, f"[{ranges}]").to_numpy(
-            zero_copy_only=False
-        )
-        return found
+        return matches(words, self._codes)
 
     @cached_property
     def _codes(self) -> int:
@@ -58,3 +48,14 @@ class Scripts:
     @cached_property
     def _unassigned(self) -> Array:
         return mask_of(named_set("Cn"))
+
+
+def matches(words: Texts, codes: int, *, at_start: bool = False) -> Array:
+    """Tell for each word whether it holds one of a set of characters, or starts with one."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    ranges = "".join(rf"\x{{{first:X}}}-\x{{{last:X}}}" for first, last in ranges_of(codes))
+    column, regex = words.to_arrow().view(pa.large_utf8()), "^" * at_start + f"[{ranges}]"
+    found: Array = pc.match_substring_regex(column, regex).to_numpy(zero_copy_only=False)
+    return found

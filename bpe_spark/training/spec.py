@@ -10,13 +10,21 @@ import xxhash
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.storage.identity import fingerprint
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.adding import with_tokens
 from bpe_spark.tokenizer.editing import Editable
 from bpe_spark.tokenizer.files.fillers import NUMBERED_TOKEN
+from bpe_spark.tokenizer.files.hugging_face.model_setup import ModelSetup
 from bpe_spark.tokenizer.files.hugging_face.settings import Settings
 from bpe_spark.tokenizer.files.native import write_model
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
+from bpe_spark.tokenizer.models.byte_bpe import (
+    AddedToken,
+    BpeModel,
+    check_special_tokens,
+    reserved_spellings,
+)
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, NEVER, Kind
-from bpe_spark.tokenizer.models.subword import SubwordModel
+from bpe_spark.tokenizer.models.subword import Model, SubwordModel
+from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.training.criteria import BYTES, UNLIMITED, Criteria
 from bpe_spark.training.extension import ByteExtension, Extension, SpaceExtension
 from bpe_spark.training.options import DEFAULT_SPECIAL_TOKEN, TrainOptions
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
     from bpe_spark.tokenizer.encoder.preparation import Preparation
 
 _USUAL_EOS = (DEFAULT_SPECIAL_TOKEN, "</s>", "<eos>", "[SEP]")
+_NO_SETUP = ModelSetup()
 
 
 class SourceChoice(NamedTuple):
@@ -48,6 +57,7 @@ class TrainerSpec:
     most_words: int = 0  # in a learned token, if that is limited
     parallel: tuple[WordBatch, ...] = ()  # the words of each language's parallel text
     sources: SourceChoice | None = None  # if not the inputs or tables themselves
+    setup: ModelSetup = _NO_SETUP
 
     @classmethod
     def agreed(
@@ -68,15 +78,23 @@ class TrainerSpec:
         return cls(options, pre_tokenizer_of(rules, kind.pattern), parent)
 
     def __post_init__(self) -> None:
+        if both := self.all_special_tokens.intersection(self.options.added_tokens or ()):
+            raise refusal(
+                "{!r} is a special token. Leave it out of {added_tokens}{}.",
+                min(both),
+                ", or change it with `bpe-spark convert` first" if self.parent else "",
+            )
         check_special_tokens(self.special_tokens)
+        check_special_tokens(self.options.added_tokens or ())
         if numbered := next(filter(NUMBERED_TOKEN.fullmatch, self.special_tokens), None):
             raise refusal(
                 "Training numbers its own special tokens, so {!r} cannot have an ID. Leave the ID "
                 "out of {special_tokens}, or give it together with {extend}.",
                 numbered,
             )
-        if self.options.eos is not None:
-            self.require_special(self.options.eos, "eos")
+        for option in ("eos", "bos", "pad"):
+            if (token := getattr(self.options, option)) is not None:
+                self.require_special(token, option)
         if self.options.shrink is not None:
             self._require_room_for_specials()
             return
@@ -104,15 +122,22 @@ class TrainerSpec:
 
     @cached_property
     def preparation(self) -> "Preparation | None":
-        """The parent's, if it does more to plain text than the rules say."""
-        if not (parent := self.parent):
-            return None
-        is_plain = parent.prefix == NEVER and not parent.reads_space_sign
-        if is_plain and all(token.special for token in parent.added_tokens):
+        """What the tokenizer does to plain text, if that is more than the rules say."""
+        parent, added = self.parent, self._added_from(0)
+        is_plain = not parent or (
+            parent.prefix == NEVER
+            and not parent.reads_space_sign
+            and all(token.special for token in parent.added_tokens)
+        )
+        if is_plain and not added:
             return None
         from bpe_spark.tokenizer.encoder.preparation import Preparation
 
-        return Preparation.of(parent)
+        if not parent:
+            return Preparation(self.pre_tokenizer, added, (), NEVER, False, self.traits.of_bytes)
+        inherited = Preparation.of(parent)
+        added = self._added_from(parent.vocab_size)
+        return replace(inherited, added_tokens=(*inherited.added_tokens, *added))
 
     @cached_property
     def parent_hash(self) -> str | None:
@@ -122,9 +147,10 @@ class TrainerSpec:
     def extension(self) -> Extension[Any] | None:
         if self.parent is None:
             return None
+        new = self._new_special_tokens, self.options.scripts, self.added_tokens
         if isinstance(self.parent, BpeModel):
-            return ByteExtension(self.parent, self._new_special_tokens, self.options.scripts)
-        return SpaceExtension(self.parent, self._new_special_tokens, self.options.scripts)
+            return ByteExtension(self.parent, *new)
+        return SpaceExtension(self.parent, *new)
 
     def extending(self, shrunk: Editable) -> Self:
         """The step after shrinking, which adds tokens."""
@@ -134,13 +160,36 @@ class TrainerSpec:
         )
         return replace(self, options=options, parent=shrunk)
 
+    def with_added_tokens(self, learned: Model) -> Model:
+        """Put the new added tokens last, where learning left room for them."""
+        if not (added := self._added_from(learned.vocab_size)):
+            return learned
+        if (model := with_tokens(Tokenizer.from_model(learned), added).model) is None:
+            raise refusal("With these {added_tokens}, the kernel cannot run it. Change them.")
+        return replace(model, eos=learned.eos)
+
+    def _added_from(self, first_id: int) -> tuple[AddedToken, ...]:
+        numbered = enumerate(self.added_tokens, first_id)
+        return tuple(AddedToken(id_, text, special=False) for id_, text in numbered)
+
+    @property
+    def inherited_tokens(self) -> set[str]:
+        """The parent's special and added tokens."""
+        return {token.content for token in self.parent.added_tokens} if self.parent else set()
+
+    @property
+    def added_tokens(self) -> list[str]:
+        """The new ones that are not special."""
+        known = self.inherited_tokens
+        return [token for token in self.options.added_tokens or () if token not in known]
+
     @property
     def _new_special_tokens(self) -> list[str]:
-        known = {token.content for token in self.parent.added_tokens} if self.parent else ()
+        known = self.inherited_tokens
         return [token for token in self.special_tokens if token not in known]
 
     def _require_room_for_specials(self) -> None:
-        if new := self._new_special_tokens[self.options.add_tokens or 0 :]:
+        if new := [*self._new_special_tokens, *self.added_tokens][self.options.add_tokens or 0 :]:
             problem = f"{self.options.shrink} has no token {new[0]!r}"
             raise refusal("{}. Make room for it with {add_tokens}.", problem)
 
@@ -157,7 +206,7 @@ class TrainerSpec:
     def all_special_tokens(self) -> set[str]:
         """With the parent's, and the unknown token."""
         if self.parent:
-            return {*self.special_tokens, *self.parent.special_tokens}
+            return {*self._new_special_tokens, *self.parent.special_tokens}
         return {*self.special_tokens, *filter(None, [self.traits.unknown])}
 
     @property
@@ -168,7 +217,8 @@ class TrainerSpec:
         if self.parent:
             return self.parent.eos
         given = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
-        return next((token for token in (*_USUAL_EOS, *given) if token in given), None)
+        others = sorted(given, key=lambda token: token in (self.options.bos, self.options.pad))
+        return next((token for token in (*_USUAL_EOS, *others) if token in given), None)
 
     @property
     def count_unit(self) -> int:
@@ -195,6 +245,7 @@ class TrainerSpec:
         options, sizes = self.options, self.options.vocab_size
         settled = ("special_tokens", "eos", "end_of_word", "byte_fallback", "order")
         parallel = [xxhash.xxh3_128_hexdigest(repr(w.to_dict()).encode()) for w in self.parallel]
+        config = self.settings, self.setup.template
         return {
             **{name: getattr(self, name) for name in settled},
             **dict.fromkeys(("reserved_tokens", "ties", "score")),  # which those have taken in
@@ -207,13 +258,15 @@ class TrainerSpec:
             "parity_alpha": options.parity_share,
             "extend": self.parent_hash if options.shrink is None else None,
             "shrink": None if options.shrink is None else self.parent_hash,
-            "tokenizer_config": self.settings and fingerprint(self.settings),
+            "chat_template": None,  # a checkpoint outlasts it, as it does the rest of the config
+            "tokenizer_config": fingerprint(config) if any(config) else None,
         }
 
     def fixed_size(self, base: Sequence[bytes]) -> int:
         """How many tokens are not learned."""
         has_unknown = self.traits.unknown is not None
-        return len(base) + 256 * self.byte_fallback + has_unknown + len(self.special_tokens)
+        added = len(self.special_tokens) + len(self.added_tokens)
+        return len(base) + 256 * self.byte_fallback + has_unknown + added
 
     def require_special(self, token: str, option: str) -> None:
         if token not in self.all_special_tokens:
@@ -248,7 +301,8 @@ class TrainerSpec:
             merges,
             min(options.min_frequency * self.count_unit, UNLIMITED),
             min(options.max_token_length or UNLIMITED, UNLIMITED),
-            frozenset(reserved_spellings([*self.all_special_tokens])),
+            frozenset(reserved_spellings([*self.all_special_tokens, *self.added_tokens])),
+            tuple(map(str.encode, self.added_tokens)),
             base=base,
             kind=options.model,
             order=self.order,

@@ -15,6 +15,7 @@ from bpe_spark.training.lineage import PARENT_IDS_FILE
 from bpe_spark.training.spec import TrainerSpec
 
 _LONG_TOKEN_BYTES = 1 << 10
+_MANY_CUT_WORDS = 0.1  # well above what stray accents and emoji make
 _UNMISSED = (COUNTS_FILE, CONFIG_FILE)  # no tool needs counts, and a `.model` may get a config
 
 
@@ -29,10 +30,14 @@ def summarize_training(
     if options.min_word_count > 1:
         pruned, kept = totals["pruned_text_bytes"], totals["text_bytes"]
         log.info(Message("{min_word_count} left out {:.3%} of the text.", pruned / (pruned + kept)))
+    cause = _cut_at_marks(manifest.get("parent") or {})
     if manifest["pairs_ran_out"]:
         what = "Pairs" if model.merges else "Candidates"
         problem = f"{what} ran out at {model.vocab_size:,} of {options.largest_size:,} tokens"
-        log.warning(Message("{}. For more, add text or lower {min_frequency}.", problem))
+        advice = cause or Message("For more, add text or lower {min_frequency}.")
+        log.warning(Message("{}. {}", problem, advice))
+    elif cause:
+        log.warning(cause)
     if long := [len(token) for token in model.decoded_tokens if len(token) > _LONG_TOKEN_BYTES]:
         problem = f"Tokens over 1 KiB: {len(long):,}, the longest of {max(long):,} bytes"
         log.warning(Message("{}. A model will rarely see them; set {max_token_length}.", problem))
@@ -46,6 +51,18 @@ def summarize_training(
         log.info(_saving(totals, len(model.merges), unit, spec.count_unit))
     ending = "no end-of-document token" if model.eos is None else f"{model.eos} to end documents"
     log.info(f"Trained {model.vocab_size:,} tokens, with {ending}, in {seconds:.1f} s: {output}")
+
+
+def _cut_at_marks(parent: dict[str, Any]) -> Message | None:
+    if (share := parent.get("words_cut_at_marks", 0)) < _MANY_CUT_WORDS:
+        return None
+    return Message(
+        "The parent's pattern cuts words at their vowel signs or other combining marks: {:.0%} of "
+        "the pieces start with one. No new token can span such a cut, however much text there is. "
+        "For whole words, add {superwords_from} {}, which changes the pattern, or extend a "
+        "tokenizer whose pattern keeps marks, as o200k does.",
+        *(share, parent["vocab_size"]),
+    )
 
 
 def _compare_with(parent: dict[str, Any], output: Location) -> None:

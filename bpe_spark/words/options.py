@@ -23,6 +23,9 @@ class RuleOptions(Options):
     special_tokens: tuple[str, ...] | None = option(
         None, "The special tokens. Default: <|endoftext|>.", "T", flag="special_token"
     )
+    added_tokens: tuple[str, ...] | None = option(
+        None, "A token that is found in any text, such as <think>.", "T", flag="added_token"
+    )
     reserved_tokens: int | None = option(
         None, "Spare special tokens, <|reserved_0|> and on.", ge=0, le=MAX_VOCAB_SIZE
     )

@@ -11,7 +11,7 @@ from bpe_spark.words.options import RuleOptions
 
 SPLITTING = ("pattern", "normalize", "digits")
 _OF_THE_PATTERN = ("dialect", "before")
-VOCABULARY = ("special_tokens", "reserved_tokens", "initial_alphabet")
+VOCABULARY = ("special_tokens", "added_tokens", "reserved_tokens", "initial_alphabet")
 Rules = dict[str, Any]  # by those names; one that is left out is open
 
 
@@ -63,7 +63,7 @@ def _canonical(name: str, value: Any) -> Any:
         return canonical_pattern(value)
     if name == "initial_alphabet":
         return "".join(sorted(set(value)))
-    if name in ("normalize", "special_tokens", "before"):
+    if name in ("normalize", "special_tokens", "added_tokens", "before"):
         return tuple(value)
     return value
 

@@ -8,7 +8,7 @@ when its words are. A reduce task adds up one partition and writes it.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from bpe_spark.arrays import I64, U8, Texts
@@ -19,6 +19,7 @@ from bpe_spark.corpus.tally import Tally
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord
 from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.text.seams import SeamFinder
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import part_name
@@ -51,7 +52,7 @@ class CountTask:
     work: Location
     by_source: bool = False
     special_tokens: Sequence[str] = ()  # which are no words where a template writes them
-    preparation: "Preparation | None" = None  # a parent's, if it does more than the rules say
+    preparation: "Preparation | None" = None  # if the tokenizer does more than the rules say
 
     def __call__(self, splits: Iterable[InputSplit]) -> Iterator[Shuffled]:
         counters, tallies = _Counters(self.partitions, self.table_bytes), {}
@@ -70,6 +71,9 @@ class CountTask:
         from bpe_spark.corpus.read import read_split
 
         seams, columns = self.pre_tokenizer.find_seam, ["source"] if self.by_source else []
+        if seams and self.preparation:
+            added = (token for token in self.preparation.added_tokens if not token.special)
+            seams = partial(_seam_outside, [token.content.encode() for token in added], seams)
         for batch in read_split(
             split, self.options, tally, self.work, find_seam=seams, columns=columns
         ):
@@ -95,6 +99,14 @@ class CountTask:
         from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
         return AddedTokenFinder([AddedToken(0, token) for token in self.special_tokens])
+
+
+def _seam_outside(tokens: list[bytes], find: SeamFinder, data: bytes, start: int) -> int | None:
+    """Find a seam that cuts no added token, by the byte on either side of it."""
+    seam = find(data, start)
+    while seam is not None and any(data[seam - 1 : seam + 1] in token for token in tokens):
+        seam = find(data, seam)
+    return seam
 
 
 class _Counters:

@@ -84,6 +84,8 @@ CHANGES = {
     "normalize": ("lowercase",),
     "digits": ("single",),
     "special_tokens": (["<s>", EOS],),
+    "added_tokens": (["<think>"],),
+    "rename_tokens": (f"{START}=<|turn|>",),
     "reserved_tokens": (2,),
     "initial_alphabet": ("ß", CHARACTERS),
     "partitions": (2,),
@@ -158,12 +160,14 @@ LOADING = {
     "special_tokens": (["<s>", EOS], RANKS),
 }
 CHOSEN_EOS = {"eos": ("<s>", {"special_tokens": [EOS, "<s>"]})}
+CHATML = {"special_tokens": [EOS, START, "<|im_end|>"], "chat_template": "dated.jinja"}
+SETUP = {"bos": (EOS,), "pad": (EOS,), "chat_template": ("plain.jinja", CHATML)}
 CHANGES_IN = {
     "encode": LOADING,
-    "convert": LOADING,
+    "convert": LOADING | SETUP,
     "append": LOADING | {"input": None, "include": None, "exclude": None},  # they say what to add
-    "train": CHOSEN_EOS,
-    "run": CHOSEN_EOS | {"eos_id": (7,), "no_eos": (True,), "bos": (EOS,)},
+    "train": CHOSEN_EOS | SETUP,
+    "run": CHOSEN_EOS | SETUP | {"eos_id": (7,), "no_eos": (True,)},
     "mix": {"weights": ([1, 3],), "temperature": (2,), "shuffle": (False,), "loss_on": ("all",)},
 }
 ANOTHER_RUN = "of another run|Cannot append|has all these files already|An append removes nothing"
@@ -319,6 +323,9 @@ EDITS = {
     "new input": (partial(edit, "in/b.jsonl", '"text": "', '"text":"x'), "append", {}),
     "list": (partial(edit, "ids.txt", "b1", "b3"), READERS, {"exclude_ids": "ids.txt"}),
     "template": (partial(edit, "dated.jinja", "%Y", "%y"), CONVERSATIONS, CHAT),
+    "tokenizer's template": (partial(edit, "dated.jinja", "%Y", "%y"), WITH_PARENT, CHATML),
+    "plain text's template": (partial(edit_config, chat_template=TEMPLATE), "encode", {}),
+    "config's padding token": (partial(edit_config, pad_token=START), "encode", {}),
     "parallel text": (partial(edit, "x.txt", "river", "liver"), "train run evaluate", PARALLEL),
     "vocabulary": (
         partial(edit, "model/tokenizer.json", "<|im_end|>", "<|im_fin|>"),

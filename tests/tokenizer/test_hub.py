@@ -10,7 +10,9 @@ import pytest
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.tokenizer.files.registry import tokenizer_files
-from tests.tokenizer.support import small_model
+from tests.shards.building import encode
+from tests.support import contents, write_jsonl
+from tests.tokenizer.support import EOS, small_model
 
 MODEL = "maker/model"
 
@@ -69,6 +71,24 @@ def test_a_failure_is_not_taken_for_an_absent_file(hub, name, status):
 def test_a_404_leads_to_the_next_file(hub, is_mirror):
     hub.files["tokenizer.json"], hub.is_mirror = 404, is_mirror
     assert Tokenizer.load(MODEL).origin.file.name == "vocab.json"
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_plain_text_is_encoded_offline_as_it_was_online(hub, is_mirror, tmp_path):
+    hub.files["chat_template.jinja"], hub.is_mirror = b"{{ messages }}", is_mirror
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", ["a fox"])
+    encode(corpus, tmp_path / "online", MODEL, eos=EOS)
+    hub.files, hub.otherwise = {}, 503
+    encode(corpus, tmp_path / "offline", MODEL, eos=EOS)
+    assert contents(tmp_path / "offline") == contents(tmp_path / "online")
+    assert (tmp_path / "offline/_tokenizer/chat_template.jinja").exists()
+
+
+def test_plain_text_needs_no_template_that_was_never_fetched(hub, tmp_path, caplog):
+    Tokenizer.load(MODEL)
+    hub.files, hub.otherwise = {}, 503
+    encode(write_jsonl(tmp_path / "corpus.jsonl", ["a fox"]), tmp_path / "out", MODEL, eos=EOS)
+    assert caplog.text.count("gets no chat template") == 1
 
 
 def test_the_cache_serves_in_an_outage_with_what_it_knows_to_be_absent(hub):

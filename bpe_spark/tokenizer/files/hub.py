@@ -1,5 +1,8 @@
 """A model's files on the Hugging Face Hub."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
 from bpe_spark.storage.scopes import HUB, StorageOptions, options_for
@@ -31,6 +34,7 @@ def download(model: str, name: str, options: StorageOptions) -> Location | None:
         if isinstance(error, errors.EntryNotFoundError) and (
             status == 404 or try_to_load_from_cache(model, name) is _CACHED_NO_EXIST
         ):
+            _record_absence(model, name)
             return None
         reason = f"HTTP {status}" if is_wrapped and status else type(cause).__name__
         raise BpeSparkError(
@@ -38,3 +42,14 @@ def download(model: str, name: str, options: StorageOptions) -> Location | None:
             f"supply its {name} ({reason}). Check the name, the network and your login, or name a "
             "folder that holds its files."
         ) from error
+
+
+def _record_absence(model: str, name: str) -> None:
+    """Note a 404 in the cache, for offline runs. The library does so only if it names a commit."""
+    from huggingface_hub import constants
+
+    cached = Path(constants.HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
+    with suppress(OSError):
+        marker = cached / ".no_exist" / (cached / "refs/main").read_text() / name
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()

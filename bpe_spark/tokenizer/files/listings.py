@@ -19,6 +19,7 @@ def codes_obstacle(model: SubwordModel) -> Message | None:
         lost_preparation(rules)
         | {
             "subword-nmt splits at whitespace only": rules.pattern not in ("whitespace", "none"),
+            "subword-nmt has no added tokens": model.not_special,
             "subword-nmt needs at least one merge": not model.merges,
         }
     )
@@ -37,6 +38,7 @@ def vocabulary_obstacle(model: SubwordModel) -> Message | None:
             Message("BERT's tokenizers have no {normalize} but lowercase"): (
                 set(rules.normalize) - {"lowercase"}
             ),
+            "the format has no added tokens that are not special": model.not_special,
             "a special token does not fit on a line": any(
                 token != token.rstrip() or {"\n", "\r"} & {*token} for token in model.specials
             ),

@@ -15,7 +15,7 @@ from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
-FORMAT, VERSION = "bpe-spark-tokenizer", 2
+FORMAT, VERSION = "bpe-spark-tokenizer", 3
 SENTENCEPIECE = "sentencepiece"  # the kind of a file that holds that library's
 _VERSION_1_PATTERNS = ("gpt2", "cl100k", "o200k", "whitespace", "sentencepiece", "bert", "none")
 _SWITCHES = ("add_prefix_space", "ignore_merges")
@@ -28,10 +28,13 @@ def write_model(model: Model) -> bytes:
     if model.stored is not None:
         return model.stored
     rules = model.pre_tokenizer
-    fields = _BYTE_FIELDS if model.traits.of_bytes else _SUBWORD_FIELDS
+    fields: tuple[str, ...] = _BYTE_FIELDS if model.traits.of_bytes else _SUBWORD_FIELDS
+    version = 1 if rules.pattern in _VERSION_1_PATTERNS or rules.dialect == PYTHON else 2
+    if isinstance(model, SubwordModel) and model.not_special:
+        version, fields = 3, (*fields, "not_special")
     document = {
         "format": FORMAT,
-        "version": 1 if rules.pattern in _VERSION_1_PATTERNS or rules.dialect == PYTHON else 2,
+        "version": version,
         "model": model.kind,
         **model.pre_tokenizer.to_json(),
         "eos": model.eos,
@@ -75,6 +78,7 @@ def read(file: TokenizerFile) -> Model | None:
     return SubwordModel(
         document["model"],
         specials=tuple(expect(str, token) for token in document["specials"]),
+        not_special=tuple(expect(str, token) for token in document.get("not_special", ())),
         scores=tuple(expect(int, score) for score in document["scores"]),
         end_of_word=document["end_of_word"],
         byte_fallback=expect(bool, document["byte_fallback"]),

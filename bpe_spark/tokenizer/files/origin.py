@@ -12,6 +12,7 @@ from bpe_spark.tokenizer.files.hub import download
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 
 JSON_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+ROLES_FILE = "special_tokens_map.json"
 BOM = b"\xef\xbb\xbf"
 
 
@@ -70,7 +71,7 @@ class Origin:
     def roles(self) -> dict[str, list[str]]:
         """The tokens that the config gives each role, such as `eos_token`."""
         roles = {}
-        for role, value in (self.json("special_tokens_map.json") | self.config).items():
+        for role, value in (self.json(ROLES_FILE) | self.config).items():
             if role.endswith(("_token", "special_tokens")) and isinstance(value, str | dict | list):
                 entries = value if isinstance(value, list) else [value]
                 found = (e.get("content") if isinstance(e, dict) else e for e in entries)

@@ -5,7 +5,7 @@ WordPiece starts a word's first token with WORD_START, and
 classic BPE ends its last with WORD_END. Neither byte occurs in UTF-8, so no text passes for a mark,
 and a merged token is always its two parts joined.
 
-IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then the special tokens.
+IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then the added tokens.
 """
 
 from dataclasses import dataclass, replace
@@ -42,13 +42,14 @@ class SubwordModel(ModelBase):
     kind: str
     tokens: tuple[bytes, ...]  # the alphabet, then what was learned
     pre_tokenizer: PreTokenizer
-    specials: tuple[str, ...] = ()  # without the unknown token
+    specials: tuple[str, ...] = ()  # the added tokens after the unknown one
     eos: str | None = None
     merges: tuple[tuple[int, int], ...] = ()  # they make the last tokens, in order
     counts: tuple[int, ...] = ()  # of the merges
     scores: tuple[int, ...] = ()  # Unigram's: each token's log probability times SCORE_UNIT
     end_of_word: str = "none"  # classic BPE's
     byte_fallback: bool = False
+    not_special: tuple[str, ...] = ()  # those of `specials` that are found in any text
 
     def __post_init__(self) -> None:
         check_special_tokens((self.unknown, *self.specials))
@@ -129,14 +130,15 @@ class SubwordModel(ModelBase):
 
     @cached_property
     def added_tokens(self) -> tuple[AddedToken, ...]:
-        contents = (self.unknown, *self.specials)
-        return tuple(AddedToken(*entry) for entry in enumerate(contents, self.unknown_id))
+        contents = enumerate((self.unknown, *self.specials), self.unknown_id)
+        return tuple(AddedToken(id_, text, text not in self.not_special) for id_, text in contents)
 
     @cached_property
     def decoded_tokens(self) -> list[bytes]:
         """Each ID's text, without marks."""
         fallback = (bytes([byte]) for byte in range(256 * self.byte_fallback))
-        return [*map(_unmarked, self.tokens), *fallback, *map(str.encode, self.special_tokens)]
+        added = (token.content.encode() for token in self.added_tokens)
+        return [*map(_unmarked, self.tokens), *fallback, *added]
 
     @cached_property
     def word_edges(self) -> U8 | None:
@@ -156,7 +158,8 @@ class SubwordModel(ModelBase):
     def names(self) -> list[str]:
         """Each ID as other libraries spell it: `▁the`, `##ing`, `est</w>`, `<0x41>`."""
         fallback = [f"<0x{byte:02X}>" for byte in range(256 * self.byte_fallback)]
-        return [*(name_of(self.kind, t) for t in self.tokens), *fallback, *self.special_tokens]
+        added = (token.content for token in self.added_tokens)
+        return [*(name_of(self.kind, t) for t in self.tokens), *fallback, *added]
 
 
 Model = BpeModel | SubwordModel | SpaceBpeModel

@@ -11,6 +11,10 @@ TEMPLATE_FILES = {
 }
 
 
+def is_template_file(name: str) -> bool:
+    return name.startswith(("chat_template.", "additional_chat_templates/"))
+
+
 class ChatFiles(NamedTuple):
     templates: dict[str, str]  # by the names of `TEMPLATE_FILES`
     roles: dict[str, str]  # such as `eos_token`

@@ -1,8 +1,8 @@
 """The tokens that a tokenizer.json puts around each text: reading them, and writing them."""
 
 import copy
-from collections.abc import Callable
-from itertools import takewhile
+from collections.abc import Callable, Mapping
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any
 
 import orjson
@@ -62,6 +62,43 @@ def renumbered_steps(document: Json, new_id: Callable[[int], int]) -> Json:
     if own["padding"]:
         own["padding"]["pad_id"] = new_id(own["padding"]["pad_id"])
     return document | {name: step for name, step in own.items() if step}
+
+
+def renamed_steps(document: Json, renames: Mapping[str, str]) -> Json:
+    """Put the tokens' new names into its post-processor and its padding."""
+    steps = (name for name in ("post_processor", "padding") if name in document)
+    return document | {name: renamed(document[name], renames) for name in steps}
+
+
+def renamed(value: Any, renames: Mapping[str, str]) -> Any:
+    """Replace each string of a JSON value that is a token's old name."""
+    if isinstance(value, dict):
+        return {renames.get(key, key): renamed(inner, renames) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [renamed(inner, renames) for inner in value]
+    return renames.get(value, value) if isinstance(value, str) else value
+
+
+def starting_with(name: str, id_: int, processor: Json | None) -> Json:
+    """Make a post-processor put this token first, in place of any that it put there."""
+    if processor is None or not leading_tokens(processor):
+        return surrounding([(name, id_)], [], processor)
+    processor = copy.deepcopy(processor)
+    for step in _steps(processor):
+        if "cls" in step:
+            step["cls"] = [name, id_]
+        elif step["type"] == _TEMPLATE:
+            old = [*takewhile(lambda part: "SpecialToken" in part, step["single"])]
+            first = {"SpecialToken": {"id": name, "type_id": 0}}
+            for form in ("single", "pair"):
+                step[form] = [first, *dropwhile(lambda part: "SpecialToken" in part, step[form])]
+            # Llama's starts the second text of a pair as it does the first.
+            for before, part in pairwise(step["pair"][1:]):
+                mark = before.get("SpecialToken")
+                if "Sequence" in part and mark and mark["id"] == old[0]["SpecialToken"]["id"]:
+                    mark["id"] = name
+            step["special_tokens"][name] = {"id": name, "ids": [id_], "tokens": [name]}
+    return processor
 
 
 def _steps(processor: Json | None) -> list[Json]:

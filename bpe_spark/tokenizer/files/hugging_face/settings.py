@@ -14,13 +14,15 @@ from bpe_spark.tokenizer.files.hugging_face.post_processor import (
     with_leading_tokens,
 )
 from bpe_spark.tokenizer.files.hugging_face.writing import READABLE
-from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE, Origin
+from bpe_spark.tokenizer.files.native import MODEL_FILE
+from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE, ROLES_FILE, Origin
+from bpe_spark.tokenizer.files.sentencepiece import proto
 from bpe_spark.tokenizer.models.subword import Model
 
-_ROLES_FILE, _TEMPLATES = "special_tokens_map.json", "additional_chat_templates"
-_COPIED = ("chat_template.jinja", "chat_template.json", _ROLES_FILE)
+_TEMPLATES = "additional_chat_templates"
+_COPIED = ("chat_template.jinja", "chat_template.json", ROLES_FILE)
 _STEPS = ("post_processor", "decoder", "truncation", "padding")
-_ADDED = "added_tokens_decoder"
+ADDED = "added_tokens_decoder"
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Settings:
         ids = {
             k: mapped(v) for k, v in self.config.items() if k.endswith(("token_id", "token_ids"))
         }
-        if added := self.config.get(_ADDED):
-            ids[_ADDED] = {str(new_id(int(id_))): entry for id_, entry in added.items()}
+        if added := self.config.get(ADDED):
+            ids[ADDED] = {str(new_id(int(id_))): entry for id_, entry in added.items()}
         return replace(
             self,
             steps=renumbered_steps(self.steps, new_id),
@@ -83,25 +85,28 @@ class Settings:
     def applied_to(
         self, files: dict[str, bytes], model: Model | None, eos: str | None
     ) -> dict[str, bytes]:
+        stored = orjson.loads(files[MODEL_FILE]) if proto.MODEL_FILE in files else {}
+        beyond = stored.get("added_tokens")  # a `.model` lacks these, so its config must list them
         if JSON_FILE in files:
             document = orjson.loads(files[JSON_FILE]) | self.steps
             config = dict(self.config) or orjson.loads(files[CONFIG_FILE])
             config = honouring(document, model, config, set(self.roles))
-            if self.config:  # so that the flags which a role has there change no ID
-                config[_ADDED] = _by_id(document["added_tokens"])
+            if self.config or beyond:  # so that the flags which a role has there change no ID
+                config[ADDED] = by_id(document["added_tokens"])
             files = files | {JSON_FILE: orjson.dumps(self._with_last_token(document, eos))}
-        elif self.config:  # its own class reads the `.model`
+        elif self.config or beyond:  # its own class reads the `.model`
             special = [asdict(own) for own in model.added_tokens if own.special] if model else []
-            config = self.config | {_ADDED: _by_id(special) | (self.config.get(_ADDED) or {})}
+            listed = by_id([*special, *(beyond or ())]) | (self.config.get(ADDED) or {})
+            config = self.config | {ADDED: listed}
         else:
             return with_leading_tokens(files | self.copied, self.leading_tokens)
         copied = dict(self.copied)
         if eos is not None:
             config["eos_token"] = eos
             config.pop("eos_token_id", None)  # which `transformers` finds by the token
-            if _ROLES_FILE in copied:
-                roles = orjson.loads(copied[_ROLES_FILE]) | {"eos_token": eos}
-                copied[_ROLES_FILE] = orjson.dumps(roles, option=READABLE)
+            if ROLES_FILE in copied:
+                roles = orjson.loads(copied[ROLES_FILE]) | {"eos_token": eos}
+                copied[ROLES_FILE] = orjson.dumps(roles, option=READABLE)
         written = {CONFIG_FILE: orjson.dumps(config, option=READABLE)}
         return with_leading_tokens(files | written | copied, self.leading_tokens)
 
@@ -115,5 +120,5 @@ class Settings:
         return document | {"post_processor": processor}
 
 
-def _by_id(added_tokens: list[dict[str, Any]]) -> dict[str, Any]:
+def by_id(added_tokens: list[dict[str, Any]]) -> dict[str, Any]:
     return {str(entry.pop("id")): entry for entry in map(dict, added_tokens)}

@@ -1,14 +1,16 @@
-"""A `.model` of BPE with fewer pieces, or more."""
+"""A `.model` with fewer pieces, more, or renamed ones."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from bpe_spark.tokenizer.files.sentencepiece.proto import CONTROL, NORMAL, message
+from bpe_spark.tokenizer.files.sentencepiece.proto import CONTROL, NORMAL, USER_DEFINED, message
 from bpe_spark.tokenizer.files.sentencepiece.reading import ModelProto
+from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 
 _DEFAULT_IDS = {"unk_id": 0, "bos_id": 1, "eos_id": 2, "pad_id": -1}
+_DEFAULT_PIECES = {"bos_piece": b"<s>", "eos_piece": b"</s>", "pad_piece": b"<pad>"}
 
 
 def edited_proto(
@@ -39,6 +41,33 @@ def edited_proto(
     specs = message(trainer_spec=trainer, normalizer_spec=old.fields.get("normalizer_spec", b""))
     beyond = tuple(replace(token, id=new_ids[token.id]) for token in old.beyond)
     return ModelProto(b"".join(message(pieces=row) for row in rows) + specs, beyond)
+
+
+def proto_with_tokens(old: ModelProto, tokens: Sequence[AddedToken]) -> ModelProto:
+    """Put each token at its ID.
+
+    A new one that is not special gets no piece, and is listed in the config, as `transformers` does
+    it. As a user-defined piece it would cost most models their tokenizer.json.
+    """
+    rows, beyond = list(old.fields.all("pieces")), {token.id: token for token in old.beyond}
+    trainer = old.fields.get("trainer_spec", b"")
+    for token in tokens:
+        if token.id < len(old.pieces):
+            name = old.pieces[token.id][0].encode()
+            roles = (r for r, usual in _DEFAULT_PIECES.items() if old.trainer.get(r, usual) == name)
+            trainer += message(**dict.fromkeys(roles, token.content))
+            type_ = CONTROL if token.special else USER_DEFINED
+            rows[token.id] = message(piece=token.content, score=0.0, type=type_)
+            beyond.pop(token.id, None)
+        elif token.special and token.id == len(rows) and token.id not in beyond:
+            rows.append(_control(token.content))
+        else:
+            beyond[token.id] = token
+    specs = message(
+        trainer_spec=trainer + message(vocab_size=len(rows)),
+        **{name: old.fields.get(name, None) for name in ("normalizer_spec", "denormalizer_spec")},
+    )
+    return ModelProto(b"".join(message(pieces=row) for row in rows) + specs, (*beyond.values(),))
 
 
 def _control(name: str) -> bytes:

@@ -13,7 +13,7 @@ _FIELD_NUMBERS = {
     **{"piece": 1, "score": 2, "type": 3},
     **{"model_type": 3, "vocab_size": 4, "treat_whitespace_as_suffix": 24, "byte_fallback": 35},
     **{"unk_id": 40, "bos_id": 41, "eos_id": 42, "pad_id": 43},
-    **{"unk_surface": 44, "eos_piece": 47},
+    **{"unk_surface": 44, "bos_piece": 46, "eos_piece": 47, "pad_piece": 48},
     **{"name": 1, "precompiled_charsmap": 2, "add_dummy_prefix": 3},
     **{"remove_extra_whitespaces": 4, "escape_whitespaces": 5},
 }

@@ -84,7 +84,7 @@ class ModelProto:
 
     @property
     def stored(self) -> bytes:
-        header = {"format": native.FORMAT, "version": native.VERSION, "model": native.SENTENCEPIECE}
+        header = {"format": native.FORMAT, "version": 2, "model": native.SENTENCEPIECE}
         body = {"added_tokens": self.beyond, "proto": b64encode(self.data).decode()}
         return orjson.dumps(header | body)
 

@@ -17,9 +17,10 @@ from bpe_spark.tokenizer.files.sentencepiece.proto import (
     NORMAL,
     UNIGRAM,
     UNKNOWN,
+    USER_DEFINED,
     message,
 )
-from bpe_spark.tokenizer.models.kinds import SCORES
+from bpe_spark.tokenizer.models.kinds import SCORES, SPACE_SIGN
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, SubwordModel
 
@@ -42,6 +43,10 @@ def obstacle(model: SubwordModel | SpaceBpeModel) -> Message | None:
             ),
             "SentencePiece takes no special token of one character, or with a NUL": any(
                 len(token) == 1 or "\0" in token for token in model.specials
+            ),
+            "SentencePiece may cut the text around an added token otherwise": any(
+                model.traits.method == SCORES or {" ", SPACE_SIGN} & {*token}
+                for token in model.not_special
             ),
             f"SentencePiece takes no token of {_PIECE_BYTES_LIMIT:,} bytes or more": any(
                 len(name.encode()) >= _PIECE_BYTES_LIMIT for name in model.names
@@ -66,7 +71,8 @@ def write(model: SubwordModel | SpaceBpeModel) -> bytes:
     else:  # it merges the neighbours that make the highest score
         scores = [0.0] * model.alphabet_size + [-1.0 - rank for rank in range(len(model.merges))]
     entries = [(score, NORMAL) for score in scores] + [(0.0, BYTE)] * 256 * model.byte_fallback
-    entries += [(0.0, UNKNOWN)] + [(0.0, CONTROL)] * len(model.specials)
+    entries += [(0.0, UNKNOWN)]
+    entries += [(0.0, CONTROL if t.special else USER_DEFINED) for t in model.added_tokens[1:]]
     pieces = (
         message(pieces=message(piece=name, score=score, type=type_))
         for name, (score, type_) in zip(model.names, entries, strict=True)
