@@ -39,7 +39,9 @@ def convert_stage(arguments: ConvertArguments) -> Manifest:
             )
     setup = read_setup(arguments, arguments, tokenizer.added_tokens)
     settings = Settings.of(source.origin, source.leading_tokens)
-    settings = settings_with_tokens(settings, changes, renames, keeps_templates=not setup.template)
+    settings = settings_with_tokens(
+        settings, source.special_tokens.keys(), changes, renames, keeps_templates=not setup.template
+    )
     identity = identity_of(
         arguments,
         tokenizer=source.sha256,

@@ -15,7 +15,7 @@ from bpe_spark.training.lineage import PARENT_IDS_FILE
 from bpe_spark.training.spec import TrainerSpec
 
 _LONG_TOKEN_BYTES = 1 << 10
-_MANY_CUT_WORDS = 0.1  # well above what stray accents and emoji make
+_MANY_CUT_WORDS = 0.03  # Hindi on Llama 3 has 0.6, but a corpus may be mostly English
 _UNMISSED = (COUNTS_FILE, CONFIG_FILE)  # no tool needs counts, and a `.model` may get a config
 
 

@@ -34,6 +34,12 @@ def test_a_version_2_tokenizer_gives_the_ids_that_it_gave(name):
     assert Tokenizer.load(V2 / f"tokenizers/{name}.json").encode_batch(TEXTS) == expected
 
 
+def test_a_version_3_tokenizer_finds_its_added_token():
+    tokenizer = Tokenizer.load(Path(__file__).with_name("v4") / "tokenizers/added-token.json")
+    assert tokenizer.encode("low<think>low") == [21, 34, 21]
+    assert "<think>" not in tokenizer.special_tokens
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_shards_give_their_documents(format):
     reader, separator = ShardReader(V1 / "shards" / format), [267]

@@ -214,6 +214,8 @@ def test_convert_adds_and_renames_and_keeps_every_id(model, file):
     assert new.encode_batch(make_texts(9)) == old.encode_batch(make_texts(9))
     if file == "tokenizer.model":
         assert Tokenizer.load(f"new/{file}").encode("a<new>") == new.encode("a<new>")
+        library = sentencepiece.SentencePieceProcessor(f"new/{file}")
+        assert (library.encode(TEXT), library.piece_to_id(TURN)) == (new.encode(TEXT), 421)
 
 
 @pytest.fixture
@@ -245,6 +247,14 @@ def test_a_renamed_token_has_its_new_name_everywhere(foreign, tmp_path):
     assert (ours.bos_id, theirs.encode(""), theirs.pad_token_id) == (417, [417], 418)
     assert theirs.apply_chat_template(CHAT)["input_ids"] == [418, 419, 417]
     assert theirs.decode([418, 419], skip_special_tokens=True) == THINK
+
+
+def test_a_role_that_only_the_class_names_follows_a_renamed_token(tmp_path):
+    train("old", pattern="gpt2")
+    write_json(tmp_path / "old/tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer"})
+    convert("old/tokenizer.json", "new", rename_tokens=f"{EOS}=<end>")
+    theirs = AutoTokenizer.from_pretrained("new")
+    assert (theirs.eos_token, theirs.eos_token_id, len(theirs)) == ("<end>", 419, 420)
 
 
 def test_a_new_setup_replaces_the_old_one(foreign):

@@ -6,6 +6,7 @@ gets what the other had as defaults.
 """
 
 import re
+from collections.abc import Set
 from typing import Any
 
 from bpe_spark.text.pretokenizer import PreTokenizer
@@ -45,14 +46,21 @@ def honouring(document: Json, model: Model | None, config: Json, roles_given: se
     defaults: Json = {"model_input_names": ["input_ids", "attention_mask"]}
     if named not in _GENERIC:
         special = {token["content"] for token in document["added_tokens"] if token["special"]}
-        candidates = _QWEN_ROLES if str(named).startswith("Qwen") else _DEFAULT_ROLES
-        roles = next((own for own in candidates if special.issuperset(own.values())), {})
-        defaults |= {f"{r}_token": t for r, t in roles.items() if f"{r}_token" not in roles_given}
+        defaults |= default_roles(named, special, roles_given)
         if _WITH_TOKEN_TYPES.match(str(named)):
             defaults["model_input_names"].insert(1, "token_type_ids")
         if _PADDING_LEFT.match(str(named)):
             defaults["padding_side"] = "left"
     return defaults | config | {"tokenizer_class": PLAIN_CLASS}
+
+
+def default_roles(named: str | None, special: Set[str], roles_given: Set[str]) -> dict[str, str]:
+    """Find the tokens that a class takes for the roles that the model's files leave open."""
+    if named in _GENERIC:
+        return {}
+    candidates = _QWEN_ROLES if str(named).startswith("Qwen") else _DEFAULT_ROLES
+    roles = next((own for own in candidates if special >= {*own.values()}), {})
+    return {f"{r}_token": token for r, token in roles.items() if f"{r}_token" not in roles_given}
 
 
 def _builds_the_same(named: str | None, model: Model) -> bool:

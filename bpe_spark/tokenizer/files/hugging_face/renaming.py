@@ -1,7 +1,7 @@
 """Make a tokenizer's config, post-processor and chat templates follow its changed tokens."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import orjson
 
 from bpe_spark.errors import refusal
 from bpe_spark.tokenizer.files.hugging_face.chat_files import is_template_file
+from bpe_spark.tokenizer.files.hugging_face.classes import default_roles
 from bpe_spark.tokenizer.files.hugging_face.post_processor import renamed, renamed_steps
 from bpe_spark.tokenizer.files.hugging_face.settings import ADDED, Settings, by_id
 from bpe_spark.tokenizer.files.hugging_face.writing import READABLE
@@ -19,6 +20,7 @@ _JINJA_SYNTAX = re.compile(r"""['"\\{}\n]""")
 
 def settings_with_tokens(
     settings: Settings,
+    old_special: Set[str],
     changes: Sequence[AddedToken],
     renames: Mapping[str, str],
     keeps_templates: bool,
@@ -27,7 +29,10 @@ def settings_with_tokens(
     if not changes:
         return settings
     plain = {token.content for token in changes if not token.special}
-    roles = renamed(settings.roles, renames)
+    # A class would add a token of the old name for a role that the config leaves to it.
+    named = settings.config.get("tokenizer_class")
+    defaults = default_roles(named, old_special, settings.roles.keys())
+    roles = renamed({role: [token] for role, token in defaults.items()} | settings.roles, renames)
     for role, names in roles.items():
         if role.endswith("_token") and plain.intersection(names):
             problem = f"{names[0]!r} is the tokenizer's {role}, so it must stay special"
@@ -43,7 +48,7 @@ def settings_with_tokens(
                 config[key] = [entry for entry in value if _name_in(entry) not in plain]
         return config
 
-    config, copied = edited(settings.config), dict(settings.copied)
+    config, copied = edited(defaults | settings.config), dict(settings.copied)
     if config:
         config[ADDED] = (config.get(ADDED) or {}) | by_id(list(map(asdict, changes)))
     for name, data in settings.copied.items():
