@@ -49,6 +49,7 @@ _GROUPS: dict[str, Iterable[str]] = {
 _ELSEWHERE = {
     "evaluate": dict.fromkeys(["names", "patterns", "parity_texts"], "The report"),
     "train": dict.fromkeys(SetupOptions.declared, _MODEL),
+    "run": {"pad": "The shards", "chat_template": _MODEL},
     "convert": dict.fromkeys(
         [*SetupOptions.declared, "special_tokens", "added_tokens", "rename_tokens"], _MODEL
     ),

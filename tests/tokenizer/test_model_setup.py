@@ -16,7 +16,7 @@ from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.mix import mix_stage
 from bpe_spark.stages.run import run_stages
 from bpe_spark.stages.train import train_stage
-from bpe_spark.storage.output import OutputFolder
+from bpe_spark.tokenizer.files.hugging_face.model_setup import ModelSetup
 from tests.chat.talking import assistant, user, write_chats
 from tests.shards.building import encode
 from tests.support import contents, make_texts, write_jsonl
@@ -165,17 +165,18 @@ def test_a_mix_has_the_template_that_made_its_conversations(tmp_path):
 
 
 def test_a_word_table_records_added_tokens_and_has_no_words_of_them(tmp_path):
-    (tmp_path / "long.txt").write_text(f"ab{THINK}" * 40_000)
-    given = {"input": "long.txt", "output": "words", "added_tokens": THINK}
+    token = "<t:h:i:n:k>"  # a long file may be cut before each colon
+    (tmp_path / "long.txt").write_text(f"ab{token}" * 500_000)
+    given = {"input": "long.txt", "output": "words", "added_tokens": token}
     totals = count_stage(InlineRunner(), arguments.CountArguments(**given))["totals"]
-    assert (totals["distinct_words"], totals["words"]) == (1, 40_000)
+    assert (totals["distinct_words"], totals["words"]) == (1, 500_000)
     train("out", input=None, words="words")
-    assert len(Tokenizer.load("out").encode(f"ab{THINK}")) == 2
+    assert len(Tokenizer.load("out").encode(f"ab{token}")) == 2
 
 
 def test_a_checkpoint_outlasts_a_change_of_the_setup(monkeypatch, caplog):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(OutputFolder, "finish", lambda *_: 1 / 0)
+        patch.setattr(ModelSetup, "applied_to", lambda *_: 1 / 0)
         train(
             "out",
             checkpoint_seconds=0,

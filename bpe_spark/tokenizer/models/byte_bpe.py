@@ -161,14 +161,18 @@ def check_special_tokens(special_tokens: Sequence[str]) -> None:
     seen = set()
     for token in special_tokens:
         if not token:
-            raise BpeSparkError("A token is empty. Give it some text, such as <|pad|>.")
+            raise BpeSparkError("An added or special token is empty. Give it some text.")
         if token in seen:
-            raise BpeSparkError(f"The token {token!r} is given twice. Give it once.")
+            raise BpeSparkError(
+                f"The added or special token {token!r} is given twice. Give it once."
+            )
         if any("\ud800" <= character <= "\udfff" for character in token):
-            raise BpeSparkError(f"The token {token!r} is not valid Unicode. Retype it.")
+            raise BpeSparkError(
+                f"The added or special token {token!r} is not valid Unicode. Retype it."
+            )
         if len(unspell(token) or token.encode()) == 1:
             raise BpeSparkError(
-                f"The token {token!r} is already the name of a byte's token. "
+                f"The added or special token {token!r} is already the name of a byte's token. "
                 "Choose a longer one, such as <|pad|>."
             )
         seen.add(token)
