@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import subprocess
@@ -33,3 +34,18 @@ def case(made, request):
     folder = made / request.param
     expected = json.loads((folder / "expected.json").read_text())
     return SimpleNamespace(folder=folder, dtype=request.param, **expected)
+
+
+@pytest.fixture
+def bridge(made, monkeypatch):
+    """Its own `data` package. Its top level would import GPU libraries, as would its tokenizers."""
+    source = json.loads((made / "chats/expected.json").read_text())["bridge"]
+    for name in ("", ".data", ".data.datasets", ".data.packing", ".utils", ".training"):
+        package = ModuleType(f"megatron.bridge{name}")
+        package.__path__ = [source + name.replace(".", "/")]
+        monkeypatch.setitem(sys.modules, package.__name__, package)
+    tokenizers = SimpleNamespace(MegatronTokenizer=object)
+    monkeypatch.setitem(sys.modules, "megatron.bridge.training.tokenizers.tokenizer", tokenizers)
+    ranks = SimpleNamespace(get_local_rank_preinit=int, get_rank_safe=int)  # from a newer core
+    monkeypatch.setitem(sys.modules, "megatron.bridge.utils.common_utils", ranks)
+    return importlib.import_module("megatron.bridge.data.packing.parquet")

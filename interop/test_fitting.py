@@ -18,7 +18,8 @@ TEXT = json.loads(SAMPLE.read_text().splitlines()[0])["text"]
 def fitted(folder, *flags):
     """The model that the recipe saves, its tokenizer, and `parent_ids.json`."""
     command = ["-m", "bpe_spark", "train", "--input", SAMPLE, "--output", folder / "tokenizer"]
-    subprocess.run([os.environ["BPE_SPARK_PYTHON"], *command, *flags], check=True)
+    ours = os.environ | {"PYTHONPATH": str(ROOT)}  # without this environment's packages
+    subprocess.run([os.environ["BPE_SPARK_PYTHON"], *command, *flags], check=True, env=ours)
     recipe = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/fitting.md").read_text(), re.S)[1], recipe)
     recipe["fit_model"](PARENT, folder / "tokenizer", folder / "model")

@@ -1,9 +1,7 @@
 """Loss masks, as the trainers' own readers give them."""
 
-import importlib
 import json
-import sys
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -58,20 +56,6 @@ def test_olmo_core(chats):
     is_learned = labels != -100
     pairs = zip(batch["input_ids"][is_learned].tolist(), labels[is_learned].tolist(), strict=True)
     assert sorted(pairs) == learned(chats)
-
-
-@pytest.fixture
-def bridge(chats, monkeypatch):
-    """Its own `data` package. Its top level would import GPU libraries, as would its tokenizers."""
-    for name in ("", ".data", ".data.datasets", ".data.packing", ".utils", ".training"):
-        package = ModuleType(f"megatron.bridge{name}")
-        package.__path__ = [chats.bridge + name.replace(".", "/")]
-        monkeypatch.setitem(sys.modules, package.__name__, package)
-    tokenizers = SimpleNamespace(MegatronTokenizer=object)
-    monkeypatch.setitem(sys.modules, "megatron.bridge.training.tokenizers.tokenizer", tokenizers)
-    ranks = SimpleNamespace(get_local_rank_preinit=int, get_rank_safe=int)  # from a newer core
-    monkeypatch.setitem(sys.modules, "megatron.bridge.utils.common_utils", ranks)
-    return importlib.import_module("megatron.bridge.data.packing.parquet")
 
 
 def test_megatron_bridge(chats, bridge):

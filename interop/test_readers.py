@@ -124,7 +124,7 @@ def test_best_fit_rows_are_the_loaders_own(case):
     assert len(dataset) == len(rows)
     for index, row in enumerate(rows):
         assert dataset[index]["input_ids"].tolist() == row["input_ids"].tolist()
-        positions = dataset[index]["positions"].numpy() * row["attention_mask"]
+        positions = dataset[index]["positions"].numpy() * (row["document_ids"] > 0)
         assert positions.tolist() == row["position_ids"].tolist()
     dataset = NumpyFSLDataset(
         *shard_files(case, "olmo-rows", ".npy"),

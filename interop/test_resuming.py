@@ -1,13 +1,14 @@
 """A loop that is stopped at any step and resumed trains on the batches of one that never stops."""
 
 import copy
-from itertools import chain
+import multiprocessing
+from itertools import chain, islice
 
 import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from bpe_spark import ShardSampler
+from bpe_spark import BpeSparkError, ShardSampler
 
 BATCH, EPOCHS = 4, 3
 LOADERS = [
@@ -85,6 +86,45 @@ def test_a_plain_loader_resumes_from_every_step_number(steps, options, sets_epoc
         loader = make(DataLoader, steps, options)
         loader.batch_sampler.set_step(step)
         assert train(loader, loader.batch_sampler.epoch, sets_epoch) == whole[step:], step
+
+
+@each_loop
+@each_loader
+def test_a_plain_loader_resumes_from_the_samplers_state(steps, options, sets_epoch):
+    def run(state=None):
+        loader, states = make(DataLoader, steps, options), []
+        sampler = loader.batch_sampler
+        if state:
+            sampler.load_state_dict(state)
+
+        def save(_, step):
+            states.append((step, sampler.state_dict()))
+
+        return train(loader, sampler.epoch, sets_epoch, save), states
+
+    whole, states = run()
+    assert whole == list(chain(*epochs_of(steps)))
+    for step, state in states[: steps + 3]:
+        rest, later = run(state)
+        assert rest == whole[step:], step
+        assert later[-2] == (len(rest), states[-2][1])
+
+
+def test_a_state_after_a_break_is_exact_and_keeps_no_worker_alive():
+    before = set(multiprocessing.active_children())
+    loader, resumed = (make(DataLoader, 7, {"num_workers": 2}) for _ in range(2))
+    first = list(islice(loader, 2))
+    assert set(multiprocessing.active_children()) <= before
+    resumed.batch_sampler.load_state_dict(loader.batch_sampler.state_dict())
+    assert first + list(resumed) == epochs_of(7)[0]
+
+
+def test_a_state_that_cannot_be_exact_is_refused():
+    sampler = ShardSampler(range(40), BATCH)
+    for options in {"batch_sampler": sampler, "in_order": False}, {"batch_sampler": chain(sampler)}:
+        next(iter(DataLoader(range(40), num_workers=1, **options)))
+        with pytest.raises(BpeSparkError, match="set_step"):
+            sampler.state_dict()
 
 
 @each_loader

@@ -64,14 +64,15 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
 class Rebatcher:
     """Makes batches of up to a weight, or of one heavier document, however the documents come."""
 
-    def __init__(self, most_weight: int) -> None:
-        self._most_weight = most_weight
+    def __init__(self, most_weight: int, padding: int = 0) -> None:
+        """Each document may yet get that much `padding`."""
+        self._most_weight, self._document_weight = most_weight, max(DOCUMENT_WEIGHT, padding)
         self._held: list[Batch] = []
         self.weight = 0  # of those
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         """Take a batch, and yield those that are full."""
-        weights, start = offsets_of(lengths_of(batch) + DOCUMENT_WEIGHT), 0
+        weights, start = offsets_of(lengths_of(batch) + self._document_weight), 0
         while start < len(batch):
             reach = weights[start] + self._most_weight - self.weight
             stop = max(int(weights.searchsorted(reach, "right")) - 1, start + (not self._held))

@@ -18,6 +18,7 @@ from bpe_spark.corpus.splits import InputSplit
 from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import Message, printable, refusal
 from bpe_spark.shards.batches import lengths_of, taken, token_column
+from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.hashing import key_columns, keys_as_decoded
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss import (
@@ -113,6 +114,7 @@ class SplitEncoder:
             if loss:
                 batch, kept = self._fitted(self._with_loss(batch, loss), text_sizes, sinks[-1], own)
                 batch, is_held_out = taken(batch, kept), is_held_out[kept]
+                require_one_end(batch, self.layout)  # now, and not only after a shuffle
             own.add(batch)
             has_tokens = lengths_of(batch) > 0
             for name, is_chosen in ("train", ~is_held_out), ("validation", is_held_out):

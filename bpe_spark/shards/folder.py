@@ -52,14 +52,9 @@ class ShardFolder:
 
     def files_of_splits(self) -> dict[str, bytes]:
         """What the format has beside each split's shards, made anew."""
-        form, records = (
-            FORMATS[self.layout.format](),
-            {r["name"]: r for r in self.manifest["files"]},
-        )
-        splits = (
-            form.folder_files(self.shards(split), records) for split in self.manifest["splits"]
-        )
-        return {name: data for files in splits for name, data in files.items()}
+        records = {record["name"]: record for record in self.manifest["files"]}
+        splits = {name: shards for name in self.manifest["splits"] if (shards := self.shards(name))}
+        return FORMATS[self.layout.format]().folder_files(splits, records)
 
     def tokenizer(self) -> "Tokenizer":
         from bpe_spark.tokenizer.tokenizer import Tokenizer

@@ -1,6 +1,6 @@
 """How tokens lie in shards: the format, the IDs' width, and which IDs frame a document."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,9 @@ import numpy as np
 CONCAT, BEST_FIT = "concat", "best-fit"
 BRIDGE = "megatron-bridge"
 MASKED_FORMATS = ("parquet", "mds", "olmo", BRIDGE)  # whose loaders heed a loss mask
+# Since release 0.4, Parquet has trl's columns, and a conversation may not hold a separator that its
+# loader would cut it at. An append keeps its folder's revision, so that the files agree.
+REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Layout:
     tokenizer_name: str | None = None
     packing: str = CONCAT
     has_mask: bool = False  # of loss
+    pad_multiple: int | None = None
+    revision: int = 0
 
     @property
     def settled(self) -> dict[str, Any]:
@@ -34,9 +39,7 @@ class Layout:
     @property
     def bare(self) -> "Layout":
         """For tokens that only wait to be read again: no header, no rows and no padding."""
-        return replace(
-            self, format="megatron", pack=None, pad_id=None, packing=CONCAT, has_mask=False
-        )
+        return Layout("megatron", self.dtype, self.vocab_size, self.bos_id, self.eos_id)
 
     @property
     def is_best_fit(self) -> bool:

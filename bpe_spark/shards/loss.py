@@ -15,6 +15,7 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.text.ranges import Ranges
 
 LOSS, MASK = "loss", "loss_mask"
+NO_LABEL = -100  # what PyTorch's cross entropy ignores
 
 
 def has_prompt(rows: Batch) -> Array:

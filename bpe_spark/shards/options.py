@@ -34,13 +34,17 @@ class ShardOptions(Options):
     pack: int | None = option(
         None, "Pack the documents into rows of this many tokens.", ge=1, le=_INT32_MAX
     )
-    packing: str = option(
-        CONCAT,
-        "concat runs on from row to row; best-fit cuts no document that fits a row.",
+    packing: str | None = option(
+        None,
+        "concat runs on from row to row; best-fit cuts no document that fits a row. "
+        "Default: best-fit for conversations, and else concat.",
         choices=(CONCAT, BEST_FIT),
     )
     pad: str | None = option(None, "The token that fills up rows. Default: the end token.", "TOKEN")
     pad_id: int | None = option(None, "The token that fills up rows, by its ID.", ge=0)
+    pad_multiple: int | None = option(
+        None, "Pad each sequence in Megatron-Bridge's rows to a multiple of this.", ge=1
+    )
     tokenizer_name: str | None = option(
         None, "What nanotron will load the tokenizer by.", "NAME", check=nanotron_name
     )
@@ -57,19 +61,22 @@ class ShardOptions(Options):
         if self.format is not None:  # a mix may take its sources'
             self._check_format()
         self._require_at_most_one("pad", "pad_id")
-        if self.overlong and self.packing != BEST_FIT:
+        if self.overlong and (self.pack is None or self.packing == CONCAT):
             raise refusal(
-                "{overlong} is for rows that cut no conversation. Add {packing:best-fit}."
+                "{overlong} is for rows that cut no conversation. Use {pack} with "
+                "{packing:best-fit}."
             )
         if self.pack is None:
             if self.has_pad:
                 raise refusal("{pad} fills packed rows. Add {pack}.")
-            if self.packing != CONCAT:
+            if self.packing == BEST_FIT:
                 raise refusal("{packing} arranges packed rows. Add {pack}.")
         elif self.pack > self.shard_tokens:
             raise refusal(
                 "{pack} is above {shard_tokens}. Lower it, so that a row fits in a shard."
             )
+        elif self.pack % (self.pad_multiple or 1):
+            raise refusal("{pack} is not a multiple of {pad_multiple}. Change one of them.")
 
     def _check_format(self) -> None:
         if self.shard_tokens > (most := _LARGEST_SHARDS.get(self.format, self.shard_tokens)):
@@ -78,8 +85,13 @@ class ShardOptions(Options):
             )
         if self.tokenizer_name is not None and self.format != "nanotron":
             raise refusal("{tokenizer_name} goes into nanotron's metadata. Add {format:nanotron}.")
-        if self.format == BRIDGE and self.packing != BEST_FIT:
-            raise refusal("Megatron-Bridge reads packed rows. Add {pack} and {packing:best-fit}.")
+        if self.format == BRIDGE and (self.pack is None or self.packing == CONCAT):
+            raise refusal("Megatron-Bridge reads packed rows. Use {pack} with {packing:best-fit}.")
+        if self.pad_multiple and self.format != BRIDGE:
+            raise refusal(
+                "{pad_multiple} pads the sequences of Megatron-Bridge's rows. "
+                "Add {format:megatron-bridge}, or leave it out."
+            )
         if self.pack is not None and self.format == "megatron":
             raise refusal(
                 "{pack} makes rows, and Megatron cuts its own. Choose another {format}, such as "
@@ -105,6 +117,11 @@ class ShardOptions(Options):
                 "The tokenizer has over 65,536 IDs, and the C loader of llm.c reads only 16-bit "
                 "ones. For its Llama 3 script, which reads 32 bits, add {dtype:uint32}."
             )
+
+    def packing_for(self, has_prompts: bool) -> str:
+        """Choose the packing. By default, no answer is cut off from its prompt."""
+        keeps_whole = self.pack and (has_prompts or self.overlong or self.format == BRIDGE)
+        return self.packing or (BEST_FIT if keeps_whole else CONCAT)
 
     @property
     def has_pad(self) -> bool:

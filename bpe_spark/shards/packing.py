@@ -41,18 +41,22 @@ def block_weight(shard_capacity: int) -> int:
     return min(BLOCK_WEIGHT, shard_capacity * 15 // 32)
 
 
-def place(lengths: I64, width: int) -> Placement:
-    """A shared row lies where its first document would, so the documents' order is roughly kept."""
+def place(lengths: I64, width: int, multiple: int = 1) -> Placement:
+    """A shared row lies where its first document would, so the documents' order is roughly kept.
+
+    A row's end keeps the room to pad each of its remainders to a `multiple`.
+    """
     whole, remainders = np.divmod(lengths, width)
     leaders, columns = np.arange(len(lengths)), np.zeros(len(lengths), np.int64)
-    open_rows: list[tuple[int, int]] = []  # the room in each, and its first document
+    open_rows: list[tuple[int, int, int]] = []  # each one's room, first document and tokens
     order = np.argsort(-remainders, kind="stable")[: np.count_nonzero(remainders)]
     for document, length in zip(order.tolist(), remainders[order].tolist(), strict=True):
-        best = bisect_left(open_rows, (length, 0))
-        room, leader = open_rows.pop(best) if best < len(open_rows) else (width, document)
-        leaders[document], columns[document] = leader, width - room
-        if room > length:
-            insort(open_rows, (room - length, leader))
+        padded = length + -length % multiple
+        best = bisect_left(open_rows, (padded,))
+        room, leader, used = open_rows.pop(best) if best < len(open_rows) else (width, document, 0)
+        leaders[document], columns[document] = leader, used
+        if room > padded:
+            insort(open_rows, (room - padded, leader, used + length))
     rows = offsets_of(whole + ((leaders == np.arange(len(lengths))) & (remainders > 0)))
     shared = (rows[:-1] + whole)[leaders]
     return Placement(rows[:-1] * width, shared * width + columns, int(rows[-1]) * width)

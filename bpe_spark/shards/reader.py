@@ -11,7 +11,7 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.holding_out import may_leak
-from bpe_spark.shards.loss import MASK
+from bpe_spark.shards.loss import MASK, NO_LABEL
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
@@ -36,7 +36,8 @@ class Span(NamedTuple):
 class ShardReader:
     """The documents of one split, or with `sequence_length` its tokens in windows of that length.
 
-    An item is a dict of int64 arrays, `input_ids` and `attention_mask`, which is 0 over padding.
+    An item is a dict of int64 arrays: `input_ids`, `attention_mask`, which is 0 over padding, and
+    `labels`, which has -100 for a token that is not learned, as `transformers` takes them.
     If a folder has loss masks, so has each item: `loss_mask` is 1 at each token that is learned.
     Windows run across documents, shards and folders; with best-fit packing they are the rows.
 
@@ -48,8 +49,9 @@ class ShardReader:
         folder: A folder of shards, or a list of folders with one tokenizer, to read in turn.
         split: "train" or "validation".
         sequence_length: The tokens in a window.
-        boundaries: Add `position_ids`, which start again with each document in an item, and
-            `document_ids`, which number those from 1. Both are 0 over padding.
+        boundaries: Keep an item's documents apart. In place of `attention_mask` it then has
+            `position_ids`, which start again with each document, and `document_ids`, which number
+            those from 1. Both are 0 over padding. A document's first token has no label.
         storage_options: fsspec options for a remote path.
     """
 
@@ -101,14 +103,14 @@ class ShardReader:
 
     def __getitem__(self, index: int) -> dict[str, I64]:
         index, length = self._checked(index), self.sequence_length
+        loss_mask = None
         if length is None:
             shard, document = self._locate(self._document_offsets, index)
             input_ids = shard.documents(document, document + 1)[0].astype(np.int64)
-            item = self._item(input_ids, np.array([len(input_ids)]), np.array([True]))
             if self._has_mask:
                 bounds = shard.loss_within(document, 0, len(input_ids))
-                item[MASK] = mask_at(bounds, np.arange(len(input_ids)))
-            return item
+                loss_mask = mask_at(bounds, np.arange(len(input_ids)))
+            return self._item(input_ids, np.array([len(input_ids)]), np.array([True]), loss_mask)
         ranges = list(self._ranges(index * length, (index + 1) * length))
         tokens = [self._open(number).read(start, stop) for number, start, stop in ranges]
         fill = self.layout.pad_id if self.layout.pack else self.layout.eos_id
@@ -119,13 +121,13 @@ class ShardReader:
             found = [self._open(number).fragments(start, stop) for number, start, stop in ranges]
             sizes = np.concatenate([np.diff(each.offsets) for each in found])
             are_real = np.concatenate([each.documents != PADDING for each in found])
-        item = self._item(input_ids, np.append(sizes, length - count), np.append(are_real, False))
         if self._has_mask:
             masks = [
                 self._open(at[0]).loss_mask(own) for at, own in zip(ranges, found, strict=True)
             ]
-            item[MASK] = np.concatenate([*masks, np.zeros(length - count, np.int64)])
-        return item
+            loss_mask = np.concatenate([*masks, np.zeros(length - count, np.int64)])
+        sizes, are_real = np.append(sizes, length - count), np.append(are_real, False)
+        return self._item(input_ids, sizes, are_real, loss_mask)
 
     def __iter__(self) -> Iterator[dict[str, I64]]:
         return (self[index] for index in range(len(self)))
@@ -153,14 +155,21 @@ class ShardReader:
             spans += spans_of(shard, shard.fragments(start, stop), shift, before)
         return spans
 
-    def _item(self, input_ids: I64, sizes: I64, are_real: Array) -> dict[str, I64]:
+    def _item(
+        self, input_ids: I64, sizes: I64, are_real: Array, loss_mask: I64 | None
+    ) -> dict[str, I64]:
+        """`sizes` are those of the item's documents and runs of padding."""
         mask = np.repeat(are_real.astype(np.int64), sizes)
-        item = {"input_ids": input_ids, "attention_mask": mask}
-        if self.boundaries:
-            positions = np.arange(len(mask)) - np.repeat(offsets_of(sizes)[:-1], sizes)
-            item["position_ids"] = positions * mask
+        labels = np.where(mask if loss_mask is None else loss_mask, input_ids, NO_LABEL)
+        item = {"input_ids": input_ids, "labels": labels}
+        if self.boundaries:  # given any attention_mask, transformers lets documents see each other
+            starts = offsets_of(sizes)[:-1]
+            item["position_ids"] = (np.arange(len(mask)) - np.repeat(starts, sizes)) * mask
             item["document_ids"] = np.repeat(np.cumsum(are_real), sizes) * mask
-        return item
+            labels[starts[are_real]] = NO_LABEL  # or the document before would predict it
+        else:
+            item["attention_mask"] = mask
+        return item if loss_mask is None else item | {MASK: loss_mask}
 
     def _checked(self, index: int) -> int:
         if not -len(self) <= (index := operator.index(index)) < len(self):

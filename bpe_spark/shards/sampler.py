@@ -11,6 +11,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, mix_bits
 from bpe_spark.errors import BpeSparkError, too_new
+from bpe_spark.shards.prefetching import Prefetcher
 
 _VERSION, _ROUNDS = 1, 8
 
@@ -60,6 +61,8 @@ class ShardSampler:
         self._own = np.arange(global_batch_size).reshape(world_size, -1)[rank]
         self.seed = int(seed)
         self._next_pass = self._reached = _Place(0)
+        # A loader that draws ahead of its loop, and where its pass began.
+        self._ahead: tuple[Prefetcher, _Place] | None = None
         # What the caller has asked for since the last pass began.
         self._named_epoch: int | None = None
         self._resumed_at: _Place | None = None
@@ -76,8 +79,11 @@ class ShardSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         # Loaders make iterators that they never use, so a pass begins only when it is drawn from.
-        self._reached = self._next_pass
+        self._start_at(self._next_pass)
         return self._pass()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reached": self._handed_out() or self._reached, "_ahead": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Name the next pass's epoch. If it was just resumed, the pass is what is left of it."""
@@ -97,16 +103,18 @@ class ShardSampler:
         self._resume(_Place(epoch, batches * self._global))
 
     def state_dict(self) -> dict[str, int]:
-        """The place after the last batch that was drawn. It is the same on every rank.
-
-        A plain `DataLoader` with workers draws ahead of its loop, so resume it with `set_step`.
-        """
-        place = self._reached._asdict()
-        return {"version": _VERSION, "items": self._items, "seed": self.seed, **place}
+        """Return the place after the last batch that the loop got, the same on every rank."""
+        if (place := self._handed_out()) is None:
+            raise BpeSparkError(
+                "The DataLoader's workers draw ahead of your loop, and the sampler cannot tell how "
+                "far: it is inside another sampler, or in_order is off. Save your loop's step "
+                "instead, and resume with set_step."
+            )
+        return self._state_at(place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, with this sampler's rank, world size and global batch size."""
-        if missing := self.state_dict().keys() - state.keys():
+        if missing := self._state_at(_Place(0)).keys() - state.keys():
             raise BpeSparkError(f"This is not a ShardSampler's state: it has no {min(missing)!r}.")
         if state["version"] > _VERSION:
             raise too_new("The sampler's state", state["version"], _VERSION)
@@ -117,6 +125,20 @@ class ShardSampler:
             )
         self.seed = int(state["seed"])
         self._resume(_Place(int(state["epoch"]), int(state["position"])))
+
+    def _state_at(self, place: _Place) -> dict[str, int]:
+        return {"version": _VERSION, "items": self._items, "seed": self.seed, **place._asdict()}
+
+    def _handed_out(self) -> _Place | None:
+        """Find the place after the last batch that the loop got, if that can be known."""
+        if self._ahead is None:
+            return self._reached
+        loader, (epoch, start) = self._ahead
+        if (batches := loader.handed_out(self)) is None:
+            return None
+        position = start + batches * self._global
+        is_over = position + self._global > self._items
+        return _Place(epoch + 1) if is_over else _Place(epoch, position)
 
     def _resume(self, place: _Place) -> None:
         self._resumed_at, named = place, self._named_epoch
@@ -129,6 +151,7 @@ class ShardSampler:
 
     def _start_at(self, place: _Place) -> None:
         self._next_pass = self._reached = place
+        self._ahead = None
 
     def _pass(self) -> Iterator[list[int]]:
         (epoch, start), counts = self._next_pass, not self._may_be_discarded
@@ -136,7 +159,9 @@ class ShardSampler:
         key = f"{self.seed} {epoch}"
         positions = range(start, self._items - self._global + 1, self._global)
         self._next_pass = _Place(epoch if positions else epoch + 1)
+        loader = Prefetcher.of_caller()
         for position in positions:
+            self._ahead = (loader, _Place(epoch, start)) if loader else None
             self._reached = _Place(epoch, position + self._global)
             # A loop that counts its steps never asks for the batch after the last.
             if position == positions[-1] and counts and self.epoch == epoch:

@@ -2,8 +2,9 @@
 
 import re
 
+from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import Message, named, refusal
-from bpe_spark.shards.layout import BRIDGE, MASKED_FORMATS, Layout
+from bpe_spark.shards.layout import BRIDGE, MASKED_FORMATS, REVISION, Layout
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -12,7 +13,7 @@ _NO_WORD = re.compile(r"[\s\0-\x1f]+|<.+>|\[.+\]")
 
 
 def layout_for(
-    options: EncodeOptions, tokenizer: Tokenizer, saved_as: str, has_mask: bool = False
+    options: EncodeOptions, tokenizer: Tokenizer, saved_as: str, reading: ReadOptions
 ) -> Layout:
     """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
     eos_id = _given_id(tokenizer, options, "eos")
@@ -21,7 +22,8 @@ def layout_for(
     bos_id = _given_id(tokenizer, options, "bos")
     if bos_id is None and not options.no_bos and tokenizer.bos_id != eos_id:
         bos_id = tokenizer.bos_id
-    return layout_around(bos_id, eos_id, options, tokenizer, saved_as, has_mask)
+    has_mask, has_prompts = reading.has_mask, bool(reading.loss_on)
+    return layout_around(bos_id, eos_id, options, tokenizer, saved_as, has_mask, has_prompts)
 
 
 def layout_around(
@@ -31,6 +33,7 @@ def layout_around(
     tokenizer: Tokenizer,
     saved_as: str,
     has_mask: bool,
+    has_prompts: bool,
 ) -> Layout:
     if has_mask and options.format not in MASKED_FORMATS:
         raise refusal(
@@ -57,13 +60,22 @@ def layout_around(
         dtype=options.dtype or narrowest,
         vocab_size=tokenizer.vocab_size,
         bos_id=bos_id,
-        packing=options.packing,
+        packing=options.packing_for(has_prompts),
         eos_id=eos_id,
         pack=options.pack,
         pad_id=pad_id if options.pack else None,
         tokenizer_name=name if options.format == "nanotron" else None,
         has_mask=has_mask or options.format == BRIDGE,
+        pad_multiple=options.pad_multiple,
+        revision=REVISION,
     )
+
+
+def config_names_separator(tokenizer: Tokenizer, layout: Layout) -> bool:
+    """Whether a trainer that loads the tokenizer's own files gets our separator as `eos_token`."""
+    # GPT-2's config names none, and leaves its only special token to its class.
+    named_ends = tokenizer.origin.roles.get("eos_token") or tokenizer.special_tokens
+    return layout.eos_id is None or list(map(tokenizer.token_id, named_ends)) == [layout.eos_id]
 
 
 def is_no_word(token: str) -> bool:

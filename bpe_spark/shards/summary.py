@@ -11,7 +11,7 @@ from bpe_spark.corpus.tally import LEFT_OUT, Tally
 from bpe_spark.errors import Message, refusal
 from bpe_spark.progress import log, size_text
 from bpe_spark.shards.encoding import EncodeCounts
-from bpe_spark.shards.layout import CONCAT, Layout
+from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.pools import Size
 from bpe_spark.shards.writing.drafts import Draft
@@ -227,10 +227,6 @@ def summarize_shards(manifest: Manifest) -> str:
     if layout["has_mask"]:
         share = manifest["loss_tokens"] / max(manifest["tokens"], 1)
         log.info(f"Tokens that carry loss: {manifest['loss_tokens']:,} ({share:.1%}).")
-        if layout["pack"] and layout["packing"] == CONCAT and manifest["cuts"]:
-            log.warning(
-                Message("Rows part answers from their prompts. {packing:best-fit} does not.")
-            )
     if layout["pack"]:
         padding = manifest["padding_tokens"]
         stored = manifest["tokens"] + padding

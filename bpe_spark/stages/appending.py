@@ -67,6 +67,8 @@ def with_folders_layout(options: EncodeOptions, old: Layout) -> EncodeOptions:
         kept |= {"bos_id": old.bos_id, "no_bos": old.bos_id is None}
     if options.pack and options.pad is None and options.pad_id is None:
         kept["pad_id"] = old.pad_id
+    if options.pack:
+        kept["packing"] = options.packing or old.packing
     return replace(options, **kept)
 
 

@@ -31,7 +31,7 @@ from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.ordering.drawing import Drawing
 from bpe_spark.shards.ordering.pools import Size, pools_of
 from bpe_spark.shards.ordering.ranges import RangeReader, ranges_of
-from bpe_spark.shards.separators import layout_for
+from bpe_spark.shards.separators import config_names_separator, layout_for
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.summary import describe_encoding, summarize
 from bpe_spark.shards.writing.drafts import Draft
@@ -99,6 +99,8 @@ def encode_source(
     output, options = destination.location, arguments.only(EncodeOptions)
     name = tokenizer_at or tokenizer.origin.loadable_name or output / TOKENIZER_FOLDER
     layout = _layout(source, tokenizer, options, str(name))
+    if not config_names_separator(tokenizer, layout):  # nanotron would find no document's end
+        layout = _layout(source, tokenizer, options, str(output / TOKENIZER_FOLDER))
     require_readable(layout, tokenizer, options)
     identity = _identity(source, tokenizer, arguments, layout)
     with OutputFolder(destination, FORMAT, VERSION, identity, source.inputs) as folder:
@@ -251,7 +253,7 @@ def _layout(
     source: Source, tokenizer: Tokenizer, options: EncodeOptions, tokenizer_name: str
 ) -> Layout:
     options.check(tokenizer.kind, tokenizer.engine)
-    return layout_for(options, tokenizer, tokenizer_name, source.options.has_mask)
+    return layout_for(options, tokenizer, tokenizer_name, source.options)
 
 
 def _identity(

@@ -63,7 +63,10 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
     masked = [] if arguments.loss_on else [own.layout for own in folders if own.layout.has_mask]
     options = arguments.only(MixOptions, format=arguments.format or (masked or [old])[0].format)
     name = old.tokenizer_name or str(arguments.folder / TOKENIZER_FOLDER)
-    layout = layout_around(old.bos_id, old.eos_id, options, tokenizer, name, bool(masked))
+    has_prompts = [LOSS in carried_schema(folder.shards()[0]).names for folder in folders]
+    layout = layout_around(
+        old.bos_id, old.eos_id, options, tokenizer, name, bool(masked), any(has_prompts)
+    )
     require_readable(layout, tokenizer, options)
     identity = identity_of(
         arguments,
@@ -93,7 +96,7 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
                     pools = find(pools, "held_out", "id", record_keys)
             if options.deduplicate:
                 pools = find(pools, "duplicate", "lesson", decoded)
-        pools = _fitting(pools, folders, layout, options)
+        pools = _fitting(pools, has_prompts, layout, options)
         sizes = _sizes(runner, pools)
         drawings = _drawings(runner, pools, sizes, options)
 
@@ -188,13 +191,10 @@ def _keys_in(
         yield keys
 
 
-def _fitting(
-    pools: Pools, folders: list[ShardFolder], layout: Layout, options: MixOptions
-) -> Pools:
-    """Held to best-fit rows, where a folder has conversations."""
+def _fitting(pools: Pools, has_prompts: list[bool], layout: Layout, options: MixOptions) -> Pools:
+    """Limit conversations to the packed row's length. `has_prompts` is by folder."""
     if not layout.is_best_fit:
         return pools
-    has_prompts = [LOSS in carried_schema(folder.shards()[0]).names for folder in folders]
     rows, truncates = replace(layout, has_mask=not options.loss_on), options.overlong == "truncate"
 
     def held(pool: Pool) -> Pool:

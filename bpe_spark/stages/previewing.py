@@ -65,7 +65,7 @@ def _estimate(
     listing: Listing, reading: ReadOptions, tokenizer: Tokenizer, options: EncodeOptions
 ) -> dict[str, Any]:
     options.check(tokenizer.kind, tokenizer.engine)
-    layout = layout_for(options, tokenizer, "tokenizer", reading.has_mask)
+    layout = layout_for(options, tokenizer, "tokenizer", reading)
     corpus = plan_corpus(listing, reading, most_split_bytes=options.most_split_bytes)
     splits, count = corpus.splits, min(_SAMPLES, len(corpus.splits))
     chosen = (2 * np.arange(count) + 1) * len(splits) // (2 * count)

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.corpus.listing import plan
@@ -23,9 +24,10 @@ LAYOUTS = [
     *(
         {"format": name} | packing
         for name in ("parquet", "mds", "olmo")
-        for packing in ({}, {"pack": 97}, BEST_FIT)
+        for packing in ({}, {"pack": 97, "packing": "concat"}, BEST_FIT)
     ),
     {"format": "megatron-bridge"} | BEST_FIT,
+    {"format": "megatron-bridge", "pack": ROW, "pad_multiple": 24},
 ]
 
 
@@ -55,8 +57,9 @@ def stored_mask(folder, manifest):
         return np.concatenate(
             [np.fromfile(folder / f"{name}.mask", bool) for name in names]
         ).tolist()
-    rows = pq.read_table([folder / f"{name}.parquet" for name in names])["loss_mask"].to_pylist()
-    return [bit for row in rows for bit in row]
+    table = pq.read_table([folder / f"{name}.parquet" for name in names])
+    assert table["assistant_masks"] == table["loss_mask"]
+    return [bit for row in table["loss_mask"].to_pylist() for bit in row]
 
 
 def check(folder, manifest, expected):
@@ -70,6 +73,7 @@ def check(folder, manifest, expected):
         for start, stop, document, offset, *_ in windows.spans(index):
             mask[start:stop] = found[document][1][offset : offset + stop - start]
         assert window["loss_mask"].tolist() == mask.tolist()
+        assert window["labels"].tolist() == np.where(mask, window["input_ids"], -100).tolist()
         bits += mask.tolist()
     if layout["format"] in ("olmo", "parquet"):
         stored = stored_mask(folder, manifest)
@@ -97,6 +101,53 @@ def test_masks_survive_a_shuffle_an_append_and_a_mix_with_plain_documents(
     manifest = mix([root / "plain", tmp_path / "out"], tmp_path / "mixed", **options)
     check(tmp_path / "mixed", manifest, expected + plain)
     assert (tmp_path / "mixed/_tokenizer/chat_template.jinja").exists()
+
+
+def test_conversations_get_best_fit_rows_unless_their_folder_has_others(root, model, tmp_path):
+    def packing(manifest):
+        return manifest["layout"]["packing"]
+
+    rows, pairs = {"pack": ROW, "format": "parquet"}, {"text_template": "{id}: {text}"}
+    assert packing(chat(root / "chats.jsonl", tmp_path / "chats", model, **rows)) == "best-fit"
+    assert packing(mix([root / "plain", root / "chats"], tmp_path / "both", **rows)) == "best-fit"
+    assert packing(mix(root / "plain", tmp_path / "plain", **rows)) == "concat"
+    corpus = write_jsonl(tmp_path / "pairs.jsonl", ["the cat"])
+    pairs |= {"loss_on": "text", "eos": "<|endoftext|>"}
+    assert packing(encode(corpus, tmp_path / "pairs", model, **pairs, **rows)) == "best-fit"
+    for number, given in enumerate([{"packing": "concat"}, {}]):
+        write_chats(tmp_path / f"in/{number}.jsonl", [CONVERSATIONS[number]])
+        manifest = chat(tmp_path / "in", tmp_path / "out", model, append=True, **rows, **given)
+    assert (packing(manifest), manifest["documents"]) == ("concat", 2)
+
+
+@pytest.mark.parametrize("form", ["olmo", "nanotron"])
+def test_a_separator_that_ends_turns_is_refused_where_it_ends_documents(model, tmp_path, form):
+    corpus = write_chats(tmp_path / "in.jsonl", CONVERSATIONS[:2])
+    options, problem = {"format": form, "loss_on": "all"}, r"inside a conversation of .*in\.jsonl"
+    with pytest.raises(BpeSparkError, match=problem):
+        chat(corpus, tmp_path / "out", model, eos="<|im_end|>", shuffle=True, **options)
+    assert chat(corpus, tmp_path / "out", model, **options)["documents"] == 2
+    chat(corpus, tmp_path / "parquet", model, eos="<|im_end|>")
+    with pytest.raises(BpeSparkError, match=problem):
+        mix(tmp_path / "parquet", tmp_path / "mixed", **options)
+
+
+def test_nanotrons_tokenizer_ends_with_the_separator_and_keeps_its_template(root, model, tmp_path):
+    (file := tmp_path / "chat.jinja").write_text(
+        "\n{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content + eos_token }}{% endfor %}"
+    )
+    corpus, options = write_chats(tmp_path / "in.jsonl", CONVERSATIONS[:1]), {"format": "nanotron"}
+    chat(corpus, tmp_path / "chats", model, chat_template=file)
+    encode(root / "plain.jsonl", tmp_path / "plain", model, eos="<|endoftext|>", **options)
+    mix([tmp_path / "chats", root / "plain"], tmp_path / "mixed", loss_on="all", **options)
+    for name in "plain", "mixed":
+        named = (tmp_path / name / "shard-00000.ds.metadata").read_text().partition("|")[0]
+        tokenizer = AutoTokenizer.from_pretrained(named)
+        assert tokenizer.eos_token == "<|endoftext|>"
+    ids = tokenizer.apply_chat_template(CONVERSATIONS[0])["input_ids"]
+    assert [*ids, tokenizer.eos_token_id] == items(tmp_path / "chats")[0][0]
+    same_end = encode(root / "plain.jsonl", tmp_path / "same", model, eos="<|im_end|>", **options)
+    assert same_end["layout"]["tokenizer_name"] == str(model)
 
 
 def test_the_bytes_do_not_depend_on_the_slots(root, model, tmp_path):

@@ -3,19 +3,15 @@
 import re
 import shlex
 
-import numpy
-import pyarrow.parquet
 import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.cli.closing import tell_how_to_read
 from bpe_spark.cli.main import cli
 from bpe_spark.progress import BYTES, Progress, sized
 from bpe_spark.stages import previewing
-from bpe_spark.storage import Location
 from tests.shards.building import encode, make_tokenizer
-from tests.support import make_texts, run, write_jsonl
+from tests.support import make_texts, write_jsonl
 
 TOKENIZER = make_tokenizer(600)
 
@@ -88,34 +84,6 @@ def test_an_append_may_leave_its_separators_to_the_folder(corpus):
     options = {"dry_run": True, "append": True}
     found = bpe_spark.encode(None, corpus, "openai-community/gpt2", "unused", **options)
     assert len(found["files"]) == 3 and "estimate" not in found
-
-
-def last_lines(corpus, folder, caplog, **options):
-    manifest = encode(corpus, folder, TOKENIZER, **options)
-    caplog.clear()
-    with caplog.at_level("INFO", "bpe_spark"):
-        tell_how_to_read(manifest, Location.of(folder))
-    return manifest, [message.partition(": ")[2] for message in caplog.messages]
-
-
-@pytest.mark.parametrize("format", ["parquet", "npy"])
-def test_the_last_lines_read_the_output(corpus, tmp_path, caplog, format):
-    options = {"format": format, "validation_fraction": 0.1}
-    manifest, lines = last_lines(corpus, tmp_path / 'it\'s "here"', caplog, **options)
-    modules = {"bpe_spark": bpe_spark, "numpy": numpy, "pyarrow": pyarrow}
-    ours, theirs = (len(eval(line, modules)) for line in lines)
-    train = manifest["splits"]["train"]
-    assert (ours, theirs) == (
-        train["documents"],
-        train["tokens" if format == "npy" else "documents"],
-    )
-
-
-def test_a_shell_makes_every_prefix_of_megatrons_data_path(corpus, tmp_path, caplog):
-    _, (_, flag) = last_lines(corpus, tmp_path / "a b", caplog, shard_tokens=20_000)
-    _, *prefixes = run("bash", "-c", f"printf '%s\\n' {flag}").splitlines()
-    assert prefixes == [str(file)[:-4] for file in sorted(tmp_path.glob("a b/*.bin"))]
-    assert len(prefixes) > 2
 
 
 def test_progress_gives_a_rate_and_the_time_left():

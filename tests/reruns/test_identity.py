@@ -124,6 +124,7 @@ CHANGES = {
     "packing": ("best-fit", PACKED),
     "pad": ("\n", PACKED),
     "pad_id": (7, PACKED),
+    "pad_multiple": (8, PACKED | {"format": "megatron-bridge"}),
     "tokenizer_name": ("maker/model", {"format": "nanotron"}),
     "overlong": ("drop", PACKED | {"packing": "best-fit"}),
     "deduplicate": (True,),

@@ -2,6 +2,7 @@
 
 import doctest
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from tests.shards.building import BOS, decode_documents, make_texts
 from tests.support import bpe_spark
 
 WIDTH = 16
-TEXTS = [*make_texts(200), "ab " * 100, "~" * 30, "~" * 62]
+TEXTS = [*make_texts(200), "ab " * 100, "~" * 30, "~" * 62, "~" * 32]
 BEST_FIT = {"pack": WIDTH, "packing": "best-fit", "pad": BOS}
 
 
@@ -78,6 +79,33 @@ def test_parquet_and_numpy_see_the_same_rows(build):
     for row in rows:
         assert row["length"] == WIDTH - row["input_ids"].count(65_534)
         assert row["document_ends"] == [n for n, t in enumerate(row["input_ids"], 1) if t == 65_535]
+        assert row["assistant_masks"] == [at < row["length"] for at in range(WIDTH)]
+        assert np.cumsum(row["seq_lengths"]).tolist() == sorted({*row["document_ends"], WIDTH})
+
+
+@pytest.mark.parametrize("multiple", [1, 4, WIDTH])
+def test_bridges_sequences_are_padded_to_a_multiple(build, multiple):
+    folder = build(TEXTS, format="megatron-bridge", pad_multiple=multiple, **BEST_FIT)
+    verify_shards(folder)
+    assert [text.decode() for text in decode_documents(folder)] == TEXTS
+    found, pieces = [], []
+    for row in pq.read_table(folder.url).to_pylist():
+        edges = list(pairwise([*row["seq_start_id"], len(row["input_ids"])]))
+        fed = [stop - start - 1 for start, stop in edges]
+        assert sum(fed) <= WIDTH and all(size and size % multiple == 0 for size in fed)
+        for start, stop in edges:
+            ids = [token for token in row["input_ids"][start:stop] if token != 65_534]
+            assert row["loss_mask"][start:stop] == [n < len(ids) - 1 for n in range(stop - start)]
+            found.append(ids)
+    for ids in (item["input_ids"].tolist() for item in ShardReader(folder.url)):
+        pieces += [ids[at : at + WIDTH] for at in range(0, len(ids), WIDTH)]
+    assert sorted(found) == sorted(pieces) and min(map(len, pieces)) == 1
+
+
+def test_that_padding_stays_within_the_shard_size(build):
+    options = {"format": "megatron-bridge", "pack": 256, "pad_multiple": 256, "shard_tokens": 2048}
+    shards = verify_shards(build(TEXTS[:40], **options))["shards"]
+    assert max(shard["tokens"] + shard["padding_tokens"] for shard in shards) <= 2048
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -102,6 +130,8 @@ def test_positions_and_spans_follow_the_documents(build, tmp_path, kind, remote)
         padding = [0] * (WIDTH - len(numbers))
         assert item["position_ids"].tolist() == positions + padding
         assert item["document_ids"].tolist() == numbers + padding
+        labels = np.where(item["position_ids"] > 0, item["input_ids"], -100)
+        assert item["labels"].tolist() == labels.tolist() and "attention_mask" not in item
 
 
 def test_folders_that_do_not_go_together_are_refused(build):
@@ -133,4 +163,4 @@ def test_decode_takes_a_range(build, tokenizers_by_width, kind):
             windows[99]["input_ids"][span.start : span.stop]
         )
         assert (line["text"], line["id"], line["start"]) == (text, span.id, 99 * WIDTH + span.start)
-    assert "has 203 documents" in bpe_spark("decode", folder, "--documents", "203:").stderr
+    assert "has 204 documents" in bpe_spark("decode", folder, "--documents", "204:").stderr

@@ -33,6 +33,8 @@ TEXTS = make_texts(30)
         ({"format": "parquet", "pack": 9, "shard_tokens": 8}, "fits in a shard"),
         ({"format": "parquet", "pack": 8, "no_eos": True}, "pad"),
         ({"pad": "x"}, "Add pack"),
+        ({"format": "parquet", "pack": 8, "pad_multiple": 4}, 'format="megatron-bridge"'),
+        ({"format": "megatron-bridge", "pack": 9, "pad_multiple": 4}, "not a multiple"),
         ({"tokenizer_name": "gpt2"}, 'format="nanotron"'),
         ({"format": "nanotron", "tokenizer_name": "a|b"}, "one line"),
     ],

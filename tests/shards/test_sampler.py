@@ -1,3 +1,4 @@
+import copy
 import json
 from itertools import chain, islice
 from pathlib import Path
@@ -127,6 +128,32 @@ def test_a_state_of_release_0_2_goes_on_as_it_did():
     sampler = ShardSampler(range(103), 12)
     sampler.load_state_dict(stored["state"])
     assert [list(sampler), list(sampler)] == stored["passes"]
+
+
+LOADER = """
+class Loader:
+    def __init__(self, sampler):
+        self._index_sampler, self._num_yielded, self.batches = sampler, 0, iter(sampler)
+
+    def _try_put_index(self):
+        return next(self.batches, None)
+"""
+
+
+@pytest.mark.parametrize("step", [0, 5, 8])
+def test_a_state_does_not_count_what_a_loader_has_fetched_ahead(step):
+    """`make interop` does the same with PyTorch's own loader."""
+    exec(LOADER, module := {"__name__": "torch.utils.data.dataloader"})
+    loader = module["Loader"](sampler := new_sampler())
+    for _ in range(step + 4):
+        loader._try_put_index()
+    loader._num_yielded = step
+    for state in sampler.state_dict(), copy.deepcopy(sampler).state_dict():
+        resumed = new_sampler(state)
+        assert list(train(resumed, resumed.epoch, True)) == WHOLE[step:]
+    loader._in_order = False
+    with pytest.raises(BpeSparkError, match="resume with set_step"):
+        sampler.state_dict()
 
 
 def test_a_huge_dataset_resumes_at_once():

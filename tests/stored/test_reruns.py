@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import bpe_spark
@@ -97,6 +98,7 @@ def test_an_older_folder_takes_an_append(spark, tmp_path, name, options):
     (new := tmp_path / "new.jsonl").write_text(corpus.read_text() + json.dumps(record))
     appended = encode(spark, folder, new, append=True, **options | {"deduplicate": True})
     assert len(ShardReader(folder)) == appended["documents"] == manifest["documents"] + 1
+    assert len({tuple(pq.read_schema(file).names) for file in folder.glob("*.parquet")}) <= 1
 
 
 @pytest.mark.parametrize(

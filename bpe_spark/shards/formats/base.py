@@ -72,9 +72,9 @@ class Format(ABC):
         """Whether the shard's own headers and index describe these."""
 
     def folder_files(
-        self, shards: Sequence[Shard], records: Mapping[str, FileRecord]
+        self, splits: Mapping[str, Sequence[Shard]], records: Mapping[str, FileRecord]
     ) -> dict[str, bytes]:
-        """What a split has beside its shards. `records` has their files, by name."""
+        """Make the files that list each split's shards. `records` has their files, by name."""
         return {}
 
 

@@ -84,17 +84,21 @@ class Mds(Format):
         return is_whole and location.read_bytes(0, len(header)) == header
 
     def folder_files(
-        self, shards: Sequence[Shard], records: Mapping[str, FileRecord]
+        self, splits: Mapping[str, Sequence[Shard]], records: Mapping[str, FileRecord]
     ) -> dict[str, bytes]:
-        entries = []
-        for shard in shards:
-            folder, slash, name = shard.name.rpartition("/")
-            hashes = {_HASH: records[f"{shard.name}.mds"][_HASH]}
-            file = {"basename": f"{name}.mds", "bytes": _file_size(shard), "hashes": hashes}
-            own = {"raw_data": file, "samples": _samples(shard)[0], "zip_data": None}
-            entries.append(_config(shard) | {"hashes": [_HASH]} | own)
-        index = json.dumps({"shards": entries, "version": 2}).encode()
-        return {folder + slash + INDEX_NAME: index} if shards else {}
+        return dict(_index(shards, records) for shards in splits.values())
+
+
+def _index(shards: Sequence[Shard], records: Mapping[str, FileRecord]) -> tuple[str, bytes]:
+    """Make a split's index, and return it after its name."""
+    entries = []
+    for shard in shards:
+        folder, slash, name = shard.name.rpartition("/")
+        hashes = {_HASH: records[f"{shard.name}.mds"][_HASH]}
+        file = {"basename": f"{name}.mds", "bytes": _file_size(shard), "hashes": hashes}
+        own = {"raw_data": file, "samples": _samples(shard)[0], "zip_data": None}
+        entries.append(_config(shard) | {"hashes": [_HASH]} | own)
+    return folder + slash + INDEX_NAME, json.dumps({"shards": entries, "version": 2}).encode()
 
 
 def _column_types(layout: Layout) -> dict[str, str]:

@@ -18,6 +18,21 @@ class PackedRows(NamedTuple):
     lengths: I64  # without padding, which only ever ends a row
     ends: I64  # the place after each document that ends in these rows
 
+    @property
+    def is_real(self) -> Array:
+        """Whether each token is a document's, and no padding."""
+        sizes = np.column_stack([self.lengths, self._width - self.lengths]).ravel()
+        return np.repeat(np.tile([True, False], len(self.lengths)), sizes)
+
+    @property
+    def stops(self) -> I64:
+        """The place after each sequence: a document, or as much of one as lies in a row."""
+        return np.union1d(self.ends, np.arange(len(self.lengths)) * self._width + self.lengths)
+
+    @property
+    def _width(self) -> int:
+        return len(self.tokens) // len(self.lengths)
+
 
 class RowGatherer:
     """Holds what does not yet fill a row."""

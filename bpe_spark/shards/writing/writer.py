@@ -11,6 +11,7 @@ from dataclasses import replace
 from bpe_spark.arrays import offsets_of
 from bpe_spark.corpus.batch import Batch, to_arrow
 from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of
+from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.fragments import best_fit_fragments, padding_fragment
 from bpe_spark.shards.layout import Layout
@@ -78,9 +79,9 @@ class ShardWriter(ExitStack):
         self._drafts: list[Draft] = []
         self._open: DraftWriter | None = None
         self._written = self._expected = 0  # tokens and best-fit padding, in all drafts
-        self._rebatcher = None
+        self._rebatcher, self._multiple = None, layout.pad_multiple or 1
         if layout.is_best_fit:
-            self._rebatcher = Rebatcher(block_weight(capacity))
+            self._rebatcher = Rebatcher(block_weight(capacity), self._multiple)
         elif FORMATS[layout.format]().shows_batches:
             self._rebatcher = Rebatcher(BATCH_WEIGHT // 2)
 
@@ -109,8 +110,9 @@ class ShardWriter(ExitStack):
         return self._drafts
 
     def _write(self, batch: Batch) -> None:
+        require_one_end(batch, self._layout)
         if self._layout.is_best_fit:
-            placement = place(lengths_of(batch), self._layout.pack or 1)
+            placement = place(lengths_of(batch), self._layout.pack or 1, self._multiple)
             self._draft_for(placement.size).write_packed(batch, placement)
             self._written += placement.size
             return
