@@ -18,23 +18,18 @@ from streaming.base.dataset import StreamingDataset
 
 from bpe_spark import ShardReader
 
-CHAT, HELD_OUT, TURN_END = {"chat_field": "messages"}, {"validation_fraction": 0.2}, "<|im_end|>"
+CHAT, HELD_OUT = {"chat_field": "messages"}, {"validation_fraction": 0.2}
 
 
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
     root = tmp_path_factory.mktemp("lines")
     corpus = write_chats(root / "in.jsonl", range(200))
-    (paired := root / "paired.jinja").write_text(
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
-    )
     encodings = {
         "megatron": {"shard_tokens": 2000} | HELD_OUT,
         "megatron-many": {"shard_tokens": 400} | HELD_OUT,
         "chats": CHAT | HELD_OUT,
         "olmo": {"format": "olmo"} | CHAT,
-        "olmo-paired": {"format": "olmo", "eos": TURN_END, "bos": TURN_END, "chat_template": paired}
-        | CHAT,
         "olmo-rows": {"format": "olmo", "pack": 256} | CHAT,
         "mds": {"format": "mds"} | HELD_OUT,
         "bridge": {"format": "megatron-bridge", "pack": 256, "pad_multiple": 8} | CHAT | HELD_OUT,
@@ -55,7 +50,7 @@ def documents(folder, split="train"):
 
 
 @pytest.mark.parametrize("name", ["megatron", "megatron-many"])
-def test_megatron_goes_past_one_epoch_and_validates_on_our_split(outputs, name, tmp_path):
+def test_megatron_goes_past_one_epoch_and_validates_on_our_split(outputs, name):
     folder, line = outputs[name]
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {line}"], text=True).split()
     middle = words.index("--valid-data-path")
@@ -64,7 +59,6 @@ def test_megatron_goes_past_one_epoch_and_validates_on_our_split(outputs, name, 
         random_seed=0,
         sequence_length=8,
         blend_per_split=[*map(get_blend_from_list, (words[1:middle], words[middle + 1 :])), None],
-        path_to_cache=str(tmp_path),
         tokenizer=SimpleNamespace(eod=0, vocab_size=49152, unique_identifiers={}),
         reset_position_ids=False,
         reset_attention_mask=False,
@@ -85,9 +79,8 @@ def olmo_dataset(kind, line, work_dir, **more):
     return [dataset[index] for index in range(len(dataset))]
 
 
-@pytest.mark.parametrize("name", ["olmo", "olmo-paired"])
-def test_olmo_core_finds_each_conversation(outputs, name, tmp_path):
-    folder, line = outputs[name]
+def test_olmo_core_finds_each_conversation(outputs, tmp_path):
+    folder, line = outputs["olmo"]
     samples = olmo_dataset(NumpyPaddedFSLDatasetConfig, line, tmp_path, sequence_length=256)
     for sample, item in zip(samples, ShardReader(folder), strict=True):
         size = len(item["input_ids"])

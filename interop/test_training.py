@@ -184,7 +184,7 @@ def test_a_packed_document_has_the_logits_that_it_has_alone(outputs, tiny, name,
 
 def test_the_manuals_recipes(tiny, tmp_path):
     page = (ROOT / "docs/finetuning.md").read_text()
-    write_chats(tmp_path / "chats.jsonl", range(40))
+    write_chats(tmp_path / "chats.jsonl", range(70))
     ours = Path(os.environ["BPE_SPARK_PYTHON"]).parent
     environment = os.environ | {"PATH": f"{ours}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
     subprocess.run(

@@ -81,7 +81,6 @@ def _olmo(folder: ShardFolder, splits: Splits) -> Iterator[str]:
     if layout.eos_id is not None:  # by which it finds the documents
         pad_id = layout.eos_id if layout.pad_id is None else layout.pad_id
         ids = f"eos_token_id={layout.eos_id}, pad_token_id={pad_id}"
-        ids += f", bos_token_id={layout.bos_id}" * (layout.bos_id == layout.eos_id)
         settings.append(f"tokenizer=TokenizerConfig(vocab_size={layout.vocab_size}, {ids})")
     yield f"Or in OLMo-core's dataset config: {', '.join(settings)}"
 

@@ -8,15 +8,12 @@ import numpy as np
 
 from bpe_spark.arrays import offsets_of
 from bpe_spark.corpus.batch import Batch
-from bpe_spark.errors import Message, dead_end
+from bpe_spark.errors import dead_end
 from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss import has_prompt
 
 _TRAINERS = {"olmo": "OLMo-core", "nanotron": "nanotron"}
-_OR_TWICE = Message(
-    " If the model has no other, give it to {bos} too, and to OLMo-core as its bos_token_id."
-)
 
 
 def require_one_end(batch: Batch, layout: Layout) -> None:
@@ -24,17 +21,14 @@ def require_one_end(batch: Batch, layout: Layout) -> None:
         return
     if not (is_conversation := has_prompt(batch)).any():
         return
-    is_end, offsets = tokens_of(batch) == layout.eos_id, offsets_of(lengths_of(batch))
-    if layout.format == "olmo" and layout.bos_id == layout.eos_id:  # it then looks for the pair
-        is_end[:-1] &= is_end[1:]
-    places = np.flatnonzero(is_end)
+    places = np.flatnonzero(tokens_of(batch) == layout.eos_id)
+    offsets = offsets_of(lengths_of(batch))
     rows = offsets.searchsorted(places, "right") - 1
     is_inside = (offsets[rows] < places) & (places < offsets[rows + 1] - 1)
     for row in rows[is_inside & is_conversation[rows]][:1].tolist():
         raise dead_end(
             "The separator (ID {}) also stands inside a conversation of {}, and {} would end a "
             "document there. Encode with an {eos} that ends no turn, such as the model's "
-            "end-of-text token.{}",
+            "end-of-text token.",
             *(layout.eos_id, batch["file"][row].as_py(), _TRAINERS[layout.format]),
-            _OR_TWICE if layout.format == "olmo" else "",
         )
