@@ -83,5 +83,9 @@ def _require_fields(files: list[InputFile], options: ReadOptions) -> None:
         count += sink.counts.records - sink.counts.empty
     for field in needed:
         if count and field.name not in met:
-            problem = "No record has the field {!r}, in a sample of {:,}. {}."
-            raise refusal(problem, field.name, count, remedy_in(field.option))
+            raise refusal(
+                "No record has the field {!r}, in a sample of {:,}. {}.",
+                field.name,
+                count,
+                remedy_in(field.option),
+            )

@@ -10,6 +10,7 @@ from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import refusal
 from bpe_spark.options import Options
+from bpe_spark.stages.model_setup import read_template
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import RUN, read_run
 from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest
@@ -59,7 +60,7 @@ def chat_settings(
 
     templates, roles = tokenizer.chat_files
     if options.chat_template is not None:
-        templates = {"default": _read_template(store.location(options.chat_template))}
+        templates = {"default": read_template(store.location(options.chat_template))}
     if "default" not in templates:
         raise refusal(
             "The tokenizer has no chat template. Name the model's instruction-tuned one with "
@@ -87,15 +88,6 @@ def chat_settings(
             *(name, ", ".join(sorted(used))),
         )
     return settings
-
-
-def _read_template(file: Location) -> str:
-    try:
-        return file.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise refusal(
-            "{} is not UTF-8. Give {chat_template} a Jinja file that is.", file
-        ) from error
 
 
 def _own_roles(tokenizer: Tokenizer) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def read_setup(options: SetupOptions, store: StoreOptions, tokens: Collection[st
     if options.chat_template is None:
         return ModelSetup(options.bos, options.pad)
     file = store.location(options.chat_template)
-    template = _read_template(file)
+    template = read_template(file)
     if missing := [name for name in _MARKER.findall(template) if name not in tokens]:
         raise refusal(
             "{} spells {}, which the tokenizer would cut into pieces. Add each with "
@@ -28,7 +28,7 @@ def read_setup(options: SetupOptions, store: StoreOptions, tokens: Collection[st
     return ModelSetup(options.bos, options.pad, template)
 
 
-def _read_template(file: Location) -> str:
+def read_template(file: Location) -> str:
     from bpe_spark.chat.sandbox import Sandbox
 
     data = file.read_bytes()

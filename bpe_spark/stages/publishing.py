@@ -3,7 +3,6 @@
 Nothing is moved here. The shards appear at the very end, with the manifest that lists them.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from bpe_spark.storage.manifest import FileRecord, Manifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.tokenizer.exports import portable_files
-from bpe_spark.tokenizer.files.hugging_face.chat_files import TEMPLATE_FILES, ChatFiles
+from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 # Their trainers take the config's `eos_token` for the end of a document.
@@ -74,25 +73,21 @@ def publish(
 ) -> Manifest:
     """Add the tokenizer and what the format has for each split, and finish the folder."""
     planned = ShardFolder(folder.location, shards.body | {"files": shards.files})
-    exports = _tokenizer_files(tokenizer, planned.layout, chat or ChatFiles({}, {}))
+    exports = _tokenizer_files(tokenizer, planned.layout, chat)
     files = shards.files + folder.write(exports, f"{TOKENIZER_FOLDER}/")
     files += folder.write(planned.files_of_splits())
     return folder.finish(shards.body, files, shards.moves)
 
 
-def _tokenizer_files(tokenizer: Tokenizer, layout: Layout, chat: ChatFiles) -> dict[str, bytes]:
-    """Export the tokenizer, so that its chat templates print the tokens that they printed here."""
+def _tokenizer_files(
+    tokenizer: Tokenizer, layout: Layout, chat: ChatFiles | None
+) -> dict[str, bytes]:
+    """Export the tokenizer. A chat model keeps its own roles, unless the trainer needs ours."""
     roles = {"eos_token": layout.eos_id, "bos_token": layout.bos_id, "pad_token": layout.pad_id}
-    roles |= {role: tokenizer.token_id(token) for role, token in chat.roles.items()}
-    preamble = ""
-    if layout.format in _READ_EOS_FROM_CONFIG and layout.eos_id not in (None, roles["eos_token"]):
+    roles |= {role: tokenizer.token_id(token) for role, token in chat.roles.items()} if chat else {}
+    if layout.format in _READ_EOS_FROM_CONFIG and layout.eos_id is not None:
         roles["eos_token"] = layout.eos_id
-        turn_end = json.dumps(chat.roles["eos_token"], ensure_ascii=False)
-        preamble = f"{{% set eos_token = {turn_end} %}}\n"
-    return portable_files(tokenizer, **roles) | {
-        TEMPLATE_FILES[name]: (preamble * ("eos_token" in template) + template).encode()
-        for name, template in chat.templates.items()
-    }
+    return portable_files(tokenizer, chat=chat, **roles)
 
 
 def _names(prefix: str, first: int, drafts: list[Draft], tasks: ShardTasks) -> list[str]:

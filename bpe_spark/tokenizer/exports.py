@@ -28,9 +28,16 @@ def vocabulary_files(tokenizer: Tokenizer, roles: Mapping[str, str | None]) -> d
     return files
 
 
-def portable_files(tokenizer: Tokenizer, **roles: int | None) -> dict[str, bytes]:
-    """Write a shard folder's tokenizer. `roles`, such as `eos_token`, replace its config's."""
-    templates, configured = carried_settings(tokenizer, warn=True)
+def portable_files(
+    tokenizer: Tokenizer, chat: ChatFiles | None = None, **roles: int | None
+) -> dict[str, bytes]:
+    """Write a shard folder's tokenizer. `roles`, such as `eos_token`, replace its config's.
+
+    `chat` has the templates that made the shards, and the tokens that they printed.
+    """
+    templates, configured = carried_settings(tokenizer, warn=chat is None)
+    if chat:
+        templates, configured = chat.templates, configured | chat.roles
     names = {role: tokenizer.token_name(id_) for role, id_ in roles.items() if id_ is not None}
     ends = names.get("eos_token"), tokenizer.eos
     if "pad_token" in configured and names.get("pad_token") in ends:
@@ -39,8 +46,8 @@ def portable_files(tokenizer: Tokenizer, **roles: int | None) -> dict[str, bytes
     templates = {name: _printing(replaced, source) for name, source in templates.items()}
     config: dict[str, Any] = configured | names
     files = with_leading_tokens(vocabulary_files(tokenizer, config), tokenizer.leading_tokens)
-    if templates.keys() == {"default"}:
-        files[TEMPLATE_FILES["default"]] = templates["default"].encode()
+    if chat or templates.keys() == {"default"}:
+        files |= {TEMPLATE_FILES[name]: source.encode() for name, source in templates.items()}
     elif templates:  # in the config, so that one template's file can replace them all
         config["chat_template"] = [{"name": n, "template": t} for n, t in templates.items()]
     if configured or templates:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,12 @@ from pyspark.ml import Pipeline, PipelineModel
 
 import bpe_spark
 from bpe_spark import ShardReader, Tokenizer
+from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import read_inputs
+from tests.shards.building import encode, traced, write_records
 from tests.support import bpe_spark as command
 
-V1, V2, V3 = map(Path(__file__).with_name, ["v1", "v2", "v3"])
+V1, V2, V3, V4 = map(Path(__file__).with_name, ["v1", "v2", "v3", "v4"])
 TEXTS = [json.loads(line)["text"] for line in (V1 / "corpus.jsonl").read_bytes().splitlines()]
 IDS = json.loads((V1 / "ids.json").read_text())
 FORMATS = ["megatron", "parquet", "nanotron", "llmc", "olmo", "npy"]
@@ -72,6 +76,28 @@ def test_version_3_shards_give_their_masks_and_sources(format):
 def test_version_3_shards_know_their_texts(spark, tmp_path):
     mixed = bpe_spark.mix(spark, [*(V3 / "shards").iterdir()], tmp_path, deduplicate=True)
     assert (mixed["documents"], mixed["records"]["duplicate"]) == (2, 2)
+
+
+def test_version_4_shards_remember_their_list_and_what_they_left_out(tmp_path):
+    folder = shutil.copytree(V4 / "shards", tmp_path / "out")
+    old = Location.of("memory://data/records.jsonl")
+    old.write_bytes((V3 / "records.jsonl").read_bytes())
+    (listed,) = read_inputs(Location.of(folder / "_inputs.jsonl.gz"))
+    old.fs.store[old.path].created = datetime.fromisoformat(listed.version)
+    pairs = {"r9": "listed", "twin": "río", "copy": "low low", "new": "new"}
+    answers = {"río": "newest 2024"}
+    records = [
+        {"id": i, "question": q, "answer": answers.get(q, "lower")} for i, q in pairs.items()
+    ]
+    options = {"text_template": "{question}: {answer}", "loss_on": "answer", "pack": 16}
+    new = write_records(tmp_path / "new.jsonl", records)
+    encode(new, folder, V1 / "tokenizers/byte-bpe", append=True, deduplicate=True, **options)
+    assert [document["id"] for document in traced(folder)] == ["r0", "new"]
+
+
+def test_a_version_2_tokenizer_folder_gives_its_counts():
+    facts = json.loads(command("inspect", "--json", V4 / "trained").stdout)
+    assert (facts["vocab_size"], facts["input"]["documents"]) == (260, 3)
 
 
 def test_a_version_2_word_table_keeps_its_sources_apart(spark, tmp_path):
