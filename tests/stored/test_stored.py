@@ -39,7 +39,7 @@ def test_a_version_2_tokenizer_gives_the_ids_that_it_gave(name):
 
 
 def test_a_version_3_tokenizer_finds_its_added_token():
-    tokenizer = Tokenizer.load(Path(__file__).with_name("v4") / "tokenizers/added-token.json")
+    tokenizer = Tokenizer.load(V4 / "tokenizers/added-token.json")
     assert tokenizer.encode("low<think>low") == [21, 34, 21]
     assert "<think>" not in tokenizer.special_tokens
 
