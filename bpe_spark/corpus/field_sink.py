@@ -86,8 +86,11 @@ class FieldSink(RecordSink):
             record = {name: operands[name][row : row + 1] for name in condition.fields}
             shown = ", ".join(f"{name} = {_shown(value)}" for name, value in record.items())
             shown += f" ({cause})" if (cause := condition.cause(record)) else ""
-            problem = "{where} cannot be evaluated for {}. Cast in it; TRY_CAST makes a misfit null"
-            self.reject(int(lines[row]), Message(problem, shown))
+            problem = Message(
+                "{where} cannot be evaluated for {}. Cast in it; TRY_CAST makes a misfit null",
+                shown,
+            )
+            self.reject(int(lines[row]), problem)
         self.counts.filtered += int(np.count_nonzero(verdicts == FAILS))
         return np.flatnonzero(verdicts == MATCHES)
 

@@ -51,8 +51,10 @@ def keys_of(batch: Batch, has_mask: bool) -> Array:
 
 
 def listed_keys(batch: Batch) -> Array:
-    """Hash a batch of a list, in which each text is an ID."""
-    return id_hashes(batch["text"]).view(LISTED_KEYS)
+    """Hash a batch of a list, in which each text is an ID, or several if its lines end in CR."""
+    import pyarrow.compute as pc
+
+    return id_hashes(pc.split_pattern(batch["text"], "\r").flatten()).view(LISTED_KEYS)
 
 
 def id_hashes(ids: pa.Array) -> Array:

@@ -189,7 +189,13 @@ class RecordSink:
             return Message("invalid UTF-8")
         place = f" at byte offset {offset}" if self.encoding == "utf-8" else ""
         what = self.encoding.upper() + place
-        return Message("invalid {}. Name the file's encoding with {encoding}", what)
+        return Message("invalid {}. {}", what, self.encoding_remedy)
+
+    @property
+    def encoding_remedy(self) -> Message:
+        if self.options.is_id_list:
+            return Message("Save the list as UTF-8")
+        return Message("Name the file's encoding with {encoding}")
 
     def encode_text(self, text: str) -> bytes:
         """A lone surrogate becomes U+FFFD, and is counted."""

@@ -55,7 +55,7 @@ class InputFile:
         if is_resized or (self.version and not has_version(self.location, stored, self.version)):
             raise refusal(
                 "Cannot read {}: it changed during the job, or this host has another copy of it. "
-                "Once it stays as it is, run the command again with {overwrite:True}.",
+                "Once it stays as it is, run the command again.",
                 self.location,
             )
         stored.seek(0)

@@ -1,6 +1,7 @@
 """A finished folder of shards, as its manifest describes it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from bpe_spark.errors import BpeSparkError, Message, named, refusal
@@ -9,6 +10,7 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.pinning import PinnedFile, Stamp, stamps_in
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, read_inputs
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
@@ -49,6 +51,13 @@ class ShardFolder:
         """All but an index that a stopped append may have replaced."""
         arriving = arriving_names(self.location)
         return [record for record in self.manifest["files"] if record["name"] not in arriving]
+
+    @cached_property
+    def inputs(self) -> list[FileFacts]:
+        """The files that its documents were encoded from. A DataFrame's folder lists none."""
+        lists = [file for file in self.manifest["files"] if file["name"].endswith(INPUTS_NAME)]
+        verify_files(self.location, lists)
+        return [facts for file in lists for facts in read_inputs(self.location / file["name"])]
 
     def files_of_splits(self) -> dict[str, bytes]:
         """What the format has beside each split's shards, made anew."""

@@ -3,8 +3,8 @@
 Texts are compared, and not token IDs, since dropout gives one text many spellings.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -53,10 +53,11 @@ def id_keys(shard: Shard) -> Iterator[Array]:
         yield keys
 
 
-def record_keys(shard: Shard) -> Iterator[Array]:
+def record_keys(aliases: Mapping[str, str], shard: Shard) -> Iterator[Array]:
     """Hash the record that each document was made from, in place of its ID."""
     for rows in read_rows(shard, 0, shard.documents, ["file", "line", "id"]):
-        names = Texts.of(map(_record_name, *(column.to_pylist() for column in rows.columns)))
+        columns = (column.to_pylist() for column in rows.columns)
+        names = Texts.of(map(partial(_record_name, aliases), *columns))
         keys, is_known = np.zeros(len(rows), KEYS), np.diff(names.offsets) > 0
         keys["id"][is_known] = hashes_of(names)[is_known]
         yield keys
@@ -85,13 +86,16 @@ def _key_names(shard: Shard) -> list[str]:
     return [TEXT_HASH, MASK_HASH] if shard.layout.has_mask else [TEXT_HASH]
 
 
-def _record_name(file: str, line: int, id_: str | None) -> bytes:
-    if _has_one_record_a_line(file):
-        return f"{file}\0{line}".encode()
-    return b"" if id_ is None else f"{file}\0{line}\0{id_}".encode()
+def _record_name(aliases: Mapping[str, str], file: str, line: int, id_: str | None) -> bytes:
+    """An archive's members each start at line 1, and a JSON array may be all on one line."""
+    name, format_ = aliases.get(file, file), _format_of(file)
+    if format_ in (None, *ARCHIVES) and id_ is None:
+        return b""
+    needs_id = format_ in (None, *ARCHIVES) or ".json." in f"{file.lower()}."
+    return f"{name}\0{line}\0{id_ if needs_id else ''}".encode()
 
 
 @cache
-def _has_one_record_a_line(file: str) -> bool:
-    """An archive's members each start at line 1, and DataFrames share their files' names."""
-    return is_path(file) and format_of_name(file.rpartition("/")[2]) not in (None, *ARCHIVES)
+def _format_of(file: str) -> str | None:
+    """DataFrames share their files' names, which so say nothing."""
+    return format_of_name(file.rpartition("/")[2]) if is_path(file) else None

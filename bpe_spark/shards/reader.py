@@ -75,7 +75,8 @@ class ShardReader:
         if split == "train" and folders[1:] and may_leak(folders):
             raise BpeSparkError(
                 f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "
-                "different fractions or templates, so one may train on what another holds out. "
+                "different fractions, or make different texts of the same files, so one may train "
+                "on what another holds out. "
                 "Join them with `bpe-spark mix`, which leaves such documents out."
             )
         self.sequence_length, self.boundaries = sequence_length, boundaries

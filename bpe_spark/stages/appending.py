@@ -27,7 +27,7 @@ from bpe_spark.stages.publishing import ReadyShards
 from bpe_spark.stages.screening import LEFT_OUT_FOLDER, Found, History
 from bpe_spark.storage import Location
 from bpe_spark.storage.identity import Identity, identity_differences, recorded_identity
-from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of, read_inputs
+from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, change_of
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     Manifest,
@@ -49,12 +49,12 @@ _MAY_DIFFER = (
     *("appends", "reader", "tokenizer_config"),
 )
 _REMOVE = Message(
-    "An append removes nothing. To remove them, encode all inputs again with {overwrite:True}, "
-    "and give {exclude_ids} a folder with all the lists."
+    "An append removes nothing. To remove them, encode all inputs again with {overwrite:True} "
+    "in place of {append}, and give {exclude_ids} a folder with all the lists."
 )
 _AFRESH = Message(
     "Encode the new files into another folder and join the two with `bpe-spark mix`, "
-    "or start anew with {overwrite:True}."
+    "or start anew with {overwrite:True} in place of {append}."
 )
 
 
@@ -89,8 +89,9 @@ def require_same_options(old: ShardFolder, identity: dict[str, Any]) -> None:
     recorded = recorded_identity(old.manifest, identity)
     if differences := identity_differences(recorded, identity, free).values():
         raise refusal(
-            "Cannot append to {}: {}. Give the options that it was written with.",
-            *(old.location, ", ".join(differences)),
+            "Cannot append to {}: {}. Give the options that it was written with. "
+            "If these files need others, there are two ways. {}",
+            *(old.location, ", ".join(differences), _AFRESH),
         )
 
 
@@ -108,8 +109,7 @@ def require_deduplicated(old: ShardFolder, options: EncodeOptions) -> None:
 def new_list(old: ShardFolder, source: Source) -> Source | None:
     """Return the list of IDs, unless the folder has kept it already."""
     manifest, id_list = old.manifest, source.id_list
-    had_list = manifest["identity"].get("exclude_ids") or manifest["records"].get("excluded")
-    if id_list is None and had_list and not manifest.get("id_lists"):
+    if id_list is None and _has_lost_list(old):
         raise refusal(
             "Cannot append to {}: it was written with a list of IDs, which release 0.3 did not "
             "keep. Give that list to {exclude_ids} once more.",
@@ -117,13 +117,43 @@ def new_list(old: ShardFolder, source: Source) -> Source | None:
         )
     if id_list is None or id_list.fingerprint in manifest.get("id_lists", ()):
         return None
+    if not source.options.allow_unmatched_list:
+        _require_known_history(old, id_list)
     if (count := manifest["documents_without_id"]) and not source.options.allow_missing_ids:
         raise refusal(
             "{} has documents with no ID to look up in {exclude_ids}: {:,}. "
-            "To keep them, add {allow_missing_ids:True}.",
+            "Encode all inputs again with their {id_field}, and {overwrite:True} in place of "
+            "{append}. Or keep those documents, listed or not, with {allow_missing_ids:True}.",
             *(old.location, count),
         )
     return id_list
+
+
+def _require_known_history(old: ShardFolder, id_list: Source) -> None:
+    """Release 0.3 kept neither its list, nor the IDs of the duplicates that it dropped."""
+    identity, records = old.manifest["identity"], old.manifest["records"]
+    if identity.get("exclude_ids") == id_list.fingerprint:
+        return
+    if _has_lost_list(old):
+        raise refusal(
+            "Cannot append to {}: it was written with another list of IDs, which release 0.3 did "
+            "not keep. If this list has all of those too, add {allow_unmatched_list:True}.",
+            old.location,
+        )
+    if records.get("duplicate") and identity.get("deduplicate") and "reader" not in identity:
+        raise refusal(
+            "Cannot append to {}: release 0.3 did not keep the IDs of the duplicates that it "
+            "dropped, so the copy of a listed one would stay. If the list names no document of the "
+            "old files, add {allow_unmatched_list:True}. {}",
+            *(old.location, _REMOVE),
+        )
+
+
+def _has_lost_list(old: ShardFolder) -> bool:
+    had_list = old.manifest["identity"].get("exclude_ids") or old.manifest["records"].get(
+        "excluded"
+    )
+    return bool(had_list and not old.manifest.get("id_lists"))
 
 
 def history_of(old: ShardFolder, encoder: SplitEncoder) -> History:
@@ -139,7 +169,7 @@ def history_of(old: ShardFolder, encoder: SplitEncoder) -> History:
     def streams(read: Callable[[Shard], Iterator[Array]]) -> list[KeyStream]:
         return [KeyStream(partial(read, shard), shard.documents) for shard in shards]
 
-    decodes = encoder.options.deduplicate and not all(map(stores_keys, shards[:1]))
+    decodes = encoder.options.deduplicate and not stores_keys(shards[0])
     decoded = partial(decoded_keys, encoder.tokenizer, old.layout.has_mask)
     return History(
         lists=kept(is_list=True),
@@ -165,12 +195,9 @@ def _refuse_listed(old: ShardFolder, found: Found) -> None:
 
 def seen_files(old: ShardFolder, source: Source, store: StoreOptions) -> list[FileFacts]:
     """Each must be as it was, whether or not it is among the inputs now."""
-    lists = [record for record in old.manifest["files"] if record["name"].endswith(INPUTS_NAME)]
-    if not lists:
+    if not (seen := old.inputs):
         problem = "it has no list of its files, since a DataFrame or release 0.1 made it"
         raise refusal("Cannot append to {}: {}. {}", old.location, problem, _AFRESH)
-    verify_files(old.location, lists)
-    seen = [facts for record in lists for facts in read_inputs(old.location / record["name"])]
     listed = {facts.file: facts for facts in source.inputs.files}
     tables = tuple(f"{table}/" for table in source.tables)
     for facts in seen:

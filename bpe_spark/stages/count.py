@@ -89,7 +89,8 @@ def count_words(
         by_source=by_source,
         template_tokens=special,
         prepared_by=spec.preparation and spec.parent_hash,
-        deduplicate=screen.deduplicate and reading_identity(screen.sources),
+        deduplicate=screen.deduplicate,
+        deduplicated_with=screen.deduplicate and reading_identity(screen.sources),
     )
     version = table.VERSION if by_source else 1
     pre_tokenizer = PreTokenizer.from_json(rules)

@@ -51,9 +51,9 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination, locked
 from bpe_spark.storage.identity import Identity, fingerprint, identity_of
 from bpe_spark.storage.inputs import INPUTS_NAME
-from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, verify_sizes
+from bpe_spark.storage.manifest import Manifest, verify_sizes
 from bpe_spark.storage.output import OutputFolder
-from bpe_spark.storage.swap import clear_work, complete_swap
+from bpe_spark.storage.swap import clear_work, complete_swap, holds_output
 from bpe_spark.tokenizer.exports import carried_settings
 from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
@@ -67,7 +67,7 @@ def encode_stage(runner: Runner, arguments: EncodeArguments) -> Manifest:
     tokenizer, reading = tokenizer_and_reading(arguments, output)
     source = open_source(runner, arguments.input, arguments, reading)
     destination = open_destination(runner, arguments)
-    if arguments.append and (output / MANIFEST_NAME).exists():
+    if arguments.append and holds_output(output):
         return _append(runner, source, tokenizer, destination, arguments)
     return encode_source(runner, source, tokenizer, destination, arguments)
 

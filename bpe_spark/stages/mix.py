@@ -6,25 +6,20 @@ provenance tables settle which documents are drawn. Tasks then read those for th
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import Array
-from bpe_spark.corpus.hashing import Selection
-from bpe_spark.corpus.keys import KeyStream
 from bpe_spark.corpus.source import READER_VERSION
 from bpe_spark.errors import refusal
 from bpe_spark.progress import log
 from bpe_spark.shards.checks import require_readable
 from bpe_spark.shards.folder import FORMAT, TOKENIZER_FOLDER, TOKENIZER_MODEL, VERSION, ShardFolder
-from bpe_spark.shards.hashing import decoded_keys, record_keys
-from bpe_spark.shards.holding_out import may_differ_in_templates, may_leak, shared_rule
+from bpe_spark.shards.hashing import decoded_keys
+from bpe_spark.shards.holding_out import may_leak, shared_rule
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss import LOSS
 from bpe_spark.shards.options import MixOptions
@@ -34,7 +29,6 @@ from bpe_spark.shards.ordering.ranges import RangeReader, ShardRange, ranges_of
 from bpe_spark.shards.ordering.shares import wanted_tokens
 from bpe_spark.shards.provenance import MASK_HASH, TEXT_HASH, carried_schema
 from bpe_spark.shards.separators import layout_around
-from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.summary import describe_mix, describe_shares, summarize_mix
 from bpe_spark.shards.writing.grouping import groups_of
@@ -44,17 +38,16 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.arguments import MixArguments, MixPreviewArguments
 from bpe_spark.stages.census import Sizes, census
 from bpe_spark.stages.matching import MatchJobs
+from bpe_spark.stages.mix_screening import MixScreen, Pools
 from bpe_spark.stages.opening import open_destination
 from bpe_spark.stages.publishing import name_and_index, publish
 from bpe_spark.stages.sharding import Sharder
 from bpe_spark.storage.identity import identity_of
-from bpe_spark.storage.inputs import Inputs
+from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
 from bpe_spark.storage.manifest import Manifest, verify_files, verify_sizes
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
 from bpe_spark.tokenizer.files.origin import Origin
-
-Pools = dict[str, list[Pool]]  # by split
 
 
 def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
@@ -83,19 +76,14 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         started = time.monotonic()
         for folder in folders:
             verify_files(folder.location, folder.files, runner.map)
-        if may_leak(folders) or options.deduplicate:
+        if (is_leaky := may_leak(folders)) or options.deduplicate:
             shared = SharedTokenizer(tokenizer.sha256, runner.share(tokenizer.serialize()))
-            jobs, decoded = (
-                MatchJobs(runner, output.location),
-                partial(decoded_keys, shared, bool(masked)),
+            decoded = partial(decoded_keys, shared, bool(masked))
+            screen = MixScreen(
+                MatchJobs(runner, output.location), decoded, options.sources_left_out
             )
-            find = partial(_without, jobs, options.sources_left_out)
-            if may_leak(folders):
-                pools = find(pools, "held_out", "text", decoded)
-                if may_differ_in_templates(folders):
-                    pools = find(pools, "held_out", "id", record_keys)
-            if options.deduplicate:
-                pools = find(pools, "duplicate", "lesson", decoded)
+            pools = screen.without_held_out(pools, folders) if is_leaky else pools
+            pools = screen.without_duplicates(pools) if options.deduplicate else pools
         pools = _fitting(pools, has_prompts, layout, options)
         sizes = _sizes(runner, pools)
         drawings = _drawings(runner, pools, sizes, options)
@@ -112,7 +100,12 @@ def mix_stage(runner: Runner, arguments: MixArguments) -> Manifest:
         drafts = {split: sharder.balance(written, split) for split in pools}
         shards = name_and_index(runner, sharder.tasks, drafts)
         shards.body.update(describe_mix(shards.body, sizes, drawings, tokenizer))
-        shards.body["validation_rule"] = shared_rule(folders)
+        shards.body["validation_rule"] = shared_rule(folders, options.overlong == "truncate")
+        if all(folder.inputs for folder in folders):  # for a later mix to know the records by
+            files = list(dict.fromkeys(chain(*(folder.inputs for folder in folders))))
+            shards.files.extend(
+                output.write({INPUTS_NAME: Inputs(files=files).stored}, "_sources/")
+            )
         manifest = publish(output, shards, tokenizer, _chat_files(folders))
     summarize_mix(manifest, arguments.folder, time.monotonic() - started)
     return manifest
@@ -148,47 +141,6 @@ def _pools(folders: list[ShardFolder], options: MixOptions) -> Pools:
         for split in folder.manifest["splits"]:
             pools.setdefault(split, []).extend(pools_of(folder.shards(split), number, source))
     return pools
-
-
-def _without(
-    jobs: MatchJobs,
-    ignored: Collection[str],
-    pools: Pools,
-    reason: str,
-    by: str,
-    read_keys: Callable[[Shard], Iterator[Array]],
-) -> Pools:
-    """Drop the training documents that some folder holds out, or every document's later copies."""
-
-    def selected(splits: Iterable[str]) -> list[Selection]:
-        return [
-            Selection(
-                KeyStream(partial(_keys_in, pool, read_keys, ignored), pool.shard.documents),
-                pool.left_out,
-            )
-            for split in splits
-            for pool in pools[split]
-        ]
-
-    is_held_out = reason == "held_out"
-    splits, listed = (["train"], selected(["validation"])) if is_held_out else (list(pools), [])
-    found = iter(jobs.match(reason, by, listed, selected(splits), keeps_first=not is_held_out))
-    return pools | {
-        split: [pool._replace(left_out=pool.left_out + next(found)) for pool in pools[split]]
-        for split in splits
-    }
-
-
-def _keys_in(
-    pool: Pool, read_keys: Callable[[Shard], Iterator[Array]], ignored: Collection[str]
-) -> Iterator[Array]:
-    """A source with no weight takes no part, so its documents get keys that match nothing."""
-    names, codes = pool.sources()
-    is_ignored, first = np.array([name in ignored for name in names])[codes], 0
-    for keys in read_keys(pool.shard):
-        keys[is_ignored[first : first + len(keys)]] = 0
-        first += len(keys)
-        yield keys
 
 
 def _fitting(pools: Pools, has_prompts: list[bool], layout: Layout, options: MixOptions) -> Pools:

@@ -40,6 +40,11 @@ def run_stages(runner: Runner, arguments: RunArguments) -> Manifest:
     is_unfinished = not (root.is_folder() and (root / "shards" / MANIFEST_NAME).exists())
     trained, shards = destination("tokenizer"), destination("shards")
     training, choice = in_order(arguments)
+    if arguments.deduplicate and choice and choice.kept != choice.named:
+        raise refusal(
+            "With {deduplicate}, a source of weight 0 would keep texts that the others then lose. "
+            "Filter it out with {where}, or run `train` and `encode` apart."
+        )
     row_pad = arguments.pad if arguments.pack else None
     encoding = arguments.only(EncodeOptions, pad=row_pad)
     for name in ("eos", "bos", "pad") if row_pad else ("eos", "bos"):

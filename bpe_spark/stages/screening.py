@@ -22,7 +22,7 @@ from bpe_spark.corpus.matching import HASHES_PER_PARTITION
 from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.corpus.source import Source, reading_identity
 from bpe_spark.corpus.splits import InputSplit, LeftOut
-from bpe_spark.errors import dead_end
+from bpe_spark.errors import Message, dead_end
 from bpe_spark.progress import BYTES, log, sized
 from bpe_spark.spark.runner import Runner
 from bpe_spark.stages.matching import MatchJobs
@@ -102,13 +102,17 @@ class Screen:
         streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
         if (lists := self._lists(jobs)) or history.lists:
             _require_ids(hashed, options)
-        left_out, earlier_listed = self._listed(jobs, lists, streams)
+        unfiltered = self._unfiltered(jobs, splits) if lists or history.lists else []
+        unwritten = [*unfiltered, *history.left_out]
+        left_out, also_listed = self._listed(jobs, lists, streams, unwritten)
         if self.deduplicate:
-            left_out = self._with_copies(jobs, streams, left_out, earlier_listed)
+            left_out = self._with_copies(jobs, streams, left_out, _named(unwritten, also_listed))
             rest, earlier = list(map(Selection, streams, left_out)), map(Selection, history.texts)
             repeats = jobs.match("duplicate", "lesson", [*earlier], rest, keeps_first=True)
             left_out = list(map(tuple.__add__, left_out, repeats))
-            self._kept[_DOCUMENTS_SUFFIX] = _named(streams, left_out)
+            self._kept[_DOCUMENTS_SUFFIX] = _named(
+                [*streams, *unfiltered], left_out + also_listed[: len(unfiltered)]
+            )
         return [
             replace(split, left_out=found, keys_checksum=keys.checksum)
             for split, keys, found in zip(splits, hashed, left_out, strict=True)
@@ -133,31 +137,44 @@ class Screen:
         self._kept[LISTED_SUFFIX] = list(map(Selection, streams, known))
         return self._kept[LISTED_SUFFIX]
 
+    def _unfiltered(self, jobs: MatchJobs, splits: list[InputSplit]) -> list[KeyStream]:
+        """Hash again without the condition: a listed record that it hides may have copies."""
+        if not (self.deduplicate and (options := self.sources[0].options).where):
+            return []
+        options = replace(options, where=None, on_error="skip")
+        hashed = _hashed(jobs, ".unfiltered", splits, options, self.history.compared_keys)
+        return [KeyStream.of_file(jobs.work, split.file) for split in hashed]
+
     def _listed(
-        self, jobs: MatchJobs, lists: list[Selection], streams: list[KeyStream]
+        self,
+        jobs: MatchJobs,
+        lists: list[Selection],
+        streams: list[KeyStream],
+        unwritten: list[KeyStream],
     ) -> tuple[Found, Found]:
-        """Find the listed among these documents, and among those that were left out earlier."""
+        """Find the listed among these documents, and among those that are left out anyway."""
         history = self.history
         written = history.ids if lists else ()  # earlier lists were held against them already
-        documents = list(map(Selection, chain(streams, history.left_out, written)))
+        documents = list(map(Selection, chain(streams, unwritten, written)))
         found = iter(
             jobs.match("excluded", "id", [*lists, *map(Selection, history.lists)], documents)
         )
-        listed, earlier = ([next(found) for _ in part] for part in (streams, history.left_out))
+        listed, others = ([next(found) for _ in part] for part in (streams, unwritten))
         history.refuse_listed(list(found))
-        may_miss = self.sources[0].options.allow_unmatched_list or history is not _NO_HISTORY
-        if lists and not (any(listed) or may_miss):
+        options, is_append = self.sources[0].options, bool(history.ids)
+        if lists and not (any(listed + others) or options.allow_unmatched_list or is_append):
             raise dead_end(
-                "No document has an ID that {exclude_ids} lists. Check the list, and {id_field}. "
-                "If none is meant to, add {allow_unmatched_list:True}."
+                "No document {}has an ID that {exclude_ids} lists. Check the list, and {id_field}. "
+                "If none is meant to, add {allow_unmatched_list:True}.",
+                Message("that {where} keeps ") if options.where else "",
             )
-        return listed, earlier
+        return listed, others
 
     def _with_copies(
-        self, jobs: MatchJobs, streams: list[KeyStream], listed: Found, earlier_listed: Found
+        self, jobs: MatchJobs, streams: list[KeyStream], listed: Found, others: list[Selection]
     ) -> Found:
         """Add the documents that have a listed one's text, whatever their masks."""
-        named = _named([*streams, *self.history.left_out], listed + earlier_listed)
+        named = _named(streams, listed) + others
         documents = [*map(Selection, streams, listed), *map(Selection, self.history.texts)]
         copies = jobs.match("excluded", "text", named, documents)
         self.history.refuse_listed(copies[len(streams) :])

@@ -21,6 +21,7 @@ Identity = dict[str, Any]
 _UNRECORDED = {"packing": "concat", "max_words_per_token": 4, "parity_alpha": 2}
 _RENAMED = {"word_table": "words"}
 _IN_WORDS = {
+    "deduplicated_with": "its duplicates were sought among other documents",
     "reader": "another release wrote it, which reads some inputs otherwise",
     "table_schemas": "a table's schema changed",
     "tokenizer_config": "the tokenizer's config or chat template changed",

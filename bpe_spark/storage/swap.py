@@ -48,6 +48,11 @@ def add_to(
     complete_swap(folder, spread)
 
 
+def holds_output(folder: Location) -> bool:
+    """Say whether the folder is finished, or will be once its swap is completed."""
+    return (folder / MANIFEST_NAME).exists() or (folder / _SWAP).exists()
+
+
 def arriving_names(folder: Location) -> set[str]:
     """The files of an addition that is not complete."""
     noted = (folder / _ADDITION).exists() and unsealed((folder / _ADDITION).read_bytes())

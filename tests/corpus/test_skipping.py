@@ -115,7 +115,7 @@ def test_a_pattern_that_matches_nothing_is_refused(write, tmp_path):
 
 
 def test_a_pattern_need_match_in_only_one_input_and_not_in_an_append(write, tmp_path):
-    inputs = [write(name, jsonl("a")).parent for name in ("en/a.jsonl", "el/a.jsonl")]
+    inputs = [write(f"{name}/a.jsonl", jsonl(name[1])).parent for name in ("en", "el")]
     write("el/held.jsonl", jsonl("b"))
     given = {"input": inputs, "output": tmp_path / "out"}
     spec = SimpleNamespace(keeps_inputs_apart=True, has_seams=False)

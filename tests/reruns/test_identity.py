@@ -142,7 +142,7 @@ CHANGES = {
     "chat_date": ("2021-01-01", CHAT),
     "loss_on": ("user", CHAT),
     "messages": (["user={title}", "assistant={text}"], {"format": "parquet"}),
-    "ignore_keys": ("tools", CHAT),
+    "ignore_keys": ("tools", {"chat_field": "messages"}),
     "sample_per_answer": (True, CHAT),
     "may_drop": ("system", CHAT),
     "shards": (["b", "a"],),

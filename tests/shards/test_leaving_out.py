@@ -52,7 +52,7 @@ def test_each_record_has_one_fate_and_the_first_copy_that_is_left_stays(tmp_path
     excluded = set(range(0, len(RECORDS), 3))
     (tmp_path / "ids.txt").write_text("".join(f"{id_}\n" for id_ in [*excluded, "other"]))
     fates, kept = Counter(read=len(RECORDS), rejected=0, overlong=0, without_tokens=0), {}
-    listed = {r["text"] for r in RECORDS if r["id"] in excluded and r["score"] >= 1}
+    listed = {r["text"] for r in RECORDS if r["id"] in excluded}
     for record in RECORDS:
         if record["score"] < 1:
             fates["filtered"] += 1

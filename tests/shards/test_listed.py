@@ -232,16 +232,21 @@ RECIPES = {
     "a third again": {"validation_fraction": 0.3, "shuffle": True},
     "half": {"validation_fraction": 0.5},
     "with a separator": {"validation_fraction": 0.3, "text_template": "{text}" + EOS},
+    "another field": {"validation_fraction": 0.3, "text_field": "title"},
+    "truncated": {"text_template": "{id}{text}", "loss_on": "text", "validation_fraction": 0.3}
+    | {"pack": 4, "packing": "best-fit", "overlong": "truncate"},
+    "not truncated": {"text_template": "{id}{text}", "loss_on": "text"},
     "with a title": {"validation_fraction": 0.3, "text_template": "{id}: {text}"},
 }
 
 
 def test_no_way_to_join_folders_trains_on_a_record_that_one_of_them_holds_out():
-    write("a.jsonl", [{"id": str(number), "text": f"text {number}"} for number in range(40)])
+    records = [{"id": str(n), "text": f"text {n}", "title": f"title {n}"} for n in range(40)]
     for name, options in RECIPES.items():
-        encode("a.jsonl", name, TOKENIZER, **options)
+        encode(write(f"copies/{name}/a.jsonl", records), name, TOKENIZER, **options)
     mix(["a third", "a third again"], "mixed")
-    held_out = {name: set(documents(name, split="validation")) for name in [*RECIPES, "mixed"][1:]}
+    holding = ["mixed", *(name for name in RECIPES if "validation_fraction" in RECIPES[name])]
+    held_out = {name: set(documents(name, split="validation")) for name in holding}
     read = []
     for pair in combinations([*RECIPES, "mixed"], 2):
         unwanted = set().union(*(held_out.get(name, ()) for name in pair))
@@ -254,7 +259,53 @@ def test_no_way_to_join_folders_trains_on_a_record_that_one_of_them_holds_out():
         else:
             assert not unwanted & {reader.provenance(row).id for row in range(len(reader))}
             read.append(pair)
-    assert read == list(combinations(["a third", "a third again", "mixed"], 2))
+    alike = combinations(["a third", "a third again", "mixed"], 2)
+    assert read == [("none held out", "not truncated"), *alike]
+
+
+def test_validation_takes_its_share_and_keeps_duplicates_together():
+    texts = [f"text {number}" for number in range(5000)]
+    corpus = write("a.jsonl", [{"text": text} for text in texts + texts[::-1]])
+    encode(corpus, "out", TOKENIZER, validation_fraction=0.1)
+    held_out = Counter(documents("out", "text", split="validation"))
+    assert 450 < len(held_out) < 550 and set(held_out.values()) == {2}
+
+
+def test_folders_of_other_records_lose_nothing_to_each_other():
+    for name, field, count in ("a", "text", 60), ("b", "body", 61):
+        Path("day.json").write_text(json.dumps([{field: f"{name} {n}"} for n in range(count)]))
+        encode("day.json", name, TOKENIZER, text_field=field, validation_fraction=0.3)
+    expected = documents("a", "text", split="train") + documents("b", "text", split="train")
+    assert len(ShardReader(["a", "b"])) == len(expected)
+    encode(write("c.jsonl", [{"id": 1}]), "c", TOKENIZER, text_template="{id}!")
+    mix(["a", "b", "c"], "out")
+    assert sorted(documents("out", "text", split="train")) == sorted([*expected, "1!"])
+
+
+def test_a_listed_record_that_a_condition_hides_takes_its_copies_along():
+    write("in/a.jsonl", [{"id": i, "text": t, "score": s} for i, t, s in ("xa1", "ya5", "zb5")])
+    options = {"where": "score = '5'", "deduplicate": True, "append": True}
+    encode("in", "out", TOKENIZER, exclude_ids=write_ids("ids.txt", "x"), **options)
+    write("in/b.jsonl", [{"id": i, "text": t, "score": "5"} for i, t in ("va", "wc")])
+    encode("in", "out", TOKENIZER, **options)
+    assert documents("out") == ["z", "w"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_list_may_end_its_lines_in_any_way(line_end):
+    write("a.jsonl", [{"id": id_, "text": id_} for id_ in "abc"])
+    Path("ids.txt").write_bytes(f"a{line_end}c{line_end}".encode())
+    encode("a.jsonl", "out", TOKENIZER, exclude_ids="ids.txt")
+    assert documents("out") == ["b"]
+
+
+def test_run_lets_no_source_without_weight_take_the_texts_of_another():
+    corpus = write("a.jsonl", [{"text": "zebra", "language": name} for name in ("en", "de")])
+    options = {"source_field": "language", "weights": ["en=0", "de=1"], "deduplicate": True}
+    with pytest.raises(BpeSparkError, match="a source of weight 0"):
+        run_stages(
+            InlineRunner(), RunArguments(input=corpus, output="out", vocab_size=259, **options)
+        )
 
 
 @pytest.mark.parametrize(
@@ -336,6 +387,8 @@ def test_a_folder_whose_list_was_not_kept_asks_for_it_once():
     Path("out/_manifest.json").write_text(json.dumps(seal(manifest | {"version": 3})))
     with pytest.raises(BpeSparkError, match="Give that list to exclude_ids once more"):
         encode("in", "out", TOKENIZER, append=True)
+    with pytest.raises(BpeSparkError, match="another list of IDs"):
+        encode("in", "out", TOKENIZER, append=True, exclude_ids=write_ids("more.txt", "e"))
     encode("in", "out", TOKENIZER, append=True, exclude_ids="ids.txt")
     write("in/b.jsonl", [{"id": id_, "text": id_} for id_ in "cd"])
     encode("in", "out", TOKENIZER, append=True)

@@ -3,13 +3,11 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from bpe_spark.arrays import Texts
 from bpe_spark.shards.batches import tokens_of
 from bpe_spark.shards.ordering.shuffle import (
     SORT_WEIGHT,
     Bucket,
     deal,
-    in_validation,
     shuffle_keys,
     sorted_ranges,
 )
@@ -49,10 +47,3 @@ def test_buckets_are_even_and_documents_travel_far():
     order = np.concatenate(buckets)
     assert abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) < 0.02
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
-
-
-def test_validation_takes_its_share_and_keeps_duplicates_together():
-    texts = [b"text %d" % number for number in range(20_000)]
-    held = in_validation(Texts.of(texts), 0.1)
-    assert 0.09 < held.mean() < 0.11
-    assert (in_validation(Texts.of(texts[::-1]), 0.1) == held[::-1]).all()

@@ -208,6 +208,8 @@ def test_classic_bpe_warns_of_its_losses_and_is_refused_for_nanotron(runner, tmp
 def test_documents_that_lack_the_id_field_are_counted_and_warned_of(runner, tmp_path, caplog):
     corpus = Location.of(write_jsonl(tmp_path / "a.jsonl", TEXTS[:7]))
     corpus.write_bytes(corpus.read_bytes() + b'{"text": "a", "url": "u"}')
-    manifest = encode(runner, Source([corpus], ReadOptions(id_field="url")), tmp_path / "out")
+    manifest = encode(
+        runner, Source([corpus], ReadOptions(id_field="url")), tmp_path / "out", id_field="url"
+    )
     assert manifest["documents_without_id"] == 7
     assert "no 'url' for id_field, so no ID: 7" in caplog.text

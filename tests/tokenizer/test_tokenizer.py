@@ -110,7 +110,7 @@ def test_what_is_no_tokenizer_is_explained(folder):
         Tokenizer.load(folder, pattern="gpt2")
 
 
-@pytest.mark.parametrize("change", [{"version": 3}, {"model": "morfessor"}])
+@pytest.mark.parametrize("change", [{"version": 4}, {"model": "morfessor"}])
 def test_a_newer_model_file_is_refused(tokenizer, change):
     with pytest.raises(BpeSparkError, match="Upgrade"):
         Tokenizer.deserialize(json.dumps(json.loads(tokenizer.serialize()) | change).encode())

@@ -228,7 +228,7 @@ def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header
         return None
     cause = missing_field(sink.main_field, widest.names, sink.options.text_option)
     if any(map(_UNDECODED.search, widest.names)):
-        cause = Message("{}, or name the file's encoding with {encoding}", cause)
+        cause = Message("{}. The header is not UTF-8. {}", cause, sink.encoding_remedy)
     raise sink.failure(widest.line, cause)
 
 

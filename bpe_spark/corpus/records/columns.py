@@ -158,9 +158,12 @@ def rounded_ids(column: Column) -> dict[int, Message]:
         values, limit = column.to_pylist(), 2 ** (np.finfo(f"f{column.type.byte_width}").nmant + 1)
     else:
         return {}
-    problem = "the ID {!r} is a float that has lost digits, so {exclude_ids} cannot match it"
     return {
-        row: Message(f"{problem}. Write the IDs as integers or strings", value)
+        row: Message(
+            "the ID {!r} is a float that has lost digits, so {exclude_ids} cannot match it. "
+            "Write the IDs as integers or strings",
+            value,
+        )
         for row, value in enumerate(values)
         if type(value) is float and abs(value) >= limit
     }
