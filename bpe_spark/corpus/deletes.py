@@ -15,6 +15,7 @@ from bpe_spark.arrays import I64
 from bpe_spark.corpus.batch import to_numpy
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
+from bpe_spark.storage.row_groups import read_row_group
 
 _MAGIC = bytes.fromhex("d1d33964")
 
@@ -60,9 +61,10 @@ class PositionFile(NamedTuple):
             table = pq.ParquetFile(
                 stored, read_dictionary=["file_path"], page_checksum_verification=True
             )
-            for rows in table.iter_batches(columns=["file_path", "pos"], use_threads=False):
-                own = rows["pos"].filter(pc.equal(rows["file_path"], self.data_path))
-                found.append(to_numpy(own.fill_null(-1)))  # which is then refused
+            for group in range(table.num_row_groups):
+                for rows in read_row_group(table, group, ["file_path", "pos"]):
+                    own = rows["pos"].filter(pc.equal(rows["file_path"], self.data_path))
+                    found.append(to_numpy(own.fill_null(-1)))  # which is then refused
         return np.concatenate(found)
 
 

@@ -20,6 +20,7 @@ from bpe_spark.corpus.batch import repeated
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import REWRITE, FileRecord, create_recorded
+from bpe_spark.storage.row_groups import read_row_group
 from bpe_spark.storage.swap import STAGING, WORK_FOLDER
 from bpe_spark.words.batch import WordBatch
 from bpe_spark.words.table import TablePart
@@ -97,9 +98,7 @@ def read_words(
         sources, before = _sources(file), offsets_of(rows).tolist()
         for group in range(len(rows)) if groups is None else groups:
             first_row = before[group] + 1
-            for records in file.iter_batches(
-                1 << 18, [group], ["word", "count"], use_threads=False
-            ):
+            for records in read_row_group(file, group, ["word", "count"], 1 << 18):
                 batch = _checked_words(location, records, first_row)
                 first_row += len(batch)
                 batch = batch.where((batch.counts > 0) & (batch.lengths > 0))

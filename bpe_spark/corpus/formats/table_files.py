@@ -13,6 +13,7 @@ from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
 from bpe_spark.errors import Message
+from bpe_spark.storage.row_groups import read_row_group
 
 _MAX_PARQUET_ROWS = 4096
 _MAX_PREFIXED_ROWS = 64  # each may repeat all of the one before, and no footer says how much
@@ -72,7 +73,7 @@ class ParquetTable:
 
     def _read(self, group: int, paths: Paths, rows: int) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(map(".".join, paths)))
-        batches = self._file.iter_batches(rows, [group], columns, use_threads=False)
+        batches = read_row_group(self._file, group, columns, rows)
         return batches if self._keeps_dictionary else _gathered(batches, self._batch_bytes)
 
     def _indices(self, columns: list[str]) -> list[int]:
