@@ -1,10 +1,8 @@
-"""A Spark Connect server of two cores, on loopback."""
+"""Every job and several faults, over Spark Connect."""
 
 import random
-import socket
 import sys
 import zlib
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -17,36 +15,15 @@ from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.failures import JobError
 from bpe_spark.stages import sharding
 from platforms.everything import comparable
-from tests.cluster.processes import SPARK_HOME, Command, conf_flags, free_port
-from tests.support import SPARK_PROPERTIES, contents
-
-
-def is_listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-        return True
+from tests.cluster.connect import connect_server
+from tests.cluster.processes import Command, free_port
+from tests.support import contents
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    port = free_port()
-    properties = SPARK_PROPERTIES | {
-        "spark.master": "local[2,4]",
-        "spark.connect.grpc.binding.address": "127.0.0.1",
-        "spark.connect.grpc.binding.port": port,
-    }
-    del properties["spark.python.daemon.module"]
-    main = ("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal")
-    command = Command(
-        [SPARK_HOME / "bin/spark-submit", *conf_flags(properties), *main],
-        tmp_path_factory.mktemp("connect") / "server.log",
-        SPARK_HOME=str(SPARK_HOME),
-    )
-    try:
-        command.until(lambda: is_listening(port))
-        command.url = f"sc://127.0.0.1:{port}"
+    with connect_server(tmp_path_factory.mktemp("connect")) as command:
         yield command
-    finally:
-        command.end()
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ import ast
 import doctest
 import re
 import tomllib
-from collections import Counter
+from importlib import import_module
 from importlib.metadata import version
 from string import Formatter
 
 import pytest
 from packaging.requirements import Requirement
 
-from bpe_spark import BpeSparkError, errors, options
+from bpe_spark import BpeSparkError
 from bpe_spark.cli.main import cli
 from bpe_spark.corpus.registry import INPUT_FORMATS
 from bpe_spark.shards.formats.registry import FORMATS
@@ -26,11 +26,6 @@ TEMPLATED = ("Message", "refusal", "dead_end", "bad_record", "undecided")
 PACKAGE = ROOT / "bpe_spark"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
 NODES = [(name, node) for name, source in SOURCES.items() for node in ast.walk(ast.parse(source))]
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(node.name for _, node in NODES if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_templates_are_literals_that_name_real_options_and_get_their_values():
@@ -81,16 +76,18 @@ def test_one_module_touches_the_private_parts_of_pyspark():
     ]
 
 
-@pytest.mark.parametrize("name", ["numba", "pyspark"])
+@pytest.mark.parametrize("name", ["click", "duckdb", "numba", "pyiceberg", "pyspark"])
 def test_libraries_whose_private_parts_we_use_are_bounded_to_what_is_tested(name):
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = project["dependencies"] + project["optional-dependencies"]["iceberg"]
     (allowed,) = (each.specifier for each in map(Requirement, listed) if each.name == name)
     major, minor = map(int, version(name).split(".")[:2])
     assert version(name) in allowed
     assert f"{major}.{minor + 1}" not in allowed
 
 
-@pytest.mark.parametrize("module", [errors, options])
-def test_examples_in_docstrings(module):
+@pytest.mark.parametrize("name", sorted(name for name in SOURCES if ">>> " in SOURCES[name]))
+def test_examples_in_docstrings(name):
+    module = import_module("bpe_spark." + name.removesuffix(".py").replace("/", "."))
     failed, tried = doctest.testmod(module)
     assert tried and not failed

@@ -1,6 +1,5 @@
 """Best-fit rows, in every format that takes them, and what the reader says of a window."""
 
-import doctest
 import json
 from itertools import pairwise
 from pathlib import Path
@@ -43,10 +42,6 @@ def test_each_token_has_one_place_and_no_cut_is_needless(lengths, width):
         assert start % width == 0 and len({place // width for place in rest}) <= 1
         places += [*range(start, start + length - len(rest)), *rest]
     assert len(set(places)) == sum(lengths) and max(places) < placement.size
-
-
-def test_the_example():
-    assert doctest.testmod(packing) == (0, 1)
 
 
 @pytest.mark.parametrize("shard_tokens", [WIDTH, 700, 10**6])

@@ -1,6 +1,5 @@
 """A storage option reaches the store that it was meant for, and no other."""
 
-import doctest
 import re
 import shutil
 import threading
@@ -23,7 +22,7 @@ from bpe_spark.dataframes.ml import TokenizerEstimator
 from bpe_spark.options import a_path
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.stages import arguments
-from bpe_spark.storage import Location, scopes
+from bpe_spark.storage import Location
 from bpe_spark.storage.options import paths_among
 from bpe_spark.tokenizer.options import a_tokenizer
 from tests.corpus.reading import read
@@ -214,8 +213,3 @@ def test_a_hub_name_gets_only_the_hubs_options(tmp_path, monkeypatch, named, hea
         Tokenizer.load("maker/model", storage_options=SECRET | named)
         server.shutdown()
     assert server.tokens["tokenizer.json"] == server.tokens["tokenizer_config.json"] == header
-
-
-def test_the_example():
-    failed, tried = doctest.testmod(scopes)
-    assert tried and not failed

@@ -1,6 +1,5 @@
 """The compiler and its fallback, held to the engines that patterns are written for."""
 
-import doctest
 import os
 import random
 
@@ -262,9 +261,3 @@ def test_a_stored_regex_with_no_dialect_is_pythons():
 def test_families_have_names():
     assert {PreTokenizer(name).pattern for name in FAMILIES} <= PATTERNS.keys()
     assert PreTokenizer(PATTERNS["qwen"].regex.replace(r"\r\n", "\r\n")).pattern == "qwen"
-
-
-@pytest.mark.parametrize("module", [unicode, parser, spelling])
-def test_examples_in_docstrings(module):
-    failed, tried = doctest.testmod(module)
-    assert tried and not failed

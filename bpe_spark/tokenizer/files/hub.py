@@ -11,12 +11,7 @@ from bpe_spark.storage.scopes import HUB, StorageOptions, options_for
 def download(model: str, name: str, options: StorageOptions) -> Location | None:
     """None only if the Hub has said that the model has no such file, now or to the cache."""
     try:
-        from huggingface_hub import (
-            _CACHED_NO_EXIST,
-            errors,
-            hf_hub_download,
-            try_to_load_from_cache,
-        )
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     except ImportError:
         raise BpeSparkError(
             f"The tokenizer {model} does not exist as a path. "
@@ -32,7 +27,8 @@ def download(model: str, name: str, options: StorageOptions) -> Location | None:
         cause = (error.__cause__ if is_wrapped else None) or error
         status = getattr(getattr(cause, "response", None), "status_code", None)
         if isinstance(error, errors.EntryNotFoundError) and (
-            status == 404 or try_to_load_from_cache(model, name) is _CACHED_NO_EXIST
+            # The cache answers with a path, with None, or with a marker for a known absence.
+            status == 404 or not isinstance(try_to_load_from_cache(model, name), str | None)
         ):
             _record_absence(model, name)
             return None
