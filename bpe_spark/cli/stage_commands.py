@@ -21,7 +21,7 @@ ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoft
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
     from bpe_spark.spark.runners import launch
-    from bpe_spark.stages.head_start import head_start
+    from bpe_spark.stages.precompile import head_start
 
     if given["dry_run"]:
         from bpe_spark.cli.preview_text import preview_lines

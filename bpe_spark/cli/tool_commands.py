@@ -97,7 +97,7 @@ def compile_kernels() -> None:
     They go into the installed package, for an image or an archive to carry.
     """
     from bpe_spark.cache import CARRIED
-    from bpe_spark.stages.rehearsal import carry_kernels
+    from bpe_spark.stages.precompile import carry_kernels
 
     click.echo(
         printable(f"{CARRIED} holds {carry_kernels()} kernels for processors like this one.")

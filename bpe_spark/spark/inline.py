@@ -1,4 +1,4 @@
-"""A `Runner` that runs every task in this process, one after another: for rehearsals."""
+"""A `Runner` that runs every task in this process, one after another, with no Spark."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence

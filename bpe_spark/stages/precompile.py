@@ -1,18 +1,28 @@
-"""Compile the kernels into the package, by running each stage on a few words, with no Spark."""
+"""Compile kernels before a job needs them, by running stages on a few words in another process.
 
+`carry_kernels` compiles them all into the package. `head_start` compiles those of one command on a
+machine's first local run, while Spark starts.
+"""
+
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from bpe_spark.cache import CARRIED
+from bpe_spark.cache import CARRIED, private_folder
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.spark.master import starts_local_spark
+from bpe_spark.spark.options import SparkOptions
 
+_STEPS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
 _TEXTS = [
     "The river rises in 1887, and the rivers fall.\n" * 9,
     "Река́ поднимается. ﬁ 河水上涨。<s>" * 9,
@@ -20,14 +30,38 @@ _TEXTS = [
 ]
 
 
+@contextmanager
+def head_start(command: str, settings: SparkOptions) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(OSError):  # the run compiles for itself what it finds missing
+            if command in _STEPS and starts_local_spark(settings) and _has_no_kernels():
+                work = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+                helper = subprocess.Popen(
+                    _command(work, *_STEPS[command]),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
+                stack.enter_context(helper)
+                stack.callback(helper.kill)
+        yield
+
+
+def _has_no_kernels() -> bool:
+    return not CARRIED.exists() and not any(private_folder("kernels").iterdir())
+
+
+def _command(work: str, *steps: str) -> list[str]:
+    return [sys.executable, "-P", "-m", __name__, work, *steps]
+
+
 def carry_kernels() -> int:
     """Return how many there are now. A fresh process compiles them, into an empty cache."""
     try:
         CARRIED.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CARRIED) as cache:
-            command = [sys.executable, "-m", __name__]
             done = subprocess.run(
-                command,
+                _command(cache, "everything"),
                 env=os.environ | {"NUMBA_CACHE_DIR": cache},
                 capture_output=True,
                 text=True,
@@ -45,7 +79,26 @@ def carry_kernels() -> int:
     return len(list(CARRIED.glob("*/*.kernel")))
 
 
-def _rehearse(folder: Path) -> None:
+def _encode(work: Path) -> None:
+    from bpe_spark.text.pretokenizer import PreTokenizer
+    from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+    from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+    model = BpeModel((b"r", b"i", b"ri"), ((0, 1),), PreTokenizer())
+    Tokenizer.from_model(model).encode(_TEXTS[0])
+
+
+def _train(work: Path) -> None:
+    from bpe_spark.spark.inline import InlineRunner
+    from bpe_spark.stages.arguments import TrainArguments
+    from bpe_spark.stages.train import train_stage
+
+    (corpus := work / "corpus.txt").write_text(_TEXTS[0])
+    arguments = TrainArguments(input=(corpus,), output=work / "tokenizer", vocab_size=(260,))
+    train_stage(InlineRunner(), arguments)
+
+
+def _everything(folder: Path) -> None:
     import orjson
 
     from bpe_spark.spark.inline import InlineRunner
@@ -54,6 +107,7 @@ def _rehearse(folder: Path) -> None:
     from bpe_spark.stages.run import run_stages
     from bpe_spark.tokenizer.models.kinds import KINDS
 
+    gc.enable()  # this step is too long to go without it
     corpus = folder / "corpus.jsonl"
     corpus.write_bytes(b"".join(orjson.dumps({"text": text}) + b"\n" for text in _TEXTS))
     rules = {"pattern": "kimi", "normalize": ("nfc", "lowercase"), "digits": "single"}
@@ -73,5 +127,6 @@ def _rehearse(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as work:
-        _rehearse(Path(work))
+    gc.disable()  # compiling makes millions of objects, and this process is soon gone
+    for step in sys.argv[2:]:
+        {"encode": _encode, "train": _train, "everything": _everything}[step](Path(sys.argv[1]))
