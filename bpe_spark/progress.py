@@ -34,14 +34,12 @@ class Progress:
 
     def __enter__(self) -> Self:
         if self._shown and sys.stderr.isatty():
-            from tqdm import tqdm
-
-            self._bar = tqdm(desc=self._label, bar_format="{bar:20} {desc}", total=1, leave=False)
+            self._bar = _started_bar(self._label)
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
-            self._bar.close()
+            self._bar.stop()
 
     def update(self, done: int, total: int) -> None:
         now = time.monotonic()
@@ -54,8 +52,8 @@ class Progress:
         if self._bar is None:
             log.info(line)
         else:
-            self._bar.n, self._bar.total = done, max(total, 1)
-            self._bar.set_description_str(line)
+            (task,) = self._bar.task_ids
+            self._bar.update(task, description=line, completed=done, total=total, refresh=True)
 
     def line(self, done: int, total: int, seconds: float) -> str:
         label, speed = self._label, (done - (self._resumed_at or 0)) / max(seconds, 1e-9)
@@ -69,6 +67,25 @@ class Progress:
         elif isinstance(label, SizedLabel):
             parts.append(_rate_text(speed / total * label.amount, label.unit))
         return f"{label}: {', '.join(parts)}, about {duration_text((total - done) / speed)} left."
+
+
+def _started_bar(label: str) -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.BarColumn(20),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task(label, total=1)
+    bar.start()
+    bar.console.show_cursor()  # a killed job could not give it back
+    return bar
 
 
 def _rate_text(rate: float, unit: str) -> str:
