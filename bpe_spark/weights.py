@@ -9,7 +9,9 @@ from bpe_spark.errors import named, refusal
 _NAMES_SHOWN = 10
 
 
-def a_weight(least: float, most: float, zero_by_name: bool = True) -> Callable[[Any], float | str]:
+def a_weight(
+    least: float, most: float, zero_by_name: bool = True, needs_name: bool = False
+) -> Callable[[Any], float | str]:
     def check(given: Any) -> float | str:
         name, equals, number = str(given).rpartition("=")
         try:
@@ -17,9 +19,9 @@ def a_weight(least: float, most: float, zero_by_name: bool = True) -> Callable[[
         except ValueError:
             weight = math.nan
         is_zero = weight == 0 and bool(equals) and zero_by_name
-        if not (least <= weight <= most or is_zero) or (equals and not name):
-            wanted = f"a number from {least:g} to {most:g}"
-            raise ValueError(f"{wanted}, alone or after a source's name, as in en=5")
+        if not (least <= weight <= most or is_zero) or ((equals or needs_name) and not name):
+            place = "after a name" if needs_name else "alone or after a source's name"
+            raise ValueError(f"a number from {least:g} to {most:g}, {place}, as in en=5")
         return f"{name}={weight}" if equals else weight
 
     return check
@@ -31,7 +33,7 @@ def by_name(option: str, values: Sequence[Any]) -> dict[str, str]:
     if pairs and len(pairs) < len(values):
         raise refusal("Only some of {} name a source. Name one in each, or in none.", named(option))
     if len(dict(pairs)) < len(pairs):
-        raise refusal("{} names a source twice. Name each once.", named(option))
+        raise refusal("{} has one name twice. Give each once.", named(option))
     if pairs and not any(float(number) for _, number in pairs):
         raise refusal("Every {} is 0. Raise one.", named(option))
     return dict(pairs)

@@ -5,13 +5,11 @@ pushed down to its halves, latest merge first, and what has reached a token by i
 number of tokens that its merge saves.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
-
 import numpy as np
 
 from bpe_spark.arrays import I64, offsets_of
 from bpe_spark.evaluation.vocabulary import MergeRule, Vocabulary
+from bpe_spark.tokenizer.models.merging import merge_steps
 
 
 def tokens_by_size(vocabulary: Vocabulary, uses: I64) -> tuple[I64, I64]:
@@ -32,6 +30,7 @@ def _merge_tree(vocabulary: Vocabulary) -> list[MergeRule]:
     merges for a token, some ranked before those of their own halves.
     """
     ranks = {(merge.left, merge.right): rank for rank, merge in enumerate(vocabulary.merges)}
+    results = {pair: vocabulary.merges[rank].made for pair, rank in ranks.items()}
     makers: dict[int, list[MergeRule]] = {}
     for merge in vocabulary.merges:
         if merge.made != merge.left:  # as it is when the right half is a bare mark
@@ -42,7 +41,9 @@ def _merge_tree(vocabulary: Vocabulary) -> list[MergeRule]:
     for made in sorted(makers, key=lambda id_: (len(vocabulary.texts[id_]), id_)):
         merge = makers[made][0]
         if len(makers[made]) > 1:
-            merge = _last_merge(_leaves(merge, tree), vocabulary.merges, ranks) or merge
+            symbols = _leaves(merge, tree)
+            *_, last = merge_steps(symbols, ranks, results)
+            merge = vocabulary.merges[last.rank] if len(symbols) == 1 else merge
         tree[made] = merge._replace(made=made)
         halves = merge.left, merge.right
         needed[made] = max(ranks[halves], *(needed.get(half, -1) for half in halves))
@@ -58,16 +59,3 @@ def _leaves(merge: MergeRule, tree: dict[int, MergeRule]) -> list[int]:
         else:
             leaves.append(token)
     return leaves
-
-
-def _last_merge(
-    symbols: list[int], merges: Sequence[MergeRule], ranks: dict[tuple[int, int], int]
-) -> MergeRule | None:
-    """Encode a token's own symbols. None if the merges never join them all."""
-    while len(symbols) > 1:
-        found = [(ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in ranks]
-        if not found:
-            return None
-        rank, at = min(found)
-        symbols[at : at + 2] = [merges[rank].made]
-    return merges[rank]

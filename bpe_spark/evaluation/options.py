@@ -1,20 +1,13 @@
 """What to measure and show."""
 
-import re
 from typing import Any
 
 from bpe_spark.errors import Message, refusal
 from bpe_spark.options import a_path, option, some_text
 from bpe_spark.tokenizer.options import SpecialOptions
+from bpe_spark.weights import a_weight, by_name
 
 OWN_PATTERN = "own"
-
-
-def _a_weight(given: str) -> str:
-    name, _, weight = given.rpartition("=")
-    if not (name and re.fullmatch(r"\d*\.?\d+(e-?\d\d?)?", weight)):
-        raise ValueError("a group and its weight, such as en=0.6")
-    return given
 
 
 class EvaluateOptions(SpecialOptions):
@@ -32,7 +25,7 @@ class EvaluateOptions(SpecialOptions):
         (),
         "A group's share of the bytes that you will train on. Default: as in the input.",
         "GROUP=WEIGHT",
-        check=_a_weight,
+        check=a_weight(0, 1e100, needs_name=True),
         flag="group_weight",
     )
     parity_texts: tuple[Any, ...] = option(
@@ -51,15 +44,12 @@ class EvaluateOptions(SpecialOptions):
         super().__post_init__()
         if len(self.parity_texts) == 1:
             raise refusal("Parity is between languages. Give a {parity_texts} for two or more.")
-        if len(self.weight_of) < len(self.group_weights):
-            raise refusal("{group_weights} names a group twice. Give each one weight.")
-        if self.group_weights and not any(self.weight_of.values()):
-            raise refusal("Every {group_weights} is 0. Raise one.")
+        by_name("group_weights", self.group_weights)  # refuses a repeated name, and all zeros
 
     @property
     def weight_of(self) -> dict[str, float]:
-        parts = (given.rpartition("=") for given in self.group_weights)
-        return {name: float(weight) for name, _, weight in parts}
+        named = by_name("group_weights", self.group_weights)
+        return {name: float(weight) for name, weight in named.items()}
 
     @property
     def named_groups(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Encode one piece slowly, and keep each decision: a merge, a longest match, or a best path."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,6 +11,7 @@ from bpe_spark.registry import Registry
 from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
+from bpe_spark.tokenizer.models.merging import merge_steps
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT, WORD_START, Model, SubwordModel
 
 
@@ -86,18 +87,11 @@ class Explainer:
         merges: list[Tree] = []
         for symbols in words:
             trees = list(map(Tree, symbols))
-            while ranked := list(self._ranked_pairs(trees)):
-                rank, place = min(ranked)
-                parts = tuple(trees[place : place + 2])
-                merges.append(Tree(self._made[parts[0].id, parts[1].id], rank, parts))
+            for rank, place, pair in merge_steps(symbols, self._ranks, self._made):
+                merges.append(Tree(self._made[pair], rank, tuple(trees[place : place + 2])))
                 trees[place : place + 2] = merges[-1:]
             tokens += trees
         return Explanation(MERGES, tokens, merges)
-
-    def _ranked_pairs(self, trees: list[Tree]) -> Iterator[tuple[int, int]]:
-        for place in range(len(trees) - 1):
-            if (rank := self._ranks.get((trees[place].id, trees[place + 1].id))) is not None:
-                yield rank, place
 
     def _match(self, model: SubwordModel, words: list[str]) -> Explanation:
         ids: list[int] = []

@@ -10,11 +10,10 @@ A token that no other needs can go. Its parts then stand in its place, and take 
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, islice, takewhile
 
 from bpe_spark.tokenizer.editing import Editable
-
-_NO_RANK = 1 << 62
+from bpe_spark.tokenizer.models.merging import merge_steps
 
 
 def essential_ids(model: Editable) -> set[int]:
@@ -42,11 +41,8 @@ def parts_of_tokens(model: Editable) -> dict[int, Sequence[int]]:
         symbols = parts[id_] = model.symbols_of(token)
         if symbols == [id_]:  # a character
             parts[id_] = [model.first_byte_id + byte for byte in token]
-        while len(symbols) > 2:
-            own = [ranks.get(pair, _NO_RANK) for pair in pairwise(symbols)]
-            if own[at := own.index(min(own))] == _NO_RANK:
-                break
-            symbols[at : at + 2] = [made[symbols[at], symbols[at + 1]]]
+        elif (steps := list(merge_steps(symbols, ranks, made))) and len(symbols) == 1:
+            parts[id_] = list(steps[-1].pair)
     return parts
 
 

@@ -78,8 +78,8 @@ def test_weights_and_a_parallel_text(evaluate, tmp_path):
     ("options", "message"),
     [
         ({"group_weights": {"fr": 1}}, "No document is in the group 'fr'.*group_weights"),
-        ({"group_weights": "en"}, "such as en=0.6"),
-        ({"group_weights": {"en.jsonl": -1}}, "such as en=0.6"),
+        ({"group_weights": "en"}, "after a name, as in en=5"),
+        ({"group_weights": {"en.jsonl": -1}}, "after a name, as in en=5"),
         ({"group_weights": {"en.jsonl": 0}}, "is 0"),
         ({"parity_texts": "en.jsonl"}, "two or more"),
         ({"parity_texts": ["en.jsonl", "gone"]}, "gone does not exist"),

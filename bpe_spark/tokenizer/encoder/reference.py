@@ -1,15 +1,14 @@
 """Encoding in plain Python: slow, and the definition that tests hold the kernels to."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count, pairwise, repeat
+from itertools import count
 
 import regex
 import xxhash
 
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.merging import NO_DROPS, merged
 from bpe_spark.tokenizer.models.subword import Model
-
-NO_DROPS = repeat(False)
 
 
 def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -> list[int]:
@@ -20,16 +19,9 @@ def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -
 
 
 def merge_ids(model: Model, ids: list[int], drops: Iterator[bool]) -> list[int]:
-    """Merge the pair of lowest rank, the leftmost first, until each merge left is dropped."""
     ranks = dict(zip(model.merges, model.ranks, strict=True))
     made = dict(zip(model.merges, model.merged_ids, strict=True))
-    while True:
-        ranked = sorted((ranks[pair], i) for i, pair in enumerate(pairwise(ids)) if pair in ranks)
-        survivor = next((entry for entry in ranked if not next(drops)), None)
-        if survivor is None:
-            return ids
-        _, place = survivor
-        ids[place : place + 2] = [made[ids[place], ids[place + 1]]]
+    return merged(ids, ranks, made, drops)
 
 
 def random_drops(document: str, place: int, dropout: float, seed: int) -> Iterator[bool]:

@@ -5,8 +5,9 @@ from itertools import groupby
 
 import regex
 
-from bpe_spark.tokenizer.encoder.reference import NO_DROPS, merge_ids
+from bpe_spark.tokenizer.encoder.reference import merge_ids
 from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, SCORES
+from bpe_spark.tokenizer.models.merging import NO_DROPS
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, SubwordModel
 
 

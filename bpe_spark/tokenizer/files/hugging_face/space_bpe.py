@@ -1,6 +1,5 @@
 """A tokenizer.json of BPE with `▁` for a space and byte fallback: reading one, and writing one."""
 
-from itertools import pairwise
 from typing import Any
 
 from bpe_spark.errors import Message
@@ -13,6 +12,7 @@ from bpe_spark.tokenizer.files.common import (
 from bpe_spark.tokenizer.files.gpt2 import read_merges
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING, NEVER, SPACE_SIGN
+from bpe_spark.tokenizer.models.merging import merged
 from bpe_spark.tokenizer.models.space_bpe import SpaceBpeModel, first_byte_id
 
 Json = dict[str, Any]
@@ -105,12 +105,5 @@ def _ties_do_no_harm(model: SpaceBpeModel) -> bool:
     order = [(len(model.tokens[left]), len(model.tokens[right])) for left, right in pairs]
     in_turn, equal = {pair: rank for rank, pair in enumerate(order)}, dict.fromkeys(order, 0)
     lengths = range(4 * max(map(len, runs)))
-    return all(_merged_spaces(n, in_turn) == _merged_spaces(n, equal) for n in lengths)
-
-
-def _merged_spaces(count: int, ranks: dict[tuple[int, int], int]) -> list[int]:
-    parts = [1] * count
-    while ranked := [(ranks[pair], i) for i, pair in enumerate(pairwise(parts)) if pair in ranks]:
-        at = min(ranked)[1]
-        parts[at : at + 2] = [parts[at] + parts[at + 1]]
-    return parts
+    sums = {pair: sum(pair) for pair in order}
+    return all(merged([1] * n, in_turn, sums) == merged([1] * n, equal, sums) for n in lengths)

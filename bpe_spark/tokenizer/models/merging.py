@@ -1,0 +1,54 @@
+"""BPE's loop in plain Python. It defines the kernels, and serves all that needs its steps.
+
+>>> ranks, made = {("l", "o"): 0, ("lo", "w"): 1}, {("l", "o"): "lo", ("lo", "w"): "low"}
+>>> symbols = list("slow")
+>>> [(step.place, step.pair) for step in merge_steps(symbols, ranks, made)], symbols
+([(1, ('l', 'o')), (1, ('lo', 'w'))], ['s', 'low'])
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise, repeat
+from typing import Generic, NamedTuple, TypeVar
+
+Symbol = TypeVar("Symbol")
+NO_DROPS = repeat(False)
+
+
+class MergeStep(NamedTuple, Generic[Symbol]):
+    rank: int
+    place: int  # of the pair's left symbol
+    pair: tuple[Symbol, Symbol]
+
+
+def merge_steps(
+    symbols: list[Symbol],
+    ranks: Mapping[tuple[Symbol, Symbol], int],
+    made: Mapping[tuple[Symbol, Symbol], Symbol],
+    drops: Iterator[bool] = NO_DROPS,
+) -> Iterator[MergeStep[Symbol]]:
+    """Merge the pair of lowest rank in place, the leftmost first, and yield each step as it is done.
+
+    For dropout, `drops` says of each pair in that order whether to pass it over.
+    """
+    while True:
+        ranked = [(ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in ranks]
+        for rank, place in sorted(ranked):
+            if not next(drops):
+                pair = symbols[place], symbols[place + 1]
+                symbols[place : place + 2] = [made[pair]]
+                yield MergeStep(rank, place, pair)
+                break
+        else:
+            return
+
+
+def merged(
+    symbols: list[Symbol],
+    ranks: Mapping[tuple[Symbol, Symbol], int],
+    made: Mapping[tuple[Symbol, Symbol], Symbol],
+    drops: Iterator[bool] = NO_DROPS,
+) -> list[Symbol]:
+    """Return the symbols once no merge is left."""
+    for _ in merge_steps(symbols, ranks, made, drops):
+        pass
+    return symbols
