@@ -12,16 +12,42 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from bpe_spark.chat.messages import Conversation, Json, dumped, function_of, has_object, has_parts
+from bpe_spark.chat.messages import (
+    Conversation,
+    Json,
+    dumped,
+    function_of,
+    has_object,
+    has_parts,
+    parameters_of,
+    text_of,
+    with_function,
+)
 from bpe_spark.chat.problems import bad_record
+from bpe_spark.chat.spellings import INLINE_REASONING
 from bpe_spark.chat.tracing import NO_MESSAGE, Anchor, Omission, touching
 
 _PARTS_AS_PYTHON = ("{'type': 'text'", "{'text': ", '[{"type": "text"', '[{"text": ')
 _DOCUMENT_KEYS = ("text", "content", "contents", "snippet")
+# Keys of a message that hold some of what is said, and that few templates read.
+_SAYING_KEYS = (
+    *("function_calls", "functions", "tools", "tool_plan", "tool_responses", "documents"),
+    *("refusal", "reasoning_details", "thinking_blocks", "thought", "audio", "images"),
+)
+_REASONING_AGAIN = ("reasoning_details", "thinking_blocks")  # APIs give these beside its text
 
 
 def require_well_written(conversation: Conversation, text: str) -> None:
-    """Refuse parts or a result that were printed as Python, and JSON that was quoted again."""
+    """Refuse what was printed as Python, JSON that was quoted again, and an answer that was cut."""
+    for number, message in enumerate(conversation.messages, 1):
+        if message["role"] == "assistant" and "</think>" in (answer := text_of(message)):
+            answer = inline[4] if (inline := INLINE_REASONING.match(answer)) else answer
+            if "</think>" in answer and answer.strip() not in text:
+                raise bad_record(
+                    "message {} speaks of </think>, which the chat template takes for the end of "
+                    "reasoning. Give a {chat_template} that does not",
+                    number,
+                )
     with_parts = (n for n, message in enumerate(conversation.messages, 1) if has_parts(message))
     if (first := next(with_parts, None)) and any(sign in text for sign in _PARTS_AS_PYTHON):
         raise bad_record("the chat template cannot write the parts of message {}", first)
@@ -45,7 +71,7 @@ def _as_misprinted(message: Json) -> tuple[str, str] | None:
 def omitted_values(
     conversation: Conversation, render: Callable[[Conversation], str]
 ) -> list[Omission]:
-    """List the arguments, tools' results, tools and documents that do not reach the text."""
+    """List the arguments, results, tools, documents and other keys that do not reach the text."""
     marking = _Marking()
     marked = marking.marked(conversation)
     if not marking.omissions:
@@ -80,6 +106,10 @@ class _Marking:
         )
 
     def _message(self, number: int, message: Json) -> Json:
+        for key in filter(message.get, _SAYING_KEYS):
+            if not (key in _REASONING_AGAIN and message.get("reasoning_content")):
+                serial = self._serial(Omission("key", number, key))
+                message = message | {key: _with_suffix(message[key], serial)}
         if has_object(message):
             message = message | {
                 "content": self._value(message["content"], Omission("result", number))
@@ -97,14 +127,14 @@ class _Marking:
             rest = {
                 key: function[key] for key in ("parameters", "args", "input") if function.get(key)
             }
-            return _with_function(
+            return with_function(
                 call, function | {k: self._value(v, omission) for k, v in rest.items()}
             )
         if isinstance(arguments, str):
             with suppress(ValueError, RecursionError):
                 marked = dumped(self._value(json.loads(arguments), omission))
-                return _with_function(call, function | {"arguments": marked})
-        return _with_function(call, function | {"arguments": self._value(arguments, omission)})
+                return with_function(call, function | {"arguments": marked})
+        return with_function(call, function | {"arguments": self._value(arguments, omission)})
 
     def _tool(self, tool: Json) -> Json:
         """Mark its name, its description and its parameters' names. Few templates print all."""
@@ -116,11 +146,12 @@ class _Marking:
             for key in ("name", "description")
             if key in function
         }
-        parameters = function.get("parameters")
-        if type(parameters) is dict and type(named := parameters.get("properties")) is dict:
-            named = {self._value(name, omission): schema for name, schema in named.items()}
-            texts["parameters"] = parameters | {"properties": named}
-        return _with_function(tool, function | texts)
+        if found := parameters_of(function):
+            key, named = found
+            marked = {self._value(name, omission): schema for name, schema in named.items()}
+            is_flat = function[key] is named
+            texts[key] = marked if is_flat else function[key] | {"properties": marked}
+        return with_function(tool, function | texts)
 
     def _document(self, document: Json) -> Json:
         keys = document.keys() & _DOCUMENT_KEYS or document.keys()
@@ -135,10 +166,19 @@ class _Marking:
             return {self._value(k, omission): self._value(v, omission) for k, v in value.items()}
         if value is None or isinstance(value, bool) or not str(value).strip():
             return value
-        serial = f"731{len(self.omissions):07}"
-        self.omissions[serial] = omission
+        serial = self._serial(omission)
         return int(serial) if isinstance(value, int | float) else f"{str(value).rstrip()}_{serial}"
 
+    def _serial(self, omission: Omission) -> str:
+        serial = f"731{len(self.omissions):07}"
+        self.omissions[serial] = omission
+        return serial
 
-def _with_function(wrapper: Json, function: Json) -> Json:
-    return wrapper | {"function": function} if "function" in wrapper else function
+
+def _with_suffix(value: Any, serial: str) -> Any:
+    """Mark each string alike, since a template picks from a structure that only it knows."""
+    if isinstance(value, list):
+        return [_with_suffix(item, serial) for item in value]
+    if isinstance(value, dict):
+        return {k: v if k == "type" else _with_suffix(v, serial) for k, v in value.items()}
+    return f"{value}_{serial}" if isinstance(value, str) else value

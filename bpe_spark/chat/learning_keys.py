@@ -5,15 +5,16 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from bpe_spark.chat.problems import bad_record, undecided
+from bpe_spark.chat.problems import undecided
 from bpe_spark.errors import Message
 
-LABELS = ("label", "kto_tag")  # false marks an answer as bad
+LABELS = ("label", "kto_tag")  # false or 0 marks an answer as bad
 # The keys that a message may have, each with the value that asks for it to be learned.
 _HONOURED = {"weight": 1, "loss": 1, "train": 1, "loss_weight": 1, "loss_mask": 1, "masked": 0}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _OF_LEARNING = re.compile(r"(un|no)?(loss|train|mask|weigh)", re.IGNORECASE)
 _UNREAD = ("history", "image", "images", "video", "videos", "audio", "audios")  # of a record
+_PAIR = ("chosen", "rejected")
 _PREFERENCES = "Preference data is for the trainers' own DPO and KTO"
 
 
@@ -23,14 +24,10 @@ class LearningKey(NamedTuple):
 
 
 def learning_key(
-    message: dict[str, Any], number: int, ignored: Collection[str]
+    message: dict[str, Any], pieces: list[dict[str, Any]], where: str, ignored: Collection[str]
 ) -> LearningKey | None:
-    """Take the honoured keys out of a message, and say what they and those of its parts ask for."""
-    content, where = message.get("content", message.get("value")), f"message {number}"
-    parts = list(filter(_is_part, content)) if type(content) is list else []
-    whole, *of_parts = (_asked(holder, where, ignored) for holder in (message, *parts))
-    for name in _HONOURED.keys() & message.keys():
-        del message[name]
+    """Say what the keys of a message ask for, with those of its parts and calls."""
+    whole, *of_parts = (_asked(holder, where, ignored) for holder in (message, *pieces))
     keys = whole + [key for part in of_parts for key in part]
     is_partial = not whole and not all(of_parts) and not all(key.is_learned for key in keys)
     if is_partial or len({key.is_learned for key in keys}) > 1:
@@ -42,23 +39,36 @@ def learning_key(
     return keys[0] if keys else None
 
 
+def without_keys(holder: dict[str, Any], ignored: Collection[str] = ()) -> dict[str, Any]:
+    """Leave out those that are honoured or ignored, since a template may print all it gets."""
+    return {k: v for k, v in holder.items() if k not in _HONOURED and k not in ignored}
+
+
 def require_good_label(holder: Mapping[str, Any], where: str) -> None:
     for name in LABELS:
-        if (label := holder.get(name)) is False or label in ("false", "False", "FALSE"):
+        if holder.get(name) in (0, "0", "0.0", "false", "False", "FALSE"):
             raise undecided(
-                "{} has a {} of false, which marks a bad answer. {}. To learn from the good ones, "
-                "choose them with {where}. To learn from all, add {ignore_keys} {}",
+                "{} has a {} of false or 0, which marks a bad answer. {}. To learn from the good "
+                "ones, choose them with {where}. To learn from all, add {ignore_keys} {}",
                 *(where, name, _PREFERENCES, name),
             )
+
+
+def may_stop(key: str, accounted: Collection[str]) -> bool:
+    """Say whether `record_keys_problem` has to know of a record's key."""
+    if key in _PAIR:
+        return "chosen" not in accounted
+    return key not in accounted and (key in _UNREAD or _speaks_of_learning(key))
 
 
 @lru_cache(256)
 def record_keys_problem(keys: tuple[str, ...], accounted: frozenset[str]) -> Message | None:
     """Say why a record with these keys stops the job. The user has `accounted` for some."""
-    if {"chosen", "rejected"} <= set(keys) and "chosen" not in accounted:
+    if set(_PAIR) <= set(keys) and "chosen" not in accounted:
         return Message(
-            "it has the keys 'chosen' and 'rejected'. {}. To learn the chosen answers, read that "
-            "field with {chat_field} or {messages}. To pass both over, add {ignore_keys} chosen",
+            "it has the keys 'chosen' and 'rejected'. {}. To learn the chosen answers, give "
+            "{chat_field:chosen}, and name any field with their prompt in {prompt_field}. "
+            "To pass both over, add {ignore_keys} chosen",
             _PREFERENCES,
         )
     for key in (key for key in keys if key in _UNREAD and key not in accounted):
@@ -78,17 +88,12 @@ def _asked(holder: dict[str, Any], where: str, ignored: Collection[str]) -> list
     for name, value in given.items():
         if name in _HONOURED and value not in (0, 1):
             problem = f"the {name} of {where} is neither 0 nor 1"
-            raise bad_record("{}. To pass that key over, add {ignore_keys} {}", problem, name)
+            raise undecided("{}. To pass that key over, add {ignore_keys} {}", problem, name)
         if name in _HONOURED:
             keys.append(LearningKey(name, value == _HONOURED[name]))
         elif _speaks_of_learning(name):
             raise undecided("{}", _not_honoured(where, name))
     return keys
-
-
-def _is_part(part: Any) -> bool:
-    """A tool's result may be a list of any objects, whose keys are its own."""
-    return type(part) is dict and part.get("type") in ("text", "reasoning", "thinking", "tool_call")
 
 
 @lru_cache(1024)

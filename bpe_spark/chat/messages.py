@@ -3,9 +3,16 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bpe_spark.chat.learning_keys import LABELS, LearningKey, learning_key, require_good_label
+from bpe_spark.chat.learning_keys import (
+    LABELS,
+    LearningKey,
+    learning_key,
+    require_good_label,
+    without_keys,
+)
 from bpe_spark.chat.problems import ConversationError, bad_record
 
 # The fields of a record that are read beside its messages.
@@ -19,6 +26,8 @@ _OTHER_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
 _KEYS_BESIDE_NO_TEXT = {"role", "name", "tool_call_id", "tool_calls", *REASONING_KEYS}
 _PART_TYPES = ("text", "image", "image_url", "audio", "input_audio", "video", "file")
 _THOUGHT_TYPES = ("reasoning", "thinking")  # of parts
+_KEYS_OF_A_TEXT = ("type", "text", "value", "cache_control")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameter_definitions")  # of a tool
 _CALL_TAG = re.compile(r"</?tool_call>")
 
 Json = dict[str, Any]
@@ -45,16 +54,16 @@ def conversation_of(
         is_plain = len(given) == 2 and type(given.get("content")) is str
         if not (is_plain and given.get("role") in ROLES):
             given = {k: v for k, v in given.items() if v is not None and k not in ignored}
-            if key := learning_key(given, number + 1, ignored):
+            given, key = _message(number + 1, given, ignored)
+            if key:
                 learning[number] = key
-            given = _message(number + 1, given)
         checked.append(given)
     if not beside:
         return Conversation(checked, learning=learning)
 
     require_good_label(beside, "the record")
     if (system := beside.get("system")) and checked:
-        first = _message(1, {"role": "system", "content": system})
+        first, _ = _message(1, {"role": "system", "content": system}, ignored)
         if checked[0]["role"] != "system" or text_of(checked[0]) != text_of(first):
             checked, learning = [first, *checked], {n + 1: key for n, key in learning.items()}
     functions = _side_objects(beside, "functions")
@@ -62,6 +71,22 @@ def conversation_of(
     variables = next(iter(_side_objects(beside, "chat_template_kwargs")), None)
     documents = _side_objects(beside, "documents")
     return Conversation(checked, tools or None, documents or None, variables, learning)
+
+
+def joined(prompt: Any, answer: Any) -> list[Json]:
+    """Each is a text, a message or a list of them. The answer may repeat the prompt."""
+    first, rest = _as_messages(prompt, "user"), _as_messages(answer, "assistant")
+    return rest if rest[: len(first)] == first else first + rest
+
+
+def _as_messages(value: Any, role: str) -> list[Json]:
+    if type(value) is str and value:
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(value)
+            if is_message(parsed[0] if type(parsed) is list and parsed else parsed):
+                return _as_messages(parsed, role)
+        return [{"role": role, "content": value}]
+    return [value] if is_message(value) else _objects(value, "messages")
 
 
 def is_message(value: Any) -> bool:
@@ -72,6 +97,21 @@ def function_of(call: Json) -> Json:
     """Take the name and the rest out of a tool or a call, which may be wrapped or bare."""
     function: Json = call.get("function", call)
     return function
+
+
+def with_function(wrapper: Json, function: Json) -> Json:
+    return wrapper | {"function": function} if "function" in wrapper else function
+
+
+def parameters_of(function: Any) -> tuple[str, Json] | None:
+    """Find a tool's key for its parameters, and those by name. They may lack a schema around."""
+    for key in _SCHEMA_KEYS if type(function) is dict else ():
+        if type(schema := function.get(key)) is dict and schema:
+            if type(schema.get("properties")) is dict:
+                return key, schema["properties"]
+            if all(type(parameter) is dict for parameter in schema.values()):
+                return key, schema
+    return None
 
 
 def as_tool(function: Json) -> Json:
@@ -150,8 +190,10 @@ def _side_objects(record: Json, name: str) -> list[Json]:
         ) from None
 
 
-def _message(number: int, message: Json) -> Json:
-    """Put a message that has no nulls into OpenAI's form."""
+def _message(
+    number: int, message: Json, ignored: Collection[str]
+) -> tuple[Json, LearningKey | None]:
+    """Put a message that has no nulls into OpenAI's form, and take out its keys on learning."""
     if "role" not in message and isinstance(message.get("from"), str):
         message["role"] = message.pop("from")
         if "value" in message:
@@ -163,16 +205,20 @@ def _message(number: int, message: Json) -> Json:
         problem = f"message {number} has the role {role!r:.60}"
         raise bad_record("{}, and the roles are {}", problem, ", ".join(ROLES))
     message["role"] = role
-    if has_parts(message):
-        _sort_parts(message)
-
     calls = _objects(message.pop("tool_calls", None), "tool calls")
     calls = calls + list(map(as_tool, _objects(message.pop("function_call", None), "tool calls")))
+    key = learning_key(message, _pieces(message, calls), f"message {number}", ignored)
+    message = without_keys(message, ignored)
+    if has_parts(message):
+        calls += _sort_parts(message, ignored)
+
     for function in map(function_of, calls):
         if type(function) is not dict or not isinstance(function.get("name"), str):
             raise bad_record("a tool call in message {} has no name", number)
     if calls:
-        message["tool_calls"] = calls
+        message["tool_calls"] = [
+            with_function(without_keys(call), without_keys(function_of(call))) for call in calls
+        ]
     if type(message.get("content")) is not str:
         _check_content(number, message)
         if has_object(message) and '"' not in text_of(message):  # it has no string to trace it by
@@ -180,11 +226,25 @@ def _message(number: int, message: Json) -> Json:
     thoughts = [message[name] for name in REASONING_KEYS if message.get(name, "") != ""]
     if any(type(thought) is not str or thought != thoughts[0] for thought in thoughts):
         raise bad_record("the reasoning of message {} is not one text", number)
-    return with_reasoning(message, thoughts[0]) if thoughts else message
+    return with_reasoning(message, thoughts[0]) if thoughts else message, key
 
 
-def _sort_parts(message: Json) -> None:
-    """Move the parts that are reasoning or calls to their keys, and give each text its name."""
+def _pieces(message: Json, calls: list[Json]) -> list[Json]:
+    """List the keys of each thing that a message says. A plain text has none."""
+    content = message.get("content")
+    pieces = [p for p in content if type(p) is dict] if content and has_parts(message) else []
+    texts = (message.get(key) for key in ("content", *REASONING_KEYS))
+    pieces += [{} for text in texts if text and type(text) is str]
+    return pieces + [c | f if type(f := function_of(c)) is dict else c for c in calls]
+
+
+def _sort_parts(message: Json, ignored: Collection[str]) -> list[Json]:
+    """Move the parts that are reasoning to their key, name each text, and take out the calls."""
+    if message["role"] in TOOL_ROLES and all(p["type"] == "text" for p in message["content"]):
+        parts = [without_keys(part, ignored) for part in message["content"]]
+        if any(value and key not in _KEYS_OF_A_TEXT for p in parts for key, value in p.items()):
+            message["content"] = dumped(parts)  # a template would print their texts alone
+            return []
     texts, thoughts, calls = [], [], list[Json]()
     for part in message["content"]:
         kind = part.get("type") if type(part) is dict else None
@@ -196,10 +256,9 @@ def _sort_parts(message: Json) -> None:
         else:
             texts.append({"type": kind, "text": value} if kind == "text" else part)
     message["content"] = texts or ""
-    if thoughts:
-        message["reasoning_content"] = message.get("reasoning_content", "") + "".join(thoughts)
-    if calls:
-        message["tool_calls"] = _objects(message.get("tool_calls"), "tool calls") + calls
+    if thoughts and type(earlier := message.get("reasoning_content", "")) is str:
+        message["reasoning_content"] = earlier + "".join(thoughts)
+    return calls
 
 
 def _sharegpt_calls(value: Any) -> tuple[str, list[Json]]:

@@ -14,19 +14,24 @@ _NAMES = {
     "call": "a tool call of message {number}",
     "argument": "an argument of a tool call of message {number}",
     "result": "some of the result in message {number}",
+    "key": "the key {key!r} of message {number}",
     "tools": "some of its tools' names, descriptions or parameters",
     "documents": "its documents",
 }
 
 
-def omission_error(omission: Omission, conversation: Conversation) -> ConversationError:
-    kind, number = omission
-    what = _NAMES[kind].format(number=number + 1, role=conversation.messages[number]["role"])
+def omission_error(
+    omission: Omission, conversation: Conversation, remedies: list[Message]
+) -> ConversationError:
+    """`remedies` are the other options that would keep it, each to follow "Learn"."""
+    kind, number, key = omission
+    role = conversation.messages[number]["role"]
+    what = _NAMES[kind].format(number=number + 1, role=role, key=key)
     remedy = Message("Give a {chat_template} that writes it")
-    if kind == "reasoning" and number < len(conversation.messages) - 1:
-        remedy = Message(
-            "Learn each answer with its own by {sample_per_answer:True}, or use {loss_on:last}"
-        )
+    if remedies:
+        remedy = Message("Learn " + ", or ".join(["{}"] * len(remedies)), *remedies)
+    if key:
+        remedy = Message("{}. To do without it, add {ignore_keys} {}", remedy, key)
     if kind in DROPPABLE:
         remedy = Message("{}. To do without it, add {}", remedy, named("may_drop", kind))
     return bad_record("the chat template would drop {}. {}", what, remedy)

@@ -1,6 +1,7 @@
 """A conversation as a document: its text, the template's own parts of it, and those to learn."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -10,12 +11,14 @@ from bpe_spark.chat.choosing import chosen_messages, samples_of, spans_of_chosen
 from bpe_spark.chat.messages import Conversation, Json
 from bpe_spark.chat.omissions import omission_error
 from bpe_spark.chat.options import ALL, DROPPABLE, LAST
+from bpe_spark.chat.probing import habits_of
 from bpe_spark.chat.problems import ConversationError, UndecidedError, bad_record
 from bpe_spark.chat.sandbox import Rendering, Sandbox, Span
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.chat.spellings import spellings_of
 from bpe_spark.chat.tracing import Anchor, Omission, Tracer
 from bpe_spark.chat.turns import TurnFinder
+from bpe_spark.errors import Message
 
 _USUAL_ROLES = ("system", "user", "assistant")
 _QUESTION, _ANSWER = "\0", "\1"  # of a sample, which no template writes itself
@@ -85,6 +88,7 @@ class _ChatTemplate:
         self._variables = {"documents": None, "tools": None} | _with_values(settings.variables)
         self._tracer = Tracer(self.sandbox.markers, settings.special_tokens)
         self._added_tokens = (*settings.special_tokens, *settings.ordinary_tokens)
+        self.habits = habits_of(lambda sample: self._run(sample, is_prompted=False).text)
         sample = self._sample()
         self._turn_tokens = self._ordinary_turn_tokens(sample.text)
         learned = "".join(sample.text[start:stop] for start, stop in sample.generated)
@@ -170,15 +174,43 @@ class _ChatTemplate:
         written = self._best_spelling(conversation, chosen, needs_anchors, is_prompted=False)
         for omission in written.omissions:
             if omission.kind not in self._settings.may_drop:
-                raise omission_error(omission, conversation)
+                is_thought = omission.kind == "reasoning"
+                remedies = self._ways_to_keep_reasoning(written, chosen) if is_thought else ()
+                raise omission_error(omission, conversation, list(remedies))
         return written
+
+    def _ways_to_keep_reasoning(self, written: _Written, chosen: set[int]) -> Iterator[Message]:
+        """Name only those that would, since some templates drop even the last answer's."""
+        whole = written.spelling
+        lost = [own.message for own in written.omissions if own.kind == "reasoning"]
+
+        def keeps(changed: Conversation, learned: set[int]) -> bool:
+            try:
+                omissions = self._best_spelling(changed, learned, False, False).omissions
+            except ConversationError:
+                return False
+            return all(omission.kind != "reasoning" for omission in omissions)
+
+        is_switched = "enable_thinking" in self.sandbox.variables
+        variables = {"enable_thinking": True} | (whole.variables or {})
+        if is_switched and keeps(whole._replace(variables=variables), chosen):
+            yield Message("it with {template_variables} enable_thinking=true")
+        ends = {min(lost), max(lost)}
+        if all(keeps(whole._replace(messages=whole.messages[: n + 1]), {n}) for n in ends):
+            way = "each answer with its own by {sample_per_answer:True}"
+            is_default = self._settings.loss_on == ("assistant",)
+            yield Message(way if is_default else way + " in place of {loss_on}")
+        last = chosen_messages(whole._replace(learning={}), (LAST,))
+        if last and last <= chosen and last.isdisjoint(lost):
+            yield Message("the last answer alone by {loss_on:last}")
 
     def _best_spelling(
         self, conversation: Conversation, chosen: set[int], needs_anchors: bool, is_prompted: bool
     ) -> _Written:
         """Take the first spelling that is written whole, or else the one that loses least."""
         errors, partial_ones = [], []
-        for spelling in spellings_of(conversation):
+        may_inline = "reasoning" not in self._settings.may_drop
+        for spelling in spellings_of(conversation, self.habits, may_inline):
             try:
                 written = self._write(spelling, chosen, needs_anchors, is_prompted)
             except ConversationError as error:

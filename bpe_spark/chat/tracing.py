@@ -53,6 +53,7 @@ class Omission(NamedTuple):
 
     kind: str
     message: int
+    key: str = ""  # of the message, if that is its kind
 
 
 class Trace(NamedTuple):

@@ -89,7 +89,8 @@ def check_case(name, source, ours, untagged, case):
         if FAMILIES.match(name) and "would drop a tool call" not in str(error):
             assert in_transformers(source, given) is None, error
         return False
-    text, results = rendered.text, (in_transformers(source, form) for form in spellings_of(given))
+    forms = spellings_of(given, ours.templates["default"].habits)
+    text, results = rendered.text, (in_transformers(source, form) for form in forms)
     _, generated = next(result for result in results if result and result[0] == text)
     if FAMILIES.match(name) and (as_given := in_transformers(source, given)) and case in AS_GIVEN:
         assert as_given[0] == text
