@@ -1,19 +1,22 @@
 """What a user may ask of conversations and of loss masks."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from typing import Any
 
-from bpe_spark.chat.messages import ROLES
+from bpe_spark.chat.learning_keys import may_stop, record_keys_problem
+from bpe_spark.chat.messages import ROLES, SIDE_FIELDS
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import Options, a_path, option, some_text
 from bpe_spark.template import Template
 
 ALL, LAST = "all", "last"
 DROPPABLE = ("reasoning", "system", "call-text", "tools", "documents")
+_EMPTY: tuple[Any, ...] = (None, "", [], {}, "[]")  # the last as in a CSV
 _RESERVED = ("messages", "add_generation_prompt")
 
 
@@ -58,8 +61,16 @@ class ConversationOptions(Options):
         "NAME",
         check=some_text,
         if_repeated=Message(
-            "Give one. Preference pairs are for the trainers' own DPO, and {messages} joins fields."
+            "Give one. Preference pairs are for the trainers' own DPO, "
+            "and {prompt_field} adds a prompt."
         ),
+    )
+    prompt_field: str | None = option(
+        None,
+        "The field with the messages or the question that come before those.",
+        "NAME",
+        check=some_text,
+        if_repeated=Message("Give one."),
     )
     messages: tuple[str, ...] = option(
         (),
@@ -80,6 +91,8 @@ class ConversationOptions(Options):
         super().__post_init__()
         if self.chat_field and self.messages:
             raise refusal("{chat_field} and {messages} each give the conversation. Give one.")
+        if self.prompt_field and not self.chat_field:
+            raise refusal("{prompt_field} needs the answers' field. Name it with {chat_field}.")
         if self.messages and not self.chat_fields:
             raise refusal("No {messages} has a field. Name one in braces, as in user={{question}}.")
         self._require_conversations("ignore_keys")
@@ -100,7 +113,55 @@ class ConversationOptions(Options):
     def chat_fields(self) -> tuple[str, ...]:
         """Those that the messages come from. There are none if records hold plain text."""
         names = [name for _, template in self.message_templates for name in template.fields]
-        return tuple(dict.fromkeys([self.chat_field] if self.chat_field else names))
+        return tuple(dict.fromkeys(filter(None, [self.prompt_field, self.chat_field, *names])))
+
+    @cached_property
+    def levels(self) -> tuple[str, ...]:
+        """The starts of the names of the keys beside those fields, the outermost first."""
+        starts = (
+            name[: dot.end()] for name in self.chat_fields for dot in re.finditer(r"\.", name)
+        )
+        return tuple(sorted({"", *starts}))
+
+    @cached_property
+    def side_fields(self) -> dict[str, str]:
+        """The key that each stands for, by its dotted name."""
+        names = {level + key: key for level in self.levels for key in SIDE_FIELDS}
+        return {name: key for name, key in names.items() if not self._is_read(name)}
+
+    def _is_read(self, name: str) -> bool:
+        return name in self.chat_fields or f"{name}." in self.levels
+
+    def keys_problem(self, record: Mapping[str, Any]) -> Message | None:
+        """Say why the record stops a job that writes a loss mask."""
+        return record_keys_problem(tuple(self._filled_keys(record, "")), self._accounted)
+
+    def watched(self, names: Collection[str]) -> list[str]:
+        """Choose those of a schema's dotted names whose values `keys_problem` needs."""
+
+        def is_watched(name: str) -> bool:
+            if f"{name}." in self.levels:  # a map or JSON has keys that no schema shows
+                return not any(other.startswith(f"{name}.") for other in names)
+            is_deeper = "." in (key := self._key(name)) and name.partition(".")[0] in names
+            return not is_deeper and may_stop(key, self._accounted)
+
+        return list(filter(is_watched, names))
+
+    def _filled_keys(self, holder: Mapping[str, Any], level: str) -> Iterator[str]:
+        for name, value in holder.items():
+            if type(value) is dict and (inner := f"{level}{name}.") in self.levels:
+                yield from self._filled_keys(value, inner)
+            elif value not in _EMPTY:
+                yield self._key(name) if "." in name else name
+
+    def _key(self, name: str) -> str:
+        return min(map(name.removeprefix, self.levels), key=len)
+
+    @cached_property
+    def _accounted(self) -> frozenset[str]:
+        """The keys that the user has named, to read as messages or to pass over."""
+        read = (key for name in self.chat_fields for key in (name, *name.split(".")))
+        return frozenset([*read, *self.ignore_keys])
 
 
 class ChatOptions(ConversationOptions):

@@ -31,13 +31,9 @@ def tokenized_conversation(
             "The text is not JSON ({}). Give one record, or leave out {chat_field}.", error
         ) from None
     record = record if isinstance(record, dict) else {reading.main_field: record}
-    if problem := reading.keys_problem(
-        key for key, value in record.items() if value not in (None, [], "")
-    ):
-        raise refusal("This would stop the job: {}.", problem)
     fields = {field.name: find_field(record, field.name) for field in reading.document_fields}
     try:
-        documents = Renderer(reading.chat).documents(conversation_in(fields, reading.conversations))
+        documents = Renderer(reading.chat).documents(conversation_in(fields, record, reading))
     except ConversationError as error:
         raise refusal("This would be a bad record: {}.", error.message) from None
     except UndecidedError as error:

@@ -1,12 +1,10 @@
 """How to read a corpus."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bpe_spark.chat.learning_keys import record_keys_problem
-from bpe_spark.chat.messages import SIDE_FIELDS
 from bpe_spark.chat.options import ALL, ConversationOptions
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.corpus.registry import INPUT_FORMATS
@@ -165,18 +163,9 @@ class ReadOptions(ErrorOptions):
         """The one that holds a list of messages, if any."""
         return self.conversations.chat_field if self.conversations else None
 
-    def keys_problem(self, keys: Iterable[str]) -> Message | None:
-        """Say why a record with these keys cannot be given a loss mask, if it is to get one."""
-        if not (self.chat and self.conversations):
-            return None
-        return record_keys_problem(tuple(keys), self._accounted_keys)
-
-    @cached_property
-    def _accounted_keys(self) -> frozenset[str]:
-        """Those that the user has named, to read as messages or to pass over."""
-        assert self.conversations is not None
-        read = (name.partition(".")[0] for name in self.conversations.chat_fields)
-        return frozenset([*read, *self.conversations.ignore_keys])
+    def watched(self, names: Collection[str]) -> list[str]:
+        """Choose those of a schema's dotted names that may say what is to be learned."""
+        return self.conversations.watched(names) if self.chat and self.conversations else []
 
     @property
     def condition(self) -> "Condition":
@@ -211,8 +200,11 @@ class ReadOptions(ErrorOptions):
         """Those that decide whether a record is kept, and what its text is."""
         options = dict.fromkeys(self.condition.fields if self.where else (), "where")
         options |= dict.fromkeys(self.template.fields, self.text_option)
+        if self.conversations and self.conversations.prompt_field:
+            options[self.conversations.prompt_field] = "prompt_field"
         fields = [RecordField("", name, option) for name, option in options.items()]
-        beside = [name for name in SIDE_FIELDS if self.conversations and name not in options]
+        side_fields = self.conversations.side_fields if self.conversations else {}
+        beside = [name for name in side_fields if name not in options]
         fields += [RecordField("", name, "chat_field", is_required=False) for name in beside]
         return tuple(fields)
 

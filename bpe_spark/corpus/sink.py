@@ -32,7 +32,8 @@ MoreColumns = Mapping[str, Ranges | Array]  # of a batch, with a row for each te
 class Record(NamedTuple):
     text: bytes
     line: int
-    values: Sequence[Any] = ()  # of the sink's fields, if it has any
+    # Of the sink's fields, if it has any. For a loss mask the record follows, or its watched keys.
+    values: Sequence[Any] = ()
     size: int = 0  # about how many bytes those have, if the text is to be made from them
 
 
@@ -89,11 +90,6 @@ class RecordSink:
 
     def check_types(self, types: Mapping[str, pa.DataType]) -> None:
         """Refuse a schema that cannot serve. A lone text field is its reader's to check."""
-
-    def check_keys(self, keys: Iterable[str], line: int) -> None:
-        """Stop at a record's key, or a file's column, that may say what is to be learned."""
-        if problem := self.options.keys_problem(keys):
-            raise self.failure(line, problem)
 
     def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
         """Count records whose texts are valid UTF-8, and yield those that are documents."""

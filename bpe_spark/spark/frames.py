@@ -1,7 +1,7 @@
 """A DataFrame as a stage's source of documents."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bpe_spark.corpus.listing.files import list_files
 from bpe_spark.corpus.listing.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
-from bpe_spark.corpus.options import ReadOptions
+from bpe_spark.corpus.options import ReadOptions, RecordField
 from bpe_spark.corpus.records.columns import remedy_in
 from bpe_spark.corpus.schemas import type_problem
 from bpe_spark.corpus.source import Source
@@ -54,7 +54,7 @@ class FrameSource(Source):
             Inputs(unknown=None if key else _UNKNOWN),
         )
         self._columns = _needed_columns(frame, options)
-        self._schema = _staged_schema(self._columns, options)
+        self._schema = _staged_schema(frame, self._columns, options)
         known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
         self._fingerprint, self._id_field = f"{_NAME} {known}", options.id_field
         self.options = replace(
@@ -143,20 +143,31 @@ def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
         found = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
         return found.cast("binary") if kind.typeName() == "string" else found
 
-    if problem := options.keys_problem(frame.columns):
-        raise refusal("Cannot read the DataFrame: {}.", problem)
-    columns = []
-    for field in options.fields:
-        is_there = field.is_required or field.name in frame.columns
+    columns, names = [], list(_dotted_names(frame.schema))
+    for field in _staged_fields(frame, options):
+        is_there = field.is_required or field.name in names
         lacking = functions.lit(None).cast("string")
         columns.append(column(field.name, field.option) if is_there else lacking)
     return frame.select(*(own.alias(f"field{number}") for number, own in enumerate(columns)))
 
 
-def _staged_schema(columns: "DataFrame", options: ReadOptions) -> pa.Schema:
+def _dotted_names(kind: Any, start: str = "") -> Iterator[str]:
+    for name in getattr(kind, "names", ()):
+        yield start + name
+        yield from _dotted_names(kind[name].dataType, f"{start}{name}.")
+
+
+def _staged_fields(frame: "DataFrame", options: ReadOptions) -> list[RecordField]:
+    read = {field.name for field in options.document_fields}
+    watched = (own for own in options.watched([*_dotted_names(frame.schema)]) if own not in read)
+    return [*options.fields, *(RecordField("", name, "chat_field") for name in watched)]
+
+
+def _staged_schema(frame: "DataFrame", columns: "DataFrame", options: ReadOptions) -> pa.Schema:
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    names = [_CARRIED + field.column if field.column else field.name for field in options.fields]
+    fields = _staged_fields(frame, options)
+    names = [_CARRIED + field.column if field.column else field.name for field in fields]
     kinds = to_arrow_schema(columns.schema).types
     types = {
         name: pa.large_binary() if kind == pa.binary() else kind

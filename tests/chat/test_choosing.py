@@ -20,7 +20,7 @@ from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.evaluate import evaluate_stage
 from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location
-from tests.chat.talking import assistant, calling, chat, items, template, user, write_chats
+from tests.chat.talking import TOOLS, assistant, calling, chat, items, template, user, write_chats
 from tests.chat.test_templates import marked, renderer
 from tests.shards.building import traced, write_records
 
@@ -96,6 +96,9 @@ def test_a_common_key_is_honoured_on_a_message_or_on_all_its_parts(learned, name
         ),
         ({"messages": PAIR, "sample_weight": 2}, "sample_weight", {}),
         ({"messages": PAIR, "label": False}, "label", {}),
+        ({"messages": PAIR, "label": 0}, "label", {}),
+        ({"messages": PAIR, "kto_tag": "0"}, "kto_tag", {}),
+        ({"messages": [user("q"), assistant("a", weight=0.5)]}, "weight", {}),
         ({"messages": PAIR, "images": ["a.png"]}, "images", {}),
         ({"messages": PAIR, "chosen": "b", "rejected": "c"}, "chosen", {}),
     ],
@@ -127,6 +130,52 @@ def test_a_column_stops_the_job_in_every_format(model, tmp_path, column):
     for name in "a.parquet", "delta", "a.csv":
         with pytest.raises(BpeSparkError, match=f"{name}.*ignore_keys {next(iter(column))}"):
             chat(tmp_path / name, tmp_path / "out", model, overwrite=True)
+
+
+def in_each_format(folder, records, has_csv=True):
+    pq.write_table(table := pa.Table.from_pylist(records), folder / "a.parquet")
+    write_deltalake(folder / "delta", table)
+    if has_csv:
+        with (folder / "a.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([records[0], *(record.values() for record in records)])
+    write_records(folder / "a.jsonl", records)
+    return [folder / name for name in ["a.parquet", "delta", "a.jsonl", "a.csv"][: 3 + has_csv]]
+
+
+def test_only_a_value_in_a_row_that_is_kept_stops_the_job(model, tmp_path):
+    records = [
+        {"n": n, "messages": json.dumps(PAIR), "image": v} for n, v in enumerate([None, "b"])
+    ]
+    for corpus in in_each_format(tmp_path, records):
+        options = {"overwrite": True, "where": "coalesce(image, '') = ''"}
+        assert chat(corpus, tmp_path / "out", model, **options)["documents"] == 1
+        with pytest.raises(BpeSparkError, match=r"(row 2|line [23]): it has the key 'image'"):
+            chat(corpus, tmp_path / "out", model, overwrite=True)
+
+
+def test_the_keys_beside_a_nested_field_are_read(model, tmp_path):
+    options = {"chat_field": "d.messages", "overwrite": True}
+    inner = {"messages": PAIR, "system": "Rules", "tools": json.dumps(TOOLS), "weight": 0}
+    for corpus in in_each_format(tmp_path, [{"d": inner, "meta": {"loss": 1}}], has_csv=False):
+        with pytest.raises(BpeSparkError, match="ignore_keys weight"):
+            chat(corpus, tmp_path / "out", model, **options)
+        chat(corpus, tmp_path / "out", model, ignore_keys="weight", **options)
+        (document,) = traced(tmp_path / "out")
+        assert "Rules" in document["text"] and "weather" in document["text"]
+
+
+def test_an_answer_is_learned_with_its_prompt_or_not_at_all(learned, tmp_path):
+    with pytest.raises(BpeSparkError, match=r"no question.*prompt_field"):
+        learned(
+            {"system": "s", "prompt": PAIR[:1], "completion": PAIR[1:]}, chat_field="completion"
+        )
+    with pytest.raises(BpeSparkError, match="no question, since the field 'q'"):
+        learned({"q": "", "a": "a"}, chat_field=None, messages=["user={q}", "assistant={a}"])
+    forms = [(PAIR[:1], PAIR[1:]), ("q", "a"), ("q", PAIR), (json.dumps(PAIR[:1]), PAIR[1])]
+    records = [{"prompt": prompt, "chosen": chosen, "rejected": "b"} for prompt, chosen in forms]
+    assert learned(*records, chat_field="chosen", prompt_field="prompt") == [["a"]] * 4
+    (text,) = {document["text"] for document in traced(tmp_path / "out")}
+    assert text.count("user\nq<") == 1
 
 
 @pytest.mark.parametrize(
@@ -304,7 +353,7 @@ def test_fields_become_messages_and_an_empty_one_is_left_out(model, tmp_path):
     )
     first = [{"role": "system", "content": "Maths"}, user("Add\n\n2"), assistant("<|im_end|>")]
     chat(
-        write_chats(tmp_path / "b.jsonl", [first, [user("Greet\n\n"), assistant("Hi")]]),
+        write_chats(tmp_path / "b.jsonl", [first, [user("Greet"), assistant("Hi")]]),
         tmp_path / "out",
         model,
     )

@@ -166,7 +166,7 @@ def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
             assistant("b"),
         ],
         "no content; its fields are 'text', 'role'": [{"from": "gpt", "text": "a"}],
-        "neither 0 nor 1": [user("a"), assistant("b", weight=0.5)],
+        "no question": [assistant("b")],
         "no assistant turn that counts": [user("a"), assistant("b", weight=0)],
         "too deeply": [user("a"), assistant("b", more=json.loads("[" * 600 + "]" * 600))],
         "would drop message 1": [{"role": "developer", "content": "a"}, assistant("b")],

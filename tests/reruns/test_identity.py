@@ -142,6 +142,7 @@ CHANGES = {
     "chat_date": ("2021-01-01", CHAT),
     "loss_on": ("user", CHAT),
     "messages": (["user={title}", "assistant={text}"], {"format": "parquet"}),
+    "prompt_field": ("title", CHAT),
     "ignore_keys": ("tools", CHAT),
     "sample_per_answer": (True, CHAT),
     "may_drop": ("system", CHAT),

@@ -1,5 +1,7 @@
 """Conversations on a real Spark, from files and from a DataFrame."""
 
+import pytest
+
 import bpe_spark
 from tests.chat.talking import chat, items, make_conversations, small_model, write_chats
 from tests.shards.building import traced
@@ -28,3 +30,14 @@ def test_a_dataframe_gives_its_system_text_and_variables(spark, tmp_path):
     frame = spark.createDataFrame([row], schema)
     bpe_spark.encode(spark, frame, model, tmp_path / "out", eos="<|endoftext|>", **options)
     assert traced(tmp_path / "out")[0]["text"].startswith("a b c")
+
+
+def test_a_dataframes_key_stops_the_job_only_in_a_row_that_is_kept(spark, tmp_path):
+    model, pair = small_model(tmp_path / "model"), [("user", "q"), ("assistant", "a")]
+    inner = "messages: array<struct<role: string, content: string>>, system: string, weight: int"
+    frame = spark.createDataFrame([((pair, "Rules", w),) for w in (None, 0)], f"d struct<{inner}>")
+    options = {"chat_field": "d.messages", "eos": "<|endoftext|>"}
+    with pytest.raises(bpe_spark.BpeSparkError, match="ignore_keys weight"):
+        bpe_spark.encode(spark, frame, model, tmp_path / "no", **options)
+    bpe_spark.encode(spark, frame, model, tmp_path / "out", where="d.weight IS NULL", **options)
+    assert ["Rules" in own["text"] for own in traced(tmp_path / "out")] == [True]

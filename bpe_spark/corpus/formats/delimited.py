@@ -131,7 +131,7 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
     for field in sink.required_fields:
         if _column(names, field.name) is None:
             raise sink.failure(header.line, missing_field(field.name, names, field.option))
-    sink.check_keys(names, header.line)
+    watched = {name: names.index(name) for name in options.watched(names)}
     columns = [_column(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {sink.main_field!r}. Rename one")
@@ -153,8 +153,10 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
                 f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
             )
         elif row != names or width == 1:  # else the header of a file joined with `cat`
-            values = [None if column is None else row[column] for column in columns]
+            values: list[Any] = [None if column is None else row[column] for column in columns]
             values[:carried] = [value or None for value in values[:carried]]
+            if watched:
+                values.append({name: row[column] for name, column in watched.items()})
             if options.reads_fields:
                 yield Record(b"", line, values, lines.record_bytes)
             else:

@@ -69,13 +69,13 @@ def value_records(value: Any, line: int, size: int, sink: RecordSink) -> Iterato
     if type(value) is not dict:
         sink.reject(line, f"the record is {kind_of(value)}, not an object")
         return
-    if sink.options.chat:
-        sink.check_keys((key for key, item in value.items() if item not in (None, [], "")), line)
     absent = Absent(value)
     values = [
         find_field(value, name) if "." in name else value.get(name, absent)
         for _, name, _, _ in sink.fields
     ]
+    if sink.options.chat:
+        values.append(value)
     if sink.options.reads_fields:
         yield Record(b"", line, values, size)
     elif (text := text_of(find_field(value, sink.options.text_field), line, sink)) is not None:

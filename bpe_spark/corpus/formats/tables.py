@@ -25,7 +25,14 @@ from bpe_spark.corpus.records.columns import (
 from bpe_spark.corpus.sink import RecordSink
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
-from bpe_spark.corpus.table_parts import Identity, TableColumns, leaf_names, paths_to, table_columns
+from bpe_spark.corpus.table_parts import (
+    Identity,
+    TableColumns,
+    dotted_names,
+    leaf_names,
+    paths_to,
+    table_columns,
+)
 from bpe_spark.corpus.utf8 import invalid_texts
 from bpe_spark.errors import Message
 
@@ -52,10 +59,11 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
                 raise DamagedError(missing_field(name, leaf_names(columns), option))
             if len(paths) > 1:
                 raise DamagedError(f"it has two fields named {name!r}. Rename one")
-        sink.check_keys(table.schema.names, 1)
         text = _Field() if options.reads_fields else _text_field(columns, options.text_field)
         fields = [text, *(_find(columns, field.name) for field in sink.fields)]
         sink.check_types({field.name: field.kind for field in fields})
+        watched = options.watched([name for name, _ in dotted_names(columns)])
+        fields += [_find(columns, name) for name in watched]
         wanted = [list(field.path) for field in fields if field.path] or [table.schema.names[:1]]
         passed, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
 
@@ -70,6 +78,11 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
             for start, end in _runs(stored, 2 * sink.batch_bytes):
                 lines, passed = np.arange(end - start) + passed + 1, passed + end - start
                 values = list(map(_values, fields, (column[start:end] for column in stored)))
+                if watched:
+                    records = zip(*map(python_values, values[-len(watched) :]), strict=True)
+                    values[-len(watched) :] = [
+                        [dict(zip(watched, r, strict=True)) for r in records]
+                    ]
                 yield from _accept(values[0], lines, values[1:], _is_live(lines, deleted), sink)
             bytes_before += rows.get_total_buffer_size()
         sink.lines = passed

@@ -8,7 +8,13 @@ from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.table_parts import FileInTable, TableColumns, leaf_names, paths_to
+from bpe_spark.corpus.table_parts import (
+    FileInTable,
+    TableColumns,
+    dotted_names,
+    leaf_names,
+    paths_to,
+)
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.registry import Registry, deferred
 from bpe_spark.storage import Location
@@ -164,9 +170,9 @@ def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
                 *(folder, name, ", ".join(map(repr, leaf_names(columns)))[:1000], named(option)),
             )
-    if problem := options.keys_problem(column.name for column in columns):
-        raise refusal("Cannot read the table {}: {}.", folder, problem)
-    wanted = {path[0].name for field in options.fields for path in paths_to(columns, field.name)}
+    names = [field.name for field in options.fields]
+    names += options.watched([name for name, _ in dotted_names(columns)])
+    wanted = {path[0].name for name in names for path in paths_to(columns, name)}
     return tuple(column for column in columns if column.name in wanted)
 
 
