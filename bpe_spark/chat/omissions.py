@@ -1,5 +1,7 @@
 """Say what a template would leave out of a conversation, and what the user can do about it."""
 
+from functools import reduce
+
 from bpe_spark.chat.messages import Conversation
 from bpe_spark.chat.options import DROPPABLE
 from bpe_spark.chat.problems import ConversationError, bad_record
@@ -29,7 +31,7 @@ def omission_error(
     what = _NAMES[kind].format(number=number + 1, role=role, key=key)
     remedy = Message("Give a {chat_template} that writes it")
     if remedies:
-        remedy = Message("Learn " + ", or ".join(["{}"] * len(remedies)), *remedies)
+        remedy = Message("Learn {}", reduce(lambda a, b: Message("{}, or {}", a, b), remedies))
     if key:
         remedy = Message("{}. To do without it, add {ignore_keys} {}", remedy, key)
     if kind in DROPPABLE:

@@ -197,9 +197,9 @@ class _ChatTemplate:
             yield Message("it with {template_variables} enable_thinking=true")
         ends = {min(lost), max(lost)}
         if all(keeps(whole._replace(messages=whole.messages[: n + 1]), {n}) for n in ends):
-            way = "each answer with its own by {sample_per_answer:True}"
+            way = Message("each answer with its own by {sample_per_answer:True}")
             is_default = self._settings.loss_on == ("assistant",)
-            yield Message(way if is_default else way + " in place of {loss_on}")
+            yield way if is_default else Message("{} in place of {loss_on}", way)
         last = chosen_messages(whole._replace(learning={}), (LAST,))
         if last and last <= chosen and last.isdisjoint(lost):
             yield Message("the last answer alone by {loss_on:last}")
