@@ -26,7 +26,7 @@ def merge_steps(
     made: Mapping[tuple[Symbol, Symbol], Symbol],
     drops: Iterator[bool] = NO_DROPS,
 ) -> Iterator[MergeStep[Symbol]]:
-    """Merge the pair of lowest rank in place, the leftmost first, and yield each step as it is done.
+    """Merge the pair of lowest rank in place, the leftmost first, and yield each step once done.
 
     For dropout, `drops` says of each pair in that order whether to pass it over.
     """
