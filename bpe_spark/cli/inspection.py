@@ -1,6 +1,7 @@
 """The facts that `inspect` reports of a folder, as JSON, but with words and tokens as bytes."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from bpe_spark.storage.manifest import (
     read_sealed,
     verify_sizes,
 )
+from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.swap import WORK_FOLDER, arriving_names
 from bpe_spark.tokenizer.files.native import MODEL_FILE
 from bpe_spark.tokenizer.files.registry import left_out
@@ -36,6 +38,7 @@ from bpe_spark.words.rules import SPLITTING, VOCABULARY
 Facts = dict[str, Any]
 SHOWN = 10  # words, merges or tokens
 _READING = ("files", "documents", "text_bytes", "empty", "rejected", *LEFT_OUT)
+_COUNTED_STEP = re.compile(r"(^|/)done/steps/[\d-]+\.json$")  # `train` counts in inner folders
 _ENCODE_STEPS = {"parts": "splits_encoded", "groups": "groups_of_shards_written"}
 
 
@@ -213,15 +216,15 @@ def _unfinished(folder: Location) -> Facts:
 
 def _work_done(work: Location) -> Iterator[tuple[str, int]]:
     """What the same command would not have to do again."""
-    names = list(work.files())
-    steps = [name for name in names if name.endswith("/tallies.json")]
-    yield "splits_counted", sum(len(read_sealed(work / name)["tallies"]) for name in steps)
+    names, markers = list(work.files()), Markers(work)
+    steps = (read_sealed(work / name)["result"] for name in names if _COUNTED_STEP.search(name))
+    yield "splits_counted", sum(len(tallies) for _, tallies, _ in steps)
     yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
     checkpoint = load_checkpoint(work) or {}
     yield "merges", len(checkpoint.get("merges", ()))
     yield "rounds", checkpoint.get("round", 0)
     for kind, meaning in _ENCODE_STEPS.items():
-        yield meaning, sum(name.startswith(f"done/{kind}/") for name in names)
+        yield meaning, len(markers.tasks(f"{kind}/"))
 
 
 _FORMATS: dict[str, tuple[int, Callable[[Location, Manifest], Facts]]] = {

@@ -19,13 +19,13 @@ from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import Inputs
-from bpe_spark.storage.manifest import read_sealed, write_sealed
+from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.swap import remove_files
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_NAME = "DataFrame"
+_NAME, _COPY = "DataFrame", "dataframe"
 _CARRIED = "carried "  # before the name of a staged column that a document keeps beside its text
 _UNKNOWN = Message(
     "a DataFrame cannot be compared with that run's input, unless both have one {input_key}"
@@ -78,14 +78,14 @@ class FrameSource(Source):
         return self._fingerprint
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
-        folder, staged = work / "dataframe", work / "dataframe.json"
-        if not staged.exists():
+        folder, markers = work / _COPY, Markers(work)
+        if _COPY not in markers.tasks():
             self._stage(folder, work / "dataframe-attempts")
-            write_sealed(staged, {"version": 1, "files": _sizes(folder)})
-        elif read_sealed(staged, remedy := f"Delete {work}, and run it again.")["files"] != _sizes(
-            folder
-        ):
-            raise BpeSparkError(f"The copy of the DataFrame in {folder} is damaged. {remedy}")
+            markers.write(_COPY, _sizes(folder))
+        elif markers.read([_COPY], dict[str, int]) != {_COPY: _sizes(folder)}:
+            # A second copy might hold other rows than those that the saved work came from.
+            problem = f"The copy of the DataFrame in {folder} is damaged"
+            raise BpeSparkError(f"{problem}. Delete {work}, and run it again.")
         corpus = plan_corpus(
             list_files([folder], self.options, {}), self.options, most_split_bytes=most_split_bytes
         )

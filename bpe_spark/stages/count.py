@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from bpe_spark.corpus.accounting import (
     list_rejects,
@@ -35,12 +36,11 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.identity import identity_of
 from bpe_spark.storage.manifest import (
+    FileRecord,
     Manifest,
     is_intact,
-    restored,
-    unsealed,
-    write_sealed,
 )
+from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE
@@ -53,6 +53,13 @@ from bpe_spark.words.tasks import CountTask, WrittenPart, add_steps, write_part
 
 _STEP_BYTES_PER_SLOT = 1 << 30
 _LEAST_STEPS, _MOST_STEPS, _WORTH_STEPS_BYTES = 4, 16, 64 << 30
+_STEPS = "steps/"  # their names start with it
+
+
+class CountedStep(NamedTuple):
+    name: str  # of its folder, inside the work folder
+    tallies: dict[int, Tally]  # by input split
+    files: list[FileRecord]
 
 
 def count_stage(runner: Runner, arguments: CountArguments) -> Manifest:
@@ -165,7 +172,9 @@ def _count_in_steps(
             task.partitions,
         )
 
-    steps, tallies = _finished_steps(runner, folder.work)
+    markers, check = Markers(folder.work), partial(_is_intact, runner, folder.work)
+    steps = list(markers.finished(markers.tasks(_STEPS), CountedStep, partial(map, check)).values())
+    tallies = {index: tally for step in steps for index, tally in step.tallies.items()}
     if steps:
         log.info(
             f"{len(tallies):,} of {len(corpus.splits):,} parts of the input are already counted."
@@ -180,14 +189,16 @@ def _count_in_steps(
         tallies = parts[0].tallies
     else:
         for number, splits in enumerate(groups, start=1):
-            step = folder.work / f"steps/{splits[0].index}-{splits[-1].index}"
-            parts = count(f"Counting words, step {number} of {len(groups)}", splits, step)
-            counted, files = parts[0].tallies, [part.file for part in parts]
+            name = f"{_STEPS}{splits[0].index}-{splits[-1].index}"
+            parts = count(
+                f"Counting words, step {number} of {len(groups)}", splits, folder.work / name
+            )
+            steps.append(CountedStep(name, parts[0].tallies, [part.file for part in parts]))
             folder.check_lock()
-            write_sealed(step / "tallies.json", {"tallies": counted, "files": files})
-            steps.append(step)
-            tallies |= counted
-        add_up = partial(add_steps, steps, folder.location, task.by_source)
+            markers.write(name, steps[-1])
+            tallies |= steps[-1].tallies
+        folders = [folder.work / step.name for step in steps]
+        add_up = partial(add_steps, folders, folder.location, task.by_source)
         parts = runner.map("Adding up the counts", add_up, range(task.partitions))
     return parts, [tallies[split.index] for split in corpus.splits]
 
@@ -199,26 +210,7 @@ def _grouped(splits: list[InputSplit], step_bytes: int) -> Iterator[list[InputSp
         yield splits[step * len(splits) // steps : (step + 1) * len(splits) // steps]
 
 
-def _finished_steps(runner: Runner, work: Location) -> tuple[list[Location], dict[int, Tally]]:
-    """Those whose files are intact. Any other is forgotten, and so counted again."""
-    steps: list[Location] = []
-    tallies: dict[int, Tally] = {}
-    for name in (name for name in (work / "steps").files() if name.endswith("/tallies.json")):
-        marker = work / "steps" / name
-        if own := _checked_tallies(runner, marker, work):
-            steps.append(marker.parent)
-            tallies |= own
-        else:
-            log.warning(f"{marker.parent} is damaged, and will be counted again.")
-            marker.remove()
-    return steps, tallies
-
-
-def _checked_tallies(runner: Runner, marker: Location, work: Location) -> dict[int, Tally] | None:
-    if (step := unsealed(marker.read_bytes())) is None:
-        return None
-    tallies, files = restored(step["tallies"], dict[int, Tally]), step["files"]
-    nbytes = sum(file["bytes"] for file in files)
-    is_whole = all(runner.map("Checking files", partial(is_intact, marker.parent), files, nbytes))
-    has_rejects = all(lists_rejects(work, index, tallies[index]) for index in tallies)
-    return tallies if is_whole and has_rejects else None
+def _is_intact(runner: Runner, work: Location, step: CountedStep) -> bool:
+    check, nbytes = partial(is_intact, work / step.name), sum(file["bytes"] for file in step.files)
+    has_rejects = all(lists_rejects(work, index, tally) for index, tally in step.tallies.items())
+    return has_rejects and all(runner.map("Checking files", check, step.files, nbytes))

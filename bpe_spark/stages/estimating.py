@@ -1,5 +1,7 @@
 """About how many tokens each input split will give, from a sample that the input alone decides."""
 
+from functools import partial
+
 import numpy as np
 
 from bpe_spark.corpus.listing.plan import Corpus
@@ -11,7 +13,6 @@ from bpe_spark.storage.output import OutputFolder
 _SAMPLES, _SPLITS_A_SAMPLE = 16, 8  # a large input gets more
 _LEAST_BYTES_A_SAMPLE = 32 << 20  # and a small one fewer, since each reads a few megabytes
 _USUAL_BYTES_A_TOKEN = 4
-_MARKER = "sample"
 
 
 def estimate_tokens(
@@ -24,9 +25,7 @@ def estimate_tokens(
     most = min(corpus.expanded_bytes // _LEAST_BYTES_A_SAMPLE + 1, len(sizes))
     count = min(max(_SAMPLES, len(sizes) // _SPLITS_A_SAMPLE), most)
     sampled = (2 * np.arange(count) + 1) * len(sizes) // (2 * count)
-    markers = Markers(folder.location)
-    if not (ratios := markers.read([_MARKER]).get(_MARKER)):
-        splits = [corpus.splits[index] for index in sampled]
-        ratios = runner.map("Sampling the input", encoder.tokens_per_byte, splits, 1)
-        markers.write(_MARKER, ratios)
+    splits = [corpus.splits[index] for index in sampled]
+    job = partial(runner.map, "Sampling the input", encoder.tokens_per_byte, splits, 1)
+    ratios = Markers(folder.work).once("sample", list[float], job)
     return list(sizes * np.interp(np.arange(len(sizes)), sampled, ratios))

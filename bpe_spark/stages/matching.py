@@ -10,7 +10,7 @@ from bpe_spark.corpus.matching import HASHES_PER_PARTITION, LISTED, Matcher, Mat
 from bpe_spark.corpus.splits import LeftOut
 from bpe_spark.spark.runner import MiddleStage, Runner
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord, is_intact, restored
+from bpe_spark.storage.manifest import FileRecord, is_intact
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.swap import WORK_FOLDER
 
@@ -72,11 +72,9 @@ class MatchJobs:
         files_of: Callable[[Any], Iterable[FileRecord]],
     ) -> Result:
         """Run the job, unless an earlier run has left its result and its files are intact."""
-        markers = Markers(self.folder)
-        if (marked := markers.read([name]).get(name)) is not None:
-            result: Result = restored(marked, kind)
+
+        def has_its_files(result: Result) -> bool:
             files, check = list(files_of(result)), partial(is_intact, self.work)
-            if not files or all(self.runner.map("Checking files", check, files, 1)):
-                return result
-        markers.write(name, result := job())
-        return result
+            return not files or all(self.runner.map("Checking files", check, files, 1))
+
+        return Markers(self.work).once(name, kind, job, has_its_files)

@@ -7,7 +7,6 @@ what has a marker, and does the rest.
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import compress
 from typing import Any
 
 from bpe_spark.progress import BYTES, log, sized
@@ -22,7 +21,6 @@ from bpe_spark.shards.writing.drafts import Draft
 from bpe_spark.shards.writing.grouping import Group, group_count
 from bpe_spark.shards.writing.tasks import Read, ShardTasks, Written
 from bpe_spark.spark.runner import Keyed, MiddleStage, Runner
-from bpe_spark.storage.manifest import restored
 from bpe_spark.storage.markers import Markers
 from bpe_spark.storage.output import OutputFolder
 
@@ -128,17 +126,10 @@ class Sharder:
         self, items: dict[str, Any], job: Callable[[list[Any]], list[Written]]
     ) -> list[Written]:
         """Each item's result, from the marker with its name, or else from the job."""
-        marked = Markers(self._folder.location).read(list(items)) if items else {}
-        done = {name: restored(result, Written) for name, result in marked.items()}
+        check = partial(self._runner.map, "Checking files", self.tasks.is_intact)
+        markers = Markers(self._folder.work)
+        done = markers.finished(items, Written, lambda results: check(results, 1)) if items else {}
         if done:
-            verdicts = self._runner.map(
-                "Checking files", self.tasks.is_intact, list(done.values()), 1
-            )
-            done = dict(compress(done.items(), verdicts))
-            if damaged := len(marked) - len(done):
-                log.warning(
-                    f"Saved parts of the work that are damaged, and will be redone: {damaged:,}."
-                )
             log.info(f"{len(done):,} of {len(items):,} parts of the work are already done.")
         if pending := [name for name in items if name not in done]:
             self._folder.check_lock()

@@ -1,37 +1,67 @@
-"""Markers: the result of a finished task, kept in the work folder so that a rerun can skip it."""
+"""Markers, the one way to resume: a finished task leaves its result, and a rerun skips the task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import compress
+from typing import Any, TypeVar
 
+from bpe_spark.progress import log
 from bpe_spark.storage.location import Location
-from bpe_spark.storage.manifest import unsealed, write_sealed
-from bpe_spark.storage.swap import WORK_FOLDER
+from bpe_spark.storage.manifest import restored, unsealed, write_sealed
 
-_FOLDER = f"{WORK_FOLDER}/done"
+Result = TypeVar("Result")
+_FOLDER, _SUFFIX = "done", ".json"
 
 
 @dataclass(frozen=True)
 class Markers:
-    folder: Location  # the output folder
+    work: Location  # the work folder
 
     def write(self, task: str, result: Any) -> None:
-        """Call it last."""
-        write_sealed(self.folder / _name(task), {"result": result})
+        """Mark the task as finished. Call it once all the task's files are written."""
+        write_sealed(self._file(task), {"result": result})
 
-    def read(self, tasks: Sequence[str]) -> dict[str, Any]:
-        """The results of those that are finished, for the caller to check."""
-        present = (self.folder / _FOLDER).files()
+    def tasks(self, prefix: str = "") -> list[str]:
+        """List the marked tasks whose names start with the prefix."""
+        files = (name for name in (self.work / _FOLDER).files() if name.endswith(_SUFFIX))
+        return [name.removesuffix(_SUFFIX) for name in files if name.startswith(prefix)]
 
-        def load(task: str) -> dict[str, Any] | None:
-            return unsealed((self.folder / _name(task)).read_bytes())
-
-        marked = [task for task in tasks if f"{task}.json" in present]
+    def read(self, tasks: Sequence[str], kind: Any) -> dict[str, Any]:
+        """Return the result of each of these marked tasks, unless its marker is damaged."""
         with ThreadPoolExecutor(16) as pool:
-            markers = zip(marked, pool.map(load, marked), strict=True)
-            return {task: marker["result"] for task, marker in markers if marker}
+            markers = pool.map(lambda task: unsealed(self._file(task).read_bytes()), tasks)
+            pairs = zip(tasks, markers, strict=True)
+            return {task: restored(marker["result"], kind) for task, marker in pairs if marker}
 
+    def finished(
+        self, tasks: Iterable[str], kind: Any, are_intact: Callable[[list[Any]], Iterable[bool]]
+    ) -> dict[str, Any]:
+        """Return the results of the tasks that need not run again, and unmark damaged ones."""
+        marked = list(filter(set(self.tasks()).__contains__, tasks))
+        if done := self.read(marked, kind):
+            done = dict(compress(done.items(), are_intact(list(done.values()))))
+        if damaged := [task for task in marked if task not in done]:
+            log.warning(
+                f"Saved parts of the work that are damaged, and will be redone: {len(damaged):,}."
+            )
+        for task in damaged:
+            self._file(task).remove()
+        return done
 
-def _name(task: str) -> str:
-    return f"{_FOLDER}/{task}.json"
+    def once(
+        self,
+        task: str,
+        kind: Any,
+        job: Callable[[], Result],
+        is_intact: Callable[[Any], bool] = lambda _: True,
+    ) -> Result:
+        """Run the job and mark it, unless an earlier run has finished it."""
+        done: dict[str, Result] = self.finished([task], kind, partial(map, is_intact))
+        if task not in done:
+            self.write(task, done.setdefault(task, job()))
+        return done[task]
+
+    def _file(self, task: str) -> Location:
+        return self.work / f"{_FOLDER}/{task}{_SUFFIX}"

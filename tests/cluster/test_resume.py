@@ -12,7 +12,7 @@ from tests.cluster.store import BUCKET
 RUN = (*job.RUN, *job.EVERY_ROUND, "--step-bytes", "2M")
 CHECKPOINT = "tokenizer/_bpe-spark-work/checkpoint.json"
 MOMENTS = {
-    "count": (r"PUT .*/tallies\.json", 1),
+    "count": (r"PUT .*/done/steps/[\d-]+\.json", 1),
     "train": (job.CHECKPOINTING, 4),
     "encode": (job.MID_SHARD, 3),
 }

@@ -115,4 +115,7 @@ def test_a_marker_holds_only_while_it_is_whole(tmp_path):
     for name in "cd":
         markers.write(name, {1: name})
     flip(next(tmp_path.rglob("c.json")), 20)
-    assert markers.read("abcde") == {"d": {"1": "d"}}
+    assert markers.finished("abcde", dict[int, str], lambda _: [True]) == {"d": {1: "d"}}
+    assert markers.tasks() == ["d"]
+    assert markers.once("d", dict[int, str], dict) == {1: "d"}
+    assert markers.once("d", dict[int, str], dict, is_intact=lambda _: False) == {}

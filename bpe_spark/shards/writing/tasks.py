@@ -119,5 +119,5 @@ class ShardTasks:
         return ShardWriter(self.work, name, self.layout, self.capacity, self.is_synced)
 
     def _marked(self, name: str, written: Written) -> Written:
-        Markers(self.output).write(name, written)
+        Markers(self.work).write(name, written)
         return written
