@@ -1,6 +1,6 @@
 """Batches of encoded documents. Their `input_ids` hold the separators, and are never empty."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -61,18 +61,22 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
+def weights_of(batch: Batch, padding: int = 0) -> I64:
+    """Weigh each document, which may yet get that much `padding`."""
+    return lengths_of(batch) + max(DOCUMENT_WEIGHT, padding)
+
+
 class Rebatcher:
     """Makes batches of up to a weight, or of one heavier document, however the documents come."""
 
-    def __init__(self, most_weight: int, padding: int = 0) -> None:
-        """Each document may yet get that much `padding`."""
-        self._most_weight, self._document_weight = most_weight, max(DOCUMENT_WEIGHT, padding)
+    def __init__(self, most_weight: int, weigh: Callable[[Batch], I64] = weights_of) -> None:
+        self._most_weight, self._weigh = most_weight, weigh
         self._held: list[Batch] = []
         self.weight = 0  # of those
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         """Take a batch, and yield those that are full."""
-        weights, start = offsets_of(lengths_of(batch) + self._document_weight), 0
+        weights, start = offsets_of(self._weigh(batch)), 0
         while start < len(batch):
             reach = weights[start] + self._most_weight - self.weight
             stop = max(int(weights.searchsorted(reach, "right")) - 1, start + (not self._held))

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, offsets_of
 from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy
 from bpe_spark.errors import refusal
+from bpe_spark.shards.batches import Rebatcher
 from bpe_spark.shards.loss import LOSS
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
@@ -59,32 +61,26 @@ def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Callabl
 @contextmanager
 def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
     """Row groups have one length, so that the bytes do not depend on how the rows come."""
-    held: list[Batch] = []
-    held_rows, write = 0, None
+    groups, write = Rebatcher(_GROUP_ROWS, lambda rows: np.ones(len(rows), np.int64)), None
 
-    def flush(count: int) -> None:
-        nonlocal held_rows, write
-        rows = joined(held)
+    def write_group(rows: Batch) -> None:
+        nonlocal write
         if write is None:
             carried = {own.name: own.type for own in rows.schema if own.name not in _STORED_TYPES}
             if LOSS in carried:  # Parquet gives a list's item another name, which would show
                 carried[LOSS] = pa.large_list(pa.int64())
             schema = pa.schema(_STORED_TYPES | carried)
             write = stack.enter_context(table_writer(shard, shard.provenance_name, schema))
-        write(rows[:count])
-        held[:], held_rows = [rows[count:]], held_rows - count
+        write(rows)
 
     def add(rows: Batch) -> None:
-        nonlocal held_rows
-        held.append(pa.concat_batches([rows]))  # a copy: an ID may share its text's buffer
-        held_rows += len(rows)
-        while held_rows >= _GROUP_ROWS:
-            flush(_GROUP_ROWS)
+        for group in groups.add(pa.concat_batches([rows])):  # an ID may share its text's buffer
+            write_group(group)
 
     with ExitStack() as stack:
         yield add
-        if held_rows:
-            flush(held_rows)
+        for group in groups.flush():
+            write_group(group)
 
 
 def carried_schema(shard: Shard) -> pa.Schema:

@@ -15,7 +15,7 @@ from bpe_spark.corpus.archive_members import (
     tar_members,
     zip_members,
 )
-from bpe_spark.corpus.batch import BATCH_BYTES, BATCH_ROWS, Batch, joined
+from bpe_spark.corpus.batch import BATCH_BYTES, Batch, gathered
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.detection import UnreadableError
 from bpe_spark.corpus.listing.filters import Filters
@@ -75,7 +75,8 @@ def read_archive(content: Content, sink: RecordSink) -> Iterator[Batch]:
     with content.seekable() as file:
         try:
             members = zip_members(file) if content.format == "zip" else tar_members(file)
-            yield from _joined(_read_members(list(members), content.format, sink))
+            batches = _read_members(list(members), content.format, sink)
+            yield from gathered(batches, BATCH_BYTES, lambda batch: batch["text"].nbytes)
         except DAMAGE as error:
             raise not_whole(content.format, error) from error
 
@@ -188,21 +189,3 @@ def _refuse_doubts(
         refuse_rival_texts(archive, names)
     if not Filters(options).takes_all_splits:
         refuse_packed_splits(archive, names, has_records)
-
-
-def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """A member is often one short text, and every batch has a fixed cost further on."""
-    held: list[Batch] = []
-    size = 0
-    for batch in batches:
-        own = batch["text"].nbytes
-        if held and size + own > BATCH_BYTES:
-            yield joined(held)
-            held, size = [], 0
-        held.append(batch)
-        size += own
-        if size > BATCH_BYTES // 2 or len(held) == BATCH_ROWS // 16:
-            yield joined(held)
-            held, size = [], 0
-    if held:
-        yield joined(held)

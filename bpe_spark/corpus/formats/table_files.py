@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import Array
-from bpe_spark.corpus.batch import BATCH_BYTES, in_sizes
+from bpe_spark.corpus.batch import BATCH_BYTES, gathered, in_sizes
 from bpe_spark.corpus.content import Content
 from bpe_spark.corpus.splits import Segment
 from bpe_spark.corpus.streams import DamagedError
@@ -74,7 +74,9 @@ class ParquetTable:
     def _read(self, group: int, paths: Paths, rows: int) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(map(".".join, paths)))
         batches = read_row_group(self._file, group, columns, rows)
-        return batches if self._keeps_dictionary else _gathered(batches, self._batch_bytes)
+        if self._keeps_dictionary:
+            return batches
+        return gathered(batches, self._batch_bytes, pa.RecordBatch.get_total_buffer_size)
 
     def _indices(self, columns: list[str]) -> list[int]:
         return [index for index, column in enumerate(self._file.schema) if column.path in columns]
@@ -110,22 +112,6 @@ class ParquetTable:
         if not len(entries):  # the first row is null
             return max(safe, _MAX_PREFIXED_ROWS)
         return _MAX_DECODED_BYTES // max(int(value_lengths(entries).max()), 1)
-
-
-def _gathered(batches: Iterator[pa.RecordBatch], most_bytes: int) -> Iterator[pa.RecordBatch]:
-    """Small ones are joined, and a large one is neither copied nor kept waiting."""
-    held, size = list[pa.RecordBatch](), 0
-    for batch in batches:
-        own = batch.get_total_buffer_size()
-        if held and size + own > most_bytes:
-            yield pa.concat_batches(held)
-            held, size = [], 0
-        if own > most_bytes // 2 and not held:
-            yield batch
-        else:
-            held, size = [*held, batch], size + own
-    if held:
-        yield pa.concat_batches(held)
 
 
 def _beside(

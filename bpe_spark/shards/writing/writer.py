@@ -7,10 +7,11 @@ not 100, 100 and 50. The bytes never depend on how the documents are batched.
 import math
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from bpe_spark.arrays import offsets_of
 from bpe_spark.corpus.batch import Batch, to_arrow
-from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of
+from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of, weights_of
 from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.fragments import best_fit_fragments, padding_fragment
@@ -81,7 +82,8 @@ class ShardWriter(ExitStack):
         self._written = self._expected = 0  # tokens and best-fit padding, in all drafts
         self._rebatcher, self._multiple = None, layout.pad_multiple or 1
         if layout.is_best_fit:
-            self._rebatcher = Rebatcher(block_weight(capacity), self._multiple)
+            weigh = partial(weights_of, padding=self._multiple)
+            self._rebatcher = Rebatcher(block_weight(capacity), weigh)
         elif FORMATS[layout.format]().shows_batches:
             self._rebatcher = Rebatcher(BATCH_WEIGHT // 2)
 
