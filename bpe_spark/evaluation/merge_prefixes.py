@@ -42,8 +42,8 @@ def _merge_tree(vocabulary: Vocabulary) -> list[MergeRule]:
         merge = makers[made][0]
         if len(makers[made]) > 1:
             symbols = _leaves(merge, tree)
-            *_, last = merge_steps(symbols, ranks, results)
-            merge = vocabulary.merges[last.rank] if len(symbols) == 1 else merge
+            *_, (rank, _, _) = merge_steps(symbols, ranks, results)
+            merge = vocabulary.merges[rank] if len(symbols) == 1 else merge
         tree[made] = merge._replace(made=made)
         halves = merge.left, merge.right
         needed[made] = max(ranks[halves], *(needed.get(half, -1) for half in halves))

@@ -150,10 +150,9 @@ def _require_known_history(old: ShardFolder, id_list: Source) -> None:
 
 
 def _has_lost_list(old: ShardFolder) -> bool:
-    had_list = old.manifest["identity"].get("exclude_ids") or old.manifest["records"].get(
-        "excluded"
-    )
-    return bool(had_list and not old.manifest.get("id_lists"))
+    manifest = old.manifest
+    had_list = manifest["identity"].get("exclude_ids") or manifest["records"].get("excluded")
+    return bool(had_list and not manifest.get("id_lists"))
 
 
 def history_of(old: ShardFolder, encoder: SplitEncoder) -> History:
@@ -169,7 +168,7 @@ def history_of(old: ShardFolder, encoder: SplitEncoder) -> History:
     def streams(read: Callable[[Shard], Iterator[Array]]) -> list[KeyStream]:
         return [KeyStream(partial(read, shard), shard.documents) for shard in shards]
 
-    decodes = encoder.options.deduplicate and not stores_keys(shards[0])
+    decodes = encoder.options.deduplicate and bool(shards) and not stores_keys(shards[0])
     decoded = partial(decoded_keys, encoder.tokenizer, old.layout.has_mask)
     return History(
         lists=kept(is_list=True),

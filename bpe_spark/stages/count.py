@@ -190,9 +190,8 @@ def _count_in_steps(
     else:
         for number, splits in enumerate(groups, start=1):
             name = f"{_STEPS}{splits[0].index}-{splits[-1].index}"
-            parts = count(
-                f"Counting words, step {number} of {len(groups)}", splits, folder.work / name
-            )
+            label = f"Counting words, step {number} of {len(groups)}"
+            parts = count(label, splits, folder.work / name)
             steps.append(CountedStep(name, parts[0].tallies, [part.file for part in parts]))
             folder.check_lock()
             markers.write(name, steps[-1])

@@ -42,7 +42,7 @@ def parts_of_tokens(model: Editable) -> dict[int, Sequence[int]]:
         if symbols == [id_]:  # a character
             parts[id_] = [model.first_byte_id + byte for byte in token]
         elif (steps := list(merge_steps(symbols, ranks, made))) and len(symbols) == 1:
-            parts[id_] = list(steps[-1].pair)
+            _, _, parts[id_] = steps[-1]
     return parts
 
 

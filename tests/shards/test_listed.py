@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 from collections import Counter
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from bpe_spark.stages.arguments import CountArguments, RunArguments, TrainArgume
 from bpe_spark.stages.count import count_stage
 from bpe_spark.stages.run import run_stages
 from bpe_spark.stages.train import train_stage
-from bpe_spark.storage import Location
+from bpe_spark.storage import Location, swap
 from bpe_spark.storage.manifest import seal
 from tests.shards.building import EOS, encode, make_tokenizer, mix, traced, write_records
 from tests.support import contents, make_texts
@@ -393,3 +394,38 @@ def test_a_folder_whose_list_was_not_kept_asks_for_it_once():
     write("in/b.jsonl", [{"id": id_, "text": id_} for id_ in "cd"])
     encode("in", "out", TOKENIZER, append=True)
     assert documents("out") == ["b", "d"]
+
+
+def test_a_folder_whose_duplicates_were_not_kept_takes_a_list_only_at_the_users_word():
+    write("in/a.jsonl", [{"id": id_, "text": "same"} for id_ in "ab"])
+    manifest = encode("in", "out", TOKENIZER, deduplicate=True)
+    del manifest["identity"]["reader"]  # which release 0.3 did not record
+    Path("out/_manifest.json").write_text(json.dumps(seal(manifest | {"version": 3})))
+    options = {"append": True, "deduplicate": True, "exclude_ids": write_ids("ids.txt", "c")}
+    with pytest.raises(BpeSparkError, match="did not keep the IDs of the duplicates"):
+        encode("in", "out", TOKENIZER, **options)
+    assert encode("in", "out", TOKENIZER, **options, allow_unmatched_list=True)["documents"] == 1
+
+
+def test_a_list_in_another_encoding_is_to_be_saved_again():
+    Path("ids.txt").write_bytes("café\n".encode("latin-1"))
+    corpus = write("a.jsonl", [{"id": "café", "text": "a"}])
+    with pytest.raises(BpeSparkError, match=r"ids\.txt.*Save the list as UTF-8"):
+        encode(corpus, "out", TOKENIZER, exclude_ids="ids.txt")
+
+
+def test_an_append_completes_the_overwrite_that_was_killed_before_it(monkeypatch):
+    def killed_in(name, move_all, folder, *given):
+        if folder.name == name:
+            raise KeyboardInterrupt
+        move_all(folder, *given)
+
+    encode(write("old.jsonl", [{"id": "old", "text": "a"}]), "out", TOKENIZER)
+    write("in/a.jsonl", [{"id": "new", "text": "b"}])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(swap, "_move_all", partial(killed_in, "out", swap._move_all))
+        encode("in", "out", TOKENIZER, overwrite=True)
+    assert not Path("out/_manifest.json").exists()
+    write("in/b.jsonl", [{"id": "added", "text": "c"}])
+    encode("in", "out", TOKENIZER, append=True)
+    assert documents("out") == ["new", "added"]

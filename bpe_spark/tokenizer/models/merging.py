@@ -2,22 +2,16 @@
 
 >>> ranks, made = {("l", "o"): 0, ("lo", "w"): 1}, {("l", "o"): "lo", ("lo", "w"): "low"}
 >>> symbols = list("slow")
->>> [(step.place, step.pair) for step in merge_steps(symbols, ranks, made)], symbols
-([(1, ('l', 'o')), (1, ('lo', 'w'))], ['s', 'low'])
+>>> list(merge_steps(symbols, ranks, made)), symbols
+([(0, 1, ('l', 'o')), (1, 1, ('lo', 'w'))], ['s', 'low'])
 """
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise, repeat
-from typing import Generic, NamedTuple, TypeVar
+from typing import TypeVar
 
 Symbol = TypeVar("Symbol")
 NO_DROPS = repeat(False)
-
-
-class MergeStep(NamedTuple, Generic[Symbol]):
-    rank: int
-    place: int  # of the pair's left symbol
-    pair: tuple[Symbol, Symbol]
 
 
 def merge_steps(
@@ -25,9 +19,10 @@ def merge_steps(
     ranks: Mapping[tuple[Symbol, Symbol], int],
     made: Mapping[tuple[Symbol, Symbol], Symbol],
     drops: Iterator[bool] = NO_DROPS,
-) -> Iterator[MergeStep[Symbol]]:
-    """Merge the pair of lowest rank in place, the leftmost first, and yield each step once done.
+) -> Iterator[tuple[int, int, tuple[Symbol, Symbol]]]:
+    """Merge the pair of lowest rank in place, the leftmost first, until no merge is left.
 
+    After each merge, yield its rank, the place of its left symbol, and the pair.
     For dropout, `drops` says of each pair in that order whether to pass it over.
     """
     while True:
@@ -36,7 +31,7 @@ def merge_steps(
             if not next(drops):
                 pair = symbols[place], symbols[place + 1]
                 symbols[place : place + 2] = [made[pair]]
-                yield MergeStep(rank, place, pair)
+                yield rank, place, pair
                 break
         else:
             return
