@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from bpe_spark.arrays import I32
-from bpe_spark.training.messages import Answerer, Request, SliceBuilder, in_memory
-from bpe_spark.words.batch import WordBatch
+from bpe_spark.trainers.messages import Answerer, Request, SliceBuilder, in_memory
+from bpe_spark.wordcount.batch import WordBatch
 
 
 class InProcessExchange:

@@ -12,12 +12,12 @@ from benchmarks.in_process import InProcessExchange
 from benchmarks.report import Table, gigabytes
 from benchmarks.zipf import zipf_table
 from bpe_spark.storage import Location
-from bpe_spark.training.criteria import Criteria
-from bpe_spark.training.merges.driver import Trainer
-from bpe_spark.training.merges.slice import Slice
-from bpe_spark.training.slicing import Slicer
-from bpe_spark.words.batch import WordBatch
-from bpe_spark.words.table import open_table
+from bpe_spark.trainers.bpe.driver import Trainer
+from bpe_spark.trainers.bpe.slice import Slice
+from bpe_spark.trainers.criteria import Criteria
+from bpe_spark.trainers.slicing import Slicer
+from bpe_spark.wordcount.batch import WordBatch
+from bpe_spark.wordcount.table import open_table
 
 _VOCAB_SIZE, _ONE_SLICE_WORDS = 131_072, 30_000_000
 CRITERIA = Criteria(_VOCAB_SIZE - 257)

@@ -10,8 +10,8 @@ from benchmarks.corpora import texts_of
 from benchmarks.harness import Bench, Run, require
 from benchmarks.report import Table, gigabytes
 from bpe_spark import Tokenizer
-from bpe_spark.text.patterns import DEFAULT_PATTERN, PATTERNS
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.patterns import DEFAULT_PATTERN, PATTERNS
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 
 _SLOW_PEERS = ("ffbpe", "gigatoken", "rustbpe", "tokenizers-0.23")
 _DEFAULT = f"bpe-spark with its default pattern, {DEFAULT_PATTERN}"

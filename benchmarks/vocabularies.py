@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.harness import Bench
 from bpe_spark import Tokenizer
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from tests.tokenizer.shipped import SMOL3, shipped
 
 _DEEPSEEK = "DeepSeek's splits"

@@ -6,8 +6,8 @@ import numpy as np
 
 from bpe_spark.arrays import I64, U8, Texts, offsets_of, padded
 from bpe_spark.storage import Location
-from bpe_spark.words.batch import WordBatch
-from bpe_spark.words.parquet import write_words
+from bpe_spark.wordcount.batch import WordBatch
+from bpe_spark.wordcount.parquet import write_words
 
 _WORDS_PER_FILE = 1_000_000
 _LONG_SHARE = 0.05

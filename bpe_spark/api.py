@@ -4,9 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from bpe_spark.options import Option, Options
-from bpe_spark.spark.runners import runner_of
-from bpe_spark.stages.arguments import (
+from bpe_spark.commands.arguments import (
     CountArguments,
     EncodeArguments,
     EvaluateArguments,
@@ -15,12 +13,14 @@ from bpe_spark.stages.arguments import (
     TrainArguments,
     preview_class,
 )
-from bpe_spark.stages.count import count_stage
-from bpe_spark.stages.encode import encode_stage
-from bpe_spark.stages.evaluate import evaluate_stage
-from bpe_spark.stages.mix import mix_stage, preview_mix
-from bpe_spark.stages.previewing import dry_run
-from bpe_spark.stages.train import train_stage
+from bpe_spark.commands.count import count_command
+from bpe_spark.commands.dry_run import dry_run
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.evaluate import evaluate_command
+from bpe_spark.commands.mix import mix_command, preview_mix
+from bpe_spark.commands.train import train_command
+from bpe_spark.options import Option, Options
+from bpe_spark.spark.runners import runner_of
 from bpe_spark.storage import PathLike
 from bpe_spark.storage.manifest import Manifest
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -84,13 +84,13 @@ def _run(
 def count(spark: "SparkSession", input: Documents, output: PathLike, **options: Any) -> Manifest:
     """Count the words of `input` into a Parquet table in the folder `output`."""
     options |= {"input": input, "output": output}
-    return _run(count_stage, spark, CountArguments(**options))
+    return _run(count_command, spark, CountArguments(**options))
 
 
 @_taking(TrainArguments)
 def train(spark: "SparkSession", *, output: PathLike, **options: Any) -> Manifest:
     """Train on `words`, or on `input`, and write the tokenizer's files to `output`."""
-    return _run(train_stage, spark, TrainArguments(output=output, **options))
+    return _run(train_command, spark, TrainArguments(output=output, **options))
 
 
 @_taking(EncodeArguments)
@@ -103,7 +103,7 @@ def encode(
 ) -> Manifest:
     """Encode `input` into token shards in the folder `output`."""
     options |= {"input": input, "tokenizer": tokenizer, "output": output}
-    return _run(encode_stage, spark, EncodeArguments(**options))
+    return _run(encode_command, spark, EncodeArguments(**options))
 
 
 @_taking(MixArguments)
@@ -116,7 +116,7 @@ def mix(
     if arguments.dry_run:
         return preview_mix(arguments)
     with runner_of(spark) as runner:
-        return mix_stage(runner, arguments)
+        return mix_command(runner, arguments)
 
 
 @_taking(EvaluateArguments)
@@ -129,4 +129,4 @@ def evaluate(
 ) -> Manifest:
     """Compare tokenizers on `input`, and write report.json and report.html to `output`."""
     options |= {"input": input, "tokenizers": tokenizers, "output": output}
-    return _run(evaluate_stage, spark, EvaluateArguments(**options))
+    return _run(evaluate_command, spark, EvaluateArguments(**options))

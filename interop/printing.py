@@ -30,7 +30,7 @@ def write_chats(path, numbers):
 
 
 def _run(job):
-    from bpe_spark.cli.trainer_lines import trainer_lines
+    from bpe_spark.cli.next_steps import trainer_lines
     from bpe_spark.shards.folder import ShardFolder
     from bpe_spark.storage import Location
     from tests.shards.building import encode, mix

@@ -9,11 +9,11 @@ import pytest
 from pyspark.sql import SparkSession
 
 import bpe_spark
-from bpe_spark.shards.writing import grouping
-from bpe_spark.spark import parcels
+from bpe_spark.commands import sharding
+from bpe_spark.shards.writing import plan as grouping
+from bpe_spark.spark import artifacts as parcels
 from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.failures import JobError
-from bpe_spark.stages import sharding
 from platforms.everything import comparable
 from tests.cluster.connect import connect_server
 from tests.cluster.processes import Command, free_port

@@ -11,10 +11,10 @@ import pytest
 
 from bpe_spark import Tokenizer
 from bpe_spark.cache import private_folder
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.llama_cpp import LLAMA_SPLITS, llama_pre_tokenizer
 from tests.support import run, sample_texts
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 WORDS = "the zebra 's 'll 1 2024 7777777 / ... ($ _ río река 河水 かな 한글 ماء ٣٤ 🙂 。"
 PLAIN = [*WORDS.split(), " ", "  ", "\n", "\r\n", "\t", "\xa0"]

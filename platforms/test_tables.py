@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bpe_spark.storage import Location
-from tests.corpus.reading import read, refusal
+from tests.readers.reading import read, refusal
 from tests.support import QUICK_JVM, ROOT, run
 
 HOME = ROOT / "build/tables"
@@ -68,7 +68,7 @@ def test_files_may_be_cut_among_tasks(lake, name):
     whole, cut = read(lake / name), read(lake / name, split_bytes=4000)
     assert cut.corpus.has_cut_files
     assert (cut.texts, cut.lines) == (whole.texts, whole.lines)
-    assert cut.tally.records == whole.tally.records == len(spark_rows(lake / name))
+    assert cut.stats.records == whole.stats.records == len(spark_rows(lake / name))
 
 
 @pytest.mark.parametrize("name", CHANGED)

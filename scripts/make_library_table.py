@@ -1,4 +1,4 @@
-"""Write bpe_spark/text/library_characters.txt by asking `tokenizers` about every character.
+"""Write bpe_spark/pretokenize/library_characters.txt by asking `tokenizers` about every character.
 
 Each of its steps goes by another Unicode version, so no one database could stand in for it.
 
@@ -14,7 +14,7 @@ import tokenizers
 from tokenizers.normalizers import NFD, NFKD, Lowercase
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
-TABLE = Path(__file__).parents[1] / "bpe_spark/text/library_characters.txt"
+TABLE = Path(__file__).parents[1] / "bpe_spark/pretokenize/library_characters.txt"
 CHARACTERS = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 FIRST_MARK, LAST_MARK = "\u0334", "\u0345"  # of the lowest combining class, and the highest
 

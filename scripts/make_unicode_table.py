@@ -1,4 +1,4 @@
-"""Write bpe_spark/text/unicode.txt, from the last release of `regex` that has Unicode 16.
+"""Write bpe_spark/pretokenize/unicode.txt, from the last release of `regex` that has Unicode 16.
 
 pip install regex==2024.11.6 && python scripts/make_unicode_table.py
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import regex
 from regex import _regex
 
-TABLE = Path(__file__).parents[1] / "bpe_spark/text/unicode.txt"
+TABLE = Path(__file__).parents[1] / "bpe_spark/pretokenize/unicode.txt"
 EVERYTHING = "".join(map(chr, range(sys.maxunicode + 1)))
 # Tokenizers' engines lack these names, or mean something else by them.
 LEFT_OUT = {

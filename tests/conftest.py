@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import SPARK_PROPERTIES
 
+pytest_plugins = ["tests.shards.fixtures"]
+
 # Kernels compile on first use, so no example can be held to a deadline.
 settings.register_profile(
     "seeded",
@@ -26,7 +28,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads cost every process 
 SPARK_FIXTURES = {"spark", "store", "demo_run"}
 # Long groups start early, so that short ones even out the end. Two that need no Spark go ahead of
 # the shared session, whose workers would otherwise each compile the same kernels.
-FIRST_GROUPS = ["store", "tokenizer", "training", "spark", "cli"]
+FIRST_GROUPS = ["store", "tokenizer", "trainers", "spark", "cli"]
 
 
 def pytest_configure(config):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
+from bpe_spark.chat.errors import bad_record
 from bpe_spark.chat.messages import (
     Conversation,
     Json,
@@ -23,7 +24,6 @@ from bpe_spark.chat.messages import (
     text_of,
     with_function,
 )
-from bpe_spark.chat.problems import bad_record
 from bpe_spark.chat.spellings import INLINE_REASONING
 from bpe_spark.chat.tracing import NO_MESSAGE, Anchor, Omission, touching
 

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 
+from bpe_spark.chat.errors import bad_record, undecided
 from bpe_spark.chat.learning_keys import LearningKey
 from bpe_spark.chat.messages import Conversation
 from bpe_spark.chat.options import ALL, LAST
-from bpe_spark.chat.problems import bad_record, undecided
 from bpe_spark.chat.sandbox import Span
 from bpe_spark.chat.tracing import Anchor, touching, without_echoes
 from bpe_spark.errors import Message

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from bpe_spark.chat.problems import undecided
+from bpe_spark.chat.errors import undecided
 from bpe_spark.errors import Message
 
 LABELS = ("label", "kto_tag")  # false or 0 marks an answer as bad

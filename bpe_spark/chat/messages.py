@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from bpe_spark.chat.errors import ConversationError, bad_record
 from bpe_spark.chat.learning_keys import (
     LABELS,
     LearningKey,
@@ -13,7 +14,6 @@ from bpe_spark.chat.learning_keys import (
     require_good_label,
     without_keys,
 )
-from bpe_spark.chat.problems import ConversationError, bad_record
 
 # The fields of a record that are read beside its messages.
 SIDE_FIELDS = ("system", "tools", "functions", "documents", "chat_template_kwargs", *LABELS)

@@ -2,9 +2,9 @@
 
 from functools import reduce
 
+from bpe_spark.chat.errors import ConversationError, bad_record
 from bpe_spark.chat.messages import Conversation
 from bpe_spark.chat.options import DROPPABLE
-from bpe_spark.chat.problems import ConversationError, bad_record
 from bpe_spark.chat.tracing import Omission
 from bpe_spark.errors import Message, named
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
 
+from bpe_spark.chat.errors import ConversationError, UndecidedError
 from bpe_spark.chat.messages import Conversation, Json, as_tool, dumped, with_reasoning
-from bpe_spark.chat.problems import ConversationError, UndecidedError
 from bpe_spark.chat.spellings import Habits, spellings_of
 
 _THOUGHT, _ARGUMENTS = "Thought731", {"city": "Paris"}

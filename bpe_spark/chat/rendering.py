@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from bpe_spark.chat.checks import omitted_values, refuse_spelled, require_well_written
 from bpe_spark.chat.choosing import chosen_messages, samples_of, spans_of_chosen
+from bpe_spark.chat.errors import ConversationError, UndecidedError, bad_record
 from bpe_spark.chat.messages import Conversation, Json
 from bpe_spark.chat.omissions import omission_error
 from bpe_spark.chat.options import ALL, DROPPABLE, LAST
 from bpe_spark.chat.probing import habits_of
-from bpe_spark.chat.problems import ConversationError, UndecidedError, bad_record
 from bpe_spark.chat.sandbox import Rendering, Sandbox, Span
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.chat.spellings import spellings_of

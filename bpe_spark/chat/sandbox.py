@@ -13,7 +13,7 @@ from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from bpe_spark.chat.problems import undecided
+from bpe_spark.chat.errors import undecided
 
 Span = tuple[int, int]
 _LEAST_STEPS, _STEPS_A_MESSAGE = 1_000_000, 10_000  # turns of loops, and calls

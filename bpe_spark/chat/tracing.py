@@ -15,8 +15,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import count
 from typing import Any, NamedTuple, cast
 
+from bpe_spark.chat.errors import ConversationError, bad_record
 from bpe_spark.chat.messages import REASONING_KEYS, Conversation, Json, function_of, has_parts
-from bpe_spark.chat.problems import ConversationError, bad_record
 from bpe_spark.chat.spellings import INLINE_REASONING
 
 NO_MESSAGE = -1  # the owner of text that is only traced so that it cannot be a special token

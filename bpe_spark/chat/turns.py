@@ -19,8 +19,8 @@ from itertools import accumulate, chain, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
+from bpe_spark.chat.errors import ConversationError, bad_record
 from bpe_spark.chat.messages import ROLES, Conversation, Json, conversation_of
-from bpe_spark.chat.problems import ConversationError, bad_record
 from bpe_spark.chat.sandbox import Span
 from bpe_spark.chat.tracing import Anchor, without_echoes
 

@@ -1,6 +1,6 @@
 """The short table that `evaluate` prints."""
 
-from bpe_spark.cli.tables import table_lines
+from bpe_spark.cli.terminal import table_lines
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import Json
 from bpe_spark.evaluation.labels import (

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from bpe_spark.chat.options import ChatOptions
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.evaluation.options import EvaluateOptions
+from bpe_spark.readers.options import ReadOptions
 from bpe_spark.shards.options import DecodeOptions, EncodeOptions, MixOptions
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.tokenizer.options import Mode, RuleFillers, SetupOptions
-from bpe_spark.training.options import TrainOptions
-from bpe_spark.words.options import CountOptions, RuleOptions
+from bpe_spark.tokenizer.options import Mode, RuleOverrides, SetupOptions
+from bpe_spark.trainers.options import TrainOptions
+from bpe_spark.wordcount.options import CountOptions, RuleOptions
 
 _FIRST, _OTHER = "Most runs need", "Other"
 _FILLERS = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
@@ -85,7 +85,7 @@ class TeachingCommand(click.Command):
         if name in self._first:
             return _FIRST
         usual = next((title for title, names in _GROUPS.items() if name in names), _OTHER)
-        if name in RuleFillers.declared and any(own.name == "tokenizer" for own in self.params):
+        if name in RuleOverrides.declared and any(own.name == "tokenizer" for own in self.params):
             usual = _FILLERS
         return _ELSEWHERE.get(self.name or "", {}).get(name, usual)
 

@@ -7,32 +7,32 @@ from click.core import ParameterSource
 
 from bpe_spark.cli.flags import flags, take
 from bpe_spark.cli.help_text import command
+from bpe_spark.commands import arguments
 from bpe_spark.errors import printable
 from bpe_spark.evaluation.folder import JSON_NAME
 from bpe_spark.options import Options
 from bpe_spark.progress import log
 from bpe_spark.registry import deferred
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.stages import arguments
 from bpe_spark.storage.options import OutputOptions
 
 ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoftext|>' --output out"
 
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
+    from bpe_spark.commands.precompile import head_start
     from bpe_spark.spark.runners import launch
-    from bpe_spark.stages.precompile import head_start
 
     if given["dry_run"]:
-        from bpe_spark.cli.preview_text import preview_lines
-        from bpe_spark.stages.previewing import dry_run
+        from bpe_spark.cli.dry_run_text import preview_lines
+        from bpe_spark.commands.dry_run import dry_run
 
         click.echo("\n".join(preview_lines(dry_run(take(arguments.preview_class(taken), given)))))
         return
     settings = take(SparkOptions, given)
     with head_start(stage.partition(":")[0], settings), launch(settings) as runner:
-        manifest = deferred(f"stages.{stage}")(runner, take(taken, given))
-    from bpe_spark.cli.closing import tell_how_to_read
+        manifest = deferred(f"commands.{stage}")(runner, take(taken, given))
+    from bpe_spark.cli.next_steps import tell_how_to_read
 
     folder = take(OutputOptions, given).folder
     if taken is arguments.RunArguments:
@@ -45,7 +45,7 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
 @flags(arguments.CountArguments, SparkOptions)
 def count(**given: Any) -> None:
     """Count a corpus's words into a Parquet table."""
-    _run_stage("count:count_stage", arguments.CountArguments, given)
+    _run_stage("count:count_command", arguments.CountArguments, given)
 
 
 @command(
@@ -60,7 +60,7 @@ def train(**given: Any) -> None:
     if given["words"] and given["input"] and origin("words") != origin("input"):
         # A flag overrides the file.
         given["input" if origin("words") == ParameterSource.COMMANDLINE else "words"] = ()
-    _run_stage("train:train_stage", arguments.TrainArguments, given)
+    _run_stage("train:train_command", arguments.TrainArguments, given)
 
 
 @command(
@@ -70,7 +70,7 @@ def train(**given: Any) -> None:
 @flags(arguments.EncodeArguments, SparkOptions)
 def encode(**given: Any) -> None:
     """Encode a corpus into token shards."""
-    _run_stage("encode:encode_stage", arguments.EncodeArguments, given)
+    _run_stage("encode:encode_command", arguments.EncodeArguments, given)
 
 
 @command(
@@ -81,10 +81,10 @@ def encode(**given: Any) -> None:
 def mix(**given: Any) -> None:
     """Draw folders of shards into one, by shares of tokens."""
     if not given["dry_run"]:
-        _run_stage("mix:mix_stage", arguments.MixArguments, given)
+        _run_stage("mix:mix_command", arguments.MixArguments, given)
         return
-    from bpe_spark.shards.summary import share_lines
-    from bpe_spark.stages.mix import preview_mix
+    from bpe_spark.commands.mix import preview_mix
+    from bpe_spark.commands.shard_summary import share_lines
 
     planned = preview_mix(take(arguments.MixPreviewArguments, given))
     click.echo("\n".join(map(printable, share_lines(planned["sources"]))))
@@ -98,7 +98,7 @@ def mix(**given: Any) -> None:
 @flags(arguments.RunArguments, SparkOptions)
 def run(**given: Any) -> None:
     """Count, train and encode, into DIR/words, tokenizer and shards."""
-    _run_stage("run:run_stages", arguments.RunArguments, given)
+    _run_stage("run:run_command", arguments.RunArguments, given)
 
 
 @command(
@@ -111,7 +111,7 @@ def evaluate(**given: Any) -> None:
     from bpe_spark.cli.evaluation_text import summary_lines
     from bpe_spark.storage.manifest import read_json
 
-    _run_stage("evaluate:evaluate_stage", arguments.EvaluateArguments, given)
+    _run_stage("evaluate:evaluate_command", arguments.EvaluateArguments, given)
     if not given["dry_run"]:
         report = read_json(take(OutputOptions, given).folder / JSON_NAME)
         click.echo("\n".join(summary_lines(report)))

@@ -10,10 +10,10 @@ import click
 from bpe_spark.chat.options import ChatOptions
 from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.help_text import command
-from bpe_spark.cli.spelling import label, quoted
+from bpe_spark.cli.terminal import label, quoted
 from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.storage.options import StoreOptions
-from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, RuleFillers, SpecialOptions
+from bpe_spark.tokenizer.options import DEFAULT, LoadOptions, Mode, RuleOverrides, SpecialOptions
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.engine import Piece
@@ -43,7 +43,7 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
     options = take(_Arguments, given)
     loaded = Tokenizer.load(
         options.tokenizer,
-        **vars(options.only(RuleFillers)),
+        **vars(options.only(RuleOverrides)),
         storage_options=options.storage_options,
     )
     if options.chat_fields:
@@ -67,8 +67,8 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
 def _show_conversation(
     text: str, tokenizer: "Tokenizer", options: _Arguments, as_json: bool
 ) -> None:
-    from bpe_spark.cli.conversation_text import tokenized_conversation
-    from bpe_spark.stages.chatting import chat_settings, reading_for, reading_of
+    from bpe_spark.cli.tokenize_text import tokenized_conversation
+    from bpe_spark.commands.chat_setup import chat_settings, reading_for, reading_of
 
     reading = reading_of(options)
     limit = reading.max_document_bytes
@@ -95,7 +95,7 @@ def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:
 
 
 def _lines(tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool) -> Iterator[str]:
-    from bpe_spark.cli.explanations import Narrator
+    from bpe_spark.cli.tokenize_text import Narrator
 
     narrator = Narrator(tokenizer) if explain else None
     for data, ids in pieces:
@@ -108,7 +108,7 @@ def _lines(tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool) -> Iter
 def _entries(
     tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool
 ) -> Iterator[dict[str, Any]]:
-    from bpe_spark.cli.explanations import Narrator
+    from bpe_spark.cli.tokenize_text import Narrator
 
     narrator = Narrator(tokenizer) if explain else None
     for data, ids in pieces:

@@ -9,9 +9,9 @@ import click
 
 from bpe_spark.cli.flags import flags, json_flag, take
 from bpe_spark.cli.help_text import command
+from bpe_spark.commands.arguments import ConvertArguments
 from bpe_spark.errors import BpeSparkError, printable, readable
 from bpe_spark.shards.options import DecodeOptions
-from bpe_spark.stages.arguments import ConvertArguments
 from bpe_spark.storage import Location
 from bpe_spark.storage.options import StoreOptions
 
@@ -25,7 +25,7 @@ def decode(folder: str, **given: Any) -> None:
     """Print a shard folder's documents as JSON Lines."""
     import orjson
 
-    from bpe_spark.cli.folders import stages_of_run
+    from bpe_spark.cli.inspect import stages_of_run
     from bpe_spark.shards.decode import decode_range
 
     root = Location.of(folder, given["storage_options"])
@@ -44,7 +44,7 @@ def decode(folder: str, **given: Any) -> None:
 @flags(StoreOptions)
 def verify(folder: str, **given: Any) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
-    from bpe_spark.cli.folders import stages_of_run
+    from bpe_spark.cli.inspect import stages_of_run
     from bpe_spark.shards.folder import FORMAT
     from bpe_spark.shards.verify import verify_shards
     from bpe_spark.storage.manifest import read_manifest, verify_files
@@ -72,8 +72,8 @@ def verify(folder: str, **given: Any) -> None:
 @flags(StoreOptions)
 def inspect(folder: str, as_json: bool, **given: Any) -> None:
     """Summarize a folder that bpe-spark wrote, finished or not."""
-    from bpe_spark.cli.inspection import inspect_folder
-    from bpe_spark.cli.inspection_text import fact_lines
+    from bpe_spark.cli.inspect import inspect_folder
+    from bpe_spark.cli.inspect_text import fact_lines
 
     facts = inspect_folder(Location.of(folder, given["storage_options"]))
     click.echo(json.dumps(facts, default=readable) if as_json else "\n".join(fact_lines(facts)))
@@ -83,11 +83,11 @@ def inspect(folder: str, as_json: bool, **given: Any) -> None:
 @flags(ConvertArguments)
 def convert(**given: Any) -> None:
     """Write a tokenizer in every format that gives its IDs."""
-    from bpe_spark.cli.closing import tell_how_to_read
-    from bpe_spark.stages.convert import convert_stage
+    from bpe_spark.cli.next_steps import tell_how_to_read
+    from bpe_spark.commands.convert import convert_command
 
     arguments = take(ConvertArguments, given)
-    tell_how_to_read(convert_stage(arguments), arguments.folder)
+    tell_how_to_read(convert_command(arguments), arguments.folder)
 
 
 @command("", name="compile")
@@ -97,7 +97,7 @@ def compile_kernels() -> None:
     They go into the installed package, for an image or an archive to carry.
     """
     from bpe_spark.cache import CARRIED
-    from bpe_spark.stages.precompile import carry_kernels
+    from bpe_spark.commands.precompile import carry_kernels
 
     click.echo(
         printable(f"{CARRIED} holds {carry_kernels()} kernels for processors like this one.")

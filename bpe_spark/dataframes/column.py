@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bpe_spark.arrays import Array, Texts, offsets_of
-from bpe_spark.corpus.batch import BATCH_BYTES, to_arrow
-from bpe_spark.corpus.options import ErrorOptions
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.progress import log
+from bpe_spark.readers.batch import BATCH_BYTES, to_arrow
+from bpe_spark.readers.options import ErrorOptions
 from bpe_spark.shards.batches import runs
 from bpe_spark.storage import PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded
@@ -127,7 +127,7 @@ class ColumnEncoder:
 
     def _valid_texts(self, rows: pa.Array) -> tuple[Texts, Array]:
         """The texts, and which rows give null. Those are empty among the texts."""
-        from bpe_spark.corpus.utf8 import invalid_texts
+        from bpe_spark.readers.utf8 import invalid_texts
 
         texts, is_invalid = Texts.from_arrow(rows), np.zeros(len(rows), bool)
         for row, error in invalid_texts(texts):

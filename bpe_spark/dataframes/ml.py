@@ -11,6 +11,8 @@ from pyspark.errors import AnalysisException
 from pyspark.ml import Estimator, Model
 from pyspark.sql import Column, DataFrame, functions
 
+from bpe_spark.commands.arguments import TrainArguments
+from bpe_spark.commands.train import train_command
 from bpe_spark.dataframes.column import ColumnOptions, token_ids
 from bpe_spark.dataframes.stored_stage import StoredStage, as_param
 from bpe_spark.errors import BpeSparkError, as_keyword
@@ -18,13 +20,11 @@ from bpe_spark.options import Options, option
 from bpe_spark.spark.private import copy_params
 from bpe_spark.spark.runner import Runner
 from bpe_spark.spark.runners import runner_of
-from bpe_spark.stages.arguments import TrainArguments
-from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location, PathLike, StorageOptions
-from bpe_spark.storage.swap import remove_files
+from bpe_spark.storage.commit import remove_files
 from bpe_spark.tokenizer.options import SetupOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from bpe_spark.training.options import TrainOptions
+from bpe_spark.trainers.options import TrainOptions
 
 _PREFIX = "bpe-spark-fit-"
 
@@ -135,7 +135,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
             self._work_folder(runner, arguments.folder) as folder,
             _naming_params(),
         ):
-            train_stage(runner, arguments.only(TrainArguments, output=folder.url))
+            train_command(runner, arguments.only(TrainArguments, output=folder.url))
             model = TokenizerModel(Tokenizer.load(folder))
         copy_params(self, model)
         return model

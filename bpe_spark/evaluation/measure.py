@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from bpe_spark.arrays import I64, U8, Array, Texts
-from bpe_spark.corpus.batch import Batch, ranges_in, texts_of
+from bpe_spark.evaluation.counts import count_characters_and_words, count_tokens
 from bpe_spark.evaluation.round_trip import RoundTrip
 from bpe_spark.evaluation.sums import (
     EXCERPTS_KEPT,
@@ -19,8 +19,7 @@ from bpe_spark.evaluation.sums import (
     TokenSums,
     first_failures,
 )
-from bpe_spark.evaluation.text_counts import count_characters_and_words
-from bpe_spark.evaluation.token_counts import count_tokens
+from bpe_spark.readers.batch import Batch, ranges_in, texts_of
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import read_split
-from bpe_spark.corpus.splits import InputSplit
-from bpe_spark.corpus.tally import Tally
 from bpe_spark.evaluation.options import EvaluateOptions
 from bpe_spark.evaluation.sums import LargestGroups, TokenSums
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.read import read_split
+from bpe_spark.readers.splits import InputSplit
+from bpe_spark.readers.stats import ReadStats
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -23,16 +23,16 @@ KeyedSums = tuple[tuple[str, Any], Any]
 
 @dataclass
 class Gathered:
-    """`tokens` is by tokenizer, and `tallies` by split."""
+    """`tokens` is by tokenizer, and `split_stats` by split."""
 
     groups: LargestGroups
     tokens: dict[int, TokenSums] = field(default_factory=dict)
-    tallies: dict[int, Tally] = field(default_factory=dict)
+    split_stats: dict[int, ReadStats] = field(default_factory=dict)
 
     def update(self, other: "Gathered") -> None:
         self.groups.update(other.groups)
         self.tokens |= other.tokens
-        self.tallies |= other.tallies
+        self.split_stats |= other.split_stats
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class EvaluateTasks:
         ]
         column = "source" if self.options.group_field is None else "group"
         for split in splits:
-            tally = Tally()
-            for batch in read_split(split, self.reading, tally, self.work, columns=[column]):
+            stats = ReadStats()
+            for batch in read_split(split, self.reading, stats, self.work, columns=[column]):
                 for name, sums in measure_groups(batch, split.index, column, meters):
                     yield ("group", name), sums
-            yield ("split", split.index), tally
+            yield ("split", split.index), stats
         for index, meter in enumerate(meters):
             yield ("tokenizer", index), meter.sums
 
@@ -67,5 +67,5 @@ class EvaluateTasks:
             elif sort == "tokenizer":
                 gathered.tokens[key] = value
             else:
-                gathered.tallies[key] = value
+                gathered.split_stats[key] = value
         return gathered

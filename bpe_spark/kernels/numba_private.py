@@ -51,14 +51,14 @@ class _KernelCache:
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that only this process has
             return
-        data, draft = dumps(result._reduce()), self._stem.with_name(f".{uuid.uuid4().hex}")
+        data, staged_shard = dumps(result._reduce()), self._stem.with_name(f".{uuid.uuid4().hex}")
         with suppress(OSError):
             try:
-                draft.parent.mkdir(exist_ok=True)
-                draft.write_bytes(xxhash.xxh3_128_digest(data) + data)
-                draft.replace(self._file(signature))
+                staged_shard.parent.mkdir(exist_ok=True)
+                staged_shard.write_bytes(xxhash.xxh3_128_digest(data) + data)
+                staged_shard.replace(self._file(signature))
             finally:
-                draft.unlink(missing_ok=True)
+                staged_shard.unlink(missing_ok=True)
 
     def one_at_a_time(self, compile_: Callable[[Any], Any], signature: Any) -> Any:
         """Wait for a process that is compiling the same kernel, and so leave it the cores."""

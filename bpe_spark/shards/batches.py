@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy, with_column
+from bpe_spark.readers.batch import Batch, joined, to_arrow, to_numpy, with_column
 from bpe_spark.shards.layout import Layout
 
 # A weight measures memory in tokens. Besides its own, a document weighs as much as 16 more.

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 
-from bpe_spark.corpus.tally import Tally
 from bpe_spark.errors import dead_end, refusal
+from bpe_spark.readers.stats import ReadStats
 from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
@@ -32,7 +32,7 @@ def require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCou
     """Special tokens in most documents may be meant as such, as in chats rendered beforehand."""
     if options.allow_special is not None:
         return
-    total = Tally.total(split.tally for split in counts)
+    total = ReadStats.total(split.stats for split in counts)
     spelling = sum((Counter(split.spelling_special) for split in counts), Counter[str]())
     judged = [("the input", spelling.total(), total.documents)] + [
         (name, spelling[name], source.documents)

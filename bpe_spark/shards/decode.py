@@ -10,7 +10,7 @@ from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import unframe
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.marking import marked_text
+from bpe_spark.shards.loss_mask import marked_text
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.shards.provenance import read_origins

@@ -7,11 +7,11 @@ also ends a turn, as ChatML's `<|im_end|>` does.
 import numpy as np
 
 from bpe_spark.arrays import offsets_of
-from bpe_spark.corpus.batch import Batch
 from bpe_spark.errors import dead_end
+from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import has_prompt
+from bpe_spark.shards.loss_mask import has_prompt
 
 _TRAINERS = {"olmo": "OLMo-core", "nanotron": "nanotron"}
 

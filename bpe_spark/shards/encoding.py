@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
-from bpe_spark.corpus.accounting import require_few_sources
-from bpe_spark.corpus.batch import (
+from bpe_spark.dedup.keys import id_hashes, keys_of
+from bpe_spark.errors import Message, printable, refusal
+from bpe_spark.pretokenize.ranges import Ranges
+from bpe_spark.readers.accounting import require_few_sources
+from bpe_spark.readers.batch import (
     Batch,
     ranges_in,
     repeated,
@@ -18,18 +21,16 @@ from bpe_spark.corpus.batch import (
     to_numpy,
     with_column,
 )
-from bpe_spark.corpus.keys import id_hashes, keys_of
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import first_batch, read_split
-from bpe_spark.corpus.sink import RecordSink
-from bpe_spark.corpus.splits import InputSplit
-from bpe_spark.corpus.tally import Tally
-from bpe_spark.errors import Message, printable, refusal
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.read import first_batch, read_split
+from bpe_spark.readers.sink import RecordSink
+from bpe_spark.readers.splits import InputSplit
+from bpe_spark.readers.stats import ReadStats
 from bpe_spark.shards.batches import lengths_of, taken, token_column
 from bpe_spark.shards.document_ends import require_one_end
-from bpe_spark.shards.hashing import key_columns, keys_as_decoded
+from bpe_spark.shards.keys import key_columns, keys_as_decoded
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import (
+from bpe_spark.shards.loss_mask import (
     LOSS,
     are_overlong,
     count_learned,
@@ -41,7 +42,6 @@ from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.provenance import LINES_FROM
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
-from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.alignment import token_ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import Mode
@@ -53,7 +53,7 @@ _SAMPLE_BYTES = 256 << 10
 class EncodeCounts:
     """Of one input split. `documents` and `tokens` are those that are written."""
 
-    tally: Tally = field(default_factory=Tally)
+    stats: ReadStats = field(default_factory=ReadStats)
     documents: int = 0
     tokens: int = 0
     losses: dict[str, int] = field(default_factory=Counter)
@@ -89,7 +89,7 @@ class SplitEncoder:
     ) -> Iterator[Batch]:
         """`sinks` gets each segment's sink ahead of its batches."""
         settings: dict[str, Any] = {"columns": ("source", "id"), "on_segment": sinks.append}
-        return read_split(split, self.reading, own.tally, self.work, **settings)
+        return read_split(split, self.reading, own.stats, self.work, **settings)
 
     def encoded(
         self,

@@ -10,6 +10,7 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.pinning import PinnedFile, Stamp, stamps_in
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.commit import arriving_names
 from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, read_inputs
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
@@ -18,7 +19,6 @@ from bpe_spark.storage.manifest import (
     read_manifest,
     verify_files,
 )
-from bpe_spark.storage.swap import arriving_names
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import Batch, in_sizes
+from bpe_spark.pretokenize.ranges import bounds_within, mask_at
+from bpe_spark.readers.batch import Batch, in_sizes
 from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.loss import loss_bounds
+from bpe_spark.shards.loss_mask import loss_bounds
 from bpe_spark.shards.packing import (
     BLOCK_WEIGHT,
     PADDING,
@@ -22,7 +23,6 @@ from bpe_spark.shards.packing import (
 )
 from bpe_spark.shards.provenance import PLACES, carried_schema, read_loss, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
-from bpe_spark.text.ranges import bounds_within, mask_at
 
 
 class OpenShard:

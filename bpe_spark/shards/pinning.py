@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from bpe_spark.errors import refusal
 from bpe_spark.storage import Location
+from bpe_spark.storage.commit import WORK_FOLDER
 from bpe_spark.storage.manifest import FileRecord, is_intact
-from bpe_spark.storage.swap import WORK_FOLDER
 from bpe_spark.storage.walk import Entry, Walk, entry_at
 
 Stamp = tuple[int, str]

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, offsets_of
-from bpe_spark.corpus.batch import Batch, joined, to_arrow, to_numpy
 from bpe_spark.errors import refusal
+from bpe_spark.readers.batch import Batch, joined, to_arrow, to_numpy
 from bpe_spark.shards.batches import Rebatcher
-from bpe_spark.shards.loss import LOSS
+from bpe_spark.shards.loss_mask import LOSS
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
 
@@ -24,7 +24,7 @@ PLACES = ("start", "remainder_start")  # with best-fit packing: see `packing`
 # A task that starts inside a file counts lines from there. Until a draft is renumbered, this column
 # has the number of such a document's input split, and -1 for any other.
 LINES_FROM = "lines_from"
-# With `deduplicate`, so that an append need not decode the shards. See `corpus.keys`.
+# With `deduplicate`, so that an append need not decode the shards. See `dedup.keys`.
 TEXT_HASH, MASK_HASH = "text_xxh3_128", "mask_hash"
 _STORED_TYPES = {
     "source": pa.string(),

@@ -9,15 +9,15 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.pretokenize.ranges import mask_at
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.holding_out import may_leak
-from bpe_spark.shards.loss import MASK, NO_LABEL
+from bpe_spark.shards.holdout import may_leak
+from bpe_spark.shards.loss_mask import MASK, NO_LABEL
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
-from bpe_spark.text.ranges import mask_at
 
 
 class Span(NamedTuple):

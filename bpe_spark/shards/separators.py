@@ -2,8 +2,8 @@
 
 import re
 
-from bpe_spark.corpus.options import ReadOptions
 from bpe_spark.errors import Message, named, refusal
+from bpe_spark.readers.options import ReadOptions
 from bpe_spark.shards.layout import BRIDGE, MASKED_FORMATS, REVISION, Layout
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from bpe_spark.corpus.tally import LEFT_OUT
 from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
+from bpe_spark.storage.commit import arriving_names
 from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
 from bpe_spark.storage.output import foreign_files
-from bpe_spark.storage.swap import arriving_names
 
 _FATES = ("written", "empty", "rejected", *LEFT_OUT)
 

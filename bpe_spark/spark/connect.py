@@ -17,11 +17,11 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.spark.artifacts import Parceled, parcel_of
 from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.jobs import BackgroundJob, on_partitions
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.spark.parcels import Parceled, parcel_of
 from bpe_spark.spark.rows import ROWS, as_batches, collect_values, result_row
 from bpe_spark.spark.runner import (
     Capacity,

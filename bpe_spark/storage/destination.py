@@ -6,6 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bpe_spark import __version__
+from bpe_spark.storage.commit import (
+    LEASES,
+    STAGING,
+    WORK_FOLDER,
+    clear_work,
+    complete_commit,
+    listed_names,
+    remove_files,
+    swap,
+)
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
 from bpe_spark.storage.manifest import (
@@ -15,16 +25,6 @@ from bpe_spark.storage.manifest import (
     read_sealed,
     write_sealed,
 )
-from bpe_spark.storage.swap import (
-    LEASES,
-    STAGING,
-    WORK_FOLDER,
-    clear_work,
-    complete_swap,
-    listed_names,
-    remove_files,
-    swap,
-)
 
 RUN = f"{WORK_FOLDER}/run.json"
 # Raise it when a work folder's files change in form or meaning, as with another plan of shards.
@@ -33,7 +33,7 @@ RUN_VERSION = 2
 
 @dataclass
 class Destination:
-    """Where a stage is to write. With `defers_swap`, an old output stays until `commit`.
+    """Where a stage is to write. With `defers_commit`, an old output stays until `commit`.
 
     `spread` is a runner's `map`, for checking an output that is too large for the driver. With
     `is_step`, the output is one step of an unfinished run, so `overwrite` keeps it if it fits.
@@ -42,7 +42,7 @@ class Destination:
     location: Location
     overwrite: bool = False
     spread: Spread | None = None
-    defers_swap: bool = False
+    defers_commit: bool = False
     is_step: bool = False
     require_shared: Callable[[list[Location]], None] = lambda _: None  # by the driver and tasks
     is_staged: bool = field(default=False, init=False)
@@ -61,7 +61,7 @@ class Destination:
     def discard(self) -> None:
         """Remove what runs have written there, finished or not."""
         with locked(self.location):
-            complete_swap(self.location)
+            complete_commit(self.location)
             names = self.location.files()
             ours = set(read_run(self.location)["files"]) if RUN in names else set()
             if MANIFEST_NAME in names:

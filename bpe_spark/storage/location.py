@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
-from bpe_spark.storage import azure
-from bpe_spark.storage.remote_reader import RemoteReader
+from bpe_spark.storage import remote as azure
+from bpe_spark.storage.remote import RemoteReader
 from bpe_spark.storage.scopes import StorageOptions, options_for, scoped, spelling
 from bpe_spark.storage.syncing import local_file
 

@@ -15,6 +15,17 @@ from typing import Any, Self
 from bpe_spark import __version__
 from bpe_spark.errors import BpeSparkError, DeadEndError, Message, refusal
 from bpe_spark.progress import log
+from bpe_spark.storage.commit import (
+    LEASES,
+    STAGING,
+    WORK_FOLDER,
+    add_to,
+    clear_work,
+    complete_commit,
+    listed_names,
+    remove_files,
+    swap,
+)
 from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
 from bpe_spark.storage.identity import Identity, concealed, identity_differences, recorded_identity
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
@@ -30,17 +41,6 @@ from bpe_spark.storage.manifest import (
     verify_sizes,
     write_json,
     write_recorded,
-)
-from bpe_spark.storage.swap import (
-    LEASES,
-    STAGING,
-    WORK_FOLDER,
-    add_to,
-    clear_work,
-    complete_swap,
-    listed_names,
-    remove_files,
-    swap,
 )
 
 NOTES = f"{WORK_FOLDER}/notes"
@@ -156,22 +156,22 @@ class OutputFolder:
 
     def _close(self) -> None:
         clear_work(self.location)
-        if self._destination.is_staged and not self._destination.defers_swap:
+        if self._destination.is_staged and not self._destination.defers_commit:
             swap(self.target, self._destination.spread)
             self._destination.is_staged = False
 
     def _claim_target(self) -> None:
-        was_swapping = complete_swap(self.target, self._destination.spread)
+        was_committing = complete_commit(self.target, self._destination.spread)
         names = self.target.files()
         if MANIFEST_NAME in names:
-            self.finished = self._kept_output(was_unfinished=was_swapping or RUN in names)
+            self.finished = self._kept_output(was_unfinished=was_committing or RUN in names)
             if self.finished is not None:
                 if not any(name.startswith(STAGING) for name in names):  # another run's, to resume
                     self._close()
                 return
             self._refuse_foreign(names, listed_names(self.target))
             self._destination.is_staged = True
-            complete_swap(self.location, self._destination.spread)
+            complete_commit(self.location, self._destination.spread)
         self._claim()
         if self.finished is None:
             listed = {self.location / _INPUTS_NOTE: self._inputs.stored}

@@ -7,10 +7,10 @@ from typing import Any
 import orjson
 
 from bpe_spark.errors import named, refusal
-from bpe_spark.tokenizer.files.hugging_face.post_processor import renamed_steps
-from bpe_spark.tokenizer.files.origin import read_added_token
-from bpe_spark.tokenizer.files.sentencepiece.editing import proto_with_tokens
-from bpe_spark.tokenizer.files.sentencepiece.reading import ModelProto
+from bpe_spark.tokenizer.io.hugging_face.post_processor import renamed_steps
+from bpe_spark.tokenizer.io.origin import read_added_token
+from bpe_spark.tokenizer.io.sentencepiece.editing import proto_with_tokens
+from bpe_spark.tokenizer.io.sentencepiece.reading import ModelProto
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, check_special_tokens
 from bpe_spark.tokenizer.models.subword import SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer

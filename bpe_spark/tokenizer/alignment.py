@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from bpe_spark.arrays import I64, Texts, offsets_of
-from bpe_spark.text.ranges import Ranges, bounds_within
+from bpe_spark.pretokenize.ranges import Ranges, bounds_within
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 

@@ -6,12 +6,12 @@ from dataclasses import asdict, replace
 import orjson
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.files.common import TokenizerFile
-from bpe_spark.tokenizer.files.hugging_face import reading
-from bpe_spark.tokenizer.files.hugging_face.post_processor import renumbered_steps
-from bpe_spark.tokenizer.files.origin import JSON_FILE
-from bpe_spark.tokenizer.files.sentencepiece.editing import edited_proto
-from bpe_spark.tokenizer.files.sentencepiece.reading import (
+from bpe_spark.tokenizer.io.common import TokenizerFile
+from bpe_spark.tokenizer.io.hugging_face import reading
+from bpe_spark.tokenizer.io.hugging_face.post_processor import renumbered_steps
+from bpe_spark.tokenizer.io.origin import JSON_FILE
+from bpe_spark.tokenizer.io.sentencepiece.editing import edited_proto
+from bpe_spark.tokenizer.io.sentencepiece.reading import (
     ModelProto,
     NeedsSentencePieceError,
     for_the_kernel,

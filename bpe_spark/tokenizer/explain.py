@@ -8,7 +8,7 @@ from itertools import groupby
 import regex
 
 from bpe_spark.registry import Registry
-from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.tokenizer.encoder.reference import encode_piece
 from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, MERGES, SCORES
 from bpe_spark.tokenizer.models.merging import merge_steps

@@ -7,12 +7,12 @@ import orjson
 
 from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.progress import log
-from bpe_spark.tokenizer.files.hugging_face.chat_files import TEMPLATE_FILES, ChatFiles
-from bpe_spark.tokenizer.files.hugging_face.post_processor import with_leading_tokens
-from bpe_spark.tokenizer.files.hugging_face.writing import READABLE, config_with
-from bpe_spark.tokenizer.files.native import MODEL_FILE
-from bpe_spark.tokenizer.files.origin import CONFIG_FILE, JSON_FILE
-from bpe_spark.tokenizer.files.sentencepiece import proto
+from bpe_spark.tokenizer.io.hugging_face.chat_files import TEMPLATE_FILES, ChatFiles
+from bpe_spark.tokenizer.io.hugging_face.post_processor import with_leading_tokens
+from bpe_spark.tokenizer.io.hugging_face.writing import READABLE, config_with
+from bpe_spark.tokenizer.io.native import MODEL_FILE
+from bpe_spark.tokenizer.io.origin import CONFIG_FILE, JSON_FILE
+from bpe_spark.tokenizer.io.sentencepiece import proto
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _CARRIED_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_spark.arrays import I64, PADDING, Array, Texts
-from bpe_spark.text.normalizers import without_prefix_space
+from bpe_spark.pretokenize.normalizers import without_prefix_space
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.files.hugging_face import writing as hugging_face
-from bpe_spark.tokenizer.files.native import write_model
+from bpe_spark.tokenizer.io.hugging_face import writing as hugging_face
+from bpe_spark.tokenizer.io.native import write_model
 from bpe_spark.tokenizer.models.alphabet import unspell
 from bpe_spark.tokenizer.models.kinds import NEVER
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
@@ -58,7 +58,9 @@ class KernelEngine:
         return write_model(self.model)
 
     def tokenizer_json(self) -> bytes | None:
-        return None if hugging_face.obstacle(self.model) else hugging_face.write(self.model)
+        return (
+            None if hugging_face.unsupported_reason(self.model) else hugging_face.write(self.model)
+        )
 
     def encode(
         self, texts: Texts, allow_special: bool, mode: Mode, cut: "Cut | None" = None

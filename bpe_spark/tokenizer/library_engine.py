@@ -8,7 +8,7 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.files.common import without_randomness
+from bpe_spark.tokenizer.io.common import without_randomness
 from bpe_spark.tokenizer.options import Mode
 
 _MAX_ID = 1 << 24
@@ -19,13 +19,13 @@ class LibraryEngine:
     eos: str | None = None
     model = None
 
-    def __init__(self, document: dict[str, Any], obstacle: str) -> None:
-        """`obstacle` is what keeps the file off our kernel."""
+    def __init__(self, document: dict[str, Any], unsupported_reason: str) -> None:
+        """`unsupported_reason` is what keeps the file off our kernel."""
         try:
             import tokenizers
         except ImportError:
             raise BpeSparkError(
-                f"It has {obstacle}, so it runs on the tokenizers library. "
+                f"It has {unsupported_reason}, so it runs on the tokenizers library. "
                 "Install that, on executors too: pip install 'bpe-spark[tokenizers]'."
             ) from None
         model = document["model"]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bpe_spark.tokenizer.files.gpt2 import merged_parts
+from bpe_spark.tokenizer.io.gpt2 import merged_parts
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bpe_spark.arrays import Array, Texts, offsets_of
-from bpe_spark.text.ranges import Ranges
+from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 from bpe_spark.tokenizer.engine import Encoded, Engine
 from bpe_spark.tokenizer.kernel_engine import KernelEngine

@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe_spark.errors import named, refusal
 from bpe_spark.options import Options, a_path, option, path_check
-from bpe_spark.text.patterns import NORMALIZERS
+from bpe_spark.pretokenize.patterns import NORMALIZERS
 from bpe_spark.tokenizer.models.kinds import KINDS, MERGES
 
 SEGMENTATIONS = ("default", "shortest")
@@ -21,7 +21,7 @@ def a_tokenizer(value: Any) -> Any:
     return value
 
 
-class RuleFillers(Options):
+class RuleOverrides(Options):
     """What a rank file or a vocab.json does not say."""
 
     pattern: str | None = option(
@@ -38,7 +38,7 @@ class RuleFillers(Options):
     )
 
 
-class LoadOptions(RuleFillers):
+class LoadOptions(RuleOverrides):
     tokenizer: Any = option(
         None,
         "A model's name on the Hugging Face Hub, a folder, or a tokenizer's file.",

@@ -10,8 +10,8 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.files.sentencepiece import proto
-from bpe_spark.tokenizer.files.sentencepiece.reading import ModelProto
+from bpe_spark.tokenizer.io.sentencepiece import proto
+from bpe_spark.tokenizer.io.sentencepiece.reading import ModelProto
 from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
@@ -22,13 +22,13 @@ class SentencePieceEngine:
     name = "sentencepiece"
     model = None
 
-    def __init__(self, file: ModelProto, obstacle: str) -> None:
-        """`obstacle` is what keeps the file off our kernel."""
+    def __init__(self, file: ModelProto, unsupported_reason: str) -> None:
+        """`unsupported_reason` is what keeps the file off our kernel."""
         try:
             import sentencepiece
         except ImportError:
             raise BpeSparkError(
-                f"It has {obstacle}, so it runs on the sentencepiece library. "
+                f"It has {unsupported_reason}, so it runs on the sentencepiece library. "
                 "Install that, on executors too: pip install 'bpe-spark[sentencepiece]'."
             ) from None
         try:

@@ -13,7 +13,7 @@ from bpe_spark.arrays import I64, PADDING, U8, U32, Array, Texts
 from bpe_spark.kernels.intrinsics import NARROWED, get, narrow, put, store64
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.kernels.numba_private import array_at, string_at
-from bpe_spark.text.characters import write_character
+from bpe_spark.pretokenize.characters import write_character
 
 _TABLED = 1 << 16
 _SIZE_SHIFT = 24

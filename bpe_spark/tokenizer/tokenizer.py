@@ -11,19 +11,19 @@ import numpy as np
 
 from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.errors import BpeSparkError
+from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.storage import Location, PathLike, StorageOptions
-from bpe_spark.text.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
-from bpe_spark.tokenizer.files.bos import Bos
-from bpe_spark.tokenizer.files.hugging_face.chat_files import ChatFiles
-from bpe_spark.tokenizer.files.origin import Origin
 from bpe_spark.tokenizer.flat import encode_in_groups, utf8
+from bpe_spark.tokenizer.io.bos import Bos
+from bpe_spark.tokenizer.io.hugging_face.chat_files import ChatFiles
+from bpe_spark.tokenizer.io.origin import Origin
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
 from bpe_spark.tokenizer.locks import Turns
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.subword import Model
-from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleFillers
+from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleOverrides
 from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Tokenizer:
             storage_options: fsspec options for a remote path. The Hub gets only those under "hf".
         """
         given: dict[str, Any] = {"normalize": normalize, "special_tokens": special_tokens}
-        return cls(*load_engine(source, RuleFillers(pattern=pattern, **given), storage_options))
+        return cls(*load_engine(source, RuleOverrides(pattern=pattern, **given), storage_options))
 
     @classmethod
     def from_model(cls, model: Model) -> Self:

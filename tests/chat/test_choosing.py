@@ -13,12 +13,12 @@ from deltalake import write_deltalake
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.chat.messages import conversation_of
 from bpe_spark.cli.main import cli
+from bpe_spark.commands.arguments import CountArguments, EvaluateArguments, TrainArguments
+from bpe_spark.commands.count import count_command
+from bpe_spark.commands.evaluate import evaluate_command
+from bpe_spark.commands.train import train_command
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages.arguments import CountArguments, EvaluateArguments, TrainArguments
-from bpe_spark.stages.count import count_stage
-from bpe_spark.stages.evaluate import evaluate_stage
-from bpe_spark.stages.train import train_stage
 from bpe_spark.storage import Location
 from tests.chat.talking import TOOLS, assistant, calling, chat, items, template, user, write_chats
 from tests.chat.test_templates import marked, renderer
@@ -381,12 +381,12 @@ def test_count_train_and_evaluate_read_what_a_conversation_says(tmp_path, given)
         "weight": 2,
     }
     given = given | {"input": write_records(tmp_path / "a.jsonl", [record])}
-    counted = count_stage(InlineRunner(), CountArguments(output=tmp_path / "words", **given))
+    counted = count_command(InlineRunner(), CountArguments(output=tmp_path / "words", **given))
     assert counted["totals"]["text_bytes"] == len("low low\nlower")
-    train_stage(InlineRunner(), TrainArguments(output=tmp_path / "tokenizer", **given))
+    train_command(InlineRunner(), TrainArguments(output=tmp_path / "tokenizer", **given))
     assert len(Tokenizer.load(tmp_path / "tokenizer").encode("low")) == 1
     given |= {"tokenizers": tmp_path / "tokenizer", "output": tmp_path / "report"}
-    assert evaluate_stage(InlineRunner(), EvaluateArguments(**given))["text_bytes"] == 13
+    assert evaluate_command(InlineRunner(), EvaluateArguments(**given))["text_bytes"] == 13
 
 
 def test_a_turns_end_token_that_is_the_separator_too_stands_once(model, tmp_path):

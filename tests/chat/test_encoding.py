@@ -14,7 +14,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
-from bpe_spark.stages import chatting, publishing
+from bpe_spark.commands import chat_setup as chatting
+from bpe_spark.commands import publish as publishing
 from tests.chat.talking import (
     TOOLS,
     assistant,

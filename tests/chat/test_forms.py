@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from bpe_spark.chat.errors import ConversationError, UndecidedError
 from bpe_spark.chat.messages import conversation_of
-from bpe_spark.chat.problems import ConversationError, UndecidedError
 from tests.chat.talking import TOOLS, assistant, calling, template, tool, user
 from tests.chat.test_templates import in_transformers, marked, renderer
 

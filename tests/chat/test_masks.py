@@ -9,9 +9,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.corpus.listing import plan
+from bpe_spark.readers.discovery import plan
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import grouping
+from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
 from tests.chat.talking import chat, items, make_conversations, write_chats

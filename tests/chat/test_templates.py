@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from bpe_spark.chat.errors import ConversationError, UndecidedError
 from bpe_spark.chat.messages import conversation_of
 from bpe_spark.chat.options import DROPPABLE
-from bpe_spark.chat.problems import ConversationError, UndecidedError
 from bpe_spark.chat.rendering import Renderer
 from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.chat.spellings import spellings_of

@@ -10,8 +10,8 @@ from collections import Counter
 
 import pytest
 
+from bpe_spark.chat.errors import ConversationError
 from bpe_spark.chat.messages import conversation_of
-from bpe_spark.chat.problems import ConversationError
 from tests.chat.talking import template, without_tags
 from tests.chat.test_templates import characters, places_of, renderer
 

@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from bpe_spark import BpeSparkError, Tokenizer, encode, evaluate, train
 from bpe_spark.cli.main import cli
-from bpe_spark.stages.arguments import RunArguments
-from bpe_spark.stages.run import run_stages
+from bpe_spark.commands.arguments import RunArguments
+from bpe_spark.commands.run import run_command
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.storage.output import OutputFolder
-from bpe_spark.text.pretokenizer import PreTokenizer
 from tests.support import SAMPLE, sample_texts, write_jsonl
 
 NASTY = "\x1b[2J\x9b\u202e"
@@ -39,7 +39,7 @@ def run(runner, tmp_path_factory):
         digits="single",
         special_tokens=[f"<{NASTY}>"],
     )
-    run_stages(runner, arguments)
+    run_command(runner, arguments)
     return folder / "run"
 
 

@@ -8,8 +8,8 @@ import pytest
 import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.cli.main import cli
+from bpe_spark.commands import dry_run as previewing
 from bpe_spark.progress import BYTES, Progress, sized
-from bpe_spark.stages import previewing
 from tests.shards.building import encode, make_tokenizer
 from tests.support import make_texts, write_jsonl
 

@@ -5,11 +5,11 @@ from click.testing import CliRunner
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.kinds import KINDS
 from tests.tokenizer.export_support import model_of
 from tests.tokenizer.support import write_folder
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 
 def tokenize(tokenizer, *arguments):

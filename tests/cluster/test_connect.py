@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from bpe_spark.commands.arguments import RunArguments
+from bpe_spark.commands.run import run_command
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages.arguments import RunArguments
-from bpe_spark.stages.run import run_stages
 from tests.cluster.connect import connect_server
 from tests.cluster.processes import Command
 from tests.support import contents, make_texts, write_jsonl
@@ -21,7 +21,7 @@ def test_a_client_without_java_gets_the_bytes_of_one_process(tmp_path):
         command = [sys.executable, "-m", "bpe_spark", *run]
         Command(command, tmp_path / "run.log", JAVA_HOME="/a-client-needs-no-java").succeeds()
     options = {"input": corpus, "vocab_size": 400, "deduplicate": True}
-    run_stages(InlineRunner(), RunArguments(output=tmp_path / "local", **options))
+    run_command(InlineRunner(), RunArguments(output=tmp_path / "local", **options))
     remote, local = (contents(tmp_path / name) for name in ("remote", "local"))
     assert remote.keys() == local.keys()
     assert {name for name in local if remote[name] != local[name]} <= {"shards/_manifest.json"}

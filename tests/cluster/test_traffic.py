@@ -10,16 +10,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark.arrays import Texts
+from bpe_spark.commands.arguments import EncodeArguments, MixArguments
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.mix import mix_command
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages.arguments import EncodeArguments, MixArguments
-from bpe_spark.stages.encode import encode_stage
-from bpe_spark.stages.mix import mix_stage
 from bpe_spark.storage import Location
-from bpe_spark.storage.swap import remove_files
-from bpe_spark.training.slicing import Slicer
-from bpe_spark.words.batch import WordBatch
-from bpe_spark.words.parquet import write_words
-from bpe_spark.words.table import TablePart
+from bpe_spark.storage.commit import remove_files
+from bpe_spark.trainers.slicing import Slicer
+from bpe_spark.wordcount.batch import WordBatch
+from bpe_spark.wordcount.parquet import write_words
+from bpe_spark.wordcount.table import TablePart
 from tests.cluster.store import KEY, SECRET
 from tests.shards.building import make_tokenizer
 
@@ -65,11 +65,11 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
     arguments = EncodeArguments(
         input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
     )
-    nbytes = 2 * encode_stage(InlineRunner(), arguments)["tokens"]
+    nbytes = 2 * encode_command(InlineRunner(), arguments)["tokens"]
     assert fetched(store, "corpus") < 1.2 * len(data) + 9e6  # and two samples, to plan the shards
     assert fetched(store, ".bin") == 0
     assert nbytes < store.received < 1.05 * nbytes
-    mix_stage(
+    mix_command(
         InlineRunner(), MixArguments(shards=given["output"], **given | {"output": tmp_path / "mix"})
     )
     assert fetched(store, ".bin") < 2.1 * nbytes  # once for the checksums

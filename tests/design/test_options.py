@@ -9,14 +9,14 @@ import pytest
 import bpe_spark
 from bpe_spark import BpeSparkError, TokenizerEstimator
 from bpe_spark.cli.main import cli
+from bpe_spark.commands import arguments
 from bpe_spark.errors import Message, as_flag
 from bpe_spark.options import option
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.stages import arguments
 from bpe_spark.storage.identity import identity_of
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.training.options import TrainOptions
-from bpe_spark.training.spec import TrainerSpec
+from bpe_spark.trainers.options import TrainOptions
+from bpe_spark.trainers.spec import TrainerSpec
 from tests.support import SAMPLE
 
 STAGES = ["count", "train", "encode", "mix", "evaluate"]

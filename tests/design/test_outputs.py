@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark import ShardReader, Tokenizer
+from bpe_spark.commands import arguments
+from bpe_spark.commands.count import count_command
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.evaluate import evaluate_command
+from bpe_spark.commands.mix import mix_command
+from bpe_spark.commands.train import train_command
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages import arguments
-from bpe_spark.stages.count import count_stage
-from bpe_spark.stages.encode import encode_stage
-from bpe_spark.stages.evaluate import evaluate_stage
-from bpe_spark.stages.mix import mix_stage
-from bpe_spark.stages.train import train_stage
 from tests.support import make_texts
 
 RECORDED = json.loads(Path(__file__).with_name("outputs.json").read_text())
@@ -54,13 +54,13 @@ def scores(folder):
     return [row["total"] for row in json.loads((folder / "report.json").read_text())["tokenizers"]]
 
 
-COUNT = count_stage, arguments.CountArguments, words, {"input": "in"}
-TRAIN = train_stage, arguments.TrainArguments, vocabulary, {"input": "in", "vocab_size": 700}
+COUNT = count_command, arguments.CountArguments, words, {"input": "in"}
+TRAIN = train_command, arguments.TrainArguments, vocabulary, {"input": "in", "vocab_size": 700}
 ENCODING = {"input": "in", "tokenizer": "base", "eos": EOS}
-ENCODE = encode_stage, arguments.EncodeArguments, tokens, ENCODING
-MIX = mix_stage, arguments.MixArguments, tokens, {"shards": ["a", "b"]}
+ENCODE = encode_command, arguments.EncodeArguments, tokens, ENCODING
+MIX = mix_command, arguments.MixArguments, tokens, {"shards": ["a", "b"]}
 EVALUATE = (
-    evaluate_stage,
+    evaluate_command,
     arguments.EvaluateArguments,
     scores,
     {"input": "in", "tokenizers": "base"},

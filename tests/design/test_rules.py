@@ -13,13 +13,13 @@ from packaging.requirements import Requirement
 
 from bpe_spark import BpeSparkError
 from bpe_spark.cli.main import cli
-from bpe_spark.corpus.registry import INPUT_FORMATS
+from bpe_spark.pretokenize.patterns import PATTERNS, Pattern
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.readers.registry import INPUT_FORMATS
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.text.patterns import PATTERNS, Pattern
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.registry import FILE_FORMATS
+from bpe_spark.tokenizer.io.registry import FILE_FORMATS
 from bpe_spark.tokenizer.models.kinds import KINDS
-from bpe_spark.training.orders import ORDERS
+from bpe_spark.trainers.orders import ORDERS
 from tests.support import ROOT
 
 TEMPLATED = ("Message", "refusal", "dead_end", "bad_record", "undecided")
@@ -34,7 +34,7 @@ def test_templates_are_literals_that_name_real_options_and_get_their_values():
         (name, node.args)
         for name, node in NODES
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in TEMPLATED
-        if node.args and name not in ("errors.py", "chat/problems.py")
+        if node.args and name not in ("errors.py", "chat/errors.py")
     ]
     assert len(calls) > 100
     for name, (template, *values) in calls:

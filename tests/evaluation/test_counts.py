@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts, offsets_of
 from bpe_spark.evaluation.candidate import short_names
+from bpe_spark.evaluation.counts import count_characters_and_words, count_tokens
 from bpe_spark.evaluation.round_trip import RoundTrip
 from bpe_spark.evaluation.sums import GroupSums, LargestGroups
-from bpe_spark.evaluation.text_counts import count_characters_and_words
-from bpe_spark.evaluation.token_counts import count_tokens
 from bpe_spark.evaluation.usage import script_of
 
 pytestmark = pytest.mark.kernel

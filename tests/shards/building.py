@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import offsets_of
+from bpe_spark.commands.arguments import EncodeArguments, MixArguments
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.mix import mix_command
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.decode import decode_range
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages.arguments import EncodeArguments, MixArguments
-from bpe_spark.stages.encode import encode_stage
-from bpe_spark.stages.mix import mix_stage
 from bpe_spark.storage import Location
-from bpe_spark.text.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -80,12 +80,12 @@ def write_records(path, records):
 def encode(folder, output, tokenizer, runner=None, **options):
     options = {"allow_special": False} | options  # many of the texts spell the separator
     arguments = EncodeArguments(input=folder, output=output, tokenizer=tokenizer, **options)
-    return encode_stage(runner or InlineRunner(), arguments)
+    return encode_command(runner or InlineRunner(), arguments)
 
 
 def mix(folders, output, runner=None, **options):
     arguments = MixArguments(shards=folders, output=output, **options)
-    return mix_stage(runner or InlineRunner(), arguments)
+    return mix_command(runner or InlineRunner(), arguments)
 
 
 def traced(folder, **options):

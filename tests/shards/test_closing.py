@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import bpe_spark
-from bpe_spark.cli.closing import tell_how_to_read
+from bpe_spark.cli.next_steps import tell_how_to_read
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.storage import Location
 from tests.shards.building import encode, make_texts, make_tokenizer, write_jsonl

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.fragments import padding_fragment
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.packing import padding_fragment
 from bpe_spark.shards.provenance import provenance_writer
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.shard import Shard

@@ -5,26 +5,26 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.shards.writing.balancing import balanced, is_as_written
-from bpe_spark.shards.writing.drafts import Draft
-from bpe_spark.shards.writing.grouping import groups_of
+from bpe_spark.shards.writing.balance import balanced, is_as_written
+from bpe_spark.shards.writing.plan import groups_of
+from bpe_spark.shards.writing.staged import StagedShard
 
 
 @given(st.lists(st.lists(st.integers(1, 12), min_size=1), max_size=5), st.integers(0, 20))
 def test_blocks_are_greedy_runs_whatever_the_batches(batches, size):
-    draft, expected = Draft("draft"), []
+    staged_shard, expected = StagedShard("draft"), []
     for lengths in batches:
-        draft.fill_blocks(np.array(lengths), size)
+        staged_shard.fill_blocks(np.array(lengths), size)
         for length in lengths:
             if not expected or sum(expected[-1]) + length > size:
                 expected.append([])
             expected[-1].append(length)
-    assert draft.block_sizes == [sum(block) for block in expected]
-    assert draft.block_documents == [len(block) for block in expected]
+    assert staged_shard.block_sizes == [sum(block) for block in expected]
+    assert staged_shard.block_documents == [len(block) for block in expected]
 
 
 def drafts_of(blocks):
-    return [Draft(str(n), sum(own), [1] * len(own), own) for n, own in enumerate(blocks)]
+    return [StagedShard(str(n), sum(own), [1] * len(own), own) for n, own in enumerate(blocks)]
 
 
 def sizes_of(plans):
@@ -50,7 +50,11 @@ def test_only_small_drafts_and_their_neighbours_are_cut_anew(sizes, expected, ke
 def test_balancing_keeps_the_blocks_and_leaves_a_small_shard_only_beside_a_long_document(blocks):
     plans, sizes = balanced(drafts_of(blocks), 24, 6), list(chain(*blocks))
     shards = [
-        [size for draft, start, stop in plan for size in draft.block_sizes[start:stop]]
+        [
+            size
+            for staged_shard, start, stop in plan
+            for size in staged_shard.block_sizes[start:stop]
+        ]
         for plan in plans
     ]
     assert list(chain(*shards)) == sizes

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bpe_spark.shards.batches import tokens_of
-from bpe_spark.shards.ordering.shuffle import (
+from bpe_spark.shards.shuffle import (
     SORT_WEIGHT,
     Bucket,
     deal,

@@ -13,8 +13,8 @@ from deltalake import write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 
 from bpe_spark import BpeSparkError
-from bpe_spark.stages.arguments import MixPreviewArguments
-from bpe_spark.stages.mix import preview_mix
+from bpe_spark.commands.arguments import MixPreviewArguments
+from bpe_spark.commands.mix import preview_mix
 from tests.shards import building
 from tests.shards.building import make_texts, make_tokenizer, mix, traced, write_records
 

@@ -12,21 +12,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_spark import ShardReader
-from bpe_spark.corpus.batch import texts_of
-from bpe_spark.corpus.listing import plan
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.read import first_batch
-from bpe_spark.corpus.source import Source
+from bpe_spark.commands.arguments import EncodeArguments, MixArguments
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.mix import mix_command
+from bpe_spark.readers.batch import texts_of
+from bpe_spark.readers.discovery import plan
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.read import first_batch
+from bpe_spark.readers.source import Source
 from bpe_spark.shards.batches import lengths_of
 from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import grouping
+from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages.arguments import EncodeArguments, MixArguments
-from bpe_spark.stages.encode import encode_stage
-from bpe_spark.stages.mix import mix_stage
 from bpe_spark.storage import Location
 from tests.shards.building import make_batch, make_texts, make_tokenizer, write_jsonl
 from tests.support import contents
@@ -63,7 +63,7 @@ def corpus(tmp_path, monkeypatch):
 
 def encode(runner, corpus, output, **options):
     arguments = EncodeArguments(input=corpus, tokenizer=TOKENIZER, output=output, **options)
-    return encode_stage(runner, arguments)
+    return encode_command(runner, arguments)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -123,7 +123,7 @@ def test_the_bytes_do_not_depend_on_the_batches(tmp_path_factory, lengths, layou
                 writer.write(batch[start : start + size])
             found.append((writer.finish(), contents(folder)))
     assert found[0] == found[1]
-    assert sum(draft.documents for draft in found[0][0]) == len(lengths)
+    assert sum(staged_shard.documents for staged_shard in found[0][0]) == len(lengths)
 
 
 def test_a_failed_task_leaves_no_file(tmp_path):
@@ -161,7 +161,7 @@ def test_spans_travel_through_shuffling_packing_and_mixing(corpus, tmp_path, mon
     packed = {"format": "npy", "pack": 16, "packing": "best-fit", "shard_tokens": 9000}
     encode(InlineRunner(), corpus / "b.jsonl", tmp_path / "spanned", shuffle=True, **packed)
     sources = [tmp_path / "plain", tmp_path / "spanned"]
-    mix_stage(InlineRunner(), MixArguments(shards=sources, output=tmp_path / "mixed", **packed))
+    mix_command(InlineRunner(), MixArguments(shards=sources, output=tmp_path / "mixed", **packed))
     rows = pq.read_table(tmp_path / "mixed/_provenance", ignore_prefixes=[]).to_pylist()
     assert len(rows) == 1530
     for row in rows:

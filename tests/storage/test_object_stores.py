@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from bpe_spark import BpeSparkError
-from bpe_spark.storage import Location, azure
+from bpe_spark.storage import Location
+from bpe_spark.storage import remote as azure
 from tests.cluster.store import BUCKET, KEY, SECRET, Store
 
 

@@ -18,15 +18,15 @@ from fsspec.registry import _registry
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader, Tokenizer
 from bpe_spark.cli.main import cli
+from bpe_spark.commands import arguments
 from bpe_spark.dataframes.ml import TokenizerEstimator
 from bpe_spark.options import a_path
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages import arguments
 from bpe_spark.storage import Location
 from bpe_spark.storage.options import paths_among
 from bpe_spark.tokenizer.options import a_tokenizer
-from tests.corpus.reading import read
-from tests.corpus.test_packed import zipped
+from tests.readers.reading import read
+from tests.readers.test_packed import zipped
 from tests.support import ROOT, write_jsonl
 
 STORED = ROOT / "tests/stored/v1"

@@ -9,8 +9,8 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader, Tokenizer
-from bpe_spark.corpus.options import ReadOptions
-from bpe_spark.corpus.source import Source
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.source import Source
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import INPUTS_NAME
 from bpe_spark.storage.manifest import seal, write_recorded

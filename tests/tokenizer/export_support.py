@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from tests.tokenizer.support import EOS, FRAGMENTS
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 PAD = "<|päd 1|>"
 LEARNED = [

@@ -5,11 +5,11 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from tests.tokenizer.support import sample_documents
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 VARIANTS = {
     "separate": {"model": "char-bpe"},

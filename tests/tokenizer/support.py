@@ -8,8 +8,8 @@ import tokenizers
 from hypothesis import strategies as st
 from tokenizers import pre_tokenizers
 
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.io.registry import tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
 EOS = "<|endoftext|>"

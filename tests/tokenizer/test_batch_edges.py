@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from bpe_spark.arrays import Texts
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.text.scanners.blockwise import CHUNK_PIECES
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.scanners.blockwise import CHUNK_PIECES
 from bpe_spark.tokenizer.encoder import reference
 from bpe_spark.tokenizer.encoder.cached_pieces import _BATCH, _STRIDE
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder

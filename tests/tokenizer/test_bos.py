@@ -11,12 +11,12 @@ from tokenizers import processors
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.stages.arguments import ConvertArguments
-from bpe_spark.stages.convert import convert_stage
+from bpe_spark.commands.arguments import ConvertArguments
+from bpe_spark.commands.convert import convert_command
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.exports import portable_files
-from bpe_spark.tokenizer.files.hugging_face.settings import Settings
-from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.tokenizer.io.hugging_face.settings import Settings
+from bpe_spark.tokenizer.io.registry import tokenizer_files
 from tests.tokenizer.shipped import shipped, write_json
 from tests.tokenizer.support import EOS, small_model, write_folder
 
@@ -41,7 +41,7 @@ def assert_kept_everywhere(source, bos_id, folder):
     ours = Tokenizer.load(source)
     assert ours.bos_id == pickle.loads(pickle.dumps(ours)).bos_id == bos_id
     assert bos_id not in ours.encode("fox")
-    convert_stage(ConvertArguments(tokenizer=source, output=folder / "converted"))
+    convert_command(ConvertArguments(tokenizer=source, output=folder / "converted"))
     beside_shards = write_files(portable_files(ours, bos_token=0), folder / "_tokenizer")
     for written in (folder / "converted", beside_shards):
         assert Tokenizer.load(written).bos_id == bos_id

@@ -5,11 +5,11 @@ import tokenizers
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.stages.arguments import TrainArguments
-from bpe_spark.stages.train import spec_of
-from bpe_spark.tokenizer.files.registry import tokenizer_files
-from bpe_spark.training.criteria import Merge
-from bpe_spark.training.options import TrainOptions
+from bpe_spark.commands.arguments import TrainArguments
+from bpe_spark.commands.train import spec_of
+from bpe_spark.tokenizer.io.registry import tokenizer_files
+from bpe_spark.trainers.criteria import Merge
+from bpe_spark.trainers.options import TrainOptions
 from tests.tokenizer.shipped import write_json
 from tests.tokenizer.support import EOS, small_model, write_folder
 

@@ -6,7 +6,7 @@ import tiktoken
 import tokenizers
 from tiktoken.load import load_tiktoken_bpe
 
-from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.tokenizer.io.registry import tokenizer_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.support import EOS, library_ids, sample_documents, small_model, write_folder
 

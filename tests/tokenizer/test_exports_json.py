@@ -7,11 +7,11 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.io.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.text.patterns import ALL_PATTERNS
+from tests.pretokenize.patterns import ALL_PATTERNS
 from tests.tokenizer.export_support import DOCUMENTS, PAD, awkward_texts, model_of
 from tests.tokenizer.support import EOS, library_ids, write_folder
 

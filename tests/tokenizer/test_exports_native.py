@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 
 from bpe_spark.errors import as_flag
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.reference import merge_word
-from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
+from bpe_spark.tokenizer.io.registry import left_out, tokenizer_files
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.text.patterns import ALL_PATTERNS, SIMPLE_PATTERNS
+from tests.pretokenize.patterns import ALL_PATTERNS, SIMPLE_PATTERNS
 from tests.tokenizer.export_support import DOCUMENTS, awkward_texts, model_of, words_of
 from tests.tokenizer.support import EOS, library_ids, write_folder
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 LIKE_SENTENCEPIECE = ["sentencepiece-bpe", "unigram"]
 GPT2_FILES = {"vocab.json", "merges.txt"}

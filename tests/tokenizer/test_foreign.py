@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.tokenizer import Tokenizer
-from tests.text.patterns import NAMED_PATTERNS
+from tests.pretokenize.patterns import NAMED_PATTERNS
 from tests.tokenizer.support import EOS, library_ids, sample_documents, small_model, texts
 
 GPT2, ROBERTA = "openai-community/gpt2", "FacebookAI/roberta-base"

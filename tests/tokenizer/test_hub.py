@@ -9,7 +9,7 @@ import huggingface_hub
 import pytest
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.tokenizer.io.registry import tokenizer_files
 from tests.shards.building import encode
 from tests.support import contents, write_jsonl
 from tests.tokenizer.support import EOS, small_model

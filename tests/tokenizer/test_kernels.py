@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts
-from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import normalize_string
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.digits import split_digits
+from bpe_spark.pretokenize.normalizers import normalize_string
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import reference
 from bpe_spark.tokenizer.encoder.added_tokens import NO_TOKEN, AddedTokenFinder
 from bpe_spark.tokenizer.encoder.lockstep import LONGEST_IN_STEP

@@ -3,9 +3,9 @@ import pytest
 
 from bpe_spark import Tokenizer
 from bpe_spark.arrays import Texts
-from bpe_spark.corpus.batch import Batch, text_column
 from bpe_spark.evaluation import measure
 from bpe_spark.evaluation.vocabulary import Vocabulary
+from bpe_spark.readers.batch import Batch, text_column
 from bpe_spark.tokenizer import kernel_engine
 from tests.support import ROOT, make_texts
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bpe_spark import ShardReader, Tokenizer
 from bpe_spark.arrays import Texts, offsets_of
-from bpe_spark.text.ranges import Ranges
+from bpe_spark.pretokenize.ranges import Ranges
 from tests.shards.building import BOS, EOS, encode, make_tokenizer, write_records
 
 pytestmark = pytest.mark.kernel

@@ -9,14 +9,14 @@ from tokenizers import processors
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, ShardReader, Tokenizer
+from bpe_spark.commands import arguments
+from bpe_spark.commands.convert import convert_command
+from bpe_spark.commands.count import count_command
+from bpe_spark.commands.mix import mix_command
+from bpe_spark.commands.run import run_command
+from bpe_spark.commands.train import train_command
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.stages import arguments
-from bpe_spark.stages.convert import convert_stage
-from bpe_spark.stages.count import count_stage
-from bpe_spark.stages.mix import mix_stage
-from bpe_spark.stages.run import run_stages
-from bpe_spark.stages.train import train_stage
-from bpe_spark.tokenizer.files.hugging_face.model_setup import ModelSetup
+from bpe_spark.tokenizer.io.hugging_face.model_setup import ModelSetup
 from tests.chat.talking import assistant, user, write_chats
 from tests.shards.building import encode
 from tests.support import contents, make_texts, write_jsonl
@@ -55,16 +55,16 @@ READY = SETUP | {"special_tokens": [EOS, BOS, PAD, TURN]}
 
 def train(output, **options):
     given = {"input": "corpus.jsonl", "vocab_size": 420} | options
-    return train_stage(InlineRunner(), arguments.TrainArguments(output=output, **given))
+    return train_command(InlineRunner(), arguments.TrainArguments(output=output, **given))
 
 
 def convert(source, output, **options):
-    convert_stage(arguments.ConvertArguments(tokenizer=source, output=output, **options))
+    convert_command(arguments.ConvertArguments(tokenizer=source, output=output, **options))
     return Tokenizer.load(output)
 
 
 def mix(*shards):
-    mix_stage(InlineRunner(), arguments.MixArguments(shards=shards, output="mixed"))
+    mix_command(InlineRunner(), arguments.MixArguments(shards=shards, output="mixed"))
     return "mixed/_tokenizer"
 
 
@@ -140,7 +140,7 @@ def test_a_fitted_tokenizer_is_ready(model, how, tmp_path):
 @pytest.mark.parametrize("rows", [{}, {"pack": 64, "format": "npy"}])
 def test_run_gives_them_to_the_tokenizer_and_the_shards(rows):
     given = {"input": "corpus.jsonl", "output": "out", "vocab_size": 420, **READY, **rows}
-    layout = run_stages(InlineRunner(), arguments.RunArguments(**given))["layout"]
+    layout = run_command(InlineRunner(), arguments.RunArguments(**given))["layout"]
     assert assert_ready("out/tokenizer") == assert_ready("out/shards/_tokenizer")
     ids = Tokenizer.load("out/tokenizer").special_tokens
     assert (layout["bos_id"], layout["pad_id"]) == (ids[BOS], ids[PAD] if rows else None)
@@ -168,7 +168,7 @@ def test_a_word_table_records_added_tokens_and_has_no_words_of_them(tmp_path):
     token = "<t:h:i:n:k>"  # a long file may be cut before each colon
     (tmp_path / "long.txt").write_text(f"ab{token}" * 500_000)
     given = {"input": "long.txt", "output": "words", "added_tokens": token}
-    totals = count_stage(InlineRunner(), arguments.CountArguments(**given))["totals"]
+    totals = count_command(InlineRunner(), arguments.CountArguments(**given))["totals"]
     assert (totals["distinct_words"], totals["words"]) == (1, 500_000)
     train("out", input=None, words="words")
     assert len(Tokenizer.load("out").encode(f"ab{token}")) == 2

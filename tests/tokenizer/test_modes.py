@@ -9,9 +9,8 @@ import tokenizers
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.encoder.reference import merge_word, random_drops
-from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.encoder.reference import encode_piece, merge_word, random_drops
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.tokenizer.tokenizer import Tokenizer

@@ -8,11 +8,11 @@ import pytest
 from tokenizers import Tokenizer as Peer
 
 from bpe_spark import Tokenizer
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.phrases import stages_of
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from tests.support import make_texts
-from tests.training.support import learn
+from tests.trainers.support import learn
 
 pytestmark = pytest.mark.kernel
 PHRASES = PreTokenizer("superword")

@@ -13,9 +13,9 @@ from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.arrays import Texts
-from bpe_spark.text.patterns import PATTERNS
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.files.registry import left_out, tokenizer_files
+from bpe_spark.pretokenize.patterns import PATTERNS
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.io.registry import left_out, tokenizer_files
 from tests.tokenizer.shipped import DOCUMENTS, SMOL3, ranks_in, shipped, tiktoken_ids, write_json
 from tests.tokenizer.support import EOS, library_ids, small_model, write_folder
 

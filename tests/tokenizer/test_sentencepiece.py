@@ -16,7 +16,7 @@ from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.arrays import Texts
 from bpe_spark.evaluation.vocabulary import Vocabulary
 from bpe_spark.tokenizer.explain import Explainer
-from bpe_spark.tokenizer.files.registry import left_out
+from bpe_spark.tokenizer.io.registry import left_out
 from tests.tokenizer.shipped import DOCUMENTS, shipped, write_json
 from tests.tokenizer.support import library_ids
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.encoder.subword_reference import encode_piece
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.tokenizer.encoder.reference import encode_piece
 from bpe_spark.tokenizer.models.subword import WORD_START, SubwordModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.subwords import NAMES, random_model, random_words, subword_model

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from bpe_spark.arrays import Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.storage import Location
-from bpe_spark.tokenizer.files.registry import tokenizer_files
+from bpe_spark.tokenizer.io.registry import tokenizer_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from tests.tokenizer.support import EOS, sample_documents, small_model, texts, write_folder
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import Array
-from bpe_spark.corpus.batch import Batch
+from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import tokens_of
 from bpe_spark.shards.packing import Fragments
 from bpe_spark.shards.shard import Shard, scratch_file

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import to_numpy
+from bpe_spark.readers.batch import to_numpy
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.formats.parquet import Parquet, ends_column
 from bpe_spark.shards.formats.rows import PackedRows

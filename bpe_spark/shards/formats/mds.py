@@ -16,13 +16,13 @@ from typing import Any, Final
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import Batch
 from bpe_spark.errors import refusal
+from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader, write_with_header
 from bpe_spark.shards.formats.rows import PackedRows, RowGatherer
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import MASK, mask_of
+from bpe_spark.shards.loss_mask import MASK, mask_of
 from bpe_spark.shards.packing import Fragments
 from bpe_spark.shards.shard import Shard, scratch_file
 from bpe_spark.storage.manifest import FileRecord

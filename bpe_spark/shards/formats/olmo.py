@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bpe_spark.corpus.batch import to_arrow
+from bpe_spark.readers.batch import to_arrow
 from bpe_spark.shards.formats.base import FlatFormat, Write
-from bpe_spark.shards.loss import mask_of
+from bpe_spark.shards.loss_mask import mask_of
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import origins_of
 from bpe_spark.shards.shard import Shard, open_arrow

@@ -20,12 +20,12 @@ import pyarrow.parquet as pq
 import xxhash
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.corpus.batch import Batch, to_arrow, to_numpy
+from bpe_spark.readers.batch import Batch, to_arrow, to_numpy
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write
 from bpe_spark.shards.formats.rows import PackedRows, RowGatherer
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import MASK
+from bpe_spark.shards.loss_mask import MASK
 from bpe_spark.shards.packing import Fragments
 from bpe_spark.shards.provenance import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow

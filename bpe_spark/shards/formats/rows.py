@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_spark.arrays import I64, U8, Array
-from bpe_spark.corpus.batch import Batch
+from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import lengths_of, tokens_of
-from bpe_spark.shards.fragments import ENDS, PADS, kinds_of
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import mask_of
+from bpe_spark.shards.loss_mask import mask_of
+from bpe_spark.shards.packing import ENDS, PADS, kinds_of
 
 
 class PackedRows(NamedTuple):

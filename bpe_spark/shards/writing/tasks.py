@@ -7,21 +7,20 @@ from itertools import pairwise
 from typing import Any
 
 from bpe_spark.arrays import I64, offsets_of
-from bpe_spark.corpus.accounting import lists_rejects
-from bpe_spark.corpus.batch import Batch
+from bpe_spark.readers.accounting import lists_rejects
+from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.ordering.shuffle import Bucket, sorted_ranges
-from bpe_spark.shards.writing.balancing import Plan
-from bpe_spark.shards.writing.drafts import Draft
-from bpe_spark.shards.writing.grouping import Group
-from bpe_spark.shards.writing.indexing import IndexedShard, index_shard
+from bpe_spark.shards.shuffle import Bucket, sorted_ranges
+from bpe_spark.shards.writing.balance import Plan
+from bpe_spark.shards.writing.plan import Group
+from bpe_spark.shards.writing.staged import IndexedShard, StagedShard, index_shard
 from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.storage import Location
+from bpe_spark.storage.commit import WORK_FOLDER
 from bpe_spark.storage.manifest import is_intact
 from bpe_spark.storage.markers import Markers
-from bpe_spark.storage.swap import WORK_FOLDER
 
 _UNLIMITED = 2**62
 Counts = dict[int, EncodeCounts]  # by input split
@@ -33,7 +32,7 @@ Read = Callable[[Any, Counts], Iterable[tuple[str, Batch]]]
 class Written:
     """What a task has to show."""
 
-    drafts: dict[str, list[Draft]]  # by split
+    staged_shards: dict[str, list[StagedShard]]  # by split
     counts: Counts = field(default_factory=dict)
 
 
@@ -66,8 +65,8 @@ class ShardTasks:
                     writers[split].write(batch)
                     del batch  # a long document goes before the next is read
                 passed += estimate
-            drafts = {split: writer.finish() for split, writer in writers.items()}
-        return self._marked(group.name, Written(drafts, counts))
+            staged_shards = {split: writer.finish() for split, writer in writers.items()}
+        return self._marked(group.name, Written(staged_shards, counts))
 
     def write_bucket(
         self, buckets: Sequence[Bucket], partition: int, messages: Iterable[tuple[int, bytes]]
@@ -88,31 +87,39 @@ class ShardTasks:
 
     def read_part(self, part: Written, counts: Counts) -> Iterator[tuple[str, Batch]]:
         counts |= part.counts
-        for split, drafts in part.drafts.items():
-            for draft in drafts:
-                shard = OpenShard(draft.shard(self.work, self.layout.bare))
-                for batch in shard.batches(shard.runs(0, draft.documents)):
+        for split, staged_shards in part.staged_shards.items():
+            for staged_shard in staged_shards:
+                shard = OpenShard(staged_shard.shard(self.work, self.layout.bare))
+                for batch in shard.batches(shard.runs(0, staged_shard.documents)):
                     yield split, batch
 
     def rewrite(self, split: str, name: str, plan: Plan) -> Written:
         """Block by block, so that best-fit rows come out as they were."""
         with self._writer(name) as writer:
-            for draft, first, last in plan:
-                edges = offsets_of(draft.block_documents)[first : last + 1].tolist()
-                shard = OpenShard(draft.shard(self.work, self.layout))
+            for staged_shard, first, last in plan:
+                edges = offsets_of(staged_shard.block_documents)[first : last + 1].tolist()
+                shard = OpenShard(staged_shard.shard(self.work, self.layout))
                 for block in shard.batches(pairwise(edges)):
                     writer.write(block)
                     writer.flush()
-            drafts = writer.finish()
-        return self._marked(name, Written({split: drafts}))
+            staged_shards = writer.finish()
+        return self._marked(name, Written({split: staged_shards}))
 
-    def index(self, lines_before: I64, draft: Draft, name: str) -> IndexedShard:
-        return index_shard(draft.shard(self.work, self.layout), draft, name, lines_before)
+    def index(self, lines_before: I64, staged_shard: StagedShard, name: str) -> IndexedShard:
+        return index_shard(
+            staged_shard.shard(self.work, self.layout), staged_shard, name, lines_before
+        )
 
     def is_intact(self, written: Written) -> bool:
-        drafts = (draft for own in written.drafts.values() for draft in own)
-        return all(is_intact(self.work, file) for draft in drafts for file in draft.files) and all(
-            lists_rejects(self.work, index, own.tally) for index, own in written.counts.items()
+        staged_shards = (
+            staged_shard for own in written.staged_shards.values() for staged_shard in own
+        )
+        return all(
+            is_intact(self.work, file)
+            for staged_shard in staged_shards
+            for file in staged_shard.files
+        ) and all(
+            lists_rejects(self.work, index, own.stats) for index, own in written.counts.items()
         )
 
     def _writer(self, name: str) -> ShardWriter:

@@ -10,59 +10,64 @@ from dataclasses import replace
 from functools import partial
 
 from bpe_spark.arrays import offsets_of
-from bpe_spark.corpus.batch import Batch, to_arrow
+from bpe_spark.readers.batch import Batch, to_arrow
 from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of, weights_of
 from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.formats.registry import FORMATS
-from bpe_spark.shards.fragments import best_fit_fragments, padding_fragment
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.loss import count_learned, with_mask
-from bpe_spark.shards.packing import Placement, block_weight, place
+from bpe_spark.shards.loss_mask import count_learned, with_mask
+from bpe_spark.shards.packing import (
+    Placement,
+    best_fit_fragments,
+    block_weight,
+    padding_fragment,
+    place,
+)
 from bpe_spark.shards.provenance import PLACES, provenance_writer
-from bpe_spark.shards.writing.drafts import BLOCKS_PER_SHARD, Draft
+from bpe_spark.shards.writing.staged import BLOCKS_PER_SHARD, StagedShard
 from bpe_spark.storage import Location
 
 _FILL = 0.9  # of a shard, so that an estimate may be a little low
 
 
-class DraftWriter(ExitStack):
+class StagedShardWriter(ExitStack):
     """Its files appear when it is left without an error."""
 
     def __init__(self, work: Location, name: str, layout: Layout, is_synced: bool) -> None:
         super().__init__()
-        self.draft, self._layout = Draft(name), layout
-        self._shard = replace(self.draft.shard(work, layout), is_synced=is_synced)
+        self.staged_shard, self._layout = StagedShard(name), layout
+        self._shard = replace(self.staged_shard.shard(work, layout), is_synced=is_synced)
         self._write_rows = self.enter_context(provenance_writer(self._shard))
         self._write_tokens = self.enter_context(FORMATS[layout.format]().writer(self._shard))
 
     def write(self, batch: Batch, block_tokens: int) -> None:
         self._trace(batch)
         self._write_tokens(self._masked(batch))
-        self.draft.fill_blocks(lengths_of(batch), block_tokens)
+        self.staged_shard.fill_blocks(lengths_of(batch), block_tokens)
 
     def write_packed(self, block: Batch, placement: Placement) -> None:
         placed = block
         for name, starts in zip(PLACES, placement[:2], strict=True):
-            placed = placed.append_column(name, to_arrow(starts + self.draft.size))
+            placed = placed.append_column(name, to_arrow(starts + self.staged_shard.size))
         self._trace(placed)
         for fragments in best_fit_fragments(self._masked(block), placement, self._layout):
             self._write_tokens(fragments)
-        self.draft.add_block(lengths_of(block), placement.size)
+        self.staged_shard.add_block(lengths_of(block), placement.size)
 
-    def finish(self) -> Draft:
-        if padding := self._layout.padding(self.draft.size):
+    def finish(self) -> StagedShard:
+        if padding := self._layout.padding(self.staged_shard.size):
             self._write_tokens(padding_fragment(padding, self._layout))
         self.close()
-        self.draft.files = sorted(
+        self.staged_shard.files = sorted(
             self._shard.written, key=lambda file: "_provenance/" in file["name"]
         )
-        return self.draft
+        return self.staged_shard
 
     def _trace(self, batch: Batch) -> None:
         rows = batch.drop_columns("input_ids").append_column("tokens", to_arrow(lengths_of(batch)))
         self._write_rows(rows)
         if self._layout.has_mask:
-            self.draft.loss_tokens += int(count_learned(batch, lengths_of(batch)).sum())
+            self.staged_shard.loss_tokens += int(count_learned(batch, lengths_of(batch)).sum())
 
     def _masked(self, batch: Batch) -> Batch:
         return with_mask(batch) if self._layout.has_mask else batch
@@ -77,8 +82,8 @@ class ShardWriter(ExitStack):
         super().__init__()
         self._work, self._name, self._layout, self._is_synced = work, name, layout, is_synced
         self._capacity = self._limit = capacity
-        self._drafts: list[Draft] = []
-        self._open: DraftWriter | None = None
+        self._drafts: list[StagedShard] = []
+        self._open: StagedShardWriter | None = None
         self._written = self._expected = 0  # tokens and best-fit padding, in all drafts
         self._rebatcher, self._multiple = None, layout.pad_multiple or 1
         if layout.is_best_fit:
@@ -106,7 +111,7 @@ class ShardWriter(ExitStack):
         for block in self._rebatcher.flush() if self._rebatcher else ():
             self._write(block)
 
-    def finish(self) -> list[Draft]:
+    def finish(self) -> list[StagedShard]:
         self.flush()
         self._end_draft()
         return self._drafts
@@ -121,20 +126,20 @@ class ShardWriter(ExitStack):
         offsets, start = offsets_of(lengths_of(batch)), 0
         while start < len(batch):
             writer = self._draft_for(int(offsets[start + 1] - offsets[start]))
-            reach = offsets[start] + self._limit - writer.draft.size
+            reach = offsets[start] + self._limit - writer.staged_shard.size
             stop = max(int(offsets.searchsorted(reach, "right")) - 1, start + 1)
             writer.write(batch[start:stop], self._capacity // BLOCKS_PER_SHARD)
             self._written += int(offsets[stop] - offsets[start])
             start = stop
 
-    def _draft_for(self, size: int) -> DraftWriter:
+    def _draft_for(self, size: int) -> StagedShardWriter:
         """The open one if this many more tokens fit, and else the next."""
-        if self._open and self._open.draft.size + size > self._limit:
+        if self._open and self._open.staged_shard.size + size > self._limit:
             self._end_draft()
             self._set_limit()
         if self._open is None:
             name = f"{self._name}-{len(self._drafts)}"
-            self._open = DraftWriter(self._work, name, self._layout, self._is_synced)
+            self._open = StagedShardWriter(self._work, name, self._layout, self._is_synced)
             self.push(self._open)
         return self._open
 
@@ -145,7 +150,7 @@ class ShardWriter(ExitStack):
 
     def _set_limit(self) -> None:
         """An even share of what the open draft and those after it are to hold."""
-        rest = self._expected - self._written + (self._open.draft.size if self._open else 0)
+        rest = self._expected - self._written + (self._open.staged_shard.size if self._open else 0)
         if rest <= self._capacity:
             self._limit = self._capacity
         else:

@@ -22,8 +22,8 @@ from bpe_spark.kernels.intrinsics import (
     trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.characters import WHITESPACE, class_table, read_character, skip_run
-from bpe_spark.text.ranges import Ranges
+from bpe_spark.pretokenize.characters import WHITESPACE, class_table, read_character, skip_run
+from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 

@@ -14,8 +14,8 @@ from bpe_spark.arrays import I32, I64, PADDING, U8, U32
 from bpe_spark.kernels.intrinsics import get, low_bits, prefetch, put, repeat_mask
 from bpe_spark.kernels.jit import inline, kernel, subroutine
 from bpe_spark.kernels.numba_private import by_class
-from bpe_spark.text.scanners.masks import write_positions
-from bpe_spark.text.word_keys import key_hash, short_key, word_key
+from bpe_spark.pretokenize.scanners.masks import write_positions
+from bpe_spark.pretokenize.word_keys import key_hash, short_key, word_key
 from bpe_spark.tokenizer.encoder import lockstep
 from bpe_spark.tokenizer.encoder.merging import ByteMerges
 from bpe_spark.tokenizer.encoder.whole_words import ABSENT, expect_word, word_of_key

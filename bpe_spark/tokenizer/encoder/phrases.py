@@ -15,7 +15,7 @@ import numpy as np
 from bpe_spark.arrays import I64, PADDING, U8, U32
 from bpe_spark.kernels.intrinsics import count_bits, get, load16, low_bits, put
 from bpe_spark.kernels.jit import kernel
-from bpe_spark.text.scanners.masks import write_positions
+from bpe_spark.pretokenize.scanners.masks import write_positions
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import merge_run
 from bpe_spark.tokenizer.encoder.whole_words import (

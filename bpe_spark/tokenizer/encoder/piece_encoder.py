@@ -13,7 +13,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U32, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import word_cache
 from bpe_spark.tokenizer.encoder.cached_pieces import Chunk, encode_chunk, new_lookups
 from bpe_spark.tokenizer.encoder.dropout import Draws, DropoutRng, reseed

@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts
-from bpe_spark.text.digits import split_digits
-from bpe_spark.text.normalizers import spaces_for_signs, start_with_space, with_prefix_space
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.digits import split_digits
+from bpe_spark.pretokenize.normalizers import spaces_for_signs, start_with_space, with_prefix_space
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder, Cut
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken

@@ -1,14 +1,18 @@
-"""Encoding in plain Python: slow, and the definition that tests hold the kernels to."""
+"""Encoding in plain Python: slow, and the definition that tests hold the kernels to.
+
+MERGED: How a model of characters encodes one piece, in plain Python. Tests hold the kernels to it.
+"""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, groupby
 
 import regex
 import xxhash
 
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.models.kinds import LONGEST_MATCHES, SCORES
 from bpe_spark.tokenizer.models.merging import NO_DROPS, merged
-from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model, SubwordModel
 
 
 def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -> list[int]:
@@ -53,3 +57,65 @@ def cut_added_tokens(
             result += [regex.sub(r"\s+\Z", "", part) if token.lstrip else part, token.id]
             done = regex.match(r"\s*" if token.rstrip else "", text, pos=match.end()).end()
     return [*result, text[done:]]
+
+
+def encode_piece(model: SubwordModel, piece: str, drops: Iterator[bool] = NO_DROPS) -> list[int]:
+    if model.traits.keeps_spaces:
+        return _encode_with_fallback(model, piece, drops)
+    words = regex.findall(r"\S+", piece)
+    if model.traits.method == LONGEST_MATCHES:
+        return [id_ for word in words for id_ in _longest_matches(model, word)]
+    return [id_ for word in words for id_ in _encode_classic(model, word, drops)]
+
+
+def _encode_with_fallback(model: SubwordModel, piece: str, drops: Iterator[bool]) -> list[int]:
+    """A run of characters outside the alphabet is its bytes, or else one unknown token."""
+    ids: list[int] = []
+    for known, run in groupby(map(str.encode, piece), model.ids.__contains__):
+        if known and model.traits.method == SCORES:
+            ids += _likeliest(model, list(run))
+        elif known:
+            ids += merge_ids(model, [model.ids[character] for character in run], drops)
+        elif model.byte_fallback:
+            ids += [len(model.tokens) + byte for byte in b"".join(run)]
+        else:
+            ids.append(model.unknown_id)
+    return ids
+
+
+def _encode_classic(model: SubwordModel, word: str, drops: Iterator[bool]) -> list[int]:
+    """Each symbol outside the alphabet is an unknown token."""
+    symbols = [character.encode() for character in word]
+    if model.end_of_word == "separate":
+        symbols.append(WORD_END)
+    elif model.end_of_word == "attached":
+        symbols[-1] += WORD_END
+    ids: list[int] = []
+    for _, run in groupby(symbols, model.ids.__contains__):
+        ids += merge_ids(model, [model.ids.get(symbol, model.unknown_id) for symbol in run], drops)
+    return ids
+
+
+def _longest_matches(model: SubwordModel, word: str) -> list[int]:
+    """A word with a place that no token matches is unknown as a whole."""
+    ids, rest = [], WORD_START + word.encode()
+    while rest:
+        end = next((end for end in range(len(rest), 0, -1) if rest[:end] in model.ids), 0)
+        if not end:
+            return [model.unknown_id]
+        ids.append(model.ids[rest[:end]])
+        rest = rest[end:]
+    return ids
+
+
+def _likeliest(model: SubwordModel, characters: Sequence[bytes]) -> list[int]:
+    """Of the paths with the best score, the one whose last token is longest, and so on back."""
+    paths: list[tuple[int, list[int]]] = [(0, [])]
+    for end in range(1, len(characters) + 1):
+        choices = [
+            (score + model.scores[id_], [*ids, id_])
+            for start, (score, ids) in enumerate(paths)
+            if (id_ := model.ids.get(b"".join(characters[start:end]))) is not None
+        ]
+        paths.append(max(choices, key=lambda choice: choice[0]))
+    return paths[-1][1]

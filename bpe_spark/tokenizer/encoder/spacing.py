@@ -7,7 +7,7 @@ a text comes back if its whitespace is single inner spaces, as many as its IDs h
 from bpe_spark.arrays import I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import get
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
+from bpe_spark.pretokenize.characters import WHITESPACE, class_table, skip_run
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD
 

@@ -12,7 +12,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, U8, Texts
 from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.word_keys import key_hash, key_length, same_bytes, word_key
+from bpe_spark.pretokenize.word_keys import key_hash, key_length, same_bytes, word_key
 from bpe_spark.tokenizer.models.kinds import ID_BITS
 
 ABSENT = -1

@@ -25,7 +25,7 @@ from bpe_spark.kernels.intrinsics import (
     shift_right,
 )
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.text.word_keys import KEY_BITS, key_hash, same_bytes
+from bpe_spark.pretokenize.word_keys import KEY_BITS, key_hash, same_bytes
 from bpe_spark.tokenizer.encoder.memory import aligned_zeros
 
 MISS = -1

@@ -11,7 +11,7 @@ from bpe_spark.arrays import U8, U32
 from bpe_spark.kernels.intrinsics import copy64, get, put
 from bpe_spark.kernels.jit import inline, subroutine
 from bpe_spark.kernels.numba_private import by_class
-from bpe_spark.text.characters import WHITESPACE, class_table, skip_run
+from bpe_spark.pretokenize.characters import WHITESPACE, class_table, skip_run
 from bpe_spark.tokenizer.encoder.automaton import NO_PATH
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks
 from bpe_spark.tokenizer.encoder.merging import ByteMerges, merge_word

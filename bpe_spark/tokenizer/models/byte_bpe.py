@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
 from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.kinds import (

@@ -20,7 +20,7 @@ NEVER, ALWAYS, IF_MISSING, IF_FIRST = "never", "always", "if missing", "if first
 
 class Kind(NamedTuple):
     pattern: str  # the default one
-    learner: str  # how it is trained: a name in `training.learners`
+    learner: str  # how it is trained: a name in `trainers.learners`
     method: str  # how a word is cut into tokens: a name in `encoder.segmenters`
     options: Mapping[str, Any]  # those that not every kind takes, with this kind's defaults
     unknown: str | None = "<unk>"  # None if the base symbols are bytes, and not characters

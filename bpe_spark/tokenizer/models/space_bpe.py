@@ -12,10 +12,10 @@ from itertools import pairwise
 from typing import ClassVar
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.pretokenizer import PreTokenizer
-from bpe_spark.text.regex.dialects import TIKTOKEN
-from bpe_spark.text.regex.spelling import listed
-from bpe_spark.text.unicode import mask_of, named_set, set_of
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.regex.dialects import TIKTOKEN
+from bpe_spark.pretokenize.regex.spelling import listed
+from bpe_spark.pretokenize.unicode import mask_of, named_set, set_of
 from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.kinds import (

@@ -16,7 +16,7 @@ import numpy as np
 
 from bpe_spark.arrays import U8
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.text.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel, check_special_tokens
 from bpe_spark.tokenizer.models.kinds import (

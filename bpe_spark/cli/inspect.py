@@ -1,0 +1,253 @@
+"""Tell what a folder is: one stage's output, finished or not, or the several that `run` writes.
+
+MERGED: The facts that `inspect` reports of a folder, as JSON, but with words and tokens as bytes.
+"""
+
+import heapq
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, count, islice, repeat, takewhile
+from typing import Any
+
+from bpe_spark.cli.terminal import label
+from bpe_spark.errors import BpeSparkError, as_flag
+from bpe_spark.evaluation import folder as evaluation
+from bpe_spark.readers.accounting import without_names
+from bpe_spark.readers.stats import LEFT_OUT
+from bpe_spark.shards import folder as shards
+from bpe_spark.storage import Location
+from bpe_spark.storage.commit import WORK_FOLDER, arriving_names
+from bpe_spark.storage.manifest import (
+    MANIFEST_NAME,
+    Manifest,
+    read_manifest,
+    read_sealed,
+    verify_sizes,
+)
+from bpe_spark.storage.markers import Markers
+from bpe_spark.tokenizer.io.native import MODEL_FILE
+from bpe_spark.tokenizer.io.registry import left_out
+from bpe_spark.tokenizer.llama_cpp import llama_pre_tokenizer
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.tokenizer import Tokenizer
+from bpe_spark.trainers import folder as trained
+from bpe_spark.trainers.folder import load_checkpoint
+from bpe_spark.wordcount import table
+from bpe_spark.wordcount.rules import SPLITTING, VOCABULARY
+
+RUN_FILE = f"{WORK_FOLDER}/run.json"
+
+
+def is_output(folder: Location) -> bool:
+    return (folder / MANIFEST_NAME).exists() or (folder / RUN_FILE).exists()
+
+
+def stages_of_run(root: Location) -> list[Location]:
+    """In order, with those that it has yet to start. None if `run` did not write this folder."""
+    if is_output(root):
+        return []
+    weighted = takewhile(is_output, (root / f"words-{number}" for number in count(1)))
+    tables = [*filter(is_output, [root / "words"]), *weighted]
+    return [*tables, root / "tokenizer", root / "shards"] if tables else []
+
+
+Facts = dict[str, Any]
+SHOWN = 10  # words, merges or tokens
+_READING = ("files", "documents", "text_bytes", "empty", "rejected", *LEFT_OUT)
+_COUNTED_STEP = re.compile(r"(^|/)done/steps/[\d-]+\.json$")  # `train` counts in inner folders
+_ENCODE_STEPS = {"parts": "splits_encoded", "groups": "groups_of_shards_written"}
+
+
+def inspect_folder(folder: Location) -> Facts:
+    if not folder.exists():
+        raise BpeSparkError(f"{folder} does not exist. Name a folder that bpe-spark wrote.")
+    if stages := stages_of_run(folder):
+        parts = [_stage(stage) for stage in stages]
+        state = "finished" if all(part["state"] == "finished" for part in parts) else "unfinished"
+        return _heading(folder, "run", state) | {"stages": parts}
+    if is_output(folder):
+        return _stage(folder)
+    if (folder / MODEL_FILE).exists():  # one of several sizes, or the copy beside shards
+        return _heading(folder, trained.FORMAT, "finished") | _model(folder)
+    raise BpeSparkError(
+        f"{folder} has no {MANIFEST_NAME} and no unfinished work of bpe-spark. "
+        "Name a folder that was given as --output."
+    )
+
+
+def _heading(folder: Location, kind: str | None, state: str) -> Facts:
+    return {"folder": str(folder), "format": kind, "state": state}
+
+
+def _stage(folder: Location) -> Facts:
+    if not is_output(folder):
+        return _heading(folder, None, "not started")
+    if not (folder / MANIFEST_NAME).exists():
+        return _unfinished(folder)
+    kind = read_manifest(folder)["format"]
+    if kind not in _FORMATS:
+        raise BpeSparkError(f"{folder} holds a {kind!r}, which is newer. Upgrade bpe-spark.")
+    version, describe = _FORMATS[kind]
+    manifest = read_manifest(folder, kind, version)
+    arriving = arriving_names(folder)
+    verify_sizes(folder, [record for record in manifest["files"] if record["name"] not in arriving])
+    facts = _heading(folder, kind, "finished") | describe(folder, manifest)
+    if reading := manifest.get("input"):
+        counts = without_names(reading) if "unread" in reading else reading
+        facts["input"] = _pick(counts, *_READING, "unread_files")
+    sizes = [record["bytes"] for record in manifest["files"]]
+    return facts | {"stored": {"files": len(sizes), "bytes": sum(sizes)}}
+
+
+def _pick(source: Facts, *names: str) -> Facts:
+    return {name: source[name] for name in names if name in source}
+
+
+def _word_table(folder: Location, manifest: Manifest) -> Facts:
+    from bpe_spark.wordcount.parquet import read_words
+
+    def most_frequent(file: Location) -> list[tuple[bytes, int]]:
+        """Each file is sorted, so its first rows will do."""
+        rows = (row for batch in read_words(file) for row in batch.to_dict().items())
+        return list(islice(rows, SHOWN))
+
+    sources = manifest.get("sources", {})
+    with ThreadPoolExecutor(8) as pool:  # a table by source has no such order
+        files = [] if sources else table.open_table(folder).files
+        leaders = chain.from_iterable(pool.map(most_frequent, files))
+    top = heapq.nsmallest(SHOWN, leaders, key=lambda row: (-row[1], row[0]))
+    return {
+        **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
+        **_pick(manifest["totals"], "words", "distinct_words", "text_bytes"),
+        "top_words": [{"word": word, "count": count} for word, count in top],
+        "sources": [{"source": name, **totals} for name, totals in sources.items()],
+    }
+
+
+def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
+    names = [record["name"] for record in manifest["files"]]
+    sizes = (name.partition("/")[0] for name in names if "/" in name)
+    return _model(folder, manifest.get("parent")) | {
+        **_pick(manifest, "pairs_ran_out", "weights"),
+        "count_unit": manifest["count_unit"] if manifest["weights"] else None,
+        "files": [name for name in names if "/" not in name],
+        "smaller_sizes": list(dict.fromkeys(sizes)),
+    }
+
+
+def _parent(record: Facts) -> Facts:
+    text, sides = record["text_bytes"], ("before", "after")
+    return {
+        "parent": record["name"],
+        **_pick(record, "added_tokens", "removed_tokens"),
+        "bytes_per_token": {side: text / max(record[f"tokens_{side}"], 1) for side in sides},
+    }
+
+
+def _model(folder: Location, parent: Facts | None = None) -> Facts:
+    tokenizer = Tokenizer.load(folder / MODEL_FILE)
+    facts: Facts = {
+        "vocab_size": tokenizer.vocab_size,
+        "eos": tokenizer.eos,
+        "special_tokens": [{"id": n, "token": t} for t, n in tokenizer.special_tokens.items()],
+    }
+    if (model := tokenizer.model) is None:
+        return facts
+
+    def name(id_: int) -> bytes:
+        return label(tokenizer, id_)
+
+    rules = {} if model.stored else model.pre_tokenizer.to_json()
+    facts = {"model": model.kind, **rules, **facts}
+    if not (model.traits.of_bytes or model.stored):
+        setting = "byte_fallback" if model.traits.keeps_spaces else "end_of_word"
+        facts[setting] = getattr(model, setting)
+        likeliest = heapq.nlargest(SHOWN, enumerate(model.scores), key=lambda entry: entry[1])
+        facts["likeliest_tokens"] = [{"id": id_, "token": name(id_)} for id_, _ in likeliest]
+    if isinstance(model, BpeModel):
+        facts["llama_cpp_pre_tokenizer"], facts["llama_cpp_note"] = llama_pre_tokenizer(model)
+    facts["merges"] = len(model.merges)
+    if parent:
+        added = range(model.vocab_size - parent["added_tokens"], model.vocab_size)[:SHOWN]
+        facts |= _parent(parent) | {"first_added": [{"id": n, "token": name(n)} for n in added]}
+    else:  # a merge that was inherited from another library has a count of 0
+        merges = zip(model.merges, model.counts or repeat(None), strict=False)
+        counted = islice((merge for merge in merges if merge[1] != 0), SHOWN)
+        facts["first_merges"] = [
+            {"left": name(left), "right": name(right), "count": n} for (left, right), n in counted
+        ]
+    return facts | {
+        "left_out": [
+            {"file": file, "reason": why.render(as_flag)} for file, why in left_out(model).items()
+        ],
+    }
+
+
+def _shards(_: Location, manifest: Manifest) -> Facts:
+    layout, counts = manifest["layout"], Counter(shard["split"] for shard in manifest["shards"])
+    return {
+        "shard_format": layout["format"],
+        **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "packing", "pad_id"),
+        **_pick(
+            manifest,
+            "documents",
+            "tokens",
+            "loss_tokens",
+            "truncated_documents",
+            "padding_tokens",
+            "cut_documents",
+            "cuts",
+            "appends",
+        ),
+        "splits": [
+            {"split": split, "shards": counts[split], **totals}
+            for split, totals in manifest["splits"].items()
+        ],
+        "sources": [{"source": name, **totals} for name, totals in manifest["sources"].items()],
+        "tokenizer_sha256": manifest["tokenizer"]["sha256"],
+        **_pick(manifest["tokenizer"], "engine", "losses"),
+    }
+
+
+def _evaluation(folder: Location, manifest: Manifest) -> Facts:
+    return {
+        **_pick(manifest, "documents", "text_bytes", "groups"),
+        "tokenizers": [
+            {name: value for name, value in tokenizer.items() if name != "sha256"}
+            for tokenizer in manifest["tokenizers"]
+        ],
+        "page": str(folder / evaluation.PAGE_NAME),
+    }
+
+
+def _unfinished(folder: Location) -> Facts:
+    run = read_sealed(folder / RUN_FILE, f"Delete {folder} and run its command again.")
+    done = dict(_work_done(folder / WORK_FOLDER))
+    return _heading(folder, run["format"], "unfinished") | {
+        "release": run["release"],
+        **_pick(run["identity"] or {}, "model", "vocab_size"),
+        "saved": {name: count for name, count in done.items() if count},
+    }
+
+
+def _work_done(work: Location) -> Iterator[tuple[str, int]]:
+    """What the same command would not have to do again."""
+    names, markers = list(work.files()), Markers(work)
+    steps = (read_sealed(work / name)["result"] for name in names if _COUNTED_STEP.search(name))
+    yield "splits_counted", sum(len(split_stats) for _, split_stats, _ in steps)
+    yield "word_tables", sum(name.endswith(f"/{MANIFEST_NAME}") for name in names)
+    checkpoint = load_checkpoint(work) or {}
+    yield "merges", len(checkpoint.get("merges", ()))
+    yield "rounds", checkpoint.get("round", 0)
+    for kind, meaning in _ENCODE_STEPS.items():
+        yield meaning, len(markers.tasks(f"{kind}/"))
+
+
+_FORMATS: dict[str, tuple[int, Callable[[Location, Manifest], Facts]]] = {
+    table.FORMAT: (table.VERSION, _word_table),
+    trained.FORMAT: (trained.VERSION, _tokenizer),
+    shards.FORMAT: (shards.VERSION, _shards),
+    evaluation.FORMAT: (evaluation.VERSION, _evaluation),
+}

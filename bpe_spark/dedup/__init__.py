@@ -1,0 +1,1 @@
+"""Deduplication and blocklists: `--deduplicate` and `--exclude-ids`. Start at `driver`."""

@@ -1,0 +1,94 @@
+"""Leave out of a mix the training documents that some folder holds out, and the duplicates."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bpe_spark.arrays import Array
+from bpe_spark.dedup.hash_join import LeftOut
+from bpe_spark.dedup.jobs import HashJoinJobs
+from bpe_spark.dedup.key_files import Selection
+from bpe_spark.dedup.keys import KeyStream
+from bpe_spark.mixing.source_shards import SourceShard
+from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.holdout import file_aliases, rewordings
+from bpe_spark.shards.keys import record_keys
+from bpe_spark.shards.shard import Shard
+
+Pools = dict[str, list[SourceShard]]  # by split
+KeyReader = Callable[[Shard], Iterator[Array]]
+
+
+@dataclass(frozen=True)
+class MixDeduplicator:
+    """`text_keys` hashes a shard's texts. The `ignored` sources have no weight, so no say."""
+
+    jobs: HashJoinJobs
+    text_keys: KeyReader
+    ignored: Collection[str]
+
+    def without_held_out(self, source_shards: Pools, folders: Sequence[ShardFolder]) -> Pools:
+        """Find them by their texts, and by their records where two folders word those otherwise."""
+        train, validation = source_shards["train"], source_shards["validation"]
+        by_text = self.jobs.match("held_out", "text", self._texts(validation), self._texts(train))
+        train = _less(train, by_text)
+        pairs = list(rewordings(folders))
+        readers = [partial(record_keys, own) for own in file_aliases(folders)] if pairs else []
+        for number in sorted({number for pair in pairs for number in pair}):
+            others = {other for pair in pairs if number in pair for other in pair} - {number}
+            listed = [
+                self._selected(p, readers[p.folder]) for p in validation if p.folder in others
+            ]
+            own = [
+                self._selected(source_shard, readers[number])
+                for source_shard in train
+                if source_shard.folder == number
+            ]
+            jobs = replace(self.jobs, prefix=f"{self.jobs.prefix}/folder-{number}")
+            found = iter(jobs.match("held_out", "id", listed, own))
+            train = _less(
+                train,
+                [next(found) if source_shard.folder == number else () for source_shard in train],
+            )
+        return source_shards | {"train": train}
+
+    def without_duplicates(self, source_shards: Pools) -> Pools:
+        documents = self._texts(
+            source_shard for split in source_shards.values() for source_shard in split
+        )
+        found = iter(self.jobs.match("duplicate", "lesson", [], documents, keeps_first=True))
+        return {
+            name: _less(split, [next(found) for _ in split])
+            for name, split in source_shards.items()
+        }
+
+    def _texts(self, source_shards: Iterable[SourceShard]) -> list[Selection]:
+        return [self._selected(source_shard, self.text_keys) for source_shard in source_shards]
+
+    def _selected(self, source_shard: SourceShard, read_keys: KeyReader) -> Selection:
+        keys = KeyStream(
+            partial(_keys_in, source_shard, read_keys, self.ignored), source_shard.shard.documents
+        )
+        return Selection(keys, source_shard.left_out)
+
+
+def _less(source_shards: list[SourceShard], found: list[tuple[LeftOut, ...]]) -> list[SourceShard]:
+    pairs = zip(source_shards, found, strict=True)
+    return [
+        source_shard._replace(left_out=source_shard.left_out + files)
+        for source_shard, files in pairs
+    ]
+
+
+def _keys_in(
+    source_shard: SourceShard, read_keys: KeyReader, ignored: Collection[str]
+) -> Iterator[Array]:
+    """The documents of an ignored source get keys that match nothing."""
+    names, codes = source_shard.sources()
+    is_ignored, first = np.array([name in ignored for name in names])[codes], 0
+    for keys in read_keys(source_shard.shard):
+        keys[is_ignored[first : first + len(keys)]] = 0
+        first += len(keys)
+        yield keys

@@ -1,0 +1,131 @@
+"""Draw documents of each source, without replacement, until they have the wanted tokens.
+
+Each document has a seeded key. All are taken as often as the whole source fits, and those below a
+threshold once more. The threshold is found by adding up tokens in ever finer ranges of keys, so the
+driver never sees a document.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from bpe_spark.arrays import I64, U64, Array
+from bpe_spark.mixing.source_shards import Size, SourceShard
+from bpe_spark.shards.shuffle import shuffle_keys
+
+_BIN_BITS = 8
+_BINS = 1 << _BIN_BITS
+_TOLERANCE = 1e-4  # of the wanted tokens
+Histogram = tuple[str, I64]  # a source, and columns of a bin, its documents and its tokens
+
+
+@dataclass(frozen=True)
+class Draw:
+    """It takes `documents` and `tokens` so far. The threshold may yet rise by `2**open_bits`."""
+
+    wanted: int
+    copies: int
+    documents: int
+    tokens: int
+    threshold: int = 0
+    open_bits: int = 64
+
+    @classmethod
+    def of(cls, size: Size, wanted: int) -> Self:
+        copies, rest = divmod(wanted, size.tokens or 1)
+        return cls(
+            wanted, copies, copies * size.documents, copies * size.tokens, 0, 64 if rest else 0
+        )
+
+    def narrowed(self, documents: I64, tokens: I64) -> Self:
+        """Take the bins that fit. The next stays open, or is rounded if that is close enough."""
+        missing, bits = self.wanted - self.tokens, self.open_bits - _BIN_BITS
+        taken = int(tokens.cumsum().searchsorted(missing, "right"))
+        missing -= int(tokens[:taken].sum())
+        is_settled = (
+            documents[taken] == 1 or tokens[taken] <= _TOLERANCE * self.wanted or not missing
+        )
+        taken += bool(is_settled and 2 * missing > tokens[taken])
+        return replace(
+            self,
+            documents=self.documents + int(documents[:taken].sum()),
+            tokens=self.tokens + int(tokens[:taken].sum()),
+            threshold=self.threshold + (taken << bits),
+            open_bits=0 if is_settled else bits,
+        )
+
+
+@dataclass(frozen=True)
+class SourceSampling:
+    """The draws of one split, by source."""
+
+    draws: dict[str, Draw]
+    seed: int = 0
+
+    @classmethod
+    def of_all(cls, sizes: dict[str, Size]) -> Self:
+        """Each document once."""
+        return cls({source: Draw.of(size, size.tokens) for source, size in sizes.items()})
+
+    @property
+    def documents(self) -> int:
+        return sum(draw.documents for draw in self.draws.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(draw.tokens for draw in self.draws.values())
+
+    def draws_of(self, source_shard: SourceShard) -> list[Draw]:
+        """Those that may take from it."""
+        return (
+            list(self.draws.values())
+            if source_shard.source is None
+            else [self.draws[source_shard.source]]
+        )
+
+    def copies(self, source_shard: SourceShard) -> I64:
+        """How often each document of the shard is drawn."""
+        names, codes = source_shard.sources()
+        draws = [self.draws[name] for name in names]
+        copies = np.array([draw.copies for draw in draws])[codes]
+        if any(draw.threshold for draw in draws):
+            highest = np.array([max(draw.threshold - 1, 0) for draw in draws], np.uint64)[codes]
+            has_extra = np.array([draw.threshold > 0 for draw in draws])[codes]
+            copies += has_extra & (self._keys(source_shard) <= highest)
+        return np.where(source_shard.is_kept(), copies, 0)
+
+    def send_histograms(
+        self, partitions: int, source_shards: Iterable[SourceShard]
+    ) -> Iterator[tuple[int, Histogram]]:
+        for source_shard in source_shards:
+            for source, counts in self._histograms(source_shard):
+                yield xxh3_64_intdigest(source.encode()) % partitions, (source, counts)
+
+    def narrow(self, _: int, messages: Iterable[tuple[int, Histogram]]) -> dict[str, Draw]:
+        totals: dict[str, I64] = {}
+        for _, (source, counts) in messages:
+            totals.setdefault(source, np.zeros((2, _BINS), np.int64))[:, counts[0]] += counts[1:]
+        return {source: self.draws[source].narrowed(*own) for source, own in totals.items()}
+
+    def _histograms(self, source_shard: SourceShard) -> Iterator[Histogram]:
+        """Of the range of keys that each source still has open."""
+        names, codes = source_shard.sources()
+        draws = [self.draws[name] for name in names]
+        bits = np.array([draw.open_bits for draw in draws], np.uint64)[codes]
+        lowest = np.array([draw.threshold if draw.open_bits else 0 for draw in draws], np.uint64)
+        bins = self._keys(source_shard) - lowest[codes] >> bits - np.uint64(_BIN_BITS)
+        is_open: Array = (bits > 0) & (bins < _BINS) & source_shard.is_kept()
+        cells = codes[is_open] * _BINS + bins[is_open].astype(np.int64)
+        cells, places, documents = np.unique(cells, return_inverse=True, return_counts=True)
+        tokens = np.zeros(len(cells), np.int64)
+        np.add.at(tokens, places, source_shard.lengths()[is_open])
+        found, starts = np.unique(cells // _BINS, return_index=True)
+        counts = np.split(np.stack([cells % _BINS, documents, tokens]), starts[1:], axis=1)
+        return zip((names[code] for code in found.tolist()), counts, strict=False)
+
+    def _keys(self, source_shard: SourceShard) -> U64:
+        seed = xxh3_64_intdigest(b"draw %d" % source_shard.folder, self.seed)
+        return shuffle_keys(source_shard.first, source_shard.shard.documents, seed)

@@ -1,0 +1,128 @@
+"""Plan the splits of a corpus on the driver.
+
+The plan depends on the input alone. Only a file that is large enough to be cut is opened here;
+the format of any other is found in its task.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+
+from bpe_spark.readers.content import open_content
+from bpe_spark.readers.detection import (
+    LIGHT_COMPRESSIONS,
+    UnreadableError,
+    compression_of_name,
+    format_of_name,
+)
+from bpe_spark.readers.discovery.files import Listing
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.registry import INPUT_FORMATS
+from bpe_spark.readers.splits import InputFile, InputSplit, Segment
+
+_TARGET_SPLITS = 32
+_MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20
+_COMPRESSED = 4  # about how many bytes of text such a stored byte holds
+_OPENING_COST_BYTES = 4 << 10
+_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`unread` holds (file, why). Tasks may find more such files: see `Tally.unread`."""
+
+    files: list[InputFile]
+    splits: list[InputSplit]
+    unread: list[tuple[str, str]]
+    tables: dict[str, int] = field(default_factory=dict)  # the version that each is read at
+    packed_patterns: Sequence[str] = ()  # of `exclude`, which some archive's member must match
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def has_cut_files(self) -> bool:
+        return any(split.segments[0].start for split in self.splits)
+
+    @property
+    def expanded_bytes(self) -> int:
+        """About how much text that is."""
+        return sum(file.size * _expansion(file.location.name) for file in self.files)
+
+
+def plan_corpus(
+    listing: Listing,
+    options: ReadOptions,
+    *,
+    split_points: bool = False,
+    split_bytes: int | None = None,
+    most_split_bytes: int = MOST_SPLIT_BYTES,
+) -> Corpus:
+    """Plan the splits. With `split_points` a large text is cut too: see `read_split`."""
+    files = listing.files
+    ratios = [_expansion(file.location.name) for file in files]
+    total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
+    target = split_bytes or max(
+        min(total // _TARGET_SPLITS, most_split_bytes, MOST_SPLIT_BYTES), _MIN_SPLIT_BYTES
+    )
+    wholes = [Segment(index, file, file.size) for index, file in enumerate(files)]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        cuts = {
+            whole.file: pool.submit(_cut, whole, count, options, split_points)
+            for whole, ratio in zip(wholes, ratios, strict=True)
+            if ratio != _COMPRESSED and (count := round(whole.nbytes * ratio / target)) > 1
+        }
+    segments = chain.from_iterable(
+        cuts[whole.file].result() if whole.file in cuts else [whole] for whole in wholes
+    )
+    splits = [
+        InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
+    ]
+    return Corpus(files, splits, listing.unread, listing.tables, listing.packed_patterns)
+
+
+def _expansion(name: str) -> int:
+    if compression_of_name(name) in LIGHT_COMPRESSIONS:
+        return 1
+    own = INPUT_FORMATS[format_of_name(name) or "text"].expansion
+    return _COMPRESSED if own == 1 and compression_of_name(name) else own
+
+
+def _work(stored_bytes: int, ratio: int) -> int:
+    return max(stored_bytes * ratio, _OPENING_COST_BYTES)
+
+
+def _cut(whole: Segment, count: int, options: ReadOptions, split_points: bool) -> list[Segment]:
+    """About `count` even parts, if the format allows it."""
+    size, starts = whole.nbytes, None
+    # Its task reports a file that cannot be read.
+    with suppress(UnreadableError), open_content(whole.input, options) as content:
+        if content.is_plain and (cut := INPUT_FORMATS[content.format].cut):
+            starts = cut(content, size, count, options, split_points)
+    if starts is None:
+        return [whole]
+    bounds = pairwise([*starts.items(), (None, size)])
+    return [
+        Segment(whole.file, whole.input, last - first, start or 0, end)
+        for (start, first), (end, last) in bounds
+    ]
+
+
+def _pack(
+    segments: Iterable[Segment], ratios: list[int], target: int
+) -> Iterator[tuple[Segment, ...]]:
+    """Group neighbours to come near the target. Two parts of a file never share a split."""
+    group: list[Segment] = []
+    filled = 0
+    for segment in segments:
+        work = _work(segment.nbytes, ratios[segment.file])
+        if group and (segment.start or filled + work // 2 > target):
+            yield tuple(group)
+            group, filled = [], 0
+        group.append(segment)
+        filled += work
+    if group:
+        yield tuple(group)

@@ -1,0 +1,123 @@
+"""Read a stream in buffers of whole lines, and find where a segment's bytes begin and end."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from bpe_spark.arrays import PADDING, U8
+from bpe_spark.readers.batch import BATCH_BYTES
+from bpe_spark.readers.content import Content
+from bpe_spark.readers.sink import RecordSink
+from bpe_spark.readers.streams import byte_range
+
+CutFinder = Callable[[bytes, int], int | None]
+
+NEWLINE = ord("\n")
+# The JSON kernel copies a window from anywhere inside a window.
+BUFFER_PADDING = 3 * PADDING
+# A finder looks at no more than this many bytes on either side of a cut.
+CUT_CONTEXT = 3
+_SEARCH_BYTES = 1 << 16
+_LONG_BYTES = 4 * BATCH_BYTES
+
+
+class LineBuffer(NamedTuple):
+    """`data[:size]` is whole lines, each with its newline, from `offset` in the file.
+
+    A size of 0 stands for one line that is over the limit. The next buffer reuses the memory.
+    """
+
+    data: U8
+    size: int
+    offset: int
+
+
+def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineBuffer]:
+    stream: Any = content.stream
+    capacity = min(BATCH_BYTES, size_hint + 1) if content.is_plain else BATCH_BYTES
+    data = np.empty(capacity + BUFFER_PADDING, np.uint8)
+    filled, offset, dropping = 0, content.offset, False
+    while True:
+        room = len(data) - BUFFER_PADDING - filled
+        if room == 0:
+            data = _resized(data[:filled], min(4 * filled, limit + 2 * BATCH_BYTES))
+            continue
+        count = stream.readinto(data.data[filled : filled + min(room, BATCH_BYTES)])
+        if count == 0:
+            break
+        if dropping:
+            passed = data[:count].tobytes().find(b"\n") + 1
+            dropping, passed = not passed, passed or count
+            data[: count - passed] = data[passed:count]
+            count, offset = count - passed, offset + passed
+        size = _after_last_newline(data, filled, filled + count)
+        filled += count
+        if size > _LONG_BYTES:  # the reader may let go of it before its batch is used
+            whole, data = (
+                [LineBuffer(data, size, offset)],
+                _resized(data[size:filled], 2 * BATCH_BYTES),
+            )
+            yield whole.pop()
+            filled, offset = filled - size, offset + size
+        elif size:
+            yield LineBuffer(data, size, offset)
+            data[: filled - size] = data[size:filled]
+            filled, offset = filled - size, offset + size
+        elif filled > limit + 1:  # a carriage return may yet turn out to end the line
+            yield LineBuffer(data, 0, offset)
+            filled, offset, dropping = 0, offset + filled, True
+    if filled:
+        data[filled] = NEWLINE
+        whole, data = [LineBuffer(data, filled + 1, offset)], data[:0].copy()
+        yield whole.pop()
+
+
+def _resized(data: U8, capacity: int) -> U8:
+    larger = np.empty(capacity + BUFFER_PADDING, np.uint8)
+    larger[: len(data)] = data
+    return larger
+
+
+def _after_last_newline(data: U8, start: int, end: int) -> int:
+    for high in range(end, start, -_SEARCH_BYTES):
+        low = max(start, high - _SEARCH_BYTES)
+        if (found := data[low:high].tobytes().rfind(b"\n")) >= 0:
+            return low + found + 1
+    return 0
+
+
+def after_newline(data: bytes, start: int) -> int | None:
+    return data.find(b"\n", start) + 1 or None
+
+
+def narrow(content: Content, sink: RecordSink, find_cut: CutFinder) -> Content:
+    """The segment's own bytes. Neighbours move their common bound on to the same cut."""
+    segment, file = sink.segment, content.stream
+    if segment.is_whole:
+        return content
+    size = segment.input.size
+    nominal_end = size if segment.end is None else segment.end
+    start = content.offset
+    if segment.start:
+        start = _next_cut(file, find_cut, max(segment.start, start), nominal_end, size)
+    end = size
+    if start < size:
+        end = _next_cut(file, find_cut, max(nominal_end, content.offset), size, size)
+    sink.lines_before = lambda: _count_newlines(byte_range(file, 0, start))
+    return replace(content, stream=byte_range(file, start, end), offset=start)
+
+
+def _next_cut(file: IO[bytes], find_cut: CutFinder, start: int, give_up: int, size: int) -> int:
+    """The first cut from `start` on, or `size` if there is none until well after `give_up`."""
+    for position in range(start, min(give_up + 1, size), _SEARCH_BYTES):
+        file.seek(position)
+        cut = find_cut(file.read(_SEARCH_BYTES + 4 * CUT_CONTEXT), 0)
+        if cut is not None and cut <= _SEARCH_BYTES + 2 * CUT_CONTEXT:
+            return position + cut
+    return size
+
+
+def _count_newlines(stream: IO[bytes]) -> int:
+    return sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(BATCH_BYTES), b""))

@@ -1,0 +1,123 @@
+"""Read a split, inside a task."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
+from typing import NoReturn
+
+from bpe_spark.errors import as_flag, refusal
+from bpe_spark.readers.batch import BATCH_BYTES, Batch, joined
+from bpe_spark.readers.content import open_content
+from bpe_spark.readers.detection import UnreadableError
+from bpe_spark.readers.lines import CutFinder
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.registry import INPUT_FORMATS
+from bpe_spark.readers.sink import RecordSink
+from bpe_spark.readers.splits import DocumentDropper, InputFile, InputSplit, Segment, rejects_name
+from bpe_spark.readers.stats import ReadStats, Reject
+from bpe_spark.storage import Location
+
+
+def read_split(
+    split: InputSplit,
+    options: ReadOptions,
+    stats: ReadStats,
+    work: Location | None = None,
+    *,
+    find_split_point: CutFinder | None = None,
+    columns: Collection[str] = (),
+    on_segment: Callable[[RecordSink], object] = id,
+) -> Iterator[Batch]:
+    """Yield the split's documents in order, and count every record in `stats`.
+
+    Rejects are listed in the folder `work`, and so never pass through the driver; without one, in
+    the tally. With `find_split_point`, a text file that is one document comes as several texts.
+    `on_segment` is given each sink ahead of its batches, for a later step to reject documents to.
+    """
+    with ExitStack() as stack:
+        list_reject: Callable[[Reject], object] = stats.rejects.append
+        if work is not None and options.on_error == "skip":
+            listed = stack.enter_context((work / rejects_name(split.index)).create())
+            list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
+        dropper = split.dropper(split, options) if split.dropper else None
+        if dropper:
+            columns = list(dict.fromkeys([*columns, "id"]))
+        if dropper or not options.may_stream:
+            find_split_point = None
+        for segment in split.segments:
+            sink = sink_for(options)(segment, options, list_reject, columns, find_split_point)
+            on_segment(sink)
+            yield from _counted(sink, dropper, stats)
+        if dropper:
+            dropper.require_same_documents()
+
+
+def first_batch(split: InputSplit, options: ReadOptions) -> tuple[Batch | None, float]:
+    """About a batch from the split's start, and how many stored bytes that stands for."""
+    batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
+    for segment in split.segments:
+        sink = sink_for(options)(segment, options, list_reject=lambda _: None)
+        with suppress(UnreadableError):
+            for batch in read_segment(sink):
+                batches.append(batch)
+                if (text_bytes := text_bytes + batch["text"].nbytes) >= BATCH_BYTES // 2:
+                    stored_bytes += segment.nbytes * min(sink.share_read(), 1)
+                    return joined(batches), stored_bytes
+        stored_bytes += segment.nbytes
+    return joined(batches) if batches else None, stored_bytes
+
+
+def check_schema(file: InputFile, options: ReadOptions) -> None:
+    """Refuse a file whose footer or header lacks a field, or gives it the wrong type."""
+    if not (options.reads_fields or options.source_field):
+        return
+
+    class FirstRecordError(Exception):
+        pass
+
+    def stop(*_: object) -> NoReturn:
+        raise FirstRecordError
+
+    sink = sink_for(options)(Segment(0, file, file.size, end=0), options, stop)  # of no row group
+    vars(sink).update(accept=stop, reject=stop)
+    with suppress(UnreadableError, FirstRecordError), open_content(file, options) as content:
+        if INPUT_FORMATS[content.format].has_schema:
+            next(INPUT_FORMATS[content.format].read(content, sink), None)
+
+
+def sink_for(options: ReadOptions) -> type[RecordSink]:
+    if not options.reads_fields:
+        return RecordSink
+    from bpe_spark.readers.conversation_sink import ConversationSink  # these import Numba
+    from bpe_spark.readers.field_sink import FieldSink
+
+    return ConversationSink if options.conversations else FieldSink
+
+
+def read_segment(sink: RecordSink) -> Iterator[Batch]:
+    segment = sink.segment
+    with open_content(segment.input, sink.options) as content:
+        sink.encoding = content.encoding
+        sink.share_read = lambda: (content.stored.tell() - segment.start) / max(segment.nbytes, 1)
+        yield from INPUT_FORMATS[content.format].read(content, sink)
+    if segment.is_whole and sink.counts.records == 0 and not segment.input.table:
+        sink.counts.empty = 1
+
+
+def _counted(
+    sink: RecordSink, dropper: DocumentDropper | None, stats: ReadStats
+) -> Iterator[Batch]:
+    segment, file = sink.segment, sink.segment.input
+    try:
+        batches = read_segment(sink)
+        yield from dropper.kept(batches, sink.counts.withdraw) if dropper else batches
+    except UnreadableError as error:
+        if file.named:
+            raise refusal("Cannot read {}: {}.", file.location, error.message) from error
+        stats.patterns |= sink.counts.patterns
+        stats.unread.append((str(file.location), error.message.render(as_flag)))
+        return
+    if segment.end is not None:
+        stats.lines[segment.file] = sink.lines
+    stats.unread += sink.unread
+    stats.add_source(file.source, sink.counts)

@@ -1,0 +1,37 @@
+"""Whether the types of a table's or a DataFrame's columns suit a template and a condition."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from bpe_spark.errors import Message, named
+from bpe_spark.readers.filter.columns import holds_text
+from bpe_spark.readers.options import ReadOptions
+
+
+def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Message | None:
+    """Why records with these fields can give no documents."""
+    for name in types.keys() & options.template.fields:
+        kind = types[name]
+        if not _suits(kind, options):
+            wanted = "messages" if options.messages_field else "strings"
+            cause = f"the field {name!r} holds {kind}, not {wanted}"
+            return Message("{}. Choose another with {}", cause, named(options.text_option))
+    if options.where and (cause := options.condition.type_error(types)):
+        shown = ", ".join(
+            f"{name} is {'string' if holds_text(types[name]) else types[name]}"
+            for name in options.condition.fields
+            if types.get(name, pa.null()) != pa.null()
+        )
+        return Message("{where} does not fit its fields: {} ({}). Mend it, or cast", shown, cause)
+    return None
+
+
+def _suits(kind: pa.DataType, options: ReadOptions) -> bool:
+    if options.messages_field:
+        return holds_text(kind) or not (pa.types.is_primitive(kind) or pa.types.is_struct(kind))
+    return (
+        not pa.types.is_nested(kind)
+        if options.text_template or options.conversations
+        else holds_text(kind)
+    )

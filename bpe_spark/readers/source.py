@@ -1,0 +1,132 @@
+"""Where a stage's documents come from."""
+
+import copy
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from bpe_spark.progress import log
+from bpe_spark.readers.discovery.files import Listing, list_files
+from bpe_spark.readers.discovery.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.splits import InputFile
+from bpe_spark.readers.table_parts import TableColumns, paths_to
+from bpe_spark.storage import Location
+from bpe_spark.storage.identity import Identity, fingerprint
+from bpe_spark.storage.inputs import FileFacts, Inputs
+from bpe_spark.storage.manifest import read_sealed, seal
+
+# Raise it whenever the same files and options would give other documents.
+READER_VERSION = 4
+
+
+class Source:
+    """Files. They are listed at once, so that a bad path is refused before Spark starts.
+
+    With `split_points`, one large text may be cut among tasks, which only `count` can use.
+    `pins` is the file in which a stopped run of this command left its tables' versions.
+    """
+
+    inputs: Inputs
+    id_list: "Source | None" = None  # of the documents to exclude
+
+    def __init__(
+        self,
+        paths: Sequence[Location],
+        options: ReadOptions,
+        *,
+        split_points: bool = False,
+        pins: Location | None = None,
+    ) -> None:
+        pinned = read_sealed(pins)["tables"] if pins and pins.exists() else {}
+        for table, version in pinned.items():
+            going_on = f"Going on with version {version} of {table}, as the stopped run did"
+            log.info(f"{going_on}. To read the latest, delete {pins}.")
+        self.paths, self.options, self._seams = paths, options, split_points and options.may_stream
+        self._take(list_files(paths, options, pinned), {})
+        for warning in self._listing.warnings:
+            log.warning(warning)
+        if pins and self._listing.tables:
+            noted = json.dumps(seal({"version": 1, "tables": self._listing.tables})).encode()
+            self.inputs = replace(self.inputs, notes={pins: noted})
+
+    def joined(self, others: Sequence["Source"]) -> "Source":
+        """All as one source of whole documents, with each table at the version that they have."""
+        whole, parts = copy.copy(self), [self, *others]
+        whole.paths, whole._seams = [path for part in parts for path in part.paths], False
+        if others:
+            pinned = {name: at for part in parts for name, at in part._listing.tables.items()}
+            notes = {name: data for part in parts for name, data in part.inputs.notes.items()}
+            whole._take(list_files(whole.paths, self.options, pinned), notes)
+        return whole
+
+    def without(self, names: Collection[str], unread: Mapping[str, str]) -> "Source":
+        """Less these files, and those that are `unread`, each for a reason."""
+        rest, left_out = copy.copy(self), {*names, *unread}
+        files = [file for file in self.files if str(file.location) not in left_out]
+        listing = replace(
+            self._listing,
+            files=files,
+            unread=[*self._listing.unread, *unread.items()],
+            packed_patterns=[],  # they may match among the files that are left out
+        )
+        rest._take(listing, dict(self.inputs.notes))
+        return rest
+
+    @property
+    def files(self) -> list[InputFile]:
+        return self._listing.files
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self._listing.tables)
+
+    def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
+        schema_of = cache(partial(_schema_of, self.options))
+        files = [_facts(file, schema_of) for file in listing.files]
+        self._listing, self.inputs = listing, Inputs([*self.paths, *listing.links], files, notes)
+
+    @property
+    def id_field(self) -> str | None:
+        """As the user named it."""
+        return self.options.id_field
+
+    @property
+    def fingerprint(self) -> str:
+        return self.inputs.fingerprint
+
+    def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
+        """The input splits to read with `options`. `work` is the stage's work folder."""
+        return self.plan(most_split_bytes)
+
+    def plan(self, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
+        return plan_corpus(
+            self._listing, self.options, split_points=self._seams, most_split_bytes=most_split_bytes
+        )
+
+
+def reading_identity(sources: Sequence[Source]) -> Identity:
+    """Settle the options that name these sources' files. They share one list of IDs."""
+    id_list = sources[0].id_list
+    read = sum((source.inputs for source in filter(None, [*sources, id_list])), Inputs())
+    return {
+        "input": " ".join(source.fingerprint for source in sources),
+        "exclude_ids": id_list and id_list.fingerprint,
+        "table_schemas": read.schemas,
+        "reader": READER_VERSION,
+    }
+
+
+def _facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFacts:
+    facts = FileFacts(str(file.location), file.size, file.version, file.source)
+    if (table := file.table) is None:
+        return facts
+    schema = fingerprint([schema_of(table.columns), table.partition])
+    return facts.in_table(table.deletes, table.mapped)._replace(schema=schema)
+
+
+def _schema_of(options: ReadOptions, columns: TableColumns) -> str:
+    """Fingerprint the type of each field that is read, and how a file's column is found for it."""
+    paths = [(f.name, path) for f in options.fields for path in paths_to(columns, f.name)]
+    return fingerprint([(name, [c.identity for c in path], path[-1]) for name, path in paths])

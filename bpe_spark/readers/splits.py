@@ -1,0 +1,123 @@
+"""The parts of a plan that travel to tasks."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Protocol
+from urllib.parse import unquote
+
+from bpe_spark.errors import refusal
+from bpe_spark.readers.table_parts import FileInTable
+from bpe_spark.storage import Location
+from bpe_spark.storage.walk import has_version
+
+if TYPE_CHECKING:
+    from bpe_spark.readers.batch import Batch
+    from bpe_spark.readers.options import ReadOptions
+
+CountDropped = Callable[[list[int], str], None]  # takes their sizes in bytes, and the reason
+
+_SMALL_BYTES = 4 << 20  # no smaller file is cut among tasks
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """`source` names the input that it came from, and `named` says that it was that input.
+
+    `version` is its modification time or entity tag. `label` stands for its path in messages.
+    """
+
+    location: Location
+    size: int
+    source: str
+    version: str = ""
+    named: bool = False
+    label: str = ""
+    beside_records: bool = False
+    table: FileInTable | None = None
+
+    @property
+    def can_seek(self) -> bool:
+        return True
+
+    @property
+    def folder_fields(self) -> dict[str, str | None]:
+        """A table's own record of its partitions counts, whatever its folders are called."""
+        return dict(self.table.partition) if self.table else _folder_fields(self.location)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Read the file, which must still be the one that was listed."""
+        with self.location.open(is_read_whole=self.size <= _SMALL_BYTES) as stored:
+            self._require_unchanged(stored)
+            yield stored
+            if self.location.is_local and not stored.closed:  # it can change while it is open
+                self._require_unchanged(stored)
+
+    def _require_unchanged(self, stored: IO[bytes]) -> None:
+        is_resized = self.size and stored.seek(0, io.SEEK_END) != self.size
+        if is_resized or (self.version and not has_version(self.location, stored, self.version)):
+            raise refusal(
+                "Cannot read {}: it changed during the job, or this host has another copy of it. "
+                "Once it stays as it is, run the command again.",
+                self.location,
+            )
+        stored.seek(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A whole file, or its part from `start` up to `end`. The last part has no `end`.
+
+    The two count row groups in Parquet, record batches in Arrow, and otherwise bytes. A reader
+    moves a byte position on to the next line or seam. `file` indexes `Corpus.files`.
+    """
+
+    file: int
+    input: InputFile
+    nbytes: int
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.end is None
+
+
+class DocumentDropper(Protocol):
+    """Drops some of a split's documents while it is read. `dedup.dropping` implements this."""
+
+    def kept(self, batches: Iterator["Batch"], count_dropped: CountDropped) -> Iterator["Batch"]:
+        """Yield the documents that stay, and report the others to `count_dropped`."""
+
+    def require_same_documents(self) -> None:
+        """Fail unless the documents that were read are those that the choice was made for."""
+
+
+@dataclass(frozen=True, slots=True)
+class InputSplit:
+    """The segments that one task reads. `dropper` is set when some documents are to be dropped."""
+
+    index: int
+    segments: tuple[Segment, ...]
+    dropper: Callable[["InputSplit", "ReadOptions"], DocumentDropper] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """As stored, so before decompression."""
+        return sum(segment.nbytes for segment in self.segments)
+
+
+def _folder_fields(file: Location) -> dict[str, str | None]:
+    """What folders such as Hive's `language=el` say of each record in the file."""
+    folders = (name.partition("=") for name in file.url.split("/")[:-1] if "=" in name)
+    return {
+        unquote(name): None if value == _HIVE_NULL else unquote(value) for name, _, value in folders
+    }
+
+
+def rejects_name(split: int) -> str:
+    """Of an input split's list, in the work folder."""
+    return f"rejects/{split}.jsonl"

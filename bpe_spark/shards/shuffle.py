@@ -1,0 +1,111 @@
+"""The order of a shuffle.
+
+A document's key is a seeded one-to-one mix of its position, and the shuffled order is that of the
+keys. Buckets are ranges of keys, so their number has no say in the order.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_spark.arrays import U64, mix_bits, offsets_of
+from bpe_spark.readers.batch import Batch, joined, to_numpy
+from bpe_spark.shards.batches import (
+    BATCH_WEIGHT,
+    DOCUMENT_WEIGHT,
+    Rebatcher,
+    lengths_of,
+    runs,
+    taken,
+)
+from bpe_spark.shards.shard import scratch_file
+
+SORT_WEIGHT = 2**23  # what a task sorts at once
+_MESSAGE_WEIGHT = 2**17
+
+
+class Bucket(NamedTuple):
+    """One of a split's `total` even ranges of keys, which has about this `weight`."""
+
+    split: str
+    number: int
+    total: int
+    weight: int
+
+    @property
+    def name(self) -> str:
+        return f"groups/{self.split}/{self.number}"
+
+
+def shuffle_keys(first: int, count: int, seed: int) -> U64:
+    """Outputs `first` onward of a SplitMix64 generator."""
+    origin = mix_bits(np.array([seed], np.uint64))
+    steps = np.arange(first + 1, first + count + 1, dtype=np.uint64)
+    return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
+
+
+def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
+    """Deal out documents that have a `key`, as (bucket, message)."""
+    at_once = min(max(buckets * _MESSAGE_WEIGHT, BATCH_WEIGHT), SORT_WEIGHT)
+    for bucket, documents in _by_range(Rebatcher(at_once).rebatched(batches), buckets):
+        yield bucket, _message(documents).to_pybytes()
+
+
+def opened(message: bytes) -> Batch:
+    return pa.ipc.open_stream(message).read_next_batch()
+
+
+@contextmanager
+def sorted_ranges(
+    bucket: Bucket, messages: Iterable[bytes]
+) -> Iterator[tuple[list[Iterator[Batch]], list[int]]]:
+    """A bucket's documents by key, in ranges that fit in memory, and the tokens in each range.
+
+    A bucket is as large as a shard, so its messages wait on the executor's own disk.
+    """
+    count = max(-(-bucket.weight // SORT_WEIGHT), 1)
+    places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+    tokens = [0] * count
+    with scratch_file() as spill:
+        batches = Rebatcher(SORT_WEIGHT).rebatched(map(opened, messages))
+        for number, documents in _by_range(batches, bucket.total * count):
+            places[number % count].append((spill.tell(), spill.write(_message(documents))))
+            tokens[number % count] += int(lengths_of(documents).sum())
+        yield [_sorted(spill, own) for own in places], tokens
+
+
+def _sorted(spill: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Batch]:
+    def load(start: int, size: int) -> Batch:
+        spill.seek(start)
+        return opened(spill.read(size))
+
+    if not places:
+        return
+    batch = joined([load(*place) for place in places])
+    order = np.argsort(to_numpy(batch["key"]))
+    batch = batch.drop_columns("key")
+    for start, stop in runs(offsets_of(lengths_of(batch)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
+        yield taken(batch, order[start:stop])
+
+
+def _by_range(batches: Iterable[Batch], ranges: int) -> Iterator[tuple[int, Batch]]:
+    """Each batch's documents in each of so many even ranges of keys, with the range's number."""
+    for batch in batches:
+        numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
+        order = np.argsort(numbers, kind="stable")
+        batch, (found, starts) = taken(batch, order), np.unique(numbers[order], return_index=True)
+        for number, (start, stop) in zip(
+            found.tolist(), pairwise([*starts, len(batch)]), strict=True
+        ):
+            yield number, batch[start:stop]
+
+
+def _message(batch: Batch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()

@@ -1,0 +1,38 @@
+"""Which learner trains which model, and from what alphabet."""
+
+from collections.abc import Callable, Mapping
+
+from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.progress import log
+from bpe_spark.registry import Registry
+from bpe_spark.trainers.alphabet import choose_alphabet, marking_of
+from bpe_spark.trainers.bpe.learner import MergeLearner
+from bpe_spark.trainers.extend import SpaceExtension
+from bpe_spark.trainers.learner import Learner
+from bpe_spark.trainers.slicing import NO_WORDS
+from bpe_spark.trainers.spec import TrainerSpec
+from bpe_spark.trainers.unigram.learner import UnigramLearner
+
+# Each is made of the spec and the alphabet, which is None if that is the bytes.
+LEARNERS: Registry[Callable[..., Learner]] = Registry(
+    "learner", {"merging": MergeLearner, "pruning": UnigramLearner}
+)
+
+
+def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int]]) -> Learner:
+    """`count_codes` counts the characters of all words, under a marking."""
+    options, learner = spec.options, LEARNERS[spec.traits.learner]
+    if spec.traits.of_bytes:
+        if options.initial_alphabet:
+            log.info(Message("{initial_alphabet} adds nothing to a model that has every byte."))
+        return learner(spec, None)
+    marking = marking_of(options.model, spec.end_of_word)
+    if not (counts := count_codes(marking)):
+        raise BpeSparkError(NO_WORDS)
+    if isinstance(extension := spec.extension, SpaceExtension):
+        characters = {chr(code >> 1): count for code, count in counts.items()}
+        least = options.min_frequency * spec.count_unit
+        return learner(spec, None, extension.with_characters(characters, least))
+    coverage, initial = options.setting("character_coverage"), options.initial_alphabet or ""
+    added = (*spec.special_tokens, *spec.added_tokens)
+    return learner(spec, choose_alphabet(counts, marking, coverage, initial, added))

@@ -1,0 +1,113 @@
+"""A slice's words lie end to end in one array of symbols, with a GAP around each.
+
+MERGED: What the driver asks of the slices and what they answer, as raw little-endian arrays.
+"""
+
+import json
+import struct
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from bpe_spark.arrays import I32, I64, Array
+from bpe_spark.wordcount.batch import WordBatch
+
+GAP = -1
+
+
+NO_PAIRS = np.empty(0, np.int32)
+_HEADER = struct.Struct("<4I")
+
+
+class Ask(IntEnum):
+    SURVEY = 0  # answered by a Survey
+    RECOUNT = 1  # by the NeighbourCounts of the tokens in [first, last)
+    MERGE = 2  # likewise, after making those tokens
+    WEIGH = 3  # by each token's count, as int64
+    UNIGRAM = 4  # see `unigram`: its requests hold all that their answers depend on
+
+
+class Request(NamedTuple):
+    ask: int
+    first: int = 0
+    last: int = 0
+    payload: bytes = b""
+
+
+class Exchange(Protocol):
+    def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
+        """Get one answer per slice, however many slices there are by now.
+
+        `pairs` is the left and right ID of every merge so far, this request's included, so that
+        any slice can be rebuilt.
+        """
+
+
+class Answerer(Protocol):
+    """A slice of any model's."""
+
+    totals: dict[str, int]
+
+    def answer(self, request: Request, unseen_pairs: I32) -> bytes: ...
+
+
+Allocator = Callable[[str, int, Any], Array]  # zeros of a name, a length and a type
+SliceBuilder = Callable[[WordBatch, Allocator], Answerer]
+
+
+def in_memory(name: str, length: int, dtype: Any) -> Array:
+    return np.zeros(length, dtype)
+
+
+class NeighbourCounts(NamedTuple):
+    """Weights by neighbour key. The i-th token's are at `cuts[i] : cuts[i + 1]`."""
+
+    cuts: I64
+    weights: I64
+    keys: I32
+
+    def to_bytes(self) -> bytes:
+        return b"".join((len(self.cuts).to_bytes(8, "little"), *(array.data for array in self)))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        cuts = np.frombuffer(data, np.int64, int.from_bytes(data[:8], "little"), 8)
+        weights = np.frombuffer(data, np.int64, cuts[-1], 8 + cuts.nbytes)
+        keys = np.frombuffer(data, np.int32, cuts[-1], 8 + cuts.nbytes + weights.nbytes)
+        return cls(cuts, weights, keys)
+
+
+def join_counts(parts: Sequence[NeighbourCounts]) -> NeighbourCounts:
+    """The slices' neighbour counts end to end, so that `cuts` has a row for each slice."""
+    cuts, entries = [], 0
+    for part in parts:
+        cuts.append(part.cuts + entries)
+        entries += len(part.keys)
+    weights, keys = [part.weights for part in parts], [part.keys for part in parts]
+    return NeighbourCounts(np.concatenate(cuts), np.concatenate(weights), np.concatenate(keys))
+
+
+class Survey(NamedTuple):
+    totals: dict[str, int]  # figures that add up across slices
+    runs: I64  # how many neighbours each token has
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.totals).encode() + b"\n" + self.runs.tobytes()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        totals, _, runs = data.partition(b"\n")
+        return cls(json.loads(totals), np.frombuffer(runs, np.int64))
+
+
+def pack_request(request: Request, unseen_pairs: I32) -> bytes:
+    header = _HEADER.pack(request.ask, request.first, request.last, len(unseen_pairs))
+    return b"".join((header, unseen_pairs.data, request.payload))
+
+
+def unpack_request(data: bytes) -> tuple[Request, I32]:
+    ask, first, last, cells = _HEADER.unpack_from(data)
+    pairs = np.frombuffer(data, np.int32, cells, _HEADER.size).copy()
+    return Request(ask, first, last, data[_HEADER.size + pairs.nbytes :]), pairs

@@ -1,0 +1,61 @@
+"""Keep new tokens to chosen scripts, so that text with none of their characters keeps its IDs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bpe_spark.arrays import Array, Texts
+from bpe_spark.pretokenize.unicode import mask_of, named_set, ranges_of
+
+_CUT_CHARACTER = re.compile(
+    rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
+)
+
+
+@dataclass(frozen=True)
+class Scripts:
+    names: Sequence[str]
+
+    def admits(self, token: bytes) -> bool:
+        """Whether it holds one of their characters, or ends in bytes that start only those."""
+        if any(self._chosen[ord(character)] for character in token.decode(errors="ignore")):
+            return True
+        if not (cut := _CUT_CHARACTER.search(token)):
+            return False
+        lead, *rest = cut[0]
+        length = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+        code, open_bits = lead & 0x7F >> length, 6 * (length - len(cut[0]))
+        for byte in rest:
+            code = code << 6 | byte & 0x3F
+        span = slice(code << open_bits, code + 1 << open_bits)
+        return bool(
+            self._chosen[span].any() and (self._chosen[span] | self._unassigned[span]).all()
+        )
+
+    def are_in(self, words: Texts) -> Array:
+        """By word, whether it holds one of their characters."""
+        return matches(words, self._codes)
+
+    @cached_property
+    def _codes(self) -> int:
+        return sum({named_set(name, "script") for name in self.names})
+
+    @cached_property
+    def _chosen(self) -> Array:
+        return mask_of(self._codes)
+
+    @cached_property
+    def _unassigned(self) -> Array:
+        return mask_of(named_set("Cn"))
+
+
+def matches(words: Texts, codes: int, *, at_start: bool = False) -> Array:
+    """Tell for each word whether it holds one of a set of characters, or starts with one."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    ranges = "".join(rf"\x{{{first:X}}}-\x{{{last:X}}}" for first, last in ranges_of(codes))
+    column, regex = words.to_arrow().view(pa.large_utf8()), "^" * at_start + f"[{ranges}]"
+    found: Array = pc.match_substring_regex(column, regex).to_numpy(zero_copy_only=False)
+    return found

@@ -1,0 +1,112 @@
+"""Word tables on disk: ours, with a manifest, and bare Parquet files of words and counts."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import xxhash
+
+from bpe_spark.errors import BpeSparkError
+from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.storage import Location
+from bpe_spark.storage.commit import WORK_FOLDER
+from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest, verify_sizes
+from bpe_spark.storage.walk import Walk
+from bpe_spark.wordcount.rules import Rules, vocabulary_rules
+
+FORMAT = "word table"
+VERSION = 2  # with sources; any other table is of version 1
+_CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+
+
+class TablePart(NamedTuple):
+    """The rows of a file that one source has, or all of them."""
+
+    file: Location
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class WordTable:
+    location: Location
+    parts: list[TablePart]
+    fingerprint: str
+    rules: Rules = field(default_factory=dict)
+    text_bytes: int | None = None
+    sources: dict[str, int] = field(default_factory=dict)  # each one's bytes of text
+    repeats_words: bool = True
+
+    @property
+    def files(self) -> list[Location]:
+        return [part.file for part in self.parts]
+
+    @property
+    def is_bare(self) -> bool:
+        """If so, it has no manifest."""
+        return self.text_bytes is None
+
+
+def part_name(partition: int) -> str:
+    return f"words-{partition:05d}.parquet"
+
+
+def open_table(location: Location) -> WordTable:
+    if location.is_folder() and (location / MANIFEST_NAME).exists():
+        manifest = read_manifest(location, FORMAT, VERSION)
+        verify_sizes(location, manifest["files"])
+        parts = [file for file in manifest["files"] if file["name"].endswith(".parquet")]
+        return WordTable(
+            location,
+            [TablePart(location / part["name"]) for part in parts],
+            _digest([part["xxh3_128"] for part in parts]),
+            asdict(PreTokenizer.from_json(manifest)) | vocabulary_rules(manifest),
+            manifest["totals"]["text_bytes"],
+            sources := {
+                name: own["text_bytes"] for name, own in manifest.get("sources", {}).items()
+            },
+            repeats_words=len(sources) > 1,
+        )
+    if location.is_folder() and (location / "words" / MANIFEST_NAME).exists():
+        raise BpeSparkError(f"{location} is not a word table. Did you mean {location / 'words'}?")
+    files = _bare_files(location)
+    if not files:
+        raise BpeSparkError(
+            f"There is no word table at {location}. Name a folder that `count` wrote, or Parquet "
+            "files with the columns `word` and `count`."
+        )
+    infos = [file.info() or {} for file in files]
+    marks = [[str(info.get(mark)) for mark in _CHANGE_MARKS] for info in infos]
+    return WordTable(location, list(map(TablePart, files)), _digest([list(map(str, files)), marks]))
+
+
+def tables_by_source(tables: Sequence[WordTable]) -> dict[str, WordTable]:
+    """A table that has no sources is one itself."""
+    found: dict[str, WordTable] = {}
+    for table in tables:
+        if not table.sources:
+            found[str(table.location)] = table
+        for name, nbytes in table.sources.items():
+            parts, before = [TablePart(file, name) for file in table.files], found.get(name)
+            if before:
+                parts, nbytes = before.parts + parts, nbytes + (before.text_bytes or 0)
+            found[name] = replace(
+                table, parts=parts, text_bytes=nbytes, sources={}, repeats_words=bool(before)
+            )
+    return found
+
+
+def _bare_files(location: Location) -> list[Location]:
+    if location.exists() and not location.is_folder():
+        return [location]
+    walk = Walk(location, lambda name: name[0] in "._", marks=[WORK_FOLDER])
+    for folder, _ in walk.marked:
+        if walk.glob.is_match(folder.positions) or walk.files:
+            raise BpeSparkError(
+                f"The word table in {walk.locate(folder.name)} is unfinished. "
+                "Run its `count` command again."
+            )
+    return [walk.locate(name) for name in sorted(place.name for place, _ in walk.files)]
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(value).encode())

@@ -1,0 +1,11 @@
+"""The regexes that have scanners of their own: all, OpenAI's, and those for characters."""
+
+from bpe_spark.pretokenize.patterns import PATTERNS
+
+ALL_PATTERNS = {name: pattern.regex for name, pattern in PATTERNS.items() if pattern.is_plain}
+NAMED_PATTERNS = {
+    name: regex for name, regex in ALL_PATTERNS.items() if not PATTERNS[name].is_adjacent
+}
+SIMPLE_PATTERNS = {
+    name: regex for name, regex in ALL_PATTERNS.items() if PATTERNS[name].is_adjacent
+}

@@ -1,0 +1,21 @@
+import pytest
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def tiny_reads(monkeypatch):
+    """Put the end of a read inside records, separators and characters."""
+    for module in ("lines", "formats.json_stream", "sink", "formats.plain_text"):
+        monkeypatch.setattr(f"bpe_spark.readers.{module}.BATCH_BYTES", 23)
+    monkeypatch.setattr("bpe_spark.readers.lines._SEARCH_BYTES", 16)
+    monkeypatch.setattr("bpe_spark.readers.formats.json_lines.BATCH_ROWS", 3)
