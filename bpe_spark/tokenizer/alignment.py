@@ -1,4 +1,7 @@
-"""From ranges of a text's bytes to the tokens that overlap them."""
+"""Convert ranges of a text's bytes to ranges of its tokens, for a loss mask.
+
+If "the river" encodes to `the`, ` ri` and `ver`, then bytes 4 to 9 ("river") overlap tokens 1 to 3.
+"""
 
 from itertools import pairwise
 
@@ -15,22 +18,23 @@ _CONTEXT_BYTES = 256  # more than any special token has
 def token_ranges(
     tokenizer: Tokenizer, texts: Texts, encoded: Encoded, ranges: Ranges, markup: Ranges | None
 ) -> Ranges:
-    """Special tokens count in `markup`, or with none anywhere.
+    """Return, for each range of bytes, the range of the tokens that overlap it.
 
-    A range that stops past its text's end also stops one past its tokens.
+    `markup` is where special tokens were recognized, or None if they were everywhere. A range that
+    stops past its text's end also stops one past its tokens.
     """
-    places = offsets_of(tokenizer.token_sizes[encoded.ids])  # as the tokens spell the texts
+    token_starts = offsets_of(tokenizer.token_sizes[encoded.ids])  # as the tokens spell the texts
     sizes = ranges.spread(np.diff(texts.offsets))
-    spelled = within = ranges._replace(bounds=np.minimum(ranges.bounds, sizes))
-    if encoded.losses or not np.array_equal(places[encoded.offsets], texts.offsets):
-        spelled = _as_spelled(tokenizer, texts, within, markup)
-    bounds = spelled.among(places[encoded.offsets])
-    bounds[::2] = places.searchsorted(bounds[::2], "right") - 1
-    bounds[1::2] = places.searchsorted(bounds[1::2])
+    spelled = clipped = ranges._replace(bounds=np.minimum(ranges.bounds, sizes))
+    if encoded.losses or not np.array_equal(token_starts[encoded.offsets], texts.offsets):
+        spelled = _as_spelled(tokenizer, texts, clipped, markup)
+    bounds = spelled.among(token_starts[encoded.offsets])
+    bounds[::2] = token_starts.searchsorted(bounds[::2], "right") - 1
+    bounds[1::2] = token_starts.searchsorted(bounds[1::2])
     bounds = (bounds - ranges.spread(encoded.offsets[:-1])).clip(
         0, ranges.spread(np.diff(encoded.offsets))
     )
-    is_empty = within.bounds[::2] == within.bounds[1::2]
+    is_empty = clipped.bounds[::2] == clipped.bounds[1::2]
     bounds[1::2][is_empty] = bounds[::2][is_empty]
     return ranges._replace(bounds=bounds + (ranges.bounds > sizes))
 
@@ -38,21 +42,23 @@ def token_ranges(
 def _as_spelled(
     tokenizer: Tokenizer, texts: Texts, ranges: Ranges, markup: Ranges | None
 ) -> Ranges:
-    """For a tokenizer that normalizes, or adds or strips spaces, which it does by what is near.
+    """Move the ranges' bounds to where they fall in the text that the tokens spell.
 
-    So the way from one bound to the next is as long as the tokens that it adds to what precedes it.
+    That text differs from the input if the tokenizer normalizes, or adds or strips spaces. Such
+    changes depend only on nearby text. So we encode a window up to one bound, and again up to the
+    next, and the difference in the tokens' lengths is the distance between the two bounds.
     """
-    windows, marked = [], []
+    windows, window_markup = [], []
     for row, text in enumerate(texts.to_list()):
-        own_markup = markup.of_text(row) if markup else np.array([0, len(text)])
-        for before, bound in pairwise([0, *ranges.of_text(row).tolist()]):
-            start = max(before - _CONTEXT_BYTES, 0)
+        text_markup = markup.of_text(row) if markup else np.array([0, len(text)])
+        for previous, bound in pairwise([0, *ranges.of_text(row).tolist()]):
+            start = max(previous - _CONTEXT_BYTES, 0)
             while start and text[start] & 0xC0 == 0x80:
                 start -= 1
-            for stop in before, bound:
+            for stop in previous, bound:
                 windows.append(text[start:stop])
-                marked.append(bounds_within(own_markup, start, stop).tolist())
-    encoded = tokenizer.encode_texts(Texts.of(windows), markup=Ranges.of(marked))
+                window_markup.append(bounds_within(text_markup, start, stop).tolist())
+    encoded = tokenizer.encode_texts(Texts.of(windows), markup=Ranges.of(window_markup))
     sizes: I64 = np.diff(offsets_of(tokenizer.token_sizes[encoded.ids])[encoded.offsets])
     places = offsets_of(sizes[1::2] - sizes[::2])
     return ranges._replace(bounds=places[1:] - ranges.spread(places[ranges.offsets[:-1]]))

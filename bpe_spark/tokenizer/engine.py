@@ -1,4 +1,4 @@
-"""What a Tokenizer asks of the code that does its work: our kernel, or the `tokenizers` library."""
+"""The interface between a `Tokenizer` and the code that encodes: our kernel, or a library."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -7,28 +7,34 @@ from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import Mode
 
-Piece = tuple[bytes, list[int]]
+Piece = tuple[bytes, list[int]]  # its text and its IDs
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Text i is `ids[offsets[i] : offsets[i + 1]]`. `losses` counts what decoding won't restore."""
+    """The IDs of a batch of texts: text i is `ids[offsets[i] : offsets[i + 1]]`.
+
+    `losses` counts, by kind, what decoding will not restore.
+    """
 
     ids: U32
     offsets: I64
     losses: dict[str, int] = field(default_factory=dict)
-    spelling_special: int = 0  # with markup: the texts that spell a special token outside it
+    spelling_special: int = 0  # how many texts spell a special token outside their markup
 
 
 class Engine(Protocol):
-    """One thread at a time may encode. IDs are known to be in use, and modes to be possible."""
+    """Encodes and decodes for a `Tokenizer`.
+
+    The `Tokenizer` checks IDs and modes first, and lets only one thread at a time encode.
+    """
 
     name: str
     kind: str
     eos: str | None
     unknown_id: int | None
     added_tokens: dict[str, int]
-    special_tokens: dict[str, int]  # some of those
+    special_tokens: dict[str, int]  # the added tokens that are special
     tokens: list[bytes]  # by ID; b"" for an unused one, and for a bare `</w>`
 
     @property

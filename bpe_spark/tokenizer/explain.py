@@ -26,7 +26,10 @@ class Tree:
 
 @dataclass(frozen=True)
 class Match:
-    """The tokens that the rest of a word starts with, longest first. The first is taken."""
+    """One step of WordPiece: the rest of a word, and the tokens that it starts with.
+
+    They are listed longest first, and the first is taken.
+    """
 
     rest: str
     ids: tuple[int, ...]
@@ -43,12 +46,16 @@ class Path:
 
 @dataclass(frozen=True)
 class Explanation:
+    """How a piece was encoded: the method, the resulting tokens, and the steps to them."""
+
     method: str
     tokens: list[Tree]
     steps: list[Tree] | list[Match] | list[Path]  # a merge is the tree that it makes
 
 
 class Explainer:
+    """Explains the encoding of pieces under one model."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._ranks = dict(zip(model.merges, model.ranks, strict=True))
@@ -57,7 +64,7 @@ class Explainer:
         self._added = {token.id: token.content.encode() for token in model.added_tokens}
 
     def explain(self, piece: Piece) -> Explanation:
-        """Of one of `Tokenizer.pieces`. Its IDs serve only to tell an added token from text."""
+        """Explain one of `Tokenizer.pieces`. Its IDs only tell an added token from text."""
         model, (data, ids) = self._model, piece
         if len(ids) == 1 and self._added.get(ids[0]) == data:
             return Explanation("added token", [Tree(ids[0])], [])
@@ -79,8 +86,11 @@ class Explainer:
         return Registry("way to explain", methods)[model.traits.method]()
 
     def _base_symbols(self, model: SubwordModel, word: str) -> list[int]:
-        size, gap = model.alphabet_size, len(model.merges)
-        return [id_ if id_ < size else id_ + gap for id_ in encode_piece(model.unmerged, word)]
+        """Spell a word before any merge, with the IDs that the full model gives those symbols."""
+        size, merge_count = model.alphabet_size, len(model.merges)
+        return [
+            id_ if id_ < size else id_ + merge_count for id_ in encode_piece(model.unmerged, word)
+        ]
 
     def _merge(self, words: list[list[int]]) -> Explanation:
         tokens: list[Tree] = []
@@ -100,13 +110,13 @@ class Explainer:
             first, rest = len(ids), WORD_START + word.encode()
             while rest:
                 starts = (rest[:end] for end in range(min(len(rest), self._longest), 0, -1))
-                found = tuple(model.ids[start] for start in starts if start in model.ids)
-                matches.append(Match(rest.removeprefix(WORD_START).decode(), found))
-                if not found:
+                matching = tuple(model.ids[start] for start in starts if start in model.ids)
+                matches.append(Match(rest.removeprefix(WORD_START).decode(), matching))
+                if not matching:
                     ids[first:] = [model.unknown_id]
                     break
-                ids.append(found[0])
-                rest = rest.removeprefix(model.tokens[found[0]])
+                ids.append(matching[0])
+                rest = rest.removeprefix(model.tokens[matching[0]])
         return Explanation(LONGEST_MATCHES, list(map(Tree, ids)), matches)
 
     def _score(self, model: SubwordModel, text: str) -> Explanation:
@@ -124,7 +134,7 @@ class Explainer:
         return Explanation(SCORES, list(map(Tree, ids)), paths)
 
     def _two_best(self, model: SubwordModel, text: str) -> list[tuple[int, ...]]:
-        """A tie goes to the longer last token."""
+        """Return the two paths of highest score. A tie goes to the longer last token."""
         by_end: list[list[tuple[int, tuple[int, ...]]]] = [[(0, ())]]
         for end in range(1, len(text) + 1):
             choices = (

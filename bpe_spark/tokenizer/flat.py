@@ -1,4 +1,7 @@
-"""Encode many texts to one array, a group at a time, so that each step finds its input in cache."""
+"""Encode many texts into one array of IDs, on one thread or several.
+
+The texts go in groups that are small enough for each step to find its input in the CPU's cache.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,16 +15,16 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.engine import Encoded
 
 _GROUP_LENGTH, _LEAST_GROUP_LENGTH, _TEXT_COST = 1 << 19, 1 << 16, 16  # in characters, or in bytes
-_MOST_GUESSED = 1 << 26
+_MAX_RESERVED_IDS = 1 << 26  # the most IDs to make room for before any are known
 
 
 def encode_in_groups(
     texts: Iterable[str] | Any, encoders: Sequence[Callable[[Texts], Encoded]]
 ) -> tuple[U32, I64]:
-    """Each encoder gets a thread, which takes the next group whenever it is free."""
+    """Return the texts' IDs and offsets. Each encoder takes groups on a thread of its own."""
     rows, lengths, pack = _rows(texts)
     ends = offsets_of(lengths + _TEXT_COST)
-    groups, joined = list(enumerate(_groups(ends, len(encoders)))), _Joined(int(ends[-1]))
+    groups, joined = list(enumerate(_groups(ends, len(encoders)))), _JoinedGroups(int(ends[-1]))
     untaken = iter(groups)
 
     def work(encode: Callable[[Texts], Encoded]) -> None:
@@ -33,15 +36,15 @@ def encode_in_groups(
             raise
 
     with ThreadPoolExecutor(len(encoders)) as pool:
-        others = [pool.submit(work, encode) for encode in encoders[1 : len(groups)]]
+        futures = [pool.submit(work, encode) for encode in encoders[1 : len(groups)]]
         work(encoders[0])
-        for other in others:
-            other.result()
+        for future in futures:
+            future.result()
     return joined.finish()
 
 
 def _groups(ends: I64, threads: int) -> Iterator[slice]:
-    """The last ones shrink, so that the threads end together."""
+    """Cut the texts into groups. The last groups are smaller, so that threads end together."""
     start = 0
     while start < len(ends) - 1:
         share = max((ends[-1] - ends[start]) // (2 * threads - 1), _LEAST_GROUP_LENGTH)
@@ -50,18 +53,20 @@ def _groups(ends: I64, threads: int) -> Iterator[slice]:
         start = stop
 
 
-class _Joined:
-    """Groups join in order as soon as they can, so that their IDs are not in memory twice."""
+class _JoinedGroups:
+    """Joins encoded groups in order, as early as it can, so that no IDs are in memory twice."""
 
     def __init__(self, length: int) -> None:
         self._waiting: dict[int, Encoded] = {}
-        self._ids = np.empty(min(length, _MOST_GUESSED), np.uint32)  # unwritten, it takes no memory
+        self._ids = np.empty(
+            min(length, _MAX_RESERVED_IDS), np.uint32
+        )  # unwritten, it takes no memory
         self._offsets = [np.zeros(1, np.int64)]
         self._lock = threading.Lock()
 
     def add(self, number: int, group: Encoded) -> None:
         self._waiting[number] = group
-        if self._lock.acquire(blocking=False):  # else the next to come takes it along
+        if self._lock.acquire(blocking=False):  # else a later call joins this group
             try:
                 self._take_waiting()
             finally:
@@ -88,6 +93,7 @@ def _require_str(kind: type) -> None:
 
 
 def utf8(text: str) -> bytes:
+    """Encode a string as UTF-8, and refuse one with a lone surrogate."""
     _require_str(type(text))
     try:
         return text.encode()
@@ -99,7 +105,7 @@ def utf8(text: str) -> bytes:
 
 
 def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
-    """Something to slice, its texts' lengths, and how a slice becomes bytes."""
+    """Return the texts as a sliceable value, their lengths, and a function to pack a slice."""
     if isinstance(texts, str):
         raise TypeError("Give several texts, or use encode for one.")
     if type(texts).__module__.startswith("pyarrow"):
@@ -113,7 +119,7 @@ def _rows(texts: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:
 def _packed(rows: list[str]) -> Texts:
     from bpe_spark.tokenizer.strings import packed_strings
 
-    return packed_strings(rows) or Texts.of(map(utf8, rows))  # which says what is wrong
+    return packed_strings(rows) or Texts.of(map(utf8, rows))  # `utf8` names the surrogate
 
 
 def _arrow_rows(column: Any) -> tuple[Any, I64, Callable[[Any], Texts]]:

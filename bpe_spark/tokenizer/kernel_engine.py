@@ -1,4 +1,4 @@
-"""A model on our own kernels. Numba is imported by the first text to encode."""
+"""The engine that encodes with our kernels. It imports Numba only when it first encodes."""
 
 import copy
 from functools import cached_property
@@ -9,9 +9,9 @@ import numpy as np
 from bpe_spark.arrays import I64, PADDING, Array, Texts
 from bpe_spark.pretokenize.normalizers import without_prefix_space
 from bpe_spark.tokenizer.engine import Encoded, Piece
-from bpe_spark.tokenizer.io.hugging_face import writing as hugging_face
+from bpe_spark.tokenizer.io.hugging_face import writing
 from bpe_spark.tokenizer.io.native import write_model
-from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.byte_bpe import unspell
 from bpe_spark.tokenizer.models.kinds import NEVER
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
 from bpe_spark.tokenizer.options import Mode
@@ -26,6 +26,8 @@ _MANY_IDS = 1 << 18
 
 
 class KernelEngine:
+    """Encodes a `Model` through the compiled pipeline, and decodes by table look-up."""
+
     name = "kernel"
 
     def __init__(self, model: Model) -> None:
@@ -36,11 +38,11 @@ class KernelEngine:
         self.tokens = model.decoded_tokens
         self.added_tokens = {token.content: token.id for token in model.added_tokens}
 
-    def twin(self) -> "KernelEngine":
-        """For another thread. It shares the tables that are only read."""
-        twin = copy.copy(self)
-        twin._pipeline = self._pipeline.twin()
-        return twin
+    def thread_copy(self) -> "KernelEngine":
+        """Return an engine for another thread. It shares the tables that are only read."""
+        thread_copy = copy.copy(self)
+        thread_copy._pipeline = self._pipeline.thread_copy()
+        return thread_copy
 
     def token_id(self, token: str) -> int | None:
         if token in self.added_tokens:
@@ -58,9 +60,7 @@ class KernelEngine:
         return write_model(self.model)
 
     def tokenizer_json(self) -> bytes | None:
-        return (
-            None if hugging_face.unsupported_reason(self.model) else hugging_face.write(self.model)
-        )
+        return None if writing.unsupported_reason(self.model) else writing.write(self.model)
 
     def encode(
         self, texts: Texts, allow_special: bool, mode: Mode, cut: "Cut | None" = None
@@ -76,7 +76,7 @@ class KernelEngine:
         return without_prefix_space(texts) if is_spaced else texts
 
     def _decode_in_chunks(self, ids: Array, offsets: I64) -> Texts:
-        """A chunk at a time, since each ID takes some 30 bytes on the way."""
+        """Decode a chunk at a time, since each ID takes some 30 bytes while it is decoded."""
         if len(ids) <= _MANY_IDS:
             return self._decode(ids, offsets)
         data, ends = bytearray(), np.zeros(len(offsets), np.int64)
@@ -96,6 +96,7 @@ class KernelEngine:
         return Texts(np.frombuffer(data, np.uint8), ends)
 
     def _decode(self, ids: Array, offsets: I64) -> Texts:
+        """Join the tokens' bytes, with a space between words if the tokens hold no spaces."""
         if self.model.word_edges is not None:
             edges = self.model.word_edges[ids]
             spaced = np.zeros(len(ids) + 1, bool)
@@ -110,7 +111,7 @@ class KernelEngine:
 
     @cached_property
     def _spellings(self) -> list[bytes]:
-        """Each token and then, for a model that keeps no spaces, each with a space before it."""
+        """Each token's bytes. If the model keeps no spaces, all follow again after a space."""
         if self.model.traits.keeps_spaces:
             return self.tokens
         return [*self.tokens, *(b" " + token for token in self.tokens)]

@@ -1,4 +1,4 @@
-"""Locks that a fork waits for.
+"""A lock that `os.fork` waits for, so that a child never inherits a half-done encoding.
 
 A child has only the forking thread. Had another been encoding, the child would find its lock held
 for ever and its word cache half written, and perhaps Numba's or the import system's lock as well.
@@ -9,12 +9,14 @@ import threading
 import weakref
 from contextlib import ExitStack
 
-_locks: "weakref.WeakSet[Turns]" = weakref.WeakSet()
+_locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 _gate = threading.RLock()
 _held = ExitStack()
 
 
-class Turns:
+class ForkSafeLock:
+    """A reentrant lock. A fork first takes all such locks, and then frees them on both sides."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()
         with _gate:
@@ -31,8 +33,8 @@ class Turns:
 
 def _hold_all() -> None:
     _held.enter_context(_gate)
-    for turns in list(_locks):
-        _held.enter_context(turns.lock)
+    for fork_safe in list(_locks):
+        _held.enter_context(fork_safe.lock)
 
 
 def _release_all() -> None:

@@ -1,7 +1,8 @@
-"""Encode texts in which special tokens count only inside some ranges, a template's own.
+"""Encode texts whose special tokens count only in their markup: the ranges that a template wrote.
 
-Nearly every text spells none elsewhere, and is encoded whole with special tokens allowed. Any other
-is first cut at the tokens that count, and its parts are ordinary text.
+Nearly every text spells no special token outside its markup, and is encoded whole with special
+tokens allowed. Any other text is first cut at the tokens that count, and its parts are encoded as
+ordinary text.
 """
 
 from collections import Counter
@@ -18,31 +19,35 @@ from bpe_spark.tokenizer.options import Mode
 
 
 def encode_marked(
-    engine: Engine, special: AddedTokenFinder, texts: Texts, markup: Ranges, mode: Mode
+    engine: Engine, finder: AddedTokenFinder, texts: Texts, markup: Ranges, mode: Mode
 ) -> Encoded:
-    has_strays = special.have_strays(texts, markup)
+    """Encode the texts, and count those that spell a special token outside `markup`."""
+    has_strays = finder.have_tokens_outside(texts, markup)
     is_cut = has_strays | _may_normalize_into_special(engine)
     if not is_cut.any():
         return engine.encode(texts, True, mode)
     rows = np.flatnonzero(is_cut)
-    own = texts.take(rows)
-    cut = special.cut_within(own, markup.take(rows))
+    cut_texts = texts.take(rows)
+    cut = finder.cut_within(cut_texts, markup.take(rows))
     if isinstance(engine, KernelEngine):  # it must know where a text starts, to put a space there
-        with_strays = engine.encode(own, False, mode, cut)
+        encoded_cut = engine.encode(cut_texts, False, mode, cut)
     else:
-        with_strays = cut.rejoin(engine.encode(cut.parts, False, mode))
-    without = engine.encode(texts.take(np.flatnonzero(~is_cut)), True, mode)
-    return replace(_merged(without, with_strays, is_cut), spelling_special=int(has_strays.sum()))
+        encoded_cut = cut.rejoin(engine.encode(cut.parts, False, mode))
+    encoded_whole = engine.encode(texts.take(np.flatnonzero(~is_cut)), True, mode)
+    return replace(
+        _interleaved(encoded_whole, encoded_cut, is_cut), spelling_special=int(has_strays.sum())
+    )
 
 
 def _may_normalize_into_special(engine: Engine) -> bool:
-    """As NFKC makes `<s>` of a fullwidth spelling, if that token is sought in normalized text."""
+    """Whether normalizing can make a special token, as NFKC makes `<s>` of a fullwidth one."""
     if not (model := engine.model) or not model.pre_tokenizer.normalize:
         return False
     return any(token.special and token.normalized for token in model.added_tokens)
 
 
-def _merged(first: Encoded, second: Encoded, is_second: Array) -> Encoded:
+def _interleaved(first: Encoded, second: Encoded, is_second: Array) -> Encoded:
+    """Interleave two batches. `is_second` says which of them each text comes from."""
     lengths = np.empty(len(is_second), np.int64)
     lengths[~is_second], lengths[is_second] = np.diff(first.offsets), np.diff(second.offsets)
     of_second = np.repeat(is_second, lengths)

@@ -1,4 +1,4 @@
-"""Which tokenizer to use, and how it is to encode."""
+"""The options that say which tokenizer to use, and how it is to encode."""
 
 import os
 import re
@@ -16,13 +16,14 @@ _RENAMING = re.compile(r"(<.+?>|.+?)=(.+)", re.DOTALL)  # a name in brackets may
 
 @path_check
 def a_tokenizer(value: Any) -> Any:
+    """Check an option whose value is a path, a Hub name or a loaded `Tokenizer`."""
     if not (isinstance(value, str | os.PathLike) or hasattr(value, "encode_texts")):
         raise ValueError("a path, a Hub name or a bpe_spark.Tokenizer")
     return value
 
 
 class RuleOverrides(Options):
-    """What a rank file or a vocab.json does not say."""
+    """The rules that a rank file or a vocab.json does not hold, as the user gives them."""
 
     pattern: str | None = option(
         None, "What cuts its text into words: a name such as llama3, or a regex.", "PATTERN"
@@ -93,10 +94,11 @@ class ConvertOptions(LoadOptions, EosOptions, SetupOptions):
 
     @property
     def renames(self) -> dict[str, str]:
+        """Each renamed token's new name, by its old one."""
         renames: dict[str, str] = {}
-        for found in filter(None, map(_RENAMING.fullmatch, self.rename_tokens)):
-            if renames.setdefault(found[1], found[2]) != found[2]:
-                raise refusal("{rename_tokens} gives {!r} two names. Give it one.", found[1])
+        for match in filter(None, map(_RENAMING.fullmatch, self.rename_tokens)):
+            if renames.setdefault(match[1], match[2]) != match[2]:
+                raise refusal("{rename_tokens} gives {!r} two names. Give it one.", match[1])
         return renames
 
 
@@ -107,7 +109,7 @@ class SpecialOptions(Options):
 
 
 class Mode(Options):
-    """Other ways to cut a piece into tokens than the model's own."""
+    """How to cut pieces into tokens: the model's usual way, with dropout, or the shortest way."""
 
     dropout: float | None = option(None, "BPE-dropout's chance of skipping a merge.", ge=0, le=1)
     seed: int = option(0, "The seed of the dropout and of a shuffle.", ge=0, lt=2**64)

@@ -1,7 +1,7 @@
-"""Make UTF-8 of Python's strings in one pass, without Python's lock.
+"""Pack Python strings as UTF-8 in one pass, without holding the GIL.
 
-A string keeps each character in one, two or four bytes, as its widest needs, and is read where it
-lies. `str.encode` is the plain version.
+CPython keeps each character of a string in one, two or four bytes, as its widest needs. The kernels
+read that memory in place. `str.encode` is the plain version.
 """
 
 import functools
@@ -21,7 +21,10 @@ _SURROGATE = 1 << 31
 
 
 def packed_strings(strings: Sequence[str]) -> Texts | None:
-    """None if one holds a lone surrogate. Each must be a `str`: no kernel checks that."""
+    """Return the strings as UTF-8, or None if one holds a lone surrogate.
+
+    The caller must check that each is a `str`, because the kernels do not.
+    """
     addresses = np.fromiter(map(id, strings), np.int64, len(strings))
     data = np.empty(_most_bytes(addresses) + PADDING, np.uint8)
     offsets = np.zeros(len(strings) + 1, np.int64)
@@ -30,7 +33,7 @@ def packed_strings(strings: Sequence[str]) -> Texts | None:
 
 @functools.cache
 def _encodings() -> U32:
-    """By code point: its one to three bytes, and their number above them."""
+    """Return a table by code point: its one to three UTF-8 bytes, with their number above."""
     code = np.arange(_TABLED, dtype=np.uint32)
     last, middle = 0x80 | code & 0x3F, 0x80 | code >> 6 & 0x3F
     table = (0xE0 | code >> 12 | middle << 8 | last << 16 | 3 << _SIZE_SHIFT).astype(np.uint32)
@@ -51,7 +54,7 @@ def _most_bytes(addresses: I64) -> int:
 
 @inline
 def _append(encodings: U32, characters: Array, data: U8, out: int) -> int:
-    """Return where the bytes end, or -1 for a surrogate."""
+    """Write one string's UTF-8 at `data[out]`. Return where it ends, or -1 for a surrogate."""
     seen = 0
     for first in range(0, len(characters), NARROWED):
         if first + NARROWED <= len(characters) and narrow(data, out, characters, first):

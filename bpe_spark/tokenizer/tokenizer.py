@@ -16,15 +16,15 @@ from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
 from bpe_spark.tokenizer.flat import encode_in_groups, utf8
 from bpe_spark.tokenizer.io.bos import Bos
-from bpe_spark.tokenizer.io.hugging_face.chat_files import ChatFiles
+from bpe_spark.tokenizer.io.hugging_face.model_setup import ChatFiles
 from bpe_spark.tokenizer.io.origin import Origin
 from bpe_spark.tokenizer.kernel_engine import KernelEngine
+from bpe_spark.tokenizer.library_engines import SentencePieceEngine
 from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
-from bpe_spark.tokenizer.locks import Turns
+from bpe_spark.tokenizer.locks import ForkSafeLock
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleOverrides
-from bpe_spark.tokenizer.sentencepiece_engine import SentencePieceEngine
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,16 +35,16 @@ _PLAIN = Mode()
 
 
 class Tokenizer:
-    """Text to IDs and back, with no template tokens, padding or truncation.
+    """Turns text into IDs and back, with no template tokens, padding or truncation.
 
     Text that spells a special token is ordinary text unless `allow_special` is set. Threads may
-    share a tokenizer; they take turns, since they share its word cache too. For parallel work, give
-    `encode_flat` its own `threads`.
+    share a tokenizer; they take turns, since they share its word cache too. For parallel work, pass
+    `threads` to `encode_flat`.
 
     The methods that encode take these keywords:
-        allow_special: Let text that spells a special token be it.
+        allow_special: Encode text that spells a special token as that token.
         dropout: The chance that BPE skips a merge.
-        seed: Of the dropout. The same text and seed give the same IDs.
+        seed: The dropout's seed. The same text and seed give the same IDs.
         segmentation: "shortest" gives each piece the fewest tokens that the vocabulary allows.
     """
 
@@ -52,7 +52,8 @@ class Tokenizer:
         self, engine: Engine, origin: Origin | None = None, bos: Bos | None = None
     ) -> None:
         self._engine, self.origin, self._bos = engine, origin or Origin(), bos or Bos()
-        self._lock, self._engines = Turns(), [engine]  # one for each thread of `encode_flat`
+        self._lock = ForkSafeLock()
+        self._engines = [engine]  # one for each thread of `encode_flat`
 
     @classmethod
     def load(
@@ -64,7 +65,7 @@ class Tokenizer:
         special_tokens: Mapping[str, int] | Sequence[str] | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Self:
-        """Load ours or another library's tokenizer.
+        """Load a tokenizer that bpe-spark or another library wrote.
 
         Args:
             source: A model's folder, its tokenizer's file in any library's format, or a Hub name.
@@ -73,8 +74,8 @@ class Tokenizer:
             special_tokens: Likewise: each with its ID, or a list of those that take the next IDs.
             storage_options: fsspec options for a remote path. The Hub gets only those under "hf".
         """
-        given: dict[str, Any] = {"normalize": normalize, "special_tokens": special_tokens}
-        return cls(*load_engine(source, RuleOverrides(pattern=pattern, **given), storage_options))
+        rules: dict[str, Any] = {"normalize": normalize, "special_tokens": special_tokens}
+        return cls(*load_engine(source, RuleOverrides(pattern=pattern, **rules), storage_options))
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
@@ -86,7 +87,7 @@ class Tokenizer:
 
     @classmethod
     def from_stored(cls, file: Location) -> Self:
-        """As `deserialize`, with the `bos_id`, roles and templates of the files beside it."""
+        """Read a file that `serialize` wrote, with the `bos_id`, roles and templates beside it."""
         return cls._of_serialized(file.read_bytes(), Origin(file))
 
     @classmethod
@@ -96,15 +97,15 @@ class Tokenizer:
         return tokenizer
 
     def serialize(self) -> bytes:
-        """Self-contained JSON that `deserialize` reads, and `load` too."""
+        """Return self-contained JSON that `deserialize` and `load` can read."""
         return self._serialized
 
     def tokenizer_json(self) -> bytes | None:
-        """A tokenizer.json that gives the same IDs, or None if that format cannot."""
+        """Return a tokenizer.json that gives the same IDs, or None if that format cannot."""
         return self._engine.tokenizer_json()
 
     def proto(self) -> bytes | None:
-        """The SentencePiece model that it was read from."""
+        """Return the SentencePiece `.model` that the tokenizer was read from, if any."""
         if isinstance(self._engine, SentencePieceEngine):
             return self._engine.file.data
         return self.model.proto if self.model else None
@@ -120,12 +121,15 @@ class Tokenizer:
 
     @property
     def kind(self) -> str:
-        """As `--model` names it; on the library, "bpe", "wordpiece", "unigram" or "wordlevel"."""
+        """The model's kind, as `--model` names it.
+
+        On a library it is "bpe", "wordpiece", "unigram" or "wordlevel".
+        """
         return self._engine.kind
 
     @property
     def model(self) -> Model | None:
-        """The tokens and merges as plain data, or None on the library."""
+        """The tokens and merges as plain data, or None if a library does the encoding."""
         return self._engine.model
 
     @property
@@ -140,7 +144,7 @@ class Tokenizer:
 
     @cached_property
     def chat_files(self) -> ChatFiles:
-        """The chat templates beside its file, and the special tokens that those know by role."""
+        """The chat templates beside the tokenizer's file, and its special tokens by role."""
         return ChatFiles.of(self.origin)
 
     @property
@@ -168,7 +172,7 @@ class Tokenizer:
 
     @property
     def leading_tokens(self) -> list[tuple[str, int]]:
-        """The name and ID of all that they put there, for an export to say the same."""
+        """The name and ID of each token that the model's files put before a text."""
         return [(self.token_name(id_), id_) for id_ in self._bos.ids]
 
     @property
@@ -177,19 +181,19 @@ class Tokenizer:
 
     @property
     def added_tokens(self) -> dict[str, int]:
-        """All that are found before a text is cut into words: the special ones, and any others."""
+        """The tokens that are found before a text is cut into words, special or not."""
         return dict(self._engine.added_tokens)
 
     def token_id(self, token: str) -> int | None:
-        """The ID of the token with this text, or this name in the vocabulary."""
+        """Return the ID of the token with this text, or with this name in the vocabulary."""
         return self._engine.token_id(token)
 
     def token_bytes(self, id: int) -> bytes:
-        """The token's text, without the marks of a word's start or end."""
+        """Return the token's text, without the marks of a word's start or end."""
         return self._engine.tokens[int(self._checked([id])[0])]
 
     def token_name(self, id: int) -> str:
-        """The vocabulary's spelling: `Ġthe`, `▁the`, `##ing`, `est</w>`."""
+        """Return the token's spelling in the vocabulary: `Ġthe`, `▁the`, `##ing`, `est</w>`."""
         return self._engine.token_name(int(self._checked([id])[0]))
 
     def encode(
@@ -233,7 +237,7 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> tuple[U32, I64]:
-        """All IDs end to end, and offsets: text i is `ids[offsets[i] : offsets[i + 1]]`.
+        """Return all IDs end to end, and offsets: text i is `ids[offsets[i] : offsets[i + 1]]`.
 
         Args:
             texts: Strings, or an Arrow column of them, in which a null has no tokens.
@@ -244,7 +248,7 @@ class Tokenizer:
         mode = self._mode(dropout, seed, segmentation)
         with self._lock:
             while len(self._engines) < threads and isinstance(self._engine, KernelEngine):
-                self._engines.append(self._engine.twin())
+                self._engines.append(self._engine.thread_copy())
             encoders = [
                 partial(engine.encode, allow_special=allow_special, mode=mode)
                 for engine in self._engines[:threads]
@@ -261,7 +265,10 @@ class Tokenizer:
         segmentation: str = DEFAULT,
         markup: Ranges | None = None,
     ) -> Encoded:
-        """Encode valid UTF-8, with no Python object per token. Special tokens count in `markup`."""
+        """Encode a batch of valid UTF-8, with no Python object per token.
+
+        Special tokens are recognized inside the `markup` ranges, even without `allow_special`.
+        """
         mode = self._mode(dropout, seed, segmentation)
         if allow_special or markup is None:
             return self._encode(texts, allow_special, mode)
@@ -271,8 +278,8 @@ class Tokenizer:
             return encode_marked(self._engine, self._special_finder, texts, markup, mode)
 
     def count_spelling_special(self, texts: Texts) -> int:
-        """How many of the texts spell a special token."""
-        return self._special_finder.count_holders(texts)
+        """Count the texts that spell a special token."""
+        return self._special_finder.count_texts_with_tokens(texts)
 
     def pieces(
         self,
@@ -283,20 +290,20 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> list[Piece]:
-        """Each piece that the text is cut into, with its IDs."""
+        """Return each piece that the text is cut into, with its IDs."""
         mode = self._mode(dropout, seed, segmentation)
         with self._lock:
             return self._engine.pieces(Texts.of([utf8(text)]), allow_special, mode)
 
     def decode(self, ids: Sequence[int] | Array) -> str:
-        """IDs that start or end inside a character give U+FFFD there."""
+        """Return the text of the IDs, with U+FFFD where they start or end inside a character."""
         return self.decode_bytes(ids).decode(errors="replace")
 
     def decode_bytes(self, ids: Sequence[int] | Array) -> bytes:
         return self.decode_texts(ids, np.array([0, len(ids)])).to_list()[0]
 
     def decode_texts(self, ids: Sequence[int] | Array, offsets: I64) -> Texts:
-        """Text i of the result is the decoding of `ids[offsets[i] : offsets[i + 1]]`."""
+        """Decode a batch: text i comes from `ids[offsets[i] : offsets[i + 1]]`."""
         used = self._checked(ids[offsets[0] : offsets[-1]])
         return self._engine.decode(used, offsets - offsets[0])
 
@@ -319,7 +326,7 @@ class Tokenizer:
 
         known = {token.id: token for token in self.model.added_tokens} if self.model else {}
         special = self.special_tokens.items()
-        return AddedTokenFinder([known.get(n) or AddedToken(n, text) for text, n in special])
+        return AddedTokenFinder([known.get(id_) or AddedToken(id_, text) for text, id_ in special])
 
     @cached_property
     def _is_used(self) -> Array:
@@ -339,6 +346,7 @@ class Tokenizer:
             return self._engine.encode(texts, allow_special, mode)
 
     def _checked(self, ids: Sequence[int] | Array) -> Array:
+        """Return the IDs as an array, and refuse any that is not a token's."""
         array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)
         if array.ndim != 1 or array.dtype.kind not in "iu":
             raise BpeSparkError("Token IDs must be a flat sequence of integers.")

@@ -1,4 +1,4 @@
-"""`AutoTokenizer` of `transformers` 4, which cannot share a process with version 5."""
+"""Run `AutoTokenizer` of `transformers` 4, which cannot share a process with version 5."""
 
 import json
 import os
@@ -18,18 +18,21 @@ import transformers
 assert transformers.__version__.startswith("4.")
 folders, texts = json.load(sys.stdin)
 loaded = map(transformers.AutoTokenizer.from_pretrained, folders)
-json.dump([own(texts)["input_ids"] for own in loaded], sys.stdout)
+json.dump([tokenizer(texts)["input_ids"] for tokenizer in loaded], sys.stdout)
 """
 
 
 def ids_in_version_4(folders, texts):
-    """By folder, with the tokens that its post-processor adds."""
+    """Return the texts' IDs under each folder's tokenizer, with the tokens that it adds."""
     site = private_folder("test-files") / _PACKAGES[0]
     if not site.exists():
         with tempfile.TemporaryDirectory(dir=site.parent) as folder:
             target = ["--no-deps", "--no-compile", "--target", f"{folder}/site"]
             run(sys.executable, "-m", "pip", "install", "--quiet", *target, *_PACKAGES)
-            with suppress(OSError):  # another was first
+            with suppress(OSError):  # another process was first
                 Path(folder, "site").replace(site)
-    given, environment = [list(map(str, folders)), texts], os.environ | {"PYTHONPATH": str(site)}
-    return json.loads(run(sys.executable, "-c", _ENCODE, input=json.dumps(given), env=environment))
+    request = [list(map(str, folders)), texts]
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    return json.loads(
+        run(sys.executable, "-c", _ENCODE, input=json.dumps(request), env=environment)
+    )

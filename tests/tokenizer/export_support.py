@@ -47,12 +47,15 @@ DOCUMENTS = [*LEARNED, *UNSEEN, *documents_of(LEARNED + UNSEEN, 100, seed=1)]
 
 def words_of(documents, rules):
     pieces = (rules.split(rules.normalize_string(text)) for text in documents)
-    return Counter(piece.encode() for some in pieces for piece in some)
+    return Counter(piece.encode() for text_pieces in pieces for piece in text_pieces)
 
 
 @functools.cache
 def model_of(kind, pattern, normalize=(), digits=None, without="", **options):
-    """It never sees the characters `without`. Unigram's scores are whole numbers, so many tie."""
+    """Train a model that never sees the characters in `without`.
+
+    Unigram's scores are whole numbers, so many tie.
+    """
     rules = PreTokenizer(pattern, normalize, digits)
     unseen = dict.fromkeys(map(ord, without))
     words = words_of((text.translate(unseen) for text in documents_of(LEARNED, 150)), rules)

@@ -24,12 +24,10 @@ NAMES = [*VARIANTS, "unigram", "unigram-no-fallback"]
 
 @functools.cache
 def subword_model(name):
-    """It lacks the rarest characters of the samples. Unigram's few scores make many ties."""
+    """Train a model that lacks the samples' rarest characters. Unigram's scores often tie."""
     if name.startswith("unigram"):
-        model, rng = (
-            subword_model("sentencepiece" if name == "unigram" else "no-fallback"),
-            random.Random(0),
-        )
+        model = subword_model("sentencepiece" if name == "unigram" else "no-fallback")
+        rng = random.Random(0)
         scores = tuple(-rng.randint(1, 4) for _ in model.tokens)
         return replace(model, kind="unigram", merges=(), counts=(), scores=scores)
     options = VARIANTS[name]
@@ -40,7 +38,7 @@ def subword_model(name):
 
 
 def random_model(rng, name):
-    """Tokens of `a`, `b` and `é` that overlap in every way, and some symbols missing."""
+    """Make a model whose tokens of `a`, `b` and `é` overlap in every way. It may lack some."""
     shape = subword_model(name)
     alphabet = [b"a", b"b", "é".encode(), *[b" "] * shape.traits.keeps_spaces]
     if shape.kind == "wordpiece":

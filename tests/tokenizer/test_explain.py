@@ -1,3 +1,5 @@
+"""The steps that `Explainer` shows lead to the IDs that the kernels give."""
+
 from dataclasses import replace
 
 import pytest
@@ -46,11 +48,11 @@ def test_the_steps_lead_to_the_kernels_ids(kind, options, one_piece):
         for allow_special in (False, True):
             pieces = tokenizer.pieces(text, allow_special=allow_special)
             explained = list(map(explainer.explain, pieces))
-            ids = [tree.id for each in explained for tree in each.tokens]
+            ids = [tree.id for explanation in explained for tree in explanation.tokens]
             assert ids == tokenizer.encode(text, allow_special=allow_special)
-            for each in explained:
-                merges = sum(isinstance(step, Tree) for step in each.steps)
-                assert merges == sum(merges_in(model, tree) for tree in each.tokens)
+            for explanation in explained:
+                merges = sum(isinstance(step, Tree) for step in explanation.steps)
+                assert merges == sum(merges_in(model, tree) for tree in explanation.tokens)
 
     check()
 

@@ -30,23 +30,25 @@ def rows(ids, offsets):
 @pytest.mark.parametrize("name", [SMOL3, "google-bert/bert-base-uncased"])
 def test_every_form_and_number_of_threads_gives_the_library_s_ids(name, monkeypatch):
     monkeypatch.setattr(flat, "_GROUP_LENGTH", 3000)
-    monkeypatch.setattr(flat, "_MOST_GUESSED", 5000)
-    ours, peer = Tokenizer.load(name), tokenizers.Tokenizer.from_pretrained(name)
-    expected = [each.ids for each in peer.encode_batch(TEXTS, add_special_tokens=False)]
+    monkeypatch.setattr(flat, "_MAX_RESERVED_IDS", 5000)
+    tokenizer, library = Tokenizer.load(name), tokenizers.Tokenizer.from_pretrained(name)
+    expected = [encoding.ids for encoding in library.encode_batch(TEXTS, add_special_tokens=False)]
     column = pa.array(["skipped", *(text or None for text in TEXTS)])[1:]
     forms = [TEXTS, column, pa.chunked_array([column[:7], column[7:]]), column.dictionary_encode()]
     for threads in (3, 1, 2):
         for texts in (*forms, iter(TEXTS), np.array(TEXTS, object), column.cast(pa.string_view())):
-            assert rows(*ours.encode_flat(texts, threads=threads, allow_special=True)) == expected
+            assert (
+                rows(*tokenizer.encode_flat(texts, threads=threads, allow_special=True)) == expected
+            )
         for texts in ([], column[:0], ["", ""]):
-            assert rows(*ours.encode_flat(texts, threads=threads)) == [[]] * len(texts)
+            assert rows(*tokenizer.encode_flat(texts, threads=threads)) == [[]] * len(texts)
 
 
 def test_dropout_does_not_depend_on_threads(monkeypatch):
     monkeypatch.setattr(flat, "_GROUP_LENGTH", 3000)
-    ours = Tokenizer.load("openai-community/gpt2")
-    expected = [ours.encode(text, dropout=0.2, seed=3) for text in TEXTS]
-    assert rows(*ours.encode_flat(TEXTS, threads=2, dropout=0.2, seed=3)) == expected
+    tokenizer = Tokenizer.load("openai-community/gpt2")
+    expected = [tokenizer.encode(text, dropout=0.2, seed=3) for text in TEXTS]
+    assert rows(*tokenizer.encode_flat(TEXTS, threads=2, dropout=0.2, seed=3)) == expected
 
 
 class Text(str):
@@ -76,14 +78,14 @@ def test_every_character_is_packed_and_no_surrogate_is():
 
 
 def test_refusals():
-    ours = Tokenizer.load("openai-community/gpt2")
+    tokenizer = Tokenizer.load("openai-community/gpt2")
     for texts in ("one", [b"a"], [None], pa.array([1]), pa.array([["a"]]), pa.table({"a": ["a"]})):
         with pytest.raises(TypeError):
-            ours.encode_flat(texts)
+            tokenizer.encode_flat(texts)
     with pytest.raises(BpeSparkError, match="threads cannot be 0"):
-        ours.encode_flat(["a"], threads=0)
+        tokenizer.encode_flat(["a"], threads=0)
     with pytest.raises(BpeSparkError, match="lone surrogate"):
-        ours.encode_flat(["a" * 600_000, "\ud800" * 600_000], threads=2)
+        tokenizer.encode_flat(["a" * 600_000, "\ud800" * 600_000], threads=2)
 
 
 @pytest.mark.parametrize("in_caller", [True, False])

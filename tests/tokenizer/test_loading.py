@@ -3,7 +3,7 @@
 import gc
 from contextlib import ExitStack
 
-from bpe_spark.tokenizer.loading import _uncollected
+from bpe_spark.tokenizer.loading import _gc_paused
 
 
 def test_a_load_that_ends_as_another_starts_leaves_the_collector_on(monkeypatch):
@@ -14,9 +14,9 @@ def test_a_load_that_ends_as_another_starts_leaves_the_collector_on(monkeypatch)
             return isenabled()
 
     try:
-        first.enter_context(_uncollected())
+        first.enter_context(_gc_paused())
         monkeypatch.setattr(gc, "isenabled", ask_and_let_the_first_end)
-        with _uncollected():
+        with _gc_paused():
             pass
         assert isenabled()
     finally:

@@ -1,4 +1,4 @@
-"""Special tokens count in a template's own text, and nowhere else."""
+"""Special tokens count in the text that a template wrote, and nowhere else."""
 
 import json
 
@@ -13,30 +13,32 @@ from bpe_spark.pretokenize.ranges import Ranges
 from tests.shards.building import BOS, EOS, encode, make_tokenizer, write_records
 
 pytestmark = pytest.mark.kernel
-OURS = make_tokenizer(600)
+TOKENIZER = make_tokenizer(600)
 PARTS = st.lists(st.sampled_from([BOS, EOS, "<", "s>", "the", " ", "é"]), max_size=3).map("".join)
 
 
 @pytest.fixture(scope="module", params=["kernel", "tokenizers"])
 def pair(request, tmp_path_factory):
-    """Ours, and the library's with other names for the special tokens, which no field spells."""
-    document = json.loads(OURS.tokenizer_json())
+    """Our tokenizer, and the library's with special tokens renamed so that no field has them."""
+    document = json.loads(TOKENIZER.tokenizer_json())
     if request.param == "tokenizers":
         document["normalizer"] = {"type": "Replace", "pattern": {"String": "q"}, "content": "k"}
     (path := tmp_path_factory.mktemp("markup") / "tokenizer.json").write_text(json.dumps(document))
-    ours = Tokenizer.load(path)
-    assert ours.engine == request.param
+    tokenizer = Tokenizer.load(path)
+    assert tokenizer.engine == request.param
     renamed = json.dumps(document).replace(BOS, "[B]").replace(EOS, "[E]")
-    return ours, tokenizers.Tokenizer.from_str(renamed)
+    return tokenizer, tokenizers.Tokenizer.from_str(renamed)
 
 
 @given(st.lists(st.lists(PARTS, min_size=1, max_size=5), max_size=4))
 def test_ids_are_those_of_a_tokenizer_whose_special_tokens_only_markup_spells(pair, documents):
     """Every other part is markup."""
-    ours, theirs = pair
+    tokenizer, library = pair
     edges = [offsets_of([len(part.encode()) for part in parts]).tolist() for parts in documents]
-    markup = Ranges.of([own[: len(own) // 2 * 2] for own in edges])
-    encoded = ours.encode_texts(Texts.of("".join(d).encode() for d in documents), markup=markup)
+    markup = Ranges.of([bounds[: len(bounds) // 2 * 2] for bounds in edges])
+    encoded = tokenizer.encode_texts(
+        Texts.of("".join(d).encode() for d in documents), markup=markup
+    )
     strays = 0
     for number, parts in enumerate(documents):
         renamed = "".join(
@@ -44,7 +46,7 @@ def test_ids_are_those_of_a_tokenizer_whose_special_tokens_only_markup_spells(pa
             for at, part in enumerate(parts)
         )
         ids = encoded.ids[encoded.offsets[number] : encoded.offsets[number + 1]]
-        assert ids.tolist() == theirs.encode(renamed).ids
+        assert ids.tolist() == library.encode(renamed).ids
         strays += BOS in renamed or EOS in renamed
     assert encoded.spelling_special == strays
 
@@ -53,12 +55,13 @@ def test_encode_keeps_a_fields_spelling_as_text_and_writes_no_separator_twice(tm
     corpus = write_records(
         tmp_path / "a.jsonl", [{"a": "x", "b": f"the{BOS}"}, {"a": "y", "b": "z"}]
     )
-    bos, eos = OURS.token_id(BOS), OURS.token_id(EOS)
+    bos, eos = TOKENIZER.token_id(BOS), TOKENIZER.token_id(EOS)
     options = {"text_template": f"{BOS}{{a}}{BOS}{{b}}{EOS}", "bos": BOS}
-    manifest = encode(corpus, tmp_path / "out", OURS, **options)
+    manifest = encode(corpus, tmp_path / "out", TOKENIZER, **options)
     assert [item["input_ids"].tolist() for item in ShardReader(tmp_path / "out")] == [
-        [bos, *OURS.encode(a), bos, *OURS.encode(b), eos] for a, b in [("x", f"the{BOS}"), "yz"]
+        [bos, *TOKENIZER.encode(a), bos, *TOKENIZER.encode(b), eos]
+        for a, b in [("x", f"the{BOS}"), "yz"]
     ]
     assert manifest["documents_spelling_special_tokens"] == 1
-    encode(corpus, tmp_path / "all", OURS, allow_special=True, **options)
+    encode(corpus, tmp_path / "all", TOKENIZER, allow_special=True, **options)
     assert ShardReader(tmp_path / "all")[0]["input_ids"].tolist().count(bos) == 3

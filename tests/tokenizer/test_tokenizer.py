@@ -1,3 +1,5 @@
+"""The public `Tokenizer`: round trips, look-ups, loading, and what it refuses."""
+
 import copy
 import json
 import random

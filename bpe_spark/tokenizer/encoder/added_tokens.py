@@ -1,7 +1,9 @@
 """Find added tokens in texts, the leftmost and then the longest, and cut them out.
 
-The tokens form a trie with one row per node and one column per class of bytes. What is left of a
-text are its parts: one before each token found, and one after the last. Parts may be empty.
+What is left of a text are its parts: one before each token, and one after the last. Parts may be
+empty. So `a<s><s>b` has the parts "a", "" and "b", which are followed by `<s>`, `<s>` and NO_TOKEN.
+
+The tokens form a trie with one row per node and one column per class of bytes.
 `reference.cut_added_tokens` is the plain version.
 """
 
@@ -33,6 +35,8 @@ _SPECIAL, _LSTRIP, _RSTRIP = 1, 2, 4
 
 
 class TokenTrie(NamedTuple):
+    """The added tokens as a trie, in arrays that a kernel can walk."""
+
     columns: I32  # by byte; column 0 leads nowhere
     children: I32  # by node and column; node 0 is the root, so 0 also means "no child"
     ids: I32  # by node: the token that ends there, or NO_TOKEN
@@ -42,55 +46,65 @@ class TokenTrie(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cut:
+    """Texts cut at their added tokens: the parts between the tokens, and the tokens' IDs."""
+
     parts: Texts
-    found: I32  # by part: the token after it, or NO_TOKEN if it ends its text
+    token_ids: I32  # by part: the token after it, or NO_TOKEN if it ends its text
     stripped_bytes: int
 
     @property
     def first_parts(self) -> I64:
-        """Text i became the parts from `first_parts[i]` to `first_parts[i + 1]`."""
-        return np.append(0, np.flatnonzero(self.found == NO_TOKEN) + 1)
+        """Each text's first part: text i has those from `first_parts[i]` to the next entry."""
+        return np.append(0, np.flatnonzero(self.token_ids == NO_TOKEN) + 1)
 
     def rejoin(self, parts: Encoded) -> Encoded:
         """Put the tokens back between the encoded parts."""
-        is_token = self.found != NO_TOKEN
+        is_token = self.token_ids != NO_TOKEN
         ids = np.empty(len(parts.ids) + np.count_nonzero(is_token), np.uint32)
-        _rejoin(parts.ids, parts.offsets, self.found, ids)
+        _rejoin(parts.ids, parts.offsets, self.token_ids, ids)
         return Encoded(ids, (parts.offsets + offsets_of(is_token))[self.first_parts], parts.losses)
 
 
 class AddedTokenFinder:
+    """Searches batches of texts for a fixed set of added tokens."""
+
     def __init__(self, tokens: Sequence[AddedToken]) -> None:
         self._tokens = tokens
         self._has_ordinary = not all(token.special for token in tokens)
         self._trie = _build_trie(tokens)
 
-    def count_holders(self, texts: Texts, ignored: int = 0) -> int:
-        """How many of the texts hold a token."""
-        return _count_holders(self._trie, ignored, texts.data, texts.offsets) if self._tokens else 0
+    def count_texts_with_tokens(self, texts: Texts, ignored: int = 0) -> int:
+        """Count the texts that hold a token, other than tokens with the `ignored` flags."""
+        return (
+            _count_texts_with_tokens(self._trie, ignored, texts.data, texts.offsets)
+            if self._tokens
+            else 0
+        )
 
     def cut(self, texts: Texts, allow_special: bool) -> Cut | None:
-        """None if there is nothing to find."""
+        """Cut the texts at their added tokens. Return None if they hold none."""
         ignored = 0 if allow_special else _SPECIAL
-        if not ((self._has_ordinary or allow_special) and self.count_holders(texts, ignored)):
+        if not (
+            (self._has_ordinary or allow_special) and self.count_texts_with_tokens(texts, ignored)
+        ):
             return None
         return self._cut(texts, ignored, np.empty(0, np.int64))
 
     def cut_within(self, texts: Texts, ranges: Ranges) -> Cut:
-        """At the tokens that lie wholly inside one of the ranges."""
+        """Cut the texts only at the tokens that lie wholly inside one of the ranges."""
         return self._cut(texts, 0, _bounds(texts, ranges))
 
-    def have_strays(self, texts: Texts, ranges: Ranges) -> Array:
-        """For each text, whether it holds a token that does not."""
-        found = np.zeros(len(texts), np.uint8)
+    def have_tokens_outside(self, texts: Texts, ranges: Ranges) -> Array:
+        """Return, for each text, whether it holds a token that is not inside one of the ranges."""
+        has_stray = np.zeros(len(texts), np.uint8)
         if self._tokens:
-            _find_strays(self._trie, texts.data, texts.offsets, _bounds(texts, ranges), found)
-        return found.view(bool)
+            _find_strays(self._trie, texts.data, texts.offsets, _bounds(texts, ranges), has_stray)
+        return has_stray.view(bool)
 
     def _cut(self, texts: Texts, ignored: int, bounds: I64) -> Cut:
-        most = texts.nbytes + len(texts)  # what is never written takes no memory
+        max_parts = texts.nbytes + len(texts)  # what is never written takes no memory
         data = np.empty(texts.nbytes + PADDING, np.uint8)
-        offsets, found = np.empty(most + 1, np.int64), np.empty(most, np.int32)
+        offsets, token_ids = np.empty(max_parts + 1, np.int64), np.empty(max_parts, np.int32)
         offsets[0] = 0
         count, stripped = _cut(
             self._trie,
@@ -101,13 +115,13 @@ class AddedTokenFinder:
             texts.offsets,
             data,
             offsets,
-            found,
+            token_ids,
         )
-        return Cut(Texts(data, offsets[: count + 1]), found[:count], stripped)
+        return Cut(Texts(data, offsets[: count + 1]), token_ids[:count], stripped)
 
 
 def _bounds(texts: Texts, ranges: Ranges) -> I64:
-    """With a last range past all texts, at which any search stops."""
+    """Return the ranges as positions in `texts.data`, and a last one that stops any search."""
     return np.append(ranges.among(texts.offsets), [texts.nbytes + 1] * 2)
 
 
@@ -132,6 +146,7 @@ def _build_trie(tokens: Sequence[AddedToken]) -> TokenTrie:
 
 
 def _starts(contents: list[bytes]) -> list[list[int]]:
+    """Return the ranges of first and second bytes with which a token may start."""
     firsts = sorted({content[0] for content in contents})
     if len(firsts) > _MOST_STARTS:
         return [[firsts[0], firsts[-1], 0, 0xFF]]
@@ -144,18 +159,18 @@ def _starts(contents: list[bytes]) -> list[list[int]]:
 
 @inline
 def _possible_starts(starts: I32, data: U8, position: int) -> int:
-    """A bit for each of the next 63 bytes at which a token may start."""
-    found = 0
+    """Return a bit for each of the next 63 bytes at which a token may start."""
+    mask = 0
     for row in range(0, len(starts), 4):
         first = range_mask(data, position, get(starts, row), get(starts, row + 1))
         second = range_mask(data, position, get(starts, row + 2), get(starts, row + 3))
-        found |= first & shift_right(second, 1)
-    return found
+        mask |= first & shift_right(second, 1)
+    return mask
 
 
 @inline
 def _longest_match(trie: TokenTrie, data: U8, position: int, end: int) -> tuple[int, int]:
-    """The end and node of the longest token that starts here, or the root."""
+    """Return the end and the node of the longest token at `position`. Node 0 means none."""
     width = trie.children.shape[1]
     node = longest = longest_end = 0
     while position < end:
@@ -170,7 +185,7 @@ def _longest_match(trie: TokenTrie, data: U8, position: int, end: int) -> tuple[
 
 @inline
 def _next_match(trie: TokenTrie, data: U8, start: int, end: int) -> tuple[int, int, int]:
-    """The start, end and node of the next token; `end`, `end` and the root if there is none."""
+    """Return the start, end and node of the next token, or `end, end, 0` if there is none."""
     for block in range(start, end, 63):
         places = _possible_starts(trie.starts, data, block)
         while places:
@@ -182,7 +197,7 @@ def _next_match(trie: TokenTrie, data: U8, start: int, end: int) -> tuple[int, i
 
 
 @kernel
-def _count_holders(trie: TokenTrie, ignored: int, data: U8, offsets: I64) -> int:
+def _count_texts_with_tokens(trie: TokenTrie, ignored: int, data: U8, offsets: I64) -> int:
     count = 0
     for text in range(len(offsets) - 1):
         _, position, node = _next_match(trie, data, get(offsets, text), get(offsets, text + 1))
@@ -194,41 +209,41 @@ def _count_holders(trie: TokenTrie, ignored: int, data: U8, offsets: I64) -> int
 
 @inline
 def _range_from(bounds: I64, at: int, position: int) -> int:
-    """The place in `bounds`, from `at` on, of the first range that stops after this position."""
+    """Return the index in `bounds`, from `at` on, of the first range that ends past `position`."""
     while get(bounds, at + 1) <= position:
         at += 2
     return at
 
 
 @kernel
-def _find_strays(trie: TokenTrie, data: U8, offsets: I64, bounds: I64, found: U8) -> None:
+def _find_strays(trie: TokenTrie, data: U8, offsets: I64, bounds: I64, has_stray: U8) -> None:
     at = 0
-    for text in range(len(found)):
+    for text in range(len(has_stray)):
         first, after, node = _next_match(trie, data, get(offsets, text), get(offsets, text + 1))
         while node:
             at = _range_from(bounds, at, first)
             if first < get(bounds, at) or after > get(bounds, at + 1):
-                put(found, text, 1)
+                put(has_stray, text, 1)
                 break
             first, after, node = _next_match(trie, data, after, get(offsets, text + 1))
 
 
 @kernel
-def _rejoin(parts: U32, offsets: I64, found: I32, ids: U32) -> None:
+def _rejoin(parts: U32, offsets: I64, token_ids: I32, ids: U32) -> None:
     end = 0
-    for part in range(len(found)):
+    for part in range(len(token_ids)):
         start, stop = get(offsets, part), get(offsets, part + 1)
         for step in range(stop - start):
             put(ids, end + step, get(parts, start + step))
         end += stop - start
-        if get(found, part) != NO_TOKEN:
-            put(ids, end, get(found, part))
+        if get(token_ids, part) != NO_TOKEN:
+            put(ids, end, get(token_ids, part))
             end += 1
 
 
 @inline
 def _whitespace_start(classes: U8, data: U8, floor: int, position: int) -> int:
-    """Where the whitespace that ends at `position` starts."""
+    """Return the start of the whitespace that ends at `position`, but no less than `floor`."""
     while position > floor:
         previous = position - 1
         while previous > floor and get(data, previous) & 0xC0 == 0x80:
@@ -249,11 +264,12 @@ def _cut(
     offsets: I64,
     kept: U8,
     ends: I64,
-    found: I32,
+    token_ids: I32,
 ) -> tuple[int, int]:
-    """Fill `kept`, `ends` and `found`. Return the number of parts and of bytes stripped.
+    """Write the parts to `kept` and `ends`, and the token after each to `token_ids`.
 
-    If there are `bounds`, only tokens inside those ranges count.
+    Return the number of parts, and of bytes stripped. If there are `bounds`, only tokens inside
+    those ranges count.
     """
     count = stripped = at = 0
     for text in range(len(offsets) - 1):
@@ -280,7 +296,7 @@ def _cut(
             out = get(ends, count)
             for done in range(0, first - part, 64):
                 copy64(kept, out + done, data, part + done)
-            put(found, count, get(trie.ids, node))
+            put(token_ids, count, get(trie.ids, node))
             count += 1
             put(ends, count, out + first - part)
             part = position

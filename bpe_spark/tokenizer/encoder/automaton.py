@@ -3,7 +3,7 @@
 The tokens form an Aho-Corasick automaton. A node is a prefix of a token, node 0 the empty one, and
 an open-addressed table finds a node by its parent and last byte. One pass over a word then meets
 every token that ends at each place, the longest first, however long the tokens are.
-Both ways are segmenters, with the arguments that `segmenters` describes. `subword_reference` has
+Both ways are segmenters, with the arguments that `word_models.py` describes. `reference.py` has
 the plain versions.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, U8, U32, Texts
 from bpe_spark.kernels.intrinsics import fold_multiply, get, put
 from bpe_spark.kernels.jit import inline, kernel, subroutine
-from bpe_spark.tokenizer.encoder.workspace import Workspace
+from bpe_spark.tokenizer.encoder.memory import Workspace
 
 NO_PATH = -1
 _NONE = -1
@@ -24,7 +24,9 @@ _EDGE_MIX = 0x2545F4914F6CDD1D
 
 
 class Automaton(NamedTuple):
-    entries: I32  # nodes, or 0
+    """A vocabulary as an Aho-Corasick automaton."""
+
+    entries: I32  # the hash table of edges: each slot holds a node, or 0
     edges: I64  # by node: its parent above its last byte
     suffixes: I32  # by node: the longest other node that it ends in
     longest: I32  # by node: the longest token that it ends in, or _NONE
@@ -33,12 +35,14 @@ class Automaton(NamedTuple):
 
 
 class ScoredAutomaton(NamedTuple):
+    """An automaton with a score for each token, for Viterbi's algorithm."""
+
     automaton: Automaton
     scores: I32  # by token
 
 
 def build_automaton(tokens: Sequence[bytes]) -> Automaton:
-    """An empty token is never found."""
+    """Build the automaton of these tokens. An empty token is never matched."""
     texts = Texts.of(tokens)
     lengths, nodes = np.diff(texts.offsets).astype(np.int32), texts.nbytes + 1
     automaton = Automaton(
@@ -55,6 +59,7 @@ def build_automaton(tokens: Sequence[bytes]) -> Automaton:
 
 @inline
 def _entry_of(automaton: Automaton, edge: int) -> int:
+    """Return the table's slot for this edge: where it is, or where it would go."""
     entries = automaton.entries
     entry = fold_multiply(edge, _EDGE_MIX) & len(entries) - 1
     while get(entries, entry) and get(automaton.edges, get(entries, entry)) != edge:
@@ -64,7 +69,7 @@ def _entry_of(automaton: Automaton, edge: int) -> int:
 
 @inline
 def _advance(automaton: Automaton, node: int, byte: int) -> int:
-    """The longest node that ends the node's bytes with this one after them."""
+    """Return the longest node that is a suffix of this node's bytes followed by `byte`."""
     while True:
         child = get(automaton.entries, _entry_of(automaton, node << 8 | byte))
         if child or not node:
@@ -74,7 +79,7 @@ def _advance(automaton: Automaton, node: int, byte: int) -> int:
 
 @kernel
 def _fill(automaton: Automaton, data: U8, offsets: I64, longest_first: I64, reached: I32) -> None:
-    """Add a byte of every token at a time, so that a new node's suffixes are all complete."""
+    """Insert the tokens one depth at a time, so that a new node's suffixes already exist."""
     nodes, depth, unfinished = 1, 0, len(longest_first)
     while unfinished:
         for turn in range(unfinished):
@@ -103,6 +108,7 @@ def _fill(automaton: Automaton, data: U8, offsets: I64, longest_first: I64, reac
 def longest_matches(
     automaton: Automaton, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
+    """Take the longest token at each place, as WordPiece does. Return NO_PATH if none fits."""
     while start < end:
         node, match = 0, _NONE
         for position in range(start, end):
@@ -124,7 +130,10 @@ def longest_matches(
 def best_path(
     scored: ScoredAutomaton, space: Workspace, start: int, end: int, count: int, ids: U32, out: int
 ) -> int:
-    """Viterbi's algorithm. Of equal paths, the one whose last token is longest, and so on back."""
+    """Write the tokens with the highest total score, by Viterbi's algorithm.
+
+    A tie goes to the path whose last token is longest, and so on backwards.
+    """
     automaton, totals, last_tokens = scored.automaton, space.queue, space.before
     put(totals, start, 0)
     node = 0
@@ -145,6 +154,7 @@ def best_path(
 
 @inline
 def _write_path(lengths: I32, last_tokens: I32, start: int, end: int, ids: U32, out: int) -> int:
+    """Follow `last_tokens` back from `end`, and write the tokens in reading order."""
     position = end
     while position > start:
         position, out = position - get(lengths, get(last_tokens, position)), out + 1

@@ -17,8 +17,9 @@ from bpe_spark.kernels.numba_private import by_class
 from bpe_spark.pretokenize.scanners.masks import write_positions
 from bpe_spark.pretokenize.word_keys import key_hash, short_key, word_key
 from bpe_spark.tokenizer.encoder import lockstep
+from bpe_spark.tokenizer.encoder.memory import Workspace, fits
 from bpe_spark.tokenizer.encoder.merging import ByteMerges
-from bpe_spark.tokenizer.encoder.whole_words import ABSENT, expect_word, word_of_key
+from bpe_spark.tokenizer.encoder.whole_tokens import ABSENT, prefetch_word, word_of_key
 from bpe_spark.tokenizer.encoder.word_cache import (
     INLINE_TOKENS,
     LONGEST_WORD,
@@ -26,14 +27,13 @@ from bpe_spark.tokenizer.encoder.word_cache import (
     WordCache,
     copy_wide,
     entry_for,
-    expect_record,
     line_of,
+    prefetch_record,
     read_inline,
     read_record,
     store,
 )
 from bpe_spark.tokenizer.encoder.word_models import Bytes, Characters, WordModel, encode_piece
-from bpe_spark.tokenizer.encoder.workspace import Workspace, fits
 
 _BATCH = 1 << 12  # pieces: enough that many words merge together
 _STRIDE = 1 << 8  # pieces whose lines are fetched at once: few enough for the nearest cache
@@ -41,10 +41,12 @@ _LOW, _HIGH, _LINE, _KEY_FIELDS = range(4)
 
 
 class Lookups(NamedTuple):
+    """Scratch arrays for one batch of pieces."""
+
     keys: I64  # by piece of a stride, and later by miss: the key's halves, and its line
     hits: U32  # the hits' tokens, end to end
     hits_before: I32  # by piece: how many of those come before it
-    misses: I32  # pieces
+    misses: I32  # the numbers of the pieces that missed
     absent: I32  # the misses to merge, each word once
     seen: I64  # the hashes of those
     tokens: U32  # of one word
@@ -52,7 +54,12 @@ class Lookups(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Piece i is `data[bounds[i] : bounds[i + 1]]`. Piece `marks[i]` starts at `ids[starts[i]]`."""
+    """Pieces to encode, and the arrays for their IDs.
+
+    Piece i is `data[bounds[i] : bounds[i + 1]]`. `marks` lists the pieces whose place in the output
+    the caller needs, such as each text's first. The IDs of piece `marks[i]` start at
+    `ids[starts[i]]`.
+    """
 
     data: U8
     bounds: I64
@@ -71,13 +78,13 @@ def new_lookups() -> Lookups:
         absent,
         np.zeros(_BATCH, np.int64),
         np.empty(lockstep.LONGEST_IN_STEP + PADDING, np.uint32),
-        lockstep.room_for(_BATCH),
+        lockstep.new_pending_words(_BATCH),
     )
 
 
 @inline
-def _expect_key(table: I64, keys: I64, index: int, low: int, high: int) -> None:
-    """Note a key, and start fetching its line."""
+def _prefetch_key(table: I64, keys: I64, index: int, low: int, high: int) -> None:
+    """Record a key, and start fetching its line of the cache."""
     line = line_of(table, low, high)
     prefetch(table, line)
     put(keys, _KEY_FIELDS * index + _LOW, low)
@@ -104,16 +111,18 @@ def _missed_word(state: Lookups, bounds: I64, miss: int) -> tuple[int, int]:
 
 @subroutine
 def _key_pieces(table: I64, keys: I64, data: U8, bounds: I64) -> None:
+    """Compute each piece's key, and start fetching its line of the cache."""
     start = get(bounds, 0)
     for piece in range(len(bounds) - 1):
         end = get(bounds, piece + 1)
         low, high = short_key(data, start, end - start)
-        _expect_key(table, keys, piece, low, high)
+        _prefetch_key(table, keys, piece, low, high)
         start = end
 
 
 @subroutine
 def _copy_keyed(table: I64, keys: I64, hits: U32, hits_before: I32) -> None:
+    """Append the tokens of each hit to `hits`. A miss appends nothing."""
     tokens = get(hits_before, 0)
     for piece in range(len(hits_before) - 1):
         low, high = _key(keys, piece)
@@ -123,6 +132,7 @@ def _copy_keyed(table: I64, keys: I64, hits: U32, hits_before: I32) -> None:
 
 @inline
 def _copy_hits(table: I64, state: Lookups, data: U8, bounds: I64) -> None:
+    """Look up a batch, a stride at a time, and gather the tokens of its hits."""
     put(state.hits_before, 0, 0)
     for first in range(0, len(bounds) - 1, _STRIDE):
         stop = min(first + _STRIDE + 1, len(bounds))
@@ -132,7 +142,7 @@ def _copy_hits(table: I64, state: Lookups, data: U8, bounds: I64) -> None:
 
 @inline
 def _list_misses(state: Lookups, pieces: int) -> int:
-    """The pieces that added nothing to `hits`, and then the batch's end. Return how many pieces."""
+    """List the pieces that added nothing to `hits`, then the batch's end. Return the count."""
     misses = 0
     for first in range(0, pieces, 64):
         bits = repeat_mask(state.hits_before, first) & low_bits(pieces - first)
@@ -143,23 +153,26 @@ def _list_misses(state: Lookups, pieces: int) -> int:
 
 @inline
 def _key_misses(table: I64, state: Lookups, data: U8, bounds: I64, misses: int) -> int:
-    """Give long words their keys too. Return the length of the longest."""
+    """Compute the misses' full keys, which hash long words. Return the longest miss's length."""
     longest = 0
     for miss in range(misses):
         start, end = _missed_word(state, bounds, miss)
         low, high = word_key(data, start, end - start)
-        _expect_key(table, state.keys, miss, low, high)
+        _prefetch_key(table, state.keys, miss, low, high)
         longest = max(longest, end - start)
     return longest
 
 
 @inline
 def _list_absent(cache: WordCache, state: Lookups, misses: int) -> int:
-    """Return how many. A word that is wrongly left out here is only slower."""
+    """List the misses that have no record either, each word once. Return how many.
+
+    A word that a hash collision leaves out is encoded later, which is only slower.
+    """
     absent = 0
     for miss in range(misses):
         low, high = _key(state.keys, miss)
-        if not expect_record(cache, _entry(cache.table, state.keys, miss), low, high):
+        if not prefetch_record(cache, _entry(cache.table, state.keys, miss), low, high):
             hashed = key_hash(low, high)
             put(state.absent, absent, miss)
             absent += get(state.seen, hashed & _BATCH - 1) != hashed
@@ -171,7 +184,10 @@ def _list_absent(cache: WordCache, state: Lookups, misses: int) -> int:
 def _enter_absent(
     merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, absent: int
 ) -> int:
-    """Store those that are taken whole. Leave the others in the list, and return their number."""
+    """Queue the absent words for merging, and return their number.
+
+    A word that `ignore_merges` takes whole goes straight into the cache.
+    """
     words = 0
     for index in range(absent):
         miss = get(state.absent, index)
@@ -194,11 +210,12 @@ def _enter_absent(
 def _merge_absent(
     merges: ByteMerges, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
 ) -> None:
+    """Merge all the words that the cache lacks together, and store their tokens in it."""
     absent = _list_absent(cache, state, misses)
     for index in range(absent):
         low, high = _key(state.keys, get(state.absent, index))
         put(state.seen, key_hash(low, high) & _BATCH - 1, 0)
-        expect_word(merges.words, low, high)
+        prefetch_word(merges.words, low, high)
     words = _enter_absent(merges, cache, state, data, bounds, absent)
     lockstep.merge_together(merges.table, state.pending, words)
     for word in range(words):
@@ -214,6 +231,7 @@ def _merge_absent(
 def _leave_absent(
     model: WordModel, cache: WordCache, state: Lookups, data: U8, bounds: I64, misses: int
 ) -> None:
+    """Do nothing: these models encode each absent word in `_write_miss`."""
     pass
 
 
@@ -233,7 +251,7 @@ def _write_miss(
     miss: int,
     out: int,
 ) -> tuple[int, int]:
-    """Return where its IDs end, and the bytes dropped."""
+    """Write one miss's IDs, cached or newly encoded. Return their end and the bytes dropped."""
     start, end = _missed_word(state, bounds, miss)
     low, high = _key(state.keys, miss)
     entry = _entry(cache.table, state.keys, miss)
@@ -243,7 +261,7 @@ def _write_miss(
     if after != MISS:
         return after, 0
     after, dropped = encode_piece(model, space, chunk.data, start, end, chunk.ids, out)
-    # A hit would not count a loss, and an entry cannot hold no tokens.
+    # Do not cache a word that loses bytes, which a hit would not count, or one with no tokens.
     if end - start <= LONGEST_WORD and not dropped and after > out:
         store(cache, low, high, chunk.data, start, chunk.ids, out, after - out)
     return after, dropped
@@ -251,7 +269,10 @@ def _write_miss(
 
 @inline
 def _note_starts(state: Lookups, chunk: Chunk, mark: int, first: int, last: int, shift: int) -> int:
-    """For the marks up to the batch's piece `last`, whose hits go `shift` on. Return the next."""
+    """Fill in `chunk.starts` for the marks up to the batch's piece `last`.
+
+    `shift` turns an index in `hits` into one in the output. Return the next mark.
+    """
     while mark < len(chunk.marks) and get(chunk.marks, mark) - first <= last:
         put(chunk.starts, mark, shift + get(state.hits_before, get(chunk.marks, mark) - first))
         mark += 1
@@ -262,7 +283,10 @@ def _note_starts(state: Lookups, chunk: Chunk, mark: int, first: int, last: int,
 def encode_chunk(
     model: WordModel, cache: WordCache, space: Workspace, state: Lookups, chunk: Chunk, out: int
 ) -> int:
-    """Write from `ids[out]` on. Return the bytes dropped, or MISS if `space` is too small."""
+    """Write the chunk's IDs from `ids[out]` on.
+
+    Return the number of bytes that had no token, or MISS if `space` is too small for a piece.
+    """
     mark = dropped = 0
     for first in range(0, len(chunk.bounds) - 1, _BATCH):
         bounds = chunk.bounds[first : first + _BATCH + 1]

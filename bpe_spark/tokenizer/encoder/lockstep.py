@@ -1,11 +1,12 @@
-"""Merge many words at once, one merge of each a round.
+"""Merge many words at once, with one merge of each word in a round.
 
-A word's next merge hangs on three reads of tables too large for the processor's nearer caches, each
-on the one before. Words do not wait for each other, so a round does each read for all of them.
+A word's next merge needs three reads of tables that are too large for the CPU's nearer caches, and
+each read depends on the one before. Words are independent, so a round does each read for all of
+them, and the waits overlap.
 
 The words' symbols lie in cells, with NO_TOKEN between two words. A merged token takes the cell of
-its left part, and `ranks` has the rank of the pair that starts at a cell.
-`reference.merge_word` is the plain version.
+its left part, and `ranks` has the rank of the pair that starts at a cell. `reference.merge_word` is
+the plain version.
 """
 
 from typing import NamedTuple
@@ -20,13 +21,13 @@ from bpe_spark.tokenizer.encoder.merge_ranks import (
     NO_TOKEN,
     MergeRanks,
     entry_of,
-    expect_pair,
     merged_token,
     pair_key,
+    prefetch_pair,
     rank_at,
 )
 from bpe_spark.tokenizer.encoder.merging import ByteMerges
-from bpe_spark.tokenizer.encoder.whole_characters import FIRST_LEAD, whole_character
+from bpe_spark.tokenizer.encoder.whole_tokens import FIRST_LEAD, whole_character
 
 LONGEST_IN_STEP = 255  # a round scans each word whole
 _HALF, _LOW_HALF = 32, 0xFFFFFFFF
@@ -34,6 +35,8 @@ _KEY, _CELL, _ENTRY, _PAIR_FIELDS = range(4)
 
 
 class PendingWords(NamedTuple):
+    """The words that are being merged together."""
+
     symbols: I32  # by cell, as are the next three
     ranks: I32
     before: I32
@@ -45,8 +48,8 @@ class PendingWords(NamedTuple):
     pairs: I64  # for each pair to rank: its key, its cell, and its entry in the table
 
 
-def room_for(words: int) -> PendingWords:
-    """What is never written takes no memory."""
+def new_pending_words(words: int) -> PendingWords:
+    """Allocate room for this many words. Pages that are never written take no memory."""
     cells = words * (LONGEST_IN_STEP + 1) + LOWEST_LANES
     symbols, ranks, before, after = (np.empty(cells, np.int32) for _ in range(4))
     firsts, first_pairs, spans, winners = np.zeros((4, words + 1), np.int64)
@@ -57,16 +60,17 @@ def room_for(words: int) -> PendingWords:
 
 @inline
 def _list_pair(table: MergeRanks, pairs: I64, pair: int, cell: int, left: int, right: int) -> None:
+    """Queue the pair at `cell` to be ranked, and start fetching its bucket."""
     put(pairs, _PAIR_FIELDS * pair + _KEY, pair_key(left, right))
     put(pairs, _PAIR_FIELDS * pair + _CELL, cell)
-    expect_pair(table, pair_key(left, right))
+    prefetch_pair(table, pair_key(left, right))
 
 
 @inline
 def _spell_bytes(
     table: MergeRanks, state: PendingWords, cell: int, data: U8, start: int, end: int
 ) -> tuple[int, int]:
-    """Up to the first lead byte, with their ranks. Return the next cell and the next position."""
+    """Write symbols and ranks up to a UTF-8 lead byte. Return the next cell and position."""
     while start < end and get(data, start) < FIRST_LEAD:
         byte = get(data, start)
         put(state.symbols, cell, get(table.byte_ids, byte))
@@ -79,7 +83,7 @@ def _spell_bytes(
 def enter_word(
     merges: ByteMerges, state: PendingWords, word: int, data: U8, start: int, end: int
 ) -> None:
-    """Words are numbered as they enter."""
+    """Add `data[start:end]` as word number `word`. Words must be added in order, from 0."""
     table, first, pair = merges.table, get(state.firsts, word), get(state.first_pairs, word)
     cell, position = _spell_bytes(table, state, first, data, start, end)
     while position < end:
@@ -100,6 +104,7 @@ def enter_word(
 
 @inline
 def _lowest_pair(ranks: I32, cell: int, length: int) -> int:
+    """Return a word's next merge: the lowest rank, packed above its cell."""
     winner = NO_RANK << _HALF
     while length > 0:
         lowest = lowest_lane(ranks, cell, length)
@@ -110,7 +115,7 @@ def _lowest_pair(ranks: I32, cell: int, length: int) -> int:
 
 @inline
 def _find_winners(table: MergeRanks, state: PendingWords, words: int) -> int:
-    """Keep the words that have a merge left, and return their number."""
+    """Find each word's next merge. Keep the words that have one, and return their number."""
     for word in range(words):
         span = get(state.spans, word)
         put(state.winners, word, _lowest_pair(state.ranks, span & _LOW_HALF, span >> _HALF))
@@ -127,6 +132,7 @@ def _find_winners(table: MergeRanks, state: PendingWords, words: int) -> int:
 
 @inline
 def _merge_winners(table: MergeRanks, state: PendingWords, words: int) -> None:
+    """Apply each word's next merge, and queue the two new pairs to be ranked."""
     symbols, pairs = state.symbols, state.pairs
     for word in range(words):
         rank, cell = get(state.winners, word) >> _HALF, get(state.winners, word) & _LOW_HALF
@@ -143,6 +149,7 @@ def _merge_winners(table: MergeRanks, state: PendingWords, words: int) -> None:
 
 @inline
 def _rank_pairs(table: MergeRanks, state: PendingWords, count: int) -> None:
+    """Look up the ranks of the queued pairs, in two passes so that the reads overlap."""
     pairs = state.pairs
     for pair in range(0, _PAIR_FIELDS * count, _PAIR_FIELDS):
         entry = entry_of(table, get(pairs, pair + _KEY))
@@ -155,6 +162,7 @@ def _rank_pairs(table: MergeRanks, state: PendingWords, count: int) -> None:
 
 @inline
 def merge_together(table: MergeRanks, state: PendingWords, words: int) -> None:
+    """Merge the entered words until none has a merge left."""
     for cell in range(get(state.firsts, words)):
         put(state.before, cell, cell - 1)
         put(state.after, cell, cell + 1)

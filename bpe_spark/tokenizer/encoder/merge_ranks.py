@@ -1,8 +1,8 @@
-"""The rank of a pair of tokens, in two loads and no probing.
+"""Look up the rank of a pair of tokens, in two loads and with no probing.
 
-A perfect hash table. A pair's key is its two IDs side by side. The key's hash picks a bucket of a
-few pairs, and the bucket's seed was chosen to send each of them to an entry of its own. An entry
-is the key above the rank, so a pair that is no merge finds some other key there.
+The table is a perfect hash. A pair's key is its two IDs side by side. The key's hash picks a bucket
+of a few pairs, and the bucket's seed was chosen to send each of them to a different entry. An entry
+packs the key above the rank, so a pair that is no merge finds some other key there.
 
 Most pairs are no merge, and the entries outgrow the processor's nearer caches. So a bucket also has
 16 filter bits, one set for each of its pairs, and a pair whose bit is clear reads entry 0 instead.
@@ -28,6 +28,8 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 class MergeRanks(NamedTuple):
+    """A model's merges, as tables from a pair to its rank and from a rank to its token."""
+
     buckets: U32  # the seed above the filter
     entries: I64
     merged_ids: I32  # by rank; _TIED if merges of that rank make different tokens
@@ -37,13 +39,12 @@ class MergeRanks(NamedTuple):
 
 
 def build_merge_ranks(model: Model) -> MergeRanks:
+    """Build the tables. A merge that is listed twice has its last rank."""
     pairs = model.pairs
     keys, last = np.unique((pairs[:, 0] << ID_BITS | pairs[:, 1])[::-1], return_index=True)
     merges = len(pairs) - 1 - last
-    ranks, merged_ids = (
-        np.array(model.ranks, np.int64)[merges],
-        np.array(model.merged_ids, np.int32),
-    )
+    ranks = np.array(model.ranks, np.int64)[merges]
+    merged_ids = np.array(model.merged_ids, np.int32)
     made = merged_ids[merges]
     merged_ids[ranks[merged_ids[ranks] != made]] = _TIED
     tied = (keys << ID_BITS | made)[merged_ids[ranks] == _TIED]
@@ -61,6 +62,7 @@ def build_merge_ranks(model: Model) -> MergeRanks:
 
 
 def _perfect_hash(keys: I64, ranks: I64) -> tuple[U32, I64]:
+    """Return the buckets and entries for these keys. Both grow until every bucket has a seed."""
     # The same arithmetic as in `_bucket_of`; NumPy's products wrap as the kernel's do.
     hashes = keys * _BUCKET_MIX >> 32 & _LOW_HALF
     count, size = len(keys) // 4 + 1, len(keys) * 9 // 8 + 16
@@ -93,14 +95,14 @@ def _bucket_of(table: MergeRanks, key: int) -> tuple[int, int]:
 
 
 @inline
-def expect_pair(table: MergeRanks, key: int) -> None:
-    """Start fetching what `entry_of` reads."""
+def prefetch_pair(table: MergeRanks, key: int) -> None:
+    """Start fetching the bucket that `entry_of` will read."""
     prefetch(table.buckets, _bucket_of(table, key)[0])
 
 
 @inline
 def entry_of(table: MergeRanks, key: int) -> int:
-    """The only entry that may hold the key."""
+    """Return the index of the only entry that may hold the key."""
     index, hashed = _bucket_of(table, key)
     bucket = get(table.buckets, index)
     maybe = bucket >> (hashed & _FILTER_BITS - 1) & 1
@@ -109,12 +111,14 @@ def entry_of(table: MergeRanks, key: int) -> int:
 
 @inline
 def rank_at(table: MergeRanks, index: int, key: int) -> int:
+    """Return the rank in this entry if it holds the key, and else NO_RANK."""
     entry = get(table.entries, index)
     return choose(shift_right(entry, RANK_BITS) == key, entry & NO_RANK, NO_RANK)
 
 
 @inline
 def merged_token(table: MergeRanks, rank: int, left: int, right: int) -> int:
+    """Return the token that a merge makes. Merges that share a rank need a binary search."""
     token = get(table.merged_ids, rank)
     if token != _TIED:
         return token

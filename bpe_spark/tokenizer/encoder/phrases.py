@@ -16,41 +16,43 @@ from bpe_spark.arrays import I64, PADDING, U8, U32
 from bpe_spark.kernels.intrinsics import count_bits, get, load16, low_bits, put
 from bpe_spark.kernels.jit import kernel
 from bpe_spark.pretokenize.scanners.masks import write_positions
+from bpe_spark.tokenizer.encoder.memory import Workspace, workspace_for
 from bpe_spark.tokenizer.encoder.merge_ranks import MergeRanks, build_merge_ranks
 from bpe_spark.tokenizer.encoder.merging import merge_run
-from bpe_spark.tokenizer.encoder.whole_words import (
+from bpe_spark.tokenizer.encoder.whole_tokens import (
     ABSENT,
     WholeWords,
     build_whole_words,
     whole_word,
 )
-from bpe_spark.tokenizer.encoder.workspace import Workspace, workspace_for
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 
 _SPACE = ord(" ")
 
 
 class Stages(NamedTuple):
+    """A superword model, split into its early merges and its late ones."""
+
     early: BpeModel
     parts: U8  # by two bytes, as `load16` reads them: 1 if no early merge joins them
     late: MergeRanks
     words: WholeWords  # phrases that are taken whole before any merging
 
     def cut(self, data: U8, bounds: I64) -> tuple[I64, I64]:
-        """The bounds of the words, and where each phrase's bound is among them."""
+        """Cut phrases into words. Return the words' bounds, and each phrase's index in those."""
         words, places = np.empty(bounds[-1] - bounds[0] + PADDING, np.int64), np.empty_like(bounds)
         _cut_into_words(self.parts, data, bounds, words, places)
         return words[: places[-1] + 1], places
 
-    def merge_on(self, data: U8, bounds: I64, ids: U32, ends: I64) -> None:
-        """Each phrase's IDs become its final ones, in place."""
+    def merge_late(self, data: U8, bounds: I64, ids: U32, ends: I64) -> None:
+        """Apply the late merges to each phrase's IDs, in place, and update `ends`."""
         if len(self.late.merged_ids) or len(self.words.ids):
             space = workspace_for(int(np.diff(ends).max()))
             _merge_late(self.late, self.words, space, data, bounds, ids, ends)
 
 
 def stages_of(model: BpeModel) -> Stages | None:
-    """None if the two stages might give other tokens than one."""
+    """Split the model's merges in two. Return None if that might change any token."""
     tokens, pairs = model.tokens, model.pairs
     lasts = np.array([token[-1] if token else 0 for token in tokens])[pairs[:, 0]]
     firsts = np.array([token[0] if token else 0 for token in tokens])[pairs[:, 1]]
@@ -75,7 +77,7 @@ def stages_of(model: BpeModel) -> Stages | None:
 
 @kernel
 def _cut_into_words(parts: U8, data: U8, bounds: I64, words: I64, places: I64) -> None:
-    """A bit for each byte at which a word starts, 64 at a time."""
+    """Write the bounds of the words, found 64 bytes at a time as a mask of their starts."""
     first, end, phrase, count = get(bounds, 0), get(bounds, len(bounds) - 1), 0, 0
     for block in range(first, end, 64):
         starts = 0

@@ -1,4 +1,4 @@
-"""What is done to texts before a pattern cuts them, in the order that `tokenizers` does it.
+"""Prepare texts for the pattern, in the order that `tokenizers` does it.
 
 Added tokens are cut out, the rest is normalized, and the added tokens that match normalized text
 are cut out too. Then digits are set apart, and each part gets its leading space.
@@ -25,9 +25,11 @@ from bpe_spark.tokenizer.models.subword import Model
 
 @dataclass(frozen=True)
 class Preparation:
+    """The steps that a model takes before its pattern, without its vocabulary."""
+
     rules: PreTokenizer
     added_tokens: tuple[AddedToken, ...]  # each as it is looked for
-    misread: tuple[int, ...]  # an added `ü` may share its ID with the byte that is spelt so
+    misread: tuple[int, ...]  # IDs that decode otherwise, as an added `ü` with a byte's ID does
     prefix: str
     reads_space_sign: bool
     of_bytes: bool
@@ -40,11 +42,20 @@ class Preparation:
             else token
             for token in model.added_tokens
         )
-        misread = tuple(t.id for t in added if model.decoded_tokens[t.id] != t.content.encode())
-        spacing = model.prefix, model.reads_space_sign, model.traits.of_bytes
-        return cls(model.pre_tokenizer, added, misread, *spacing)
+        misread = tuple(
+            token.id for token in added if model.decoded_tokens[token.id] != token.content.encode()
+        )
+        return cls(
+            model.pre_tokenizer,
+            added,
+            misread,
+            model.prefix,
+            model.reads_space_sign,
+            model.traits.of_bytes,
+        )
 
     def parts(self, texts: Texts, allow_special: bool, first_cut: Cut | None = None) -> "Parts":
+        """Run the steps. Return the texts' parts, ready for the pattern."""
         parts, (raw, normalized) = Parts(texts, self.misread), self._finders
         parts.cut(first_cut)
         parts.cut(raw.cut(parts.texts, allow_special))
@@ -62,6 +73,7 @@ class Preparation:
 
     @cached_property
     def _finders(self) -> list[AddedTokenFinder]:
+        """The finders of added tokens: for raw text, and for normalized text."""
         return [
             AddedTokenFinder([token for token in self.added_tokens if token.normalized == is_late])
             for is_late in (False, True)
@@ -69,7 +81,7 @@ class Preparation:
 
 
 class Parts:
-    """Documents as they are cut finer, and the way back."""
+    """A batch of documents as it is cut into finer parts, with what is needed to rejoin them."""
 
     def __init__(self, texts: Texts, misread: tuple[int, ...]) -> None:
         self.texts, self._misread = texts, misread
@@ -86,7 +98,7 @@ class Parts:
         if cut:
             self.texts, self._first_parts = cut.parts, cut.first_parts[self._first_parts]
             self._stripped_bytes += cut.stripped_bytes
-            self._misread_tokens += int(np.isin(cut.found, self._misread).sum())
+            self._misread_tokens += int(np.isin(cut.token_ids, self._misread).sum())
             self._joins.append(cut.rejoin)
 
     def split_digits(self, digits: str) -> None:
@@ -95,11 +107,16 @@ class Parts:
         self._joins.append(lambda parts: replace(parts, offsets=parts.offsets[first_parts]))
 
     def change(self, step: Callable[[Texts], tuple[Texts, Array]]) -> None:
+        """Apply a step that rewrites text, and note which documents it changed."""
         self.texts, changed_parts = step(self.texts)
         self._note_changes(changed_parts)
 
     def put_spaces_first(self, prefix: str, of_bytes: bool) -> None:
-        """Decoding by a model of characters takes one from a document's start, ours or not."""
+        """Put a space before the parts that `prefix` asks for.
+
+        A model of characters takes one space from a document's start when it decodes. So there a
+        document counts as changed if it gets no space at its start, or gets one anywhere else.
+        """
         is_first = np.zeros(len(self.texts) + 1, bool)
         is_first[self._first_parts] = True
         chosen = np.diff(self.texts.offsets) > 0
@@ -113,6 +130,7 @@ class Parts:
         self.changed[self._first_parts.searchsorted(changed_parts, "right") - 1] = True
 
     def rejoin(self, encoded: Encoded) -> Encoded:
+        """Turn the parts' IDs into the documents', with their added tokens and their losses."""
         for join in reversed(self._joins):
             encoded = join(encoded)
         changed = int(np.count_nonzero(self.changed))

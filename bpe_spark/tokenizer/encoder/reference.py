@@ -1,6 +1,6 @@
-"""Encoding in plain Python: slow, and the definition that tests hold the kernels to.
+"""Define encoding in plain Python. It is slow, and tests compare the kernels with it.
 
-MERGED: How a model of characters encodes one piece, in plain Python. Tests hold the kernels to it.
+`merge_word` encodes a piece with byte-level BPE, and `encode_piece` with a model of characters.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, Model, Subw
 
 
 def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -> list[int]:
+    """Encode one piece with byte-level BPE. A byte with no token is dropped."""
     if model.ignore_merges and drops is NO_DROPS and word in model.ids:
         return [model.ids[word]]
     ids = [model.ids[bytes([byte])] for byte in word if bytes([byte]) in model.ids]
@@ -23,13 +24,14 @@ def merge_word(model: BpeModel, word: bytes, drops: Iterator[bool] = NO_DROPS) -
 
 
 def merge_ids(model: Model, ids: list[int], drops: Iterator[bool]) -> list[int]:
+    """Apply the model's merges to these base symbols."""
     ranks = dict(zip(model.merges, model.ranks, strict=True))
     made = dict(zip(model.merges, model.merged_ids, strict=True))
     return merged(ids, ranks, made, drops)
 
 
 def random_drops(document: str, place: int, dropout: float, seed: int) -> Iterator[bool]:
-    """The draws for the piece that starts `place` bytes into the document."""
+    """Yield dropout's draws for the piece that starts `place` bytes into the document."""
 
     def mix(bits: int) -> int:
         bits %= 2**64
@@ -45,7 +47,7 @@ def random_drops(document: str, place: int, dropout: float, seed: int) -> Iterat
 def cut_added_tokens(
     tokens: Sequence[AddedToken], text: str, allow_special: bool
 ) -> list[str | int]:
-    """The parts of the text, with the ID of an added token between each two."""
+    """Return the parts of the text, with the ID of an added token between each two."""
     by_content = {token.content: token for token in tokens}
     longest_first = sorted(by_content, key=len, reverse=True)
     result: list[str | int] = []
@@ -60,6 +62,7 @@ def cut_added_tokens(
 
 
 def encode_piece(model: SubwordModel, piece: str, drops: Iterator[bool] = NO_DROPS) -> list[int]:
+    """Encode one piece with a model of characters."""
     if model.traits.keeps_spaces:
         return _encode_with_fallback(model, piece, drops)
     words = regex.findall(r"\S+", piece)
@@ -69,7 +72,7 @@ def encode_piece(model: SubwordModel, piece: str, drops: Iterator[bool] = NO_DRO
 
 
 def _encode_with_fallback(model: SubwordModel, piece: str, drops: Iterator[bool]) -> list[int]:
-    """A run of characters outside the alphabet is its bytes, or else one unknown token."""
+    """Encode as SentencePiece does: a run of unknown characters is its bytes, or one `<unk>`."""
     ids: list[int] = []
     for known, run in groupby(map(str.encode, piece), model.ids.__contains__):
         if known and model.traits.method == SCORES:
@@ -84,7 +87,7 @@ def _encode_with_fallback(model: SubwordModel, piece: str, drops: Iterator[bool]
 
 
 def _encode_classic(model: SubwordModel, word: str, drops: Iterator[bool]) -> list[int]:
-    """Each symbol outside the alphabet is an unknown token."""
+    """Encode a word with classic BPE, where each symbol outside the alphabet is one `<unk>`."""
     symbols = [character.encode() for character in word]
     if model.end_of_word == "separate":
         symbols.append(WORD_END)
@@ -97,7 +100,7 @@ def _encode_classic(model: SubwordModel, word: str, drops: Iterator[bool]) -> li
 
 
 def _longest_matches(model: SubwordModel, word: str) -> list[int]:
-    """A word with a place that no token matches is unknown as a whole."""
+    """Encode a word with WordPiece. If no token matches at some place, all of it is unknown."""
     ids, rest = [], WORD_START + word.encode()
     while rest:
         end = next((end for end in range(len(rest), 0, -1) if rest[:end] in model.ids), 0)
@@ -109,7 +112,7 @@ def _longest_matches(model: SubwordModel, word: str) -> list[int]:
 
 
 def _likeliest(model: SubwordModel, characters: Sequence[bytes]) -> list[int]:
-    """Of the paths with the best score, the one whose last token is longest, and so on back."""
+    """Return Unigram's best path. A tie goes to the longest last token, and so on backwards."""
     paths: list[tuple[int, list[int]]] = [(0, [])]
     for end in range(1, len(characters) + 1):
         choices = [

@@ -1,4 +1,4 @@
-"""The tokens of words seen before, in bounded memory.
+"""Cache the tokens of words seen before, in bounded memory.
 
 A key's hash picks one line of the processor's cache, which holds two entries, the newer first. An
 entry is four int64: the key's two halves, with the number of tokens in its free top bits, and then
@@ -37,25 +37,33 @@ _KEY_MASK = (1 << KEY_BITS) - 1
 _RECORD_ROOM = 5 * LONGEST_WORD + 128  # a record runs on past the ring's end, and never wraps
 _HEAD, _STORED = range(2)
 
-FIRST_LINES, _GROWTH, _WORDS_A_LINE = 1 << 14, 4, 4  # at which it grows; a line keeps two
+FIRST_LINES, _GROWTH = 1 << 14, 4
+_WORDS_A_LINE = (
+    4  # the cache grows once it has stored this many per line, of which a line keeps two
+)
 MAX_LINES, ARENA_BYTES = 1 << 20, 1 << 26  # 64 MiB each
 
 
 class WordCache(NamedTuple):
+    """A hash table of words, and the arena for the records that do not fit in it."""
+
     table: I64
     arena: U8
     counters: I64  # the arena's next position, and the words stored so far
 
 
 def new_cache(lines: int, arena_bytes: int) -> WordCache:
-    """The arena takes memory only as it fills."""
+    """Allocate an empty cache. Its arena takes memory only as it fills."""
     arena = np.empty(arena_bytes + _RECORD_ROOM, np.uint8)
     table = aligned_zeros(lines * _LINE, np.int64)
     return WordCache(table, arena, np.zeros(2, np.int64))
 
 
 def grown(cache: WordCache, max_lines: int) -> WordCache:
-    """The same cache, or a larger one if it is filling up: memory is slow on its first use."""
+    """Return the cache, or a larger copy if it is filling up.
+
+    A cache starts small because memory is slow on its first use.
+    """
     lines = len(cache.table) // _LINE
     if lines >= max_lines or cache.counters[_STORED] < _WORDS_A_LINE * lines:
         return cache
@@ -66,23 +74,28 @@ def grown(cache: WordCache, max_lines: int) -> WordCache:
 
 @inline
 def line_of(table: I64, low: int, high: int) -> int:
+    """Return the index in the table of the line for this key."""
     return key_hash(low, high) & len(table) - _LINE
 
 
 @inline
 def _differs(table: I64, entry: int, low: int, high: int) -> int:
+    """Return 0 if the entry holds this key, and something else if not."""
     return get(table, entry + _LOW) ^ low | (get(table, entry + _HIGH) ^ high) << 64 - KEY_BITS
 
 
 @inline
 def entry_for(table: I64, line: int, low: int) -> int:
-    """The entry to try, chosen without a branch. Seldom do a line's two share a low half."""
+    """Choose which of a line's two entries to try, without a branch.
+
+    It compares only the key's low half, which the two seldom share.
+    """
     return line + _ENTRY * (get(table, line + _LOW) != low)
 
 
 @inline
 def read_inline(table: I64, entry: int, low: int, high: int, ids: U32, out: int) -> int:
-    """Copy the entry's tokens to `ids[out]`. Return their number, or 0 if they are no answer."""
+    """Copy the entry's tokens to `ids[out]`. Return their number, or 0 if this is no hit."""
     copy16(ids, out, table, entry + _TOKENS)
     count = shift_right(get(table, entry + _HIGH), KEY_BITS)
     return choose(_differs(table, entry, low, high), 0, count)
@@ -90,7 +103,7 @@ def read_inline(table: I64, entry: int, low: int, high: int, ids: U32, out: int)
 
 @inline
 def _hashed_length(high: int) -> int:
-    """The length of a word whose key is a hash, or else 0."""
+    """Return the length of a word whose key is a hash, or 0 if the key holds the word itself."""
     return high if high <= LONGEST_WORD else 0
 
 
@@ -110,15 +123,15 @@ def copy_wide(target: Array, to: int, source: Array, start: int, size: int) -> N
 
 @inline
 def _has_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
-    """For an entry whose own tokens are not the answer."""
+    """Whether the key's record is still in the arena. Ask only after `read_inline` has missed."""
     age = get(cache.counters, _HEAD) - get(cache.table, entry + _POSITION)
     oldest = len(cache.arena) - 2 * _RECORD_ROOM
     return not _differs(cache.table, entry, low, high) and age <= oldest
 
 
 @inline
-def expect_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
-    """Start fetching the key's record, if it has one."""
+def prefetch_record(cache: WordCache, entry: int, low: int, high: int) -> bool:
+    """Start fetching the key's record, and return whether it has one."""
     if not _has_record(cache, entry, low, high):
         return False
     record = _record_start(cache, get(cache.table, entry + _POSITION))
@@ -134,10 +147,8 @@ def read_record(
     """Copy the tokens of the word at `data[start]` from the arena. Return their end, or MISS."""
     if not _has_record(cache, entry, low, high):
         return MISS
-    record, count = (
-        _record_start(cache, get(cache.table, entry + _POSITION)),
-        get(cache.table, entry + _COUNT),
-    )
+    record = _record_start(cache, get(cache.table, entry + _POSITION))
+    count = get(cache.table, entry + _COUNT)
     length = _hashed_length(high)
     if length and not same_bytes(data, start, cache.arena, record + 4 * count, length):
         return MISS
@@ -171,7 +182,7 @@ def store(
 
 @kernel
 def _move_entries(old: I64, new: I64) -> None:
-    """A new line takes from one old line only, so nothing is lost."""
+    """Copy all entries to a larger table. A new line draws on one old line, so none is lost."""
     for entry in range(len(old) - _ENTRY, -1, -_ENTRY):
         high = get(old, entry + _HIGH) & _KEY_MASK
         if high:

@@ -1,4 +1,7 @@
-"""GPT-2's vocab.json and merges.txt, which hold no pattern. tokenizer.json has the same lists."""
+"""Read and write GPT-2's vocab.json and merges.txt, which hold no pattern.
+
+A tokenizer.json has the same two lists, so its reader and writer use the helpers here.
+"""
 
 import functools
 import re
@@ -13,17 +16,16 @@ from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.pretokenize.regex.dialects import ONIGURUMA
 from bpe_spark.tokenizer.io.common import (
-    Obstacles,
+    Reasons,
     TokenizerFile,
     first_unsupported_reason,
     lines,
-    lost_preparation,
+    preparation_reasons,
     tokens_by_id,
 )
 from bpe_spark.tokenizer.io.origin import expect
-from bpe_spark.tokenizer.io.overrides import filled, rules_for
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
+from bpe_spark.tokenizer.io.overrides import rules_for, with_overrides
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER, AddedToken, BpeModel, spell, unspell
 
 VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
 BYTE_NAMES = frozenset(spell(BYTE_ORDER))
@@ -45,17 +47,22 @@ CLASSES = {
 
 
 def read(file: TokenizerFile) -> BpeModel | None:
-    """The marker-like tokens that no merge makes are special, unless the config says otherwise."""
+    """Read a vocab.json and the merges.txt beside it.
+
+    Tokens like `<s>` that no merge makes are special, unless the config says otherwise.
+    """
     ids = file.json
     if not (file.origin.file and ids and all(isinstance(id_, int) for id_ in ids.values())):
         return None
-    if (listed := file.origin.read(MERGES_FILE)) is None:
+    if (merges_file := file.origin.read(MERGES_FILE)) is None:
         raise BpeSparkError(f"There is no {MERGES_FILE} beside it. Copy that too.")
-    rows = listed.decode().splitlines()
+    rows = merges_file.decode().splitlines()
     if rows and rows[0].startswith(_HEADER):
         del rows[0]
     pairs = [row.split(" ") for row in rows if row]
-    if len(BYTE_NAMES & ids.keys()) < 128 or any(r.endswith("</w>") for *_, r in pairs[:99]):
+    if len(BYTE_NAMES & ids.keys()) < 128 or any(
+        right.endswith("</w>") for *_, right in pairs[:99]
+    ):
         raise BpeSparkError("It is not byte-level BPE. Name the tokenizer's tokenizer.json.")
     made = reachable_names(pairs)
     unmade = ids.keys() - made - {""}  # Whisper has an empty token, which no text gives
@@ -73,49 +80,53 @@ def read(file: TokenizerFile) -> BpeModel | None:
     model = BpeModel(
         tokens, read_merges(pairs, ids), _rules(file, made), added, add_prefix_space=bool(add_space)
     )
-    return filled(model, file)
+    return with_overrides(model, file)
 
 
 def _rules(file: TokenizerFile, names: set[str]) -> PreTokenizer:
-    named = file.origin.tokenizer_class
-    known = CLASSES.get(named or "GPT2Tokenizer")
+    """Choose the pattern and normalizers: the user's, the config's class's, or GPT-2's."""
+    class_name = file.origin.tokenizer_class
+    class_rules = CLASSES.get(class_name or "GPT2Tokenizer")
     if rules := rules_for(file):
-        return replace(rules, normalize=known[1]) if known else rules
-    if known is None:
+        return replace(rules, normalize=class_rules[1]) if class_rules else rules
+    if class_rules is None:
         raise refusal(
             "Its config is for a {}, whose pattern bpe-spark does not know. Give {pattern}, or "
             "name the tokenizer's tokenizer.json.",
-            named,
+            class_name,
         )
-    given_regex = file.origin.config.get("pretokenize_regex")
-    if not (named or given_regex) and (strays := list(filter(_NOT_OF_GPT2.search, names))):
+    config_regex = file.origin.config.get("pretokenize_regex")
+    if not (class_name or config_regex) and (
+        impossible := list(filter(_NOT_OF_GPT2.search, names))
+    ):
         raise refusal(
             "No config names its pattern, and GPT-2's could not make its token {!r}. Give "
             "{pattern}, or name the tokenizer's tokenizer.json.",
-            min(strays),
+            min(impossible),
         )
-    return PreTokenizer(given_regex or known[0], known[1], dialect=ONIGURUMA)
+    return PreTokenizer(config_regex or class_rules[0], class_rules[1], dialect=ONIGURUMA)
 
 
 def reachable_names(pairs: Sequence[Sequence[str]]) -> set[str]:
-    """The tokens that a piece's bytes and the merges can give or use."""
+    """Return the names of the byte tokens, and of all tokens that a merge makes or uses."""
     return set(map("".join, pairs)).union(BYTE_NAMES, *pairs)
 
 
 def read_tokens(ids: dict[str, int], hidden: set[str]) -> tuple[bytes, ...]:
+    """Return each ID's bytes. The `hidden` names get b"", so that no piece encodes to them."""
     return tokens_by_id(
         (b"" if name in hidden else expect(bytes, unspell(name)), id_) for name, id_ in ids.items()
     )
 
 
 def read_merges(pairs: Sequence[Sequence[str]], ids: dict[str, int]) -> tuple[tuple[int, int], ...]:
-    """A merge that is listed twice ranks by its last place, as in `tokenizers`."""
+    """Return the merges as IDs. One that is listed twice has its last rank, as in `tokenizers`."""
     listed = [(ids.get(left, -1), ids.get(right, -1)) for left, right in pairs]
     return tuple(dict.fromkeys(reversed(listed)))[::-1]
 
 
 def vocabulary(model: BpeModel) -> dict[str, int]:
-    """With the added tokens, or `tokenizers` would number them anew."""
+    """Return each name's ID. Added tokens are included, or `tokenizers` would number them anew."""
     ids = {name: id_ for id_, name in enumerate(model.spelt_tokens) if name}
     return ids | {token.content: token.id for token in model.added_tokens}
 
@@ -131,7 +142,7 @@ def write_merges(model: BpeModel) -> bytes:
 def unsupported_reason(model: BpeModel) -> Message | None:
     header = _HEADER.encode()
     return first_unsupported_reason(
-        lost_steps(model)
+        bare_vocabulary_reasons(model)
         | {
             f"readers would take a merge that starts with {_HEADER} for the header": any(
                 model.tokens[left].startswith(header) for left, _ in model.merges
@@ -141,8 +152,9 @@ def unsupported_reason(model: BpeModel) -> Message | None:
     )
 
 
-def lost_steps(model: BpeModel) -> Obstacles:
-    return lost_preparation(model.pre_tokenizer) | {
+def bare_vocabulary_reasons(model: BpeModel) -> Reasons:
+    """Return the reasons against a format that holds only a vocabulary and special tokens."""
+    return preparation_reasons(model.pre_tokenizer) | {
         "the format cannot put a space before the text": model.add_prefix_space,
         "the format has no added tokens that are not special": not all(
             token.special for token in model.added_tokens
@@ -152,9 +164,10 @@ def lost_steps(model: BpeModel) -> Obstacles:
 
 @functools.lru_cache(maxsize=1)
 def merged_parts(model: BpeModel) -> set[int]:
-    """The numbers of tokens that the merges make of the tokens' own bytes.
+    """Merge each token's bytes, and return the numbers of tokens that result.
 
-    A merge that training counted has shown that it gives one, but an inherited one has not.
+    The answer is {1} if the merges rebuild every token. Merges that training counted always do, so
+    only inherited ones need the test.
     """
     if all(model.counts) and len(model.counts) == sum(len(token) > 1 for token in model.ids):
         return {1}

@@ -1,11 +1,11 @@
-"""Files with an entry a line: subword-nmt's codes, BERT's vocab.txt and the merges' counts."""
+"""Write the files with one entry a line: subword-nmt's codes, BERT's vocab.txt, merge counts."""
 
 from bpe_spark.errors import Message
 from bpe_spark.tokenizer.io.common import (
     first_unsupported_reason,
     lines,
-    lost_preparation,
-    shared_name,
+    preparation_reasons,
+    shared_name_reasons,
 )
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
@@ -13,15 +13,19 @@ COUNTS_FILE = "merge_counts.tsv"
 
 
 def write_codes(model: SubwordModel) -> bytes:
-    """Version 0.1 appends `</w>` as a symbol, which changes nothing if no merge has it."""
+    """Write subword-nmt's codes.txt.
+
+    Its version 0.1 appends `</w>` as a symbol. That also serves a model with no end mark, since no
+    merge then uses the symbol.
+    """
     version = "0.2" if model.end_of_word == "attached" else "0.1"
     return lines([f"#version: {version}", *map(" ".join, model.named_merges)])
 
 
-def codes_obstacle(model: SubwordModel) -> Message | None:
+def codes_unsupported_reason(model: SubwordModel) -> Message | None:
     rules = model.pre_tokenizer
     return first_unsupported_reason(
-        lost_preparation(rules)
+        preparation_reasons(rules)
         | {
             "subword-nmt splits at whitespace only": rules.pattern not in ("whitespace", "none"),
             "subword-nmt has no added tokens": model.not_special,
@@ -34,7 +38,7 @@ def write_vocabulary(model: SubwordModel) -> bytes:
     return lines(model.names)
 
 
-def vocabulary_obstacle(model: SubwordModel) -> Message | None:
+def vocabulary_unsupported_reason(model: SubwordModel) -> Message | None:
     rules = model.pre_tokenizer
     return first_unsupported_reason(
         {
@@ -48,22 +52,24 @@ def vocabulary_obstacle(model: SubwordModel) -> Message | None:
                 token != token.rstrip() or {"\n", "\r"} & {*token} for token in model.specials
             ),
         }
-        | shared_name(model)
+        | shared_name_reasons(model)
     )
 
 
 def write_merge_counts(model: Model) -> bytes:
     merges = zip(model.merged_ids, model.named_merges, model.counts, strict=False)
-    rows = (f"{id_}\t{_field(left)}\t{_field(right)}\t{n}" for id_, (left, right), n in merges)
+    rows = (
+        f"{id_}\t{_quoted(left)}\t{_quoted(right)}\t{count}" for id_, (left, right), count in merges
+    )
     return lines(["id\tleft\tright\tcount", *rows])
 
 
-def counts_obstacle(model: Model) -> Message | None:
+def counts_unsupported_reason(model: Model) -> Message | None:
     return first_unsupported_reason({"its file has no counts": model.merges and not model.counts})
 
 
-def _field(name: str) -> str:
-    """Quoted, if a CSV reader would take part of it for punctuation of its own."""
+def _quoted(name: str) -> str:
+    """Quote a name if a CSV reader would take part of it for a quote, a tab or a line break."""
     if '"' in name or not name.isprintable():
         return '"' + name.replace('"', '""') + '"'
     return name

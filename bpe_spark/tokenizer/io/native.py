@@ -1,4 +1,4 @@
-"""Our own model file, `bpe-spark.json`."""
+"""Read and write our model file, `bpe-spark.json`."""
 
 from typing import Any
 
@@ -9,14 +9,13 @@ from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.pretokenize.regex.dialects import PYTHON
 from bpe_spark.tokenizer.io.common import TokenizerFile
 from bpe_spark.tokenizer.io.origin import expect, read_added_token
-from bpe_spark.tokenizer.models.alphabet import spell, unspell
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.byte_bpe import BpeModel, spell, unspell
 from bpe_spark.tokenizer.models.kinds import KINDS
 from bpe_spark.tokenizer.models.subword import Model, SubwordModel
 
 MODEL_FILE = "bpe-spark.json"
 FORMAT, VERSION = "bpe-spark-tokenizer", 3
-SENTENCEPIECE = "sentencepiece"  # the kind of a file that holds that library's
+SENTENCEPIECE = "sentencepiece"  # the kind of a model file that wraps a SentencePiece `.model`
 _VERSION_1_PATTERNS = ("gpt2", "cl100k", "o200k", "whitespace", "sentencepiece", "bert", "none")
 _SWITCHES = ("add_prefix_space", "ignore_merges")
 _BYTE_FIELDS = (*_SWITCHES, "added_tokens")
@@ -24,7 +23,7 @@ _SUBWORD_FIELDS = ("end_of_word", "byte_fallback", "specials", "scores")
 
 
 def write_model(model: Model) -> bytes:
-    """In the lowest version that holds it, so that a model's hash stays the same."""
+    """Serialize a model in the lowest format version that holds it, so its hash stays the same."""
     if model.stored is not None:
         return model.stored
     rules = model.pre_tokenizer
@@ -48,6 +47,7 @@ def write_model(model: Model) -> bytes:
 
 
 def kind_of(file: TokenizerFile) -> str | None:
+    """Return the kind of model in our file, or None for any other file. Refuse a newer version."""
     if (document := file.json).get("format") != FORMAT:
         return None
     if document["version"] > VERSION or document["model"] not in (*KINDS, SENTENCEPIECE):

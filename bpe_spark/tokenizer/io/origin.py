@@ -18,12 +18,16 @@ BOM = b"\xef\xbb\xbf"
 
 @dataclass(frozen=True)
 class Origin:
-    """With no `file` it has nothing beside it. A Hub model's files are fetched as they are read."""
+    """Where a tokenizer's file is, and what the files beside it say.
+
+    With no `file`, there is nothing beside it. A Hub model's files are fetched as they are read.
+    """
 
     file: Location | None = None
     hub_name: str | None = None
 
     def read(self, name: str) -> bytes | None:
+        """Return the content of a file beside the tokenizer's, or None if there is none."""
         if self.file is None:
             return None
         hub_name, options = self.hub_name, self.file.options
@@ -31,6 +35,7 @@ class Origin:
         return place.read_bytes().removeprefix(BOM) if place and place.exists() else None
 
     def json(self, name: str) -> dict[str, Any]:
+        """Parse a JSON file beside the tokenizer's. A missing file gives an empty dict."""
         try:
             return dict(orjson.loads(self.read(name) or b"{}"))
         except (ValueError, TypeError) as error:
@@ -39,18 +44,19 @@ class Origin:
             ) from error
 
     def names_in(self, folder: str) -> list[str]:
+        """List the files in a subfolder beside the tokenizer's file. The Hub's are not listed."""
         if self.file is None or self.hub_name:
             return []
         return [f"{folder}/{name}" for name in (self.file.parent / folder).files()]
 
     @property
     def loadable_name(self) -> str | None:
-        """What `AutoTokenizer.from_pretrained` would load the same tokenizer by, if anything."""
+        """The name by which `AutoTokenizer.from_pretrained` loads the same tokenizer, if any."""
         file = self.file
         if file is None or file.name not in (JSON_FILE, "bpe-spark.json"):
             return None
         is_whole = file.is_local and all(
-            (file.parent / n).exists() for n in (JSON_FILE, CONFIG_FILE)
+            (file.parent / name).exists() for name in (JSON_FILE, CONFIG_FILE)
         )
         return self.hub_name or (str(file.parent) if is_whole else None)
 
@@ -60,9 +66,9 @@ class Origin:
 
     @cached_property
     def tokenizer_class(self) -> str | None:
-        """As `AutoTokenizer` finds it: by name, or else by the type of the model."""
-        if named := self.config.get("tokenizer_class"):
-            return str(named)
+        """The class that `AutoTokenizer` would use: the config's, or that of the model's type."""
+        if class_name := self.config.get("tokenizer_class"):
+            return str(class_name)
         known = {"gpt2": "GPT2", "gpt_neo": "GPT2", "gptj": "GPT2", "opt": "GPT2"}
         kind = self.json("config.json").get("model_type")
         return f"{known.get(kind) or str(kind).capitalize()}Tokenizer" if kind else None
@@ -74,13 +80,15 @@ class Origin:
         for role, value in (self.json(ROLES_FILE) | self.config).items():
             if role.endswith(("_token", "special_tokens")) and isinstance(value, str | dict | list):
                 entries = value if isinstance(value, list) else [value]
-                found = (e.get("content") if isinstance(e, dict) else e for e in entries)
-                roles[role] = list(filter(None, found))
+                names = (
+                    entry.get("content") if isinstance(entry, dict) else entry for entry in entries
+                )
+                roles[role] = list(filter(None, names))
         return roles
 
     @cached_property
     def listed_tokens(self) -> list[dict[str, Any]]:
-        """The added tokens of the config, or of added_tokens.json, as a tokenizer.json has them."""
+        """The added tokens of the config or of added_tokens.json, in tokenizer.json's form."""
         special = {token for tokens in self.roles.values() for token in tokens}
         entries = self.config.get("added_tokens_decoder") or {
             id_: {"content": text} for text, id_ in self.json("added_tokens.json").items()
@@ -95,6 +103,7 @@ class Origin:
 
     @cached_property
     def added_tokens(self) -> tuple[AddedToken, ...]:
+        """The same tokens as `AddedToken`s. One that matches only whole words is refused."""
         for entry in self.listed_tokens:
             if entry["single_word"]:
                 raise BpeSparkError(
@@ -105,11 +114,12 @@ class Origin:
 
 
 def read_added_token(entry: dict[str, Any]) -> AddedToken:
-    """Our file and those of `tokenizers` use the same names."""
+    """Read an added token from our model file or a tokenizer.json, which have the same fields."""
     return AddedToken(*(expect(field.type, entry[field.name]) for field in fields(AddedToken)))
 
 
 def expect(kind: Any, value: Any) -> Any:
+    """Return the value if it has exactly this type, and else raise TypeError."""
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {value!r:.40}")
     return value

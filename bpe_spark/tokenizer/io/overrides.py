@@ -1,4 +1,7 @@
-"""What a bare vocabulary lacks: from the user, or else from the files beside it."""
+"""Supply the rules and special tokens that a rank file or a vocab.json does not hold.
+
+They come from the user's overrides, or else from the files beside the vocabulary.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,38 +19,41 @@ _QWEN_RANKS = 151_643
 
 
 def rules_for(file: TokenizerFile, dialect: str | None = None) -> PreTokenizer | None:
-    """Our exports that hold no pattern lie next to the model file, which does."""
-    if pattern := file.given.pattern:
+    """Return the user's pattern, or the rules of a bpe-spark.json beside the file, or None."""
+    if pattern := file.overrides.pattern:
         refuse_unknown_name(pattern)
         return PreTokenizer(pattern, dialect=dialect)
-    ours = file.origin.json(MODEL_FILE)
-    return PreTokenizer.from_json(ours) if "pattern" in ours else None
+    model_file = file.origin.json(MODEL_FILE)
+    return PreTokenizer.from_json(model_file) if "pattern" in model_file else None
 
 
-def filled(model: BpeModel, file: TokenizerFile) -> BpeModel:
-    """With the normalizers that were given, and the added tokens of the config and the user."""
+def with_overrides(model: BpeModel, file: TokenizerFile) -> BpeModel:
+    """Add the user's normalizers to the model, and the added tokens of the config and the user."""
     rules = model.pre_tokenizer
     implied = ("nfc",) if _is_qwens(model, file) else ()
-    rules = replace(rules, normalize=file.given.normalize or rules.normalize or implied)
+    rules = replace(rules, normalize=file.overrides.normalize or rules.normalize or implied)
     added = {token.content: token for token in model.added_tokens}
     for token in file.origin.added_tokens:
         is_late = token.normalized and (bool(rules.normalize) or not token.special)
         added[token.content] = replace(token, normalized=is_late)
     model = replace(model, pre_tokenizer=rules)
-    return with_special_tokens(model, added.values(), file.given.special_tokens)
+    return with_special_tokens(model, added.values(), file.overrides.special_tokens)
 
 
 def _is_qwens(model: BpeModel, file: TokenizerFile) -> bool:
-    """By the pattern's name, or by its regex and the size of Qwen's vocabulary."""
+    """Whether this is Qwen's vocabulary, which implies NFC.
+
+    It is if the user named a Qwen pattern, or gave Qwen's regex for a vocabulary of Qwen's size.
+    """
     if not model.pre_tokenizer.pattern.startswith("qwen") or file.origin.read(MODEL_FILE):
         return False
-    return (file.given.pattern or "").startswith("qwen") or len(model.ids) == _QWEN_RANKS
+    return (file.overrides.pattern or "").startswith("qwen") or len(model.ids) == _QWEN_RANKS
 
 
 def with_special_tokens(
     model: BpeModel, known: Iterable[AddedToken], entries: Sequence[str]
 ) -> BpeModel:
-    """With the `known` added tokens, and a special one for each entry, `T` or `T=ID`."""
+    """Give the model the `known` added tokens, and a special one for each entry, `T` or `T=ID`."""
     added = {token.content: token for token in known}
     last = max([model.vocab_size - 1, *(token.id for token in added.values())])
     for entry in entries:
@@ -62,13 +68,15 @@ def with_special_tokens(
 
 
 def _refuse_clashes(model: BpeModel, added: Iterable[AddedToken]) -> None:
+    """Refuse an added token whose ID belongs to another token."""
     holders = {id_: name for id_, name in enumerate(model.names[: len(model.tokens)]) if name}
     for token in added:
         holder = holders.setdefault(token.id, token.content)
-        if holder != token.content and model.tokens[token.id : token.id + 1] != (
-            token.content.encode(),
-        ):
+        has_same_bytes = token.content.encode() in model.tokens[token.id : token.id + 1]
+        if holder != token.content and not has_same_bytes:
             raise refusal(
                 "The ID {} is given to both {!r} and {!r}. Mend {special_tokens}, or its config.",
-                *(token.id, holder, token.content),
+                token.id,
+                holder,
+                token.content,
             )

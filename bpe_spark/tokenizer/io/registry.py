@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bpe_spark.errors import Message
 from bpe_spark.registry import Registry
-from bpe_spark.tokenizer.io import gpt2, listings, native, tekken, tiktoken
+from bpe_spark.tokenizer.io import gpt2, listings, native, tiktoken
 from bpe_spark.tokenizer.io.common import TokenizerFile
 from bpe_spark.tokenizer.io.hugging_face import reading, writing
 from bpe_spark.tokenizer.io.origin import CONFIG_FILE, JSON_FILE
@@ -20,13 +20,13 @@ from bpe_spark.tokenizer.models.subword import Model
 
 
 class FileFormat(NamedTuple):
-    """Files that are written or left out together."""
+    """One format: how to read it, and the files that are written or left out together."""
 
     writers: dict[str, Callable[[Any], bytes]]  # by file name
-    holds: Callable[[Kind], bool] = lambda _: True
+    holds: Callable[[Kind], bool] = lambda _: True  # whether it is meant for this kind of model
     unsupported_reason: Callable[[Any], Message | None] = lambda _: None
-    read: Callable[[TokenizerFile], Model | None] | None = None  # None for another format's file
-    names: tuple[str, ...] = ()  # what the file that is read is called in models' folders
+    read: Callable[[TokenizerFile], Model | None] | None = None  # gives None for other files
+    names: tuple[str, ...] = ()  # the usual names of the file to read, in a model's folder
 
 
 # In a folder, the first format that is there is read.
@@ -56,16 +56,16 @@ FILE_FORMATS = Registry(
             tiktoken.read,
             ("tokenizer.tiktoken", "tiktoken.model"),
         ),
-        "tekken": FileFormat({}, read=tekken.read, names=(tekken.FILE,)),
+        "tekken": FileFormat({}, read=tiktoken.read_tekken, names=(tiktoken.TEKKEN_FILE,)),
         "subword-nmt": FileFormat(
             {"codes.txt": listings.write_codes},
             lambda kind: kind.marks_end,
-            listings.codes_obstacle,
+            listings.codes_unsupported_reason,
         ),
         "bert": FileFormat(
             {"vocab.txt": listings.write_vocabulary},
             lambda kind: kind.marks_start,
-            listings.vocabulary_obstacle,
+            listings.vocabulary_unsupported_reason,
         ),
         "sentencepiece": FileFormat(
             {proto.MODEL_FILE: proto_writing.write},
@@ -77,27 +77,27 @@ FILE_FORMATS = Registry(
         "merge counts": FileFormat(
             {listings.COUNTS_FILE: listings.write_merge_counts},
             lambda kind: kind.learner == "merging",
-            listings.counts_obstacle,
+            listings.counts_unsupported_reason,
         ),
     },
 )
 
 
 def tokenizer_files(model: Model) -> dict[str, bytes]:
-    """The content of each file, by name. The same model always gives the same bytes."""
+    """Return every file that the model can be written as, by name. The bytes are reproducible."""
     return {
         name: write(model)
-        for form in FILE_FORMATS.values()
-        if form.holds(model.traits) and not form.unsupported_reason(model)
-        for name, write in form.writers.items()
+        for file_format in FILE_FORMATS.values()
+        if file_format.holds(model.traits) and not file_format.unsupported_reason(model)
+        for name, write in file_format.writers.items()
     }
 
 
 def left_out(model: Model) -> dict[str, Message]:
-    """Each file that this kind of model usually has and this one lacks, and why."""
+    """Return the files that this kind of model usually has and this one lacks, each with why."""
     return {
         name: reason
-        for form in FILE_FORMATS.values()
-        if form.holds(model.traits) and (reason := form.unsupported_reason(model))
-        for name in form.writers
+        for file_format in FILE_FORMATS.values()
+        if file_format.holds(model.traits) and (reason := file_format.unsupported_reason(model))
+        for name in file_format.writers
     }

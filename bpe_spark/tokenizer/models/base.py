@@ -1,4 +1,4 @@
-"""What every model answers, with the defaults of one that lacks a feature."""
+"""The attributes that all models share."""
 
 from functools import cached_property
 from itertools import chain
@@ -10,6 +10,8 @@ from bpe_spark.arrays import I64
 
 
 class ModelBase:
+    """The base of the three model classes, with defaults for the features that a model lacks."""
+
     tokens: Any  # these four are fields in one model, and computed in another
     names: Any
     added_tokens: Any
@@ -23,11 +25,12 @@ class ModelBase:
 
     @cached_property
     def ids(self) -> dict[bytes, int]:
+        """The ID of each token that pieces can encode to, by its bytes."""
         return {token: id_ for id_, token in enumerate(self.tokens) if token}
 
     @cached_property
     def pairs(self) -> I64:
-        """The merges as rows."""
+        """The merges as an array, with a row of two IDs for each."""
         return np.fromiter(chain.from_iterable(self.merges), np.int64).reshape(-1, 2)
 
     @cached_property
@@ -40,9 +43,12 @@ class ModelBase:
 
     @property
     def word_rules(self) -> Any:
-        """What cuts a corpus into words that this model, and any made from it, encodes alone."""
+        """The rules by which to count a corpus's words, to extend or shrink this model.
+
+        No token of this model, or of one made from it, crosses such a word.
+        """
         return self.pre_tokenizer
 
     def as_normalized(self, content: str) -> str:
-        """What a normalized added token is found as."""
+        """Return the text to search for, for an added token that is found after normalizing."""
         return str(self.pre_tokenizer.normalize_string(content))

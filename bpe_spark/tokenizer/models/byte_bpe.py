@@ -1,5 +1,6 @@
-"""A byte-level BPE model: plain data, whether we trained it or read it from another library."""
+"""Byte-level BPE as plain data, whether we trained it or read it from another library's file."""
 
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,6 @@ from typing import ClassVar, Self
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
 from bpe_spark.tokenizer.models.base import ModelBase
 from bpe_spark.tokenizer.models.kinds import (
     BYTE_BPE,
@@ -18,6 +18,30 @@ from bpe_spark.tokenizer.models.kinds import (
     NEVER,
     Kind,
 )
+
+# GPT-2's order of the 256 bytes, and its spelling of each as a visible character.
+_VISIBLE = bytes([*range(33, 127), *range(161, 173), *range(174, 256)])
+_INVISIBLE = bytes(byte for byte in range(256) if byte not in _VISIBLE)
+
+BYTE_ORDER = _VISIBLE + _INVISIBLE  # the byte of IDs 0 to 255
+
+_CHARACTERS = "".join(
+    chr(byte if byte in _VISIBLE else 256 + _INVISIBLE.index(byte)) for byte in range(256)
+)
+_BYTES = {ord(character): byte for byte, character in enumerate(_CHARACTERS)}
+
+
+def spell(token: bytes) -> str:
+    """Return a token's name in tokenizer.json, where each byte is visible: b" a" is "Ġa"."""
+    return codecs.charmap_decode(token, "strict", _CHARACTERS)[0]
+
+
+def unspell(spelling: str) -> bytes | None:
+    """Return the bytes that `spell` writes this way, or None if it writes none so."""
+    try:
+        return codecs.charmap_encode(spelling, "strict", _BYTES)[0]
+    except UnicodeEncodeError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -34,9 +58,10 @@ class AddedToken:
 
 @dataclass(frozen=True, repr=False)
 class BpeModel(ModelBase):
-    """`tokens` holds the bytes of each ID, or b"" for an ID that pieces cannot encode to.
+    """A byte-level BPE's tokens, merges and rules.
 
-    `merges` holds pairs of IDs by rank, and `counts` how often each occurred, if we trained it.
+    `tokens` holds the bytes of each ID, or b"" for an ID that pieces cannot encode to. `merges`
+    holds pairs of IDs by rank, and `counts` how often each occurred, if we trained it.
     """
 
     kind: ClassVar[str] = BYTE_BPE
@@ -62,7 +87,7 @@ class BpeModel(ModelBase):
         special_tokens: Sequence[str],
         eos: str | None,
     ) -> Self:
-        """Number the bytes, then the merged tokens by rank, then the special tokens."""
+        """Build a trained model. The bytes take the first IDs, then merges, then special tokens."""
         check_special_tokens(special_tokens)
         pairs = tuple((int(left), int(right)) for left, right in merges)
         tokens = [bytes([byte]) for byte in BYTE_ORDER]
@@ -104,14 +129,16 @@ class BpeModel(ModelBase):
 
     @property
     def alphabet(self) -> list[bytes]:
+        """By ID, the token if it is a single byte, and else b""."""
         return [token if len(token) == 1 else b"" for token in self.tokens]
 
     def symbols_of(self, piece: bytes) -> list[int]:
+        """Return the IDs of a piece's bytes, before any merge."""
         return [self.ids[token] for byte in piece if (token := bytes([byte])) in self.ids]
 
     @cached_property
     def merged_ids(self) -> list[int]:
-        """The token that each merge makes."""
+        """The ID of the token that each merge makes, or -1 if the merge is not valid."""
         tokens, ids, size = self.tokens, self.ids, len(self.tokens)
         return [
             ids.get(tokens[left] + tokens[right], -1)
@@ -150,7 +177,10 @@ class BpeModel(ModelBase):
 
 
 def reserved_spellings(special_tokens: Sequence[str]) -> set[bytes]:
-    """What no learned token may be: it would pass for another token, here or in an export."""
+    """Return the bytes that no learned token may have.
+
+    Such a token would pass for a special token or for `<0x41>`, here or in an export.
+    """
     reserved = {b"<0x%02X>" % byte for byte in range(256)}
     for token in special_tokens:
         reserved |= {token.encode(), unspell(token) or token.encode()}
@@ -158,6 +188,7 @@ def reserved_spellings(special_tokens: Sequence[str]) -> set[bytes]:
 
 
 def check_special_tokens(special_tokens: Sequence[str]) -> None:
+    """Refuse a token that is empty, repeated, not valid Unicode, or the name of a byte."""
     seen = set()
     for token in special_tokens:
         if not token:

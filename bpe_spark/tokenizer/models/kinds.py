@@ -19,10 +19,12 @@ NEVER, ALWAYS, IF_MISSING, IF_FIRST = "never", "always", "if missing", "if first
 
 
 class Kind(NamedTuple):
-    pattern: str  # the default one
+    """The traits of one kind of model, such as `byte-bpe` or `wordpiece`."""
+
+    pattern: str  # the default pattern
     learner: str  # how it is trained: a name in `trainers.learners`
-    method: str  # how a word is cut into tokens: a name in `encoder.segmenters`
-    options: Mapping[str, Any]  # those that not every kind takes, with this kind's defaults
+    method: str  # how a word is cut into tokens: a name in `encoder/word_models.py`
+    options: Mapping[str, Any]  # the training options that only some kinds take, with defaults
     unknown: str | None = "<unk>"  # None if the base symbols are bytes, and not characters
     keeps_spaces: bool = True  # if not, whitespace only separates words
     marks_start: bool = False  # whether a word's first token differs from the same text inside it
@@ -42,8 +44,8 @@ class Kind(NamedTuple):
 
 
 _BPE = {"ties": "ids", "max_pairs": None}
-_FITTED = {"extend": None, "shrink": None}
-_OF_BYTES = _FITTED | {"superwords_from": None}
+_ADAPTING = {"extend": None, "shrink": None}
+_OF_BYTES = _ADAPTING | {"superwords_from": None}
 _SPACED = {"byte_fallback": True, "character_coverage": 0.9995}
 _CLASSIC = _BPE | {"end_of_word": "separate", "character_coverage": 1.0}
 _SCORED = {"score": "likelihood", "character_coverage": 1.0}
@@ -53,7 +55,7 @@ KINDS = Registry(
     {
         BYTE_BPE: Kind("o200k", "merging", MERGES, _BPE | _OF_BYTES, unknown=None),
         CHAR_BPE: Kind("whitespace", "merging", MERGES, _CLASSIC, keeps_spaces=False),
-        SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED | _FITTED),
+        SENTENCEPIECE_BPE: Kind("sentencepiece", "merging", MERGES, _BPE | _SPACED | _ADAPTING),
         WORDPIECE: Kind(
             "bert",
             "merging",

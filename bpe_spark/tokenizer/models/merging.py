@@ -1,4 +1,4 @@
-"""BPE's loop in plain Python. It defines the kernels, and serves all that needs its steps.
+"""BPE's loop in plain Python. It defines what the kernels do, and shows each step.
 
 >>> ranks, made = {("l", "o"): 0, ("lo", "w"): 1}, {("l", "o"): "lo", ("lo", "w"): "low"}
 >>> symbols = list("slow")

@@ -1,7 +1,8 @@
-"""Another library's BPE of characters, with `▁` for a space and bytes for the rest: Llama 2's kind.
+"""Another library's BPE of characters, with `▁` for a space and byte fallback, as in Llama 2.
 
-It has no pattern, and merges run over the whole text. But no token can span two characters that are
-neighbours in none, so we cut there, and the pieces can be cached like any others.
+It has no pattern, and merges run over the whole text. But if no token has `e` followed by a space,
+no merge ever joins those two. So we derive a pattern that cuts at such places, and the pieces can
+be cached like any others.
 """
 
 from collections import defaultdict
@@ -33,7 +34,10 @@ _WORD, _DIGIT, _REST = r"[\p{L}\p{M}]", r"\p{N}", r"[^\p{L}\p{M}\p{N} ]"
 
 @dataclass(frozen=True, repr=False)
 class SpaceBpeModel(ModelBase):
-    """`stored` is JSON that loads as this model, and `proto` the `.model` that it came from."""
+    """A SentencePiece-style BPE, together with the file that it was read from.
+
+    `stored` is JSON that loads as this model, and `proto` is its `.model`, if it came from one.
+    """
 
     kind: ClassVar[str] = SENTENCEPIECE_BPE
     traits: ClassVar[Kind] = KINDS[SENTENCEPIECE_BPE]
@@ -59,7 +63,9 @@ class SpaceBpeModel(ModelBase):
 
     @cached_property
     def names(self) -> list[str]:
-        names = dict(enumerate(self.pieces)) | {t.id: t.content for t in self.added_tokens}
+        names = dict(enumerate(self.pieces)) | {
+            token.id: token.content for token in self.added_tokens
+        }
         return [names.get(id_, "") for id_ in range(max(names) + 1)]
 
     @cached_property
@@ -82,6 +88,7 @@ class SpaceBpeModel(ModelBase):
         return [token if len(token.decode()) == 1 else b"" for token in self.tokens]
 
     def symbols_of(self, piece: bytes) -> list[int]:
+        """Return a piece's IDs before any merge: its characters, or an unknown one's bytes."""
         symbols = []
         for character in map(str.encode, piece.decode()):
             fallback = [self.first_byte_id + byte for byte in character]
@@ -93,22 +100,26 @@ class SpaceBpeModel(ModelBase):
         return [self.ids[self.tokens[left] + self.tokens[right]] for left, right in self.merges]
 
     def as_normalized(self, content: str) -> str:
-        """`tokenizers` puts the space before an added token too."""
+        """Return the text to search for. `tokenizers` puts the prefix space before it too."""
         space = " " if self.prefix == ALWAYS and self.proto is None else ""
         return space + content.replace(SPACE_SIGN, " ")
 
     @cached_property
     def pre_tokenizer(self) -> PreTokenizer:
-        return _cutting_unless(self._joins)
+        return _pre_tokenizer_joining(self._joins)
 
     @cached_property
     def word_rules(self) -> PreTokenizer:
-        """Those pieces, joined before each letter, so that new tokens have words to grow in."""
-        return _cutting_unless([*self._joins, f"[ {_WORD[1:-1]}](?={_WORD})"])
+        """The model's pieces, also joined before each letter, so that new tokens can grow."""
+        return _pre_tokenizer_joining([*self._joins, f"[ {_WORD[1:-1]}](?={_WORD})"])
 
     @cached_property
     def _joins(self) -> list[str]:
-        """A piece goes on while some token has the next character after one of this group."""
+        """Regexes for the characters after which a piece goes on, one for each group of them.
+
+        A piece goes on if some token has the next character after any character of this one's
+        group.
+        """
         in_words, is_digit = mask_of(named_set("L") | named_set("M")), mask_of(named_set("N"))
         followers = defaultdict[str, set[int]](set)
         for left, right in {pair for token in self.ids for pair in pairwise(token.decode())}:
@@ -121,11 +132,12 @@ class SpaceBpeModel(ModelBase):
         ]
 
 
-def _cutting_unless(joins: list[str]) -> PreTokenizer:
+def _pre_tokenizer_joining(joins: list[str]) -> PreTokenizer:
+    """Return a pre-tokenizer that cuts after every character that none of `joins` matches."""
     return PreTokenizer(rf"(?:{'|'.join(joins)})*[\s\S]", dialect=TIKTOKEN)
 
 
 def first_byte_id(ids: Mapping[str, int]) -> int | None:
-    """That of `<0x00>`, if all the bytes follow it in order."""
+    """Return the ID of `<0x00>` if all 256 bytes follow from it in order, and else None."""
     first = ids.get("<0x00>", 0)
     return first if all(ids.get(f"<0x{n:02X}>") == first + n for n in range(256)) else None

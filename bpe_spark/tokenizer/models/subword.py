@@ -1,9 +1,9 @@
 """A model whose base symbols are characters: classic or SentencePiece BPE, WordPiece or Unigram.
 
-A token is UTF-8, with a space as itself. None holds `▁`, other libraries' name for a space.
-WordPiece starts a word's first token with WORD_START, and
-classic BPE ends its last with WORD_END. Neither byte occurs in UTF-8, so no text passes for a mark,
-and a merged token is always its two parts joined.
+A token is UTF-8, with a space as itself. No token holds `▁`, other libraries' name for a space.
+WordPiece starts a word's first token with WORD_START, and classic BPE ends its last with WORD_END.
+Neither byte occurs in UTF-8, so no text passes for a mark, and a merged token is always its two
+parts joined.
 
 IDs are `tokens`, then the 256 bytes if `byte_fallback`, then `unknown`, then the added tokens.
 """
@@ -37,6 +37,8 @@ SCORE_UNIT = 1 << 10  # a Unigram score is a whole number of these parts, so its
 
 @dataclass(frozen=True, repr=False)
 class SubwordModel(ModelBase):
+    """The tokens of a model of characters, with its merges or scores and its rules."""
+
     prefix: ClassVar[str] = NEVER
     stored: ClassVar[None] = None
     kind: str
@@ -54,6 +56,8 @@ class SubwordModel(ModelBase):
     def __post_init__(self) -> None:
         check_special_tokens((self.unknown, *self.specials))
         joined = [self.tokens[left] + self.tokens[right] for left, right in self.merges]
+        has_start_mark = any(token.startswith(WORD_START) for token in self.tokens)
+        has_end_mark = any(token.endswith(WORD_END) for token in self.tokens)
         faults = {
             "This kind of model is not one of characters.": self.traits.of_bytes,
             f"A tokenizer holds at most {MAX_VOCAB_SIZE:,} tokens.": (
@@ -62,8 +66,8 @@ class SubwordModel(ModelBase):
             "A token is empty or occurs twice.": len(self.ids) != len(self.tokens),
             "A token is not UTF-8.": not all(map(_is_text, self.tokens)),
             "A token has a mark of another kind of model.": (
-                any(token.startswith(WORD_START) for token in self.tokens) > self.traits.marks_start
-                or any(token.endswith(WORD_END) for token in self.tokens) > self.traits.marks_end
+                (has_start_mark and not self.traits.marks_start)
+                or (has_end_mark and not self.traits.marks_end)
             ),
             "The merges do not make the tokens.": (
                 joined != list(self.tokens[self.alphabet_size :])
@@ -77,14 +81,15 @@ class SubwordModel(ModelBase):
             "The end of a word cannot be marked that way.": (
                 self.end_of_word not in (END_OF_WORD if self.traits.marks_end else ("none",))
             ),
-            "This kind of model has no byte fallback.": self.byte_fallback
-            > self.traits.keeps_spaces,
+            "This kind of model has no byte fallback.": (
+                self.byte_fallback and not self.traits.keeps_spaces
+            ),
             "The end-of-document token is not special.": (
                 self.eos not in (None, *self.special_tokens)
             ),
         }
-        for message, found in faults.items():
-            if found:
+        for message, applies in faults.items():
+            if applies:
                 raise BpeSparkError(message)
 
     @property
@@ -97,7 +102,7 @@ class SubwordModel(ModelBase):
 
     @property
     def alphabet_size(self) -> int:
-        """How many tokens no merge makes."""
+        """The number of tokens that no merge makes."""
         return len(self.tokens) - len(self.merges)
 
     @property
@@ -106,6 +111,7 @@ class SubwordModel(ModelBase):
 
     @cached_property
     def unmerged(self) -> "SubwordModel":
+        """The same model with only its alphabet."""
         return replace(self, tokens=self.alphabet, merges=(), counts=())
 
     @property
@@ -142,7 +148,10 @@ class SubwordModel(ModelBase):
 
     @cached_property
     def word_edges(self) -> U8 | None:
-        """By ID, STARTS_WORD and ENDS_WORD: where decoding puts a space, if tokens hold none."""
+        """By ID, the STARTS_WORD and ENDS_WORD flags, which say where decoding puts a space.
+
+        It is None for a model whose tokens hold their spaces.
+        """
         if self.traits.keeps_spaces:
             return None
         edges = np.full(self.vocab_size, STARTS_WORD | ENDS_WORD, np.uint8)
@@ -159,7 +168,7 @@ class SubwordModel(ModelBase):
         """Each ID as other libraries spell it: `▁the`, `##ing`, `est</w>`, `<0x41>`."""
         fallback = [f"<0x{byte:02X}>" for byte in range(256 * self.byte_fallback)]
         added = (token.content for token in self.added_tokens)
-        return [*(name_of(self.kind, t) for t in self.tokens), *fallback, *added]
+        return [*(name_of(self.kind, token) for token in self.tokens), *fallback, *added]
 
 
 Model = BpeModel | SubwordModel | SpaceBpeModel
@@ -174,6 +183,7 @@ def _is_text(token: bytes) -> bool:
 
 
 def name_of(kind: str, token: bytes) -> str:
+    """Return a token's name as other libraries spell it: `▁the`, `##ing` or `est</w>`."""
     if KINDS[kind].marks_start:
         return token[1:].decode() if token.startswith(WORD_START) else f"##{token.decode()}"
     return token.replace(WORD_END, b"</w>").decode().replace(" ", SPACE_SIGN)

@@ -1,25 +1,68 @@
-"""Write the first token, the padding token and the chat template that a user chose."""
+"""Read a model's chat templates, and write the template and tokens that a user chose."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import orjson
 
-from bpe_spark.tokenizer.io.hugging_face.chat_files import TEMPLATE_FILES, is_template_file
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.tokenizer.io.hugging_face.post_processor import leading_tokens, starting_with
 from bpe_spark.tokenizer.io.hugging_face.writing import READABLE
-from bpe_spark.tokenizer.io.origin import CONFIG_FILE, JSON_FILE, ROLES_FILE
+from bpe_spark.tokenizer.io.origin import CONFIG_FILE, JSON_FILE, ROLES_FILE, Origin, expect
+
+TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
+
+
+def is_template_file(name: str) -> bool:
+    return name.startswith(("chat_template.", "additional_chat_templates/"))
+
+
+class ChatFiles(NamedTuple):
+    """A model's chat templates, and the special tokens that they refer to by role."""
+
+    templates: dict[str, str]  # by the names of `TEMPLATE_FILES`
+    roles: dict[str, str]  # such as `eos_token`
+
+    @classmethod
+    def of(cls, origin: Origin) -> Self:
+        """Read the templates. As in `transformers`, a template file wins over the config."""
+        roles = {
+            role: tokens[0]
+            for role, tokens in origin.roles.items()
+            if role.endswith("_token") and tokens
+        }
+        contents = {name: origin.read(file) for name, file in TEMPLATE_FILES.items()}
+        try:
+            templates = {name: data.decode() for name, data in contents.items() if data}
+            listed = templates or origin.config.get("chat_template")
+            listed = listed or origin.json("chat_template.json").get("chat_template") or {}
+            if isinstance(listed, list):
+                listed = {entry["name"]: entry["template"] for entry in listed}
+            listed = {"default": listed} if isinstance(listed, str) else listed
+            return cls(
+                {name: expect(str, listed[name]) for name in TEMPLATE_FILES if name in listed},
+                roles,
+            )
+        except (ValueError, LookupError, TypeError) as error:
+            problem = f"The chat template beside {origin.file} is damaged ({error})"
+            raise BpeSparkError(f"{problem}. Copy it again.") from error
 
 
 class ModelSetup(NamedTuple):
-    """None keeps what the tokenizer's files say."""
+    """The first token, padding token and chat template that a user chose.
+
+    None keeps what the tokenizer's files say.
+    """
 
     bos: str | None = None
     pad: str | None = None
-    template: str | None = None  # its source
+    template: str | None = None  # the Jinja source
 
     def applied_to(self, files: dict[str, bytes], ids: Mapping[str, int]) -> dict[str, bytes]:
-        """Edit a tokenizer's files. `ids` has its special tokens."""
+        """Write these choices into a tokenizer's files. `ids` has its special tokens."""
         if not any(self):
             return files
         files, config = dict(files), orjson.loads(files.get(CONFIG_FILE, b"{}"))
@@ -45,6 +88,7 @@ class ModelSetup(NamedTuple):
         return files | {CONFIG_FILE: orjson.dumps(config | roles, option=READABLE)}
 
     def _steps(self, document: dict[str, Any], ids: Mapping[str, int]) -> dict[str, Any]:
+        """Return the tokenizer.json's post-processor and padding, where the choices change them."""
         steps = {}
         if self.bos:
             processor = document.get("post_processor")
@@ -55,7 +99,7 @@ class ModelSetup(NamedTuple):
 
 
 def _starts_with_cls(document: dict[str, Any], config: dict[str, Any]) -> bool:
-    """RoBERTa's class builds its post-processor anew, from `cls_token`."""
+    """Whether texts start with `cls_token`, from which RoBERTa's class rebuilds its processor."""
     processor = document.get("post_processor")
     if processor and "cls" in processor:
         return True

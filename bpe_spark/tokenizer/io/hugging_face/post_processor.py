@@ -1,4 +1,4 @@
-"""The tokens that a tokenizer.json puts around each text: reading them, and writing them."""
+"""Read and edit a tokenizer.json's post-processor, which puts tokens around each text."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -17,6 +17,7 @@ _TEMPLATE = "TemplateProcessing"
 
 
 def leading_tokens(processor: Json | None) -> Tokens:
+    """Return the tokens that a post-processor puts before a single text."""
     tokens: Tokens = []
     for step in _steps(processor):
         if step["type"] in ("BertProcessing", "RobertaProcessing"):
@@ -30,7 +31,11 @@ def leading_tokens(processor: Json | None) -> Tokens:
 
 
 def with_leading_tokens(files: dict[str, bytes], tokens: Tokens) -> dict[str, bytes]:
-    """`transformers` 5 heeds only the post-processor, and some classes of 4 only the config."""
+    """Edit a tokenizer's files so that they put these tokens before each text.
+
+    Both files must say so: `transformers` 5 heeds only the post-processor, and some classes of
+    version 4 only the config.
+    """
     if not tokens:
         if proto.MODEL_FILE in files and CONFIG_FILE not in files:  # alone, it may declare one
             return files | {CONFIG_FILE: orjson.dumps({"add_bos_token": False}, option=READABLE)}
@@ -52,20 +57,20 @@ def with_leading_tokens(files: dict[str, bytes], tokens: Tokens) -> dict[str, by
 
 
 def renumbered_steps(document: Json, new_id: Callable[[int], int]) -> Json:
-    """With other IDs in its post-processor and its padding."""
-    own = copy.deepcopy({name: document.get(name) for name in ("post_processor", "padding")})
-    for step in _steps(own["post_processor"]):
+    """Return a tokenizer.json with new IDs in its post-processor and its padding."""
+    copies = copy.deepcopy({name: document.get(name) for name in ("post_processor", "padding")})
+    for step in _steps(copies["post_processor"]):
         for role in step.keys() & {"cls", "sep"}:
             step[role][1] = new_id(step[role][1])
         for entry in step.get("special_tokens", {}).values():
             entry["ids"] = list(map(new_id, entry["ids"]))
-    if own["padding"]:
-        own["padding"]["pad_id"] = new_id(own["padding"]["pad_id"])
-    return document | {name: step for name, step in own.items() if step}
+    if copies["padding"]:
+        copies["padding"]["pad_id"] = new_id(copies["padding"]["pad_id"])
+    return document | {name: step for name, step in copies.items() if step}
 
 
 def renamed_steps(document: Json, renames: Mapping[str, str]) -> Json:
-    """Put the tokens' new names into its post-processor and its padding."""
+    """Return a tokenizer.json with new names in its post-processor and its padding."""
     steps = (name for name in ("post_processor", "padding") if name in document)
     return document | {name: renamed(document[name], renames) for name in steps}
 
@@ -102,6 +107,7 @@ def starting_with(name: str, id_: int, processor: Json | None) -> Json:
 
 
 def _steps(processor: Json | None) -> list[Json]:
+    """Flatten a post-processor into a list of its steps."""
     if processor is None:
         return []
     if processor["type"] == "Sequence":
@@ -110,10 +116,15 @@ def _steps(processor: Json | None) -> list[Json]:
 
 
 def surrounding(before: Tokens, after: Tokens, processor: Json | None) -> Json:
-    """The library cannot run one template after another, so one that is there is added to."""
+    """Make a post-processor put these tokens before and after each text.
+
+    The library cannot run one template after another, so an existing template is extended.
+    """
     steps = _steps(processor)
     if all(step["type"] != _TEMPLATE for step in steps):
-        first, second = ({"Sequence": {"id": id_, "type_id": n}} for n, id_ in enumerate("AB"))
+        first, second = (
+            {"Sequence": {"id": id_, "type_id": type_id}} for type_id, id_ in enumerate("AB")
+        )
         parts = {"single": [first], "pair": [first, second], "special_tokens": {}}
         steps.append({"type": _TEMPLATE, **parts})
     template = next(step for step in steps if step["type"] == _TEMPLATE)
@@ -121,10 +132,11 @@ def surrounding(before: Tokens, after: Tokens, processor: Json | None) -> Json:
         template[form] = [new for part in template[form] for new in _around(part, before, after)]
     for name, id_ in (*before, *after):
         template["special_tokens"][name] = {"id": name, "ids": [id_], "tokens": [name]}
-    return {"type": "Sequence", "processors": steps} if steps[1:] else template
+    return {"type": "Sequence", "processors": steps} if len(steps) > 1 else template
 
 
 def _around(part: Json, before: Tokens, after: Tokens) -> list[Json]:
+    """Put the tokens around one part of a template, if that part stands for a text."""
     if "Sequence" not in part:
         return [part]
     type_id = part["Sequence"]["type_id"]

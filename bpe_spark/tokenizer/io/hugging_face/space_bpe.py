@@ -1,4 +1,4 @@
-"""A tokenizer.json of BPE with `▁` for a space and byte fallback: reading one, and writing one."""
+"""Read a tokenizer.json of BPE with `▁` and byte fallback, and check if one can be written."""
 
 from typing import Any
 
@@ -28,6 +28,7 @@ def read(
     pairs: list[list[str]],
     added: tuple[AddedToken, ...],
 ) -> SpaceBpeModel:
+    """Build the model from a tokenizer.json's parts, or raise NeedsLibraryError."""
     model, ids = document["model"], document["model"]["vocab"]
     prefix, splits_at_spaces = _spacing(normalizers, splits, added)
     first_byte = first_byte_id(ids)
@@ -39,7 +40,9 @@ def read(
         raise NeedsLibraryError("merges of bytes or of plain spaces")
     merges = read_merges(pairs, ids)
     return SpaceBpeModel(
-        pieces=tuple(map(bytes.decode, tokens_by_id((n.encode(), id_) for n, id_ in ids.items()))),
+        pieces=tuple(
+            map(bytes.decode, tokens_by_id((name.encode(), id_) for name, id_ in ids.items()))
+        ),
         ordinary=ordinary,
         merges=merges,
         ranks=tuple(range(len(merges))),
@@ -55,16 +58,18 @@ def read(
 def _spacing(
     normalizers: list[Json], splits: list[Json], added: tuple[AddedToken, ...]
 ) -> tuple[str, bool]:
-    """Which parts of a text get a space first, and whether each space starts a piece."""
+    """Return which parts of a text get a space first, and whether each space starts a piece."""
     late = [token for token in added if token.normalized]
     if normalizers in ([REPLACE], [PREPEND, REPLACE]):
-        # Gemma splits at spaces when none is left.
+        # Gemma splits at spaces, but its normalizer has already replaced them all.
         splits_nothing = all(step.get("pattern") == {"String": " "} for step in splits)
         keeps_all = not any(step.get("invert") for step in splits)
-        if splits_nothing and keeps_all and not any(t.lstrip or t.rstrip for t in late):
+        if splits_nothing and keeps_all and not any(token.lstrip or token.rstrip for token in late):
             return ALWAYS if PREPEND in normalizers else NEVER, False
     is_metaspace = not normalizers and [step.get("replacement") for step in splits] == [SPACE_SIGN]
-    meets_spaces = any(t.lstrip or t.rstrip or {" ", SPACE_SIGN} & {*t.content} for t in late)
+    meets_spaces = any(
+        token.lstrip or token.rstrip or {" ", SPACE_SIGN} & {*token.content} for token in late
+    )
     if is_metaspace and not meets_spaces:
         step = splits[0]
         scheme = "never" if step.get("add_prefix_space") is False else "always"
@@ -73,7 +78,7 @@ def _spacing(
 
 
 def unsupported_reason(model: SpaceBpeModel) -> Message | None:
-    """Of a model from a `.model`."""
+    """Return why a model from a `.model` cannot be written as a tokenizer.json, or None."""
     return first_unsupported_reason(
         {
             "tokenizers would put a space before each user-defined piece": model.prefix == ALWAYS
@@ -84,20 +89,27 @@ def unsupported_reason(model: SpaceBpeModel) -> Message | None:
 
 
 def merges_in_order(model: SpaceBpeModel) -> list[tuple[int, int]]:
-    """Of equal ones, that with the longest left part comes first."""
+    """Return the merges by rank. Among equal ranks, the longest left part comes first."""
     ranked = zip(model.ranks, model.merges, strict=True)
-    return [pair for _, pair in sorted(ranked, key=lambda e: (e[0], -len(model.tokens[e[1][0]])))]
+    return [
+        pair
+        for _, pair in sorted(ranked, key=lambda merge: (merge[0], -len(model.tokens[merge[1][0]])))
+    ]
 
 
 def _ties_do_no_harm(model: SpaceBpeModel) -> bool:
-    """Llama's runs of spaces tie. They meet nothing but spaces, so we try them."""
+    """Whether giving tied merges an order, as tokenizer.json must, changes no ID.
+
+    We accept ties only among runs of spaces, as Llama has. Those merge with nothing but spaces, so
+    we can try runs of many lengths both ways.
+    """
     made = model.merged_ids
     tied = {rank for rank, token in zip(model.ranks, made, strict=True) if made[rank] != token}
     if not tied:
         return True
     merges = slice(min(tied), min(tied) + model.ranks.count(min(tied)))
     runs = {model.tokens[id_] for id_ in made[merges]}
-    if len(tied) > 1 or runs != {t for t in model.ids if b"  " in t}:
+    if len(tied) > 1 or runs != {token for token in model.ids if b"  " in token}:
         return False
     if any(run.strip(b" ") for run in runs):
         return False

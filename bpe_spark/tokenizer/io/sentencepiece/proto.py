@@ -1,4 +1,4 @@
-"""The parts of sentencepiece_model.proto that we use, in Protocol Buffers' wire format."""
+"""Encode and parse Protocol Buffers, for the fields of sentencepiece_model.proto that we use."""
 
 import struct
 from collections import defaultdict
@@ -21,7 +21,7 @@ _INTEGER, _DOUBLE, _BYTES, _FLOAT = 0, 1, 2, 5
 
 
 def message(**fields: int | float | str | bytes | None) -> bytes:
-    """Each field is its number and type, then its value."""
+    """Encode a message. Each field is written as its number and type, and then its value."""
     written = b""
     for name, value in fields.items():
         tag = _FIELD_NUMBERS[name] << 3
@@ -36,7 +36,7 @@ def message(**fields: int | float | str | bytes | None) -> bytes:
 
 
 class Fields:
-    """A message as it is read. A damaged one is a ValueError."""
+    """The fields of one parsed message, by name. A damaged message raises ValueError."""
 
     def __init__(self, data: bytes) -> None:
         self._values: dict[int, list[Any]] = defaultdict(list)
@@ -60,6 +60,7 @@ class Fields:
         return self._values[_FIELD_NUMBERS[name]]
 
     def get(self, name: str, default: Any) -> Any:
+        """Return a field's value. If it was written twice, the last value counts."""
         return (self.all(name) or [default])[-1]
 
 

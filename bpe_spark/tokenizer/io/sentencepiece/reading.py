@@ -27,13 +27,16 @@ _RENUMBERING_CLASSES = re.compile(
 
 @dataclass(frozen=True)
 class ModelProto:
+    """A SentencePiece `.model`, parsed as it is needed, and the tokens that a config adds."""
+
     data: bytes
-    beyond: tuple[AddedToken, ...]  # what a config adds past its IDs
+    config_tokens: tuple[AddedToken, ...]  # those that a config adds after the last piece
 
     @classmethod
     def of_stored(cls, document: dict[str, Any]) -> Self:
-        beyond = tuple(map(read_added_token, document["added_tokens"]))
-        return cls(b64decode(document["proto"], validate=True), beyond)
+        """Read what `stored` wrote."""
+        config_tokens = tuple(map(read_added_token, document["added_tokens"]))
+        return cls(b64decode(document["proto"], validate=True), config_tokens)
 
     @cached_property
     def fields(self) -> Fields:
@@ -55,6 +58,7 @@ class ModelProto:
         ]
 
     def ids(self, *types: int) -> dict[str, int]:
+        """Return the ID of each piece of these types, by name."""
         return {name: id_ for id_, (name, _, type_) in enumerate(self.pieces) if type_ in types}
 
     @property
@@ -77,19 +81,22 @@ class ModelProto:
 
     @property
     def added_tokens(self) -> tuple[AddedToken, ...]:
-        """Those that are cut out of the text before the library would see it."""
+        """The tokens that we cut out of a text first: the special pieces, and the config's."""
         special = self.ids(proto.UNKNOWN, proto.CONTROL)
-        tokens = (*(AddedToken(id_, name) for name, id_ in special.items()), *self.beyond)
+        tokens = (*(AddedToken(id_, name) for name, id_ in special.items()), *self.config_tokens)
         return tuple({token.id: token for token in tokens}.values())
 
     @property
     def stored(self) -> bytes:
+        """Our model file, with the `.model` inside it in base64."""
         header = {"format": native.FORMAT, "version": 2, "model": native.SENTENCEPIECE}
-        body = {"added_tokens": self.beyond, "proto": b64encode(self.data).decode()}
+        body = {"added_tokens": self.config_tokens, "proto": b64encode(self.data).decode()}
         return orjson.dumps(header | body)
 
 
 class NeedsSentencePieceError(Exception):
+    """Our kernel would not give this `.model`'s exact IDs. The message names the feature."""
+
     def __init__(self, model: ModelProto, unsupported_reason: str) -> None:
         super().__init__(unsupported_reason)
         self.model = model
@@ -107,11 +114,12 @@ def read(file: TokenizerFile) -> SpaceBpeModel | None:
             f"transformers, name the model's {JSON_FILE}. For those of sentencepiece, copy this "
             "file to a folder of its own."
         )
-    beyond = tuple(token for token in file.origin.added_tokens if token.id >= len(names))
-    return for_the_kernel(ModelProto(file.data, beyond))
+    config_tokens = tuple(token for token in file.origin.added_tokens if token.id >= len(names))
+    return for_the_kernel(ModelProto(file.data, config_tokens))
 
 
 def _other_numbering(names: list[str], origin: Origin) -> str | None:
+    """Say how the files beside a `.model` number its tokens differently, if they do."""
     if _RENUMBERING_CLASSES.match(origin.tokenizer_class or ""):
         return "its class in transformers shifts them"
     ids = {name: id_ for id_, name in enumerate(names)}
@@ -127,18 +135,21 @@ def _other_numbering(names: list[str], origin: Origin) -> str | None:
 
 
 def declared_bos(file: TokenizerFile) -> str | None:
-    """The token that a `.model` was trained to have before each text. None for any other file."""
+    """Return the token that a `.model` declares to start each text. None for any other file."""
     if native.kind_of(file) == native.SENTENCEPIECE:
         return ModelProto.of_stored(file.json).bos
     return ModelProto(file.data, ()).bos if _START.match(file.data) else None
 
 
 def for_the_kernel(model: ModelProto) -> SpaceBpeModel:
-    """The library joins the neighbours that make the best score: each cut of a token is a merge."""
+    """Convert a `.model` to a model for our kernel, or raise NeedsSentencePieceError.
+
+    The library joins the neighbours that make the best score, so each cut of a token is a merge.
+    """
     ids, normalizer = model.ids(proto.NORMAL), Fields(model.fields.get("normalizer_spec", b""))
-    custom = model.ids(proto.USER_DEFINED)
+    user_defined = model.ids(proto.USER_DEFINED)
     first_byte = first_byte_id(model.ids(proto.BYTE))
-    if unsupported_reason := first_unsupported_reason(
+    if reason := first_unsupported_reason(
         {
             "a model other than BPE": not model.is_bpe,
             "a normalizer": normalizer.get("precompiled_charsmap", b"")
@@ -149,25 +160,31 @@ def for_the_kernel(model: ModelProto) -> SpaceBpeModel:
             "no byte fallback": first_byte is None or not model.trainer.get("byte_fallback", False),
             "pieces that its characters do not lead to": model.ids(proto.UNUSED)
             or "▁" not in ids
-            or {*"".join(ids)} - ids.keys() - custom.keys()
-            or any(" " in name for name in (*ids, *custom))
+            or {*"".join(ids)} - ids.keys() - user_defined.keys()
+            or any(" " in name for name in (*ids, *user_defined))
             or any(len(name) == 1 for name in model.ids(proto.CONTROL, proto.UNKNOWN)),
         }
     ):
-        raise NeedsSentencePieceError(model, str(unsupported_reason))
-    merges, ranks, first_with = list[tuple[int, int]](), [], dict[float, int]()
-    for name, score, _ in sorted(map(model.pieces.__getitem__, ids.values()), key=lambda p: -p[1]):
+        raise NeedsSentencePieceError(model, str(reason))
+    merges: list[tuple[int, int]] = []
+    ranks: list[int] = []
+    rank_by_score: dict[float, int] = {}
+    for name, score, _ in sorted(
+        map(model.pieces.__getitem__, ids.values()), key=lambda piece: -piece[1]
+    ):
         for cut in range(1, len(name)):
             if name[:cut] in ids and name[cut:] in ids:
-                ranks.append(first_with.setdefault(score, len(merges)))
+                ranks.append(rank_by_score.setdefault(score, len(merges)))
                 merges.append((ids[name[:cut]], ids[name[cut:]]))
-    found = (AddedToken(id_, name, special=False, normalized=True) for name, id_ in custom.items())
+    user_tokens = (
+        AddedToken(id_, name, special=False, normalized=True) for name, id_ in user_defined.items()
+    )
     return SpaceBpeModel(
         pieces=tuple(name for name, _, _ in model.pieces),
         ordinary=frozenset(ids.values()),
         merges=tuple(merges),
         ranks=tuple(ranks),
-        added_tokens=(*model.added_tokens, *found),
+        added_tokens=(*model.added_tokens, *user_tokens),
         first_byte_id=first_byte or 0,
         unknown_id=model.unknown_id,
         prefix=ALWAYS if normalizer.get("add_dummy_prefix", True) else NEVER,

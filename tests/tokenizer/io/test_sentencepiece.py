@@ -36,17 +36,20 @@ def mistral():
 def test_a_model_gives_the_librarys_ids_and_text(name, tmp_path):
     file = hf_hub_download(*ON_THE_HUB[name]) if name in ON_THE_HUB else shipped(name)
     file = shutil.copy(file, tmp_path)
-    ours = Tokenizer.deserialize(Tokenizer.load(file).serialize())
+    tokenizer = Tokenizer.deserialize(Tokenizer.load(file).serialize())
     library = sentencepiece.SentencePieceProcessor(file)
-    assert ours.engine == ("sentencepiece" if name in ON_THE_HUB else "kernel")
-    assert (ours.vocab_size, ours.token_id(ours.eos)) == (len(library), library.eos_id())
-    rows = ours.encode_batch(DOCUMENTS)
+    assert tokenizer.engine == ("sentencepiece" if name in ON_THE_HUB else "kernel")
+    assert (tokenizer.vocab_size, tokenizer.token_id(tokenizer.eos)) == (
+        len(library),
+        library.eos_id(),
+    )
+    rows = tokenizer.encode_batch(DOCUMENTS)
     assert rows == library.encode(DOCUMENTS)
-    known = [ids for ids in rows if ours.unknown_id not in ids]
-    assert list(map(ours.decode, known)) == list(map(library.decode, known))
+    known = [ids for ids in rows if tokenizer.unknown_id not in ids]
+    assert list(map(tokenizer.decode, known)) == list(map(library.decode, known))
     parts = [*library.encode("a"), library.eos_id(), *library.encode("b")]
-    assert ours.encode("a</s>b", allow_special=True) == parts
-    assert len(Vocabulary.of(ours).texts) == len(library)
+    assert tokenizer.encode("a</s>b", allow_special=True) == parts
+    assert len(Vocabulary.of(tokenizer).texts) == len(library)
 
 
 @pytest.mark.kernel
@@ -63,18 +66,20 @@ def test_any_pieces_and_equal_scores_give_the_librarys_ids(seed):
     for word in sorted({*words, *"aé▁1."}):
         is_users = len(word) > 2 and rng.random() < 0.05
         proto.pieces.add(piece=word, score=-rng.randrange(4), type=4 if is_users else 1)
-    ours = Tokenizer.deserialize(proto.SerializeToString())
+    tokenizer = Tokenizer.deserialize(proto.SerializeToString())
     library = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
     documents = ["".join(rng.choices("aaé  1.中", k=n)) for n in range(150)] + ["aé1a" * 50]
-    assert ours.engine == "kernel" and ours.encode_batch(documents) == library.encode(documents)
-    assert "tokenizer.json" in left_out(ours.model) or seed == 0
+    assert tokenizer.engine == "kernel" and tokenizer.encode_batch(documents) == library.encode(
+        documents
+    )
+    assert "tokenizer.json" in left_out(tokenizer.model) or seed == 0
 
 
 def test_mistrals_export_gives_its_ids():
     library = tokenizers.Tokenizer.from_str(mistral().tokenizer_json().decode())
     for allow_special in (False, True):
-        ours = mistral().encode_batch(DOCUMENTS, allow_special=allow_special)
-        assert ours == library_ids(library, DOCUMENTS, allow_special)
+        rows = mistral().encode_batch(DOCUMENTS, allow_special=allow_special)
+        assert rows == library_ids(library, DOCUMENTS, allow_special)
 
 
 def metaspace(scheme, split):
@@ -108,16 +113,16 @@ def test_each_style_of_tokenizer_json_runs_on_the_kernel(change, normalized):
         token["normalized"] = normalized
     library = tokenizers.Tokenizer.from_str(json.dumps(document))
     library.add_tokens([tokenizers.AddedToken(t, normalized=False) for t in ("\n", "▁▁", "[PAD]")])
-    ours = Tokenizer.deserialize(library.to_str().encode())
-    assert ours.engine == "kernel"
+    tokenizer = Tokenizer.deserialize(library.to_str().encode())
+    assert tokenizer.engine == "kernel"
     for allow_special in (False, True):
-        rows = ours.encode_batch(DOCUMENTS, allow_special=allow_special)
+        rows = tokenizer.encode_batch(DOCUMENTS, allow_special=allow_special)
         assert rows == library_ids(library, DOCUMENTS, allow_special)
         for text, ids in zip(DOCUMENTS, rows, strict=True):
-            losses = ours.encode_texts(
+            losses = tokenizer.encode_texts(
                 Texts.of([text.encode()]), allow_special=allow_special
             ).losses
-            assert losses or ours.decode(ids) == text
+            assert losses or tokenizer.decode(ids) == text
 
 
 def test_only_a_literal_sign_is_lost():
@@ -126,19 +131,21 @@ def test_only_a_literal_sign_is_lost():
 
 
 def test_explanations_and_other_modes_agree_with_the_encoding():
-    ours, text = mistral(), "The      river 𓀀 rises."
-    explain = Explainer(ours.model).explain
-    assert [tree.id for p in ours.pieces(text) for tree in explain(p).tokens] == ours.encode(text)
+    tokenizer, text = mistral(), "The      river 𓀀 rises."
+    explain = Explainer(tokenizer.model).explain
+    assert [
+        tree.id for p in tokenizer.pieces(text) for tree in explain(p).tokens
+    ] == tokenizer.encode(text)
     for mode in {"dropout": 0.5}, {"segmentation": "shortest"}:
-        assert ours.decode(ours.encode(text, **mode)) == text
+        assert tokenizer.decode(tokenizer.encode(text, **mode)) == text
 
 
 def test_a_config_adds_tokens_past_the_models(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(shipped("mistral").read_bytes())
     listed = {"2": {"content": "</s>"}, "32000": {"content": "<|end|>", "special": True}}
     write_json(tmp_path / "tokenizer_config.json", {"added_tokens_decoder": listed})
-    ours = Tokenizer.deserialize(Tokenizer.load(tmp_path).serialize())
-    assert ours.encode("<|end|>", allow_special=True) == [32000]
+    tokenizer = Tokenizer.deserialize(Tokenizer.load(tmp_path).serialize())
+    assert tokenizer.encode("<|end|>", allow_special=True) == [32000]
 
 
 @pytest.mark.parametrize(

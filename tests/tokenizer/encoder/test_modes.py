@@ -1,3 +1,5 @@
+"""BPE-dropout and shortest segmentation."""
+
 import json
 import random
 from dataclasses import replace
@@ -14,9 +16,9 @@ from bpe_spark.tokenizer.encoder.reference import encode_piece, merge_word, rand
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+from tests.tokenizer.encoder.test_kernels import tangled_model
 from tests.tokenizer.subwords import NAMES, random_model, random_words, subword_model
 from tests.tokenizer.support import EOS, library_ids, sample_documents, small_model
-from tests.tokenizer.test_kernels import tangled_model
 
 pytestmark = pytest.mark.kernel
 
@@ -93,10 +95,10 @@ def test_dropout_lengthens_text_about_as_much_as_in_the_library(dropout):
     document = json.loads(tokenizer.tokenizer_json())
     document["model"]["dropout"] = dropout
     library = tokenizers.Tokenizer.from_str(json.dumps(document))
-    ours = sum(map(len, tokenizer.encode_batch(documents, dropout=dropout)))
-    theirs = sum(map(len, library_ids(library, documents, False)))
+    our_count = sum(map(len, tokenizer.encode_batch(documents, dropout=dropout)))
+    library_count = sum(map(len, library_ids(library, documents, False)))
     plain = sum(map(len, tokenizer.encode_batch(documents)))
-    assert 1.1 * plain < ours == pytest.approx(theirs, rel=0.03)
+    assert 1.1 * plain < our_count == pytest.approx(library_count, rel=0.03)
 
 
 def fewest_tokens(model, symbols):

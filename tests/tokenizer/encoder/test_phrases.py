@@ -1,11 +1,11 @@
-"""A superword tokenizer's two stages give the tokens of one."""
+"""Merging a superword tokenizer's early merges and then its late ones changes no token."""
 
 import random
 from collections import Counter
 from dataclasses import replace
 
 import pytest
-from tokenizers import Tokenizer as Peer
+import tokenizers
 
 from bpe_spark import Tokenizer
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
@@ -23,9 +23,11 @@ def counted(texts, rules):
 
 
 def assert_same_as_the_library(model, texts):
-    ours = Tokenizer.from_model(model)
-    peer = Peer.from_str(ours.tokenizer_json().decode())
-    assert ours.encode_batch(texts) == [each.ids for each in peer.encode_batch(texts)]
+    tokenizer = Tokenizer.from_model(model)
+    library = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
+    assert tokenizer.encode_batch(texts) == [
+        encoding.ids for encoding in library.encode_batch(texts)
+    ]
 
 
 @pytest.mark.parametrize("pattern", ["o200k", "gpt2", "superword"])

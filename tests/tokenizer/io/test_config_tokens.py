@@ -44,17 +44,17 @@ def extended_by_one_merge(**options):
 )
 def test_the_tokens_of_the_config_have_the_ids_of_transformers(tmp_path, config):
     text = f"<think>the fox</think> isn't{EOS}"
-    theirs = AutoTokenizer.from_pretrained(configured(tmp_path, **config)).encode(text)
-    assert {SIZE, SIZE + 1} < {*theirs}
-    assert Tokenizer.load(tmp_path).encode(text, allow_special=True) == theirs
+    expected = AutoTokenizer.from_pretrained(configured(tmp_path, **config)).encode(text)
+    assert {SIZE, SIZE + 1} < {*expected}
+    assert Tokenizer.load(tmp_path).encode(text, allow_special=True) == expected
     extended = extended_by_one_merge(extend=tmp_path)
-    assert (extended.encode(text, allow_special=True), extended.vocab_size) == (theirs, SIZE + 3)
+    assert (extended.encode(text, allow_special=True), extended.vocab_size) == (expected, SIZE + 3)
 
 
 def test_added_tokens_json_counts_too(tmp_path):
     write_json(configured(tmp_path) / "added_tokens.json", {"<think>": SIZE})
-    theirs = AutoTokenizer.from_pretrained(tmp_path).encode("<think>")
-    assert Tokenizer.load(tmp_path).encode("<think>") == theirs == [SIZE]
+    expected = AutoTokenizer.from_pretrained(tmp_path).encode("<think>")
+    assert Tokenizer.load(tmp_path).encode("<think>") == expected == [SIZE]
 
 
 def test_an_id_that_transformers_would_not_give_is_refused(tmp_path):
@@ -76,8 +76,8 @@ def test_a_rank_file_is_extended_only_past_its_special_tokens(tmp_path):
     options = {"extend": file, "pattern": "gpt2"}
     with pytest.raises(BpeSparkError, match=f"from {RANKS} on.*special_tokens, each as T=ID"):
         spec_for(**options, special_tokens=["<new>"])
-    given = [f"<a>={RANKS}", "<new>", f"<z>={RANKS + 9}"]
-    extended = extended_by_one_merge(**options, special_tokens=given, eos="<a>")
+    special_tokens = [f"<a>={RANKS}", "<new>", f"<z>={RANKS + 9}"]
+    extended = extended_by_one_merge(**options, special_tokens=special_tokens, eos="<a>")
     assert extended.special_tokens == {"<a>": RANKS, "<z>": RANKS + 9, "<new>": RANKS + 11}
     library = tokenizers.Tokenizer.from_buffer(extended.tokenizer_json())
     assert library.encode("<a><z><new>").ids == [RANKS, RANKS + 9, RANKS + 11]

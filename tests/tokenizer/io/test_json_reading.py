@@ -1,3 +1,5 @@
+"""Other libraries' tokenizers give the same IDs here, on the kernel wherever it can run them."""
+
 import base64
 import functools
 import json
@@ -33,25 +35,27 @@ def added(content, id_, **flags):
     return {"id": id_, "content": content, **dict.fromkeys(names, False), **flags}
 
 
-def assert_same_ids(ours, content, documents=DOCUMENTS):
+def assert_same_ids(tokenizer, content, documents=DOCUMENTS):
     library = tokenizers.Tokenizer.from_str(content)
     for allow_special in (False, True):
         expected = library_ids(library, documents, allow_special)
-        assert ours.encode_batch(documents, allow_special=allow_special) == expected
+        assert tokenizer.encode_batch(documents, allow_special=allow_special) == expected
 
 
 @pytest.mark.parametrize("name", [GPT2, ROBERTA, PYTHIA, SMOL, XLM, BERT])
 def test_published_tokenizers(name):
-    ours = published(name)
-    assert ours.engine == ("tokenizers" if name in (XLM, BERT) else "kernel")
+    tokenizer = published(name)
+    assert tokenizer.engine == ("tokenizers" if name in (XLM, BERT) else "kernel")
     library = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    assert (ours.eos, ours.vocab_size) == (None, library.get_vocab_size())
-    copy = Tokenizer.deserialize(ours.serialize())
+    assert (tokenizer.eos, tokenizer.vocab_size) == (None, library.get_vocab_size())
+    copy = Tokenizer.deserialize(tokenizer.serialize())
     assert_same_ids(copy, library.to_str())
-    assert_same_ids(ours, copy.tokenizer_json().decode())
+    assert_same_ids(tokenizer, copy.tokenizer_json().decode())
     for text in DOCUMENTS[:20]:
-        pieces = ours.pieces(text, allow_special=True)
-        assert [id_ for _, ids in pieces for id_ in ids] == ours.encode(text, allow_special=True)
+        pieces = tokenizer.pieces(text, allow_special=True)
+        assert [id_ for _, ids in pieces for id_ in ids] == tokenizer.encode(
+            text, allow_special=True
+        )
 
 
 @pytest.mark.parametrize(
@@ -72,9 +76,9 @@ def test_losses_are_counted(name, documents, losses):
 
 def test_gpt2_from_its_vocabulary_and_merges():
     hf_hub_download(GPT2, "merges.txt")
-    ours = Tokenizer.load(hf_hub_download(GPT2, "vocab.json"))
-    assert ours.encode(f"Hello world{EOS}", allow_special=True) == [15496, 995, 50256]
-    assert ours.encode_batch(DOCUMENTS) == published(GPT2).encode_batch(DOCUMENTS)
+    tokenizer = Tokenizer.load(hf_hub_download(GPT2, "vocab.json"))
+    assert tokenizer.encode(f"Hello world{EOS}", allow_special=True) == [15496, 995, 50256]
+    assert tokenizer.encode_batch(DOCUMENTS) == published(GPT2).encode_batch(DOCUMENTS)
 
 
 FLAGS = st.fixed_dictionaries(
@@ -100,10 +104,10 @@ def test_any_mix_of_options_gives_the_librarys_ids(tokens, digits, switches, doc
         document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     library = tokenizers.Tokenizer.from_str(json.dumps(document))
     library.add_tokens([tokenizers.AddedToken(text, **flags) for text, flags in tokens.items()])
-    ours = Tokenizer.deserialize(library.to_str().encode())
-    assert ours.engine == "kernel" or "  " in tokens
-    assert_same_ids(ours, library.to_str(), documents + DOCUMENTS[:10])
-    assert_same_ids(ours, ours.tokenizer_json().decode(), documents + DOCUMENTS[:10])
+    tokenizer = Tokenizer.deserialize(library.to_str().encode())
+    assert tokenizer.engine == "kernel" or "  " in tokens
+    assert_same_ids(tokenizer, library.to_str(), documents + DOCUMENTS[:10])
+    assert_same_ids(tokenizer, tokenizer.tokenizer_json().decode(), documents + DOCUMENTS[:10])
 
 
 def split(pattern, behavior="Isolated", invert=False):
@@ -131,9 +135,9 @@ def split(pattern, behavior="Isolated", invert=False):
 )
 def test_the_kernel_takes_only_what_it_matches(change, engine):
     content = json.dumps(small_document() | change)
-    ours = Tokenizer.deserialize(content.encode())
-    assert ours.engine == engine
-    assert_same_ids(ours, content)
+    tokenizer = Tokenizer.deserialize(content.encode())
+    assert tokenizer.engine == engine
+    assert_same_ids(tokenizer, content)
 
 
 @pytest.mark.parametrize("normalizer", [None, {"type": "NFD"}])
@@ -161,13 +165,15 @@ def test_any_rank_file_gives_tiktokens_ids(seed, tmp_path):
     ranks = dict(zip(tokens, rng.sample(range(400), len(tokens)), strict=True))
     file = tmp_path / "ranks"
     file.write_bytes(b"".join(b"%s %d\r\n" % (base64.b64encode(t), r) for t, r in ranks.items()))
-    ours = Tokenizer.load(file, pattern="cl100k")
+    tokenizer = Tokenizer.load(file, pattern="cl100k")
     encoding = tiktoken.Encoding(
         "any", pat_str=NAMED_PATTERNS["cl100k"], mergeable_ranks=ranks, special_tokens={}
     )
     documents = [*map(bytes.decode, words), *("".join(rng.choices("ab", k=n)) for n in range(200))]
-    assert ours.encode_batch(documents) == [encoding.encode_ordinary(text) for text in documents]
-    assert_same_ids(ours, ours.tokenizer_json().decode(), documents)
+    assert tokenizer.encode_batch(documents) == [
+        encoding.encode_ordinary(text) for text in documents
+    ]
+    assert_same_ids(tokenizer, tokenizer.tokenizer_json().decode(), documents)
     with pytest.raises(BpeSparkError, match=r"(with|out) pattern\."):
         Tokenizer.load(file)
 

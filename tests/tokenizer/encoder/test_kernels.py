@@ -1,3 +1,5 @@
+"""The kernels of byte-level BPE agree with the plain reference and with `tokenizers`."""
+
 import random
 import sys
 from dataclasses import replace
@@ -18,7 +20,7 @@ from bpe_spark.tokenizer.encoder import reference
 from bpe_spark.tokenizer.encoder.added_tokens import NO_TOKEN, AddedTokenFinder
 from bpe_spark.tokenizer.encoder.lockstep import LONGEST_IN_STEP
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
-from bpe_spark.tokenizer.encoder.whole_characters import build_whole_characters
+from bpe_spark.tokenizer.encoder.whole_tokens import build_whole_characters
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken, BpeModel
 from bpe_spark.tokenizer.models.kinds import MAX_VOCAB_SIZE as NO_ID
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -32,7 +34,7 @@ def rows(encoded):
 
 
 def tangled_model(rng, alphabet=b"abc", likely=()):
-    """Ranks and IDs in any order, several merges to a token, and no token for `d`."""
+    """Make a model with ranks and IDs in any order, several merges to a token, and no `d`."""
     tokens, merges = [bytes([byte]) for byte in alphabet], set()
     for turn in range(len(likely) + rng.randrange(40)):
         left, right = likely[turn] if turn < len(likely) else rng.choices(tokens, k=2)
@@ -122,21 +124,21 @@ def test_a_million_of_one_character(character):
 def test_added_tokens_are_cut_as_by_the_reference(contents, flags, documents, allow_special):
     tokens = [AddedToken(id_, content, *flags[id_]) for id_, content in enumerate(contents)]
     cut = AddedTokenFinder(tokens).cut(Texts.of(map(str.encode, documents)), allow_special)
-    found = documents
+    actual = documents
     if cut:
-        pairs = zip(map(bytes.decode, cut.parts.to_list()), cut.found.tolist(), strict=True)
-        found = [item for pair in pairs for item in pair if item != NO_TOKEN]
+        pairs = zip(map(bytes.decode, cut.parts.to_list()), cut.token_ids.tolist(), strict=True)
+        actual = [item for pair in pairs for item in pair if item != NO_TOKEN]
     expected = (reference.cut_added_tokens(tokens, text, allow_special) for text in documents)
-    assert found == [item for items in expected for item in items]
+    assert actual == [item for items in expected for item in items]
 
 
 @given(st.lists(texts, max_size=4), st.booleans())
-def test_digits_are_split_as_by_the_regex(documents, each):
+def test_digits_are_split_as_by_the_regex(documents, is_single):
     parts, first_parts = split_digits(
-        Texts.of(map(str.encode, documents)), "single" if each else "runs"
+        Texts.of(map(str.encode, documents)), "single" if is_single else "runs"
     )
     strings = [part.decode() for part in parts.to_list()]
-    pattern = r"\p{N}|\P{N}+" if each else r"\p{N}+|\P{N}+"
+    pattern = r"\p{N}|\P{N}+" if is_single else r"\p{N}+|\P{N}+"
     assert [strings[start:end] for start, end in pairwise(first_parts)] == [
         regex.findall(pattern, text) for text in documents
     ]

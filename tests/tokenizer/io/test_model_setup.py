@@ -54,8 +54,8 @@ READY = SETUP | {"special_tokens": [EOS, BOS, PAD, TURN]}
 
 
 def train(output, **options):
-    given = {"input": "corpus.jsonl", "vocab_size": 420} | options
-    return train_command(InlineRunner(), arguments.TrainArguments(output=output, **given))
+    keywords = {"input": "corpus.jsonl", "vocab_size": 420} | options
+    return train_command(InlineRunner(), arguments.TrainArguments(output=output, **keywords))
 
 
 def convert(source, output, **options):
@@ -69,30 +69,30 @@ def mix(*shards):
 
 
 def assert_ready(folder):
-    ours, theirs = Tokenizer.load(folder), AutoTokenizer.from_pretrained(folder)
-    ids, plain = ours.added_tokens, ours.encode(TEXT)
-    assert ours.bos_id == ids[BOS] and plain.count(ids[THINK]) == 2
-    assert theirs([TEXT, ""], padding=True, padding_side="right")["input_ids"] == [
+    tokenizer, auto = Tokenizer.load(folder), AutoTokenizer.from_pretrained(folder)
+    ids, plain = tokenizer.added_tokens, tokenizer.encode(TEXT)
+    assert tokenizer.bos_id == ids[BOS] and plain.count(ids[THINK]) == 2
+    assert auto([TEXT, ""], padding=True, padding_side="right")["input_ids"] == [
         [ids[BOS], *plain],
         [ids[BOS], *[ids[PAD]] * len(plain)],
     ]
-    assert theirs.decode(ids[THINK], skip_special_tokens=True) == THINK
+    assert auto.decode(ids[THINK], skip_special_tokens=True) == THINK
     rendered = f"{BOS}{TURN}user\nthe river{EOS}{TURN}assistant\n{THINK}the town{EOS}"
-    chat_ids = ours.encode(rendered, allow_special=True)
-    assert theirs.apply_chat_template(CHAT)["input_ids"] == chat_ids
+    chat_ids = tokenizer.encode(rendered, allow_special=True)
+    assert auto.apply_chat_template(CHAT)["input_ids"] == chat_ids
     return chat_ids
 
 
 @pytest.mark.parametrize("model", KINDS)
 def test_every_kind_is_ready_and_so_are_its_shards(model, tmp_path):
     assert train("out", model=model, **KINDS[model], **READY)["vocab_size"] == 420
-    chat_ids, ours = assert_ready("out"), Tokenizer.load("out")
-    assert [token for token in ours.tokens if b"think" in token] == [THINK.encode()]
+    chat_ids, tokenizer = assert_ready("out"), Tokenizer.load("out")
+    assert [token for token in tokenizer.tokens if b"think" in token] == [THINK.encode()]
     assert all(str(tmp_path).encode() not in data for data in contents(tmp_path / "out").values())
     assert b"chat.jinja" not in (tmp_path / "out/_manifest.json").read_bytes()
 
     encode("corpus.jsonl", "text", "out")
-    assert ShardReader("text")[0]["input_ids"][0] == ours.bos_id
+    assert ShardReader("text")[0]["input_ids"][0] == tokenizer.bos_id
     assert assert_ready("text/_tokenizer") == chat_ids
     encode("chats.jsonl", "chats", "out", chat_field="messages")
     assert ShardReader("chats")[0]["input_ids"].tolist()[: len(chat_ids)] == chat_ids
@@ -101,16 +101,16 @@ def test_every_kind_is_ready_and_so_are_its_shards(model, tmp_path):
 def test_a_model_with_no_tokenizer_json_keeps_them_for_our_own_commands():
     train("out", model="char-bpe", **READY)
     encode("corpus.jsonl", "text", "out")
-    ours = Tokenizer.load(mix("text"))
-    assert ours.bos_id == ours.token_id(BOS)
-    assert ours.chat_files.templates == {"default": TEMPLATE}
-    assert ours.chat_files.roles["pad_token"] == PAD
+    tokenizer = Tokenizer.load(mix("text"))
+    assert tokenizer.bos_id == tokenizer.token_id(BOS)
+    assert tokenizer.chat_files.templates == {"default": TEMPLATE}
+    assert tokenizer.chat_files.roles["pad_token"] == PAD
 
 
 def test_sentencepiece_finds_an_added_token():
     train("out", model="sentencepiece-bpe", **READY)
-    theirs = sentencepiece.SentencePieceProcessor("out/tokenizer.model")
-    assert theirs.encode(TEXT) == Tokenizer.load("out").encode(TEXT)
+    library = sentencepiece.SentencePieceProcessor("out/tokenizer.model")
+    assert library.encode(TEXT) == Tokenizer.load("out").encode(TEXT)
 
 
 def test_each_size_and_superwords_are_ready():
@@ -139,8 +139,8 @@ def test_a_fitted_tokenizer_is_ready(model, how, tmp_path):
 
 @pytest.mark.parametrize("rows", [{}, {"pack": 64, "format": "npy"}])
 def test_run_gives_them_to_the_tokenizer_and_the_shards(rows):
-    given = {"input": "corpus.jsonl", "output": "out", "vocab_size": 420, **READY, **rows}
-    layout = run_command(InlineRunner(), arguments.RunArguments(**given))["layout"]
+    keywords = {"input": "corpus.jsonl", "output": "out", "vocab_size": 420, **READY, **rows}
+    layout = run_command(InlineRunner(), arguments.RunArguments(**keywords))["layout"]
     assert assert_ready("out/tokenizer") == assert_ready("out/shards/_tokenizer")
     ids = Tokenizer.load("out/tokenizer").special_tokens
     assert (layout["bos_id"], layout["pad_id"]) == (ids[BOS], ids[PAD] if rows else None)
@@ -167,8 +167,8 @@ def test_a_mix_has_the_template_that_made_its_conversations(tmp_path):
 def test_a_word_table_records_added_tokens_and_has_no_words_of_them(tmp_path):
     token = "<t:h:i:n:k>"  # a long file may be cut before each colon
     (tmp_path / "long.txt").write_text(f"ab{token}" * 500_000)
-    given = {"input": "long.txt", "output": "words", "added_tokens": token}
-    totals = count_command(InlineRunner(), arguments.CountArguments(**given))["totals"]
+    keywords = {"input": "long.txt", "output": "words", "added_tokens": token}
+    totals = count_command(InlineRunner(), arguments.CountArguments(**keywords))["totals"]
     assert (totals["distinct_words"], totals["words"]) == (1, 500_000)
     train("out", input=None, words="words")
     assert len(Tokenizer.load("out").encode(f"ab{token}")) == 2
@@ -209,9 +209,9 @@ def test_convert_adds_and_renames_and_keeps_every_id(model, file):
     old, new = Tokenizer.load("old"), convert(f"old/{file}", "new", rename_tokens=names, **options)
     assert_ready("new")
     expected = {BOS: 418, THINK: 419, PAD: 420, TURN: 421, "<new>": 422}
-    theirs = AutoTokenizer.from_pretrained("new")
-    assert expected.items() <= new.added_tokens.items() & theirs.get_vocab().items()
-    assert len(theirs) == new.vocab_size == 423
+    auto = AutoTokenizer.from_pretrained("new")
+    assert expected.items() <= new.added_tokens.items() & auto.get_vocab().items()
+    assert len(auto) == new.vocab_size == 423
     assert new.encode_batch(make_texts(9)) == old.encode_batch(make_texts(9))
     if file == "tokenizer.model":
         assert Tokenizer.load(f"new/{file}").encode("a<new>") == new.encode("a<new>")
@@ -241,21 +241,21 @@ def foreign(tmp_path):
 
 def test_a_renamed_token_has_its_new_name_everywhere(foreign, tmp_path):
     names = [f"<a>={BOS}", f"<b>={PAD}", f"<c>={THINK}"]
-    ours = convert(foreign, "new", rename_tokens=names, added_tokens=THINK)
+    tokenizer = convert(foreign, "new", rename_tokens=names, added_tokens=THINK)
     for name, data in contents(tmp_path / "new", without=["_manifest.json"]).items():
         assert not any(old in data for old in (b"<a>", b"<b>", b"<c>")), name
-    theirs = AutoTokenizer.from_pretrained("new")
-    assert (ours.bos_id, theirs.encode(""), theirs.pad_token_id) == (417, [417], 418)
-    assert theirs.apply_chat_template(CHAT)["input_ids"] == [418, 419, 417]
-    assert theirs.decode([418, 419], skip_special_tokens=True) == THINK
+    auto = AutoTokenizer.from_pretrained("new")
+    assert (tokenizer.bos_id, auto.encode(""), auto.pad_token_id) == (417, [417], 418)
+    assert auto.apply_chat_template(CHAT)["input_ids"] == [418, 419, 417]
+    assert auto.decode([418, 419], skip_special_tokens=True) == THINK
 
 
 def test_a_role_that_only_the_class_names_follows_a_renamed_token(tmp_path):
     train("old", pattern="gpt2")
     write_json(tmp_path / "old/tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer"})
     convert("old/tokenizer.json", "new", rename_tokens=f"{EOS}=<end>")
-    theirs = AutoTokenizer.from_pretrained("new")
-    assert (theirs.eos_token, theirs.eos_token_id, len(theirs)) == ("<end>", 419, 420)
+    auto = AutoTokenizer.from_pretrained("new")
+    assert (auto.eos_token, auto.eos_token_id, len(auto)) == ("<end>", 419, 420)
 
 
 def test_a_new_setup_replaces_the_old_one(foreign):

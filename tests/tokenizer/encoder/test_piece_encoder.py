@@ -20,7 +20,7 @@ WORDS = [b" a", b" ab", b" bbb", b" bbbbbbb", b" " + b"ab" * 20, b" adb"]
 
 
 def model_of(longest=2):
-    """Runs of `a` double up to this length, and `d` has no token."""
+    """Make a model in which runs of `a` double up to `longest`, and `d` has no token."""
     tokens, merges = [b" ", b"b", b"ab", b"a"], [(3, 1)]
     while len(tokens[-1]) < longest:
         merges.append((len(tokens) - 1,) * 2)
@@ -29,7 +29,7 @@ def model_of(longest=2):
 
 
 def assert_encodes(model, documents, whole=False):
-    """Each document is a list of its pieces. The second time, the cache has them."""
+    """Check documents, each a list of pieces, against the reference: uncached, then cached."""
     merged = cache(lambda word: reference.merge_word(model, word))
     expected = [[id_ for word in words for id_ in merged(word)] for words in documents]
     texts, encoder = Texts.of(map(b"".join, documents)), PieceEncoder(model, whole=whole)

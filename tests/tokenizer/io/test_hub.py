@@ -1,62 +1,23 @@
 """Loading by name from a Hub on loopback, which fails in the ways that the real one can."""
 
-import hashlib
-import threading
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import huggingface_hub
 import pytest
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.tokenizer.io.registry import tokenizer_files
 from tests.shards.building import encode
 from tests.support import contents, write_jsonl
+from tests.tokenizer.fake_hub import fake_hub
 from tests.tokenizer.support import EOS, small_model
 
 MODEL = "maker/model"
 
 
-class Hub(BaseHTTPRequestHandler):
-    """`server.files` holds each file's content, or the status to answer with."""
-
-    def do_HEAD(self):
-        found = self.server.files.get(self.path.rpartition("/")[2], self.server.otherwise)
-        status, content = (found, b"") if isinstance(found, int) else (200, found)
-        self.send_response(status)
-        if not self.server.is_mirror or status == 200:
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha256(content).hexdigest())
-        if not self.server.is_mirror and status == 404:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        return content
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        files = tokenizer_files(small_model())
-        server.files = {
-            name: files[name] for name in ("tokenizer.json", "vocab.json", "merges.txt")
-        }
-        server.otherwise, server.is_mirror = 404, False
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's retries
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
+    exports = tokenizer_files(small_model())
+    files = {name: exports[name] for name in ("tokenizer.json", "vocab.json", "merges.txt")}
+    with fake_hub(files, tmp_path / "cache", monkeypatch) as hub:
+        yield hub
 
 
 @pytest.mark.parametrize("status", [503, 500, 403])
@@ -78,7 +39,7 @@ def test_plain_text_is_encoded_offline_as_it_was_online(hub, is_mirror, tmp_path
     hub.files["chat_template.jinja"], hub.is_mirror = b"{{ messages }}", is_mirror
     corpus = write_jsonl(tmp_path / "corpus.jsonl", ["a fox"])
     encode(corpus, tmp_path / "online", MODEL, eos=EOS)
-    hub.files, hub.otherwise = {}, 503
+    hub.files, hub.default_status = {}, 503
     encode(corpus, tmp_path / "offline", MODEL, eos=EOS)
     assert contents(tmp_path / "offline") == contents(tmp_path / "online")
     assert (tmp_path / "offline/_tokenizer/chat_template.jinja").exists()
@@ -86,7 +47,7 @@ def test_plain_text_is_encoded_offline_as_it_was_online(hub, is_mirror, tmp_path
 
 def test_plain_text_needs_no_template_that_was_never_fetched(hub, tmp_path, caplog):
     Tokenizer.load(MODEL)
-    hub.files, hub.otherwise = {}, 503
+    hub.files, hub.default_status = {}, 503
     encode(write_jsonl(tmp_path / "corpus.jsonl", ["a fox"]), tmp_path / "out", MODEL, eos=EOS)
     assert caplog.text.count("gets no chat template") == 1
 
@@ -94,5 +55,23 @@ def test_plain_text_needs_no_template_that_was_never_fetched(hub, tmp_path, capl
 def test_the_cache_serves_in_an_outage_with_what_it_knows_to_be_absent(hub):
     del hub.files["tokenizer.json"]
     before = Tokenizer.load(MODEL)
-    hub.files, hub.otherwise = {}, 503
+    hub.files, hub.default_status = {}, 503
     assert Tokenizer.load(MODEL).sha256 == before.sha256
+
+
+def test_a_file_that_a_mirror_lacked_is_not_taken_for_absent_in_a_later_revision(hub):
+    hub.is_mirror = True
+    Tokenizer.load(MODEL)
+    hub.commit, hub.files["tokenizer_config.json"] = "b" * 40, 503
+    with pytest.raises(BpeSparkError, match=r"did not supply its tokenizer_config\.json"):
+        Tokenizer.load(MODEL)
+
+
+def test_a_mirror_serves_though_its_404s_cannot_be_recorded(hub, tmp_path):
+    hub.is_mirror = True
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/assets").touch()
+    assert Tokenizer.load(MODEL).vocab_size == small_model().vocab_size
+    hub.files, hub.default_status = {}, 503
+    with pytest.raises(BpeSparkError, match="did not supply"):
+        Tokenizer.load(MODEL)

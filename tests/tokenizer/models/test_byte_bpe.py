@@ -1,9 +1,17 @@
+"""The byte alphabet, the order of IDs, and the checks of a byte-level BPE."""
+
 import pytest
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER, spell, unspell
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel, check_special_tokens, reserved_spellings
+from bpe_spark.tokenizer.models.byte_bpe import (
+    BYTE_ORDER,
+    BpeModel,
+    check_special_tokens,
+    reserved_spellings,
+    spell,
+    unspell,
+)
 
 A, B = BYTE_ORDER.index(b"a"), BYTE_ORDER.index(b"b")
 

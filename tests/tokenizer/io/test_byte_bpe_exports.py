@@ -1,3 +1,5 @@
+"""A byte-level BPE's exports give our IDs in their libraries, and load back."""
+
 import csv
 import json
 
@@ -27,30 +29,30 @@ def folder(model, tmp_path):
 @pytest.mark.parametrize("allow_special", [False, True])
 def test_tokenizers_gives_our_ids(folder, allow_special):
     library = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    ours = Tokenizer.load(folder).encode_batch(DOCUMENTS, allow_special=allow_special)
-    assert ours == library_ids(library, DOCUMENTS, allow_special)
-    assert library.decode_batch(ours, skip_special_tokens=False) == DOCUMENTS
+    rows = Tokenizer.load(folder).encode_batch(DOCUMENTS, allow_special=allow_special)
+    assert rows == library_ids(library, DOCUMENTS, allow_special)
+    assert library.decode_batch(rows, skip_special_tokens=False) == DOCUMENTS
 
 
 def test_transformers_gives_our_ids(folder):
     from transformers import AutoTokenizer
 
-    auto, ours = AutoTokenizer.from_pretrained(folder), Tokenizer.load(folder)
-    assert auto(DOCUMENTS)["input_ids"] == ours.encode_batch(DOCUMENTS, allow_special=True)
-    assert (auto.eos_token_id, len(auto)) == (ours.token_id(EOS), ours.vocab_size)
+    auto, tokenizer = AutoTokenizer.from_pretrained(folder), Tokenizer.load(folder)
+    assert auto(DOCUMENTS)["input_ids"] == tokenizer.encode_batch(DOCUMENTS, allow_special=True)
+    assert (auto.eos_token_id, len(auto)) == (tokenizer.token_id(EOS), tokenizer.vocab_size)
 
 
 def test_tiktoken_gives_our_ids(model, folder, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    ours = Tokenizer.load(folder)
+    tokenizer = Tokenizer.load(folder)
     encoding = tiktoken.Encoding(
         "ours",
         pat_str=model.pre_tokenizer.regex,
         mergeable_ranks=load_tiktoken_bpe(str(folder / "tokenizer.tiktoken")),
-        special_tokens=ours.special_tokens,
+        special_tokens=tokenizer.special_tokens,
     )
-    assert encoding.encode_ordinary_batch(DOCUMENTS) == ours.encode_batch(DOCUMENTS)
-    assert encoding.encode_batch(DOCUMENTS, allowed_special="all") == ours.encode_batch(
+    assert encoding.encode_ordinary_batch(DOCUMENTS) == tokenizer.encode_batch(DOCUMENTS)
+    assert encoding.encode_batch(DOCUMENTS, allowed_special="all") == tokenizer.encode_batch(
         DOCUMENTS, allow_special=True
     )
 

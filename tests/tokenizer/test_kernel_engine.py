@@ -1,3 +1,5 @@
+"""Decoding a chunk of IDs at a time gives the same text as decoding all at once."""
+
 import numpy as np
 import pytest
 

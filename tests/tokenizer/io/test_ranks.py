@@ -1,4 +1,4 @@
-"""Rank files, Tekken, vocab.json folders, and today's families' splits."""
+"""Rank files, Tekken, vocab.json folders, and the patterns of model families."""
 
 import base64
 import json
@@ -25,27 +25,25 @@ from tests.tokenizer.support import EOS, library_ids, small_model, write_folder
     [("llama3", "llama3"), ("llama4", "llama4"), ("qwen", "qwen3"), ("qwen", "kimi-k2")],
 )
 def test_a_rank_file_gives_tiktokens_ids(file, family):
-    ours = Tokenizer.load(shipped(file).parent, pattern=family, normalize="nfc")
+    tokenizer = Tokenizer.load(shipped(file).parent, pattern=family, normalize="nfc")
     documents = [unicodedata.normalize("NFC", text) for text in DOCUMENTS]
     expected = tiktoken_ids(ranks_in(shipped(file)), PreTokenizer(family).regex, documents)
-    assert ours.encode_batch(DOCUMENTS) == expected
+    assert tokenizer.encode_batch(DOCUMENTS) == expected
 
 
 def test_tekken_gives_the_ids_of_its_ranks_after_its_special_tokens():
-    ours, document = (
-        Tokenizer.load(shipped("tekken").parent),
-        json.loads(shipped("tekken").read_text()),
-    )
+    tokenizer = Tokenizer.load(shipped("tekken").parent)
+    document = json.loads(shipped("tekken").read_text())
     ranks = {
         base64.b64decode(e["token_bytes"]): e["rank"] + 1000 for e in document["vocab"][:130072]
     }
-    assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks, document["config"]["pattern"])
-    assert (ours.vocab_size, ours.eos, ours.model.pre_tokenizer.pattern) == (
+    assert tokenizer.encode_batch(DOCUMENTS) == tiktoken_ids(ranks, document["config"]["pattern"])
+    assert (tokenizer.vocab_size, tokenizer.eos, tokenizer.model.pre_tokenizer.pattern) == (
         131072,
         "</s>",
         "tekken",
     )
-    assert ours.encode("<s>[INST]<SPECIAL_999></s>", allow_special=True) == [1, 3, 999, 2]
+    assert tokenizer.encode("<s>[INST]<SPECIAL_999></s>", allow_special=True) == [1, 3, 999, 2]
 
 
 def test_tekken_may_list_its_special_tokens(tmp_path):
@@ -63,11 +61,11 @@ def test_a_familys_splits_in_front_of_smollm3s_vocabulary(family):
     split, last = document["pre_tokenizer"]["pretokenizers"]
     splits = [split | {"pattern": {"Regex": regex}} for regex in PreTokenizer(family).regexes]
     document["pre_tokenizer"]["pretokenizers"] = [*splits, last]
-    ours = Tokenizer.deserialize(json.dumps(document).encode())
-    assert ours.model.pre_tokenizer == PreTokenizer(family)
+    tokenizer = Tokenizer.deserialize(json.dumps(document).encode())
+    assert tokenizer.model.pre_tokenizer == PreTokenizer(family)
     documents = [*DOCUMENTS, "a<think>b</think><|im_end|>"]
     library = tokenizers.Tokenizer.from_str(json.dumps(document))
-    assert ours.encode_batch(documents) == library_ids(library, documents, False)
+    assert tokenizer.encode_batch(documents) == library_ids(library, documents, False)
 
 
 @pytest.fixture
@@ -80,18 +78,20 @@ def test_special_tokens_come_from_the_config_and_from_the_caller(ranks):
     listed = {"2000": {"content": "[EOS]", "special": True}}
     write_json(ranks / "tokenizer_config.json", {"added_tokens_decoder": listed})
     assert Tokenizer.load(ranks, pattern="gpt2").special_tokens == {"[EOS]": 2000}
-    ours = Tokenizer.load(ranks, pattern="gpt2", special_tokens=["<a>", "<b=1>=1500", "[EOS]"])
-    assert ours.special_tokens == {"<b=1>": 1500, "[EOS]": 2000, "<a>": 2001}
-    ours = Tokenizer.load(ranks, pattern="gpt2", special_tokens={"<a>": 1000})
-    assert Tokenizer.deserialize(ours.serialize()).encode("<a>", allow_special=True) == [1000]
+    tokenizer = Tokenizer.load(ranks, pattern="gpt2", special_tokens=["<a>", "<b=1>=1500", "[EOS]"])
+    assert tokenizer.special_tokens == {"<b=1>": 1500, "[EOS]": 2000, "<a>": 2001}
+    tokenizer = Tokenizer.load(ranks, pattern="gpt2", special_tokens={"<a>": 1000})
+    assert Tokenizer.deserialize(tokenizer.serialize()).encode("<a>", allow_special=True) == [1000]
     with pytest.raises(BpeSparkError, match="The ID 0 is given to both '!' and '<a>'"):
         Tokenizer.load(ranks, pattern="gpt2", special_tokens={"<a>": 0})
 
 
 def test_a_rank_files_pattern_is_tiktokens_or_is_refused(ranks, caplog):
     for pattern in [r"[\p{L}&&[^h]]+|[\s\S]", r"\w+$|[\s\S]"]:
-        ours = Tokenizer.load(ranks, pattern=pattern)
-        assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(ranks / "any.model"), pattern)
+        tokenizer = Tokenizer.load(ranks, pattern=pattern)
+        assert tokenizer.encode_batch(DOCUMENTS) == tiktoken_ids(
+            ranks_in(ranks / "any.model"), pattern
+        )
     assert not caplog.text
     with pytest.raises(BpeSparkError, match="unmatched, which tiktoken would drop"):
         Tokenizer.load(ranks, pattern=r"\p{L}+")
@@ -102,10 +102,10 @@ def test_a_rank_files_pattern_is_tiktokens_or_is_refused(ranks, caplog):
 @pytest.mark.parametrize("name", ["r50k_pat_str", "cl100k_base", "o200k_base"])
 def test_tiktokens_own_spellings_leave_no_gaps(ranks, name, monkeypatch):
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
-    found = getattr(openai_public, name)
-    pattern = found()["pat_str"] if callable(found) else found
-    ours = Tokenizer.load(ranks, pattern=pattern)
-    assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(ranks / "any.model"), pattern)
+    definition = getattr(openai_public, name)
+    pattern = definition()["pat_str"] if callable(definition) else definition
+    tokenizer = Tokenizer.load(ranks, pattern=pattern)
+    assert tokenizer.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(ranks / "any.model"), pattern)
 
 
 @pytest.mark.parametrize(
@@ -124,30 +124,30 @@ def test_an_empty_token_keeps_its_id(ranks):
     file = ranks / "any.model"
     known = ranks_in(file)
     file.write_bytes(file.read_bytes() + b"= %d\n" % len(known))
-    ours = Tokenizer.load(file, pattern="gpt2", special_tokens=["<a>"])
-    assert ours.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(file), PATTERNS["gpt2"].regex)
-    for data in (ours.serialize(), ours.tokenizer_json()):
+    tokenizer = Tokenizer.load(file, pattern="gpt2", special_tokens=["<a>"])
+    assert tokenizer.encode_batch(DOCUMENTS) == tiktoken_ids(ranks_in(file), PATTERNS["gpt2"].regex)
+    for data in (tokenizer.serialize(), tokenizer.tokenizer_json()):
         assert Tokenizer.deserialize(data).encode("<a>", allow_special=True) == [len(known) + 1]
 
 
 @pytest.mark.parametrize("pattern", ["qwen2.5", PATTERNS["qwen"].regex])
 def test_qwens_rank_file_normalizes_as_qwen_does(pattern):
-    ours = Tokenizer.load(shipped("qwen"), pattern=pattern)
+    tokenizer = Tokenizer.load(shipped("qwen"), pattern=pattern)
     composed = tiktoken_ids(ranks_in(shipped("qwen")), PATTERNS["qwen"].regex, ["caf\u00e9"])
-    assert ours.encode_batch(["cafe\u0301"]) == composed
+    assert tokenizer.encode_batch(["cafe\u0301"]) == composed
 
 
 def test_our_own_rank_file_with_qwens_split_does_not_normalize(tmp_path):
     write_folder(replace(small_model(), pre_tokenizer=PreTokenizer("qwen")), tmp_path)
-    ours = Tokenizer.load(tmp_path / "tokenizer.tiktoken", pattern="qwen")
-    assert ours.decode(ours.encode("cafe\u0301")) == "cafe\u0301"
+    tokenizer = Tokenizer.load(tmp_path / "tokenizer.tiktoken", pattern="qwen")
+    assert tokenizer.decode(tokenizer.encode("cafe\u0301")) == "cafe\u0301"
 
 
-@pytest.mark.parametrize("given", [{"normalize": "nfc"}, {"special_tokens": ["<new>"]}])
-def test_a_rule_that_the_file_would_override_is_refused(tmp_path, given):
+@pytest.mark.parametrize("overrides", [{"normalize": "nfc"}, {"special_tokens": ["<new>"]}])
+def test_a_rule_that_the_file_would_override_is_refused(tmp_path, overrides):
     assert Tokenizer.load(write_folder(small_model(), tmp_path), special_tokens=[EOS]).eos == EOS
-    with pytest.raises(BpeSparkError, match=f"Leave.* out .*{next(iter(given))}"):
-        Tokenizer.load(tmp_path, **given)
+    with pytest.raises(BpeSparkError, match=f"Leave.* out .*{next(iter(overrides))}"):
+        Tokenizer.load(tmp_path, **overrides)
 
 
 @pytest.fixture
@@ -168,8 +168,8 @@ def test_a_vocab_json_folder_gives_the_ids_of_transformers(pair, kind, is_old):
         config["added_tokens_decoder"] = {str(size): {"content": "<think>", "special": False}}
     write_json(pair / "tokenizer_config.json", config)
     documents = [*DOCUMENTS, "(river).\n<think>"]
-    theirs = AutoTokenizer.from_pretrained(pair)(documents, add_special_tokens=False)["input_ids"]
-    assert Tokenizer.load(pair).encode_batch(documents, allow_special=True) == theirs
+    expected = AutoTokenizer.from_pretrained(pair)(documents, add_special_tokens=False)["input_ids"]
+    assert Tokenizer.load(pair).encode_batch(documents, allow_special=True) == expected
 
 
 def test_gpt2s_pattern_is_not_assumed_for_tokens_that_it_cannot_make(pair):
@@ -181,9 +181,9 @@ def test_a_vocab_json_may_have_an_empty_token(pair):
     before = Tokenizer.load(pair, pattern="gpt2")
     ids = json.loads((pair / "vocab.json").read_bytes())
     write_json(pair / "vocab.json", ids | {"": len(ids)})
-    ours = Tokenizer.load(pair, pattern="gpt2")
-    assert ours.encode_batch(DOCUMENTS) == before.encode_batch(DOCUMENTS)
-    assert ours.vocab_size == len(ids) + 1
+    tokenizer = Tokenizer.load(pair, pattern="gpt2")
+    assert tokenizer.encode_batch(DOCUMENTS) == before.encode_batch(DOCUMENTS)
+    assert tokenizer.vocab_size == len(ids) + 1
 
 
 def test_no_pattern_is_assumed_for_a_class_that_we_do_not_know(pair):
@@ -198,8 +198,8 @@ def test_an_added_token_with_a_bytes_id_is_a_counted_loss():
         Tokenizer.from_model(small_model()).tokenizer_json().decode()
     )
     library.add_tokens(["ü"])
-    ours = Tokenizer.deserialize(library.to_str().encode())
-    encoded = ours.encode_texts(Texts.of(["für".encode()]))
+    tokenizer = Tokenizer.deserialize(library.to_str().encode())
+    encoded = tokenizer.encode_texts(Texts.of(["für".encode()]))
     assert encoded.ids.tolist() == library.encode("für").ids
     assert encoded.losses == {"tokens_that_decode_otherwise": 1}
 
@@ -230,14 +230,16 @@ def test_an_edited_tokenizer_json_is_not_passed_over(tmp_path):
     ],
 )
 def test_an_export_splits_as_we_do(pattern):
-    ours = Tokenizer.from_model(replace(small_model("none"), pre_tokenizer=PreTokenizer(pattern)))
+    tokenizer = Tokenizer.from_model(
+        replace(small_model("none"), pre_tokenizer=PreTokenizer(pattern))
+    )
     documents = [*DOCUMENTS, "a😀b U0001F600"]
     if r"\h" in pattern:
-        assert "regex engine may read otherwise" in str(left_out(ours.model)["tokenizer.json"])
+        assert "regex engine may read otherwise" in str(left_out(tokenizer.model)["tokenizer.json"])
         return
-    library = tokenizers.Tokenizer.from_str(ours.tokenizer_json().decode())
-    assert ours.encode_batch(documents) == library_ids(library, documents, False)
-    assert ("tokenizer.tiktoken" in left_out(ours.model)) == ("Latin" in pattern)
+    library = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
+    assert tokenizer.encode_batch(documents) == library_ids(library, documents, False)
+    assert ("tokenizer.tiktoken" in left_out(tokenizer.model)) == ("Latin" in pattern)
 
 
 def test_a_chain_has_no_rank_file():

@@ -25,8 +25,8 @@ EOS_ID, PAD_ID = small_model().special_tokens.values()
 
 
 def added_by_transformers(folder):
-    theirs = AutoTokenizer.from_pretrained(folder)
-    ids, plain = theirs.encode("fox"), theirs.encode("fox", add_special_tokens=False)
+    auto = AutoTokenizer.from_pretrained(folder)
+    ids, plain = auto.encode("fox"), auto.encode("fox", add_special_tokens=False)
     return ids[: ids.index(plain[0])]
 
 
@@ -38,17 +38,17 @@ def write_files(files, folder):
 
 
 def assert_kept_everywhere(source, bos_id, folder):
-    ours = Tokenizer.load(source)
-    assert ours.bos_id == pickle.loads(pickle.dumps(ours)).bos_id == bos_id
-    assert bos_id not in ours.encode("fox")
+    tokenizer = Tokenizer.load(source)
+    assert tokenizer.bos_id == pickle.loads(pickle.dumps(tokenizer)).bos_id == bos_id
+    assert bos_id not in tokenizer.encode("fox")
     convert_command(ConvertArguments(tokenizer=source, output=folder / "converted"))
-    beside_shards = write_files(portable_files(ours, bos_token=0), folder / "_tokenizer")
+    beside_shards = write_files(portable_files(tokenizer, bos_token=0), folder / "_tokenizer")
     for written in (folder / "converted", beside_shards):
         assert Tokenizer.load(written).bos_id == bos_id
         assert Tokenizer.from_stored(Location.of(written / "bpe-spark.json")).bos_id == bos_id
         if (written / "tokenizer.json").exists():
             assert added_by_transformers(written) == [bos_id] * (bos_id is not None)
-    assert Tokenizer.load(beside_shards).sha256 == ours.sha256
+    assert Tokenizer.load(beside_shards).sha256 == tokenizer.sha256
 
 
 def folder_with(processor, config, folder):
@@ -160,7 +160,7 @@ def test_a_json_of_another_name_takes_nothing_from_the_config_beside_it(tmp_path
     ],
 )
 def test_what_one_id_cannot_say_stops_only_those_who_ask(processor, config, problem, tmp_path):
-    ours = pickle.loads(pickle.dumps(Tokenizer.load(folder_with(processor, config, tmp_path))))
-    assert ours.decode(ours.encode("fox")) == "fox"
+    tokenizer = pickle.loads(pickle.dumps(Tokenizer.load(folder_with(processor, config, tmp_path))))
+    assert tokenizer.decode(tokenizer.encode("fox")) == "fox"
     with pytest.raises(BpeSparkError, match=f"{problem}.*no_bos"):
-        _ = ours.bos_id
+        _ = tokenizer.bos_id

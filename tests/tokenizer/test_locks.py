@@ -1,3 +1,5 @@
+"""A fork waits for other threads to finish encoding."""
+
 import os
 import signal
 import threading
@@ -10,10 +12,8 @@ from tests.support import ROOT, make_texts
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_a_child_encodes_though_another_thread_was_encoding():
-    tokenizer, texts = (
-        Tokenizer.load(ROOT / "tests/stored/v1/tokenizers/byte-bpe"),
-        make_texts(2000),
-    )
+    tokenizer = Tokenizer.load(ROOT / "tests/stored/v1/tokenizers/byte-bpe")
+    texts = make_texts(2000)
     expected, ended = tokenizer.encode(texts[0]), threading.Event()
 
     def keep_encoding():

@@ -28,7 +28,7 @@ from tests.trainers.support import learn
 LIKE_SENTENCEPIECE = ["sentencepiece-bpe", "unigram"]
 GPT2_FILES = {"vocab.json", "merges.txt"}
 BARE_FILES = GPT2_FILES | {"tokenizer.tiktoken"}
-some_texts = st.lists(awkward_texts, min_size=10, max_size=20)
+text_lists = st.lists(awkward_texts, min_size=10, max_size=20)
 
 
 def processor_of(model):
@@ -51,24 +51,24 @@ def tiktoken_of(model):
     ],
 )
 @settings(max_examples=3)
-@given(some_texts)
+@given(text_lists)
 def test_sentencepiece_gives_our_ids(kind, pattern, options, texts):
     model, texts = model_of(kind, pattern, **options), texts + DOCUMENTS
-    ours, library = Tokenizer.from_model(model), processor_of(model)
-    rows = ours.encode_batch(texts)
+    tokenizer, library = Tokenizer.from_model(model), processor_of(model)
+    rows = tokenizer.encode_batch(texts)
     assert [library.encode(text) for text in texts] == rows
-    assert list(map(library.decode, rows)) == list(map(ours.decode, rows))
+    assert list(map(library.decode, rows)) == list(map(tokenizer.decode, rows))
 
 
 def test_a_trained_unigram_is_exact_as_far_as_floats_are():
     rules = PreTokenizer("sentencepiece")
     model = learn(words_of(DOCUMENTS, rules), rules, model="unigram", vocab_size=600)
-    ours, text = Tokenizer.from_model(model), "".join(DOCUMENTS)
-    library = tokenizers.Tokenizer.from_str(ours.tokenizer_json().decode())
-    assert library_ids(library, [text], False) == [ours.encode(text)]
+    tokenizer, text = Tokenizer.from_model(model), "".join(DOCUMENTS)
+    library = tokenizers.Tokenizer.from_str(tokenizer.tokenizer_json().decode())
+    assert library_ids(library, [text], False) == [tokenizer.encode(text)]
     worst = -min(model.scores) / SCORE_UNIT + 10  # what SentencePiece charges for an unknown
-    start = ours.decode(ours.encode(text)[: int(16384 / worst)])
-    assert processor_of(model).encode(start) == ours.encode(start)
+    start = tokenizer.decode(tokenizer.encode(text)[: int(16384 / worst)])
+    assert processor_of(model).encode(start) == tokenizer.encode(start)
 
 
 def test_the_model_is_a_proto_with_our_special_ids():
@@ -85,15 +85,15 @@ def test_the_model_is_a_proto_with_our_special_ids():
 @pytest.mark.parametrize("end_of_word", ["separate", "attached", "none"])
 @pytest.mark.parametrize("pattern", ["whitespace", "none"])
 @settings(max_examples=3)
-@given(some_texts)
+@given(text_lists)
 def test_subword_nmt_segments_as_we_do(pattern, end_of_word, texts):
     model = model_of("char-bpe", pattern, end_of_word=end_of_word)
     library = BPE(io.StringIO(tokenizer_files(model)["codes.txt"].decode()), separator="")
-    ours = Tokenizer.from_model(model)
+    tokenizer = Tokenizer.from_model(model)
     for word in words_of(texts + DOCUMENTS, PreTokenizer("whitespace")):
-        if ids := ours.encode(word.decode()):
+        if ids := tokenizer.encode(word.decode()):
             segments = library.segment_tokens([word.decode()])
-            lengths = [1 if n == ours.unknown_id else len(ours.decode([n])) for n in ids]
+            lengths = [1 if n == tokenizer.unknown_id else len(tokenizer.decode([n])) for n in ids]
             assert list(map(len, segments)) == [length for length in lengths if length]
 
 
@@ -103,11 +103,11 @@ def test_bert_tokenizers_give_our_ids(normalize, tmp_path):
 
     model = model_of("wordpiece", "bert", normalize)
     (tmp_path / "vocab.txt").write_bytes(tokenizer_files(model)["vocab.txt"])
-    ours = Tokenizer.from_model(model)
+    tokenizer = Tokenizer.from_model(model)
     bare = tokenizers.Tokenizer(tokenizers.models.WordPiece.from_file(str(tmp_path / "vocab.txt")))
     bare.normalizer = tokenizers.normalizers.BertNormalizer(False, False, False, bool(normalize))
     bare.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    assert library_ids(bare, DOCUMENTS, False) == ours.encode_batch(DOCUMENTS)
+    assert library_ids(bare, DOCUMENTS, False) == tokenizer.encode_batch(DOCUMENTS)
 
     bert = BertTokenizer.from_pretrained(
         tmp_path, do_lower_case=bool(normalize), strip_accents=False, tokenize_chinese_chars=False
@@ -115,7 +115,7 @@ def test_bert_tokenizers_give_our_ids(normalize, tmp_path):
     # It always removes control characters and U+FFFD.
     texts = ["".join(c for c in text if c.isprintable() and c != "\ufffd") for text in DOCUMENTS]
     rows = bert(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-    assert rows == ours.encode_batch(texts)
+    assert rows == tokenizer.encode_batch(texts)
 
 
 @pytest.mark.parametrize("pattern", ALL_PATTERNS)
@@ -132,12 +132,12 @@ def test_an_extended_model_keeps_its_ids_in_every_file(tmp_path):
     model = learn(words, parent.pre_tokenizer, parent, vocab_size=600, special_tokens=("<new>",))
     assert b"" in model.tokens
     folder, texts = write_folder(model, tmp_path), [*DOCUMENTS, "a<new>b"]
-    ours = Tokenizer.from_model(model)
+    tokenizer = Tokenizer.from_model(model)
     library = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    assert library_ids(library, texts, True) == ours.encode_batch(texts, allow_special=True)
-    assert tiktoken_of(model).encode_ordinary_batch(texts) == ours.encode_batch(texts)
+    assert library_ids(library, texts, True) == tokenizer.encode_batch(texts, allow_special=True)
+    assert tiktoken_of(model).encode_ordinary_batch(texts) == tokenizer.encode_batch(texts)
     for name in (*BARE_FILES, "tokenizer.json"):
-        assert Tokenizer.load(folder / name).encode_batch(texts) == ours.encode_batch(texts)
+        assert Tokenizer.load(folder / name).encode_batch(texts) == tokenizer.encode_batch(texts)
 
 
 @settings(max_examples=300)

@@ -1,3 +1,5 @@
+"""The models of characters encode as the plain reference does, and decode as documented."""
+
 import pickle
 import random
 from dataclasses import replace

@@ -39,12 +39,14 @@ def library_of(model):
 
 
 def assert_same(model, documents):
-    ours, library = Tokenizer.from_model(model), library_of(model)
-    assert library.get_vocab_size() == ours.vocab_size
+    tokenizer, library = Tokenizer.from_model(model), library_of(model)
+    assert library.get_vocab_size() == tokenizer.vocab_size
     for allow_special in (True, False):
-        rows = ours.encode_batch(documents, allow_special=allow_special)
+        rows = tokenizer.encode_batch(documents, allow_special=allow_special)
         assert library_ids(library, documents, allow_special) == rows
-    assert library.decode_batch(rows, skip_special_tokens=False) == list(map(ours.decode, rows))
+    assert library.decode_batch(rows, skip_special_tokens=False) == list(
+        map(tokenizer.decode, rows)
+    )
 
 
 @pytest.mark.parametrize("pattern", [*ALL_PATTERNS, CUSTOM])
@@ -94,9 +96,9 @@ def test_a_special_token_of_one_character_is_not_found_in_text(kind, options):
 @pytest.mark.parametrize("kind", ["sentencepiece-bpe", "unigram"])
 def test_only_we_tell_the_space_sign_from_a_space(kind):
     model = model_of(kind, "sentencepiece")
-    ours, library = Tokenizer.from_model(model), library_of(model)
-    assert library.encode("a▁b").ids == ours.encode("a b") != ours.encode("a▁b")
-    assert library.decode(ours.encode("a▁b")) == "a▁b"
+    tokenizer, library = Tokenizer.from_model(model), library_of(model)
+    assert library.encode("a▁b").ids == tokenizer.encode("a b") != tokenizer.encode("a▁b")
+    assert library.decode(tokenizer.encode("a▁b")) == "a▁b"
 
 
 @pytest.mark.parametrize("kind", list(KINDS)[1:])
@@ -105,11 +107,16 @@ def test_transformers_gives_our_ids(kind, tmp_path):
 
     options = {"end_of_word": "attached"} if kind == "char-bpe" else {}
     folder = write_folder(model_of(kind, KINDS[kind].pattern, **options), tmp_path)
-    auto, ours = AutoTokenizer.from_pretrained(folder), Tokenizer.load(folder)
-    assert auto(DOCUMENTS)["input_ids"] == ours.encode_batch(DOCUMENTS, allow_special=True)
-    assert auto(DOCUMENTS, split_special_tokens=True)["input_ids"] == ours.encode_batch(DOCUMENTS)
-    assert (auto.eos_token, auto.unk_token_id) == (EOS, ours.unknown_id)
-    assert (len(auto), auto.convert_tokens_to_ids(PAD)) == (ours.vocab_size, ours.token_id(PAD))
+    auto, tokenizer = AutoTokenizer.from_pretrained(folder), Tokenizer.load(folder)
+    assert auto(DOCUMENTS)["input_ids"] == tokenizer.encode_batch(DOCUMENTS, allow_special=True)
+    assert auto(DOCUMENTS, split_special_tokens=True)["input_ids"] == tokenizer.encode_batch(
+        DOCUMENTS
+    )
+    assert (auto.eos_token, auto.unk_token_id) == (EOS, tokenizer.unknown_id)
+    assert (len(auto), auto.convert_tokens_to_ids(PAD)) == (
+        tokenizer.vocab_size,
+        tokenizer.token_id(PAD),
+    )
 
 
 def test_a_separate_end_of_word_is_left_out():
