@@ -24,9 +24,7 @@ from bpe_spark.readers.field_sink import FieldSink
 from bpe_spark.readers.filter.columns import (
     Absent,
     Column,
-    field_names,
     is_lacking,
-    missing_field,
     not_text,
     python_values,
     spelling,
@@ -110,7 +108,7 @@ def conversation_in(
 
 def _field(fields: Mapping[str, Any], name: str, option: str) -> Any:
     if type(value := fields[name]) is Absent:
-        raise ConversationError(missing_field(name, field_names(value.record), option))
+        raise ConversationError(value.problem(name, option))
     return value
 
 

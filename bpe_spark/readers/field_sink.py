@@ -14,11 +14,9 @@ from bpe_spark.readers.filter.columns import (
     Absent,
     Column,
     as_strings,
-    field_names,
     holds_text,
     is_lacking,
     is_present,
-    missing_field,
     not_text,
     python_values,
     rounded_ids,
@@ -150,7 +148,7 @@ class FieldSink(RecordSink):
         if type(value) is str:
             return self.encode_text(value)
         if type(value) is Absent:
-            return missing_field(name, field_names(value.record), option)
+            return value.problem(name, option)
         if value is None and not has_template:
             return b""
         if type(value) in (list, dict) or not has_template:

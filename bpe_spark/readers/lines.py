@@ -34,17 +34,19 @@ class LineBuffer(NamedTuple):
     offset: int
 
 
-def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineBuffer]:
+def line_buffers(content: Content, sink: RecordSink) -> Iterator[LineBuffer]:
+    """Yield the content in buffers of about the sink's batch size. A longer line grows its own."""
     stream: Any = content.stream
-    capacity = min(BATCH_BYTES, size_hint + 1) if content.is_plain else BATCH_BYTES
+    limit, batch_bytes = sink.options.max_document_bytes, sink.batch_bytes
+    capacity = min(batch_bytes, sink.segment.nbytes + 1) if content.is_plain else batch_bytes
     data = np.empty(capacity + BUFFER_PADDING, np.uint8)
     filled, offset, dropping = 0, content.offset, False
     while True:
         room = len(data) - BUFFER_PADDING - filled
         if room == 0:
-            data = _resized(data[:filled], min(4 * filled, limit + 2 * BATCH_BYTES))
+            data = _resized(data[:filled], min(4 * filled, limit + 2 * batch_bytes))
             continue
-        count = stream.readinto(data.data[filled : filled + min(room, BATCH_BYTES)])
+        count = stream.readinto(data.data[filled : filled + min(room, batch_bytes)])
         if count == 0:
             break
         if dropping:
@@ -54,12 +56,11 @@ def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineB
             count, offset = count - passed, offset + passed
         size = _after_last_newline(data, filled, filled + count)
         filled += count
-        if size > _LONG_BYTES:  # the reader may let go of it before its batch is used
-            whole, data = (
-                [LineBuffer(data, size, offset)],
-                _resized(data[size:filled], 2 * BATCH_BYTES),
-            )
-            yield whole.pop()
+        if size > _LONG_BYTES:
+            # Keep no reference to it, so that the reader can free it before its batch is used.
+            handed_over = [LineBuffer(data, size, offset)]
+            data = _resized(data[size:filled], 2 * batch_bytes)
+            yield handed_over.pop()
             filled, offset = filled - size, offset + size
         elif size:
             yield LineBuffer(data, size, offset)
@@ -70,8 +71,9 @@ def line_buffers(content: Content, limit: int, size_hint: int) -> Iterator[LineB
             filled, offset, dropping = 0, offset + filled, True
     if filled:
         data[filled] = NEWLINE
-        whole, data = [LineBuffer(data, filled + 1, offset)], data[:0].copy()
-        yield whole.pop()
+        handed_over = [LineBuffer(data, filled + 1, offset)]
+        del data
+        yield handed_over.pop()
 
 
 def _resized(data: U8, capacity: int) -> U8:
@@ -92,7 +94,7 @@ def after_newline(data: bytes, start: int) -> int | None:
     return data.find(b"\n", start) + 1 or None
 
 
-def narrow(content: Content, sink: RecordSink, find_cut: CutFinder) -> Content:
+def segment_content(content: Content, sink: RecordSink, find_cut: CutFinder) -> Content:
     """The segment's own bytes. Neighbours move their common bound on to the same cut."""
     segment, file = sink.segment, content.stream
     if segment.is_whole:

@@ -48,6 +48,7 @@ class RecordSink:
     """
 
     batch_bytes: ClassVar[int] = BATCH_BYTES
+    batch_rows: ClassVar[int] = BATCH_ROWS
 
     segment: Segment
     options: ReadOptions
@@ -127,7 +128,7 @@ class RecordSink:
                 continue
             held.append(record)
             size += len(record.text) + record.size
-            if size >= self.batch_bytes or len(held) == BATCH_ROWS:
+            if size >= self.batch_bytes or len(held) == self.batch_rows:
                 yield from self._accept_list(held)
                 held, size = [], 0
         if held:

@@ -1,5 +1,7 @@
 import pytest
 
+from bpe_spark.readers.sink import RecordSink
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -15,7 +17,8 @@ def write(tmp_path):
 @pytest.fixture
 def tiny_reads(monkeypatch):
     """Put the end of a read inside records, separators and characters."""
-    for module in ("lines", "formats.json_stream", "sink", "formats.plain_text"):
+    for module in ("formats.json_stream", "formats.text"):
         monkeypatch.setattr(f"bpe_spark.readers.{module}.BATCH_BYTES", 23)
     monkeypatch.setattr("bpe_spark.readers.lines._SEARCH_BYTES", 16)
-    monkeypatch.setattr("bpe_spark.readers.formats.json_lines.BATCH_ROWS", 3)
+    monkeypatch.setattr(RecordSink, "batch_bytes", 23)
+    monkeypatch.setattr(RecordSink, "batch_rows", 3)

@@ -13,6 +13,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.readers.filter.condition import MATCHES, Condition
 from bpe_spark.readers.filter.syntax import FUNCTIONS, Database, name_of, nodes
+from bpe_spark.readers.sink import RecordSink
 from tests.readers.reading import read, refusal
 from tests.readers.storing import in_each, write_csv, write_json_columns, write_jsonl, write_parquet
 
@@ -165,7 +166,7 @@ def test_random_conditions_keep_what_python_keeps_in_any_format_and_batch(
     for _ in range(35):
         sql, holds = conditions.condition()
         for name, folder in folders.items():
-            monkeypatch.setattr("bpe_spark.readers.sink.BATCH_ROWS", chance.choice([1, 5, 99, 99]))
+            monkeypatch.setattr(RecordSink, "batch_rows", chance.choice([1, 5, 99, 99]))
             kept = read(folder, where=sql).texts
             assert kept == [row["text"] for row in rows if holds(row)], (sql, name)
 
@@ -232,7 +233,7 @@ def test_a_sample_by_hash_is_the_same_in_every_format(tmp_path):
 @pytest.mark.parametrize("write", [write_jsonl, write_parquet, write_json_columns])
 @pytest.mark.parametrize("batch_rows", [1, 99])
 def test_lists_and_objects_are_judged_alike(tmp_path, monkeypatch, write, batch_rows):
-    monkeypatch.setattr("bpe_spark.readers.sink.BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(RecordSink, "batch_rows", batch_rows)
     turns = [[{"role": "user", "n": 4}, {"role": "tool"}], [{"role": "tool"}], [], None]
     scores = [[4, 0.5], [NAN, 1.0], [], None]
     meta = [{"k": "x"}, {"j": 2}, None, {"k": "y", "j": 1}]

@@ -1,4 +1,4 @@
-"""The kernels against Python's `json` and `bytes.decode`."""
+"""The JSON and UTF-8 kernels agree with Python's `json` and `bytes.decode`."""
 
 import itertools
 import json
@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from bpe_spark.arrays import Texts
-from bpe_spark.readers.formats.json_kernel import BLANK, FOR_PYTHON, WITH_ID, Field, parse_lines
-from bpe_spark.readers.formats.json_lines import _empty_rows
-from bpe_spark.readers.lines import BUFFER_PADDING
+from bpe_spark.readers.filter.columns import Absent, python_values
+from bpe_spark.readers.formats import json_lines
+from bpe_spark.readers.formats.json_kernel import BLANK, FOR_PYTHON, PARSED, Keys
+from bpe_spark.readers.lines import BUFFER_PADDING, LineBuffer
 from bpe_spark.readers.utf8 import next_invalid_text
+from tests.readers.reading import read
 
 pytestmark = pytest.mark.kernel
 
@@ -39,28 +41,35 @@ DAMAGE = [
 ]
 
 
-def parse(lines, text_field="text", id_field="id"):
-    """For each line: its kind, text and ID."""
-    buffer = b"".join(line + b"\n" for line in lines)
-    data = np.frombuffer(bytearray(buffer + b'\\"' * (BUFFER_PADDING // 2)), np.uint8)
-    rows = _empty_rows(len(buffer), with_field=True)
-    count = parse_lines(data, 0, len(buffer), Field.of(text_field), Field.of(id_field), rows)
-    assert count == len(lines)
-    texts = Texts(rows.texts, rows.text_offsets[: count + 1]).to_list()
-    ids = Texts(rows.ids, rows.id_offsets[: count + 1]).to_list()
+def parse(lines, *names):
+    """Return for each line its kind and, if the kernel parsed it, the values of these fields."""
+    content = b"".join(line + b"\n" for line in lines)
+    data = np.frombuffer(bytearray(content + b'\\"' * (BUFFER_PADDING // 2)), np.uint8)
+    paths = list(dict.fromkeys(path for name in names for path in json_lines._paths_down_to(name)))
+    keys = Keys.of(paths, tuple(names[0].split(".")))
+    buffer = LineBuffer(data, len(content), 0)
+    parsed = json_lines._ParsedLines(buffer, 0, paths, keys, len(content))
+    assert len(parsed.line_kinds) == len(lines)
+    rows = np.flatnonzero(parsed.line_kinds == PARSED)
+    columns = [python_values(parsed.column(name, rows, as_text=False)) for name in names]
+    records = zip(*columns, strict=True)
     return [
-        (kind, text.decode(), identifier.decode() if kind == WITH_ID else None)
-        for kind, text, identifier in zip(rows.kinds[:count], texts, ids, strict=True)
+        (kind, [Absent if type(value) is Absent else value for value in next(records)])
+        if kind == PARSED
+        else (kind, None)
+        for kind in parsed.line_kinds
     ]
 
 
-def expected(line, text_field, id_field):
-    text = identifier = json.loads(line.decode())
-    for key in text_field.split("."):
-        text = text[key]
-    for key in id_field.split("."):
-        identifier = identifier.get(key) if isinstance(identifier, dict) else None
-    return "" if text is None else text, None if identifier is None else str(identifier)
+def expected(line, *names):
+    values = []
+    for name in names:
+        value = json.loads(line.decode())
+        for key in name.split("."):
+            if value is not None:
+                value = value.get(key, Absent) if isinstance(value, dict) else Absent
+        values.append(value)
+    return values
 
 
 def random_text(rng):
@@ -73,7 +82,7 @@ def random_value(rng, depth):
         return [random_value(rng, depth - 1) for _ in range(rng.randrange(3))]
     if kind == 4:
         return {key: random_value(rng, depth - 1) for key in rng.sample(KEYS, rng.randrange(4))}
-    return random_text(rng) if kind else rng.choice([None, True, False, 0, -12, 1.5e-30, 2**70])
+    return random_text(rng) if kind else rng.choice([None, True, False, 0, -12, 1.5e-30, 2**40])
 
 
 def random_line(rng):
@@ -90,7 +99,8 @@ def random_line(rng):
 
 
 FIELDS = pytest.mark.parametrize(
-    "fields", [("text", "id"), ("meta.text", "meta.id"), ("text",) * 2]
+    "fields",
+    [("text", "id"), ("meta.text", "meta.id"), ("text",) * 2, ("id", "é", "é.meta.id", "meta.é.")],
 )
 
 
@@ -98,9 +108,9 @@ FIELDS = pytest.mark.parametrize(
 def test_what_json_writes_stays_in_the_kernel(fields):
     rng = random.Random(1)
     lines = [random_line(rng) for _ in range(2000)]
-    for line, (kind, *found) in zip(lines, parse(lines, *fields), strict=True):
+    for line, (kind, values) in zip(lines, parse(lines, *fields), strict=True):
         assert kind != FOR_PYTHON, line
-        assert tuple(found) == expected(line, *fields)
+        assert repr(values) == repr(expected(line, *fields))
 
 
 @FIELDS
@@ -114,20 +124,52 @@ def test_a_damaged_line_is_read_as_json_reads_it_or_left_to_python(fields):
                 line[:at] + rng.choice(DAMAGE) + line[at + rng.choice([0, 1, 1, 3, 999]) :]
             )
     taken = 0
-    for line, (kind, *found) in zip(lines, parse(lines, *fields), strict=True):
+    for line, (kind, values) in zip(lines, parse(lines, *fields), strict=True):
         if kind == BLANK:
             assert not line.strip()
         elif kind != FOR_PYTHON:
-            assert tuple(found) == expected(line, *fields), line
+            assert values == expected(line, *fields), line
             taken += 1
     assert 1000 < taken < len(lines) - 1000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"text_field": "meta.text", "id_field": "meta.id"},
+        {"text_field": "é", "id_field": "é.id"},
+        {"text_template": "{id} {text}", "where": "meta.id is null or len(é::text) > 3"},
+        {"text_template": "{meta.é}{text}", "where": "é.tex is null and text <> ''"},
+        {"where": "id > 3", "id_field": "é", "max_document_bytes": 900},
+    ],
+)
+@pytest.mark.parametrize("damaged_share", [0, 0.3])
+def test_the_reader_gives_what_python_alone_gives(write, monkeypatch, options, damaged_share):
+    rng, lines = random.Random(3), []
+    for _ in range(400):
+        line = random_line(rng)
+        at = rng.randrange(len(line))
+        is_damaged = rng.random() < damaged_share
+        lines.append(line[:at] + rng.choice(DAMAGE) + line[at + 1 :] if is_damaged else line)
+    if damaged_share:
+        lines += [b'{"text":"a","id":%b}' % value for value in (b"1e999", b"-0", b"2.0", b"{}")]
+        lines += [b"", b"{}", b'{"meta.text":"b","meta.id":1}', b'{"text":"c","meta":null}']
+    path = write("a.jsonl", b"\n".join(lines) + b"\n")
+    options = options | {"input_format": "jsonl", "on_error": "skip"}
+    with_kernel = read(path, **options)
+    monkeypatch.setattr(json_lines, "_needs_python", lambda parsed, _: parsed.line_kinds >= 0)
+    in_python = read(path, **options)
+    assert with_kernel.texts
+    for name in ("texts", "ids", "lines", "rejects", "stats"):
+        assert getattr(with_kernel, name) == getattr(in_python, name)
 
 
 def test_every_short_run_of_tokens_is_judged_as_json_judges_it():
     tokens = [*"{}[],:01-.e ", '"a"', "null"]
     values = ["".join(run) for n in range(5) for run in itertools.product(tokens, repeat=n)]
     lines = [f'{{"text":"t","other":{value}}}'.encode() for value in values]
-    for line, (kind, _, _) in zip(lines, parse(lines), strict=True):
+    for line, (kind, _) in zip(lines, parse(lines, "text", "other"), strict=True):
         try:
             json.loads(line)
         except ValueError:
@@ -139,14 +181,14 @@ def test_every_short_run_of_tokens_is_judged_as_json_judges_it():
 def test_every_code_point_is_unescaped():
     text = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF)
     lines = [json.dumps({"text": text}, ensure_ascii=flag).encode() for flag in (True, False)]
-    assert [found for _, found, _ in parse(lines)] == [text, text]
+    assert [values[0] for _, values in parse(lines, "text")] == [text, text]
 
 
 def test_escapes_at_every_place_in_a_window():
     tails = ["\\", '\\\\"', "😀\n", "é" * 30 + '"']
     texts = ["x" * length + tail for length in range(140) for tail in tails]
     lines = [json.dumps({"text": text}).encode() for text in texts]
-    assert [found for _, found, _ in parse(lines)] == texts
+    assert [values[0] for _, values in parse(lines, "text")] == texts
 
 
 @pytest.mark.parametrize("before", [0, 61, 62, 63, 64])

@@ -38,7 +38,12 @@ _FIELDS_SHOWN, _FIELD_NAME_LENGTH = 30, 60
 class Absent(NamedTuple):
     """Stands for a field that this JSON record lacks."""
 
-    record: dict[str, Any]
+    record: dict[str, Any] | bytes  # or its line, which is parsed only for a message
+
+    def problem(self, name: str, option: str = "text_field") -> Message:
+        """Say that the field is missing, and list the fields that the record has."""
+        record = json.loads(self.record) if isinstance(self.record, bytes) else self.record
+        return missing_field(name, _field_names(record), option)
 
 
 def taken(column: Column, rows: I64) -> Column:
@@ -174,10 +179,10 @@ def kind_of(value: Any) -> str:
     return "null" if value is None else _KINDS.get(type(value), "a number")
 
 
-def field_names(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
+def _field_names(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
     for key, value in record.items():
         if type(value) is dict and value and depth:
-            yield from (f"{key}.{name}" for name in field_names(value, depth - 1))
+            yield from (f"{key}.{name}" for name in _field_names(value, depth - 1))
         else:
             yield key
 

@@ -1,28 +1,27 @@
-"""Kernel steps for JSON's strings, numbers and literals.
+r"""The kernel that finds fields in a buffer of JSON Lines, with no Python object for a line.
 
-`data` holds lines that each end in a newline, then padding. No token holds a newline, so every
-step stops by itself. A step returns the position after its token, or UNSURE.
+The wanted keys form a tree (`Keys`), and each line fills a row of `Rows`: for every key, the kind
+of its value and where that value lies. With the fields `text` and `meta.n`:
 
-A string is read 64 bytes at a time. A mask marks the window's quotes, backslashes and control
-characters, and each run between two marks moves to `out` in one copy.
+    {"id": 1, "text": "a\nb", "meta": {"n": 25}}
 
-MERGED: Take the text and the ID out of a buffer of JSON Lines, with no Python object for a line.
+    text     STRING    its three unescaped bytes, in `Rows.texts`
+    meta     OTHER     {"n": 25}, where it stands in the line
+    meta.n   INTEGER   25, likewise
 
-Each line gives a row: its kind, its text unescaped into `texts`, and its ID into `ids`. The kernel
-checks all of a line's syntax and UTF-8. A line that is faulty or merely unusual is FOR_PYTHON, and
-`json_records`, the reference, then decides.
+The kernel checks all of a line's syntax and UTF-8. It marks a line that is faulty or merely unusual
+as FOR_PYTHON, and `line_records`, which is the reference, then decides.
 
-A line is walked without recursion. Bit d of `objects` says that the container open at depth d is
-an object. For each wanted field, bit d of its `trail` says that the keys open at depths 1 to d
-spell the start of its dotted name. Every string is unescaped to the free end of `texts`, and
-stays there only if it is the text.
+The buffer holds lines that each end in a newline, then padding. No token holds a newline, so no
+step needs to test for the buffer's end. A step returns the position after its token, or UNSURE.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from bpe_spark.arrays import I64, U8, Texts
+from bpe_spark.arrays import I64, PADDING, U8, Texts
 from bpe_spark.kernels.intrinsics import (
     copy64,
     get,
@@ -36,9 +35,18 @@ from bpe_spark.kernels.jit import inline, kernel, subroutine
 from bpe_spark.pretokenize.characters import write_character
 from bpe_spark.readers.utf8 import is_utf8
 
+KeyPath = tuple[str, ...]
+
+_OUT_PADDING = 3 * PADDING  # a window may be copied from anywhere inside a window
+BLANK, PARSED, FOR_PYTHON = range(3)  # the kinds of line
+ABSENT, NULL, STRING, INTEGER, OTHER = range(5)  # the kinds of value
+
 UNSURE = -1
-QUOTE, BACKSLASH, MINUS, ZERO = b'"\\-0'
-NULL, _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
+_TOP_LEVEL = _UNWANTED = -1  # in place of a key's number
+_MAX_DEPTH = 30
+_QUOTE, _BACKSLASH, _MINUS, _ZERO = b'"\\-0'
+_OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COMMA, _COLON, _NEWLINE = b"{}[],:\n"
+_NULL, _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
 _PLUS, _POINT, _LOWER_E, _LOWER_U, _SPACE, _TAB, _RETURN = b"+.eu \t\r"
 # Python refuses very long integers, and its verdict is the one that counts.
 _MAX_DIGITS = 100
@@ -49,8 +57,53 @@ _HEX_DIGIT = np.full(256, -1, np.int8)
 _HEX_DIGIT[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
+class Keys(NamedTuple):
+    """The wanted keys, as a tree. Key k is `names[offsets[k] : offsets[k + 1]]`."""
+
+    names: U8
+    offsets: I64
+    parents: I64  # the key of the object that each lies in
+    main: int  # the key that holds the bulk of the text
+
+    @classmethod
+    def of(cls, paths: Sequence[KeyPath], main: KeyPath) -> Self:
+        """Number the keys in the order of `paths`, which must include each path's parent."""
+        names = Texts.of(path[-1].encode(errors="surrogatepass") for path in paths)
+        parents = [paths.index(path[:-1]) if path[:-1] else _TOP_LEVEL for path in paths]
+        return cls(names.data, names.offsets, np.array(parents, np.int64), paths.index(main))
+
+
+class Rows(NamedTuple):
+    """What the kernel found in some lines. Row i is the line `data[starts[i] : starts[i + 1]]`.
+
+    A string's span is in `texts` if its key is the main one, and otherwise in `strings`. The main
+    key's strings thus lie end to end, and need no second copy. Any other value's span is in `data`.
+    """
+
+    line_kinds: U8
+    starts: I64
+    kinds: U8  # by row and key
+    spans: I64  # by row and key, a start and an end
+    texts: U8
+    strings: U8
+    used: I64  # the bytes in `texts` and in `strings`
+
+    @classmethod
+    def empty(cls, count: int, keys: Keys, nbytes: int) -> Self:
+        """Make room for up to `count` lines with `nbytes` in all."""
+        return cls(
+            line_kinds=np.empty(count, np.uint8),
+            starts=np.empty(count + 1, np.int64),
+            kinds=np.empty((count, len(keys.parents)), np.uint8),
+            spans=np.empty((count, len(keys.parents), 2), np.int64),
+            texts=np.empty(nbytes + _OUT_PADDING, np.uint8),
+            strings=np.empty(nbytes + _OUT_PADDING, np.uint8),
+            used=np.zeros(2, np.int64),
+        )
+
+
 @inline
-def skip_spaces(data: U8, at: int) -> int:
+def _skip_spaces(data: U8, at: int) -> int:
     byte = get(data, at)
     while byte == _SPACE or byte == _RETURN or byte == _TAB:
         at += 1
@@ -60,8 +113,8 @@ def skip_spaces(data: U8, at: int) -> int:
 
 @inline
 def _code_unit(data: U8, at: int) -> int:
-    """The value of the `\\uXXXX` at this position, or a negative number if there is none."""
-    if get(data, at) != BACKSLASH or get(data, at + 1) != _LOWER_U:
+    r"""Return the value of the `\uXXXX` at this position, or a negative number if none is there."""
+    if get(data, at) != _BACKSLASH or get(data, at + 1) != _LOWER_U:
         return UNSURE
     unit = 0
     for digit in range(2, 6):
@@ -71,7 +124,7 @@ def _code_unit(data: U8, at: int) -> int:
 
 @inline
 def _unescape_code_units(data: U8, at: int, out: U8, to: int) -> tuple[int, int]:
-    """A run of one or more `\\uXXXX`. A lone surrogate is left to Python, which counts it."""
+    r"""Write a run of `\uXXXX` as UTF-8. A lone surrogate is left to Python, which counts it."""
     code = _code_unit(data, at)
     if code < 0:
         return UNSURE, to
@@ -89,19 +142,23 @@ def _unescape_code_units(data: U8, at: int, out: U8, to: int) -> tuple[int, int]
 
 
 @subroutine
-def unescape(data: U8, at: int, out: U8, to: int) -> tuple[int, int]:
-    """Copy the string that opens at `at`. Returns the positions after it, in `data` and `out`."""
+def _unescape(data: U8, at: int, out: U8, to: int) -> tuple[int, int]:
+    """Copy the string that opens at `at`. Return the positions after it, in `data` and `out`.
+
+    It is read 64 bytes at a time. A mask marks the window's quotes, backslashes and control
+    characters, and each run between two marks moves to `out` in one copy.
+    """
     at += 1
     while True:
         window = at
-        marks = range_mask(data, window, 0, 0x1F) | range_mask(data, window, QUOTE, QUOTE)
-        marks |= range_mask(data, window, BACKSLASH, BACKSLASH)
+        marks = range_mask(data, window, 0, 0x1F) | range_mask(data, window, _QUOTE, _QUOTE)
+        marks |= range_mask(data, window, _BACKSLASH, _BACKSLASH)
         while marks:
             mark = window + trailing_zeros(marks)
             copy64(out, to, data, at)
             to += mark - at
-            if get(data, mark) != BACKSLASH:
-                return mark + 1 if get(data, mark) == QUOTE else UNSURE, to
+            if get(data, mark) != _BACKSLASH:
+                return mark + 1 if get(data, mark) == _QUOTE else UNSURE, to
             escaped = get(_ESCAPED, get(data, mark + 1))
             if escaped:
                 put(out, to, escaped)
@@ -120,177 +177,133 @@ def unescape(data: U8, at: int, out: U8, to: int) -> tuple[int, int]:
 @subroutine
 def _digits_end(data: U8, start: int) -> int:
     at = start
-    while ZERO <= get(data, at) <= ZERO + 9:
+    while _ZERO <= get(data, at) <= _ZERO + 9:
         at += 1
     return at if 0 < at - start <= _MAX_DIGITS else UNSURE
 
 
 @subroutine
-def integer_end(data: U8, at: int) -> int:
-    if get(data, at) == MINUS:
+def _integer_end(data: U8, at: int) -> int:
+    if get(data, at) == _MINUS:
         at += 1
-    return at + 1 if get(data, at) == ZERO else _digits_end(data, at)
+    return at + 1 if get(data, at) == _ZERO else _digits_end(data, at)
 
 
 @subroutine
-def scalar_end(data: U8, at: int) -> int:
-    """The end of a number, `true`, `false` or `null`."""
+def _scalar_end(data: U8, at: int) -> int:
+    """Return the position after a number, `true`, `false` or `null`."""
     word = load64(data, at)
-    if word & low_bits(32) == NULL or word & low_bits(32) == _TRUE:
+    if word & low_bits(32) == _NULL or word & low_bits(32) == _TRUE:
         return at + 4
     if word & low_bits(40) == _FALSE:
         return at + 5
-    at = integer_end(data, at)
+    at = _integer_end(data, at)
     if at != UNSURE and get(data, at) == _POINT:
         at = _digits_end(data, at + 1)
     if at != UNSURE and get(data, at) | 0x20 == _LOWER_E:
         sign = get(data, at + 1)
-        at = _digits_end(data, at + 2 if sign == _PLUS or sign == MINUS else at + 1)
+        exponent = at + 2 if sign == _PLUS or sign == _MINUS else at + 1
+        at = _digits_end(data, exponent)
+        if sign != _MINUS and at - exponent > 2:  # it may overflow, which orjson refuses
+            return UNSURE
     return at
 
 
-BLANK, FOR_PYTHON, WITHOUT_ID, WITH_ID = range(4)
-
-_OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COMMA, _COLON, _NEWLINE = b"{}[],:\n"
-_MAX_DEPTH = 30
-# In a trail, the bit this far above bit d says that the key at depth d has been met before.
-_MET = 32
-
-
-class Field(NamedTuple):
-    """The keys of a dotted name, end to end. With no keys, the field is not wanted."""
-
-    keys: U8
-    offsets: I64
-
-    @classmethod
-    def of(cls, name: str | None) -> Self:
-        keys = Texts.of(name.encode().split(b".") if name else [])
-        return cls(keys.data, keys.offsets)
-
-
-class Rows(NamedTuple):
-    """Row i is the line from `starts[i]` up to `starts[i + 1]`. The offsets begin at 0."""
-
-    kinds: U8
-    starts: I64
-    texts: U8
-    text_offsets: I64
-    ids: U8
-    id_offsets: I64
-
-
-@subroutine
-def _follow(field: Field, trail: int, depth: int, out: U8, start: int, end: int) -> int:
-    """The trail after the key `out[start:end]`, or UNSURE if a wanted key comes twice."""
-    trail &= ~(1 << depth)
-    if depth >= len(field.offsets) or not trail >> depth - 1 & 1:
-        return trail
-    key = get(field.offsets, depth - 1)
-    if get(field.offsets, depth) - key != end - start:
-        return trail
-    for index in range(end - start):
-        if get(field.keys, key + index) != get(out, start + index):
-            return trail
-    return UNSURE if trail >> _MET + depth & 1 else trail | 1 << depth | 1 << _MET + depth
+@inline
+def _find_key(keys: Keys, parent: int, name: U8, start: int, end: int) -> int:
+    """Return the number of the key `name[start:end]` below `parent`, or _UNWANTED."""
+    for key in range(len(keys.parents)):
+        offset = get(keys.offsets, key)
+        if get(keys.offsets, key + 1) - offset == end - start and get(keys.parents, key) == parent:
+            at = start
+            while at < end and get(name, at) == get(keys.names, offset + at - start):
+                at += 1
+            if at == end:
+                return key
+    return _UNWANTED
 
 
 @inline
-def _is_at(field: Field, trail: int, depth: int) -> bool:
-    return depth == len(field.offsets) - 1 and trail >> depth & 1 == 1
+def _put_value(rows: Rows, cell: int, kind: int, start: int, end: int) -> None:
+    put(rows.kinds, cell, kind)
+    put(rows.spans, 2 * cell, start)
+    put(rows.spans, 2 * cell + 1, end)
 
 
-@subroutine
-def _put_id(rows: Rows, row: int, source: U8, start: int, end: int) -> None:
-    to = get(rows.id_offsets, row)
-    for done in range(0, end - start, 64):
-        copy64(rows.ids, to + done, source, start + done)
-    put(rows.id_offsets, row + 1, to + end - start)
-    put(rows.kinds, row, WITH_ID)
-
-
-@subroutine
-def _take_scalar(data: U8, at: int, rows: Rows, row: int, is_text: bool, is_id: bool) -> int:
-    """Pass a value that is no container, and keep it if it is wanted."""
-    if get(data, at) == QUOTE:
-        start = get(rows.text_offsets, row + 1)
-        at, end = unescape(data, at, rows.texts, start)
-        if is_id:
-            _put_id(rows, row, rows.texts, start, end)
-        if is_text:
-            put(rows.text_offsets, row + 1, end)
+@inline
+def _take_scalar(data: U8, at: int, key: int, keys: Keys, rows: Rows, first_cell: int) -> int:
+    """Pass a value that is no list or object, and record it if its key is wanted."""
+    if get(data, at) == _QUOTE:
+        target = 0 if key == _UNWANTED or key == keys.main else 1
+        start = get(rows.used, target)
+        at, end = _unescape(data, at, rows.strings if target else rows.texts, start)
+        if key != _UNWANTED:
+            put(rows.used, target, end)
+            _put_value(rows, first_cell + key, STRING, start, end)
         return at
-    end = scalar_end(data, at)
-    if end == UNSURE or not (is_text or is_id) or load64(data, at) & low_bits(32) == NULL:
-        return end
-    is_minus_zero = get(data, at) == MINUS and get(data, at + 1) == ZERO
-    if is_text or is_minus_zero or integer_end(data, at) != end:
-        return UNSURE
-    _put_id(rows, row, data, at, end)
+    end = _scalar_end(data, at)
+    if key != _UNWANTED:
+        is_minus_zero = get(data, at) == _MINUS and get(data, at + 1) == _ZERO
+        kind = INTEGER if _integer_end(data, at) == end and not is_minus_zero else OTHER
+        is_null = load64(data, at) & low_bits(32) == _NULL
+        _put_value(rows, first_cell + key, NULL if is_null else kind, at, end)
     return end
 
 
 @inline
-def _leave_value(data: U8, at: int, objects: int, depth: int) -> tuple[int, int]:
-    """Pass closing brackets and a comma. Returns the next position and the depth there."""
-    while True:
-        at = skip_spaces(data, at)
-        if depth == 0:
-            return at, depth
-        if get(data, at) == _COMMA:
-            return skip_spaces(data, at + 1), depth
-        if get(data, at) != (_CLOSE_OBJECT if objects >> depth & 1 else _CLOSE_LIST):
-            return UNSURE, depth
-        at, depth = at + 1, depth - 1
+def _walk_object(data: U8, at: int, keys: Keys, rows: Rows, first_cell: int) -> int:
+    """Record the wanted values of the object at `at`. Return the position after it and any spaces.
 
-
-@inline
-def _is_settled(field: Field, trail: int) -> bool:
-    """A dotted name that was not found may yet be one key, which Python looks for."""
-    depth = len(field.offsets) - 1
-    return depth < 2 or (depth <= _MAX_DEPTH and trail >> _MET + depth & 1 == 1)
-
-
-@inline
-def _walk_object(data: U8, at: int, text: Field, identifier: Field, rows: Rows, row: int) -> int:
-    """The position after the object and any spaces, or UNSURE, also if it has no text."""
+    There is no recursion: bit d of `objects` says that the container open at depth d is an object.
+    `parent` is the innermost wanted key whose container is open, and that is at `parent_depth`.
+    """
     objects = depth = 0
-    text_trail = id_trail = 1
-    has_text = False
+    parent, parent_depth = _TOP_LEVEL, 1
     while True:
+        key = _UNWANTED
         if objects >> depth & 1:
-            if get(data, at) != QUOTE:
+            if get(data, at) != _QUOTE:
                 return UNSURE
-            start = get(rows.text_offsets, row + 1)
-            at, end = unescape(data, at, rows.texts, start)
+            start = get(rows.used, 0)
+            at, end = _unescape(data, at, rows.texts, start)  # its free end serves as scratch
             if at == UNSURE:
                 return UNSURE
-            text_trail = _follow(text, text_trail, depth, rows.texts, start, end)
-            id_trail = _follow(identifier, id_trail, depth, rows.texts, start, end)
-            at = skip_spaces(data, at)
-            if text_trail == UNSURE or id_trail == UNSURE or get(data, at) != _COLON:
+            if depth == parent_depth:
+                key = _find_key(keys, parent, rows.texts, start, end)
+            is_repeated = key != _UNWANTED and get(rows.kinds, first_cell + key) != ABSENT
+            at = _skip_spaces(data, at)
+            if is_repeated or get(data, at) != _COLON:
                 return UNSURE
-            at = skip_spaces(data, at + 1)
-        is_text = _is_at(text, text_trail, depth)
-        is_id = depth > 0 and _is_at(identifier, id_trail, depth)
+            at = _skip_spaces(data, at + 1)
+
         byte = get(data, at)
         if byte == _OPEN_OBJECT or byte == _OPEN_LIST:
-            if is_text or is_id or depth == _MAX_DEPTH:
+            if depth == _MAX_DEPTH:
                 return UNSURE
-            at, depth = skip_spaces(data, at + 1), depth + 1
-            others = ~(1 << depth)
-            objects = objects & others | (byte == _OPEN_OBJECT) << depth
-            text_trail, id_trail = text_trail & others, id_trail & others
+            depth += 1
+            objects = objects & ~(1 << depth) | (byte == _OPEN_OBJECT) << depth
+            if key != _UNWANTED:
+                _put_value(rows, first_cell + key, OTHER, at, at)
+                parent, parent_depth = key, depth
+            at = _skip_spaces(data, at + 1)
             if get(data, at) != _CLOSE_OBJECT and get(data, at) != _CLOSE_LIST:
                 continue
         else:
-            at = _take_scalar(data, at, rows, row, is_text, is_id)
+            at = _take_scalar(data, at, key, keys, rows, first_cell)
             if at == UNSURE:
                 return UNSURE
-            has_text |= is_text
-        at, depth = _leave_value(data, at, objects, depth)
-        if at == UNSURE or depth == 0:
-            return at if has_text and _is_settled(identifier, id_trail) else UNSURE
+            at = _skip_spaces(data, at)
+
+        while get(data, at) != _COMMA:
+            if get(data, at) != (_CLOSE_OBJECT if objects >> depth & 1 else _CLOSE_LIST):
+                return UNSURE
+            if depth == 1:
+                return _skip_spaces(data, at + 1)
+            if depth == parent_depth:
+                put(rows.spans, 2 * (first_cell + parent) + 1, at + 1)
+                parent, parent_depth = get(keys.parents, parent), depth - 1
+            at, depth = _skip_spaces(data, at + 1), depth - 1
+        at = _skip_spaces(data, at + 1)
 
 
 @inline
@@ -300,31 +313,23 @@ def _next_newline(data: U8, at: int) -> int:
     return at + trailing_zeros(range_mask(data, at, _NEWLINE, _NEWLINE))
 
 
-@inline
-def _clear_row(rows: Rows, row: int, kind: int) -> None:
-    put(rows.kinds, row, kind)
-    put(rows.text_offsets, row + 1, get(rows.text_offsets, row))
-    put(rows.id_offsets, row + 1, get(rows.id_offsets, row))
-
-
 @kernel
-def parse_lines(data: U8, start: int, size: int, text: Field, identifier: Field, rows: Rows) -> int:
-    """Fill rows from `start` on, until they or the lines run out. Returns how many.
+def parse_lines(data: U8, start: int, size: int, keys: Keys, rows: Rows) -> int:
+    """Fill empty rows from the lines of `data[start:size]`, and return how many were filled.
 
-    `data[:size]` ends in a newline. `rows.texts`, and `rows.ids` if IDs are wanted, have room for
-    `size - start` bytes. All three go on for BUFFER_PADDING more.
+    It stops when the rows or the lines run out. `data` is padded as a `LineBuffer` is.
     """
-    row = 0
-    while start < size and row < len(rows.kinds):
-        put(rows.starts, row, start)
-        end = skip_spaces(data, start)
-        _clear_row(rows, row, BLANK)
+    row, width = 0, len(keys.parents)
+    while start < size and row < len(rows.line_kinds):
+        for key in range(width):
+            put(rows.kinds, row * width + key, ABSENT)
+        end, line_kind = _skip_spaces(data, start), BLANK
         if get(data, end) == _OPEN_OBJECT:
-            put(rows.kinds, row, WITHOUT_ID)
-            end = _walk_object(data, end, text, identifier, rows, row)
+            end, line_kind = _walk_object(data, end, keys, rows, row * width), PARSED
         if end == UNSURE or get(data, end) != _NEWLINE or not is_utf8(data, start, end):
-            _clear_row(rows, row, FOR_PYTHON)
-            end = _next_newline(data, start)
+            end, line_kind = _next_newline(data, start), FOR_PYTHON
+        put(rows.starts, row, start)
+        put(rows.line_kinds, row, line_kind)
         start, row = end + 1, row + 1
     put(rows.starts, row, start)
     return row

@@ -9,7 +9,7 @@ import orjson
 
 from bpe_spark.chat.messages import is_message
 from bpe_spark.errors import Message
-from bpe_spark.readers.filter.columns import Absent, field_names, kind_of, missing_field, not_text
+from bpe_spark.readers.filter.columns import Absent, kind_of, not_text
 from bpe_spark.readers.sink import Record, RecordSink
 
 _MISSING = object()
@@ -95,7 +95,7 @@ def text_of(value: Any, line: int, sink: RecordSink) -> bytes | None:
         return sink.encode_text(value or "")
     name = sink.options.text_field
     if type(value) is Absent:
-        sink.reject(line, missing_field(name, field_names(value.record)))
+        sink.reject(line, value.problem(name))
     else:
         sink.reject(line, not_text(name, value, "text_field"))
     return None

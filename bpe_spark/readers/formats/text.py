@@ -15,7 +15,7 @@ from bpe_spark.readers.lines import (
     LineBuffer,
     after_newline,
     line_buffers,
-    narrow,
+    segment_content,
 )
 from bpe_spark.readers.sink import Record, RecordSink
 from bpe_spark.readers.utf8 import invalid_texts
@@ -29,11 +29,13 @@ _BLANK_LINE_BYTES = 1 << 12
 
 def read_text(content: Content, sink: RecordSink) -> Iterator[Batch]:
     if sink.options.split_on == "line":
-        return _read_lines(narrow(content, sink, after_newline), sink)
+        return _read_lines(segment_content(content, sink, after_newline), sink)
     if sink.options.split_on:
         return sink.accept_each(_separated_records(content, sink, sink.options.split_on))
     if find_split_point := sink.find_split_point:
-        return _stream_document(narrow(content, sink, find_split_point), sink, find_split_point)
+        return _stream_document(
+            segment_content(content, sink, find_split_point), sink, find_split_point
+        )
     if not sink.segment.is_whole:
         raise ValueError("A plan with seams must be read with find_seam.")
     return _read_document(content, sink)
@@ -117,7 +119,7 @@ def _checked(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts
 
 def _read_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
     passed = 0
-    for buffer in line_buffers(content, sink.options.max_document_bytes, sink.segment.nbytes):
+    for buffer in line_buffers(content, sink):
         if buffer.size == 0:
             passed += 1
             sink.reject_too_long(passed)
