@@ -1,4 +1,4 @@
-"""A text template, such as `<file_sep>{path}\\n{content}`. It names fields, and runs no code."""
+r"""Parse a text template, such as `<file_sep>{path}\n{content}`. It runs no code."""
 
 import re
 from collections.abc import Iterable
@@ -10,13 +10,18 @@ _WANTED = r"text with fields in braces, such as '{title}\n{body}', and {{ or }} 
 
 
 class Template(NamedTuple):
-    """Its own text, the *markup*, stands before each field and after the last."""
+    """A template's literal text, the *markup*, and the names of its fields.
+
+    Markup stands before each field and after the last: `<f>{path} {text}` has the markup
+    `("<f>", " ", "")` and the fields `("path", "text")`.
+    """
 
     markup: tuple[str, ...]
     fields: tuple[str, ...]
 
     @classmethod
     def parse(cls, template: str, needs_field: bool = True) -> Self:
+        """Parse a template, or raise a ValueError that says what is wanted."""
         try:
             parts = list(Formatter().parse(template))
         except ValueError:
@@ -34,10 +39,11 @@ class Template(NamedTuple):
         return cls(tuple(markup), tuple(fields))
 
     def spelled(self, tokens: Iterable[str]) -> list[str]:
-        """Those that stand in its markup."""
-        return [token for token in tokens if any(token in own for own in self.markup)]
+        """Return those of the tokens that appear in the markup."""
+        return [token for token in tokens if any(token in text for text in self.markup)]
 
 
 def a_template(template: str) -> str:
+    """Check an option's value, which must be a template."""
     Template.parse(template)
     return template

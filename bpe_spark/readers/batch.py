@@ -4,8 +4,8 @@
     file       the input file: its index in `Corpus.files`, and once encoded its name
     line       the line or row, from 1 at the start of the segment
     id, source, group   strings, if they are asked for: see `RecordField`
-    markup     with a template, the `Ranges` of the text in which special tokens count
-    loss       for a conversation, those that are learned; once encoded, ranges of its tokens
+    markup     with a template, the `Ranges` of the text in which special tokens are recognised
+    loss       with a loss mask, the ranges that are learned; once encoded, ranges of tokens
     opening    for a conversation's samples, a hash that puts all of them into one split
 
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
@@ -26,23 +26,24 @@ BATCH_ROWS = 1 << 16
 
 
 def to_arrow(numbers: Array) -> pa.Array:
-    """A view of the same memory. `pa.array` would import pandas, which takes half a second."""
+    """View numbers as an Arrow array. `pa.array` would import pandas, which takes half a second."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
 def to_numpy(numbers: pa.Array) -> Array:
-    """A view of a column of integers without nulls."""
+    """View a column of integers without nulls as a NumPy array."""
     return np.from_dlpack(numbers)
 
 
 def text_column(texts: Texts) -> pa.Array:
-    """A view that keeps the padding, so that `texts_of` need not copy."""
+    """View texts as an Arrow column. It keeps their padding, so that `texts_of` need not copy."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(texts.offsets)), pa.py_buffer(texts.data)]
     return pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
 
 
 def texts_of(batch: Batch) -> Texts:
+    """Return a batch's texts, padded for the kernels. They are copied only if need be."""
     column = batch["text"]
     _, offset_buffer, data = column.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1)
@@ -53,10 +54,12 @@ def texts_of(batch: Batch) -> Texts:
 
 
 def range_column(ranges: Ranges) -> pa.Array:
+    """View ranges as an Arrow column, with a list of bounds in each row."""
     return pa.LargeListArray.from_arrays(to_arrow(ranges.offsets), to_arrow(ranges.bounds))
 
 
 def ranges_in(batch: Batch, name: str) -> Ranges | None:
+    """Return the ranges in a batch's column, or None if it has no such column."""
     if name not in batch.column_names:
         return None
     offsets = to_numpy(batch[name].offsets)
@@ -64,19 +67,20 @@ def ranges_in(batch: Batch, name: str) -> Ranges | None:
 
 
 def repeated(value: str, count: int) -> pa.Array:
-    one = Texts.of([value.encode()]).to_arrow().cast(pa.large_string())
-    return pa.repeat(one[0], count)
+    """Return a column of strings that has `value` in each of `count` rows."""
+    single = Texts.of([value.encode()]).to_arrow().cast(pa.large_string())
+    return pa.repeat(single[0], count)
 
 
 def with_column(batch: Batch, name: str, column: pa.Array) -> Batch:
-    """In place of the one with that name, or else last."""
+    """Return the batch with this column in place of the one of that name, or else added last."""
     if name in batch.column_names:
         return batch.set_column(batch.column_names.index(name), name, column)
     return batch.append_column(name, column)
 
 
 def by_value(batch: Batch, name: str) -> Iterator[tuple[str | None, Batch]]:
-    """Each value in a column without nulls, and the rows that have it."""
+    """Group a batch by a column without nulls. Yield each value, and the rows that have it."""
     coded = batch[name].dictionary_encode()
     codes = to_numpy(coded.indices)
     runs = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])

@@ -1,7 +1,6 @@
 """The sink for records that a condition filters, or whose text is made from several fields."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,10 @@ _VALUE_SHOWN = 60  # characters
 
 
 class FieldSink(RecordSink):
-    """Readers give it each field's values, and a text only if their format has no fields."""
+    """Filters records by `where`, and fills the template with those that match.
+
+    A reader gives it each field's values, and a text only if the format has no fields.
+    """
 
     batch_bytes = 4 * BATCH_BYTES  # a query takes a millisecond, however few its rows
 
@@ -43,39 +45,37 @@ class FieldSink(RecordSink):
 
     def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
         columns = self._columns(texts, values)
-        rows = self._matching(columns, lines) if self.options.where else np.arange(len(lines))
+        rows = self._matching_rows(columns, lines) if self.options.where else np.arange(len(lines))
         if len(rows):
-            texts, rows, ranges = self.documents(columns, lines, rows)
+            texts, rows, more_columns = self.documents(columns, lines, rows)
             carried = [taken(column, rows) for column in values[: len(self.carried_fields)]]
-            yield from self.accept_texts(texts, lines[rows], carried, ranges)
+            yield from self.accept_texts(texts, lines[rows], carried, more_columns)
 
     def _columns(self, texts: Texts, values: Sequence[Column]) -> dict[str, Column]:
-        """By name. A folder fills in what a record lacks."""
-        found = {field.name: column for field, column in zip(self.fields, values, strict=False)}
-        found, columns = found or {self.main_field: texts.to_arrow()}, {}
+        """Return each field's values by name. A folder's name fills in those that are missing."""
+        read = {field.name: column for field, column in zip(self.fields, values, strict=False)}
+        read = read or {self.main_field: texts.to_arrow()}
+        folder_fields, columns = self.segment.input.folder_fields, {}
         for name in (field.name for field in self.options.document_fields):
-            column, given = found.get(name, pa.nulls(len(texts))), self._folder_fields.get(name)
-            if given is not None and (isinstance(column, list) or column.null_count):
-                column = self._or_else(python_values(column), given)
-            if name in self._folder_fields or is_present(column):
+            column, default = read.get(name, pa.nulls(len(texts))), folder_fields.get(name)
+            if default is not None and (isinstance(column, list) or column.null_count):
+                column = self._fill_missing(python_values(column), default)
+            if name in folder_fields or is_present(column):
                 self.counts.fields.add(name)
             columns[name] = column
         return columns
 
-    def _or_else(self, values: list[Any], default: str | None) -> list[Any]:
+    def _fill_missing(self, values: list[Any], default: str | None) -> list[Any]:
         blank = "" if self.has_blank_nulls else None
         return [default if is_lacking(value) or value == blank else value for value in values]
 
-    @cached_property
-    def _folder_fields(self) -> Mapping[str, str | None]:
-        return self.segment.input.folder_fields
-
-    def _matching(self, columns: Mapping[str, Column], lines: I64) -> I64:
+    def _matching_rows(self, columns: Mapping[str, Column], lines: I64) -> I64:
+        """Return the rows that match `where`. Reject those that it cannot be evaluated for."""
         from bpe_spark.readers.filter.condition import FAILS, MATCHES, UNDECIDED
 
         condition = self.options.condition
         operands = {
-            name: self._or_else(column, None) if isinstance(column, list) else column
+            name: self._fill_missing(column, None) if isinstance(column, list) else column
             for name, column in columns.items()
             if name in condition.fields
         }
@@ -83,9 +83,11 @@ class FieldSink(RecordSink):
         for row in np.flatnonzero(verdicts == UNDECIDED).tolist():
             record = {name: operands[name][row : row + 1] for name in condition.fields}
             shown = ", ".join(f"{name} = {_shown(value)}" for name, value in record.items())
-            shown += f" ({cause})" if (cause := condition.cause(record)) else ""
+            if cause := condition.cause(record):
+                shown += f" ({cause})"
             problem = Message(
-                "{where} cannot be evaluated for {}. Cast in it; TRY_CAST makes a misfit null",
+                "{where} cannot be evaluated for {}. Add a cast to it; "
+                "TRY_CAST gives null for a value that does not fit",
                 shown,
             )
             self.reject(int(lines[row]), problem)
@@ -95,7 +97,10 @@ class FieldSink(RecordSink):
     def documents(
         self, columns: Mapping[str, Column], lines: I64, rows: I64
     ) -> tuple[Texts, I64, MoreColumns]:
-        """The texts, the rows that have one, and the texts' ranges by their column's name."""
+        """Make the texts of these rows, and reject the rows that can have none.
+
+        Return the texts, the row that each came from, and any more columns for their batch.
+        """
         template, causes = self.options.template, dict[int, str | Message]()
         fields = [self._strings(name, columns[name], rows, causes) for name in template.fields]
         is_kept = np.any([field.sizes for field in fields], axis=0)
@@ -118,8 +123,8 @@ class FieldSink(RecordSink):
             filled = fill(template, [field.take(kept) for field in fields])
         for at, cause in sorted(causes.items()):
             self.reject(int(lines[rows[at]]), cause)
-        parts = [2 * number for number, text in enumerate(template.markup) if text]
-        ranges = {"markup": filled.ranges(parts)} if parts or learned else {}
+        markup_parts = [2 * number for number, text in enumerate(template.markup) if text]
+        ranges = {"markup": filled.ranges(markup_parts)} if markup_parts or learned else {}
         if learned:
             ranges["loss"] = filled.learned(learned)
         return filled.texts, rows[kept], ranges
@@ -127,7 +132,7 @@ class FieldSink(RecordSink):
     def _strings(
         self, name: str, column: Column, rows: I64, causes: dict[int, str | Message]
     ) -> Strings:
-        """The field's text in these rows. One that has none gets a cause, by its place in them."""
+        """Return a field's text in these rows. A bad value adds a cause, by its index in `rows`."""
         if self.options.is_id_list:
             causes.update(rounded_ids(taken(column, rows)))
         if isinstance(column, list):
@@ -135,15 +140,16 @@ class FieldSink(RecordSink):
             for at, text in enumerate(texts):
                 if isinstance(text, Message):
                     causes.setdefault(at, text)
-            known = (text if isinstance(text, bytes) else b"" for text in texts)
-            return Strings.of(Texts.of(known).to_arrow())
+            valid = (text if isinstance(text, bytes) else b"" for text in texts)
+            return Strings.of(Texts.of(valid).to_arrow())
         column = column if holds_text(column.type) else as_strings(column)
         if column.null_count and self.options.text_template:
             for at in np.flatnonzero(column.is_null().to_numpy(False)[rows]).tolist():
-                causes.setdefault(at, self._has_no_value(name))
+                causes.setdefault(at, self._no_value(name))
         return Strings.of(column.cast(pa.large_binary())).take(rows)
 
     def _text(self, name: str, value: Any) -> bytes | Message:
+        """Return one value as text, or why it cannot be."""
         option, has_template = self.options.text_option, bool(self.options.text_template)
         if type(value) is str:
             return self.encode_text(value)
@@ -154,13 +160,14 @@ class FieldSink(RecordSink):
         if type(value) in (list, dict) or not has_template:
             return not_text(name, value, option)
         text = spelling(value)
-        return self._has_no_value(name) if text is None else text.encode()
+        return self._no_value(name) if text is None else text.encode()
 
-    def _has_no_value(self, name: str) -> Message:
+    def _no_value(self, name: str) -> Message:
         option = named(self.options.text_option)
         return Message("it has no value for the field {!r}, which {} needs", name, option)
 
 
 def _shown(one_row: Column) -> str:
+    """Return the value of a column of one row, shortened for a message."""
     (value,) = python_values(one_row)
     return "null" if value is None else repr(value)[:_VALUE_SHOWN]

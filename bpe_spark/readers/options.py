@@ -1,4 +1,4 @@
-"""How to read a corpus."""
+"""The options that say which files, records and fields to read."""
 
 import codecs
 from collections.abc import Collection
@@ -33,24 +33,25 @@ def _a_condition(sql: str) -> str:
 
 
 class ErrorOptions(Options):
+    """What to do with a bad record."""
+
     on_error: str = option(
         "stop", "At a bad record: stop, or skip and list it.", choices=("stop", "skip")
     )
 
 
 class RecordField(NamedTuple):
-    """A record's field, the batch's `column` that it is read into, and the option that names it.
+    """A field to read from each record."""
 
-    One with no column is only read to filter the record or to make its text.
-    """
-
-    column: str
+    column: str  # of the batch; none if the field only filters the record or makes its text
     name: str
-    option: str
+    option: str  # the one that names it, for messages
     is_required: bool = True
 
 
 class ReadOptions(ErrorOptions):
+    """The options of every command that reads a corpus."""
+
     include: tuple[str, ...] = option(
         (), "Read only files that match, such as '*.jsonl' or 'train/*'.", "GLOB", check=some_text
     )
@@ -117,8 +118,8 @@ class ReadOptions(ErrorOptions):
     max_document_bytes: int = option(
         256 << 20, "The size of the longest document allowed.", units=True, ge=1
     )
-    other_fields: tuple[RecordField, ...] = ()  # a stage's own, such as a group
-    # These three are for a stage to set. With no `chat`, a conversation is read for its texts.
+    other_fields: tuple[RecordField, ...] = ()  # more that a command wants, such as a group
+    # A command sets these three. With no `chat`, a conversation is read only for its texts.
     conversations: ConversationOptions | None = None
     chat: ChatSettings | None = None
     loss_on: tuple[str, ...] = ()
@@ -133,17 +134,19 @@ class ReadOptions(ErrorOptions):
 
     @property
     def filters(self) -> tuple[tuple[str, str], ...]:
+        """Each `include` and `exclude`, as (option, pattern)."""
         return tuple(
             (name, text) for name in ("include", "exclude") for text in getattr(self, name)
         )
 
     @property
     def has_mask(self) -> bool:
+        """Whether documents get a loss mask."""
         return self.loss_on not in ((), (ALL,))
 
     @property
     def reads_fields(self) -> bool:
-        """Whether a document comes of more than a record's one text: see `FieldSink`."""
+        """Whether a condition, a template or a conversation needs fields: see `FieldSink`."""
         return bool(self.text_template or self.where or self.conversations)
 
     @property
@@ -153,6 +156,7 @@ class ReadOptions(ErrorOptions):
 
     @cached_property
     def template(self) -> Template:
+        """The text template. Without one, a template of just the text's fields, with no markup."""
         if self.text_template:
             return Template.parse(self.text_template)
         fields = self.conversations.chat_fields if self.conversations else (self.text_field,)
@@ -160,11 +164,11 @@ class ReadOptions(ErrorOptions):
 
     @property
     def messages_field(self) -> str | None:
-        """The one that holds a list of messages, if any."""
+        """The field that holds a list of messages, if any."""
         return self.conversations.chat_field if self.conversations else None
 
     def watched(self, names: Collection[str]) -> list[str]:
-        """Choose those of a schema's dotted names that may say what is to be learned."""
+        """Return those of a schema's dotted names that may say which messages are to be learned."""
         return self.conversations.watched(names) if self.chat and self.conversations else []
 
     @property
@@ -174,7 +178,7 @@ class ReadOptions(ErrorOptions):
 
     @property
     def text_option(self) -> str:
-        """The one that says which fields hold the text."""
+        """The option that says which fields hold the text."""
         if self.is_id_list:
             return "exclude_ids"
         if self.conversations:
@@ -183,13 +187,13 @@ class ReadOptions(ErrorOptions):
 
     @property
     def main_field(self) -> str:
-        """The likeliest to hold the bulk of the text. A file's format is told by it."""
+        """The field likeliest to hold the bulk of the text. Format detection looks for it."""
         fields = self.template.fields
         return self.text_field if self.text_field in fields else fields[-1]
 
     @property
     def carried_fields(self) -> tuple[RecordField, ...]:
-        """Those that a document keeps beside its text."""
+        """The fields that a document keeps beside its text, such as its ID."""
         fields = [RecordField("id", self.id_field or "id", "id_field", bool(self.id_field))]
         if self.source_field:
             fields.append(RecordField("source", self.source_field, "source_field"))
@@ -197,15 +201,15 @@ class ReadOptions(ErrorOptions):
 
     @property
     def document_fields(self) -> tuple[RecordField, ...]:
-        """Those that decide whether a record is kept, and what its text is."""
-        options = dict.fromkeys(self.condition.fields if self.where else (), "where")
-        options |= dict.fromkeys(self.template.fields, self.text_option)
+        """The fields that decide whether a record is kept, and what its text is."""
+        option_of = dict.fromkeys(self.condition.fields if self.where else (), "where")
+        option_of |= dict.fromkeys(self.template.fields, self.text_option)
         if self.conversations and self.conversations.prompt_field:
-            options[self.conversations.prompt_field] = "prompt_field"
-        fields = [RecordField("", name, option) for name, option in options.items()]
+            option_of[self.conversations.prompt_field] = "prompt_field"
+        fields = [RecordField("", name, option) for name, option in option_of.items()]
         side_fields = self.conversations.side_fields if self.conversations else {}
-        beside = [name for name in side_fields if name not in options]
-        fields += [RecordField("", name, "chat_field", is_required=False) for name in beside]
+        optional = [name for name in side_fields if name not in option_of]
+        fields += [RecordField("", name, "chat_field", is_required=False) for name in optional]
         return tuple(fields)
 
     @property

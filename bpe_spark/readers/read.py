@@ -1,4 +1,4 @@
-"""Read a split, inside a task."""
+"""Read a split's documents, inside a task."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -30,37 +30,39 @@ def read_split(
 ) -> Iterator[Batch]:
     """Yield the split's documents in order, and count every record in `stats`.
 
-    Rejects are listed in the folder `work`, and so never pass through the driver; without one, in
-    the tally. With `find_split_point`, a text file that is one document comes as several texts.
-    `on_segment` is given each sink ahead of its batches, for a later step to reject documents to.
+    Rejects are listed in the folder `work`, so that they never pass through the driver. Without a
+    folder, they go to `stats`. With `find_split_point`, a text file that is one document comes as
+    several texts. `on_segment` gets each sink ahead of its batches, so that a later step can reject
+    documents through it.
     """
     with ExitStack() as stack:
         list_reject: Callable[[Reject], object] = stats.rejects.append
         if work is not None and options.on_error == "skip":
-            listed = stack.enter_context((work / rejects_name(split.index)).create())
-            list_reject = lambda reject: listed.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
+            reject_file = stack.enter_context((work / rejects_name(split.index)).create())
+            list_reject = lambda reject: reject_file.write(json.dumps(reject).encode() + b"\n")  # noqa: E731
         dropper = split.dropper(split, options) if split.dropper else None
         if dropper:
             columns = list(dict.fromkeys([*columns, "id"]))
         if dropper or not options.may_stream:
             find_split_point = None
         for segment in split.segments:
-            sink = sink_for(options)(segment, options, list_reject, columns, find_split_point)
+            sink = _sink_class(options)(segment, options, list_reject, columns, find_split_point)
             on_segment(sink)
-            yield from _counted(sink, dropper, stats)
+            yield from _read_and_count(sink, dropper, stats)
         if dropper:
             dropper.require_same_documents()
 
 
 def first_batch(split: InputSplit, options: ReadOptions) -> tuple[Batch | None, float]:
-    """About a batch from the split's start, and how many stored bytes that stands for."""
+    """Read about one batch from the split's start. Also return how many stored bytes it took."""
     batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
     for segment in split.segments:
-        sink = sink_for(options)(segment, options, list_reject=lambda _: None)
+        sink = _sink_class(options)(segment, options, list_reject=lambda _: None)
         with suppress(UnreadableError):
             for batch in read_segment(sink):
                 batches.append(batch)
-                if (text_bytes := text_bytes + batch["text"].nbytes) >= BATCH_BYTES // 2:
+                text_bytes += batch["text"].nbytes
+                if text_bytes >= BATCH_BYTES // 2:
                     stored_bytes += segment.nbytes * min(sink.share_read(), 1)
                     return joined(batches), stored_bytes
         stored_bytes += segment.nbytes
@@ -78,14 +80,17 @@ def check_schema(file: InputFile, options: ReadOptions) -> None:
     def stop(*_: object) -> NoReturn:
         raise FirstRecordError
 
-    sink = sink_for(options)(Segment(0, file, file.size, end=0), options, stop)  # of no row group
+    # The reader checks the schema first, so it is stopped at the first record.
+    no_row_groups = Segment(0, file, file.size, end=0)
+    sink = _sink_class(options)(no_row_groups, options, stop)
     vars(sink).update(accept=stop, reject=stop)
     with suppress(UnreadableError, FirstRecordError), open_content(file, options) as content:
         if INPUT_FORMATS[content.format].has_schema:
             next(INPUT_FORMATS[content.format].read(content, sink), None)
 
 
-def sink_for(options: ReadOptions) -> type[RecordSink]:
+def _sink_class(options: ReadOptions) -> type[RecordSink]:
+    """Return the class of sink that these options need."""
     if not options.reads_fields:
         return RecordSink
     from bpe_spark.readers.conversation_sink import ConversationSink  # these import Numba
@@ -95,6 +100,7 @@ def sink_for(options: ReadOptions) -> type[RecordSink]:
 
 
 def read_segment(sink: RecordSink) -> Iterator[Batch]:
+    """Yield the documents of the sink's segment. A file with no records counts as one empty one."""
     segment = sink.segment
     with open_content(segment.input, sink.options) as content:
         sink.encoding = content.encoding
@@ -104,9 +110,10 @@ def read_segment(sink: RecordSink) -> Iterator[Batch]:
         sink.counts.empty = 1
 
 
-def _counted(
+def _read_and_count(
     sink: RecordSink, dropper: DocumentDropper | None, stats: ReadStats
 ) -> Iterator[Batch]:
+    """Yield a segment's documents, and then add its counts to `stats`, or list it as unread."""
     segment, file = sink.segment, sink.segment.input
     try:
         batches = read_segment(sink)

@@ -1,4 +1,4 @@
-"""Whether the types of a table's or a DataFrame's columns suit a template and a condition."""
+"""Check that the types of a table's or a DataFrame's columns suit a template and a condition."""
 
 from collections.abc import Mapping
 
@@ -10,10 +10,10 @@ from bpe_spark.readers.options import ReadOptions
 
 
 def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Message | None:
-    """Why records with these fields can give no documents."""
+    """Return why columns of these types cannot serve the template or the condition, or None."""
     for name in types.keys() & options.template.fields:
         kind = types[name]
-        if not _suits(kind, options):
+        if not _can_give_text(kind, options):
             wanted = "messages" if options.messages_field else "strings"
             cause = f"the field {name!r} holds {kind}, not {wanted}"
             return Message("{}. Choose another with {}", cause, named(options.text_option))
@@ -27,11 +27,10 @@ def type_problem(options: ReadOptions, types: Mapping[str, pa.DataType]) -> Mess
     return None
 
 
-def _suits(kind: pa.DataType, options: ReadOptions) -> bool:
+def _can_give_text(kind: pa.DataType, options: ReadOptions) -> bool:
+    """Return whether a column of this type can give a document its text or its messages."""
     if options.messages_field:
         return holds_text(kind) or not (pa.types.is_primitive(kind) or pa.types.is_struct(kind))
-    return (
-        not pa.types.is_nested(kind)
-        if options.text_template or options.conversations
-        else holds_text(kind)
-    )
+    if options.text_template or options.conversations:
+        return not pa.types.is_nested(kind)
+    return holds_text(kind)

@@ -1,7 +1,7 @@
-"""Every record of a segment ends here: as a document in a batch, as empty, or as a reject."""
+"""The sink that readers hand records to. Each becomes a document, is empty, or is rejected."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,25 +26,25 @@ from bpe_spark.readers.options import ReadOptions, RecordField
 from bpe_spark.readers.splits import Segment
 from bpe_spark.readers.stats import Counts, Reject
 
-MoreColumns = Mapping[str, Ranges | Array]  # of a batch, with a row for each text
+MoreColumns = Mapping[str, Ranges | Array]  # for a batch, by name, with a row for each text
 
 
 class Record(NamedTuple):
+    """One parsed record, from a reader that has no columns to give."""
+
     text: bytes
     line: int
-    # Of the sink's fields, if it has any. For a loss mask the record follows, or its watched keys.
+    # A value for each of the sink's fields. With a chat template, the record's keys follow.
     values: Sequence[Any] = ()
-    size: int = 0  # about how many bytes those have, if the text is to be made from them
+    size: int = 0  # about how many bytes the values have, if the text is to be made from them
 
 
-@dataclass
+@dataclasses.dataclass
 class RecordSink:
-    """`columns` are those that its batches are to have, besides the text and its place.
+    """Counts the records of one segment, and makes batches of those that are documents.
 
-    `lines_before` counts the file's lines before the segment, which may be slow. The reader of a
-    format that can be cut sets `lines` to the segment's own. `share_read` says how far the reader
-    has come in the segment. In an archive, `member` is the name of what is being read, and the ID
-    of any document that has none.
+    A reader calls `accept` with columns or `accept_each` with single records, and `reject` for a
+    bad record. It also fills in the attributes from `lines` on, as far as they apply to its format.
     """
 
     batch_bytes: ClassVar[int] = BATCH_BYTES
@@ -53,52 +53,56 @@ class RecordSink:
     segment: Segment
     options: ReadOptions
     list_reject: Callable[[Reject], object]
-    columns: Collection[str] = ()
+    columns: Collection[str] = ()  # that the batches get, besides the text and its place
     find_split_point: SplitPointFinder | None = None
-    lines: int = 0
+    lines: int = 0  # in the segment, if the format can be cut
     encoding: str = "utf-8"
-    unit: str = "line"
-    lines_before: Callable[[], int] = int
-    share_read: Callable[[], float] = float
-    counts: Counts = field(default_factory=Counts)
-    member: str = ""
+    unit: str = "line"  # what messages call a record's place
+    lines_before: Callable[[], int] = int  # counts the file's lines before the segment, slowly
+    share_read: Callable[[], float] = float  # how far into the segment the reader has come
+    counts: Counts = dataclasses.field(default_factory=Counts)
+    member: str = ""  # in an archive, the name being read, which is also the default ID
     has_blank_nulls: bool = False  # as in a CSV, where "" is also a missing value
-    unread: list[tuple[str, str]] = field(default_factory=list)  # of an archive's members
+    unread: list[tuple[str, str]] = dataclasses.field(
+        default_factory=list
+    )  # an archive's (member, why)
 
     @cached_property
     def carried_fields(self) -> list[RecordField]:
-        return [own for own in self.options.carried_fields if own.column in self.columns]
+        """The fields that become columns of the batches."""
+        return [field for field in self.options.carried_fields if field.column in self.columns]
 
     @cached_property
     def fields(self) -> list[RecordField]:
-        """Those to read from each record, besides any text."""
-        others = self.options.document_fields if self.options.reads_fields else ()
-        return [*self.carried_fields, *others]
+        """The fields that the reader must take from each record, besides any text."""
+        document_fields = self.options.document_fields if self.options.reads_fields else ()
+        return [*self.carried_fields, *document_fields]
 
     @cached_property
     def required_fields(self) -> list[RecordField]:
-        """Those that a file with a schema must have, since its folder does not give them."""
-        given = self.segment.input.folder_fields
-        return [own for own in self.options.fields if own.is_required and own.name not in given]
+        """The fields that a file with a schema must have, since no folder's name gives them."""
+        required = (field for field in self.options.fields if field.is_required)
+        return [field for field in required if field.name not in self.segment.input.folder_fields]
 
     @cached_property
     def main_field(self) -> str:
-        """What a header must name, and what the text of a text file stands for."""
+        """The field that a CSV's header must name, and that a text file's text stands for."""
         options = self.options
         names = [options.main_field, *reversed(options.template.fields)]
         in_file = (name for name in names if name not in self.segment.input.folder_fields)
         return next(in_file, options.main_field)
 
     def check_types(self, types: Mapping[str, pa.DataType]) -> None:
-        """Refuse a schema that cannot serve. A lone text field is its reader's to check."""
+        """Refuse a schema whose types do not fit. In a plain run, the reader checks the text's."""
 
     def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
         """Count records whose texts are valid UTF-8, and yield those that are documents."""
         return self.accept_texts(texts, lines, values, {})
 
     def accept_texts(
-        self, texts: Texts, lines: I64, values: Sequence[Column], more: MoreColumns
+        self, texts: Texts, lines: I64, values: Sequence[Column], more_columns: MoreColumns
     ) -> Iterator[Batch]:
+        """Drop the texts that are empty or too long, and yield the rest as a batch."""
         lengths = np.diff(texts.offsets)
         too_long = lengths > self.options.max_document_bytes
         for line in lines[too_long].tolist():
@@ -113,13 +117,13 @@ class RecordSink:
             lines, values = lines[kept], [taken(column, kept) for column in values]
         self.counts.documents += len(texts)
         batch = self.batch(texts, lines, values)
-        for name, column in more.items():
+        for name, column in more_columns.items():
             as_arrow = range_column if isinstance(column, Ranges) else to_arrow
             batch = batch.append_column(name, as_arrow(column.take(kept)))  # type: ignore[arg-type]
         yield batch
 
     def accept_each(self, records: Iterable[Record]) -> Iterator[Batch]:
-        """Like `accept`, for records that come one by one."""
+        """Gather records that come one by one into columns, and `accept` those."""
         held: list[Record] = []
         size = 0
         for record in records:
@@ -135,16 +139,16 @@ class RecordSink:
             yield from self._accept_list(held)
 
     def batch(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Batch:
-        """`values` has a column for each of the fields, unless the format has no fields."""
+        """Make a batch. `values` has a column for each field, unless the format has no fields."""
         self.counts.text_bytes += texts.nbytes
         count, file = len(texts), np.full(len(texts), self.segment.file, np.int32)
         columns = {"text": text_column(texts), "file": to_arrow(file), "line": to_arrow(lines)}
-        found = {own.column: column for own, column in zip(self.fields, values, strict=False)}
-        if self.options.exclude_ids and (rounded := rounded_ids(found.get("id", []))):
+        read = {field.column: column for field, column in zip(self.fields, values, strict=False)}
+        if self.options.exclude_ids and (rounded := rounded_ids(read.get("id", []))):
             raise self.failure(int(lines[min(rounded)]), rounded[min(rounded)])
         for name in self.columns:
-            column, default = as_strings(found.get(name, pa.nulls(count))), self._default(name)
-            if name == "source" and name in found and "" in column.unique().to_pylist():
+            column, default = as_strings(read.get(name, pa.nulls(count))), self._default(name)
+            if name == "source" and name in read and "" in column.unique().to_pylist():
                 column = pa.array([value or None for value in column.to_pylist()], column.type)
             if default and column.null_count == count:
                 column = repeated(default, count)
@@ -154,7 +158,10 @@ class RecordSink:
         return Batch.from_pydict(columns)
 
     def reject(self, line: int, cause: str | Message) -> None:
-        """`cause` says what is wrong and then, if there is a remedy, what to do."""
+        """Stop at a bad record, or count and list it, as `on_error` says.
+
+        `cause` says what is wrong and then, if there is a remedy, what to do.
+        """
         if self.options.is_id_list:
             raise self.failure(line, cause)
         if self.options.on_error == "stop":
@@ -162,7 +169,8 @@ class RecordSink:
                 line, Message("{}. To leave such records out, use {on_error:skip}", cause)
             )
         self.counts.rejected += 1
-        listed = cause.render(as_flag) if isinstance(cause, Message) else cause  # whoever calls
+        # The list spells options as flags, even if the caller is Python.
+        listed = cause.render(as_flag) if isinstance(cause, Message) else cause
         inside = f"in {self.member}, " if self.member else ""
         self.list_reject(Reject(self.segment.file, line, inside + listed))
 
@@ -170,10 +178,12 @@ class RecordSink:
         self.reject(line, self.too_long())
 
     def failure(self, line: int, cause: str | Message) -> BpeSparkError:
+        """Return an error that names the file and the line, counted from the file's start."""
         file, line = self.segment.input, self.lines_before() + line
         return refusal("{}, {} {}: {}.", file.label or file.location, self.unit, line, cause)
 
     def too_long(self) -> Message:
+        """Return the cause for a record that is over `max_document_bytes`."""
         return Message(
             "the record is over the limit of {:,} bytes. "
             "Raise {max_document_bytes}, or cut a text file into documents with {split_on}",
@@ -181,7 +191,7 @@ class RecordSink:
         )
 
     def undecodable(self, offset: int | None) -> Message:
-        """`offset` counts from the start of the file, after decompression."""
+        """Return the cause for invalid bytes at `offset` in the file, after decompression."""
         if offset is None:  # the format is UTF-8 by definition
             return Message("invalid UTF-8")
         place = f" at byte offset {offset}" if self.encoding == "utf-8" else ""
@@ -195,7 +205,7 @@ class RecordSink:
         return Message("Name the file's encoding with {encoding}")
 
     def encode_text(self, text: str) -> bytes:
-        """A lone surrogate becomes U+FFFD, and is counted."""
+        """Encode a text as UTF-8. A lone surrogate becomes U+FFFD, and is counted."""
         try:
             return text.encode()
         except UnicodeEncodeError:
@@ -204,9 +214,10 @@ class RecordSink:
             return mended.encode()
 
     def is_decodable(self, data: bytes, line: int, offset: int | None) -> bool:
-        """Rejects a record that is not. It starts at `offset`."""
+        """Return whether a record that starts at `offset` is UTF-8, and reject it if it is not."""
         try:
-            data.isascii() or data.decode()
+            if not data.isascii():
+                data.decode()
         except UnicodeDecodeError as error:
             self.reject(line, self.undecodable(None if offset is None else offset + error.start))
             return False
@@ -214,11 +225,12 @@ class RecordSink:
 
     @cached_property
     def _from_folders(self) -> dict[str, str | None]:
-        """By column. Only a field that was asked for by name may come from a folder."""
-        given = self.segment.input.folder_fields
-        return {own.column: given.get(own.name) for own in self.carried_fields if own.is_required}
+        """The values from folders' names, by column. Only a field named in an option has one."""
+        named = (field for field in self.carried_fields if field.is_required)
+        return {field.column: self.segment.input.folder_fields.get(field.name) for field in named}
 
     def _default(self, column: str) -> str:
+        """Return a column's value for the records that have none."""
         if value := self._from_folders.get(column):
             return printable(value)
         if column == "id" and self.options.id_field is None:

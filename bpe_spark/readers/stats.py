@@ -1,4 +1,4 @@
-"""The count of everything that a task read, and the sums that the driver makes of them."""
+"""Count what each task read, and add up the counts on the driver."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ from bpe_spark.readers.splits import InputSplit
 
 
 class Reject(NamedTuple):
-    """`file` indexes `Corpus.files`, and `line` counts from the start of the segment."""
+    """A bad record. `file` indexes `Corpus.files`, and `line` counts from the segment's start."""
 
     file: int
     line: int
@@ -19,20 +19,22 @@ class Reject(NamedTuple):
 
 @dataclass
 class Counts:
+    """How many records met each fate, and other facts about what was read."""
+
     documents: int = 0
     empty: int = 0
     rejected: int = 0
-    filtered: int = 0
-    excluded: int = 0
+    filtered: int = 0  # by `where`
+    excluded: int = 0  # by `exclude_ids`
     duplicate: int = 0
-    overlong: int = 0
+    overlong: int = 0  # conversations that do not fit a packed row
     text_bytes: int = 0
     replaced_surrogates: int = 0
     partly_rendered: int = 0  # conversations that a chat template leaves some text out of
-    extra_samples: int = 0  # documents of a conversation beyond its first
+    extra_samples: int = 0  # the documents that conversations gave beyond one each
     above_header: int = 0  # titles and blank rows of a CSV, which are no records
-    fields: set[str] = field(default_factory=set)  # of a template or a condition, that were met
-    patterns: set[str] = field(default_factory=set)  # of `exclude`, that matched in an archive
+    fields: set[str] = field(default_factory=set)  # the wanted fields that some record has
+    patterns: set[str] = field(default_factory=set)  # `exclude` globs that matched in an archive
 
     @property
     def records(self) -> int:
@@ -40,15 +42,21 @@ class Counts:
 
     @property
     def left_out(self) -> int:
-        """Those that an option has asked to do without."""
+        """The number of records that an option asked to leave out."""
         return self.filtered + self.excluded + self.duplicate + self.overlong
 
     def counts(self) -> dict[str, int]:
-        names = [name for name in _COUNT_NAMES if name not in _IF_ANY or getattr(self, name)]
+        """Return the counts by name. The rarer ones appear only if they are not zero."""
+        names = [
+            name for name in _COUNT_NAMES if name not in _OMITTED_IF_ZERO or getattr(self, name)
+        ]
         return {"records": self.records} | {name: getattr(self, name) for name in names}
 
     def withdraw(self, sizes: Sequence[int], fate: str | None) -> None:
-        """Documents of these sizes turn out to be none. A reject has its own count."""
+        """Take back documents of these sizes, which a later step has dropped.
+
+        They move to the count that `fate` names. Rejects need none, since the sink counts them.
+        """
         self.documents -= len(sizes)
         self.text_bytes -= sum(sizes)
         if fate:
@@ -63,23 +71,24 @@ class Counts:
 
 _COUNT_NAMES = [count.name for count in fields(Counts) if count.type is int]
 LEFT_OUT = ("filtered", "excluded", "duplicate", "overlong")
-_IF_ANY = (*LEFT_OUT, "above_header", "partly_rendered", "extra_samples")
+_OMITTED_IF_ZERO = (*LEFT_OUT, "above_header", "partly_rendered", "extra_samples")
 
 
 @dataclass
 class ReadStats(Counts):
-    """Counts in all and by source. They are complete once the split has been read to its end.
+    """The counts of a split or a whole job, in all and by source.
 
-    `lines` holds, by file index, the lines of each segment that a later split goes on from.
-    `unread` holds (file, why). `rejects` stays empty where `read_split` has a folder for them.
+    They are complete once the split has been read to its end. `rejects` stays empty if `read_split`
+    has a folder to write them to.
     """
 
     sources: dict[str, Counts] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
-    unread: list[tuple[str, str]] = field(default_factory=list)
+    unread: list[tuple[str, str]] = field(default_factory=list)  # (file, why it was not read)
+    # By file index, the number of lines in each segment that a later split continues.
     lines: dict[int, int] = field(default_factory=dict)
     normalized: int = 0  # texts that a normalizer changed
-    added_bytes: int = 0  # by doing so; it may be negative
+    added_bytes: int = 0  # that the normalizer added; it may be negative
 
     def add_source(self, source: str, counts: Counts) -> None:
         self.add(counts)
@@ -102,12 +111,12 @@ class ReadStats(Counts):
 def line_offsets(
     splits: Sequence[InputSplit], split_stats: Sequence[ReadStats]
 ) -> list[dict[int, int]]:
-    """For each split, by file index: what makes its line numbers count from the file's start."""
-    passed: Counter[int] = Counter()
+    """Return, for each split and by file index, how many lines the earlier splits read."""
+    lines_read: Counter[int] = Counter()
     offsets = []
     for split, stats in zip(splits, split_stats, strict=True):
-        offsets.append({segment.file: passed[segment.file] for segment in split.segments})
-        passed.update(stats.lines)
+        offsets.append({segment.file: lines_read[segment.file] for segment in split.segments})
+        lines_read.update(stats.lines)
     return offsets
 
 
@@ -116,7 +125,7 @@ def reject_lines(
     split_stats: Sequence[ReadStats],
     spilled: Callable[[InputSplit], Iterable[bytes]] | None = None,
 ) -> Iterator[bytes]:
-    """The rejects as JSON Lines. `spilled` gives the lines of a split's spill file."""
+    """Yield the rejects as JSON Lines. `spilled` gives the lines of a split's spill file."""
     for split, stats, offsets in zip(
         splits, split_stats, line_offsets(splits, split_stats), strict=True
     ):

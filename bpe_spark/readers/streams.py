@@ -1,18 +1,23 @@
-"""Layers over a binary file: decompression, change of encoding, and a range of bytes."""
+"""Recognise a file's compression by its first bytes, and decompress it as a stream.
+
+gzip, zstd, bz2, xz and deflate go through Python's decompressors. Snappy and LZ4 come either in
+blocks, as Spark and Hadoop write them, or framed, as their command-line tools do.
+"""
 
 import bz2
-import codecs
 import io
 import lzma
 import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any, cast
+from functools import partial
+from typing import IO, Any, Literal
 
-from bpe_spark.errors import BpeSparkError, Message
+import cramjam
+
+from bpe_spark.errors import BpeSparkError
 from bpe_spark.readers.detection import HEAD_BYTES, LIGHT_COMPRESSIONS
-from bpe_spark.registry import deferred
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,15 +25,18 @@ else:
     from backports import zstd
 
 _CHUNK_BYTES = 1 << 18
+_LARGEST_BLOCK = 80 << 20  # Hadoop's default is 256 KiB
+_REMEDY = "Fetch or write it again"
+_SNAPPY_START = b"\xff\x06\0\0sNaPpY"
 _COMPRESSION_MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45)"),
     "xz": re.compile(rb"\xfd7zXZ\0"),
     "framed lz4": re.compile(rb"\x04\x22\x4d\x18"),
-    "framed snappy": re.compile(rb"\xff\x06\0\0sNaPpY"),
+    "framed snappy": re.compile(_SNAPPY_START),
 }
-# What Hadoop writes has no magic bytes, so a name must say it, and the first bytes allow it.
+# Hadoop's formats have no magic bytes. The file's name must claim one, and its start must fit.
 _HADOOP_STARTS = {"deflate": rb"\x78[\x01\x5e\x9c\xda]", "snappy": rb"[\0-\4]", "lz4": rb"[\0-\4]"}
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
@@ -37,9 +45,6 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "xz": lzma.LZMADecompressor,
     "deflate": zlib.decompressobj,
 }
-# Undecodable bytes become invalid UTF-8, so that only the record that holds them is rejected.
-_MARK_INVALID = "bpe_spark.mark_invalid"
-codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
 
 
 class DamagedError(BpeSparkError):
@@ -47,35 +52,57 @@ class DamagedError(BpeSparkError):
 
 
 def compression_of(head: bytes, by_name: str | None = None) -> str | None:
-
+    """Return the compression of a file that starts with `head`. Its suffix says `by_name`."""
     if by_name and by_name not in LIGHT_COMPRESSIONS and _is_cut_magic(head):
-        raise DamagedError("its compressed data is cut short. Fetch or write it again")
+        raise DamagedError(f"its compressed data is cut short. {_REMEDY}")
     is_hadoop = by_name in _HADOOP_STARTS and re.match(_HADOOP_STARTS[by_name], head)
     by_magic = (name for name, magic in _COMPRESSION_MAGIC.items() if magic.match(head))
     return next(by_magic, by_name if is_hadoop else None)
 
 
 def _is_cut_magic(data: bytes) -> bool:
-    """Whether this is all that is left of a compressed file: too little to recognise it by."""
+    """Return whether this could be a compressed file that was cut off inside its magic bytes."""
     starts = (b"\x1f", b"\x28\xb5\x2f", b"\xfd7zXZ", b"BZh" + data[3:4] + b"1AY&S")
     return any(start.startswith(data) for start in starts)
 
 
 def decompressed(file: IO[bytes], compression: str) -> io.BufferedReader:
-    read = (
-        _decompress if compression in _DECOMPRESSORS else deferred("readers.compression:decompress")
-    )
-    return _stream(read(file, compression))
+    read = _decompress if compression in _DECOMPRESSORS else _snappy_or_lz4
+    return stream_of(read(file, compression))
 
 
-def transcoded(file: IO[bytes], encoding: str) -> io.BufferedReader:
-    """The same text in UTF-8."""
-    return _stream(_transcode(file, encoding))
+def stream_of(chunks: Iterator[bytes]) -> io.BufferedReader:
+    """Return a file that reads as these chunks, end to end."""
+    return io.BufferedReader(_Chunks(chunks), HEAD_BYTES)
+
+
+class _Chunks(io.RawIOBase):
+    """A file over chunks. It fills each request in full, so that one `peek` sees a whole head."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._unread = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        view, filled = memoryview(buffer), 0
+        while filled < len(view):
+            if not self._unread:
+                if (chunk := next(self._chunks, None)) is None:
+                    break
+                self._unread = memoryview(chunk)
+            size = min(len(self._unread), len(view) - filled)
+            view[filled : filled + size] = self._unread[:size]
+            self._unread, filled = self._unread[size:], filled + size
+        return filled
 
 
 def _decompress(file: IO[bytes], compression: str) -> Iterator[bytes]:
-    """Python's bz2 and lzma files would take a damaged second stream for the end of the file."""
-    remedy = "Fetch or write it again"
+    """Yield the data of every compressed stream in the file.
+
+    Python's bz2 and lzma files would take a damaged second stream for the end of the file.
+    """
     data = b""
     while data or (data := file.read(HEAD_BYTES)):
         if not (data := data.lstrip(b"\0")):  # padding between streams
@@ -86,67 +113,71 @@ def _decompress(file: IO[bytes], compression: str) -> Iterator[bytes]:
                 chunk = decompressor.decompress(data, _CHUNK_BYTES)
             except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
                 raise DamagedError(
-                    f"its {compression} data is damaged ({error}). {remedy}"
+                    f"its {compression} data is damaged ({error}). {_REMEDY}"
                 ) from error
             yield chunk
             if decompressor.eof:
                 break
             data = getattr(decompressor, "unconsumed_tail", b"")
             if not chunk and not data and not (data := file.read(HEAD_BYTES)):
-                raise DamagedError(f"its {compression} data is cut short. {remedy}")
+                raise DamagedError(f"its {compression} data is cut short. {_REMEDY}")
         data = decompressor.unused_data
 
 
-def _transcode(file: IO[bytes], encoding: str) -> Iterator[bytes]:
-    chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+def _snappy_or_lz4(file: IO[bytes], compression: str) -> Iterator[bytes]:
+    readers: dict[str, Callable[[IO[bytes]], Iterator[bytes]]] = {
+        "snappy": partial(_hadoop_blocks, cramjam.snappy.decompress_raw_into),
+        "lz4": partial(_hadoop_blocks, _lz4_into),
+        "framed snappy": _snappy_frames,
+        "framed lz4": _lz4_frames,
+    }
     try:
-        for text in codecs.iterdecode(chunks, encoding, _MARK_INVALID):
-            yield text.encode(errors="surrogatepass")
-    except UnicodeError as error:
-        raise DamagedError(
-            Message("it is not {} ({}). Check {encoding}", encoding, error)
-        ) from error
+        yield from readers[compression](file)
+    except (cramjam.DecompressionError, OSError, ValueError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        problem = f"its {compression} data is damaged ({error})"
+        raise DamagedError(f"{problem}. {_REMEDY}") from error
 
 
-def _stream(chunks: Iterator[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_Chunks(chunks), HEAD_BYTES)
+def _hadoop_blocks(decompress_into: Any, file: IO[bytes]) -> Iterator[bytes]:
+    """Yield each block's data. A block is its size, then compressed pieces, each after its size."""
+    while start := file.read(1):
+        block, filled = bytearray(_block_size(start + _read_exactly(file, 3), "big")), 0
+        while filled < len(block):
+            piece = _read_exactly(file, _block_size(_read_exactly(file, 4), "big"))
+            if not (size := decompress_into(piece, memoryview(block)[filled:])):
+                raise ValueError("a block is empty")
+            filled += size
+        yield bytes(block)
 
 
-class _Chunks(io.RawIOBase):
-    """Fills each request in full, so that one `peek` sees a whole head."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        target, filled = memoryview(buffer), 0
-        while filled < len(target):
-            if not self._rest:
-                if (chunk := next(self._chunks, None)) is None:
-                    break
-                self._rest = memoryview(chunk)
-            size = min(len(self._rest), len(target) - filled)
-            target[filled : filled + size] = self._rest[:size]
-            self._rest, filled = self._rest[size:], filled + size
-        return filled
+def _snappy_frames(file: IO[bytes]) -> Iterator[bytes]:
+    while kind := file.read(1):
+        size = _read_exactly(file, 3)
+        frame = kind + size + _read_exactly(file, _block_size(size, "little"))
+        yield bytes(cramjam.snappy.decompress(_SNAPPY_START + frame))
 
 
-class _Range(io.RawIOBase):
-    def __init__(self, file: Any, size: int) -> None:
-        self._file, self._left = file, size
+def _lz4_frames(file: IO[bytes]) -> Iterator[bytes]:
+    import pyarrow as pa
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        size: int = self._file.readinto(memoryview(buffer)[: self._left]) if self._left else 0
-        self._left -= size
-        return size
+    stream = pa.CompressedInputStream(file, "lz4")
+    while chunk := stream.read(_CHUNK_BYTES):
+        yield chunk
 
 
-def byte_range(file: IO[bytes], start: int, end: int) -> io.BufferedReader:
-    file.seek(start)
-    return io.BufferedReader(_Range(file, end - start))
+def _block_size(data: bytes, order: Literal["big", "little"]) -> int:
+    if (size := int.from_bytes(data, order)) > _LARGEST_BLOCK:
+        raise ValueError(f"a block claims {size:,} bytes")
+    return size
+
+
+def _read_exactly(file: IO[bytes], size: int) -> bytes:
+    if len(data := file.read(size)) < size:
+        raise ValueError("it is cut short")
+    return data
+
+
+def _lz4_into(piece: bytes, block: memoryview) -> int:
+    return int(cramjam.lz4.decompress_block_into(piece, block, output_len=len(block)))

@@ -18,7 +18,7 @@ from bpe_spark.template import Template
 
 
 class Strings(NamedTuple):
-    """Some of a column's values, where they lie."""
+    """Strings that lie anywhere in a buffer, so that choosing among them copies no text."""
 
     data: U8
     starts: I64
@@ -26,6 +26,7 @@ class Strings(NamedTuple):
 
     @classmethod
     def of(cls, column: pa.LargeBinaryArray) -> Self:
+        """Return a view of a column, in which a null is an empty string."""
         column = column.fill_null(b"") if column.null_count else column
         _, offset_buffer, data = column.buffers()
         offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1, 8 * column.offset)
@@ -42,21 +43,28 @@ class Strings(NamedTuple):
 
 
 class Filled(NamedTuple):
+    """The texts that a template gave, and where each of their parts begins and ends."""
+
     texts: Texts
     edges: I64  # a row for each text
 
     def ranges(self, parts: Sequence[int]) -> Ranges:
+        """Return the ranges that these parts take up in each text."""
         bounds = self.edges[:, [edge for part in parts for edge in (part, part + 1)]]
         return Ranges(bounds.ravel(), np.arange(len(bounds) + 1) * bounds.shape[1])
 
     def learned(self, fields: Sequence[int]) -> Ranges:
-        """What follows the last field, and the separator past the text's end, goes with it."""
+        """Return the ranges of these fields, for a loss mask.
+
+        The template's last field takes in the markup after it, and the separator after the text.
+        """
         edges = self.edges.copy()
         edges[:, -2] = edges[:, -1] + 1
         return self._replace(edges=edges).ranges([2 * field + 1 for field in fields])
 
 
 def fill(template: Template, fields: Sequence[Strings]) -> Filled:
+    """Fill the template for each record. `fields` has the values of each of its fields."""
     count = len(fields[0].sizes)
     parts = [Strings.repeated(template.markup[0], count)]
     for field, markup in zip(fields, template.markup[1:], strict=True):
@@ -71,6 +79,7 @@ def fill(template: Template, fields: Sequence[Strings]) -> Filled:
 
 @kernel
 def _copy(strings: Strings, out: U8, places: I64) -> None:
+    """Copy each string to its place in `out`."""
     for row in range(len(places)):
         start, place = get(strings.starts, row), get(places, row)
         for step in range(get(strings.sizes, row)):

@@ -13,7 +13,7 @@ from bpe_spark.kernels.jit import inline, kernel, subroutine
 
 
 def invalid_texts(texts: Texts) -> Iterator[tuple[int, UnicodeDecodeError]]:
-    """The index of each text that is not UTF-8, with an error that has its bytes and the place."""
+    """Yield the index of each text that is not UTF-8, with the error that decoding it raises."""
     index = -1
     while (index := next_invalid_text(texts.data, texts.offsets, index + 1)) >= 0:
         try:
@@ -24,7 +24,7 @@ def invalid_texts(texts: Texts) -> Iterator[tuple[int, UnicodeDecodeError]]:
 
 @inline
 def _out_of_range(data: U8, at: int) -> int:
-    """Lead bytes that are ruled out by the byte after them."""
+    """Return a mask of the lead bytes that the byte after them rules out."""
     below_a0, below_90 = range_mask(data, at + 1, 0, 0x9F), range_mask(data, at + 1, 0, 0x8F)
     return (
         (range_mask(data, at, 0xE0, 0xE0) & below_a0)
@@ -55,7 +55,7 @@ def is_utf8(data: U8, start: int, end: int) -> bool:
 
 @kernel
 def next_invalid_text(data: U8, offsets: I64, first: int) -> int:
-    """The index of the first text from `first` on that is not UTF-8, or -1."""
+    """Return the index of the first text from `first` on that is not UTF-8, or -1."""
     for text in range(first, len(offsets) - 1):
         if not is_utf8(data, get(offsets, text), get(offsets, text + 1)):
             return text

@@ -1,4 +1,4 @@
-"""Plan and read a corpus the way the stages do, and keep all that comes of it."""
+"""Plan and read a corpus as the commands do, and write small files to read."""
 
 import io
 import json
@@ -24,6 +24,8 @@ from bpe_spark.storage.manifest import restored
 
 @dataclass
 class Result:
+    """Everything that came of reading a corpus."""
+
     corpus: Corpus
     stats: ReadStats
     rejects: list
@@ -37,6 +39,7 @@ class Result:
 
 
 def read(*paths, split_bytes=None, find_split_point=None, **options):
+    """Read these inputs with these `ReadOptions`, and check that the counts add up."""
     options = ReadOptions(**options)
     locations = [path if isinstance(path, Location) else Location.of(path) for path in paths]
     corpus = plan_corpus(
@@ -56,8 +59,8 @@ def read(*paths, split_bytes=None, find_split_point=None, **options):
         split_stats.append(restored(json.loads(json.dumps(msgspec.to_builtins(stats))), ReadStats))
     rejects = [json.loads(line) for line in reject_lines(splits, split_stats)]
     result = Result(corpus, ReadStats.total(split_stats), rejects)
-    for of_split, offsets in zip(batches, line_offsets(splits, split_stats), strict=True):
-        for batch in of_split:
+    for split_batches, offsets in zip(batches, line_offsets(splits, split_stats), strict=True):
+        for batch in split_batches:
             texts, file = texts_of(batch), batch["file"][0].as_py()
             assert texts.data.flags.writeable
             assert len(texts.data) >= texts.nbytes + PADDING
@@ -73,13 +76,14 @@ def read(*paths, split_bytes=None, find_split_point=None, **options):
 
 
 def refusal(*paths, **options):
+    """Return the message with which reading these inputs is refused."""
     with pytest.raises(BpeSparkError) as caught:
         read(*paths, **options)
     return caught.value.message.render(as_flag)
 
 
 def unread(result):
-    """Why each file was not read, by its last name."""
+    """Return why each file was not read, by its base name."""
     pairs = result.corpus.unread + result.stats.unread
     return {file.rpartition("/")[2]: why for file, why in pairs}
 

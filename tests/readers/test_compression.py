@@ -1,3 +1,5 @@
+"""Compressed files: several streams, misleading names, damage and memory."""
+
 import bz2
 import gzip
 import lzma
@@ -84,10 +86,8 @@ def test_memory_stays_flat_as_a_file_grows(write, name):
 
     def peak(blocks):
         path = write(name, zstd.compress(start) + block * blocks + zstd.compress(end))
-        [split], stats = (
-            plan_corpus(list_files([Location.of(path)], options, {}), options).splits,
-            ReadStats(),
-        )
+        [split] = plan_corpus(list_files([Location.of(path)], options, {}), options).splits
+        stats = ReadStats()
         tracemalloc.start()
         try:
             for _ in read_split(

@@ -8,8 +8,8 @@ import pytest
 
 from bpe_spark.errors import BpeSparkError
 from tests.readers.reading import jsonl, read
-from tests.readers.test_delimited import TEXTS, table
-from tests.readers.test_tables import stored
+from tests.readers.test_csv import TEXTS, table
+from tests.readers.test_parquet import stored
 
 COLUMNS = {"id": list("abcdef"), "text": TEXTS}
 SAMPLES = {

@@ -92,7 +92,9 @@ def test_nested_fields_and_lists(tmp_path, write):
     ]
     write(tmp_path, rows)
     assert read(tmp_path, text_template="{meta.n} {meta.ok}").texts == [
-        *("1 true", "2.5 false", "3 true")
+        "1 true",
+        "2.5 false",
+        "3 true",
     ]
     for condition, texts in {
         "meta.ok and len(meta.tags) > 0": ["a"],

@@ -1,3 +1,5 @@
+"""JSON Lines and JSON arrays, in every layout and encoding."""
+
 import codecs
 import gzip
 import json

@@ -62,6 +62,7 @@ def parse(lines, *names):
 
 
 def expected(line, *names):
+    """Return the values of these fields, as Python's `json` finds them."""
     values = []
     for name in names:
         value = json.loads(line.decode())

@@ -51,7 +51,7 @@ def write_decimals(folder, rows):
 
 
 def write_cells(folder, rows):
-    """A cell is text as it stands, so it is written as a value is spelled."""
+    """Write a CSV. A cell is text as it stands, so each value is written in its `spelling`."""
     spelled = {2.5: "2.5", 2.6: "2.6", 3.0: "3", 1e-7: "0.0000001", True: "true", False: "false"}
     write_csv(
         folder, [row | {name: spelled[row[name]] for name in ("score", "ok")} for row in rows]
@@ -82,22 +82,22 @@ def test_the_same_records_give_the_same_tokens_ids_and_sources_everywhere(tmp_pa
     }
     folders = in_each(tmp_path, writers, rows)
     for number, template in enumerate([None, "{id} {score} {ok} {year}: {text}"]):
-        found = {}
+        documents = {}
         for name, folder in folders.items():
             output = tmp_path / f"out-{number}-{name}"
             encode(folder, output, tokenizer, text_template=template, source_field="year")
-            found[name] = sorted(
+            documents[name] = sorted(
                 (document["id"], document["source"], item["input_ids"].tolist())
                 for document, item in zip(traced(output), ShardReader(output), strict=True)
             )
-        assert found == dict.fromkeys(folders, found["csv"])
-        assert [entry[:2] for entry in found["csv"]] == [
+        assert documents == dict.fromkeys(folders, documents["csv"])
+        assert [entry[:2] for entry in documents["csv"]] == [
             (f"{r['id']}", f"{r['year']}") for r in rows
         ]
 
 
 def write_json_content(folder, rows):
-    """As `datasets` does if only the messages' content is mixed."""
+    """Write the messages' content as JSON, as `datasets` does if only that is of mixed types."""
     messages = [message for row in rows for message in row["messages"]]
     fields = [[m["role"] for m in messages], as_json_type([m["content"] for m in messages])]
     turns = pa.StructArray.from_arrays(fields, ["role", "content"])

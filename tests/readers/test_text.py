@@ -1,3 +1,5 @@
+"""Text files: whole, streamed, or cut into documents."""
+
 import codecs
 import gzip
 import random
@@ -8,11 +10,11 @@ import pytest
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from tests.readers.reading import read, refusal
 
-FIND_SEAM = PreTokenizer().find_split_point
+FIND_SPLIT_POINT = PreTokenizer().find_split_point
 TEXT = "  First\r\n\r\nsecond\u2028\x85\0 é\rthird\n\n"
 
 
-@pytest.mark.parametrize("find_split_point", [None, FIND_SEAM])
+@pytest.mark.parametrize("find_split_point", [None, FIND_SPLIT_POINT])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["a.txt", "a.py", "a"])
 def test_a_file_is_one_document_byte_for_byte(write, name, encoding, find_split_point):
@@ -106,7 +108,7 @@ def test_a_streamed_document_keeps_its_pieces(write, tiny_reads, pattern):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"find_split_point": FIND_SEAM}, {"split_on": "line"}, {"split_on": "blank-line"}],
+    [{}, {"find_split_point": FIND_SPLIT_POINT}, {"split_on": "line"}, {"split_on": "blank-line"}],
 )
 def test_invalid_utf8_names_its_line_and_offset(write, tiny_reads, options):
     path = write("a.txt", b"good line\n\n" * 30 + b"caf\xe9\n\nend")
@@ -125,9 +127,13 @@ def test_the_limit_binds_a_whole_document_but_not_a_streamed_one(write, tiny_rea
     path = write("a.txt", pack(text.encode()))
     assert "--split-on" in refusal(path, max_document_bytes=len(text) - 1)
     assert read(path, max_document_bytes=len(text)).texts == [text]
-    assert "".join(read(path, max_document_bytes=100, find_split_point=FIND_SEAM).texts) == text
-    seamless = write("b.txt", pack(b"x" * 1000))
-    assert "limit" in refusal(seamless, max_document_bytes=100, find_split_point=FIND_SEAM)
+    assert (
+        "".join(read(path, max_document_bytes=100, find_split_point=FIND_SPLIT_POINT).texts) == text
+    )
+    unsplittable = write("b.txt", pack(b"x" * 1000))
+    assert "limit" in refusal(
+        unsplittable, max_document_bytes=100, find_split_point=FIND_SPLIT_POINT
+    )
 
 
 @pytest.mark.parametrize(("split_on", "separator"), [("line", "\n"), ("--\n", "--\n")])

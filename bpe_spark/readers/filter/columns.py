@@ -1,8 +1,8 @@
-"""One field's values in some records.
+"""Work with a `Column`, which is one field's values in some records, and spell values as text.
 
-A table gives an Arrow array, with its strings as bytes that are not yet checked. JSON gives a list
-of its values, and so does a table's column that holds JSON. CSV, WET and folders' names give a list
-of strings, whatever those stand for.
+A table gives an Arrow array, with its strings as bytes that are not yet checked. JSON Lines gives
+an array for a field of strings. Otherwise JSON gives a list of its values, and so does a table's
+column that holds JSON. CSV, WET and folders' names give a list of strings, whatever they stand for.
 """
 
 import json
@@ -47,6 +47,7 @@ class Absent(NamedTuple):
 
 
 def taken(column: Column, rows: I64) -> Column:
+    """Return these rows of a column."""
     if np.array_equal(rows, np.arange(len(column))):
         return column
     if isinstance(column, list):
@@ -55,29 +56,31 @@ def taken(column: Column, rows: I64) -> Column:
 
 
 def holds_text(kind: pa.DataType) -> bool:
+    """Return whether a type is strings or bytes, in any layout, or only nulls."""
     if isinstance(kind, pa.BaseExtensionType):
         return False
     return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
 
 
 def holds_json(kind: pa.DataType) -> bool:
-    """Whether it is Arrow's JSON type, or has that at some depth."""
+    """Return whether a type is Arrow's JSON type, or has that at some depth."""
     return isinstance(kind, pa.JsonType) or any(holds_json(f.type) for f in children_of(kind))
 
 
 def is_lacking(value: Any) -> bool:
+    """Return whether a value is null or absent."""
     return value is None or type(value) is Absent
 
 
 def is_present(column: Column) -> bool:
-    """Whether some record has the field, if only as a null."""
+    """Return whether some record has the field, if only as a null."""
     if isinstance(column, list):
         return any(type(value) is not Absent for value in column)
     return bool(column.type != pa.null())
 
 
 def python_values(column: Column) -> list[Any]:
-    """The values as JSON would give them. Bytes that are not UTF-8 stay bytes."""
+    """Return a column's values as JSON would give them. Bytes that are not UTF-8 stay bytes."""
     if isinstance(column, list):
         return column
     kind = column.type
@@ -89,7 +92,10 @@ def python_values(column: Column) -> list[Any]:
 
 @lru_cache(256)
 def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
-    """Undo how a table stores JSON: each object has the keys of all, and a map is its pairs."""
+    """Return a function that turns a value of this type into what JSON would give.
+
+    In a table, each object has the keys of all the others, and a map is a list of pairs.
+    """
     if isinstance(kind, pa.JsonType):
         return json.loads
     if pa.types.is_dictionary(kind):
@@ -117,7 +123,7 @@ def _decoded(data: bytes) -> str | bytes:
 
 
 def spelling(value: Any) -> str | None:
-    """A value's one text, as an ID, a source or a template's field. A null or a NaN has none.
+    """Return a value's text as an ID, a source or a template's field. A null or a NaN has none.
 
     The float 2.0 is `2`, the decimal 2.50 is `2.5`, and a time is `2024-01-31 09:30:00`, in UTC.
     """
@@ -129,24 +135,24 @@ def spelling(value: Any) -> str | None:
         digits = format(Decimal(str(value)), "f") if value else "0"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if type(value) in (bool, list, dict):
-        return spelling(json.dumps(_plain(value), ensure_ascii=False, default=spelling))
+        return spelling(json.dumps(_canonical(value), ensure_ascii=False, default=spelling))
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
     return value.hex() if type(value) is bytes else str(value)
 
 
-def _plain(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
     """Drop what a table cannot keep: the order of keys, null keys, and the `.0` of a number."""
     if type(value) is dict:
-        items = sorted((str(key), _plain(item)) for key, item in value.items())
+        items = sorted((str(key), _canonical(item)) for key, item in value.items())
         return {key: item for key, item in items if item is not None}
     if type(value) is list:
-        return list(map(_plain, value))
+        return list(map(_canonical, value))
     return json.loads(spelling(value) or "null") if type(value) in (float, Decimal) else value
 
 
 def as_strings(column: Column) -> pa.LargeStringArray:
-    """The `spelling` of each value."""
+    """Return the `spelling` of each value."""
     if not isinstance(column, list) and (
         holds_text(column.type) or pa.types.is_integer(column.type)
     ):
@@ -156,7 +162,7 @@ def as_strings(column: Column) -> pa.LargeStringArray:
 
 
 def rounded_ids(column: Column) -> dict[int, Message]:
-    """By row, why an ID is bad: it is a float so large that it may stand for its neighbour."""
+    """Return a cause, by row, for each ID that is a float so large that it has lost digits."""
     if isinstance(column, list):
         values, limit = column, EXACT_BELOW
     elif pa.types.is_floating(column.type):
@@ -175,11 +181,12 @@ def rounded_ids(column: Column) -> dict[int, Message]:
 
 
 def kind_of(value: Any) -> str:
-    """Of a JSON value, in words."""
+    """Name the kind of a JSON value, for a message."""
     return "null" if value is None else _KINDS.get(type(value), "a number")
 
 
 def _field_names(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
+    """Yield the dotted names of a record's fields."""
     for key, value in record.items():
         if type(value) is dict and value and depth:
             yield from (f"{key}.{name}" for name in _field_names(value, depth - 1))
@@ -188,13 +195,16 @@ def _field_names(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 
 def missing_field(name: str, present: Iterable[str], option: str = "text_field") -> Message:
+    """Say that a field is missing, and which fields there are."""
     names = [repr(field[:_FIELD_NAME_LENGTH]) for field in present]
-    shown = ", ".join(names[:_FIELDS_SHOWN] + ["..."] * (len(names) > _FIELDS_SHOWN)) or "none"
+    if len(names) > _FIELDS_SHOWN:
+        names[_FIELDS_SHOWN:] = ["..."]
+    shown = ", ".join(names) or "none"
     return Message("there is no field {!r}; the fields are {}. {}", name, shown, remedy_in(option))
 
 
 def remedy_in(option: str) -> Message:
-    """For a wrong field's name in this option."""
+    """Say what to do when this option names a field that does not exist."""
     if option == "where":
         return Message("Mend {where}, in which a string takes single quotes")
     if option == "exclude_ids":
@@ -205,5 +215,6 @@ def remedy_in(option: str) -> Message:
 
 
 def not_text(name: str, value: Any, option: str) -> Message:
+    """Say that a field's value is not a string."""
     cause = f"the field {name!r} is {kind_of(value)}, not a string"
     return Message("{}. Choose another with {}, dotted if it is nested", cause, named(option))

@@ -1,8 +1,8 @@
-"""A condition in SQL on records' fields, which DuckDB evaluates.
+"""Evaluate a condition in SQL on records' fields, with DuckDB.
 
-A verdict depends on the record alone: `syntax` allows nothing else in the condition, `uses` decides
-from the condition what each field is read as, and `operands` reads each value by itself. Here the
-records whose values have the same types are put to one query.
+A verdict depends on the record alone: `syntax` allows nothing else in the condition, `inference`
+decides from the condition what each field is read as, and `operands` converts each value by itself.
+Records whose values come out with the same types go to DuckDB as one query.
 """
 
 import threading
@@ -20,9 +20,9 @@ import pyarrow as pa
 from bpe_spark.arrays import I64, Array
 from bpe_spark.readers.batch import to_numpy
 from bpe_spark.readers.filter.columns import Column, holds_text, taken
-from bpe_spark.readers.filter.operands import Part, Reading, read_operand
+from bpe_spark.readers.filter.inference import FieldUses, strict_type_check, with_nulls_as_lists
+from bpe_spark.readers.filter.operands import Part, ReadAs, read_operand
 from bpe_spark.readers.filter.syntax import Database, cause_of, require_allowed
-from bpe_spark.readers.filter.uses import Uses, indexing_lists, strict_twin
 
 FAILS, MATCHES, UNDECIDED = range(3)
 _VERDICT = f"COALESCE(TRY({{}}::INTEGER), {UNDECIDED})"
@@ -31,7 +31,7 @@ _AMBIGUOUS = "Could not choose a best candidate"
 
 
 class _Feed:
-    """What a query reads. Making a query for each batch would cost as much as running it."""
+    """The rows that a query reads. Swapping them reuses the query, which is slow to build."""
 
     rows: pa.RecordBatch
 
@@ -40,7 +40,10 @@ class _Feed:
 
 
 class Condition:
-    """`fields` are the dotted names in it. Raises a ValueError that says what is wanted."""
+    """A parsed condition, with the dotted names that it uses in `fields`.
+
+    Bad SQL raises a ValueError that says what is wanted.
+    """
 
     def __init__(self, sql: str) -> None:
         self._feed, self._lock = _Feed(), threading.Lock()
@@ -51,30 +54,30 @@ class Condition:
         except duckdb.Error as error:
             raise ValueError(f"one condition in SQL ({cause_of(error)})") from None
         require_allowed(tree)
-        found = Uses(database, tree)
-        self._uses, self._keys = found.uses, found.keys
+        inferred = FieldUses(database, tree)
+        self._uses, self._keys = inferred.uses, inferred.keys
         self.fields = tuple(dict.fromkeys(use.field for use in self._uses))
         if not self.fields:
             raise ValueError("a condition on fields, such as score >= 3")
-        self._forms = {  # the SQL to try, each with its twin
-            database.sql_of(form): database.sql_of(strict_twin(database, form))
-            for form in (tree, indexing_lists(database, tree))
+        self._forms = {  # the forms of the SQL to try, each with its check of types
+            database.sql_of(form): database.sql_of(strict_type_check(database, form))
+            for form in (tree, with_nulls_as_lists(database, tree))
         }
         if cause := self.type_error({}):
             raise ValueError(f"a condition whose types agree, with a cast if need be ({cause})")
 
     def type_error(self, types: Mapping[str, pa.DataType]) -> str:
-        """Why it cannot be evaluated on fields of these types, or nothing. Others fit anywhere."""
+        """Return why it cannot be evaluated on fields of these types, or "". Other fields fit."""
         record = {name: _sample_of(types.get(name, pa.null())) for name in self.fields}
         cause = self.cause(record, is_sample=True)
         return "" if _AMBIGUOUS in cause else cause
 
     def cause(self, record: Mapping[str, Column], is_sample: bool = False) -> str:
-        """Why it cannot be evaluated on these columns of one row. Of a sample, only types count."""
+        """Return why it cannot be evaluated on one record, or "". In a sample, only types count."""
         parts = []
         for use in self._uses:
             if not (read := read_operand(record[use.field], use, self._keys)):
-                return f"it reads {use.field} as {use.reading.value}"
+                return f"it reads {use.field} as {use.read_as.value}"
             parts += read
         with self._lock:
             self._feed.rows = _batch([part.values for part in parts])
@@ -87,15 +90,16 @@ class Condition:
         return query if isinstance(query, str) else ""
 
     def verdicts(self, columns: Mapping[str, Column]) -> Array:
-        """FAILS, MATCHES or UNDECIDED for each record."""
+        """Return FAILS, MATCHES or UNDECIDED for each record."""
         operands = [read_operand(columns[use.field], use, self._keys) for use in self._uses]
         verdicts = np.full(len(columns[self.fields[0]]), UNDECIDED)
-        for rows, parts in _of_like_types(operands, len(verdicts)):
+        for rows, parts in _groups_by_type(operands, len(verdicts)):
             batch = _batch([_values_in(part, rows) for part in parts])
             verdicts[rows] = self._evaluate(batch, tuple(part.cast for part in parts))
         return verdicts
 
     def _evaluate(self, batch: pa.RecordBatch, casts: tuple[str, ...]) -> Array:
+        """Run the query. If it fails, halve the batch until the rows at fault stand alone."""
         with self._lock, suppress(duckdb.Error):  # TRY catches most errors, but not all
             self._feed.rows = batch
             if isinstance(query := self._query(batch.schema, casts, _VERDICT), str):
@@ -106,20 +110,20 @@ class Condition:
         return np.append(self._evaluate(batch[:half], casts), self._evaluate(batch[half:], casts))
 
     def _new_query(self, schema: pa.Schema, casts: tuple[str, ...], result: str) -> Any:
-        """A query of the feed, which has this schema, or else why the types do not fit.
+        """Return a query of the feed, which has this schema, or else why the types do not fit.
 
         A null has no type of its own, so it may also stand for a list or for a time.
         """
         as_times = [
-            "TIMESTAMPTZ" if use.reading is Reading.GUESS and kind == pa.null() else cast
+            "TIMESTAMPTZ" if use.read_as is ReadAs.GUESS and kind == pa.null() else cast
             for use, kind, cast in zip(self._uses, schema.types, casts, strict=True)
         ]
         cause = ""
-        for types, (sql, twin) in product((casts, as_times), self._forms.items()):
+        for types, (sql, type_check) in product((casts, as_times), self._forms.items()):
             columns = (f"c{n}::{cast} AS c{n}" if cast else f"c{n}" for n, cast in enumerate(types))
             try:
                 rows = self._database.connection.from_arrow(self._feed).project(", ".join(columns))
-                rows.project(twin)
+                rows.project(type_check)
                 return rows.project(result.format(f"({sql} IS TRUE)"))
             except duckdb.Error as error:
                 cause = cause or cause_of(error)
@@ -130,7 +134,7 @@ condition_of = cache(Condition)
 
 
 def _sample_of(kind: pa.DataType) -> Column:
-    """One value of this type, which fits wherever any value of it would."""
+    """Return a column with one value of this type, which fits wherever any such value would."""
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return [datetime(2000, 1, 1)]
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
@@ -152,15 +156,15 @@ def _values_in(part: Part, rows: I64) -> pa.Array:
     return taken(part.values, np.searchsorted(part.rows, rows))
 
 
-def _of_like_types(operands: list[list[Part]], count: int) -> Iterator[tuple[I64, list[Part]]]:
-    """The rows that can be read, in groups that lie in one part of each operand."""
+def _groups_by_type(operands: list[list[Part]], count: int) -> Iterator[tuple[I64, list[Part]]]:
+    """Yield the rows that can be read, in groups that lie in one part of each operand."""
     if all(len(parts) == 1 and len(parts[0].rows) == count for parts in operands):
         yield np.arange(count), [parts[0] for parts in operands]
         return
-    numbers = np.full((len(operands), count), -1)  # of each row's part
-    for of_operand, parts in zip(numbers, operands, strict=True):
+    numbers = np.full((len(operands), count), -1)  # each row's part, in each operand
+    for part_numbers, parts in zip(numbers, operands, strict=True):
         for number, part in enumerate(parts):
-            of_operand[part.rows] = number
+            part_numbers[part.rows] = number
     order = np.lexsort(numbers)
     for rows in np.split(order, np.flatnonzero(np.diff(numbers[:, order]).any(0)) + 1):
         if (chosen := numbers[:, rows[0]]).min() >= 0:

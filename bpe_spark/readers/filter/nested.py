@@ -23,8 +23,8 @@ _SCALARS = {_NULL: pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float
 _OTHER_KEYS = "other keys"
 
 
-def typed(value: Any, keys: Collection[str]) -> tuple[Shape, Any]:
-    """The value's shape, and the value as Arrow takes it for that shape."""
+def shaped(value: Any, keys: Collection[str]) -> tuple[Shape, Any]:
+    """Return the value's shape, and the value in the form that Arrow takes for that shape."""
     shape = _shape(value, keys)
     return shape, _fitted(value, shape)
 
@@ -39,7 +39,7 @@ def arrow_type(shape: Shape) -> pa.DataType:
 
 
 def without_nan(array: pa.Array) -> pa.Array:
-    """A table's column with a null for each NaN, at any depth."""
+    """Return a table's column with a null for each NaN, at any depth."""
     kind = array.type
     if pa.types.is_floating(kind):
         return pc.if_else(pc.is_nan(array), None, array)
@@ -61,23 +61,27 @@ def _shape(value: Any, keys: Collection[str]) -> Shape:
         return list, reduce(_merged, shapes, _NULL)
     if kind is int:
         return int if -(2**63) <= value < 2**63 else str
-    return _NULL if value != value else kind if kind in _SCALARS else str
+    if value != value:
+        return _NULL
+    return kind if kind in _SCALARS else str
 
 
-def _merged(one: Shape, other: Shape) -> Shape:
-    if one == other or _NULL in (one, other):
-        return other if one is _NULL else one
-    if {one, other} == {int, float}:
+def _merged(first: Shape, second: Shape) -> Shape:
+    """Return a shape that holds values of both shapes. Text holds anything."""
+    if first == second or _NULL in (first, second):
+        return second if first is _NULL else first
+    if {first, second} == {int, float}:
         return float
-    if isinstance(one, tuple) and isinstance(other, tuple) and one[0] is other[0]:
-        if one[0] is list:
-            return list, _merged(one[1], other[1])
-        pairs = zip(one[1], other[1], strict=True)
+    if isinstance(first, tuple) and isinstance(second, tuple) and first[0] is second[0]:
+        if first[0] is list:
+            return list, _merged(first[1], second[1])
+        pairs = zip(first[1], second[1], strict=True)
         return dict, tuple((key, _merged(a, b)) for (key, a), (_, b) in pairs)
     return str
 
 
 def _fitted(value: Any, shape: Shape) -> Any:
+    """Convert a value to the form that Arrow takes for this shape."""
     if value is None or value != value:
         return None
     if shape is str:

@@ -1,4 +1,4 @@
-"""Read a field's values as a condition uses them. What a value becomes depends on it alone.
+"""Convert a field's values to the type that a condition reads them as, each by itself.
 
 Read as numbers, the cells `7`, `2.5`, `NaN` and `high` give two parts: the integers 7 and null in
 rows 0 and 2, and the float 2.5 in row 1. Row 3 is in no part, since it cannot be read.
@@ -25,7 +25,7 @@ from bpe_spark.readers.filter.columns import (
     python_values,
     spelling,
 )
-from bpe_spark.readers.filter.nested import arrow_type, typed, without_nan
+from bpe_spark.readers.filter.nested import arrow_type, shaped, without_nan
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(inf|infinity|nan)", re.I | re.A)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
@@ -43,7 +43,7 @@ _ARROW_TYPES = {
 }
 
 
-class Reading(Enum):
+class ReadAs(Enum):
     """What a field is read as. The values are for messages."""
 
     PRESENCE = "null or not"
@@ -59,8 +59,10 @@ class Reading(Enum):
 
 
 class Use(NamedTuple):
+    """One way in which a condition uses a field."""
+
     field: str
-    reading: Reading
+    read_as: ReadAs
     is_tried: bool  # inside TRY or TRY_CAST, where what cannot be read is null
 
 
@@ -73,11 +75,14 @@ class Part(NamedTuple):
 
 
 def read_operand(column: Column, use: Use, keys: Collection[str]) -> list[Part]:
-    """`keys` are those that the condition looks up inside lists and objects."""
+    """Convert a column, and return its rows grouped by the type that they came out with.
+
+    `keys` are the keys that the condition looks up inside lists and objects.
+    """
     with suppress(pa.ArrowException, OverflowError, UnicodeError):  # then some value is unusual
-        if (values := _read_at_once(_as_array(column), use.reading)) is not None:
-            return _parts_of(values, use.reading)
-    read, null_type = _READERS[use.reading]
+        if (values := _read_at_once(_as_array(column), use.read_as)) is not None:
+            return _parts_of(values, use.read_as)
+    read, null_type = _READERS[use.read_as]
     groups = defaultdict[Hashable, tuple[list[int], list[Any]]](lambda: ([], []))
     for row, stored in enumerate(python_values(column)):
         try:
@@ -86,14 +91,14 @@ def read_operand(column: Column, use: Use, keys: Collection[str]) -> list[Part]:
             if type(value) is int and not -(2**63) <= value < 2**63:
                 kind, value = _huge_type(value), str(value)
             elif kind is list or kind is dict:
-                kind, value = typed(value, keys)
+                kind, value = shaped(value, keys)
         except (ValueError, OverflowError, RecursionError):
             if not use.is_tried:
                 continue
             kind, value = null_type, None
-        rows, found = groups[kind]
+        rows, converted = groups[kind]
         rows.append(row)
-        found.append(value)
+        converted.append(value)
     return [_part(kind, *group) for kind, group in groups.items()]
 
 
@@ -104,13 +109,14 @@ def _part(kind: Any, rows: list[int], values: list[Any]) -> Part:
 
 
 def _huge_type(number: int) -> str:
+    """Return DuckDB's type for an integer of over 64 bits."""
     if not -(2**127) <= number < 2**128:
         raise ValueError
     return "HUGEINT" if number < 2**127 else "UHUGEINT"
 
 
 def _as_array(column: Column) -> "pa.Array | None":
-    """A list as an array, if its values are scalars that Arrow holds unchanged."""
+    """Return a column as an array, or None unless Arrow can hold its values unchanged."""
     if not isinstance(column, list):
         return column
     types = set(map(type, column)) - {type(None)}
@@ -121,20 +127,20 @@ def _as_array(column: Column) -> "pa.Array | None":
     return None
 
 
-def _read_at_once(array: "pa.Array | None", reading: Reading) -> "pa.Array | None":
-    """The usual cases, with no Python object for a value. They must agree with `_READERS`."""
+def _read_at_once(array: "pa.Array | None", read_as: ReadAs) -> "pa.Array | None":
+    """Convert a whole array as `_READERS` would, or return None unless it is a usual case."""
     if array is None:
         return None
     kind = array.type
     if kind == pa.null():
-        return array.cast(_ARROW_TYPES[_READERS[reading][1]])
-    if reading is Reading.PRESENCE:
+        return array.cast(_ARROW_TYPES[_READERS[read_as][1]])
+    if read_as is ReadAs.PRESENCE:
         return pc.if_else(array.is_null(nan_is_null=True), None, True)
     if kind == pa.bool_():
-        return array if reading is Reading.TRUTH else None
-    if pa.types.is_integer(kind) and reading in (Reading.TEXT, Reading.VALUE, Reading.GUESS_TEXT):
+        return array if read_as is ReadAs.TRUTH else None
+    if pa.types.is_integer(kind) and read_as in (ReadAs.TEXT, ReadAs.VALUE, ReadAs.GUESS_TEXT):
         return array.cast(pa.large_string())
-    if reading in (Reading.NUMBER, Reading.COMPARED_NUMBER, Reading.GUESS):
+    if read_as in (ReadAs.NUMBER, ReadAs.COMPARED_NUMBER, ReadAs.GUESS):
         if pa.types.is_integer(kind):
             return array.cast(pa.int64())
         if kind == pa.float32():  # 2.6, and not 2.5999999046325684
@@ -142,30 +148,30 @@ def _read_at_once(array: "pa.Array | None", reading: Reading) -> "pa.Array | Non
         if array.type == pa.float64() and (pc.max(pc.abs(array)).as_py() or 0) < EXACT_BELOW:
             return without_nan(array)
     if holds_text(kind):
-        return _read_strings(array.cast(pa.large_string()), reading)
+        return _read_strings(array.cast(pa.large_string()), read_as)
     is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-    if is_time and reading in (Reading.TIME, Reading.GUESS):
+    if is_time and read_as in (ReadAs.TIME, ReadAs.GUESS):
         return array.cast(pa.timestamp("us"), safe=False).cast(_UTC_TIME)
-    return without_nan(array) if pa.types.is_nested(kind) and reading is Reading.VALUE else None
+    return without_nan(array) if pa.types.is_nested(kind) and read_as is ReadAs.VALUE else None
 
 
-def _read_strings(strings: pa.Array, reading: Reading) -> "pa.Array | None":
-    if reading is Reading.TIME:  # Arrow takes times that all have a zone, or that all have none
+def _read_strings(strings: pa.Array, read_as: ReadAs) -> "pa.Array | None":
+    if read_as is ReadAs.TIME:  # Arrow takes times that all have a zone, or that all have none
         has_zone = pc.any(pc.match_substring_regex(strings[:16], ":.*[-+Z]")).as_py()
         return strings.cast(_UTC_TIME if has_zone else pa.timestamp("us")).cast(_UTC_TIME)
-    if reading is Reading.GUESS_TEXT:
+    if read_as is ReadAs.GUESS_TEXT:
         return None if pc.any(pc.match_substring_regex(strings, "^[-0-9]")).as_py() else strings
-    return strings if reading in (Reading.TEXT, Reading.STRING, Reading.VALUE) else None
+    return strings if read_as in (ReadAs.TEXT, ReadAs.STRING, ReadAs.VALUE) else None
 
 
-def _parts_of(values: pa.Array, reading: Reading) -> list[Part]:
+def _parts_of(values: pa.Array, read_as: ReadAs) -> list[Part]:
     """Set apart the whole floats and the nulls, where `_READERS` gives them another type."""
     parts, rows = [], np.arange(len(values))
-    if values.null_count and reading in (Reading.VALUE, Reading.GUESS):
+    if values.null_count and read_as in (ReadAs.VALUE, ReadAs.GUESS):
         is_null = values.is_null().to_numpy(False)
         parts.append(Part(rows[is_null], pa.nulls(values.null_count)))
         rows, values = rows[~is_null], values.drop_null()
-    if values.type == pa.float64() and reading is not Reading.COMPARED_NUMBER:
+    if values.type == pa.float64() and read_as is not ReadAs.COMPARED_NUMBER:
         is_whole = pc.equal(values, pc.floor(values)).fill_null(True).to_numpy(False)
         parts.append(Part(rows[is_whole], values.filter(is_whole).cast(pa.int64())))
         rows, values = rows[~is_whole], values.filter(~is_whole)
@@ -173,7 +179,7 @@ def _parts_of(values: pa.Array, reading: Reading) -> list[Part]:
 
 
 def number_in(value: Any) -> int | float | None:
-    """The number that a value is or spells. A whole one is an int, and NaN is None."""
+    """Return the number that a value is or spells. A whole one is an int, and NaN is None."""
     if type(value) is str:
         value = value.strip()
         if _NUMBER.fullmatch(value):
@@ -236,6 +242,7 @@ def _value(value: Any) -> Any:
 
 
 def _guess(value: Any) -> Any:
+    """Read a value as a number, else as a time, else as it is."""
     with suppress(ValueError):
         return number_in(value)
     with suppress(ValueError):
@@ -244,22 +251,25 @@ def _guess(value: Any) -> Any:
 
 
 def _guess_text(value: Any) -> str | None:
-    """Equal for `2.0` and `2`, or for one time in two zones, but not for `007` and `7`."""
+    """Spell a value so that `2.0` equals `2` and a time equals itself in any zone.
+
+    `007` still differs from `7`.
+    """
     if type(value) is str and not (_PLAIN_NUMBER.fullmatch(value) or _TIME.fullmatch(value)):
         return _text(value)
     return spelling(value if type(value) is bool else _guess(value))
 
 
-# How one value is read, and the type that a null goes with.
-_READERS: dict[Reading, tuple[Callable[[Any], Any], type]] = {
-    Reading.PRESENCE: (lambda _: True, bool),
-    Reading.TRUTH: (_truth, bool),
-    Reading.NUMBER: (number_in, int),
-    Reading.COMPARED_NUMBER: (_compared_number, float),
-    Reading.TIME: (_time, datetime),
-    Reading.TEXT: (_text, str),
-    Reading.STRING: (_string, str),
-    Reading.VALUE: (_value, type(None)),
-    Reading.GUESS: (_guess, type(None)),
-    Reading.GUESS_TEXT: (_guess_text, str),
+# The function that converts one value, or raises ValueError, and the type that a null is given.
+_READERS: dict[ReadAs, tuple[Callable[[Any], Any], type]] = {
+    ReadAs.PRESENCE: (lambda _: True, bool),
+    ReadAs.TRUTH: (_truth, bool),
+    ReadAs.NUMBER: (number_in, int),
+    ReadAs.COMPARED_NUMBER: (_compared_number, float),
+    ReadAs.TIME: (_time, datetime),
+    ReadAs.TEXT: (_text, str),
+    ReadAs.STRING: (_string, str),
+    ReadAs.VALUE: (_value, type(None)),
+    ReadAs.GUESS: (_guess, type(None)),
+    ReadAs.GUESS_TEXT: (_guess_text, str),
 }

@@ -1,4 +1,4 @@
-"""A condition's syntax tree, as DuckDB parses it, and what may stand in it."""
+"""Parse a condition into DuckDB's syntax tree, and check what it may contain."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import duckdb
 
 Node = dict[str, Any]
 
-# Each gives a result that depends on its arguments alone. DuckDB's own marks do not settle that:
+# These give results that depend on their arguments alone. DuckDB's marks do not settle that:
 # it calls `age(x)` consistent, though that reads the clock, and it does not mark macros. So a
 # function is added only once it is checked, and a test holds this list to the marks as well.
 _FUNCTIONS = """
@@ -67,6 +67,7 @@ class Database:
         self._statement = json.loads(self._call("json_serialize_sql", "SELECT NULL"))
 
     def parse(self, sql: str) -> Node:
+        """Return the syntax tree of one expression."""
         duckdb.SQLExpression(sql)  # refuses what would close the bracket below
         parsed = json.loads(self._call("json_serialize_sql", f"SELECT ({sql}\n)"))
         if parsed["error"]:
@@ -75,12 +76,13 @@ class Database:
         return tree
 
     def wrapped(self, sql: str, inner: Node) -> Node:
-        """The tree of `sql`, with `inner` in place of its one column."""
+        """Return the tree of `sql`, with `inner` in place of its one column."""
         tree = self.parse(sql)
         replace_node(next(node for node in nodes(tree) if "column_names" in node), inner)
         return tree
 
     def sql_of(self, tree: Node) -> str:
+        """Turn an expression's tree back into SQL."""
         self._statement["statements"][0]["node"]["select_list"] = [tree]
         sql = self._call("json_deserialize_sql", json.dumps(self._statement))
         return f"({sql.removeprefix('SELECT ')})"
@@ -91,7 +93,7 @@ class Database:
 
 
 def require_allowed(tree: Node) -> None:
-    """Raise a ValueError that says what is wanted, unless it all depends on one record alone."""
+    """Check that a condition depends on one record alone. The ValueError says what is wanted."""
     for node in nodes(tree):
         if node["class"] not in _CLASSES:
             what = node["class"].lower().replace("_", " ")
@@ -105,12 +107,12 @@ def require_allowed(tree: Node) -> None:
 
 
 def name_of(node: Node) -> str:
-    """A function's name, or else the kind of operator, such as COMPARE_IN."""
+    """Return a function's name, or else the kind of operator, such as COMPARE_IN."""
     return str(node["function_name"].lower() if node["class"] == "FUNCTION" else node["type"])
 
 
 def children(tree: Any) -> Iterator[Node]:
-    """The nearest expressions below this part of the tree."""
+    """Yield the nearest expressions below this part of the tree."""
     for value in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(value, dict) and "class" in value:
             yield value
@@ -119,6 +121,7 @@ def children(tree: Any) -> Iterator[Node]:
 
 
 def nodes(tree: Node) -> Iterator[Node]:
+    """Yield an expression and all those below it."""
     yield tree
     for child in children(tree):
         yield from nodes(child)
@@ -130,5 +133,6 @@ def replace_node(node: Node, other: Node) -> None:
 
 
 def cause_of(error: duckdb.Error) -> str:
+    """Return the gist of DuckDB's error, without its hints."""
     first_line = str(error).partition("\n")[0].partition("Error: ")[2]
     return re.split(r"\. You might| - an explicit", first_line)[0].rstrip(".!")

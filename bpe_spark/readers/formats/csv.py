@@ -1,8 +1,10 @@
-r"""The CSV that Spark writes. Inside quotes it has \" and \\, and outside them \ is itself.
+r"""Read CSV and TSV. The header names the columns, and shows which delimiter the file uses.
 
-Python's `csv` and Arrow take an escape character everywhere, so lines are respelled for them.
+Quotes follow RFC 4180, unless the user names another format. Spark's CSV has \" and \\ inside
+quotes, while outside them \ is itself. Python's `csv` takes an escape character everywhere or
+nowhere, so `_SparkQuoting` rewrites such lines for it:
 
-MERGED: Read CSV and TSV. The header names the columns, and shows which delimiter the file uses.
+    1,"a \"b\" c",C:\dir    becomes    1,"a ""b"" c",C:\dir
 """
 
 import csv
@@ -19,27 +21,30 @@ from bpe_spark.readers.detection import DELIMITERS
 from bpe_spark.readers.filter.columns import missing_field
 from bpe_spark.readers.sink import Record, RecordSink
 
+_HEADER_SEARCH_LINES = 20
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MAX_FIELD = (1 << 31) - 1
 _QUOTED = re.compile(r'"((?:[^"\\]++|\\.?)*+)("|\Z)', re.DOTALL)
 _ESCAPE = re.compile(r'\\(["\\])')
 
 
-class SparkQuoting:
-    """Follows a file's lines. `first_escape` is the first that RFC 4180 would read otherwise."""
+class _SparkQuoting:
+    """Rewrites lines from Spark's quoting, and notes whether Spark could have written them."""
 
     def __init__(self, delimiter: str) -> None:
         self._delimiter = delimiter
-        self.is_open = False
+        self.is_open = False  # whether a quoted cell runs on to the next line
         self.is_possible = True  # whether Spark could have written the lines so far
-        self.first_escape = 0
+        self.first_escape = 0  # the first line that RFC 4180 would read differently
 
-    def respell(self, line: str, number: int) -> str:
-        """As RFC 4180 has it."""
+    def rewrite(self, line: str, number: int) -> str:
+        """Return the file's next line, quoted as RFC 4180 has it."""
         if not self.is_open and '"' not in line:
             return line
-        reopening = '"' * self.is_open
-        return _QUOTED.sub(lambda cell: self._cell(cell, number), reopening + line)[
-            len(reopening) :
-        ]
+        reopening = '"' if self.is_open else ""
+        rewritten = _QUOTED.sub(lambda cell: self._cell(cell, number), reopening + line)
+        return rewritten[len(reopening) :]
 
     def _cell(self, cell: re.Match[str], number: int) -> str:
         line, (start, end) = cell.string, cell.span()
@@ -55,24 +60,24 @@ class SparkQuoting:
         return '"' + _ESCAPE.sub(lambda escape: escape[1].replace('"', '""'), cell[1]) + cell[2]
 
 
-_HEADER_SEARCH_LINES = 20
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_MAX_FIELD = (1 << 31) - 1
-
-
 class _Header(NamedTuple):
+    """A line that may be the header, and the `csv` dialect that split it into names."""
+
     line: int
     names: list[str]
     dialect: dict[str, Any]
 
     @property
     def filled(self) -> int:
+        """The number of names that are not empty."""
         return sum(map(bool, self.names))
 
 
 class _Lines:
-    """The file's lines, counted. An undecodable byte comes as a lone surrogate."""
+    """Iterates over the file's lines, and keeps the place and the lines of the current record.
+
+    An undecodable byte comes as a lone surrogate, and `invalid_at` has the first one's offset.
+    """
 
     def __init__(self, content: Content, sink: RecordSink) -> None:
         self._text = io.TextIOWrapper(content.stream, "utf-8", "surrogateescape", newline="")
@@ -107,6 +112,7 @@ class _Lines:
         return line[0] == "\ufeff" and self.count == self.record_start and line[1:] in self.head
 
     def _measure(self, line: str) -> int:
+        """Return a line's size in bytes, and note where it has an undecodable one."""
         try:
             return len(line.encode())
         except UnicodeEncodeError as error:
@@ -116,43 +122,50 @@ class _Lines:
 
 
 class _Quoting:
-    """Quotes follow RFC 4180, unless the user names a format. A file that reads two ways stops."""
+    """Applies the quoting that the user named, or refuses a file that can be read in two ways."""
 
     def __init__(self, lines: _Lines, header: _Header, sink: RecordSink) -> None:
         self._lines, self._header, self._sink = lines, header, sink
-        self._spark = SparkQuoting(header.dialect["delimiter"])
-        self._named = sink.options.input_format
+        self._spark = _SparkQuoting(header.dialect["delimiter"])
+        self._input_format = sink.options.input_format
         self.has_tabs = header.dialect["delimiter"] == "\t"
 
-    def respelled(self, source: Iterator[str]) -> Iterator[str]:
+    def rewritten(self, source: Iterator[str]) -> Iterator[str]:
         for line in source:
-            if self._named == "spark-csv":
-                line = self._spark.respell(line, self._lines.count)
-            elif self._named is None and self._spark.is_possible:
-                self._spark.respell(line, self._lines.count)
+            if self._input_format == "spark-csv":
+                line = self._spark.rewrite(line, self._lines.count)
+            elif self._input_format is None and self._spark.is_possible:
+                self._spark.rewrite(line, self._lines.count)
             yield line
 
     def refuse_backslashes(self, has_ended: bool = False) -> None:
-        """At a bad row or at the end, since until then a line may show that it is not Spark's."""
+        """Refuse a file whose backslashes may be Spark's escapes.
+
+        Call it at a bad row or at the end, since until then a line may still rule Spark out.
+        """
         spark = self._spark
         is_possible = spark.is_possible and not (has_ended and spark.is_open)
-        if self._named is None and spark.first_escape and is_possible:
+        if self._input_format is None and spark.first_escape and is_possible:
             problem = "a backslash inside quotes may be an escape, as Spark writes them"
-            raise self._either(spark.first_escape, problem, "spark-csv")
+            raise self._ambiguous(spark.first_escape, problem, "spark-csv")
 
     def refuse_swallowed_rows(self) -> None:
-        """A TSV is often written with no quoting, so a text may just happen to open with one."""
+        """Refuse a quoted cell whose lines all look like rows of a TSV.
+
+        A TSV is often written with no quoting, so a text may just happen to open with a quote.
+        """
         record, tabs = self._lines.record, len(self._header.names) - 1
-        if self._named or not self.has_tabs or any('""' in line for line in record):
+        if self._input_format or not self.has_tabs or any('""' in line for line in record):
             return
         if all(line.count("\t") == tabs for line in record if line.strip("\r\n")):
             problem = (
                 f"a quote runs on to line {self._lines.count}, "
                 "but it may be an ordinary character, and each of those lines a row"
             )
-            raise self._either(self._lines.record_start, problem, "unquoted-tsv")
+            raise self._ambiguous(self._lines.record_start, problem, "unquoted-tsv")
 
-    def _either(self, line: int, problem: str, other_format: str) -> BpeSparkError:
+    def _ambiguous(self, line: int, problem: str, other_format: str) -> BpeSparkError:
+        """Return an error that asks the user to choose between two formats."""
         standard = named("input_format", "tsv" if self.has_tabs else "csv")
         remedy = Message("If so, use {}; if not, {}", named("input_format", other_format), standard)
         return self._sink.failure(line, Message("{}. {}", problem, remedy))
@@ -166,33 +179,34 @@ def read_delimited(content: Content, sink: RecordSink) -> Iterator[Batch]:
 
 
 def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Record]:
+    """Check the header's names, and yield a record for each row that fits them."""
     options, names = sink.options, header.names
-    text_column = _column(names, sink.main_field)
+    text_column = _column_index(names, sink.main_field)
     for field in sink.required_fields:
-        if _column(names, field.name) is None:
+        if _column_index(names, field.name) is None:
             raise sink.failure(header.line, missing_field(field.name, names, field.option))
     watched = {name: names.index(name) for name in options.watched(names)}
-    columns = [_column(names, field.name) for field in sink.fields]
+    columns = [_column_index(names, field.name) for field in sink.fields]
     if text_column is None or names.count(names[text_column]) > 1:
         raise sink.failure(header.line, f"two fields are named {sink.main_field!r}. Rename one")
     width = max(column for column, name in enumerate(names) if name.strip()) + 1
     quoting, first_width, carried = _Quoting(lines, header, sink), 0, len(sink.carried_fields)
     for line, row in _rows(lines, header, quoting, sink):
-        # Some writers end every row with a delimiter. In only one row, it is the text's own.
+        # Some writers end every row with a delimiter. If only some rows have it, it is text.
         first_width = first_width or len(row)
-        is_cut = text_column == width - 1 and len(names) < len(row) != first_width
+        splits_text = text_column == width - 1 and len(names) < len(row) != first_width
         if lines.invalid_at is not None:
             sink.reject(line, sink.undecodable(lines.invalid_at))
         elif not any(row):
             sink.counts.empty += 1
-        elif len(row) < width or any(row[width:]) or is_cut:
+        elif len(row) < width or any(row[width:]) or splits_text:
             quoting.refuse_backslashes()
             sink.reject(
                 line,
                 f"the row has {len(row)} fields and the header names {width}. "
                 f"Quote any text that holds {header.dialect['delimiter']!r} or a newline",
             )
-        elif row != names or width == 1:  # else the header of a file joined with `cat`
+        elif row != names or width == 1:  # files joined with `cat` repeat the header
             values: list[Any] = [None if column is None else row[column] for column in columns]
             values[:carried] = [value or None for value in values[:carried]]
             if watched:
@@ -206,13 +220,13 @@ def _records(lines: _Lines, header: _Header, sink: RecordSink) -> Iterator[Recor
 def _rows(
     lines: _Lines, header: _Header, quoting: _Quoting, sink: RecordSink
 ) -> Iterator[tuple[int, list[str]]]:
-    """The rows below the header, each with the line that it starts on."""
+    """Yield the rows below the header, each with the line that it starts on."""
     source = iter(lines)
     for _ in range(header.line):
         lines.start_record()
         next(source)
     sink.counts.above_header += header.line - 1
-    reader = csv.reader(quoting.respelled(source), strict=True, **header.dialect)
+    reader = csv.reader(quoting.rewritten(source), strict=True, **header.dialect)
     while True:
         line = lines.start_record()
         try:
@@ -240,29 +254,38 @@ def _rows(
 
 
 def _find_header(head: list[str], file_format: str, sink: RecordSink) -> _Header | None:
-    """The first line that names the text field. A title is narrower, or ends in a blank row."""
+    """Find the first line that names the text field, or return None if all lines are blank.
+
+    The lines above it must look like a title: narrower than it, or followed by a blank row.
+    """
     delimiters = {"tsv": "\t" + DELIMITERS, "unquoted-tsv": "\t"}.get(file_format, DELIMITERS)
     quoting = csv.QUOTE_NONE if file_format == "unquoted-tsv" else csv.QUOTE_MINIMAL
     widest, blank_line = None, 0
     for line, text in enumerate(head, 1):
         if hint := _EXCEL_HINT.fullmatch(text):
             delimiters = hint[1]
-        if _is_filler(text):
+        if _is_blank_or_hint(text):
             blank_line = line
             continue
         # Spaces after the header's delimiters are padding, and so are those in the rows.
         dialects: list[dict[str, Any]] = [
-            {"delimiter": mark, "quoting": quoting, "skipinitialspace": _is_padded(text, mark)}
-            for mark in delimiters
+            {
+                "delimiter": delimiter,
+                "quoting": quoting,
+                "skipinitialspace": _is_padded(text, delimiter),
+            }
+            for delimiter in delimiters
         ]
-        headers = [_Header(line, next(csv.reader([text], **each)), each) for each in dialects]
+        headers = [
+            _Header(line, next(csv.reader([text], **dialect)), dialect) for dialect in dialects
+        ]
         headers.sort(key=lambda header: -len(header.names))
         for header in headers:
             is_prose = header.dialect["delimiter"] + " " in text
-            is_plain = widest is None or (
+            may_be_header = widest is None or (
                 not is_prose and (header.filled > widest.filled or blank_line == line - 1)
             )
-            if is_plain and _column(header.names, sink.main_field) is not None:
+            if may_be_header and _column_index(header.names, sink.main_field) is not None:
                 return header
         if widest is None or headers[0].filled > widest.filled:
             widest = headers[0]
@@ -278,12 +301,12 @@ def _is_padded(header: str, delimiter: str) -> bool:
     return header.count(delimiter) == header.count(delimiter + " ") > 0
 
 
-def _is_filler(line: str) -> bool:
+def _is_blank_or_hint(line: str) -> bool:
     return not line.strip(DELIMITERS + ' "\r\n') or _EXCEL_HINT.fullmatch(line) is not None
 
 
-def _column(names: list[str], wanted: str) -> int | None:
-    """An exact name wins; failing that, case and surrounding spaces do not matter."""
+def _column_index(names: list[str], wanted: str) -> int | None:
+    """Find a column by its exact name or, failing that, ignoring case and surrounding spaces."""
     if wanted in names:
         return names.index(wanted)
     loose = [name.strip().casefold() for name in names]

@@ -36,6 +36,7 @@ from bpe_spark.readers.sink import Record, RecordSink
 
 def read_json_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
     names = [sink.main_field, *(field.name for field in sink.fields)]
+    # A dotted name may lead through objects, or be one key.
     paths = list(dict.fromkeys(path for name in names for path in [*_paths_down_to(name), (name,)]))
     keys = Keys.of(paths, main=_paths_down_to(sink.main_field)[-1])
     sink.lines = 0
@@ -90,10 +91,8 @@ class _ParsedLines:
 
     def bytes_of(self, name: str, kind: int, rows: I64) -> Texts:
         """Return a field's strings, or the JSON of another kind. Other kinds' rows are empty."""
-        key, is_of_kind = (
-            self._paths.index(_paths_down_to(name)[-1]),
-            self.kinds(name)[rows] == kind,
-        )
+        key = self._paths.index(_paths_down_to(name)[-1])
+        is_of_kind = self.kinds(name)[rows] == kind
         spans = self._rows.spans[rows, key]
         offsets = offsets_of(np.where(is_of_kind, spans[:, 1] - spans[:, 0], 0))
         source = self._rows.texts if key == self._main_key else self._rows.strings
@@ -101,27 +100,27 @@ class _ParsedLines:
         # These pieces are a gap, a value, a gap, a value, and so on.
         pieces = Texts(source, np.append(0, spans[is_of_kind]))
         if pieces.nbytes == offsets[-1] and source is self._rows.texts:
-            return Texts(source, offsets)
+            return Texts(source, offsets)  # there are no gaps, so nothing is copied
         values = pieces.to_arrow().take(to_arrow(np.arange(1, len(pieces), 2)))
         return Texts(padded(memoryview(values.buffers()[2] or b"")[: offsets[-1]]), offsets)
 
     def column(self, name: str, rows: I64, as_text: bool) -> Column:
-        """Return a field's values. With `as_text`, only their spelling matters, as for an ID."""
+        """Return a field's values. With `as_text`, as for an ID, integers may be strings."""
         kinds = self.kinds(name)[rows]
         is_null = (kinds == NULL) | ((kinds == ABSENT) & as_text)
         for kind in (STRING, INTEGER) if as_text else (STRING,):
             if np.all(is_null | (kinds == kind)):
                 return _string_array(self.bytes_of(name, kind, rows), is_null)
 
-        def spelled(kind: int) -> list[bytes]:
+        def of_kind(kind: int) -> list[bytes]:
             return self.bytes_of(name, kind, rows[kinds == kind]).to_list()
 
         values: dict[int, Iterator[Any]] = {
             ABSENT: (Absent(self.line(row)) for row in rows[kinds == ABSENT].tolist()),
             NULL: repeat(None),
-            STRING: map(bytes.decode, spelled(STRING)),
-            INTEGER: map(int, spelled(INTEGER)),
-            OTHER: iter(orjson.loads(b"[%b]" % b",".join(spelled(OTHER)))),
+            STRING: map(bytes.decode, of_kind(STRING)),
+            INTEGER: map(int, of_kind(INTEGER)),
+            OTHER: iter(orjson.loads(b"[%b]" % b",".join(of_kind(OTHER)))),
         }
         return [next(values[kind]) for kind in kinds.tolist()]
 

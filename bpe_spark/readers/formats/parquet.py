@@ -38,11 +38,11 @@ from bpe_spark.readers.utf8 import invalid_texts
 
 
 class _Field(NamedTuple):
-    """Where a field is stored. The default stands for one that is not."""
+    """Where a field is stored in a table. One that the table lacks has no path."""
 
     name: str = ""
     path: tuple[str, ...] = ()
-    kind: pa.DataType = pa.null()  # null too if each value has a type of its own
+    kind: pa.DataType = pa.null()  # also null if the values may differ in type
     is_json: bool = False  # whether it is read as a JSON record's field is
 
 
@@ -54,18 +54,14 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
         columns = table_columns(table.schema, lambda _: Identity())
         if not columns:
             return
-        for name, option in ((field.name, field.option) for field in sink.required_fields):
-            if not (paths := paths_to(columns, name)):
-                raise DamagedError(missing_field(name, leaf_names(columns), option))
-            if len(paths) > 1:
-                raise DamagedError(f"it has two fields named {name!r}. Rename one")
+        _require_fields(columns, sink)
         text = _Field() if options.reads_fields else _text_field(columns, options.text_field)
-        fields = [text, *(_find(columns, field.name) for field in sink.fields)]
+        fields = [text, *(_find_column(columns, field.name) for field in sink.fields)]
         sink.check_types({field.name: field.kind for field in fields})
         watched = options.watched([name for name, _ in dotted_names(columns)])
-        fields += [_find(columns, name) for name in watched]
+        fields += [_find_column(columns, name) for name in watched]
         wanted = [list(field.path) for field in fields if field.path] or [table.schema.names[:1]]
-        passed, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
+        rows_read, bytes_before, deleted = 0, 0, _deleted_lines(file, segment)
 
         def share_read() -> float:
             nbytes = bytes_before + rows.get_total_buffer_size() * end / len(rows)
@@ -75,20 +71,29 @@ def read_table(content: Content, sink: RecordSink) -> Iterator[Batch]:
         for rows in table.batches(segment.start, segment.end, wanted):
             rows.select(list({path[0] for path in wanted})).validate()
             stored = [_column(rows, field.path) for field in fields]
-            for start, end in _runs(stored, 2 * sink.batch_bytes):
-                lines, passed = np.arange(end - start) + passed + 1, passed + end - start
+            for start, end in _row_ranges(stored, 2 * sink.batch_bytes):
+                lines = np.arange(end - start) + rows_read + 1
+                rows_read += end - start
                 values = list(map(_values, fields, (column[start:end] for column in stored)))
-                if watched:
+                if watched:  # their columns become one column of records
                     records = zip(*map(python_values, values[-len(watched) :]), strict=True)
-                    values[-len(watched) :] = [
-                        [dict(zip(watched, r, strict=True)) for r in records]
-                    ]
+                    del values[-len(watched) :]
+                    values.append([dict(zip(watched, record, strict=True)) for record in records])
                 yield from _accept(values[0], lines, values[1:], _is_live(lines, deleted), sink)
             bytes_before += rows.get_total_buffer_size()
-        sink.lines = passed
+        sink.lines = rows_read
 
 
-def _find(columns: TableColumns, name: str) -> _Field:
+def _require_fields(columns: TableColumns, sink: RecordSink) -> None:
+    """Refuse a table that lacks a required field, or has it twice."""
+    for field in sink.required_fields:
+        if not (paths := paths_to(columns, field.name)):
+            raise DamagedError(missing_field(field.name, leaf_names(columns), field.option))
+        if len(paths) > 1:
+            raise DamagedError(f"it has two fields named {field.name!r}. Rename one")
+
+
+def _find_column(columns: TableColumns, name: str) -> _Field:
     if len(paths := paths_to(columns, name)) != 1:
         return _Field(name)
     path, kind = tuple(column.name for column in paths[0]), paths[0][-1].kind
@@ -97,17 +102,17 @@ def _find(columns: TableColumns, name: str) -> _Field:
 
 
 def _deleted_lines(file: TableFile, segment: Segment) -> I64:
-    """Sorted, and counted from the segment's first row as its lines are."""
-    part = segment.input.table
-    if not part or not part.deletes:
+    """Return the table's deleted rows, sorted and numbered as the segment's lines are."""
+    in_table = segment.input.table
+    if not in_table or not in_table.deletes:
         return np.zeros(0, np.int64)
     row_count = file.rows_before(len(file.group_weights()))
-    rows = deleted_rows(part.deletes, segment.input.location, row_count)
+    rows = deleted_rows(in_table.deletes, segment.input.location, row_count)
     return rows + 1 - file.rows_before(segment.start)
 
 
 def _is_live(lines: I64, deleted: I64) -> Array:
-    """`lines` run on by one."""
+    """Return a mask of the lines, which are consecutive, that are not deleted."""
     first, last = np.searchsorted(deleted, [lines[0], lines[-1] + 1])
     is_live = np.ones(len(lines), bool)
     is_live[deleted[first:last] - lines[0]] = False
@@ -115,7 +120,8 @@ def _is_live(lines: I64, deleted: I64) -> Array:
 
 
 def _text_field(columns: TableColumns, name: str) -> _Field:
-    field = _find(columns, name)
+    """Find the text's column, and refuse a table in which it is missing or holds no strings."""
+    field = _find_column(columns, name)
     if not field.path:
         raise DamagedError(missing_field(name, leaf_names(columns)))
     if not holds_text(field.kind):
@@ -127,7 +133,10 @@ def _text_field(columns: TableColumns, name: str) -> _Field:
 
 
 def _column(rows: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
-    """Arrow trusts a file's offsets, so they are checked here. `_accept` checks the UTF-8."""
+    """Return the column at this path, with its strings as bytes.
+
+    Arrow trusts a file's offsets, so they are checked here. `_accept` checks the UTF-8.
+    """
     if not path:
         return pa.nulls(len(rows))
     column = rows.column(path[0])
@@ -143,7 +152,10 @@ def _column(rows: pa.RecordBatch, path: tuple[str, ...]) -> pa.Array:
 
 
 def _values(field: _Field, column: pa.Array) -> Column:
-    """A run at a time, since a dictionary or views may repeat one long text in every row."""
+    """Expand a column to the values that a sink takes.
+
+    Give it few rows at once, since a dictionary or views may repeat one long text in every row.
+    """
     if field.is_json:
         try:
             records = python_values(column)
@@ -159,10 +171,12 @@ def _values(field: _Field, column: pa.Array) -> Column:
     return column.cast(pa.large_binary()) if is_text else column
 
 
-def _runs(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]:
-    """Ranges of rows that hold about a batch of text."""
+def _row_ranges(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]:
+    """Yield ranges of rows that each hold about `most_bytes` of text."""
     start, count = 0, len(columns[0])
-    stored = (c.storage if isinstance(c.type, pa.JsonType) else c for c in columns)
+    stored = (
+        column.storage if isinstance(column.type, pa.JsonType) else column for column in columns
+    )
     lengths = (value_lengths(column) for column in stored if holds_text(column.type))
     offsets = offsets_of(sum(lengths, np.zeros(count, np.int64)))
     while start < count:
@@ -174,13 +188,14 @@ def _runs(columns: list[pa.Array], most_bytes: int) -> Iterator[tuple[int, int]]
 def _accept(
     column: Column, lines: I64, values: list[Column], is_live: Array, sink: RecordSink
 ) -> Iterator[Batch]:
+    """Hand the rows to the sink, but for those that are deleted or whose text is bad."""
     valid = is_live.copy()
     if isinstance(column, list):
-        found = [b""] * len(column)
+        encoded = [b""] * len(column)
         for row in np.flatnonzero(is_live).tolist():
             text = text_of(column[row], int(lines[row]), sink)
-            found[row], valid[row] = text or b"", text is not None
-        texts = Texts.of(found)
+            encoded[row], valid[row] = text or b"", text is not None
+        texts = Texts.of(encoded)
     else:
         texts = Texts.from_arrow(column)
     for row, error in invalid_texts(texts):

@@ -1,4 +1,7 @@
-"""Parquet and Arrow IPC files behind one face: a schema, and groups of rows."""
+"""Open Parquet files, Arrow files and Arrow streams, each as a schema and groups of rows.
+
+The three classes have the same methods, which `ParquetTable` describes.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +19,15 @@ from bpe_spark.readers.streams import DamagedError
 from bpe_spark.storage.row_groups import read_row_group
 
 _MAX_PARQUET_ROWS = 4096
-_MAX_PREFIXED_ROWS = 64  # each may repeat all of the one before, and no footer says how much
+_MAX_PREFIXED_ROWS = 64  # a prefixed value may repeat all of the last, whatever the footer says
 _MAX_DECODED_BYTES = 32 << 20
-_FEW_ROWS = 2048  # so few, read in small batches, cost less than decoding their dictionary twice
-Paths = list[list[str]]  # of columns, each with the names of the structs above it
+_FEW_ROWS = 2048  # up to here, small batches cost less than decoding the dictionary twice
+Paths = list[list[str]]  # columns, each as the names that lead down to it
 
 
 class ParquetTable:
+    """A Parquet file, decoded in batches of about `batch_bytes`."""
+
     def __init__(self, file: IO[bytes], batch_bytes: int) -> None:
         import pyarrow.parquet as pq
 
@@ -30,45 +35,56 @@ class ParquetTable:
             file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
         self.schema, self._stored, self._batch_bytes = self._file.schema_arrow, file, batch_bytes
-        # Each batch of such a column has the whole dictionary, so small ones are dear.
+        # Each batch of such a column has the whole dictionary, so small batches cost much.
         self._keeps_dictionary = any("dictionary<" in str(kind) for kind in self.schema.types)
 
     def group_weights(self) -> list[int]:
+        """Return the relative size of each group of rows."""
         footer = self._file.metadata
         return [footer.row_group(group).total_byte_size for group in range(footer.num_row_groups)]
 
     def rows_before(self, start: int) -> int:
+        """Count the rows in the groups before `start`."""
         return sum(self._file.metadata.row_group(group).num_rows for group in range(start))
 
     def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
-        """About how large the sample's columns are in all of the segment."""
+        """Estimate how large the sample's columns are in the whole segment."""
         footer, names = self._file.metadata, sample.column_names
-        read = [
-            n for n, column in enumerate(self._file.schema) if column.path.startswith(tuple(names))
+        indices = [
+            index
+            for index, column in enumerate(self._file.schema)
+            if column.path.startswith(tuple(names))
         ]
         groups = map(footer.row_group, range(footer.num_row_groups)[segment.start : segment.end])
         nbytes = sum(
-            group.column(index).total_uncompressed_size for group in groups for index in read
+            group.column(index).total_uncompressed_size for group in groups for index in indices
         )
         return float(nbytes)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
+        """Yield these columns of the groups from `start` up to `end`."""
         by_column = {".".join(path): path[0] for path in paths}
-        top_names = {n: by_column[self._file.schema[n].path] for n in self._indices([*by_column])}
+        top_names = {
+            index: by_column[column.path]
+            for index, column in enumerate(self._file.schema)
+            if column.path in by_column
+        }
         for group in range(self._file.num_row_groups)[start:end]:
-            facts = self._file.metadata.row_group(group)
-            rows = self._batch_bytes * facts.num_rows // max(facts.total_byte_size, 1)
+            metadata = self._file.metadata.row_group(group)
+            rows = self._batch_bytes * metadata.num_rows // max(metadata.total_byte_size, 1)
             rows = max(min(rows, _MAX_PARQUET_ROWS), 1)
-            sizes: dict[str, int] = {}  # by column at the top level
+            max_rows: dict[str, int] = {}  # by column at the top level
             for index, name in top_names.items():
-                if (chunk := facts.column(index)).num_values:
-                    sizes[name] = max(min(sizes.get(name, rows), self._most_rows(group, chunk)), 1)
-            # A long text may allow only a row or two at once, and each column would pay for that.
-            short = [path for path in paths if sizes.get(path[0], rows) == rows]
+                if (chunk := metadata.column(index)).num_values:
+                    max_rows[name] = max(
+                        min(max_rows.get(name, rows), self._max_rows(group, chunk)), 1
+                    )
+            # A long text may allow only a row or two at once, so the short columns are read apart.
+            short = [path for path in paths if max_rows.get(path[0], rows) == rows]
             long = [path for path in paths if path not in short]
-            batches = self._read(group, long or short, min([rows, *sizes.values()]))
+            batches = self._read(group, long or short, min([rows, *max_rows.values()]))
             yield from (
-                _beside(batches, self._read(group, short, rows)) if long and short else batches
+                _zip_columns(batches, self._read(group, short, rows)) if long and short else batches
             )
 
     def _read(self, group: int, paths: Paths, rows: int) -> Iterator[pa.RecordBatch]:
@@ -78,11 +94,11 @@ class ParquetTable:
             return batches
         return gathered(batches, self._batch_bytes, pa.RecordBatch.get_total_buffer_size)
 
-    def _indices(self, columns: list[str]) -> list[int]:
-        return [index for index, column in enumerate(self._file.schema) if column.path in columns]
+    def _max_rows(self, group: int, chunk: Any) -> int:
+        """Return how many rows of a column chunk are safe to decode at once.
 
-    def _most_rows(self, group: int, chunk: Any) -> int:
-        """A footer gives sizes before repeats are expanded, so the longest repeat is looked up."""
+        A footer gives sizes before repeats are expanded, so the longest repeat is looked up.
+        """
         import pyarrow.parquet as pq
 
         if "DELTA_BYTE_ARRAY" in chunk.encodings:
@@ -114,22 +130,22 @@ class ParquetTable:
         return _MAX_DECODED_BYTES // max(int(value_lengths(entries).max()), 1)
 
 
-def _beside(
+def _zip_columns(
     batches: Iterator[pa.RecordBatch], others: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """Each batch, with the other columns of its rows."""
+    """Yield each batch with the columns that `others` has for the same rows."""
     sizes: list[int] = []
-    alike = in_sizes(others, iter(sizes.pop, None))
+    resized = in_sizes(others, iter(sizes.pop, None))
     for batch in batches:
         sizes.append(len(batch))
-        more = next(alike)
+        other = next(resized)
         yield pa.RecordBatch.from_arrays(
-            batch.columns + more.columns, schema=pa.schema([*batch.schema, *more.schema])
+            batch.columns + other.columns, schema=pa.schema([*batch.schema, *other.schema])
         )
 
 
 def value_lengths(column: pa.Array) -> Array:
-    """Of strings in any layout, without laying them out."""
+    """Return the length of each string in a column of any layout, without expanding it."""
     if pa.types.is_dictionary(column.type):
         lengths = np.append(value_lengths(column.dictionary), 0)
         indices: Array = np.from_dlpack(column.indices.cast("int64").fill_null(-1))
@@ -145,6 +161,8 @@ def value_lengths(column: pa.Array) -> Array:
 
 
 class ArrowFile:
+    """An Arrow IPC file, whose record batches are its groups."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._stored, self._file = file, pa.ipc.open_file(file)
         self.schema = self._file.schema
@@ -168,7 +186,7 @@ class ArrowFile:
 
 
 class ArrowStream:
-    """What Hugging Face `datasets` saves. It has no index, so it is one group."""
+    """An Arrow IPC stream, as Hugging Face `datasets` saves. With no index, it is one group."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._first = file, pa.ipc.open_stream(file)
@@ -198,6 +216,7 @@ TableFile = ParquetTable | ArrowFile | ArrowStream
 
 @contextmanager
 def open_table(content: Content, batch_bytes: int = BATCH_BYTES) -> Iterator[TableFile]:
+    """Open a table of any of the three kinds. Arrow's errors in reading it become DamagedError."""
     with content.seekable() as file:
         has_index = file.read(6) == b"ARROW1"
         file.seek(0)

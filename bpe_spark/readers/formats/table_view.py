@@ -1,4 +1,4 @@
-"""A Parquet file as its Delta or Iceberg table sees it: with the table's present columns."""
+"""Show a Parquet file as its Delta or Iceberg table sees it: with the table's present columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,25 +10,32 @@ from bpe_spark.readers.table_parts import FileInTable, TableColumn, children_of,
 
 
 class TableView:
-    """Deleted rows are still among its rows, so that each keeps its number."""
+    """A table's file, with its columns renamed, added and widened as the table says.
 
-    def __init__(self, file: TableFile, part: FileInTable) -> None:
-        self._file, self._columns, self._partition = file, part.columns, dict(part.partition)
-        nothing = [pa.nulls(0, field.type) for field in file.schema]
-        self._last_read = pa.RecordBatch.from_arrays(nothing, schema=file.schema)
+    Deleted rows are still among its rows, so that each row keeps its number.
+    """
+
+    def __init__(self, file: TableFile, in_table: FileInTable) -> None:
+        self._file, self._columns, self._partition = (
+            file,
+            in_table.columns,
+            dict(in_table.partition),
+        )
+        empty_columns = [pa.nulls(0, field.type) for field in file.schema]
+        self._last_read = pa.RecordBatch.from_arrays(empty_columns, schema=file.schema)
         self.schema = self._as_in_table(self._last_read).schema
 
     def decoded_bytes(self, segment: Segment, sample: pa.RecordBatch) -> float:
         return self._file.decoded_bytes(segment, self._last_read)
 
     def batches(self, start: int, end: int | None, paths: Paths) -> Iterator[pa.RecordBatch]:
-        stored = [own for path in paths if (own := self._stored_path(path))]
+        stored = [stored_path for path in paths if (stored_path := self._stored_path(path))]
         for rows in self._file.batches(start, end, stored or [self._file.schema.names[:1]]):
             self._last_read = rows
             yield self._as_in_table(rows)
 
     def _stored_path(self, path: list[str]) -> list[str]:
-        """As far down as the file has it."""
+        """Translate a column's path to the file's names, as far down as the file has it."""
         columns, fields, stored = self._columns, list(self._file.schema), []
         for name in path:
             column = next(column for column in columns if column.name == name)
@@ -39,36 +46,37 @@ class TableView:
         return stored
 
     def _as_in_table(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = _matched(
+        arrays = _table_arrays(
             self._columns, list(rows.schema), rows.columns, len(rows), self._partition
         )
         return pa.RecordBatch.from_arrays(arrays, [column.name for column in self._columns])
 
 
 def _position(column: TableColumn, fields: list[pa.Field]) -> int | None:
+    """Return the index of a table's column among a file's fields, or None if the file lacks it."""
     number, names, _ = column.identity
     numbers = [field_number(field) for field in fields]
-    if number is not None and any(own is not None for own in numbers):
+    if number is not None and any(field_id is not None for field_id in numbers):
         return numbers.index(number) if number in numbers else None
-    found = [at for at, field in enumerate(fields) if field.name in names]
+    matches = [at for at, field in enumerate(fields) if field.name in names]
     if number is None:  # Delta then ignores case, as Spark does
         lowered = [name.lower() for name in names]
-        found += [at for at, field in enumerate(fields) if field.name.lower() in lowered]
-    return found[0] if found else None
+        matches += [at for at, field in enumerate(fields) if field.name.lower() in lowered]
+    return matches[0] if matches else None
 
 
-def _matched(
+def _table_arrays(
     columns: Sequence[TableColumn],
     fields: list[pa.Field],
     arrays: list[pa.Array],
     count: int,
-    given: Mapping[str, str | None],
+    partition: Mapping[str, str | None],
 ) -> list[pa.Array]:
-    """An array for each column: the file's own, or else one value over and over."""
+    """Return an array for each column: the file's, or else the partition's value or the default."""
     return [
-        _repeated(given.get(column.name, column.identity.default), column.kind, count)
+        _repeated(partition.get(column.name, column.identity.default), column.kind, count)
         if (index := _position(column, fields)) is None
-        else _renamed(arrays[index], column)
+        else _conformed(arrays[index], column)
         for column in columns
     ]
 
@@ -77,18 +85,18 @@ def _repeated(text: str | None, kind: pa.DataType, count: int) -> pa.Array:
     return pa.nulls(count, kind) if text is None else pa.repeat(pa.scalar(text).cast(kind), count)
 
 
-def _renamed(array: pa.Array, column: TableColumn) -> pa.Array:
-    """With the table's fields at every depth. No text is copied."""
+def _conformed(array: pa.Array, column: TableColumn) -> pa.Array:
+    """Give an array the table's fields and types, at every depth. No text is copied."""
     kind = array.type
     if pa.types.is_struct(kind) and pa.types.is_struct(column.kind):
-        arrays = _matched(column.children, list(kind), array.flatten(), len(array), {})
+        arrays = _table_arrays(column.children, list(kind), array.flatten(), len(array), {})
         names = [child.name for child in column.children]
         return pa.StructArray.from_arrays(arrays, names, mask=array.is_null())
     if pa.types.is_map(kind) and pa.types.is_map(column.kind):
-        keys, items = map(_renamed, (array.keys, array.items), column.children[0].children)
+        keys, items = map(_conformed, (array.keys, array.items), column.children[0].children)
         return pa.MapArray.from_arrays(array.offsets, keys, items, mask=array.is_null())
     if isinstance(array, pa.ListArray | pa.LargeListArray) and len(column.children) == 1:
-        values = _renamed(array.values, column.children[0])
+        values = _conformed(array.values, column.children[0])
         return type(array).from_arrays(array.offsets, values, mask=array.is_null())
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     return array.cast(column.kind) if is_number else array  # a table may widen its numbers

@@ -37,11 +37,12 @@ def read_text(content: Content, sink: RecordSink) -> Iterator[Batch]:
             segment_content(content, sink, find_split_point), sink, find_split_point
         )
     if not sink.segment.is_whole:
-        raise ValueError("A plan with seams must be read with find_seam.")
+        raise ValueError("A file that was cut at split points must be read with find_split_point.")
     return _read_document(content, sink)
 
 
 def _read_document(content: Content, sink: RecordSink) -> Iterator[Batch]:
+    """Read the whole file as one text."""
     limit = sink.options.max_document_bytes
     if content.is_plain and sink.segment.nbytes - content.offset > limit:
         sink.reject_too_long(1)
@@ -51,7 +52,7 @@ def _read_document(content: Content, sink: RecordSink) -> Iterator[Batch]:
         data += chunk
     if len(data) > limit:
         sink.reject_too_long(1)
-    elif texts := _checked(data, 1, content.offset, sink):
+    elif texts := _valid_text(data, 1, content.offset, sink):
         del data
         yield from sink.accept(texts, np.ones(1, np.int64))
 
@@ -59,6 +60,7 @@ def _read_document(content: Content, sink: RecordSink) -> Iterator[Batch]:
 def _stream_document(
     content: Content, sink: RecordSink, find_split_point: SplitPointFinder
 ) -> Iterator[Batch]:
+    """Read the file as one document in several texts, so that it need not fit in memory."""
     is_one_read = content.is_plain and sink.segment.nbytes < BATCH_BYTES
     if sink.options.on_error == "skip" and not is_one_read:
         # What has been yielded cannot be taken back, so look for faults first.
@@ -76,20 +78,20 @@ def _stream_document(
 def _chunks(
     content: Content, sink: RecordSink, find_split_point: SplitPointFinder
 ) -> Iterator[Texts]:
-    """The document from seam to seam, up to any fault."""
+    """Yield the document in pieces that end at safe split points. Stop at any fault."""
     held = bytearray()
     line, offset = 1, content.offset
     while True:
         chunk = content.stream.read(BATCH_BYTES)
         is_last = len(chunk) < BATCH_BYTES
-        split_point = len(chunk) if is_last else _late_seam(chunk, find_split_point)
+        split_point = len(chunk) if is_last else _late_split_point(chunk, find_split_point)
         held += memoryview(chunk)[:split_point]
         if len(held) > max(sink.options.max_document_bytes, 2 * BATCH_BYTES):
             sink.reject_too_long(line)
             return
         if split_point is None:
             continue
-        if not held or not (texts := _checked(held, line, offset, sink)):
+        if not held or not (texts := _valid_text(held, line, offset, sink)):
             return
         yield texts
         if is_last:
@@ -98,7 +100,8 @@ def _chunks(
         held, offset = bytearray(chunk[split_point:]), offset + len(held)
 
 
-def _late_seam(chunk: bytes, find_split_point: SplitPointFinder) -> int | None:
+def _late_split_point(chunk: bytes, find_split_point: SplitPointFinder) -> int | None:
+    """Find a safe split point near the chunk's end or, failing that, anywhere in it."""
     for start in (max(len(chunk) - 1024, CUT_CONTEXT), CUT_CONTEXT):
         split_point = find_split_point(chunk, start)
         if split_point is not None and split_point <= len(chunk) - CUT_CONTEXT:
@@ -106,8 +109,8 @@ def _late_seam(chunk: bytes, find_split_point: SplitPointFinder) -> int | None:
     return None
 
 
-def _checked(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts | None:
-    """One text, or a reject on the line of its first invalid byte."""
+def _valid_text(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts | None:
+    """Return the data as one text, or reject it on the line of its first invalid byte."""
     texts = Texts(padded(data), offsets_of([len(data)]))
     for _, error in invalid_texts(texts):
         sink.reject(
@@ -118,15 +121,15 @@ def _checked(data: bytearray, line: int, offset: int, sink: RecordSink) -> Texts
 
 
 def _read_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
-    passed = 0
+    line_count = 0
     for buffer in line_buffers(content, sink):
         if buffer.size == 0:
-            passed += 1
-            sink.reject_too_long(passed)
+            line_count += 1
+            sink.reject_too_long(line_count)
             continue
         texts, starts = _cut_lines(buffer)
-        lines = np.arange(passed + 1, passed + 1 + len(texts))
-        passed += len(texts)
+        lines = np.arange(line_count + 1, line_count + 1 + len(texts))
+        line_count += len(texts)
         if not any(invalid_texts(texts)):
             yield from sink.accept(texts, lines)
             continue
@@ -135,11 +138,11 @@ def _read_lines(content: Content, sink: RecordSink) -> Iterator[Batch]:
             for text, line, start in zip(texts.to_list(), lines.tolist(), starts, strict=True)
             if sink.is_decodable(text, line, buffer.offset + int(start))
         )
-    sink.lines = passed
+    sink.lines = line_count
 
 
 def _cut_lines(buffer: LineBuffer) -> tuple[Texts, I64]:
-    """The lines without their endings, and where each began."""
+    """Return the buffer's lines without their endings, and where each begins."""
     data = buffer.data[: buffer.size]
     kept = data != NEWLINE
     ends = np.flatnonzero(~kept)
@@ -153,7 +156,7 @@ def _separated_records(content: Content, sink: RecordSink, split_on: str) -> Ite
     by_blank_lines = split_on == "blank-line"
     separator = _BLANK_LINES if by_blank_lines else re.compile(re.escape(split_on.encode()))
     overlap = _BLANK_LINE_BYTES if by_blank_lines else len(split_on.encode())
-    for text, line, offset in _between(content, sink, separator, overlap):
+    for text, line, offset in _between_separators(content, sink, separator, overlap):
         if by_blank_lines and (blank := _LEADING_BLANK_LINES.match(text)):
             line, offset = line + blank[0].count(b"\n"), offset + blank.end()
             text = text[blank.end() :].removesuffix(b"\n").removesuffix(b"\r")
@@ -163,10 +166,13 @@ def _separated_records(content: Content, sink: RecordSink, split_on: str) -> Ite
             yield Record(text, line)
 
 
-def _between(
+def _between_separators(
     content: Content, sink: RecordSink, separator: re.Pattern[bytes], overlap: int
 ) -> Iterator[tuple[bytes, int, int]]:
-    """Each text between separators, with its line and offset. One that is too long is rejected."""
+    """Yield each text between separators, with its line and offset. Reject one that is too long.
+
+    A separator may lie across two reads, so the last `overlap` bytes are searched again.
+    """
     held = bytearray()
     line, offset, dropping = 1, content.offset, False
     while chunk := content.stream.read(BATCH_BYTES):

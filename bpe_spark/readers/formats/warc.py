@@ -45,7 +45,10 @@ def _documents(content: Content, sink: RecordSink) -> Iterator[Record]:
 
 
 def _records(stream: IO[bytes]) -> Iterator[tuple[int, Any]]:
-    """warcio passes over a wrong length and a cut file, so each record's end is checked here."""
+    """Yield each record with its number.
+
+    warcio overlooks a wrong length and a file that is cut short, so each record's end is checked.
+    """
     loader, number = ArcWarcRecordLoader(), 0
     while line := stream.readline(HEAD_BYTES):
         if not line.strip():

@@ -1,3 +1,5 @@
+"""CSV and TSV: headers, delimiters and quoting."""
+
 import csv
 import io
 import random

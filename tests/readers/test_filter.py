@@ -40,8 +40,8 @@ def in_some_zone(time, chance):
     return text.replace("+00:00", chance.choice(["", "Z"]))
 
 
-def strict(function, *parts):
-    """Null if any argument is."""
+def null_propagating(function, *parts):
+    """Return a function of a record that is null if any argument is."""
 
     def evaluate(row):
         values = [part(row) for part in parts]
@@ -50,8 +50,8 @@ def strict(function, *parts):
     return evaluate
 
 
-def joined(decisive, *parts):
-    """OR if `decisive` is true, and else AND."""
+def and_or(decisive, *parts):
+    """Return SQL's OR of the parts if `decisive` is true, and else their AND."""
 
     def evaluate(row):
         values = [part(row) for part in parts]
@@ -95,10 +95,10 @@ class Conditions:
             (n, whole), (t, time) = self.field("post", "digest"), self.field("made", "seen")
             return self.chance.choice(
                 [
-                    (f"{n} % 7", strict(lambda number: number % 7, whole)),
-                    (f"hour({t})", strict(lambda value: value.hour, time)),
-                    (f"day({t}::date) * 3", strict(lambda value: value.day * 3, time)),
-                    ("length(lang)", strict(len, self.field("lang")[1])),
+                    (f"{n} % 7", null_propagating(lambda number: number % 7, whole)),
+                    (f"hour({t})", null_propagating(lambda value: value.hour, time)),
+                    (f"day({t}::date) * 3", null_propagating(lambda value: value.day * 3, time)),
+                    ("length(lang)", null_propagating(len, self.field("lang")[1])),
                 ]
             )
         return a, first
@@ -109,13 +109,19 @@ class Conditions:
         (b, right), (c, last) = (self.chance.choice([self.term, self.constant])(kind) for _ in "bc")
         if choice < 0.55:
             sign = self.chance.choice([*COMPARISONS])
-            return f"{a} {sign} {b}", strict(COMPARISONS[sign], left, right)
+            return f"{a} {sign} {b}", null_propagating(COMPARISONS[sign], left, right)
         if choice < 0.7:
-            bounds = strict(operator.ge, left, right), strict(operator.le, left, last)
-            return f"{a} between {b} and {c}", joined(False, *bounds)
+            bounds = (
+                null_propagating(operator.ge, left, right),
+                null_propagating(operator.le, left, last),
+            )
+            return f"{a} between {b} and {c}", and_or(False, *bounds)
         if choice < 0.85:
-            equals = strict(operator.eq, left, right), strict(operator.eq, left, last)
-            return f"{a} in ({b}, {c})", joined(True, *equals)
+            equals = (
+                null_propagating(operator.eq, left, right),
+                null_propagating(operator.eq, left, last),
+            )
+            return f"{a} in ({b}, {c})", and_or(True, *equals)
         name, value = self.field("count", "made", "lang", "ok")
         if name == "ok":
             return name, value
@@ -126,9 +132,9 @@ class Conditions:
         return self.chance.choice(
             [
                 (a, first),
-                (f"not ({a})", strict(operator.not_, first)),
-                (f"{a} and {b}", joined(False, first, second)),
-                (f"{a} or {b}", joined(True, first, second)),
+                (f"not ({a})", null_propagating(operator.not_, first)),
+                (f"{a} and {b}", and_or(False, first, second)),
+                (f"{a} or {b}", and_or(True, first, second)),
             ]
         )
 
@@ -140,7 +146,7 @@ def write_typed(folder, rows):
 
 
 def write_cells(folder, rows):
-    """A NaN is left out, as by pandas: the cell `nan` is text unless it is read as a number."""
+    """Write a CSV without NaNs, as pandas does: `nan` is text unless it is read as a number."""
     write_csv(folder, [{n: v if v == v else None for n, v in row.items()} for row in rows])
 
 
@@ -176,6 +182,7 @@ def kept(folder, where, **options):
 
 
 def lettered(**columns):
+    """Return records with these columns, whose texts are the letters from `a` on."""
     rows = zip("abcdefg", *columns.values(), strict=False)
     return [dict(zip(["text", *columns], row, strict=True)) for row in rows]
 
@@ -317,8 +324,10 @@ def test_each_listed_function_is_consistent_to_duckdb_and_so_is_all_that_a_macro
     for name, stability, macro in database.connection.sql(listing).fetchall():
         marks.setdefault(name, set()).add(stability)
         if macro and name in FUNCTIONS:
-            found = (node for node in nodes(database.parse(macro)) if node["class"] == "FUNCTION")
-            calls.setdefault(name, set()).update(map(name_of, found))
+            functions = (
+                node for node in nodes(database.parse(macro)) if node["class"] == "FUNCTION"
+            )
+            calls.setdefault(name, set()).update(map(name_of, functions))
     for name in (FUNCTIONS - calls.keys()).union(*calls.values()) - calls.keys():
         assert "CONSISTENT" in marks[name] and "VOLATILE" not in marks[name], name
 
