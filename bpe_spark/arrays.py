@@ -1,4 +1,4 @@
-"""Names for the array types that cross module boundaries, and a batch of byte strings."""
+"""The array types that modules share, `Texts` for a batch of byte strings, and small helpers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ PADDING = 64
 
 
 def padded(data: bytes | bytearray | memoryview | U8) -> U8:
-    """A writable copy that a kernel may read past. A read-only array would compile anew."""
+    """Return a writable copy with PADDING bytes after it, which a kernel may read.
+
+    It is writable because Numba would compile a kernel again for a read-only array.
+    """
     source = np.frombuffer(data, np.uint8)
     copy = np.empty(len(source) + PADDING, np.uint8)
     copy[: len(source)] = source
@@ -33,7 +36,7 @@ def padded(data: bytes | bytearray | memoryview | U8) -> U8:
 
 
 def release_free_memory() -> None:
-    """Give the system what Arrow's and C's allocators keep for reuse."""
+    """Give the system back the memory that Arrow's and C's allocators keep for reuse."""
     import pyarrow as pa
 
     pa.default_memory_pool().release_unused()
@@ -41,7 +44,11 @@ def release_free_memory() -> None:
 
 
 def offsets_of(lengths: Array | list[int]) -> I64:
-    """Where each of these lengths starts when they lie end to end, and where the last ends."""
+    """Return where items of these lengths start when they lie end to end, and where the last ends.
+
+    >>> offsets_of([2, 0, 3]).tolist()
+    [0, 2, 2, 5]
+    """
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -49,10 +56,10 @@ def offsets_of(lengths: Array | list[int]) -> I64:
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """Byte strings end to end, as Arrow lays them out: i is `data[offsets[i] : offsets[i + 1]]`.
+    """A batch of byte strings, laid end to end as in Arrow.
 
-    `offsets` starts at 0. `data` is writable and goes on, with any content, for at least PADDING
-    bytes after the last string.
+    String i is `data[offsets[i] : offsets[i + 1]]`, and `offsets` starts at 0. `data` is writable
+    and goes on, with any content, for at least PADDING bytes after the last string.
     """
 
     data: U8
@@ -82,7 +89,7 @@ class Texts:
         return cls(padded(memoryview(data or b"")[offsets[0] : offsets[-1]]), offsets - offsets[0])
 
     def to_arrow(self) -> "pa.LargeBinaryArray":
-        """A view of the same memory."""
+        """Return an Arrow array over the same memory."""
         import pyarrow as pa
 
         buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data[: self.nbytes])]
@@ -98,6 +105,7 @@ class Texts:
         return self.from_arrow(self.to_arrow().take(pa.array(indices)))
 
     def hashes(self, seed: int = 0) -> U64:
+        """Return the 64-bit XXH3 hash of each string."""
         data, bounds = self.data.data, pairwise(self.offsets.tolist())
         hashes = (xxhash.xxh3_64_intdigest(data[start:end], seed) for start, end in bounds)
         return np.fromiter(hashes, np.uint64, len(self))

@@ -1,4 +1,4 @@
-"""Where this machine keeps what makes the next run start sooner."""
+"""The folders that cache compiled kernels and JVM classes, so that later runs start sooner."""
 
 import functools
 import os
@@ -6,13 +6,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-# Kernels that travel with the package. Whoever can write here can change its source too.
+# Precompiled kernels inside the package. Whoever can write here can change its source too.
 CARRIED = Path(__file__).parent / "kernels/compiled"
 
 
 @functools.cache
 def private_folder(name: str) -> Path:
-    """A cache folder that only this user can write: what is found there gets run."""
+    """Return a cache folder that only this user can write, since what it holds gets run."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     roots = [os.environ.get("NUMBA_CACHE_DIR"), user_cache]
     with suppress(OSError):  # it tries to write, which fails on a full disk

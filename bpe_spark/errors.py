@@ -1,29 +1,33 @@
-"""The one exception that users see, and messages that name an option as their reader writes it."""
+"""The exception that users see, and messages that name options as a shell or Python does."""
 
 from collections.abc import Callable
 from string import Formatter
 from typing import Any
 
-# How one kind of caller writes an option, given its keyword and a value or "".
+# Writes an option for one kind of caller, from its keyword and a value or "".
 Naming = Callable[[str, str], str]
 FLAG_NAMES: dict[str, str] = {}  # of the options whose flag is not their keyword
 
 
 def as_keyword(name: str, value: str) -> str:
+    """Write an option for a Python caller, as in `on_error="skip"`."""
     if not value:
         return name
     return f"{name}={value}" if value in ("True", "False") else f'{name}="{value}"'
 
 
 def as_flag(name: str, value: str) -> str:
-    flag = "--" + "no-" * (value == "False") + FLAG_NAMES.get(name, name).replace("_", "-")
+    """Write an option for the command line, as in `--on-error skip`."""
+    prefix = "--no-" if value == "False" else "--"
+    flag = prefix + FLAG_NAMES.get(name, name).replace("_", "-")
     return flag if value in ("", "True", "False") else f"{flag} {value}"
 
 
 class Message:
-    """Text in which options stay data until it is shown. The template is never a user's text.
+    """A message whose options are written as flags or as keywords only when it is shown.
 
     `{}` takes the next value, which may be a message too. `{name}` or `{name:value}` is an option.
+    The template must be a literal, and never a user's text.
 
     >>> message = Message("{} is bad. Use {on_error:skip}.", "a.txt")
     >>> print(message, message.render(as_flag))
@@ -53,7 +57,7 @@ class Message:
 
 
 def named(name: str, value: object = "") -> Message:
-    """An option that is known only when the message is made."""
+    """Return a message that names an option, for one that a literal template cannot name."""
     return Message(f"{{{name}:{value}}}")
 
 
@@ -70,24 +74,28 @@ class DeadEndError(BpeSparkError):
 
 
 def dead_end(template: str, *values: object) -> DeadEndError:
+    """Make a DeadEndError from a `Message` template and its values."""
     return DeadEndError(Message(template, *values))
 
 
 def refusal(template: str, *values: object) -> BpeSparkError:
+    """Make a BpeSparkError from a `Message` template and its values."""
     return BpeSparkError(Message(template, *values))
 
 
 def too_new(what: object, version: int, known: int) -> BpeSparkError:
+    """Make the error for a file whose format version this release does not know."""
     problem = f"{what} has format version {version}, and this release reads up to {known}"
     return BpeSparkError(f"{problem}. Upgrade bpe-spark.")
 
 
 def readable(data: bytes) -> str:
+    """Decode UTF-8, and show any invalid bytes as escapes."""
     return data.decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
-    """Escape whatever a terminal would act on, so that users' text stays text."""
+    """Escape the characters that a terminal would act on, so that a user's text stays text."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

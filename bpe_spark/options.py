@@ -1,4 +1,4 @@
-"""How an option is declared: once, as a field with its type, default, check and help.
+"""Declare each option once, as a field with its type, default, check and help.
 
     class Shuffling(Options):
         seed: int = option(0, "The seed of the shuffle.", ge=0)
@@ -26,9 +26,10 @@ _PATH_CHECKS: set[Callable[[Any], Any]] = set()
 
 @dataclass(frozen=True)
 class Option:
-    """`check` returns the value to use, or raises a ValueError that says what is wanted.
+    """The declaration of one option.
 
-    After a TypeError the message shows the value's type alone, since it may be a secret.
+    `check` returns the value to use, or raises a ValueError that says what is wanted. If it raises
+    a TypeError, the message shows only the value's type, since the value may be a secret.
     """
 
     default: Any
@@ -39,10 +40,10 @@ class Option:
     units: bool = False  # whether it may be written as 100M or 256MiB
     check: Callable[[Any], Any] | None = None
     required: bool = False
-    recorded: bool = True  # in a run's identity, as all but `tuning` options are
-    flag: str = ""  # if it is not the name, as in the singular for a flag that repeats
+    recorded: bool = True  # whether it is part of a run's identity; `tuning` options are not
+    flag: str = ""  # the flag's name if it differs, such as the singular for one that repeats
     if_repeated: Message | None = None  # what to do instead of giving its flag twice
-    # From the field:
+    # `Options` fills these in from the field:
     name: str = ""
     kind: Any = None  # the type of one value
     repeats: bool = False
@@ -53,6 +54,7 @@ class Option:
 
     @property
     def description(self) -> str:
+        """The help text, with the default if there is one to show."""
         default = self.default
         if default in (None, (), {}) or default is False:
             return self.help
@@ -60,33 +62,34 @@ class Option:
         return f"{self.help} Default: {shown}."
 
     def amount(self, text: str) -> int:
-        """Of tokens, 10B is ten billion."""
+        """Parse a number with a unit. In an option that counts tokens, 10B is ten billion."""
         return amount(re.sub(r"(?<=\d)[bB]$", "G", text) if self.name.endswith("tokens") else text)
 
-    def accept(self, given: Any) -> Any:
-        """The value in its one form. None asks for the default."""
-        if given is None:
+    def accept(self, value: Any) -> Any:
+        """Check a value and return it in its canonical form. None asks for the default."""
+        if value is None:
             if not self.required:
                 return self.default
-        elif hasattr(type(given), "dtype"):  # NumPy's numbers and arrays, not a frame's column
-            given = given.tolist()
+        elif hasattr(type(value), "dtype"):  # NumPy's numbers and arrays, not a frame's column
+            value = value.tolist()
         if not self.repeats:
-            return self._accept_one(given)
-        if isinstance(given, Mapping) and "=" in (self.metavar or ""):
-            given = [f"{name}={value}" for name, value in given.items()]
-        is_list = isinstance(given, Sequence | Set | Iterator | ValuesView)
-        is_list = is_list and not isinstance(given, str | bytes)
-        return tuple(map(self._accept_one, given if is_list else [given]))
+            return self._accept_one(value)
+        if isinstance(value, Mapping) and "=" in (self.metavar or ""):
+            value = [f"{name}={item}" for name, item in value.items()]
+        is_list = isinstance(value, Sequence | Set | Iterator | ValuesView)
+        is_list = is_list and not isinstance(value, str | bytes)
+        return tuple(map(self._accept_one, value if is_list else [value]))
 
-    def _accept_one(self, given: Any) -> Any:
+    def _accept_one(self, raw: Any) -> Any:
         try:
-            value = self._of_its_type(given) if self.kind in _TYPES else given
+            value = self._converted(raw) if self.kind in _TYPES else raw
             return self.check(value) if self.check else value
         except (ValueError, TypeError) as wanted:
-            shown = f"a {type(given).__name__}" if isinstance(wanted, TypeError) else repr(given)
+            shown = f"a {type(raw).__name__}" if isinstance(wanted, TypeError) else repr(raw)
             raise refusal("{} cannot be {}. Give {}.", named(self.name), shown, wanted) from None
 
-    def _of_its_type(self, value: Any) -> Any:
+    def _converted(self, value: Any) -> Any:
+        """Convert a value to the option's type, and check its choices and bounds."""
         value = value.item() if hasattr(value, "dtype") else value
         if self.units and isinstance(value, str):
             value = self.amount(value)
@@ -108,13 +111,13 @@ class Option:
 
 
 def option(default: Any, help: str, metavar: str | None = None, **settings: Any) -> Any:
-    """`settings` are the fields of `Option`, and the bounds `ge`, `gt`, `le` and `lt`."""
+    """Declare an option. `settings` are `Option`'s fields, or bounds: `ge`, `gt`, `le`, `lt`."""
     bounds = {test: settings.pop(test) for test in _BOUNDS if test in settings}
     return Option(default, help, metavar, bounds=bounds, **settings)
 
 
 def tuning(default: Any, help: str, metavar: str | None = None, **settings: Any) -> Any:
-    """An option that decides how the work is done, and never what comes of it."""
+    """Declare an option that changes how the work is done, and never its output."""
     return option(default, help, metavar, recorded=False, **settings)
 
 
@@ -130,13 +133,14 @@ class Options:
     def __init_subclass__(cls) -> None:
         cls.declared = {n: o for base in cls.__bases__ for n, o in vars(base)["declared"].items()}
         for name, kind in cls.__annotations__.items():
-            if isinstance(own := vars(cls).get(name), Option):
+            if isinstance(declared := vars(cls).get(name), Option):
                 kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
                 repeats = getattr(kind, "__origin__", None) is tuple
                 kind = get_args(kind)[0] if repeats else kind
-                cls.declared[name] = replace(own, name=name, kind=kind, repeats=repeats)
+                cls.declared[name] = replace(declared, name=name, kind=kind, repeats=repeats)
                 setattr(cls, name, None)
-                FLAG_NAMES.update({name: own.flag} if own.flag else {})
+                if declared.flag:
+                    FLAG_NAMES[name] = declared.flag
         dataclass(frozen=True, kw_only=True, repr=False)(cls)  # a value may be a secret
 
     def __post_init__(self) -> None:
@@ -144,11 +148,12 @@ class Options:
             object.__setattr__(self, name, declared.accept(getattr(self, name)))
 
     def require_one_for_each(self, name: str, other: str) -> None:
-        given, needed = len(getattr(self, name)), len(getattr(self, other))
-        if given and given != needed:
+        """Refuse the option `name` unless it is absent or has as many values as `other`."""
+        count, needed = len(getattr(self, name)), len(getattr(self, other))
+        if count and count != needed:
             raise refusal(
                 "{} is given {} times and {} {} times. Give one for each, in the same order.",
-                *(named(name), given, named(other), needed),
+                *(named(name), count, named(other), needed),
             )
 
     def only(self, group: type[Group], **changes: Any) -> Group:
@@ -158,18 +163,20 @@ class Options:
 
 
 def amount(text: str) -> int:
-    """
+    """Parse a whole number that may have a decimal or a binary unit.
+
     >>> amount("50_000"), amount("100M"), amount("1KiB"), amount("1.5k")
     (50000, 100000000, 1024, 1500)
     """
-    found = re.fullmatch(r"(\d[\d_]*(?:\.\d+(?=[kmgt]))?)(?:([kmgt])(i?)b?)?", text.lower())
-    if not found:
+    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+(?=[kmgt]))?)(?:([kmgt])(i?)b?)?", text.lower())
+    if not match:
         raise ValueError("a whole number, such as 50000, 100M or 256MiB")
-    power = "kmgt".index(found[2]) + 1 if found[2] else 0
-    return int(Decimal(found[1].replace("_", "")) * (1024 if found[3] else 1000) ** power)
+    power = "kmgt".index(match[2]) + 1 if match[2] else 0
+    return int(Decimal(match[1].replace("_", "")) * (1024 if match[3] else 1000) ** power)
 
 
 def some_text(text: str) -> str:
+    """Check that an option's text is not empty."""
     if not text:
         raise ValueError("some text")
     return text
@@ -183,6 +190,7 @@ def path_check(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 @path_check
 def a_path(value: Any) -> Any:
+    """Check that an option's value is a path."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError("a path")
     return value

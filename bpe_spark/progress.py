@@ -1,4 +1,4 @@
-"""Progress and summaries, through the `bpe_spark` logger: a bar on a terminal, else plain lines."""
+"""Report progress through the `bpe_spark` logger: a bar on a terminal, and else plain lines."""
 
 import logging
 import sys
@@ -18,14 +18,17 @@ class SizedLabel(str):
 
 
 def sized(label: str, amount: float, unit: str) -> SizedLabel:
+    """Label a job that works through `amount` of a `unit`, such as bytes."""
     result = SizedLabel(label)
     result.amount, result.unit = amount, unit
     return result
 
 
 class Progress:
+    """A context manager that shows how far one job has come."""
+
     def __init__(self, label: str, unit: str | None = None, shown: bool = True) -> None:
-        """`unit` is what `update` counts, if that means anything to a user."""
+        """`unit` names what `update` counts. Without it, progress is shown as a percentage."""
         self._label, self._unit = label, unit
         self._shown = shown and log.isEnabledFor(logging.INFO)
         self._started = self._last_line = time.monotonic()
@@ -56,6 +59,7 @@ class Progress:
             self._bar.update(task, description=line, completed=done, total=total, refresh=True)
 
     def line(self, done: int, total: int, seconds: float) -> str:
+        """Describe the work done, its rate and the time left."""
         label, speed = self._label, (done - (self._resumed_at or 0)) / max(seconds, 1e-9)
         if speed <= 0:
             return f"{label}: {duration_text(seconds)} so far."

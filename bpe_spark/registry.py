@@ -1,4 +1,4 @@
-"""Explicit tables of the things that come in kinds: formats, patterns, models and pair tables."""
+"""Tables of the things that come in kinds: formats, patterns, models and pair tables."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -10,6 +10,8 @@ Entry = TypeVar("Entry")
 
 
 class Registry(dict[str, Entry]):
+    """A dict that refuses an unknown name with a message that lists the known ones."""
+
     def __init__(self, what: str, entries: dict[str, Entry]) -> None:
         super().__init__(entries)
         self._what = what
@@ -19,5 +21,8 @@ class Registry(dict[str, Entry]):
 
 
 def deferred(path: str, *first: Any) -> Callable[..., Any]:
-    """The function or class at `module:name`, imported when called: `--help` must stay quick."""
+    """Return a stand-in that imports `module:name` only when called, to keep `--help` quick.
+
+    `first` are passed ahead of the call's arguments.
+    """
     return lambda *rest: resolve_name(f"bpe_spark.{path}")(*first, *rest)

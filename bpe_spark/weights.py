@@ -1,4 +1,4 @@
-"""Options with a value for each source: bare and in order, as in `3`, or named, as in `en=3`."""
+"""Check options that have a value for each source: in order, as `3`, or named, as `en=3`."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,8 +12,14 @@ _NAMES_SHOWN = 10
 def a_weight(
     least: float, most: float, zero_by_name: bool = True, needs_name: bool = False
 ) -> Callable[[Any], float | str]:
-    def check(given: Any) -> float | str:
-        name, equals, number = str(given).rpartition("=")
+    """Return an option's check for a weight from `least` to `most`.
+
+    It gives a float for a bare weight, and `name=weight` for a named one. With `zero_by_name`, a
+    named weight may also be 0.
+    """
+
+    def check(value: Any) -> float | str:
+        name, equals, number = str(value).rpartition("=")
         try:
             weight = float(number)
         except ValueError:
@@ -28,31 +34,31 @@ def a_weight(
 
 
 def by_name(option: str, values: Sequence[Any]) -> dict[str, str]:
-    """Each source's number, or nothing if they are bare."""
+    """Map each source's name to its weight, as text. The map is empty if the values are bare."""
     pairs = [value.rsplit("=", 1) for value in values if isinstance(value, str)]
     if pairs and len(pairs) < len(values):
         raise refusal("Only some of {} name a source. Name one in each, or in none.", named(option))
     if len(dict(pairs)) < len(pairs):
-        raise refusal("{} has one name twice. Give each once.", named(option))
+        raise refusal("{} has one name twice. Give each name once.", named(option))
     if pairs and not any(float(number) for _, number in pairs):
         raise refusal("Every {} is 0. Raise one.", named(option))
     return dict(pairs)
 
 
 def require_each_named(option: str, names: Collection[str], sizes: Mapping[str, int]) -> None:
-    """A source that is empty needs no value."""
+    """Refuse a name that is no source's, and a source that has data and no value."""
     if unknown := [name for name in names if name not in sizes]:
         raise refusal(
             "{} names {}, and the sources are {}. Check the name, and {source_field}.",
-            *(named(option), _listed(unknown), _listed(list(sizes))),
+            *(named(option), _names_text(unknown), _names_text(list(sizes))),
         )
     if unnamed := [name for name, size in sizes.items() if size and name not in names]:
         raise refusal(
             "{} has nothing for {}. Name every source; a {weights} of 0 leaves one out.",
-            *(named(option), _listed(unnamed)),
+            *(named(option), _names_text(unnamed)),
         )
 
 
-def _listed(names: list[str]) -> str:
+def _names_text(names: list[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

@@ -1,6 +1,6 @@
 """Write bpe_spark/pretokenize/library_characters.txt by asking `tokenizers` about every character.
 
-Each of its steps goes by another Unicode version, so no one database could stand in for it.
+Each of the library's steps goes by a different Unicode version, so no database can stand in for it.
 
 python scripts/make_library_table.py
 """
@@ -25,14 +25,14 @@ def punctuation() -> set[str]:
 
 
 def normalizing() -> set[str]:
-    """The characters that decompose, that others are composed of, or that are reordered."""
+    """Find the characters that decompose, that others are made of, or that are reordered."""
     canonical, compatible = NFD().normalize_str, NFKD().normalize_str
-    found = set()
+    characters = set()
     for char in CHARACTERS:
         between_marks = LAST_MARK + char + FIRST_MARK
         if compatible(between_marks) != between_marks:
-            found.update(char, canonical(char))
-    return found
+            characters.update(char, canonical(char))
+    return characters
 
 
 def ranges(characters: set[str]) -> list[str]:

@@ -33,19 +33,24 @@ def paragraph(title: str, entries: list[str]) -> str:
 
 
 def ranges(name: str) -> list[str]:
-    spans = (found.span() for found in regex.finditer(rf"\p{{{name}}}+", EVERYTHING))
+    spans = (match.span() for match in regex.finditer(rf"\p{{{name}}}+", EVERYTHING))
     return [f"{start:X}-{end - 1:X}" if end > start + 1 else f"{start:X}" for start, end in spans]
 
 
 def values_of(kind: str) -> list[str]:
+    """Return a paragraph for each value of a property, titled with all of its names."""
     names = defaultdict(list)
     for name, value in _regex.get_properties()[kind.upper()][1].items():
         if name.isalpha() and name not in LEFT_OUT:
             names[value].append(name.lower())
-    return [paragraph(" ".join([kind, *own]), ranges(f"{kind}={own[0]}")) for own in names.values()]
+    return [
+        paragraph(" ".join([kind, *aliases]), ranges(f"{kind}={aliases[0]}"))
+        for aliases in names.values()
+    ]
 
 
 def case_orbits() -> list[str]:
+    """List the groups of characters that differ only in case."""
     flags = regex.IGNORECASE | regex.UNICODE
     cases = (set(_regex.get_all_cases(flags, code)) - TURKISH_I for code in range(0x20000))
     orbits = sorted({tuple(sorted(orbit)) for orbit in cases if len(orbit) > 1})

@@ -1,4 +1,4 @@
-"""What a user may ask of conversations and of loss masks."""
+"""The options for conversations and loss masks, and the settings that they resolve to."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
-from bpe_spark.chat.learning_keys import may_stop, record_keys_problem
+from bpe_spark.chat.loss_keys import may_stop_job, record_keys_problem
 from bpe_spark.chat.messages import ROLES, SIDE_FIELDS
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.options import Options, a_path, option, some_text
@@ -20,14 +20,14 @@ _EMPTY: tuple[Any, ...] = (None, "", [], {}, "[]")  # the last as in a CSV
 _RESERVED = ("messages", "add_generation_prompt")
 
 
-def _variables(given: Any) -> dict[str, Any]:
-    """Text that is JSON, such as `false` or `3`, stands for that value, as does `False`."""
-    if not isinstance(given, Mapping):
+def _template_variables(values: Any) -> dict[str, Any]:
+    """Check a template's variables. Text that is JSON, or `True` or `False`, becomes that value."""
+    if not isinstance(values, Mapping):
         raise TypeError("a dict")
-    if any(name in given for name in _RESERVED):
+    if any(name in values for name in _RESERVED):
         raise ValueError(f"variables other than {' and '.join(_RESERVED)}")
-    variables = dict(given)
-    for name, value in given.items():
+    variables = dict(values)
+    for name, value in values.items():
         with suppress(ValueError, TypeError):
             parsed = json.loads(value.lower() if value in ("True", "False") else value)
             variables[name] = value if isinstance(parsed, str) else parsed
@@ -37,23 +37,23 @@ def _variables(given: Any) -> dict[str, Any]:
         raise ValueError("values that JSON can hold") from None
 
 
-def _a_date(given: Any) -> str:
+def _a_date(value: Any) -> str:
     try:
-        return date.fromisoformat(str(given)).isoformat()
+        return date.fromisoformat(str(value)).isoformat()
     except ValueError:
         raise ValueError("a date such as 2025-01-31") from None
 
 
-def _a_message(given: str) -> str:
-    role, equals, text = given.partition("=")
+def _a_message(value: str) -> str:
+    role, equals, text = value.partition("=")
     if not equals or role not in ROLES:
         raise ValueError(r"a role and its text, such as 'user={instruction}\n\n{input}'")
     Template.parse(text, needs_field=False)
-    return given
+    return value
 
 
 class ConversationOptions(Options):
-    """Where a record has its conversation."""
+    """The options that say where a record has its conversation."""
 
     chat_field: str | None = option(
         None,
@@ -81,7 +81,7 @@ class ConversationOptions(Options):
     )
     ignore_keys: tuple[str, ...] = option(
         (),
-        "A key of records, messages or parts to pass over, such as one that speaks of loss.",
+        "A key of records, messages or parts to ignore, such as one that is about loss.",
         "NAME",
         check=some_text,
         flag="ignore_key",
@@ -98,26 +98,32 @@ class ConversationOptions(Options):
         self._require_conversations("ignore_keys")
 
     def _require_conversations(self, *names: str) -> None:
-        for name in (name for name in names if getattr(self, name) and not self.chat_fields):
-            raise refusal(
-                "{} is for conversations. Name their field with {chat_field}, or give {messages}.",
-                named(name),
-            )
+        for name in names:
+            if getattr(self, name) and not self.chat_fields:
+                raise refusal(
+                    "{} is for conversations. Name their field with {chat_field}, "
+                    "or give {messages}.",
+                    named(name),
+                )
 
     @cached_property
     def message_templates(self) -> list[tuple[str, Template]]:
-        parts = (given.partition("=") for given in self.messages)
+        """The role and the parsed text of each of `messages`."""
+        parts = (message.partition("=") for message in self.messages)
         return [(role, Template.parse(text, needs_field=False)) for role, _, text in parts]
 
     @cached_property
     def chat_fields(self) -> tuple[str, ...]:
-        """Those that the messages come from. There are none if records hold plain text."""
+        """The fields that the messages come from. There are none if records hold plain text."""
         names = [name for _, template in self.message_templates for name in template.fields]
         return tuple(dict.fromkeys(filter(None, [self.prompt_field, self.chat_field, *names])))
 
     @cached_property
-    def levels(self) -> tuple[str, ...]:
-        """The starts of the names of the keys beside those fields, the outermost first."""
+    def prefixes(self) -> tuple[str, ...]:
+        """The dotted prefixes of the objects that hold those fields, the outermost first.
+
+        For the field `a.b.messages` they are "", "a." and "a.b.".
+        """
         starts = (
             name[: dot.end()] for name in self.chat_fields for dot in re.finditer(r"\.", name)
         )
@@ -125,46 +131,50 @@ class ConversationOptions(Options):
 
     @cached_property
     def side_fields(self) -> dict[str, str]:
-        """The key that each stands for, by its dotted name."""
-        names = {level + key: key for level in self.levels for key in SIDE_FIELDS}
-        return {name: key for name, key in names.items() if not self._is_read(name)}
+        """Maps each dotted name at which one of SIDE_FIELDS may stand to that key."""
+        names = {prefix + key: key for prefix in self.prefixes for key in SIDE_FIELDS}
+        return {name: key for name, key in names.items() if not self._holds_messages(name)}
 
-    def _is_read(self, name: str) -> bool:
-        return name in self.chat_fields or f"{name}." in self.levels
+    def _holds_messages(self, name: str) -> bool:
+        return name in self.chat_fields or f"{name}." in self.prefixes
 
     def keys_problem(self, record: Mapping[str, Any]) -> Message | None:
-        """Say why the record stops a job that writes a loss mask."""
-        return record_keys_problem(tuple(self._filled_keys(record, "")), self._accounted)
+        """Return why the record's keys stop a job that writes a loss mask, or None."""
+        return record_keys_problem(tuple(self._filled_keys(record, "")), self._named_keys)
 
     def watched(self, names: Collection[str]) -> list[str]:
-        """Choose those of a schema's dotted names whose values `keys_problem` needs."""
+        """Return those of a schema's dotted names whose values `keys_problem` needs."""
 
         def is_watched(name: str) -> bool:
-            if f"{name}." in self.levels:  # a map or JSON has keys that no schema shows
+            if f"{name}." in self.prefixes:  # a map or JSON has keys that no schema shows
                 return not any(other.startswith(f"{name}.") for other in names)
             is_deeper = "." in (key := self._key(name)) and name.partition(".")[0] in names
-            return not is_deeper and may_stop(key, self._accounted)
+            return not is_deeper and may_stop_job(key, self._named_keys)
 
         return list(filter(is_watched, names))
 
-    def _filled_keys(self, holder: Mapping[str, Any], level: str) -> Iterator[str]:
+    def _filled_keys(self, holder: Mapping[str, Any], prefix: str) -> Iterator[str]:
+        """Yield the keys that have a value, in the record and in the objects at `prefixes`."""
         for name, value in holder.items():
-            if type(value) is dict and (inner := f"{level}{name}.") in self.levels:
+            if type(value) is dict and (inner := f"{prefix}{name}.") in self.prefixes:
                 yield from self._filled_keys(value, inner)
             elif value not in _EMPTY:
                 yield self._key(name) if "." in name else name
 
     def _key(self, name: str) -> str:
-        return min(map(name.removeprefix, self.levels), key=len)
+        """Strip the longest of `prefixes` from a dotted name."""
+        return min(map(name.removeprefix, self.prefixes), key=len)
 
     @cached_property
-    def _accounted(self) -> frozenset[str]:
-        """The keys that the user has named, to read as messages or to pass over."""
+    def _named_keys(self) -> frozenset[str]:
+        """The keys that the user has named, to read as messages or to ignore."""
         read = (key for name in self.chat_fields for key in (name, *name.split(".")))
         return frozenset([*read, *self.ignore_keys])
 
 
 class ChatOptions(ConversationOptions):
+    """The options that say how a conversation is rendered, and what is learned from it."""
+
     chat_template: Any = option(
         None, "A Jinja template. Default: the tokenizer's own.", "FILE", check=a_path
     )
@@ -172,7 +182,7 @@ class ChatOptions(ConversationOptions):
         {},
         "A variable of the chat template, such as enable_thinking=false.",
         "NAME=VALUE",
-        check=_variables,
+        check=_template_variables,
         flag="template_variable",
     )
     chat_date: Any = option(
@@ -197,16 +207,19 @@ class ChatOptions(ConversationOptions):
         self._require_conversations(
             "chat_template", "template_variables", "chat_date", "sample_per_answer", "may_drop"
         )
-        for role in set(self.loss_on) - {ALL, LAST, *ROLES} if self.chat_fields else ():
+        unknown = [role for role in self.loss_on if role not in (ALL, LAST, *ROLES)]
+        if unknown and self.chat_fields:
             raise refusal(
-                "{loss_on} cannot be {!r}. Give all, last, or one of {}.", role, ", ".join(ROLES)
+                "{loss_on} cannot be {!r}. Give all, last, or one of {}.",
+                unknown[0],
+                ", ".join(ROLES),
             )
         if self.sample_per_answer and self.learned != ("assistant",):
             raise refusal("{sample_per_answer} learns each sample's answer. Leave out {loss_on}.")
 
     @property
     def learned(self) -> tuple[str, ...]:
-        """In one form, for a run's identity."""
+        """`loss_on` with its default, sorted and without repeats, for a run's identity."""
         if ALL in self.loss_on:
             return (ALL,)
         return tuple(sorted(set(self.loss_on))) or (("assistant",) if self.chat_fields else ())

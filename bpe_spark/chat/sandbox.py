@@ -1,4 +1,4 @@
-"""Run a chat template as `transformers` does, in Jinja's sandbox, with bounds on what it makes."""
+"""Run a chat template as `transformers` does, in Jinja's sandbox, with limits on its work."""
 
 import json
 from collections.abc import Iterable, Mapping, Sized
@@ -25,11 +25,15 @@ _PARSING_METHODS |= {"startswith", "endswith", "removeprefix", "removesuffix", "
 
 
 class Rendering(NamedTuple):
+    """A template's output."""
+
     text: str
-    generated: list[Span]  # by its `{% generation %}` blocks
+    generated: list[Span]  # the ranges that its `{% generation %}` blocks wrote
 
 
 class _GenerationTag(Extension):
+    """The `{% generation %}` tag, which records where its block lands in the output."""
+
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
@@ -45,7 +49,7 @@ class _GenerationTag(Extension):
 
 
 class _Undefined(Undefined):
-    """A token with no value is never printed as nothing, which would move a turn's end."""
+    """An undefined value. It refuses to print a missing token, which would move a turn's end."""
 
     def __str__(self) -> str:
         self._require_no_token()
@@ -62,12 +66,13 @@ class _Undefined(Undefined):
             raise undecided(
                 "the chat template prints {}, which the tokenizer's files do not name. Give it "
                 "with {template_variables} {}=TOKEN",
-                *(name, name),
+                name,
+                name,
             )
 
 
 class _Namespace(Namespace):
-    """Python would call a template's own `__html__` and the like, so such names are refused."""
+    """Jinja's namespace without names that start with `_`, as Python would call `__html__`."""
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -81,7 +86,7 @@ class _Namespace(Namespace):
 
 
 class _Dict:
-    """Makes dicts, and does not hand a template the type itself."""
+    """Stands in for `dict`, so that a template can make dicts without reaching the type."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
         return dict(*args, **kwargs)
@@ -91,7 +96,10 @@ class _Dict:
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """One template, for one thread. It raises TemplateError, or whatever the template causes."""
+    """One compiled template, for use by one thread.
+
+    Rendering raises TemplateError, or any other exception that the template causes.
+    """
 
     intercepted_binops = frozenset(["*", "**"])
 
@@ -137,7 +145,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return Rendering(text, [(start, start + len(block)) for start, block in self.blocks])
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`message.role` would first fail as an attribute, which is slow."""
+        """Look up the common attributes directly. Jinja's way for `message.role` is slow."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
             return obj[attribute]
         if type(obj) is LoopContext and attribute in _LOOP_NUMBERS:
@@ -145,7 +153,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """The sandbox goes by the type, and is slow to say."""
+        """Cache Jinja's verdict, which is slow and depends only on the type and the name."""
         if (key := (type(obj), attr)) not in self._safe:
             self._safe[key] = super().is_safe_attribute(obj, attr, value)
         return self._safe[key]
@@ -157,6 +165,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self._bounded(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        """Refuse a `*` or a `**` whose result would be too large, before it is computed."""
         if isinstance(left, Sized) or isinstance(right, Sized):
             is_large = (
                 len(left) * right if isinstance(left, Sized) else left * len(right)
@@ -169,6 +178,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def _steps(self, items: Iterable[Any]) -> Iterable[Any]:
+        """Charge a step for each item that a loop will visit."""
         items = items if isinstance(items, Sized) else list(items)
         self._spend(len(items))
         return items
@@ -188,26 +198,27 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _filtered(expression: Any, name: str) -> nodes.Filter:
+    """Wrap an expression of the template's tree in a filter."""
     return nodes.Filter(expression, name, [], [], None, None, lineno=expression.lineno)
 
 
 def _markers(tree: nodes.Template) -> set[str]:
-    """What the template looks for in a message's text, such as `</think>` or `/no_think`."""
+    """Find the strings that a template looks for in a message, such as `</think>`."""
     constants = {
-        own.target.name: own.node
-        for own in tree.find_all(nodes.Assign)
-        if isinstance(own.target, nodes.Name) and isinstance(own.node, nodes.Const)
+        node.target.name: node.node
+        for node in tree.find_all(nodes.Assign)
+        if isinstance(node.target, nodes.Name) and isinstance(node.node, nodes.Const)
     }
     sought: list[Any] = [
-        own.args[0] for own in tree.find_all(nodes.Filter) if own.name == "replace"
+        node.args[0] for node in tree.find_all(nodes.Filter) if node.name == "replace"
     ]
     for call in tree.find_all(nodes.Call):
         if isinstance(call.node, nodes.Getattr) and call.node.attr in _PARSING_METHODS:
             sought += call.args[:1]
     for test in tree.find_all(nodes.Compare):
         sought += [test.expr] if test.ops[0].op in ("in", "notin") else [test.ops[0].expr]
-    values = (constants.get(own.name) if isinstance(own, nodes.Name) else own for own in sought)
-    texts = (str(own.value).strip() for own in values if isinstance(own, nodes.Const))
+    values = (constants.get(node.name) if isinstance(node, nodes.Name) else node for node in sought)
+    texts = (str(node.value).strip() for node in values if isinstance(node, nodes.Const))
     return {text for text in texts if len(text) > 2 and not text.replace("_", "").isalnum()}
 
 
@@ -218,7 +229,7 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own escapes HTML, and sorts keys."""
+    """The `tojson` filter of `transformers`. Jinja's would escape HTML and sort the keys."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

@@ -1,5 +1,3 @@
-"""All that decides what a conversation becomes. It travels to tasks."""
-
 import hashlib
 import json
 from dataclasses import dataclass
@@ -8,19 +6,21 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ChatSettings:
+    """All that decides how a conversation is rendered. The driver sends it to the tasks."""
+
     templates: dict[str, str]  # `default`, and perhaps `tool_use`
     variables: dict[str, Any]  # the user's, and the tokenizer's `eos_token` and the like
     special_tokens: tuple[str, ...]
     loss_on: tuple[str, ...] = ("assistant",)
     date: str | None = None  # as 2025-01-31, if a template prints it
     most_characters: int = 256 << 20
-    ordinary_tokens: tuple[str, ...] = ()  # added ones that are not special, so any text has them
+    ordinary_tokens: tuple[str, ...] = ()  # added but not special, so any text may yield them
     sample_per_answer: bool = False
     may_drop: tuple[str, ...] = ()
 
     @property
     def settled(self) -> dict[str, Any]:
-        """What the options for conversations came to, for a run's identity."""
+        """The template, variables and date in effect, for a run's identity."""
         return {
             "chat_template": hashlib.sha256(json.dumps(self.templates).encode()).hexdigest(),
             "template_variables": self.variables,

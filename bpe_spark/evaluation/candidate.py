@@ -1,5 +1,3 @@
-"""A tokenizer under evaluation: its name, and its pieces as a reader is shown them."""
-
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +13,8 @@ _GENERIC_NAMES = ("tokenizer", "tokenizer.json", "bpe-spark.json", "vocab.json")
 
 @dataclass(frozen=True)
 class Candidate:
+    """A tokenizer under evaluation, with the name that the report gives it."""
+
     name: str
     tokenizer: Tokenizer
     allow_special: bool = False
@@ -24,10 +24,11 @@ class Candidate:
         return Vocabulary.of(self.tokenizer)
 
     def lengths(self, texts: Sequence[str]) -> list[int]:
+        """Return the number of tokens in each text."""
         return list(map(len, self.tokenizer.encode_batch(texts, allow_special=self.allow_special)))
 
     def pieces(self, text: str) -> list[Json]:
-        """A piece for each token, but tokens that share a character share a piece."""
+        """Cut a text into its tokens, for display. Tokens that share a character share a piece."""
         pieces, ids, data = [], [], b""
         for id_ in self.tokenizer.encode(text, allow_special=self.allow_special):
             ids.append(id_)
@@ -39,17 +40,18 @@ class Candidate:
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """The shortest end of each path that tells it from the others; failing that, a number."""
-    steps = [path.rstrip("/").split("/") for path in paths]
+    """Name each path by its shortest ending that is distinct. Equal paths get a number."""
+    split_paths = [path.rstrip("/").split("/") for path in paths]
     names: list[str] = []
-    for end in steps:
-        others = [other for other in steps if other != end]
+    for parts in split_paths:
+        others = [other for other in split_paths if other != parts]
         depth = 1
-        while depth < len(end) and (
-            end[-depth] in _GENERIC_NAMES or any(other[-depth:] == end[-depth:] for other in others)
+        while depth < len(parts) and (
+            parts[-depth] in _GENERIC_NAMES
+            or any(other[-depth:] == parts[-depth:] for other in others)
         ):
             depth += 1
-        name = base = "/".join(end[-depth:])
+        name = base = "/".join(parts[-depth:])
         copy = 1
         while name in names:
             copy += 1

@@ -1,4 +1,4 @@
-"""Figures and users' names as short text, for the page, its charts and the terminal."""
+"""Format a report's figures and names as short text, for the page, its charts and the terminal."""
 
 from itertools import accumulate, takewhile
 
@@ -11,7 +11,7 @@ NO_FIGURE = "n/a"
 
 
 def group_labels(report: Json) -> list[str]:
-    """Inputs lose the folder that they share."""
+    """Return a label for each group. Groups that are inputs lose the folder that they share."""
     names = [group["name"] for group in report["groups"] if group["name"] is not None]
     folders = zip(*(name.rstrip("/").split("/")[:-1] for name in names), strict=False)
     shared = takewhile(lambda steps: len(set(steps)) == 1, folders)
@@ -30,42 +30,48 @@ def group_index(report: Json, name: str | None) -> int:
 
 
 def dearest(report: Json, tokenizer: Json) -> tuple[float, str] | None:
-    """The highest cost of any group, and that group's label."""
+    """Return the highest cost of any group and that group's label, if two groups have costs."""
     costs = [group["cost"][report["cost_per"]] for group in tokenizer["groups"]]
     known = [pair for pair in zip(costs, group_labels(report), strict=True) if pair[0] is not None]
     return max(known, key=lambda pair: pair[0]) if len(known) > 1 else None
 
 
 def baseline_label(report: Json) -> str | None:
+    """Return the baseline group's label, or None if the report has no costs."""
     has_costs = any(
-        group["cost"]["document"] for each in report["tokenizers"] for group in each["groups"]
+        group["cost"]["document"]
+        for tokenizer in report["tokenizers"]
+        for group in tokenizer["groups"]
     )
     return group_labels(report)[group_index(report, report["baseline"])] if has_costs else None
 
 
 def verdicts(report: Json) -> list[tuple[str, str, str]]:
-    """Each later tokenizer's name, and its tokens and parameters against the first's."""
+    """Return each later tokenizer's name, and its tokens and parameters against the first's."""
     rows = []
-    for each in report["tokenizers"][1:]:
-        if against := each.get("against_first"):  # the first release's reports lack it
+    for tokenizer in report["tokenizers"][1:]:
+        if against := tokenizer.get("against_first"):  # the first release's reports lack it
             tokens, parameters = against["tokens"], against["embedding_parameters"]
             change = NO_FIGURE if tokens is None else f"{tokens:+.1%} tokens"
             size = f"{'-' if parameters < 0 else '+'}{compact(abs(parameters))}"
-            rows.append((each["name"], change, f"{size} embedding parameters"))
+            rows.append((tokenizer["name"], change, f"{size} embedding parameters"))
     return rows
 
 
 def parity_rows(report: Json) -> list[list[str]]:
-    """A column for each tokenizer, and a row for each language of the parallel text, if any."""
-    columns = [each["parity"] for each in report["tokenizers"] if each.get("parity")]
+    """Return the parallel text's table: a row for each language, a column for each tokenizer."""
+    columns = [tokenizer["parity"] for tokenizer in report["tokenizers"] if tokenizer.get("parity")]
     rows = [
         [cells[0]["name"], *(f"{cell['tokens']:,}  {fixed(cell['cost'], '×')}" for cell in cells)]
         for cells in zip(*(column["languages"] for column in columns), strict=True)
     ]
-    return rows and [*rows, ["Gini", *(f"{column['gini']:.3f}" for column in columns)]]
+    if not rows:
+        return []
+    return [*rows, ["Gini", *(f"{column['gini']:.3f}" for column in columns)]]
 
 
 def fixed(value: float | None, unit: str = "") -> str:
+    """Format a number with two decimals."""
     return NO_FIGURE if value is None else f"{value:,.2f}{unit}"
 
 
@@ -76,6 +82,7 @@ def percent(share: float | None) -> str:
 
 
 def compact(value: float) -> str:
+    """Format a number with three digits and a suffix, as in 1.23M."""
     for unit in ("", "k", "M", "B"):
         if value < 999.5:
             return f"{value:.3g}{unit}"
@@ -84,7 +91,7 @@ def compact(value: float) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Names often differ only at one end, so the middle goes."""
+    """Cut a text to `most` columns. The middle goes, since names often differ only at one end."""
     if cell_len(text) <= most:
         return text
     head = sum(width <= most // 2 for width in accumulate(map(cell_len, text)))

@@ -1,4 +1,4 @@
-"""What to measure and show."""
+"""The options of `evaluate`: what to measure and what to show."""
 
 from typing import Any
 
@@ -48,9 +48,11 @@ class EvaluateOptions(SpecialOptions):
 
     @property
     def weight_of(self) -> dict[str, float]:
+        """Maps each group that has a weight to it."""
         named = by_name("group_weights", self.group_weights)
         return {name: float(weight) for name, weight in named.items()}
 
     @property
     def named_groups(self) -> set[str]:
+        """The groups that the user has named, which the report must keep."""
         return {*self.weight_of, *([] if self.baseline is None else [self.baseline])}

@@ -1,4 +1,4 @@
-"""The shapes of chart, drawn by matplotlib as SVG to put inside a page.
+"""Draw each shape of chart with matplotlib, as SVG to put inside a page.
 
 Each is as wide as a phone, and a wider screen sets several side by side. Text stays text, so the
 browser finds the glyphs that matplotlib's own font lacks. There is a series for each tokenizer.
@@ -50,12 +50,13 @@ def colour_of(series: int) -> str:
 
 
 def sign_of(series: int) -> str:
+    """Return the character that shows a series' marker in a legend."""
     return list(_MARKERS.values())[series % len(_MARKERS)]
 
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Draw inside this, whatever the user's own matplotlib settings are."""
+    """Apply the charts' style while drawing, whatever the user's matplotlib settings are."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -67,23 +68,23 @@ def dot_plot(
     tick: Format,
     reference: float | None = None,
 ) -> str:
-    """A row for each label, with a dot for each series."""
-    axes = _rows(labels, tick, 1.05 * max((v for line in series for v in line if v), default=1))
+    """Draw a row for each label, with a dot for each series, and a line at `reference`."""
+    axes = _row_axes(labels, tick, 1.05 * max((v for line in series for v in line if v), default=1))
     for row, values in enumerate(zip(*series, strict=True)):
         if known := [value for value in values if value is not None]:
             axes.plot([min(known), max(known)], [row, row], color="#c5cad3", linewidth=1.5)
     for index, line in enumerate(series):
         rows = [row for row, value in enumerate(line) if value is not None]
         values = tuple(line[row] for row in rows)
-        axes.plot(values, rows, linestyle="", markersize=8.5, clip_on=False, **_look(index))
+        axes.plot(values, rows, linestyle="", markersize=8.5, clip_on=False, **_series_style(index))
     if reference is not None:
         axes.axvline(reference, color=_MUTED, linewidth=1, linestyle=(0, (3, 2)), zorder=1)
     return _svg(axes)
 
 
 def bars(labels: Sequence[str], values: Sequence[float], tick: Format) -> str:
-    """A bar for each series."""
-    axes = _rows(labels, tick, 1.3 * max(values) or 1, tallest_row=40)
+    """Draw a bar for each series."""
+    axes = _row_axes(labels, tick, 1.3 * max(values) or 1, tallest_row=40)
     rows = range(len(values))
     drawn = axes.barh(rows, values, 0.62, color=list(map(colour_of, rows)))
     axes.bar_label(drawn, [tick(float(f"{value:.3g}")) for value in values], padding=5, color=_INK)
@@ -91,8 +92,8 @@ def bars(labels: Sequence[str], values: Sequence[float], tick: Format) -> str:
 
 
 def stacked_bars(labels: Sequence[str], shares: Sequence[Sequence[float]], tick: Format) -> str:
-    """A bar for each series, of three parts that fade from its colour to grey."""
-    axes = _rows(labels, tick, 1)
+    """Draw a bar for each series, of three parts that fade from its colour to grey."""
+    axes = _row_axes(labels, tick, 1)
     for row, parts in enumerate(shares):
         looks = (colour_of(row), "white"), (f"{colour_of(row)}66", _INK), (_GRID, _INK)
         for index, (share, (fill, ink)) in enumerate(zip(parts, looks, strict=True)):
@@ -107,7 +108,7 @@ def stacked_bars(labels: Sequence[str], shares: Sequence[Sequence[float]], tick:
 
 
 def line_plot(series: Sequence[Points], x_label: str, x_tick: Format, y_tick: Format) -> str:
-    axes = _lines(series, x_label)
+    axes = _line_axes(series, x_label)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.xaxis.set_major_formatter(_formatter(x_tick))
     axes.yaxis.set_major_formatter(_formatter(y_tick))
@@ -116,7 +117,7 @@ def line_plot(series: Sequence[Points], x_label: str, x_tick: Format, y_tick: Fo
 
 
 def log_log_plot(series: Sequence[Points], x_label: str) -> str:
-    axes = _lines(series, x_label)
+    axes = _line_axes(series, x_label)
     axes.set(xscale="log", yscale="log")
     highest = [max([10, *(point[side] for line in series for point in line)]) for side in (0, 1)]
     axes.set(xlim=(0.8, 1.5 * highest[0]), ylim=(0.8, 1.5 * highest[1]))
@@ -126,8 +127,8 @@ def log_log_plot(series: Sequence[Points], x_label: str) -> str:
 
 
 def size_plot(series: Sequence[Points], model_width: int) -> str:
-    """Vocabulary sizes below, and the embedding parameters that they cost above."""
-    axes = _lines(series, "vocabulary size", top=_AXIS + 20)
+    """Draw lines over vocabulary sizes, with their embedding parameters on an axis above."""
+    axes = _line_axes(series, "vocabulary size", top=_AXIS + 20)
     axes.set_xscale("log")
     _start_at_zero(axes)
     sizes = [size for points in series for size, _ in points]
@@ -140,12 +141,12 @@ def size_plot(series: Sequence[Points], model_width: int) -> str:
     return _svg(axes)
 
 
-def _lines(series: Sequence[Points], x_label: str, top: int = 8) -> Axes:
-    """A line for each series, with its marker at its end."""
+def _line_axes(series: Sequence[Points], x_label: str, top: int = 8) -> Axes:
+    """Make axes with a line for each series, and its marker at its end."""
     axes = _axes(height=250, left=48, top=top, bottom=_AXIS + 20)
     for index, points in enumerate(series):
         if points:
-            look: dict[str, Any] = _look(index) | {"markevery": [-1], "markersize": 8.5}
+            look: dict[str, Any] = _series_style(index) | {"markevery": [-1], "markersize": 8.5}
             axes.plot(*zip(*points, strict=True), linewidth=2, clip_on=False, **look)
     axes.set_xlabel(x_label)
     axes.grid(True)
@@ -162,7 +163,7 @@ def _tick_logarithmic(axis: Axis, base: int, tick: Format) -> None:
     axis.set_major_formatter(_formatter(tick))
 
 
-def _look(series: int) -> dict[str, Any]:
+def _series_style(series: int) -> dict[str, Any]:
     marker = list(_MARKERS)[series % len(_MARKERS)]
     return {"color": colour_of(series), "marker": marker, "mec": "white", "mew": 0.7}
 
@@ -180,18 +181,19 @@ def _axes(height: float, left: float, top: float, bottom: float) -> Axes:
 
 
 def _label_width(label: str) -> float:
-    """On the generous side, since the browser chooses the font."""
+    """Estimate a label's width generously, since the browser chooses the font."""
     return 7 * cell_len(label) + sum(5 if c in "MWmw@%…" else 2 * c.isupper() for c in label)
 
 
-def _fitted(label: str) -> str:
+def _fitted_label(label: str) -> str:
     shorter = (shortened(label, most) for most in range(20, 0, -1))
     return next(text for text in shorter if _label_width(text) <= _WIDEST_LABEL)
 
 
-def _rows(labels: Sequence[str], tick: Format, end: float, tallest_row: int = 64) -> Axes:
+def _row_axes(labels: Sequence[str], tick: Format, end: float, tallest_row: int = 64) -> Axes:
+    """Make empty axes with a row for each label, and values from 0 to `end`."""
     row_height = min(max(190 // len(labels), _ROW), tallest_row)
-    labels = list(map(_fitted, labels))
+    labels = list(map(_fitted_label, labels))
     left = 16 + max(map(_label_width, labels))
     axes = _axes(row_height * len(labels) + _AXIS + 4, left, top=_AXIS, bottom=4)
     axes.set_yticks(range(len(labels)), labels, color=_INK)

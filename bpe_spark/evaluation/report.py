@@ -1,20 +1,25 @@
-"""From the sums to report.json. The page and the terminal's table are drawn from that alone."""
+"""Build report.json from the sums. The page and the terminal's table are drawn from it alone."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from bpe_spark.arrays import I64, Texts
-from bpe_spark.errors import named as option_named
-from bpe_spark.errors import refusal
-from bpe_spark.evaluation.artifacts import common_words, describe_numbers, describe_word_forms
+from bpe_spark.errors import named, refusal
 from bpe_spark.evaluation.candidate import Candidate
-from bpe_spark.evaluation.choice import against_first, describe_parity
 from bpe_spark.evaluation.folder import FORMAT, VERSION, Json
-from bpe_spark.evaluation.merge_prefixes import tokens_by_size
+from bpe_spark.evaluation.metrics import (
+    against_first,
+    common_words,
+    describe_numbers,
+    describe_parity,
+    describe_usage,
+    describe_word_forms,
+    evenly_spaced,
+    tokens_by_size,
+)
 from bpe_spark.evaluation.options import EvaluateOptions
 from bpe_spark.evaluation.sums import TEXT_COUNTS, TOKEN_COUNTS, Failure, GroupSums
 from bpe_spark.evaluation.tasks import Gathered
-from bpe_spark.evaluation.usage import describe_usage, evenly
 
 _GROUPS_SAMPLED, _FEWEST_SAMPLES, _NAMES_LISTED = 6, 3, 12
 # A value such as eng_Latn, or a path that ends in en/ or english.jsonl.
@@ -31,18 +36,20 @@ def build_report(
     reading: Json,
     parallel: Mapping[str, Texts],
 ) -> Json:
-    """`place_of` gives a failure's file and line."""
-    named, rest = gathered.groups.result()
-    shown = ("whitespace_only", "before", "text", "decoded")
-    baseline = _baseline([*named, None] if rest else [*named], options)
-    rows = [*named.items(), *([(None, rest)] if rest else [])]
+    """Build the content of report.json. `place_of` gives a failure's file and line."""
+    kept, rest = gathered.groups.result()
+    failure_keys = ("whitespace_only", "before", "text", "decoded")
+    baseline = _baseline_index([*kept, None] if rest else [*kept], options)
+    rows = [*kept.items(), *([(None, rest)] if rest else [])]
     total = sum((sums.counts for _, sums in rows[1:]), rows[0][1].counts)
-    words = common_words(excerpt.text for sums in named.values() for excerpt in sums.excerpts)
+    words = common_words(excerpt.text for sums in kept.values() for excerpt in sums.excerpts)
 
     tokenizers = []
     for index, candidate in enumerate(candidates):
         sums = gathered.tokens[index]
-        failures = [place_of(f) | {key: getattr(f, key) for key in shown} for f in sums.failures]
+        failures = [
+            place_of(f) | {key: getattr(f, key) for key in failure_keys} for f in sums.failures
+        ]
         groups = [{"name": name} | _figures(group.counts, index) for name, group in rows]
         _add_costs(groups, None if baseline is None else groups[baseline])
         tokenizers.append(
@@ -58,8 +65,10 @@ def build_report(
                 "sizes": _describe_sizes(candidate, sums.uses, reading["text_bytes"], options),
             }
         )
-    for each, against in zip(tokenizers, against_first(tokenizers, options.weight_of), strict=True):
-        each["against_first"] = against
+    for tokenizer, against in zip(
+        tokenizers, against_first(tokenizers, options.weight_of), strict=True
+    ):
+        tokenizer["against_first"] = against
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -78,33 +87,37 @@ def build_report(
         ],
         "tokenizers": tokenizers,
         "samples": [
-            {"group": name, "given": given, "text": text}
+            {"group": name, "given": is_given, "text": text}
             | {"pieces": [candidate.pieces(text) for candidate in candidates]}
-            for name, given, text in [
+            for name, is_given, text in [
                 *((None, True, text) for text in options.samples),
-                *((name, False, text) for name, text in _samples(named, baseline or 0, candidates)),
+                *((name, False, text) for name, text in _samples(kept, baseline or 0, candidates)),
             ]
         ],
     }
 
 
 def check_named_groups(names: Sequence[str | None], options: EvaluateOptions) -> None:
-    for missing in sorted(options.named_groups.difference(names)):
-        known = [repr(name) for name in names if name is not None]
-        shown = ", ".join(known[:_NAMES_LISTED]) + (", ..." if known[_NAMES_LISTED:] else "")
-        raise refusal(
-            "No document is in the group {!r}; the groups are {}. "
-            "Name one of them with {}, or leave it out.",
-            *(
-                missing,
-                shown,
-                option_named("baseline" if missing == options.baseline else "group_weights"),
-            ),
-        )
+    """Refuse a baseline or a weight that names none of these groups."""
+    missing = min(options.named_groups.difference(names), default=None)
+    if missing is None:
+        return
+    known = [repr(name) for name in names if name is not None]
+    shown = ", ".join(known[:_NAMES_LISTED]) + (", ..." if known[_NAMES_LISTED:] else "")
+    raise refusal(
+        "No document is in the group {!r}; the groups are {}. "
+        "Name one of them with {}, or leave it out.",
+        missing,
+        shown,
+        named("baseline" if missing == options.baseline else "group_weights"),
+    )
 
 
-def _baseline(names: list[str | None], options: EvaluateOptions) -> int | None:
-    """Size does not tell which group is a fair measure of the others: it may be source code."""
+def _baseline_index(names: list[str | None], options: EvaluateOptions) -> int | None:
+    """Find the baseline: the group that the user named, else English, else the only group.
+
+    The largest group is no fallback, since it may be source code.
+    """
     check_named_groups(names, options)
     if options.baseline is not None:
         return names.index(options.baseline)
@@ -121,19 +134,21 @@ def _text_counts(counts: I64) -> Json:
 
 
 def _figures(counts: I64, tokenizer: int) -> Json:
+    """Name one tokenizer's counts in a group's row, and add their ratios."""
     row = counts[len(TEXT_COUNTS) :].reshape(-1, len(TOKEN_COUNTS))[tokenizer]
-    found = _text_counts(counts) | dict(zip(TOKEN_COUNTS, row.tolist(), strict=True))
-    return found | {
-        "bytes_per_token": _ratio(found["bytes"], found["tokens"]),
-        "fertility": _ratio(found["tokens"], found["words"]),
+    figures = _text_counts(counts) | dict(zip(TOKEN_COUNTS, row.tolist(), strict=True))
+    return figures | {
+        "bytes_per_token": _ratio(figures["bytes"], figures["tokens"]),
+        "fertility": _ratio(figures["tokens"], figures["words"]),
         **{
-            f"{trait}_share": _ratio(found[f"{trait}_tokens"], found["tokens"])
+            f"{trait}_share": _ratio(figures[f"{trait}_tokens"], figures["tokens"])
             for trait in ("unknown", "single_byte", "partial_utf8")
         },
     }
 
 
 def _add_costs(groups: list[Json], baseline: Json | None) -> None:
+    """Give each group its tokens per unit, over the baseline's, for every unit."""
     for group in groups:
         group["cost"] = {
             units.removesuffix("s"): _ratio(
@@ -159,6 +174,7 @@ def _describe_tokenizer(candidate: Candidate, options: EvaluateOptions) -> Json:
 def _describe_sizes(
     candidate: Candidate, uses: I64, nbytes: int, options: EvaluateOptions
 ) -> Json | None:
+    """Give a BPE's tokens and parameters at some smaller vocabulary sizes."""
     if not candidate.vocabulary.merges:
         return None
     sizes, tokens = (column.tolist() for column in tokens_by_size(candidate.vocabulary, uses))
@@ -178,10 +194,10 @@ def _describe_sizes(
 
 
 def _samples(
-    named: dict[str | None, GroupSums], baseline: int, candidates: Sequence[Candidate]
+    kept: dict[str | None, GroupSums], baseline: int, candidates: Sequence[Candidate]
 ) -> list[tuple[str | None, str]]:
-    """From the baseline and from cheap to dear groups, the excerpts most like their group."""
-    groups = list(named.items())
+    """Choose typical excerpts from the baseline, and from groups of low to high cost."""
+    groups = list(kept.items())
 
     def density(sums: GroupSums) -> float:
         tokens = sums.counts[len(TEXT_COUNTS) :: len(TOKEN_COUNTS)].sum()
@@ -195,6 +211,6 @@ def _samples(
         return sorted(dict.fromkeys(excerpt.text for excerpt in sums.excerpts), key=distance)
 
     others = sorted({*range(len(groups))} - {baseline}, key=lambda i: (density(groups[i][1]), i))
-    chosen = [groups[index] for index in (baseline, *evenly(others, _GROUPS_SAMPLED - 1))]
-    each = max(_FEWEST_SAMPLES // len(chosen), 1)
-    return [(name, text) for name, sums in chosen for text in most_typical(sums)[:each]]
+    chosen = [groups[index] for index in (baseline, *evenly_spaced(others, _GROUPS_SAMPLED - 1))]
+    per_group = max(_FEWEST_SAMPLES // len(chosen), 1)
+    return [(name, text) for name, sums in chosen for text in most_typical(sums)[:per_group]]

@@ -1,4 +1,4 @@
-"""What is measured, in forms that add up the same in any order and stay small."""
+"""The sums that tasks send to the driver. They stay small, and add up the same in any order."""
 
 import heapq
 from collections.abc import Iterable
@@ -22,9 +22,9 @@ EXCERPTS_KEPT, FAILURES_KEPT = 7, 2
 
 
 class Excerpt(NamedTuple):
-    """A group keeps those of the lowest `draw`."""
+    """A short text to show. A group keeps those with the lowest `priority`."""
 
-    draw: int
+    priority: int
     text: str
 
 
@@ -42,7 +42,10 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupSums:
-    """`groups` is more than 1 in the sum of the groups that the report has no room for."""
+    """A group's counts and excerpts.
+
+    `groups` is above 1 only in the sum of the groups that the report has no room for.
+    """
 
     counts: I64
     excerpts: list[Excerpt] = field(default_factory=list)
@@ -69,11 +72,12 @@ class TokenSums:
 
 
 def first_failures(failures: Iterable[Failure]) -> list[Failure]:
+    """Keep the first few failures that are in whitespace alone, and the first few others."""
     ordered = sorted(failures)
     return [
         failure
-        for sort in (False, True)
-        for failure in [each for each in ordered if each.whitespace_only == sort][:FAILURES_KEPT]
+        for whitespace_only in (False, True)
+        for failure in [f for f in ordered if f.whitespace_only == whitespace_only][:FAILURES_KEPT]
     ]
 
 
@@ -97,10 +101,10 @@ class LargestGroups:
         for name, sums in other._kept.items():
             self.add(name, sums)
         if other._rest is not None:
-            self._fold(other._rest)
+            self._add_to_rest(other._rest)
 
     def result(self) -> tuple[dict[str | None, GroupSums], GroupSums | None]:
-        """The kept groups, the largest first, and the rest if there is any."""
+        """Return the kept groups, the largest first, and the sum of the rest if there is any."""
         self._trim()
         return {name: self._kept[name] for name in sorted(self._kept, key=self._rank)}, self._rest
 
@@ -108,12 +112,12 @@ class LargestGroups:
         return -self._kept[name].nbytes, name is None, name or ""
 
     def _trim(self) -> None:
-        def claim(name: str | None) -> tuple[object, ...]:
+        def priority(name: str | None) -> tuple[object, ...]:
             return name not in self._named, self._rank(name)
 
-        for name in self._kept.keys() - heapq.nsmallest(self._most, self._kept, key=claim):
-            self._fold(self._kept.pop(name))
+        for name in self._kept.keys() - heapq.nsmallest(self._most, self._kept, key=priority):
+            self._add_to_rest(self._kept.pop(name))
 
-    def _fold(self, sums: GroupSums) -> None:
+    def _add_to_rest(self, sums: GroupSums) -> None:
         rest = self._rest or GroupSums(0 * sums.counts, groups=0)
         self._rest = GroupSums(rest.counts + sums.counts, groups=rest.groups + sums.groups)

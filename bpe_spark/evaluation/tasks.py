@@ -1,4 +1,4 @@
-"""What executors do to evaluate tokenizers.
+"""The map and reduce tasks that evaluate tokenizers on the executors.
 
 Tasks emit sums under a key: a group's name, or a tokenizer's or a split's number. Spark adds up
 each key's sums, and each reducer then keeps only its largest groups, so that the driver is sent
@@ -23,7 +23,7 @@ KeyedSums = tuple[tuple[str, Any], Any]
 
 @dataclass
 class Gathered:
-    """`tokens` is by tokenizer, and `split_stats` by split."""
+    """A reducer's sums: by group, by tokenizer (`tokens`) and by input split (`split_stats`)."""
 
     groups: LargestGroups
     tokens: dict[int, TokenSums] = field(default_factory=dict)
@@ -37,12 +37,15 @@ class Gathered:
 
 @dataclass(frozen=True)
 class EvaluateTasks:
+    """The two tasks of the job, with all that they need from the driver."""
+
     work: Location
     reading: ReadOptions
     options: EvaluateOptions
     tokenizers: Any  # as the runner shares them: each serialized, with its tokens' traits
 
     def measure(self, splits: Iterable[InputSplit]) -> Iterator[KeyedSums]:
+        """Read input splits, and yield their sums under keys for the shuffle."""
         from bpe_spark.evaluation.measure import TokenizerMeter, measure_groups
 
         meters = [
@@ -60,11 +63,12 @@ class EvaluateTasks:
             yield ("tokenizer", index), meter.sums
 
     def gather(self, partition: int, items: Iterable[KeyedSums]) -> Gathered:
+        """Collect one partition's sums, keeping only its largest groups."""
         gathered = Gathered(LargestGroups(self.options.max_groups, self.options.named_groups))
-        for (sort, key), value in items:
-            if sort == "group":
+        for (kind, key), value in items:
+            if kind == "group":
                 gathered.groups.add(key, value)
-            elif sort == "tokenizer":
+            elif kind == "tokenizer":
                 gathered.tokens[key] = value
             else:
                 gathered.split_stats[key] = value

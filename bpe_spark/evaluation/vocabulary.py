@@ -1,4 +1,4 @@
-"""One view of any tokenizer's tokens and merges, whatever its kind and engine."""
+"""The tokenizers under evaluation, with one view of their tokens and merges for every kind."""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ _BYTE_NAME = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class MergeRule(NamedTuple):
+    """A merge, as the IDs of its two halves and of the token that it makes."""
+
     left: int
     right: int
     made: int
@@ -26,8 +28,9 @@ class MergeRule(NamedTuple):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """By ID, `texts` has the bytes that a token stands for, and `spellings` what a reader is shown.
+    """A tokenizer's tokens and merges.
 
+    By ID, `texts` has the bytes that a token stands for, and `spellings` what a reader is shown.
     The two differ where a token carries a mark, as `##ing` does. An unused ID has no spelling.
     """
 
@@ -45,9 +48,9 @@ class Vocabulary:
         special, unknown = frozenset(tokenizer.special_tokens.values()), tokenizer.unknown_id
         if model is not None:
             texts = model.decoded_tokens
-            spellings = texts if model.traits.keeps_spaces else _names(tokenizer)
+            spellings = texts if model.traits.keeps_spaces else _token_names(tokenizer)
             decide = not model.ignore_merges
-            return cls(model.kind, texts, spellings, special, unknown, _own_merges(model), decide)
+            return cls(model.kind, texts, spellings, special, unknown, _model_merges(model), decide)
         if tokenizer.proto():
             texts = tokenizer.tokens
             return cls(tokenizer.kind, texts, texts, special, unknown, [])
@@ -65,25 +68,29 @@ class Vocabulary:
     @cached_property
     def ordinary(self) -> list[int]:
         """The IDs that text is meant to encode to."""
-        apart = self.special | {self.unknown_id}
-        return [id_ for id_, spelling in enumerate(self.spellings) if spelling and id_ not in apart]
+        reserved = self.special | {self.unknown_id}
+        return [
+            id_ for id_, spelling in enumerate(self.spellings) if spelling and id_ not in reserved
+        ]
 
     def traits(self) -> U8:
-        """What `count_tokens` takes."""
+        """Return a byte for each ID: bit 0 for unknown, 1 for one byte, 2 for partial UTF-8."""
         traits = np.zeros(len(self.texts), np.uint8)
         texts = (self.texts[id_] for id_ in self.ordinary)
-        traits[self.ordinary] = [(len(text) == 1) << 1 | is_partial(text) << 2 for text in texts]
+        traits[self.ordinary] = [
+            (len(text) == 1) << 1 | is_partial_utf8(text) << 2 for text in texts
+        ]
         if self.unknown_id is not None:
             traits[self.unknown_id] = 1
         return traits
 
 
-def is_partial(data: bytes) -> bool:
-    """Whether it starts or ends inside a character."""
+def is_partial_utf8(data: bytes) -> bool:
+    """Return whether the bytes start or end inside a character."""
     return len(data.decode(errors="ignore").encode()) != len(data)
 
 
-def _own_merges(model: Model) -> list[MergeRule]:
+def _model_merges(model: Model) -> list[MergeRule]:
     if model.traits.method != MERGES:  # WordPiece is trained by merges, but does not encode by them
         return []
     return [
@@ -91,7 +98,7 @@ def _own_merges(model: Model) -> list[MergeRule]:
     ]
 
 
-def _names(tokenizer: Tokenizer) -> list[bytes]:
+def _token_names(tokenizer: Tokenizer) -> list[bytes]:
     return [tokenizer.token_name(id_).encode() for id_ in range(tokenizer.vocab_size)]
 
 
@@ -103,11 +110,12 @@ def _library_ids(model: dict[str, Any]) -> dict[str, int]:
 def _library_tokens(
     document: dict[str, Any], ids: dict[str, int], tokenizer: Tokenizer
 ) -> tuple[list[bytes], list[bytes]]:
+    """Return the texts and the spellings of a tokenizer that the `tokenizers` library runs."""
     model = document["model"]
-    steps = list(_steps([document.get("pre_tokenizer"), document.get("decoder")]))
+    steps = list(_flattened_steps([document.get("pre_tokenizer"), document.get("decoder")]))
     is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
     space = next((step["replacement"] for step in steps if "replacement" in step), "▁")
-    prefix, suffix = _marks(model)
+    prefix, suffix = _prefix_and_suffix(model)
 
     def data_of(name: str) -> bytes:
         if is_byte_level:
@@ -127,17 +135,18 @@ def _library_tokens(
 
 
 def _library_merges(model: dict[str, Any], ids: dict[str, int]) -> Iterator[MergeRule]:
-    prefix, _ = _marks(model)
+    prefix, _ = _prefix_and_suffix(model)
     for merge in model.get("merges", []):
         left, right = merge.split(" ") if isinstance(merge, str) else merge
         yield MergeRule(ids[left], ids[right], ids[left + right[len(prefix) :]])
 
 
-def _marks(model: dict[str, Any]) -> tuple[str, str]:
+def _prefix_and_suffix(model: dict[str, Any]) -> tuple[str, str]:
     return model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
 
 
-def _steps(steps: list[Any]) -> Iterator[dict[str, Any]]:
+def _flattened_steps(steps: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield the steps of a tokenizer.json, with those inside its sequences."""
     for step in filter(None, steps):
         yield step
-        yield from _steps(step.get("pretokenizers") or step.get("decoders") or [])
+        yield from _flattened_steps(step.get("pretokenizers") or step.get("decoders") or [])

@@ -1,1 +1,5 @@
-"""What every compiled kernel builds on: the decorator, its cache, and the intrinsics."""
+"""What every compiled kernel builds on. The kernels themselves live with their features.
+
+Start at `jit.py`, which has the decorators and the cache's key. `intrinsics.py` has the machine
+operations that kernels call, and `numba_private.py` is the only module that imports Numba.
+"""

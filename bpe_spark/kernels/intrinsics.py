@@ -21,26 +21,26 @@ _FALSE = ir.Constant(ir.IntType(1), 0)
 
 @operation(2)
 def get(code: Any, array: IrArray, position: Any) -> Any:
-    """`array[position]`, without the cost of Numba's test for a negative index."""
+    """Return `array[position]`, without the cost of Numba's test for a negative index."""
     value = code.load(array.pointer(position, array.element, 0))
     return (code.sext if array.signed else code.zext)(value, _I64)
 
 
 @operation(3, returns=False)
 def put(code: Any, array: IrArray, position: Any, value: Any) -> None:
-    """`array[position] = value`, likewise."""
+    """Set `array[position] = value`, without Numba's test for a negative index."""
     code.store(code.trunc(value, array.element), array.pointer(position, array.element, 0))
 
 
 @operation(2)
 def load16(code: Any, array: IrArray, position: Any) -> Any:
-    """The two bytes from an element on, little-endian."""
+    """Load two bytes from an element on, little-endian."""
     return code.zext(code.load(array.pointer(position, ir.IntType(16), 16), align=1), _I64)
 
 
 @operation(2)
 def load64(code: Any, array: IrArray, position: Any) -> Any:
-    """The eight bytes from an element on, little-endian."""
+    """Load eight bytes from an element on, little-endian."""
     return code.load(array.pointer(position, _I64, 64), align=1)
 
 
@@ -84,13 +84,14 @@ def narrow(code: Any, target: IrArray, to: Any, source: IrArray, start: Any) -> 
 
 
 def _spread(code: Any, row: Any, value: Any) -> Any:
+    """Build a vector of the type `row` with `value` in every lane."""
     lane = code.insert_element(row(ir.Undefined), code.trunc(value, row.element), _I32(0))
     return code.shuffle_vector(lane, lane, ir.VectorType(_I32, row.count)(None))
 
 
 @operation(4)
 def range_mask(code: Any, data: IrArray, position: Any, low: Any, high: Any) -> Any:
-    """Bit i tells whether `low <= data[position + i] <= high`, for 64 bytes at once."""
+    """Return a mask over 64 bytes, with bit i set if `low <= data[position + i] <= high`."""
     spread = partial(_spread, code, _WINDOW)
     window = code.load(data.pointer(position, _WINDOW, 512), align=1)
     inside = code.icmp_unsigned("<=", code.sub(window, spread(low)), spread(code.sub(high, low)))
@@ -99,7 +100,7 @@ def range_mask(code: Any, data: IrArray, position: Any, low: Any, high: Any) -> 
 
 @operation(2)
 def repeat_mask(code: Any, values: IrArray, position: Any) -> Any:
-    """Bit i tells whether `values[position + i]` equals the next, for 64 elements at once."""
+    """Return a mask over 64 elements, with bit i set if `values[position + i]` equals the next."""
     row, bits = ir.VectorType(values.element, 64), 64 * values.element.width
     places = position, code.add(position, _I64(1))
     these, following = (code.load(values.pointer(at, row, bits), align=1) for at in places)
@@ -108,7 +109,10 @@ def repeat_mask(code: Any, values: IrArray, position: Any) -> Any:
 
 @operation(3)
 def lowest_lane(code: Any, values: IrArray, position: Any, count: Any) -> Any:
-    """The least `32 * values[position + i] + i`, for i below `count` and 32. They are int32."""
+    """Return the least `32 * values[position + i] + i`, for i below `count` and below 32.
+
+    That gives both the least of the int32 values and its index.
+    """
     row = ir.VectorType(_I32, LOWEST_LANES)
     lanes = row(list(range(LOWEST_LANES)))
     inside = code.icmp_signed("<", lanes, _spread(code, row, count))
@@ -132,7 +136,7 @@ def prefetch(code: Any, array: IrArray, position: Any) -> None:
 
 @operation(3)
 def choose(code: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Without a branch, which LLVM would otherwise make and the processor mispredict."""
+    """Select one of two values without a branch, which the processor would mispredict."""
     chosen = code.select(code.icmp_unsigned("!=", condition, _I64(0)), if_true, if_false)
     chosen.set_metadata("unpredictable", code.module.add_metadata([]))
     return chosen
@@ -152,31 +156,31 @@ def wrapping_add(code: Any, left: Any, right: Any) -> Any:
 
 @operation(1)
 def trailing_zeros(code: Any, bits: Any) -> Any:
-    """The index of the lowest set bit, or 64."""
+    """Return the index of the lowest set bit, or 64."""
     return code.cttz(bits, _FALSE)
 
 
 @operation(1)
 def leading_zeros(code: Any, bits: Any) -> Any:
-    """The number of clear bits above the highest set one, or 64."""
+    """Count the clear bits above the highest set one. Zero has 64."""
     return code.ctlz(bits, _FALSE)
 
 
 @operation(1)
 def count_bits(code: Any, bits: Any) -> Any:
-    """The number of set bits."""
+    """Count the set bits."""
     return code.ctpop(bits)
 
 
 @operation(1)
 def clear_lowest_bit(code: Any, bits: Any) -> Any:
-    """The same bits without the lowest that is set."""
+    """Clear the lowest set bit."""
     return code.and_(bits, code.sub(bits, _I64(1)))
 
 
 @operation(1)
 def low_bits(code: Any, count: Any) -> Any:
-    """A mask of the lowest `count` bits: none up to 0, all from 64."""
+    """Return a mask of the lowest `count` bits. `count` is clamped to the range 0 to 64."""
     count = code.select(code.icmp_signed("<", count, _I64(0)), _I64(0), count)
     mask = code.not_(code.shl(_I64(-1), code.and_(count, _I64(63))))
     return code.select(code.icmp_signed(">", count, _I64(63)), _I64(-1), mask)
@@ -184,7 +188,7 @@ def low_bits(code: Any, count: Any) -> Any:
 
 @operation(2)
 def fold_multiply(code: Any, left: Any, right: Any) -> Any:
-    """The two halves of the 128-bit product, xor-ed: a one-step hash mixer."""
+    """Multiply to 128 bits and xor the two halves, which mixes a hash in one step."""
     wide = ir.IntType(128)
     product = code.mul(code.zext(left, wide), code.zext(right, wide))
     return code.xor(code.trunc(product, _I64), code.trunc(code.lshr(product, wide(64)), _I64))

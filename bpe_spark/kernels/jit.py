@@ -37,7 +37,7 @@ def inline(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Like `inline`, for a step that is too large or too rare to copy into its callers."""
+    """Compile a step that is called, being too large or too rare to copy into its callers."""
     return cast(Function, compile_step(function, inlined=False))
 
 
@@ -57,14 +57,14 @@ def cache_key(module: str) -> str:
     pending = [module]
     while pending:
         if (name := pending.pop()) not in sources:
-            sources[name], imported = _read(name)
+            sources[name], imported = _source_and_imports(name)
             pending += imported
     return hashlib.sha256(repr([facts, sorted(sources.items())]).encode()).hexdigest()[:16]
 
 
 @functools.cache
-def _read(module: str) -> tuple[str, list[str]]:
-    """Its source, and the package's modules that it imports as it loads."""
+def _source_and_imports(module: str) -> tuple[str, list[str]]:
+    """Return a module's source, and the package's modules that it imports as it loads."""
     spec: Any = find_spec(module)
     source, imported = spec.loader.get_source(module), []
     for origin, names in _IMPORT.findall(source):

@@ -1,4 +1,4 @@
-"""Every use of Numba, much of it private. That is why pyproject.toml bounds its version."""
+"""Every use of Numba. Much of it is private API, so pyproject.toml bounds Numba's version."""
 
 import fcntl
 import pickle
@@ -24,14 +24,15 @@ _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrap
 
 
 class _KernelCache:
-    """A checksummed file for each signature. One that cannot be read or written is compiled.
+    """A kernel's cache on disk, with a checksummed file for each signature.
 
-    Numba's own cache fails on a cut file or a full disk, and two processes can mix up its index.
-    The folder is private to this user, and its name covers all that the code depends on.
+    It replaces Numba's cache, which fails on a truncated file or a full disk, and whose index two
+    processes can mix up. A file that cannot be read or written only costs a compilation. The folder
+    is private to this user, and its name covers all that the code depends on.
     """
 
-    def __init__(self, function: Any, folder: Path, carried: Path) -> None:
-        self._carried = carried  # one that came with the package, and is only read
+    def __init__(self, function: Any, folder: Path, bundled: Path) -> None:
+        self._bundled = bundled  # a read-only cache that came with the package
         self._stem = folder / f"{function.__module__}.{function.__qualname__}"
 
     @property
@@ -39,9 +40,9 @@ class _KernelCache:
         return str(self._stem.parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Without `context.refresh()`, whose quarter of a second only compiling needs."""
-        own = self._file(signature)
-        for file in (own, self._carried / own.name):
+        """Load a compiled kernel. Unlike Numba, skip the quarter second of `context.refresh()`."""
+        cached = self._file(signature)
+        for file in (cached, self._bundled / cached.name):
             with suppress(OSError):
                 stored = file.read_bytes()
                 if stored[:16] == xxhash.xxh3_128_digest(stored[16:]):
@@ -51,55 +52,56 @@ class _KernelCache:
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that only this process has
             return
-        data, staged_shard = dumps(result._reduce()), self._stem.with_name(f".{uuid.uuid4().hex}")
+        data, temporary = dumps(result._reduce()), self._stem.with_name(f".{uuid.uuid4().hex}")
         with suppress(OSError):
             try:
-                staged_shard.parent.mkdir(exist_ok=True)
-                staged_shard.write_bytes(xxhash.xxh3_128_digest(data) + data)
-                staged_shard.replace(self._file(signature))
+                temporary.parent.mkdir(exist_ok=True)
+                temporary.write_bytes(xxhash.xxh3_128_digest(data) + data)
+                temporary.replace(self._file(signature))
             finally:
-                staged_shard.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
     def one_at_a_time(self, compile_: Callable[[Any], Any], signature: Any) -> Any:
-        """Wait for a process that is compiling the same kernel, and so leave it the cores."""
-        own = self._file(signature)
+        """Compile under a file lock, so that a second process waits and then loads the result."""
+        cached = self._file(signature)
         with global_compiler_lock, ExitStack() as stack:
             with suppress(OSError):
-                if not (own.exists() or (self._carried / own.name).exists()):
-                    own.parent.mkdir(exist_ok=True)
+                if not (cached.exists() or (self._bundled / cached.name).exists()):
+                    cached.parent.mkdir(exist_ok=True)
                     fcntl.flock(
-                        stack.enter_context(own.with_suffix(".lock").open("w")), fcntl.LOCK_EX
+                        stack.enter_context(cached.with_suffix(".lock").open("w")), fcntl.LOCK_EX
                     )
-                    stack.callback(own.with_suffix(".lock").unlink, missing_ok=True)
+                    stack.callback(cached.with_suffix(".lock").unlink, missing_ok=True)
             return compile_(signature)
 
     def _file(self, signature: Any) -> Path:
         return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
 
 
-def compile_cached(function: Any, folder: Path, carried: Path) -> Any:
+def compile_cached(function: Any, folder: Path, bundled: Path) -> Any:
+    """Compile a function on its first call, unless `bundled` or `folder` has its machine code."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _KernelCache(function, folder, carried)
+    compiled._cache = _KernelCache(function, folder, bundled)
     compiled.compile = partial(compiled._cache.one_at_a_time, compiled.compile)
     return compiled
 
 
 def compile_step(function: Any, *, inlined: bool) -> Any:
-    """Numba would compile it again for each constant that it is given."""
+    """Compile a step of a kernel once for each type, where Numba would for each constant."""
     step: Any = numba.njit(forceinline=inlined, no_cpython_wrapper=True, **_OPTIONS)(function)
     template = step.get_call_template
-    step.get_call_template = lambda given, named: template([*map(types.unliteral, given)], named)
+    step.get_call_template = lambda args, kwargs: template([*map(types.unliteral, args)], kwargs)
     return step
 
 
 def compiler_settings() -> list[object]:
-    """Numba's version, and those of its settings that change the machine code."""
+    """List Numba's version, and those of its settings that change the machine code."""
     names = "BOUNDSCHECK OPT CPU_NAME CPU_FEATURES ENABLE_AVX LOOP_VECTORIZE SLP_VECTORIZE"
     return [numba.__version__, *(getattr(numba.config, name) for name in names.split())]
 
 
 def by_class(steps: dict[type, Any]) -> Callable[..., Any]:
-    """A step that is chosen by its first argument's class as the caller compiles."""
+    """Return a step that picks one of `steps` at compile time, by its first argument's class."""
 
     def chosen(*arguments: Any) -> Any:
         raise TypeError("Only a kernel can call this step.")
@@ -122,7 +124,7 @@ def operation(
     result = types.int64 if returns else types.void
 
     def define(emit: Callable[..., Any]) -> Callable[..., int]:
-        def typed(*given: Any) -> Any:
+        def typed(*argument_types: Any) -> Any:
             def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
                 arguments = [
                     IrArray(context, builder, kind, value)
@@ -133,7 +135,9 @@ def operation(
                 value = emit(builder, *arguments)
                 return context.get_dummy_value() if result is types.void else value
 
-            kinds = [kind if isinstance(kind, types.Array) else types.int64 for kind in given]
+            kinds = [
+                kind if isinstance(kind, types.Array) else types.int64 for kind in argument_types
+            ]
             return result(*kinds), generate
 
         # Numba reads the number of arguments off the function's signature.
@@ -151,7 +155,7 @@ def operation(
 
 
 def _string_at(_: Any, address: Any) -> Any:
-    """Of the `str` with this `id`: the address of its characters, their number and their width."""
+    """Return the address, number and width of the characters of the `str` with this `id`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         python = context.get_python_api(builder)
@@ -164,7 +168,7 @@ def _string_at(_: Any, address: Any) -> Any:
 
 
 def _array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
-    """An array over memory that the caller keeps alive."""
+    """Return an array over memory that the caller keeps alive."""
     kind = types.Array(dtype.instance_type, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

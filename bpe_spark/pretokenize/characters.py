@@ -1,7 +1,7 @@
-"""Character classes, and reading and writing UTF-8.
+"""Classify characters, and read and write UTF-8, inside kernels.
 
-The table holds one byte per code point, with the one bit of its class set, so that a regex class
-is a mask. It is built from our pinned tables, and not from Python's own Unicode version.
+The class table holds one byte per code point, with the one bit of its class set, so that a regex
+class is a mask. It is built from our pinned tables, and not from Python's Unicode version.
 """
 
 import functools
@@ -33,6 +33,7 @@ _LAST_CODE_POINT = sys.maxunicode
 
 @functools.cache
 def class_table() -> U8:
+    """Return the class of every code point."""
     table = np.full(CODE_POINTS, OTHER, np.uint8)
     for bit, names in _SETS.items():
         table[mask_of(sum(map(named_set, names)))] = bit
@@ -42,7 +43,7 @@ def class_table() -> U8:
 
 @inline
 def read_character(classes: Array, data: U8, position: int, end: int) -> tuple[int, int]:
-    """The class of the character at `position`, and where the next one starts.
+    """Return the class of the character at `position`, and where the next one starts.
 
     Any other table of integers by code point can stand in for the classes.
     """
@@ -85,7 +86,7 @@ def write_character(out: U8, to: int, code: int) -> int:
 
 @inline
 def skip_run(classes: U8, data: U8, position: int, end: int, wanted: int) -> int:
-    """Where the run of characters in the `wanted` classes ends."""
+    """Return where the run of characters in the `wanted` classes ends."""
     while True:
         kind, after = read_character(classes, data, position, end)
         if not kind & wanted:

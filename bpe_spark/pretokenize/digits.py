@@ -1,7 +1,10 @@
-"""Set digits apart before the pattern runs, so that no piece mixes them with other characters.
+r"""Set digits apart before the pattern runs, so that no piece mixes them with other characters.
 
-The bytes stay where they are, and only the offsets get finer. The parts are the matches of
-`\\p{N}|\\P{N}+` or, for triples and whole runs, of the same with `\\p{N}{1,3}` and `\\p{N}+`.
+The bytes stay where they are, and only the offsets get finer. The text "a1234" has these parts:
+
+    single    a 1 2 3 4    the matches of \p{N}|\P{N}+
+    triples   a 123 4      the matches of \p{N}{1,3}|\P{N}+
+    runs      a 1234       the matches of \p{N}+|\P{N}+
 """
 
 import functools
@@ -20,13 +23,14 @@ _LONGEST_PART = {"single": 1, "triples": 3, "runs": sys.maxsize}
 
 @functools.cache
 def _newer_classes() -> U8:
+    """Return the class table with the digits that Unicode 17 adds."""
     classes = class_table().copy()
     classes[list(map(ord, NEWER_DIGITS))] = NUMBER
     return classes
 
 
 def split_digits(texts: Texts, digits: str) -> tuple[Texts, I64]:
-    """The parts, and the index of each text's first part (and one past the last)."""
+    """Return the parts, and the index of each text's first part (and one past the last)."""
     ends = np.zeros(texts.nbytes + 1, np.int64)  # what is never written takes no memory
     first_parts = np.zeros(len(texts) + 1, np.int64)
     classes = class_table() if digits == "triples" else _newer_classes()
@@ -38,8 +42,10 @@ def split_digits(texts: Texts, digits: str) -> tuple[Texts, I64]:
 def _next_digit(classes: U8, data: U8, position: int, end: int) -> int:
     while position < end:
         if get(data, position) < 0x80:
-            maybe = range_mask(data, position, 0x30, 0x39) | range_mask(data, position, 0x80, 0xFF)
-            position += trailing_zeros(maybe)
+            possible_digits = range_mask(data, position, 0x30, 0x39) | range_mask(
+                data, position, 0x80, 0xFF
+            )
+            position += trailing_zeros(possible_digits)
         kind, after = read_character(classes, data, position, end)
         if kind == NUMBER:
             return position

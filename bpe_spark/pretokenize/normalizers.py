@@ -1,6 +1,6 @@
-"""Changes to texts before they are cut. Each returns the new texts, and which of them changed.
+"""Change texts before they are cut: normalize them, and add or remove a leading space.
 
-The normalizers equal those of `tokenizers`, whichever Unicode version Python has.
+The normalizers give the results of those in `tokenizers`, whichever Unicode version Python has.
 """
 
 import functools
@@ -17,7 +17,7 @@ _FORMS: dict[str, Literal["NFC", "NFKC"]] = {"nfc": "NFC", "nfkc": "NFKC"}
 
 
 def normalize_string(text: str, steps: tuple[str, ...]) -> str:
-    """In plain Python: for a short text, and as the reference for `normalize_texts`."""
+    """Normalize a short text in plain Python. This is the reference for `normalize_texts`."""
     for step in steps:
         if step == "lowercase":  # unlike `str.lower`, this has no final sigma
             text = text.translate(lowercase_mapping())
@@ -30,26 +30,28 @@ def normalize_string(text: str, steps: tuple[str, ...]) -> str:
 
 @functools.cache
 def _normalizing_run() -> re.Pattern[str]:
-    """`tokenizers` normalizes by Unicode 9, and leaves later characters as and where they are."""
+    """Return a regex for the runs of characters that `tokenizers` normalizes.
+
+    It goes by Unicode 9, and neither changes nor moves a later character.
+    """
     return re.compile(f"([{regex_ranges('normalizing')}]+)")
 
 
 def normalize_texts(texts: Texts, steps: tuple[str, ...]) -> tuple[Texts, I64]:
+    """Return the normalized texts, and the indices of those that changed."""
     if not steps or ("lowercase" not in steps and texts.data[: texts.nbytes].max(initial=0) < 0x80):
         return texts, np.empty(0, np.int64)
-    from bpe_spark.pretokenize.lowercase import lowercase
-    from bpe_spark.pretokenize.normal_forms import to_normal_form
-    from bpe_spark.pretokenize.rewriting import differing
+    from bpe_spark.pretokenize.normalizer_kernels import changed_texts, lowercase, to_normal_form
 
     result = texts
     for step in steps:
         result = lowercase(result) if step == "lowercase" else to_normal_form(result, _FORMS[step])
-    changed = np.empty(0, np.int64) if result is texts else differing(texts, result)
+    changed = np.empty(0, np.int64) if result is texts else changed_texts(texts, result)
     return result if len(changed) else texts, changed
 
 
 def spaces_for_signs(texts: Texts) -> tuple[Texts, I64]:
-    """SentencePiece takes `▁` for the space that it stands for."""
+    """Replace `▁` by a space, as SentencePiece does. Also return the changed texts' indices."""
     sign, data = "▁".encode(), texts.data[: texts.nbytes].tobytes()
     if sign not in data:
         return texts, np.empty(0, np.int64)
@@ -58,16 +60,19 @@ def spaces_for_signs(texts: Texts) -> tuple[Texts, I64]:
 
 
 def start_with_space(texts: Texts) -> Array:
+    """Return, for each text, whether it starts with a space."""
     spaced: Array = texts.data[texts.offsets[:-1]] == ord(" ")
     return spaced & (np.diff(texts.offsets) > 0)
 
 
 def with_prefix_space(texts: Texts, chosen: Array) -> Texts:
+    """Put a space before each text whose entry in `chosen` is true."""
     data = np.insert(texts.data, texts.offsets[:-1][chosen], ord(" "))
     return Texts(data, texts.offsets + offsets_of(chosen))
 
 
 def without_prefix_space(texts: Texts) -> Texts:
+    """Remove one leading space from each text that has one."""
     spaced = start_with_space(texts)
     data = np.delete(texts.data, texts.offsets[:-1][spaced])
     return Texts(data, texts.offsets - offsets_of(spaced))

@@ -1,6 +1,12 @@
-"""The named pre-tokenizer patterns, as regexes that every engine reads alike.
+"""The named split patterns, each with its regex, its scanner and its safe split points.
 
-None has a possessive quantifier, because Oniguruma takes `{1,3}+` for a repeat.
+Every engine reads these regexes alike. None has a possessive quantifier, because Oniguruma takes
+`{1,3}+` for a repeat of a repeat.
+
+A *safe split point* is a place where a text may be cut in two without changing its pieces, so that
+a long text can be read in chunks. Each lies between two characters that no normalizer joins,
+reorders or turns into another kind, and never inside a run of digits. So it is safe under any
+normalizers and any split of digits.
 """
 
 import re
@@ -53,19 +59,19 @@ _BERT = rf"[^\s{regex_ranges('punctuation')}]+|\s+|\S"
 
 
 class Pattern(NamedTuple):
-    """The regex is all that a pattern needs. The rest makes it faster, or its exports more."""
+    """A split pattern. Only `regex` is required: the rest allows more speed or more exports."""
 
     regex: str
     scan: Callable[..., Iterator[Any]] | None = None  # from Texts to chunks, as `blockwise.scan`
-    split_point: bytes | None = None  # see `split_points`
-    cuts_markers: bool = False  # no piece holds a bracket, the letters after it and the next one
+    split_point: bytes | None = None  # a regex whose matches end at safe split points
+    cuts_markers: bool = False  # whether a marker such as `[UNK]` is never inside one piece
     is_adjacent: bool = False  # two adjacent characters alone decide whether a piece ends
     before: tuple[str, ...] = ()  # regexes that split the text first, in turn
     spans_words: bool = False  # a piece is a phrase, which seldom comes twice
 
     @property
     def is_plain(self) -> bool:
-        """One regex with a scanner of its own. All such match every text whole."""
+        """Whether it is one regex with a dedicated scanner. All such patterns leave no gaps."""
         return self.scan is not None and not self.before
 
 
@@ -97,12 +103,13 @@ PATTERNS = Registry(
         SUPERWORD: Pattern(_SUPERWORD, split_point=AFTER_PHRASE, spans_words=True),
         "whitespace": _adjacent("scan_whitespace", r"\S+|\s+", BEFORE_WHITESPACE),
         "sentencepiece": _adjacent("scan_sentencepiece", _SENTENCEPIECE, AFTER_WORD, True),
-        # Punctuation is no seam here: NFC makes a word's character of `=` and a combining stroke.
+        # No split before punctuation: NFC joins `=` and a combining stroke into a word character.
         "bert": _adjacent("scan_bert", _BERT, BEFORE_WHITESPACE, True),
         "none": _adjacent("scan_whole", r"[\s\S]+", None),
     },
 )
 
+# Model families whose names stand for their pattern.
 FAMILIES = {
     **dict.fromkeys(["llama3", "smollm3", "olmo2", "glm"], "cl100k"),
     **dict.fromkeys(["llama4", "gpt-oss"], "o200k"),
@@ -114,14 +121,17 @@ _NAME_LIKE = re.compile(r"[\w-]*|(?=.*\w[\w-])[\w./:@, -]+\+?")
 
 
 def refuse_unknown_name(pattern: str) -> None:
-    """A misspelt name, or a model's, is a valid regex that matches next to nothing."""
+    """Refuse a pattern that looks like a name and is not a known one.
+
+    A misspelt name, or a model's, would be a valid regex that matches next to nothing.
+    """
     if pattern not in PATTERNS and pattern not in FAMILIES and _NAME_LIKE.fullmatch(pattern):
         names = ", ".join([*PATTERNS, *FAMILIES])
         raise BpeSparkError(f"There is no pattern named {pattern!r}. Use {names} or a regex.")
 
 
 def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | None:
-    """The pattern that means the same as these splits in turn, however they are spelt."""
+    """Return the name of the pattern that means the same as this chain of regexes, or None."""
     chains = {name: (*known.before, known.regex) for name, known in PATTERNS.items()}
     for name, chain in chains.items():
         if chain == tuple(regexes):
@@ -136,7 +146,7 @@ def name_of_splits(regexes: Sequence[str], dialect: str = TIKTOKEN) -> str | Non
 
 
 def canonical_pattern(pattern: str) -> str:
-    """The name of a pattern that has one, else the regex as given."""
+    """Return the pattern's name if it has one, and else the regex unchanged."""
     if pattern in PATTERNS:
         return pattern
     return FAMILIES.get(pattern) or name_of_splits([pattern]) or pattern

@@ -21,7 +21,7 @@ from bpe_spark.pretokenize.patterns import (
 )
 from bpe_spark.pretokenize.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
 from bpe_spark.pretokenize.regex.parser import parse, parsed
-from bpe_spark.pretokenize.regex.spelling import respelled
+from bpe_spark.pretokenize.regex.spelling import translate
 from bpe_spark.pretokenize.regex.tree import PatternError
 from bpe_spark.pretokenize.scanners import chain
 from bpe_spark.pretokenize.split_points import SplitPointFinder, split_point_finder
@@ -30,10 +30,11 @@ from bpe_spark.progress import log
 
 @dataclass(frozen=True)
 class PreTokenizer:
-    """All that decides a text's pieces: it is normalized, digits are set apart, a pattern cuts it.
+    """The rules that decide a text's pieces: normalizers, then a split of digits, then a pattern.
 
-    `pattern` is a name in PATTERNS, or a regex in `dialect`. One that comes with no dialect is read
-    as tiktoken would, or else as the `regex` package does. A name has none.
+    `pattern` is a name in PATTERNS, which has no dialect, or a regex in `dialect`. A regex that
+    comes with no dialect is read as tiktoken reads it or, failing that, as the `regex` package
+    does.
     """
 
     pattern: str = DEFAULT_PATTERN
@@ -50,8 +51,8 @@ class PreTokenizer:
                 ", ".join(NORMALIZERS),
                 ", ".join(DIGIT_SPLITS),
             )
-        settled = _settled(self.pattern, self.dialect, tuple(self.before))
-        for name, value in zip(("pattern", "dialect", "before"), settled, strict=True):
+        canonical = _canonical_form(self.pattern, self.dialect, tuple(self.before))
+        for name, value in zip(("pattern", "dialect", "before"), canonical, strict=True):
             object.__setattr__(self, name, value)
 
     @classmethod
@@ -64,9 +65,12 @@ class PreTokenizer:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Version 1 of the formats has no dialect, since each of its regexes is Python's."""
-        unsaid = {"dialect": self.dialect in (None, PYTHON), "before": not self.before}
-        return {name: value for name, value in asdict(self).items() if not unsaid.get(name)}
+        """The fields that are stored and compared.
+
+        The dialect is left out if it is Python's, which is what version 1 of the formats assumes.
+        """
+        is_default = {"dialect": self.dialect in (None, PYTHON), "before": not self.before}
+        return {name: value for name, value in asdict(self).items() if not is_default.get(name)}
 
     @property
     def traits(self) -> Pattern:
@@ -85,10 +89,10 @@ class PreTokenizer:
         return (*self.traits.before, self.regex)
 
     def regexes_in(self, dialect: str) -> list[str]:
-        """Spelt for that engine. A PatternError if they cannot be."""
+        """Return the regexes translated to a dialect. Raise PatternError if they cannot be."""
         if self.is_named:
             return list(self.regexes)
-        return [respelled(regex, self.dialect or TIKTOKEN, dialect) for regex in self.regexes]
+        return [translate(regex, self.dialect or TIKTOKEN, dialect) for regex in self.regexes]
 
     @property
     def may_leave_gaps(self) -> bool:
@@ -97,9 +101,9 @@ class PreTokenizer:
 
     @property
     def unsupported_reason(self) -> str | None:
-        """What keeps the pattern off the kernel."""
+        """The feature of the pattern that the compiler does not support, or None."""
         passes = () if self.is_named else self._passes
-        return next((each.unsupported_reason for each in passes if each.unsupported_reason), None)
+        return next(filter(None, (pass_.unsupported_reason for pass_ in passes)), None)
 
     def warn_if_slow(self) -> None:
         if self.unsupported_reason:
@@ -108,7 +112,7 @@ class PreTokenizer:
 
     @property
     def unicode_version(self) -> str:
-        """Whose character classes decide: our table's, or those of a release of `regex`."""
+        """The source of the character classes: our Unicode table, or a release of `regex`."""
         if self.dialect != PYTHON:
             return UNICODE_VERSION
         import regex
@@ -121,21 +125,22 @@ class PreTokenizer:
 
     @property
     def find_split_point(self) -> SplitPointFinder | None:
-        """How to find places where a text may be cut in two without changing its pieces."""
+        """A function that finds the next safe split point, or None if no such point is known."""
         return split_point_finder(self.traits.split_point)
 
     def normalized(self, texts: Texts) -> tuple[Texts, I64]:
-        """What `chunks` is to be given, and the indices of the texts that changed."""
+        """Return the normalized texts, for `chunks`, and the indices of those that changed."""
         return normalize_texts(texts, self.normalize)
 
     def normalize_string(self, text: str) -> str:
         return normalize_string(text, self.normalize)
 
     def chunks(self, texts: Texts) -> Iterator[I64]:
-        """Arrays of bounds: piece i is `texts.data[bounds[i] : bounds[i + 1]]`.
+        """Cut normalized texts, and yield the pieces' bounds a chunk at a time.
 
-        The pieces are not empty, tile the texts in order, and never span two of them. A chunk
-        starts where the one before ended, and may reuse its memory. The texts are valid UTF-8.
+        Piece i of a chunk is `texts.data[bounds[i] : bounds[i + 1]]`. The pieces are not empty,
+        tile the texts in order, and never span two of them. A chunk starts where the one before
+        ended, and may reuse its memory. The texts must be valid UTF-8.
         """
         from bpe_spark.pretokenize.digits import split_digits
 
@@ -145,16 +150,16 @@ class PreTokenizer:
         return scan(texts) if scan else chain.scan(self._passes, texts)
 
     def split(self, text: str) -> list[str]:
-        """The pieces of a text that is already normalized."""
+        """Return the pieces of a text that is already normalized."""
         texts = Texts.of([text.encode()])
         chunks = (Texts(texts.data[b[0] :], b - b[0]) for b in self.chunks(texts))
         return [piece.decode() for chunk in chunks for piece in chunk.to_list()]
 
 
-def _settled(
+def _canonical_form(
     pattern: str, dialect: str | None, before: tuple[str, ...]
 ) -> tuple[str, str | None, tuple[str, ...]]:
-    """One form for each meaning, so that equal rules compare equal."""
+    """Return the pattern, dialect and earlier splits in one form, so that equal rules are equal."""
     if pattern in PATTERNS or pattern in FAMILIES:
         return FAMILIES.get(pattern, pattern), None, ()
     if dialect is None or re.fullmatch(r"[\w-]*", pattern):  # a stored regex may look like a name
@@ -174,8 +179,8 @@ def _settled(
         ) from None
     if name := name_of_splits(regexes, dialect):
         return name, None, ()
-    is_common = trees == [parsed(regex, TIKTOKEN) for regex in regexes]
-    return pattern, TIKTOKEN if is_common else dialect, before
+    is_same_in_tiktoken = trees == [parsed(regex, TIKTOKEN) for regex in regexes]
+    return pattern, TIKTOKEN if is_same_in_tiktoken else dialect, before
 
 
 def _require_valid_in_python(pattern: str) -> None:

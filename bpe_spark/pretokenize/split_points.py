@@ -1,15 +1,11 @@
-"""Seams: places where a text may be cut in two without changing its pieces.
-
-Each lies between two characters that no normalizer joins, reorders or turns into another kind, and
-never inside a run of digits. So seams hold with any normalizers and any split of digits.
-"""
-
 import functools
 import re
 from collections.abc import Callable
 
+# Takes UTF-8 and a position, and returns the next safe split point, if there is one.
 SplitPointFinder = Callable[[bytes, int], int | None]
 
+# The regexes for safe split points. A match ends at the point.
 _VISIBLE = (
     rb"(?:[!-~]"
     rb"|[\xc3-\xdf][\x80-\xbf]"  # U+00C0 to U+07FF
@@ -26,9 +22,9 @@ AFTER_PHRASE = _VISIBLE + rb"(?=  )|[A-Za-z](?=[0-9]|[!-/]{2})|[0-9](?=[A-Za-z ]
 
 
 def split_point_finder(split_point: bytes | None) -> SplitPointFinder | None:
-    return functools.partial(_find_seam, re.compile(split_point)) if split_point else None
+    return functools.partial(_find_split_point, re.compile(split_point)) if split_point else None
 
 
-def _find_seam(split_point: re.Pattern[bytes], data: bytes, start: int) -> int | None:
+def _find_split_point(split_point: re.Pattern[bytes], data: bytes, start: int) -> int | None:
     match = split_point.search(data, start)
     return match.end() if match else None

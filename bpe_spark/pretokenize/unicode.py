@@ -1,13 +1,14 @@
-"""Sets of code points, and the named ones of our pinned Unicode version, from `unicode.txt`.
+"""Unicode data that does not depend on Python's version, from two files in this folder.
 
-A set is an integer with bit c for code point c, so `|`, `&` and `^` combine sets.
+`unicode.txt` has the categories, scripts and cases of our pinned version. A set of code points is
+an integer with bit c set for code point c, so `|`, `&` and `^` combine sets:
 
 >>> ranges_of(named_set("Greek") & named_set("Lt"))[0] == (0x1F88, 0x1F8F)
 True
 
-MERGED: What `tokenizers` knows of characters, where that differs from every one Unicode version.
-
-`library_characters.txt` has a paragraph for each subject: its name, then entries in hexadecimal.
+`library_characters.txt` records which characters `tokenizers` takes for punctuation, normalizes and
+lowercases, since no single Unicode version agrees with it on all three. Both files are written by
+`scripts/`, as paragraphs of a title and then entries in hexadecimal.
 """
 
 import functools
@@ -30,15 +31,15 @@ def set_of_mask(mask: Array) -> int:
 
 
 def mask_of(codes: int) -> Array:
-    """By code point, whether it is in the set."""
+    """Return an array that says, for each code point, whether it is in the set."""
     packed = np.frombuffer(codes.to_bytes(CODE_POINTS // 8, "little"), np.uint8)
     return np.unpackbits(packed, bitorder="little").view(bool)
 
 
 def set_of(ranges: Iterable[tuple[int, int]]) -> int:
-    listed = list(ranges)
-    mask = np.zeros(max((last + 1 for _, last in listed), default=0), bool)
-    for first, last in listed:
+    pairs = list(ranges)
+    mask = np.zeros(max((last + 1 for _, last in pairs), default=0), bool)
+    for first, last in pairs:
         mask[first : last + 1] = True
     return set_of_mask(mask)
 
@@ -53,17 +54,20 @@ ANYTHING = (1 << CODE_POINTS) - 1 ^ (1 << 0xE000) - (1 << 0xD800)  # UTF-8 has n
 
 @functools.cache
 def named_set(name: str, kind: str | None = None) -> int:
-    """A general category ("gc"), a script or a binary property. KeyError if there is none."""
+    """Return the set of a general category ("gc"), a script or a binary property.
+
+    Raise KeyError if there is none of that name.
+    """
     wanted = re.sub(r"[ _-]", "", name).lower()
-    for (found_kind, *names), body in _paragraphs().items():
-        if wanted in names and kind in (None, found_kind):
+    for (entry_kind, *names), body in _paragraphs().items():
+        if wanted in names and kind in (None, entry_kind):
             ends = (entry.split("-") for entry in body.split())
             return set_of((int(end[0], 16), int(end[-1], 16)) for end in ends) & ANYTHING
     raise KeyError(name)
 
 
 def in_any_case(codes: int) -> int:
-    """With the characters that simple case folding makes equal to these."""
+    """Add to a set the characters that simple case folding makes equal to its members."""
     mask = mask_of(codes)
     members, orbits = _cases()
     mask[members[np.isin(orbits, orbits[mask[members]])]] = True
@@ -72,16 +76,16 @@ def in_any_case(codes: int) -> int:
 
 @functools.cache
 def _cases() -> Array:
-    """Each cased character, and the number of its group."""
+    """Return two rows: the cased characters, and the number of the case group of each."""
     groups = enumerate(_paragraphs()["cases",].split())
     return np.array([(int(code, 16), n) for n, group in groups for code in group.split("=")]).T
 
 
 @functools.cache
 def _paragraphs() -> dict[tuple[str, ...], str]:
-    text = (
-        (pkgutil.get_data("bpe_spark.pretokenize", "unicode.txt") or b"").decode().replace("\r", "")
-    )
+    """Read `unicode.txt` as a map from the words of each title to its entries."""
+    data = pkgutil.get_data("bpe_spark.pretokenize", "unicode.txt") or b""
+    text = data.decode().replace("\r", "")
     parts = (paragraph.partition("\n") for paragraph in text.split("\n\n")[1:])
     return {tuple(title.split()): body for title, _, body in parts}
 
@@ -90,18 +94,21 @@ CharacterSet = Literal["punctuation", "normalizing"]
 
 
 def code_points(name: CharacterSet) -> list[int]:
-    return [code for first, last in _ranges(name) for code in range(first, last + 1)]
+    """List the code points that `tokenizers` has in this set."""
+    return [code for first, last in _library_ranges(name) for code in range(first, last + 1)]
 
 
 def regex_ranges(name: CharacterSet) -> str:
-    """The inside of a character class, which `re`, `regex` and Oniguruma read alike."""
-    return "".join("-".join(map(_escaped, sorted({*ends}))) for ends in _ranges(name))
+    """Return the set as the inside of a class that `re`, `regex` and Oniguruma read alike."""
+    return "".join("-".join(map(_escaped, sorted({*ends}))) for ends in _library_ranges(name))
 
 
 @functools.cache
 def lowercase_mapping() -> dict[int, str]:
-    """By code point, for those that change."""
-    entries = ([int(code, 16) for code in entry.split(">")] for entry in _entries()["lowercase"])
+    """Map each code point that `tokenizers` lowercases to its replacement."""
+    entries = (
+        [int(code, 16) for code in entry.split(">")] for entry in _library_entries()["lowercase"]
+    )
     return {upper: "".join(map(chr, lower)) for upper, *lower in entries}
 
 
@@ -111,13 +118,13 @@ def _escaped(code: int) -> str:
     return rf"\u{code:04X}"
 
 
-def _ranges(name: CharacterSet) -> list[tuple[int, int]]:
-    entries = (entry.split("-") for entry in _entries()[name])
+def _library_ranges(name: CharacterSet) -> list[tuple[int, int]]:
+    entries = (entry.split("-") for entry in _library_entries()[name])
     return [(int(ends[0], 16), int(ends[-1], 16)) for ends in entries]
 
 
 @functools.cache
-def _entries() -> dict[str, list[str]]:
+def _library_entries() -> dict[str, list[str]]:
     data = pkgutil.get_data("bpe_spark.pretokenize", "library_characters.txt") or b""
     paragraphs = data.decode().replace("\r", "").split("\n\n")[1:]
     return {name: entries for name, *entries in map(str.split, paragraphs)}

@@ -1,8 +1,9 @@
-"""A word as two 64-bit halves, for hash tables.
+"""Turn a word into a key of two 64-bit halves, for the hash tables of kernels.
 
-A word of up to 15 bytes is its own key: the bytes, zeros, and the length in the low four bits of
-the last byte. A longer word's key is a hash of it and its length, with those four bits clear, so
-equal keys there still call for `same_bytes`. The top four bits are left free for a table's own use.
+A word of up to 15 bytes is stored in its key: the bytes, zeros, and the length in the low four bits
+of the last byte. A longer word's key is its hash and its length, with those four bits clear, so two
+equal keys of long words must still be checked with `same_bytes`. The top four bits are left free
+for a table to use.
 """
 
 import numpy as np
@@ -26,7 +27,10 @@ def key_hash(low: int, high: int) -> int:
 
 @inline
 def short_key(data: U8, start: int, length: int) -> tuple[int, int]:
-    """Without a branch. All long words get one key, which no word has: zeros below KEY_BITS."""
+    """Return a short word's key, without a branch.
+
+    All long words get the same key, which no short word has: zeros below KEY_BITS.
+    """
     length = min(length, SHORT_KEY + 1)
     low = load64(data, start) & load64(_MASKS, 16 * length)
     high = load64(data, start + 8) & load64(_MASKS, 16 * length + 8)
@@ -35,6 +39,7 @@ def short_key(data: U8, start: int, length: int) -> tuple[int, int]:
 
 @inline
 def word_key(data: U8, start: int, length: int) -> tuple[int, int]:
+    """Return the key of a word of any length."""
     if length <= SHORT_KEY:
         return short_key(data, start, length)
     last = start + length - 16

@@ -52,7 +52,7 @@ def tool(content, number=0):
 
 
 def make_conversations(count, seed=0):
-    """With empty, repeated, padded and non-ASCII messages."""
+    """Make random conversations, with empty, repeated, padded and non-ASCII messages."""
     chance = random.Random(seed)
 
     def conversation():
@@ -70,20 +70,22 @@ def template(name):
 
 
 def without_tags(source):
-    """The same template, but for the marks of what is learned."""
+    """Return the same template without its `generation` tags."""
     tags = r"(\{%[-+]?\s*(end)?)generation(\s*[-+]?%\})"
     return re.sub(tags, r"\1with\3", source)
 
 
 def write_chats(path, conversations, **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
-    records = ({"id": n, "messages": own, **fields} for n, own in enumerate(conversations))
+    records = (
+        {"id": n, "messages": messages, **fields} for n, messages in enumerate(conversations)
+    )
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
 
 
 def small_model(folder, name="qwen2_5_training", **changes):
-    """A model's folder, with ChatML's tokens."""
+    """Write a model's folder, with ChatML's tokens and a chat template."""
     document = json.loads(make_tokenizer(600).tokenizer_json().replace(b"<s>", b"<|im_start|>"))
     end = document["added_tokens"][-1] | {"id": 600, "content": "<|im_end|>"}
     document |= {"added_tokens": [*document["added_tokens"], end], **changes}
@@ -95,10 +97,15 @@ def small_model(folder, name="qwen2_5_training", **changes):
 
 
 def chat(corpus, output, model, **options):
+    """Encode a corpus of conversations."""
     return encode(
         corpus, output, model, **{"chat_field": "messages", "eos": "<|endoftext|>"} | options
     )
 
 
 def items(folder):
-    return [(own["input_ids"].tolist(), own["loss_mask"].tolist()) for own in ShardReader(folder)]
+    """Read each document's IDs and loss mask."""
+    return [
+        (document["input_ids"].tolist(), document["loss_mask"].tolist())
+        for document in ShardReader(folder)
+    ]

@@ -14,8 +14,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
-from bpe_spark.commands import chat_setup as chatting
-from bpe_spark.commands import publish as publishing
+from bpe_spark.commands import chat_setup, publish
 from tests.chat.talking import (
     TOOLS,
     assistant,
@@ -36,21 +35,21 @@ from tests.tokenizer.shipped import SMOL3, shipped
 CONVERSATIONS = make_conversations(120)
 
 
-def in_transformers(theirs, conversations, **options):
+def in_transformers(reference, conversations, **options):
     options |= {"return_dict": True, "return_assistant_tokens_mask": True}
-    results = (theirs.apply_chat_template(own, **options) for own in conversations)
+    results = (reference.apply_chat_template(messages, **options) for messages in conversations)
     return [(result["input_ids"], result["assistant_masks"]) for result in results]
 
 
 def test_smollm3_gives_the_ids_and_masks_of_transformers(tmp_path, monkeypatch):
-    monkeypatch.setattr(publishing, "portable_files", lambda tokenizer, **_: {})
+    monkeypatch.setattr(publish, "portable_files", lambda tokenizer, **_: {})
     corpus, variables = (
         write_chats(tmp_path / "a.jsonl", CONVERSATIONS),
         {"enable_thinking": "false"},
     )
-    ours = pickle.loads(pickle.dumps(Tokenizer.load(SMOL3)))
+    tokenizer = pickle.loads(pickle.dumps(Tokenizer.load(SMOL3)))
     manifest = chat(
-        corpus, tmp_path / "out", ours, eos="<|end_of_text|>", template_variables=variables
+        corpus, tmp_path / "out", tokenizer, eos="<|end_of_text|>", template_variables=variables
     )
     expected = in_transformers(
         AutoTokenizer.from_pretrained(SMOL3), CONVERSATIONS, enable_thinking=False
@@ -62,7 +61,7 @@ def test_smollm3_gives_the_ids_and_masks_of_transformers(tmp_path, monkeypatch):
     with pytest.raises(
         BpeSparkError, match=r"a.jsonl, line 2: .* would drop a tool call of message 2"
     ):
-        chat(corpus, tmp_path / "calls", ours, eos="<|end_of_text|>")
+        chat(corpus, tmp_path / "calls", tokenizer, eos="<|end_of_text|>")
 
 
 @pytest.mark.parametrize(
@@ -76,8 +75,8 @@ def test_a_mask_is_the_same_without_tags_whatever_the_tokenizer_does_to_text(tmp
     (tmp_path / "bare.jinja").write_text(without_tags(source))
     conversations = [*CONVERSATIONS, [user("a"), calling("b", "é", "c"), tool("d"), assistant("e")]]
     corpus = write_chats(tmp_path / "a.jsonl", conversations, tools=TOOLS)
-    theirs = PreTrainedTokenizerFast.from_pretrained(folder)
-    expected = in_transformers(theirs, conversations, tools=TOOLS)
+    reference = PreTrainedTokenizerFast.from_pretrained(folder)
+    expected = in_transformers(reference, conversations, tools=TOOLS)
     chat(corpus, tmp_path / "tags", folder, eos=None, no_eos=True)
     assert items(tmp_path / "tags") == expected
     for ids, mask in expected:  # the twin also learns the newline after a turn's last token
@@ -88,19 +87,19 @@ def test_a_mask_is_the_same_without_tags_whatever_the_tokenizer_does_to_text(tmp
 
 
 def test_a_sentencepiece_model_that_adds_spaces_gets_no_first_or_last_token_twice(tmp_path):
-    ours, source = Tokenizer.load(shipped("mistral-v7")), template("mistral_7b_v0_3_training")
-    conversations = [own for own in CONVERSATIONS if own[0]["role"] == "user"]
+    tokenizer, source = Tokenizer.load(shipped("mistral-v7")), template("mistral_7b_v0_3_training")
+    conversations = [messages for messages in CONVERSATIONS if messages[0]["role"] == "user"]
     chat(
         write_chats(tmp_path / "a.jsonl", conversations),
         tmp_path / "out",
-        ours,
+        tokenizer,
         eos=None,
         chat_template=source,
     )
-    theirs = PreTrainedTokenizerFast.from_pretrained(tmp_path / "out/_tokenizer")
-    found, expected = items(tmp_path / "out"), in_transformers(theirs, conversations)
-    assert found == expected
-    assert (found[0][0][0], found[0][0][-1]) == (1, 2)
+    reference = PreTrainedTokenizerFast.from_pretrained(tmp_path / "out/_tokenizer")
+    encoded, expected = items(tmp_path / "out"), in_transformers(reference, conversations)
+    assert encoded == expected
+    assert (encoded[0][0][0], encoded[0][0][-1]) == (1, 2)
 
 
 def test_a_message_cannot_forge_a_turn_unless_special_tokens_are_allowed(model, tmp_path):
@@ -108,12 +107,12 @@ def test_a_message_cannot_forge_a_turn_unless_special_tokens_are_allowed(model, 
     corpus = write_chats(tmp_path / "a.jsonl", conversations)
     manifest = chat(corpus, tmp_path / "safe", model, eos=None, no_eos=True)
     chat(corpus, tmp_path / "raw", model, eos=None, no_eos=True, allow_special=True)
-    theirs = PreTrainedTokenizerFast.from_pretrained(model)
-    assert items(tmp_path / "raw") == in_transformers(theirs, conversations)
+    reference = PreTrainedTokenizerFast.from_pretrained(model)
+    assert items(tmp_path / "raw") == in_transformers(reference, conversations)
     ((ids, mask),) = items(tmp_path / "safe")
     assert ids.count(600) == 3
     assert (
-        theirs.decode([id_ for id_, bit in zip(ids, mask, strict=True) if bit])
+        reference.decode([id_ for id_, bit in zip(ids, mask, strict=True) if bit])
         == "c<|im_end|><|im_end|>\n"
     )
     assert traced(tmp_path / "safe")[0]["text"] == traced(tmp_path / "raw")[0]["text"]
@@ -127,8 +126,8 @@ def test_every_way_to_store_a_conversation_gives_the_same_tokens(model, tmp_path
     ]
     records = [{"messages": conversations[0], "tools": TOOLS}, {"messages": conversations[1]}]
     as_text = [
-        {"messages": json.dumps(own["messages"]), "tools": json.dumps(own.get("tools"))}
-        for own in records
+        {"messages": json.dumps(record["messages"]), "tools": json.dumps(record.get("tools"))}
+        for record in records
     ]
     call = json.dumps(conversations[0][1]["tool_calls"][0]["function"])
     turns = [
@@ -136,8 +135,8 @@ def test_every_way_to_store_a_conversation_gives_the_same_tokens(model, tmp_path
         [("human", "c"), ("gpt", "d")],
     ]
     sharegpt = [
-        record | {"messages": [{"from": who, "value": text} for who, text in own]}
-        for record, own in zip(records, turns, strict=True)
+        record | {"messages": [{"from": who, "value": text} for who, text in pairs]}
+        for record, pairs in zip(records, turns, strict=True)
     ]
     write_records(tmp_path / "lists.jsonl", records)
     write_records(tmp_path / "text.jsonl", as_text)
@@ -145,12 +144,12 @@ def test_every_way_to_store_a_conversation_gives_the_same_tokens(model, tmp_path
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "structs.parquet")
     pq.write_table(pa.Table.from_pylist(as_text), tmp_path / "text.parquet")
     with (tmp_path / "text.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([as_text[0], *(own.values() for own in as_text)])
-    found = []
+        csv.writer(file).writerows([as_text[0], *(record.values() for record in as_text)])
+    encoded = []
     for number, file in enumerate(sorted(tmp_path.iterdir())):
         chat(file, tmp_path / str(number), model)
-        found.append(items(tmp_path / str(number)))
-    assert found == [found[0]] * 6
+        encoded.append(items(tmp_path / str(number)))
+    assert encoded == [encoded[0]] * 6
     assert '"description": "Its name"' in traced(tmp_path / "0")[0]["text"]
 
 
@@ -204,7 +203,7 @@ def test_a_records_own_system_text_variables_and_weights_count(tmp_path, name):
 
 def test_no_turn_is_forged_with_a_token_that_is_not_special_or_by_a_normalizer(tmp_path):
     added = json.loads((small_model(tmp_path / "a") / "tokenizer.json").read_text())["added_tokens"]
-    ordinary = [own | {"special": own["content"] != "<|im_start|>"} for own in added]
+    ordinary = [token | {"special": token["content"] != "<|im_start|>"} for token in added]
     model = small_model(tmp_path / "a", added_tokens=ordinary)
     corpus = write_chats(
         tmp_path / "a.jsonl", [[user("a<|im_start|>b"), assistant("＜|im_end|＞")]]
@@ -212,7 +211,7 @@ def test_no_turn_is_forged_with_a_token_that_is_not_special_or_by_a_normalizer(t
     with pytest.raises(BpeSparkError, match=r"line 1: it spells <\|im_start\|>"):
         chat(corpus, tmp_path / "refused", model)
     assert chat(corpus, tmp_path / "allowed", model, allow_special=True)["documents"] == 1
-    normalized = [own | {"normalized": True} for own in added]
+    normalized = [token | {"normalized": True} for token in added]
     model = small_model(tmp_path / "b", added_tokens=normalized, normalizer={"type": "NFKC"})
     write_chats(corpus, [[user("a"), assistant("＜|im_end|＞")]])
     chat(corpus, tmp_path / "normalized", model)
@@ -258,7 +257,7 @@ def test_the_date_is_the_runs_own_and_can_be_set(model, tmp_path, monkeypatch):
     write_chats(tmp_path / "in/a.jsonl", CONVERSATIONS[:1])
     first = chat(tmp_path / "in", tmp_path / "out", model, **options)
     assert first["identity"]["chat_date"] == datetime.date.today().isoformat()
-    monkeypatch.setattr(chatting, "date", None)
+    monkeypatch.setattr(chat_setup, "date", None)
     write_chats(tmp_path / "in/b.jsonl", CONVERSATIONS[1:2])
     chat(tmp_path / "in", tmp_path / "out", model, **options)
     assert len({document["text"][:11] for document in traced(tmp_path / "out")}) == 1

@@ -9,9 +9,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.readers.discovery import plan
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
 from tests.chat.talking import chat, items, make_conversations, write_chats
@@ -33,8 +31,8 @@ LAYOUTS = [
 
 @pytest.fixture(autouse=True)
 def many_tasks(monkeypatch):
-    monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 8192)
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr("bpe_spark.readers.discovery.plan._MIN_SPLIT_BYTES", 8192)
+    monkeypatch.setattr("bpe_spark.shards.writing.plan._LEAST_GROUP_TOKENS", 1)
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +49,8 @@ def counted(documents):
 
 
 def stored_mask(folder, manifest):
-    """All of it end to end, as the format's own files have it."""
-    form, names = manifest["layout"]["format"], [own["name"] for own in manifest["shards"]]
+    """Read the whole mask, end to end, from the format's files."""
+    form, names = manifest["layout"]["format"], [shard["name"] for shard in manifest["shards"]]
     if form == "olmo":
         return np.concatenate(
             [np.fromfile(folder / f"{name}.mask", bool) for name in names]
@@ -63,15 +61,15 @@ def stored_mask(folder, manifest):
 
 
 def check(folder, manifest, expected):
-    layout, found = manifest["layout"], items(folder)
+    layout, documents = manifest["layout"], items(folder)
     verify_shards(Location.of(folder))
-    assert counted(found) == counted(expected)
+    assert counted(documents) == counted(expected)
     assert manifest["loss_tokens"] == sum(sum(mask) for _, mask in expected)
     windows, bits = ShardReader(folder, sequence_length=layout["pack"] or 50), []
     for index, window in enumerate(windows):
         mask = np.zeros(len(window["input_ids"]), int)
         for start, stop, document, offset, *_ in windows.spans(index):
-            mask[start:stop] = found[document][1][offset : offset + stop - start]
+            mask[start:stop] = documents[document][1][offset : offset + stop - start]
         assert window["loss_mask"].tolist() == mask.tolist()
         assert window["labels"].tolist() == np.where(mask, window["input_ids"], -100).tolist()
         bits += mask.tolist()
@@ -95,8 +93,8 @@ def test_masks_survive_a_shuffle_an_append_and_a_mix_with_plain_documents(
     assert len(manifest["shards"]) > 2
     check(tmp_path / "out", manifest, expected)
     plain = [
-        (own["input_ids"].tolist(), [1] * len(own["input_ids"]))
-        for own in ShardReader(root / "plain")
+        (document["input_ids"].tolist(), [1] * len(document["input_ids"]))
+        for document in ShardReader(root / "plain")
     ]
     manifest = mix([root / "plain", tmp_path / "out"], tmp_path / "mixed", **options)
     check(tmp_path / "mixed", manifest, expected + plain)
@@ -114,9 +112,9 @@ def test_conversations_get_best_fit_rows_unless_their_folder_has_others(root, mo
     corpus = write_jsonl(tmp_path / "pairs.jsonl", ["the cat"])
     pairs |= {"loss_on": "text", "eos": "<|endoftext|>"}
     assert packing(encode(corpus, tmp_path / "pairs", model, **pairs, **rows)) == "best-fit"
-    for number, given in enumerate([{"packing": "concat"}, {}]):
+    for number, options in enumerate([{"packing": "concat"}, {}]):
         write_chats(tmp_path / f"in/{number}.jsonl", [CONVERSATIONS[number]])
-        manifest = chat(tmp_path / "in", tmp_path / "out", model, append=True, **rows, **given)
+        manifest = chat(tmp_path / "in", tmp_path / "out", model, append=True, **rows, **options)
     assert (packing(manifest), manifest["documents"]) == ("concat", 2)
 
 
@@ -175,11 +173,11 @@ def test_a_format_without_masks_needs_loss_on_all(root, model, tmp_path):
     assert ShardReader(folders)[0]["loss_mask"].all()
 
 
-@pytest.mark.parametrize("stage", ["encode", "mix"])
-def test_an_overlong_conversation_is_refused_dropped_or_truncated(root, model, tmp_path, stage):
+@pytest.mark.parametrize("command", ["encode", "mix"])
+def test_an_overlong_conversation_is_refused_dropped_or_truncated(root, model, tmp_path, command):
     def write(name, **options):
         options |= BEST_FIT | {"pack": SHORT_ROW}
-        if stage == "mix":
+        if command == "mix":
             return mix(root / "chats", tmp_path / name, **options)
         return chat(
             root / "chats.jsonl",
@@ -190,7 +188,7 @@ def test_an_overlong_conversation_is_refused_dropped_or_truncated(root, model, t
         )
 
     whole = items(root / "chats")
-    short = [own for own in whole if len(own[0]) <= SHORT_ROW]
+    short = [document for document in whole if len(document[0]) <= SHORT_ROW]
     with pytest.raises(BpeSparkError, match=r'overlong="truncate" or overlong="drop"'):
         write("no")
     dropped = write("dropped", overlong="drop")
@@ -210,7 +208,7 @@ def test_an_overlong_conversation_is_refused_dropped_or_truncated(root, model, t
 def test_an_overlong_conversation_is_listed_with_its_line(root, model, tmp_path):
     chat(root / "chats.jsonl", tmp_path, model, on_error="skip", **BEST_FIT | {"pack": SHORT_ROW})
     lines = [
-        json.loads(own)["line"] for own in (tmp_path / "_rejects.jsonl").read_text().splitlines()
+        json.loads(line)["line"] for line in (tmp_path / "_rejects.jsonl").read_text().splitlines()
     ]
     assert lines == [
         n for n, (ids, _) in enumerate(items(root / "chats"), 1) if len(ids) > SHORT_ROW

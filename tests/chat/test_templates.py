@@ -12,7 +12,7 @@ from bpe_spark.chat.messages import conversation_of
 from bpe_spark.chat.options import DROPPABLE
 from bpe_spark.chat.rendering import Renderer
 from bpe_spark.chat.settings import ChatSettings
-from bpe_spark.chat.spellings import spellings_of
+from bpe_spark.chat.variants import variants_of
 from tests.chat.talking import (
     TOOLS,
     assistant,
@@ -46,11 +46,11 @@ CASES = {
     ],
     "tools": [user("SKIP"), calling("LEARN", "LEARN 1", "LEARN 2"), tool("SKIP"), tool("SKIP", 1)],
 }
-AS_GIVEN = ("plain", "padded", "empty", "forged")  # the others may need another spelling
+AS_GIVEN = ("plain", "padded", "empty", "forged")  # the others may need another variant
 ROLES = {"bos_token": "<s>", "eos_token": "</s>"}
 FAMILIES = re.compile(r"llama|qwen|gemma|mistral|deepseek")
 _SPECIAL = r"<[|｜][^<>\s]+>|<[^<>\s]+\|>|<\w+_of_\w+>|\[/?[A-Z_]+\]|</?s>"
-# What some twins leave to the prompt or to the model, and we the other way.
+# What a template's twin with tags may learn where we do not, or the other way round.
 _DISPUTED = re.compile(r"\s|</?think>|</s>$")
 
 
@@ -61,7 +61,7 @@ def renderer(source, **settings):
 
 
 def in_transformers(source, conversation):
-    """The text and the characters that are generated, or None if the template raises."""
+    """Return the text and the positions that are generated, or None if the template raises."""
     try:
         (text,), (spans,) = render_jinja_template(
             [conversation.messages], conversation.tools, None, source, True, **ROLES
@@ -77,23 +77,29 @@ def characters(text, bounds):
 
 
 def places_of(word, text):
-    return {place for found in re.finditer(re.escape(word), text) for place in range(*found.span())}
+    return {place for match in re.finditer(re.escape(word), text) for place in range(*match.span())}
 
 
-def check_case(name, source, ours, untagged, case):
-    """Whether it was rendered."""
-    given = conversation_of(CASES[case], {"tools": TOOLS} if case.startswith("tool") else None)
+def check_case(name, source, chat_renderer, untagged, case):
+    """Check one case against `transformers`, and return whether it was rendered."""
+    conversation = conversation_of(
+        CASES[case], {"tools": TOOLS} if case.startswith("tool") else None
+    )
     try:
-        rendered, guessed = ours.render(given), untagged.render(given)
+        rendered, guessed = chat_renderer.render(conversation), untagged.render(conversation)
     except ConversationError as error:
         if FAMILIES.match(name) and "would drop a tool call" not in str(error):
-            assert in_transformers(source, given) is None, error
+            assert in_transformers(source, conversation) is None, error
         return False
-    forms = spellings_of(given, ours.templates["default"].habits)
-    text, results = rendered.text, (in_transformers(source, form) for form in forms)
+    variants = variants_of(conversation, chat_renderer.templates["default"].style)
+    text, results = rendered.text, (in_transformers(source, variant) for variant in variants)
     _, generated = next(result for result in results if result and result[0] == text)
-    if FAMILIES.match(name) and (as_given := in_transformers(source, given)) and case in AS_GIVEN:
-        assert as_given[0] == text
+    if (
+        FAMILIES.match(name)
+        and (unchanged := in_transformers(source, conversation))
+        and case in AS_GIVEN
+    ):
+        assert unchanged[0] == text
     assert not places_of(FORGERY, text) & characters(text, rendered.markup)
     learned = characters(text, guessed.loss)
     assert places_of("LEARN", text) <= learned
@@ -113,12 +119,12 @@ def test_each_template_gives_the_text_of_transformers_and_learns_the_answers_alo
     assert len(files) > 20
     for file in files:
         source = file.read_text()
-        ours = untagged = renderer(source, may_drop=DROPPABLE)
+        chat_renderer = untagged = renderer(source, may_drop=DROPPABLE)
         if without_tags(source) != source:
             untagged = renderer(without_tags(source), may_drop=DROPPABLE)
         for case in CASES:
             try:
-                is_rendered = check_case(file.stem, source, ours, untagged, case)
+                is_rendered = check_case(file.stem, source, chat_renderer, untagged, case)
             except (AssertionError, StopIteration) as error:
                 raise AssertionError(f"{file.name}, {case}: {error}") from error
             assert is_rendered or case != "plain", file.name
@@ -139,11 +145,11 @@ def test_each_template_gives_the_text_of_transformers_and_learns_the_answers_alo
 )
 def test_random_conversations_learn_what_the_twin_with_tags_does(name):
     source = template(f"{name}_training").read_text()
-    ours = renderer(without_tags(source), may_drop=("system",))
+    chat_renderer = renderer(without_tags(source), may_drop=("system",))
     for conversation in map(conversation_of, make_conversations(60, seed=1)):
         (text, generated), rendered = (
             in_transformers(source, conversation),
-            ours.render(conversation),
+            chat_renderer.render(conversation),
         )
         apart = generated ^ characters(text, rendered.loss)
         assert rendered.text == text
@@ -153,12 +159,14 @@ def test_random_conversations_learn_what_the_twin_with_tags_does(name):
 
 @pytest.mark.parametrize("name", ["llama3", "qwen3", "gemma3", "mistral_nemo", "deepseekv3_v5"])
 def test_a_search_finds_the_turns_that_a_second_rendering_does(name, monkeypatch):
-    ours = renderer(template(name).read_text(), loss_on=("assistant", "user"), may_drop=("system",))
+    chat_renderer = renderer(
+        template(name).read_text(), loss_on=("assistant", "user"), may_drop=("system",)
+    )
     like_markup = [[user("user"), assistant("assistant")], [user("a b"), assistant("model")]]
     conversations = list(map(conversation_of, [*make_conversations(200), *like_markup]))
-    searched = list(map(ours.render, conversations))
+    searched = list(map(chat_renderer.render, conversations))
     monkeypatch.setattr("bpe_spark.chat.rendering._MOST_SEARCHES", 0)
-    assert searched == list(map(ours.render, conversations))
+    assert searched == list(map(chat_renderer.render, conversations))
 
 
 def marked(rendered):
@@ -182,8 +190,10 @@ TURNS = {
 
 @pytest.mark.parametrize(("name", "loss_on"), TURNS)
 def test_a_turn_is_its_text_and_its_end_token_and_not_its_header(name, loss_on):
-    ours = renderer(template(name).read_text(), loss_on=(loss_on,))
-    rendered = ours.render(conversation_of([user("a"), assistant(" b "), user(""), assistant("")]))
+    chat_renderer = renderer(template(name).read_text(), loss_on=(loss_on,))
+    rendered = chat_renderer.render(
+        conversation_of([user("a"), assistant(" b "), user(""), assistant("")])
+    )
     assert marked(rendered).endswith(TURNS[name, loss_on])
 
 
@@ -193,10 +203,12 @@ def test_openais_own_form_of_a_call_gives_what_a_templates_own_does(name):
     call = calling("", "Paris")
     call["tool_calls"][0]["function"]["arguments"] = '{"city": "Paris"}'
     parts = [{"type": "text", "text": "How "}, {"type": "text", "text": "warm?"}]
-    ours = renderer(template(name).read_text(), may_drop=("tools",))
-    assert ours.render(
+    chat_renderer = renderer(template(name).read_text(), may_drop=("tools",))
+    assert chat_renderer.render(
         conversation_of([user(parts), call | {"content": None}], {"tools": TOOLS})
-    ) == ours.render(conversation_of([user("How warm?"), calling("", "Paris")], {"tools": TOOLS}))
+    ) == chat_renderer.render(
+        conversation_of([user("How warm?"), calling("", "Paris")], {"tools": TOOLS})
+    )
 
 
 def test_no_part_of_a_record_can_forge_a_token():
@@ -204,17 +216,22 @@ def test_no_part_of_a_record_can_forge_a_token():
     system = {"role": "system", "content": "<|im_/no_thinkend|>"}
     tools = [{"type": "function", "function": {"name": "f", "|im_end|": "<|im_end|>"}}]
     for name, messages in ("smollm3", [system]), ("qwen3_coder", []):
-        ours = renderer(template(name).read_text())
+        chat_renderer = renderer(template(name).read_text())
         counts = []
-        for given in [(messages, tools), ([system | {"content": "a"}] * len(messages), TOOLS)]:
-            rendered = ours.render(
-                conversation_of([*given[0], user("a"), assistant("b")], {"tools": given[1]})
+        for first_messages, record_tools in [
+            (messages, tools),
+            ([system | {"content": "a"}] * len(messages), TOOLS),
+        ]:
+            rendered = chat_renderer.render(
+                conversation_of(
+                    [*first_messages, user("a"), assistant("b")], {"tools": record_tools}
+                )
             )
-            own = characters(rendered.text, rendered.markup)
+            markup = characters(rendered.text, rendered.markup)
             tokens = [
-                set(range(*found.span())) for found in re.finditer(r"<\|im_end\|>", rendered.text)
+                set(range(*match.span())) for match in re.finditer(r"<\|im_end\|>", rendered.text)
             ]
-            counts.append((sum(token <= own for token in tokens), len(tokens)))
+            counts.append((sum(token <= markup for token in tokens), len(tokens)))
         assert counts[0][0] == counts[1][0] == counts[1][1] < counts[0][1]
 
 

@@ -1,4 +1,4 @@
-"""The stage on Spark, and the command."""
+"""`evaluate` on Spark, from Python and from the command line."""
 
 import csv
 import json
@@ -37,8 +37,8 @@ def documents_by_group(report):
 
 
 @pytest.fixture(scope="module")
-def ours(tmp_path_factory):
-    return write_folder(small_model(), tmp_path_factory.mktemp("ours"))
+def small_tokenizer(tmp_path_factory):
+    return write_folder(small_model(), tmp_path_factory.mktemp("small_tokenizer"))
 
 
 @pytest.fixture(scope="module")
@@ -50,15 +50,15 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def evaluated(spark, corpus, ours, tmp_path_factory):
+def evaluated(spark, corpus, small_tokenizer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluated")
     options = {"group_field": "lang", "baseline": "ru", "on_error": "skip", "model_width": 10}
-    return folder, bpe_spark.evaluate(spark, corpus, [ours, BERT], folder, **options)
+    return folder, bpe_spark.evaluate(spark, corpus, [small_tokenizer, BERT], folder, **options)
 
 
-def test_totals_equal_what_encode_writes(spark, evaluated, corpus, ours, tmp_path):
+def test_totals_equal_what_encode_writes(spark, evaluated, corpus, small_tokenizer, tmp_path):
     folder, manifest = evaluated
-    for index, (tokenizer, eos) in enumerate([(ours, None), (BERT, "[SEP]")]):
+    for index, (tokenizer, eos) in enumerate([(small_tokenizer, None), (BERT, "[SEP]")]):
         shards = bpe_spark.encode(
             spark, corpus, tokenizer, tmp_path / str(index), eos=eos, no_bos=True, on_error="skip"
         )
@@ -74,9 +74,9 @@ def test_totals_equal_what_encode_writes(spark, evaluated, corpus, ours, tmp_pat
 
 def test_groups_usage_and_round_trips_agree_with_the_library(evaluated):
     report = report_in(evaluated[0])
-    ours, bert = report["tokenizers"]
+    small, bert = report["tokenizers"]
     library = tokenizers.Tokenizer.from_pretrained(BERT)
-    rows = [each.ids for each in library.encode_batch(TEXTS, add_special_tokens=False)]
+    rows = [encoding.ids for encoding in library.encode_batch(TEXTS, add_special_tokens=False)]
     decoded = library.decode_batch(rows, skip_special_tokens=False)
     failed = [text != back for text, back in zip(TEXTS, decoded, strict=True)]
 
@@ -104,7 +104,7 @@ def test_groups_usage_and_round_trips_agree_with_the_library(evaluated):
         assert sum(row["uses"] for row in usage[split]) == uses.total()
     assert bert["sizes"] is None and bert["embedding_parameters"] == 305220
 
-    assert ours["total"]["round_trip_failures"] == 0 and not ours["round_trip_examples"]
+    assert small["total"]["round_trip_failures"] == 0 and not small["round_trip_examples"]
     assert {example["whitespace_only"] for example in bert["round_trip_examples"]} == {False, True}
     for example in bert["round_trip_examples"]:
         assert example["before"] + example["text"] in TEXTS[example["line"] - 1]
@@ -116,10 +116,13 @@ def test_groups_usage_and_round_trips_agree_with_the_library(evaluated):
         assert [piece["text"] for piece in example["pieces"]] == expected
 
 
-def test_the_command_gives_the_same_files_on_one_worker(evaluated, corpus, ours, tmp_path):
+def test_the_command_gives_the_same_files_on_one_worker(
+    evaluated, corpus, small_tokenizer, tmp_path
+):
     config, output = tmp_path / "job.toml", tmp_path / "out"
     config.write_text(
-        f'on-error = "skip"\n[evaluate]\ntokenizer = ["{ours}", "{BERT}"]\nmodel-width = 10\n'
+        'on-error = "skip"\n[evaluate]\n'
+        f'tokenizer = ["{small_tokenizer}", "{BERT}"]\nmodel-width = 10\n'
     )
     command = ["evaluate", "--input", corpus, "--output", output, "--config", config]
     command += ["--group-field", "lang", "--baseline", "ru", "--master", "local[1]"]
@@ -138,7 +141,7 @@ def test_a_list_of_tokenizers_in_a_config_is_refused_for_encode(tmp_path):
     assert done.returncode == 1 and "tokenizer cannot be" in done.stderr
 
 
-def test_groups_in_every_record_format(spark, ours, tmp_path):
+def test_groups_in_every_record_format(spark, small_tokenizer, tmp_path):
     (folder := tmp_path / "in").mkdir()
     records = [{"text": "one", "lang": 7}, {"text": "", "lang": 8}, {"text": "two", "lang": None}]
     records += [{"text": "three", "lang": 7}, {"text": "four", "lang": 9}]
@@ -155,13 +158,15 @@ def test_groups_in_every_record_format(spark, ours, tmp_path):
             writer.writerows(records)
     (folder / "g.txt").write_text("It has no fields.")
     bpe_spark.evaluate(
-        spark, [folder, folder / "g.txt"], ours, tmp_path / "out", group_field="lang"
+        spark, [folder, folder / "g.txt"], small_tokenizer, tmp_path / "out", group_field="lang"
     )
     assert documents_by_group(report_in(tmp_path / "out")) == {"7": 12, "9": 6, None: 7}
 
     for name in ("c.parquet", "e.csv"):
         with pytest.raises(BpeSparkError, match=r"no field 'tongue'.*group_field"):
-            bpe_spark.evaluate(spark, folder / name, ours, tmp_path / name, group_field="tongue")
+            bpe_spark.evaluate(
+                spark, folder / name, small_tokenizer, tmp_path / name, group_field="tongue"
+            )
 
 
 def test_small_groups_of_a_dataframe_are_added_up(spark, tmp_path):
@@ -184,18 +189,18 @@ def test_every_kind_of_our_own_by_source(spark, tmp_path):
     report, texts = report_in(tmp_path / "out"), sample_texts() + unseen
     assert documents_by_group(report).keys() == set(map(str, inputs))
 
-    for kind, found in zip(KINDS, report["tokenizers"], strict=True):
+    for kind, reported in zip(KINDS, report["tokenizers"], strict=True):
         tokenizer = Tokenizer.load(tmp_path / kind)
-        rows, total = tokenizer.encode_batch(texts), found["total"]
-        assert found["name"] == found["kind"] == kind
+        rows, total = tokenizer.encode_batch(texts), reported["total"]
+        assert reported["name"] == reported["kind"] == kind
         assert total["tokens"] == sum(map(len, rows))
         assert total["unknown_tokens"] == sum(row.count(tokenizer.unknown_id) for row in rows)
         assert bool(total["unknown_tokens"]) == (kind in ("char-bpe", "wordpiece"))
         assert bool(total["partial_utf8_tokens"]) == (kind not in ("char-bpe", "wordpiece"))
         changed = [tokenizer.decode(row) != text for row, text in zip(rows, texts, strict=True)]
         assert total["round_trip_failures"] == sum(changed)
-        assert (found["sizes"] is not None) == kind.endswith("bpe")
-        for point in found["sizes"]["points"] if found["sizes"] else []:
+        assert (reported["sizes"] is not None) == kind.endswith("bpe")
+        for point in reported["sizes"]["points"] if reported["sizes"] else []:
             shorter = truncated(tokenizer.model, tokenizer.vocab_size - point["vocab_size"])
             assert point["tokens"] == sum(map(len, shorter.encode_batch(texts)))
 
@@ -218,8 +223,8 @@ def truncated(model, fewer):
         ({"samples": ["\udc80"]}, "Give Unicode text"),
     ],
 )
-def test_refusals(spark, ours, tmp_path, options, message):
+def test_refusals(spark, small_tokenizer, tmp_path, options, message):
     path = write_records(tmp_path / "few.jsonl", [{"text": "one", "lang": "en", "blank": ""}])
     with pytest.raises(BpeSparkError, match=message):
-        bpe_spark.evaluate(spark, path, ours, tmp_path / "out", **options)
+        bpe_spark.evaluate(spark, path, small_tokenizer, tmp_path / "out", **options)
     assert not (tmp_path / "out/_manifest.json").exists()

@@ -52,11 +52,11 @@ def hostile(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
     records = [{"text": text * times, "<u>": text} for text in HOSTILE for times in (1, 2)]
     (folder / "<u>.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    ours = Tokenizer.from_model(small_model())
+    small = Tokenizer.from_model(small_model())
     bpe_spark.evaluate(
         spark,
         folder / "<u>.jsonl",
-        [ours, whole_texts(HOSTILE), ours, ours, ours],
+        [small, whole_texts(HOSTILE), small, small, small],
         folder / "out",
         names=[HOSTILE[index] for index in (0, 2, 4, 5, 7)],
         group_field="<u>",
@@ -71,14 +71,14 @@ def hostile(spark, tmp_path_factory):
 
 
 def open_page(browser, folder, width):
-    """The page, once it is known to fit, to hold nothing foreign and to have fetched nothing."""
+    """Open the page, and check that it fits, holds nothing foreign and has fetched nothing."""
     url, requests, complaints = (folder / "report.html").as_uri(), [], []
-    # Without its own policy, so that the escaping alone is tested.
+    # Without its content policy, so that the escaping alone is tested.
     page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, bypass_csp=True)
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(url)
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     assert (requests, complaints) == ([url], [])
     assert page.title() == "Tokenizer evaluation"
     assert page.locator("script, img, u, a, link, iframe, [onerror]").count() == 0
@@ -105,9 +105,9 @@ def test_hostile_text_shows_as_text(browser, hostile, width):
     assert len(charts) == 14 and all(chart["width"] >= 300 for chart in charts)
     assert charts[0]["y"] < page.locator("table.cuts").first.bounding_box()["y"]
     cut_off = """texts => texts.filter(text => {
-        const own = text.getBoundingClientRect()
+        const box = text.getBoundingClientRect()
         const chart = text.closest('svg').getBoundingClientRect()
-        return own.left < chart.left - 1 || own.right > chart.right + 1
+        return box.left < chart.left - 1 || box.right > chart.right + 1
     }).map(text => text.textContent)"""
     assert page.locator("svg text").evaluate_all(cut_off) == []
 

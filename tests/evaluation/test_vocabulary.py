@@ -12,7 +12,7 @@ from tokenizers import models, pre_tokenizers, trainers
 
 from bpe_spark import Tokenizer
 from bpe_spark.evaluation.candidate import Candidate
-from bpe_spark.evaluation.merge_prefixes import tokens_by_size
+from bpe_spark.evaluation.metrics import tokens_by_size
 from bpe_spark.evaluation.vocabulary import Vocabulary
 from tests.support import make_texts
 
@@ -33,7 +33,9 @@ def truncated_count(library, merges, texts):
     document = json.loads(library.to_str())
     document["model"]["merges"] = document["model"]["merges"][:merges]
     shorter = tokenizers.Tokenizer.from_str(json.dumps(document))
-    return sum(len(each.ids) for each in shorter.encode_batch(texts, add_special_tokens=False))
+    return sum(
+        len(encoding.ids) for encoding in shorter.encode_batch(texts, add_special_tokens=False)
+    )
 
 
 def test_gpt2s_prefixes():

@@ -53,7 +53,7 @@ def test_of_two_processes_one_compiles_and_the_other_loads(run, tmp_path):
     start = partial(subprocess.Popen, [sys.executable, "-Bc", PROGRAM], stdout=subprocess.PIPE)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     both = [start(cwd=tmp_path, env=environment) for _ in range(2)]
-    assert sorted(each.communicate()[0].split()[1] for each in both) == [b"0", b"1"]
+    assert sorted(process.communicate()[0].split()[1] for process in both) == [b"0", b"1"]
 
 
 def test_the_head_start_fills_an_empty_cache_with_the_later_stages_kernels(tmp_path):

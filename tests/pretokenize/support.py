@@ -1,4 +1,4 @@
-"""Texts that are hard to split or normalize, and the steps of `tokenizers` that ours must equal."""
+"""Patterns, texts that are hard to split or normalize, and the reference steps of `tokenizers`."""
 
 import functools
 import random

@@ -13,8 +13,9 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize import unicode
 from bpe_spark.pretokenize.patterns import FAMILIES, PATTERNS
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
-from bpe_spark.pretokenize.regex import parser, spelling
+from bpe_spark.pretokenize.regex import parser
 from bpe_spark.pretokenize.regex.dialects import ONIGURUMA, PYTHON, TIKTOKEN
+from bpe_spark.pretokenize.regex.spelling import listed
 from bpe_spark.pretokenize.regex.tree import PatternError, may_be_empty
 from bpe_spark.pretokenize.scanners import backtracking
 from tests.pretokenize.support import ASCII, WIDE, every_character, library_pieces, random_texts
@@ -45,14 +46,15 @@ def random_pattern(rng, depth=0):
         atom = rng.choice(ATOMS)
         if draw < 0.3 and depth < 2:
             atom = f"{rng.choice(GROUPS)}{random_pattern(rng, depth + 1)})"
-        return atom + (rng.choice(COUNTS) + rng.choice(["", "", "?", "+"])) * (rng.random() < 0.5)
+        quantifier = rng.choice(COUNTS) + rng.choice(["", "", "?", "+"])
+        return atom + quantifier if rng.random() < 0.5 else atom
 
     choices = range(rng.randint(1, 2 if depth else 4))
     return "|".join("".join(part() for _ in range(rng.randint(1, 3))) for _ in choices)
 
 
 def random_cases(dialect):
-    """Patterns that we accept, with texts. Most must run on the kernel."""
+    """Yield random patterns that we accept, with texts. Check that enough of them compile."""
     rng, cases = random.Random(dialect), []
     while len(cases) < PATTERN_COUNT:
         pattern = f"{rng.choice(['', '', '', '(?i)', '(?s)'])}(?:{random_pattern(rng)})"
@@ -60,7 +62,7 @@ def random_cases(dialect):
             texts = [text[:24] for text in random_texts(LETTERS, 40, rng.random())]
             cases.append((PreTokenizer(pattern, dialect=dialect), texts))
             yield cases[-1]
-    assert sum(ours.unsupported_reason is None for ours, _ in cases) > 0.4 * len(cases)
+    assert sum(splitter.unsupported_reason is None for splitter, _ in cases) > 0.4 * len(cases)
 
 
 def is_valid_in_python(pattern):
@@ -87,37 +89,39 @@ def pieces_of(chunks, texts):
     return [data[b[i] : b[i + 1]].decode() for b in bounds for i in range(len(b) - 1)]
 
 
-def plain_pieces(ours, texts):
+def fallback_pieces(splitter, texts):
     batch = Texts.of(map(str.encode, texts))
-    return pieces_of(backtracking.scan(ours.pattern, ours.dialect, batch), batch)
+    return pieces_of(backtracking.scan(splitter.pattern, splitter.dialect, batch), batch)
 
 
-def our_pieces(ours, texts):
+def scanned_pieces(splitter, texts):
     batch = Texts.of(map(str.encode, texts))
-    return pieces_of(ours.chunks(batch), batch)
+    return pieces_of(splitter.chunks(batch), batch)
 
 
 def test_random_patterns_split_as_oniguruma_does():
-    for ours, texts in random_cases(ONIGURUMA):
-        split = oniguruma(ours.regex)
+    for splitter, texts in random_cases(ONIGURUMA):
+        split = oniguruma(splitter.regex)
         expected = [piece for text in texts for piece in split(text)]
-        assert our_pieces(ours, texts) == expected, ours
-        assert ours.is_named or plain_pieces(ours, texts) == expected, ours
+        assert scanned_pieces(splitter, texts) == expected, splitter
+        assert splitter.is_named or fallback_pieces(splitter, texts) == expected, splitter
 
 
 def test_random_patterns_split_as_tiktoken_does_and_are_exported_so():
-    for ours, texts in random_cases(TIKTOKEN):
-        split = oniguruma(*ours.regexes_in(ONIGURUMA))
-        assert our_pieces(ours, texts) == [piece for text in texts for piece in split(text)], ours
-        if not may_be_empty(parser.parse(ours.regex, TIKTOKEN)):  # tiktoken fails on those
-            total = PreTokenizer(rf"{ours.regex}|[\s\S]", dialect=TIKTOKEN)
+    for splitter, texts in random_cases(TIKTOKEN):
+        split = oniguruma(*splitter.regexes_in(ONIGURUMA))
+        assert scanned_pieces(splitter, texts) == [
+            piece for text in texts for piece in split(text)
+        ], splitter
+        if not may_be_empty(parser.parse(splitter.regex, TIKTOKEN)):  # tiktoken fails on those
+            total = PreTokenizer(rf"{splitter.regex}|[\s\S]", dialect=TIKTOKEN)
             for text in texts[:4]:
                 assert total.split(text) == tiktoken_matches(total.regex, text), (total, text)
 
 
 def test_random_patterns_of_the_first_release_keep_their_pieces():
-    for ours, texts in random_cases(PYTHON):
-        assert our_pieces(ours, texts) == plain_pieces(ours, texts), ours
+    for splitter, texts in random_cases(PYTHON):
+        assert scanned_pieces(splitter, texts) == fallback_pieces(splitter, texts), splitter
 
 
 def test_random_chains_split_as_tokenizers_does():
@@ -125,11 +129,13 @@ def test_random_chains_split_as_tokenizers_does():
     runs = [r"\p{N}{1,3}", r"\p{Han}+", r"\s", "[ab]{1,2}", "a+b", r"\s+(?!\S)"]
     for last, texts in random_cases(ONIGURUMA):
         before = tuple(rng.choices(runs, k=rng.randint(1, 3)))
-        ours, split = (
+        splitter, split = (
             PreTokenizer(last.regex, dialect=ONIGURUMA, before=before),
             oniguruma(*before, last.regex),
         )
-        assert our_pieces(ours, texts) == [piece for text in texts for piece in split(text)], ours
+        assert scanned_pieces(splitter, texts) == [
+            piece for text in texts for piece in split(text)
+        ], splitter
 
 
 def matched_by_tiktoken(pattern, text):
@@ -177,9 +183,9 @@ def test_every_cased_character_folds_as_in_the_engines():
     codes = [ord(character) for character in members(cased)]
     for bit in range(17):  # any two characters differ in some bit
         chosen = unicode.set_of((code, code) for code in codes if code >> bit & 1)
-        assert_the_engines_agree(f"(?i:{spelling.listed(chosen)})", [TIKTOKEN], cased)
+        assert_the_engines_agree(f"(?i:{listed(chosen)})", [TIKTOKEN], cased)
         simple = chosen & ~unicode.in_any_case(parser.string_folds()[0])
-        assert_the_engines_agree(f"(?i:{spelling.listed(simple)})", [ONIGURUMA], cased)
+        assert_the_engines_agree(f"(?i:{listed(simple)})", [ONIGURUMA], cased)
 
 
 COMPILED = [name for name, pattern in PATTERNS.items() if not pattern.is_plain]
@@ -187,14 +193,14 @@ COMPILED = [name for name, pattern in PATTERNS.items() if not pattern.is_plain]
 
 @pytest.mark.parametrize("name", COMPILED)
 def test_a_family_splits_as_tokenizers_does(name):
-    ours = PreTokenizer(name)
+    splitter = PreTokenizer(name)
     texts = [
         *random_texts([*ASCII, *WIDE, *"あア\x00\u200b"], 1500, seed=8),
         "".join(every_character()),
     ]
-    split = oniguruma(*ours.regexes)
-    assert our_pieces(ours, texts) == [piece for text in texts for piece in split(text)]
-    assert len(ours._passes) == 1 and ours._passes[0].unsupported_reason is None
+    split = oniguruma(*splitter.regexes)
+    assert scanned_pieces(splitter, texts) == [piece for text in texts for piece in split(text)]
+    assert len(splitter._passes) == 1 and splitter._passes[0].unsupported_reason is None
 
 
 @pytest.mark.parametrize(
@@ -207,13 +213,14 @@ def test_a_family_splits_as_tokenizers_does(name):
     ids=["undecided cuts", "long gaps", "long pieces"],
 )
 def test_what_outlasts_a_chunk(pattern, text):
-    ours = PreTokenizer(f"(?:{pattern})")
+    splitter = PreTokenizer(f"(?:{pattern})")
     expected = {
         "a*b|a": [*"a" * 200_000, " ", "a" * 100_000 + "b"],
         "x": ["a" * 200_000, "x", "é" * 100_000],
     }.get(pattern, [" " * 299_999, " ", "x"])
     assert (
-        ours.unsupported_reason is None and our_pieces(ours, ["", text, "", text]) == expected * 2
+        splitter.unsupported_reason is None
+        and scanned_pieces(splitter, ["", text, "", text]) == expected * 2
     )
 
 
@@ -222,10 +229,10 @@ def test_tiktokens_own_spelling_of_cl100k_is_compiled():
         r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"
         r"| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
     )
-    ours = PreTokenizer(pattern)
-    assert (ours.unsupported_reason, ours.may_leave_gaps) == (None, False)
+    splitter = PreTokenizer(pattern)
+    assert (splitter.unsupported_reason, splitter.may_leave_gaps) == (None, False)
     for text in random_texts(ASCII + WIDE, 60, seed=9):
-        assert ours.split(text[:40]) == tiktoken_matches(pattern, text[:40])
+        assert splitter.split(text[:40]) == tiktoken_matches(pattern, text[:40])
 
 
 @pytest.mark.parametrize(
@@ -239,8 +246,8 @@ def test_tiktokens_own_spelling_of_cl100k_is_compiled():
 )
 def test_what_has_no_tables_says_why(pattern, unsupported_reason, caplog):
     PreTokenizer(pattern).warn_if_slow()
-    said = " ".join(caplog.messages)  # once PySpark is imported, `caplog.text` is JSON
-    assert f"The pattern has {unsupported_reason}, so the regex package runs it" in said
+    logged = " ".join(caplog.messages)  # once PySpark is imported, `caplog.text` is JSON
+    assert f"The pattern has {unsupported_reason}, so the regex package runs it" in logged
 
 
 @pytest.mark.parametrize(
@@ -253,9 +260,9 @@ def test_what_an_engine_may_read_otherwise_is_refused(pattern):
 
 def test_a_stored_regex_with_no_dialect_is_pythons():
     stored = {"pattern": r"[\p{L}&&[^a]]+|\p{L}+$|\p{L}+", "normalize": [], "digits": None}
-    ours, text = PreTokenizer.from_json(stored), "a]] a\U000323b0 b\n"
-    assert [p for p in ours.split(text) if p.strip()] == regex.findall(stored["pattern"], text)
-    assert ours.to_json().keys() == {*stored, "unicode_version"}
+    splitter, text = PreTokenizer.from_json(stored), "a]] a\U000323b0 b\n"
+    assert [p for p in splitter.split(text) if p.strip()] == regex.findall(stored["pattern"], text)
+    assert splitter.to_json().keys() == {*stored, "unicode_version"}
     with pytest.raises(PatternError):
         PreTokenizer(r"(a)\1").regexes_in(ONIGURUMA)
 

@@ -25,12 +25,12 @@ SEQUENCES = [steps for size in (1, 2) for steps in itertools.permutations(NORMAL
 
 
 def assert_equal_to_the_library(steps, documents):
-    ours, expected = PreTokenizer(normalize=steps), documents
+    normalizer, expected = PreTokenizer(normalize=steps), documents
     for step in steps:
         expected = list(map(LIBRARY_NORMALIZERS[step].normalize_str, expected))
-    texts, changed = ours.normalized(Texts.of(map(str.encode, documents)))
+    texts, changed = normalizer.normalized(Texts.of(map(str.encode, documents)))
     for index, (document, data) in enumerate(zip(documents, texts.to_list(), strict=True)):
-        assert data.decode() == ours.normalize_string(document) == expected[index]
+        assert data.decode() == normalizer.normalize_string(document) == expected[index]
     assert changed.tolist() == [i for i, old in enumerate(documents) if old != expected[i]]
     assert len(texts.data) >= texts.nbytes + PADDING
 

@@ -1,4 +1,4 @@
-"""Where the engines read the same pattern differently."""
+"""The regex engines that patterns are written for, and how their syntax differs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,16 +21,18 @@ TIKTOKEN, ONIGURUMA, PYTHON = "tiktoken", "oniguruma", "regex"
 
 
 class Dialect(NamedTuple):
+    """How one engine reads the parts of a pattern on which the engines differ."""
+
     anchors: Mapping[str, Node]
-    flags: Mapping[str, str]  # each letter that it takes, and the usual letter for that
+    flags: Mapping[str, str]  # maps each of its flag letters to the usual letter
     escape: str  # a regex for the ways to write a code point
-    category: str  # and for the ways to write a category or a script
-    group: str  # and for the ways to name a group
+    category: str  # a regex for the ways to write a category or a script
+    group: str  # a regex for the ways to name a group
     more_word: str = ""  # `\w` is letters, marks, digits, connectors and these
     more_bare_word: str = ""  # and outside a class, these too
     repeats_counts: bool = False  # `{1,3}+` is a repeat of a repeat, and `{2}?` an option
     folds_strings: bool = False  # `(?i:ss)` matches ß
-    uses_own_sets: bool = False  # each class is what the installed engine says it is
+    asks_engine_for_sets: bool = False  # the installed engine says what a class holds
 
 
 _INNER_LINE_START = Concat((LINE_START, Choice((TEXT_START, Look(ANY)))))  # not at the very end
@@ -65,7 +67,7 @@ DIALECTS = Registry(
             r"x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}",
             r"[A-Z]|\{[^}]+\}",
             "P?<" + _NAME,
-            uses_own_sets=True,
+            asks_engine_for_sets=True,
         ),
     },
 )

@@ -1,7 +1,8 @@
-"""A pattern as a graph, over symbols: the classes of characters that the pattern tells apart.
+"""Turn a pattern's tree into a nondeterministic automaton (NFA), and step through it.
 
-A thread is a node that a match has reached. Threads are kept in order of priority, which is the
-order in which a backtracking engine would try them. A look-around may see one character.
+The automaton reads *symbols*: the classes of characters that the pattern tells apart. A *thread* is
+a node that a match has reached. Threads are kept in order of priority, which is the order in which
+a backtracking engine would try them. A look-around may see only one character.
 """
 
 from collections.abc import Iterable
@@ -28,18 +29,22 @@ _MOST_SYMBOLS, _MOST_NODES, _MOST_WORK = 255, 5000, 1_000_000
 
 
 class _Step(NamedTuple):
+    """A node that reads one of these symbols and goes on to the node `onward`."""
+
     symbols: int  # a bit for each
     onward: int
 
 
 class _Test(NamedTuple):
+    """A node that goes on to `onward` if the look-around, which starts at `body`, holds."""
+
     look: Look
     body: int
     onward: int
 
 
 def symbols_of(trees: Iterable[Node]) -> list[int]:
-    """The coarsest sets of code points that no class of these patterns cuts in two."""
+    """Partition the code points into the fewest sets that no class of the patterns divides."""
     symbols = [ANYTHING]
     for codes in dict.fromkeys(n.codes for t in trees for n in walk(t) if isinstance(n, Chars)):
         for index, symbol in enumerate(symbols[:]):
@@ -52,7 +57,7 @@ def symbols_of(trees: Iterable[Node]) -> list[int]:
 
 
 class Nfa:
-    """`edge` is one more symbol, in no class, for what lies before and after the text."""
+    """A pattern's automaton. `edge` is an extra symbol, in no class, for both ends of the text."""
 
     def __init__(self, tree: Node, symbols: list[int]) -> None:
         self._symbols, self.edge = symbols, len(symbols)
@@ -63,10 +68,11 @@ class Nfa:
         self.start = self._build(tree, MATCH)
 
     def bits(self, chars: Chars) -> int:
+        """Return a mask of the symbols that make up a class."""
         return sum(1 << n for n, symbol in enumerate(self._symbols) if symbol & chars.codes)
 
     def as_seen_behind(self, symbol: int) -> int:
-        """The last symbol that every look-behind takes for this one."""
+        """Return the last symbol that no look-behind can tell from this one, to save states."""
         return next(
             other
             for other in range(self.edge, -1, -1)
@@ -74,14 +80,16 @@ class Nfa:
         )
 
     def spend(self, work: int) -> None:
+        """Count work, and give up on a pattern that takes too much."""
         self._work += work
         if self._work > _MOST_WORK:
             raise PatternError("too many states")
 
     def follow(self, threads: Threads, before: int, symbol: int) -> tuple[Threads, int | None]:
-        """The threads after the symbol, and the end that one reaches in front of it, if any.
+        """Advance the threads over a symbol, with the symbol `before` behind them.
 
-        That end beats all threads of lower priority, so those are left out.
+        Also return the end that a thread reaches in front of the symbol, if any. That end beats all
+        threads of lower priority, so those are left out.
         """
         key = threads, before, symbol
         if key not in self._followed:
@@ -100,12 +108,12 @@ class Nfa:
             elif isinstance(node, _Step):
                 if node.symbols >> symbol & 1:
                     onward[node.onward] = True
-            elif self._finds(node, before, symbol) != node.look.negated:
+            elif self._look_matches(node, before, symbol) != node.look.negated:
                 pending.append(node.onward)
         self.spend(len(seen))
         return tuple(onward), pending[-1] if pending else None
 
-    def _finds(self, test: _Test, before: int, symbol: int) -> bool:
+    def _look_matches(self, test: _Test, before: int, symbol: int) -> bool:
         if test.look.behind:
             before, symbol = self.edge, before
         threads, end = self.follow((test.body,), before, symbol)
@@ -123,6 +131,7 @@ class Nfa:
         return len(self._nodes) - 1
 
     def _build(self, node: Node, onward: int) -> int:
+        """Add the nodes that match `node` and then go to `onward`. Return the first of them."""
         match node:
             case Chars():
                 return self._add(_Step(self.bits(node), onward))
@@ -139,14 +148,14 @@ class Nfa:
             case Look(body, behind):
                 if behind:
                     choices = body.parts if isinstance(body, Choice) else [body]
-                    singles = [each for each in choices if isinstance(each, Chars)]
+                    singles = [choice for choice in choices if isinstance(choice, Chars)]
                     if len(singles) < len(choices):
                         raise PatternError("a look-behind past one character")
                     self._behind += map(self.bits, singles)
                 return self._add(_Test(node, self._build(body, MATCH), onward))
 
     def _repeat(self, repeat: Repeat, onward: int, early: int) -> int:
-        """`early` is the way on when the body could have come once more."""
+        """Build a repeat. It goes to `early` if it stops short of its most, else to `onward`."""
         order = -1 if repeat.lazy else 1
         if repeat.most is None:
             fork: list[int] = []
@@ -159,7 +168,10 @@ class Nfa:
         return onward
 
     def _atomic(self, body: Node, onward: int) -> int:
-        """`x++` is `x+(?!x)`, and at a pattern's end nothing could ask for a character back."""
+        """Build an atomic group, in the cases that need no backtracking control.
+
+        `x++` is `x+(?!x)`, and at a pattern's end nothing could ask for a character back.
+        """
         if onward == MATCH or all(isinstance(node, Chars | Concat) for node in walk(body)):
             return self._build(body, onward)
         if isinstance(body, Repeat) and isinstance(body.body, Chars):

@@ -1,6 +1,6 @@
-r"""From a tree back to a pattern, for another engine.
+r"""Translate a pattern for another engine, by writing its tree back as text.
 
->>> respelled(r"(?P<n>\p{N}{1,3}+)|\U0001F600", "tiktoken", "oniguruma")
+>>> translate(r"(?P<n>\p{N}{1,3}+)|\U0001F600", "tiktoken", "oniguruma")
 '(?>\\p{N}{1,3})|😀'
 """
 
@@ -24,8 +24,8 @@ from bpe_spark.pretokenize.unicode import ANYTHING, ranges_of
 _SIGNS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 
 
-def respelled(pattern: str, dialect: str, target: str) -> str:
-    """A pattern that splits in the target's engine as this one does in its own."""
+def translate(pattern: str, dialect: str, target: str) -> str:
+    """Return a pattern that splits in the `target` dialect as this one does in `dialect`."""
     if dialect == target:
         return pattern
     tree = parse(pattern, dialect)
@@ -33,11 +33,13 @@ def respelled(pattern: str, dialect: str, target: str) -> str:
         raise PatternError("matches that can be empty")
     if parsed(pattern, target) == tree:
         return pattern
-    return spell(tree, lambda c: c.source if parsed(c.source, target) == c else listed(c.codes))
+    return to_pattern(
+        tree, lambda c: c.source if parsed(c.source, target) == c else listed(c.codes)
+    )
 
 
 def listed(codes: int) -> str:
-    """The set as ranges, which every engine reads alike."""
+    """Write a set of code points as a class of ranges, which every engine reads alike."""
     if codes in (0, ANYTHING):
         return r"[\s\S]" if codes else r"[^\s\S]"
     if codes.bit_count() == 1:
@@ -52,9 +54,13 @@ def _escaped(code: int) -> str:
     return rf"\u{code:04X}"
 
 
-def spell(node: Node, chars: Callable[[Chars], str]) -> str:
+def to_pattern(node: Node, chars: Callable[[Chars], str]) -> str:
+    """Write a tree as a pattern. `chars` writes each of its sets of characters."""
+
     def grouped(part: Node, bare: tuple[type, ...]) -> str:
-        return spell(part, chars) if isinstance(part, bare) else f"(?:{spell(part, chars)})"
+        return (
+            to_pattern(part, chars) if isinstance(part, bare) else f"(?:{to_pattern(part, chars)})"
+        )
 
     match node:
         case Chars():
@@ -62,11 +68,12 @@ def spell(node: Node, chars: Callable[[Chars], str]) -> str:
         case Concat(parts):
             return "".join(grouped(part, (Chars, Concat, Repeat, Atomic, Look)) for part in parts)
         case Choice(parts):
-            return "|".join(spell(part, chars) for part in parts)
+            return "|".join(to_pattern(part, chars) for part in parts)
         case Repeat(body, least, most, lazy):
             count = _SIGNS.get((least, most)) or f"{{{least},{most or ''}}}"
             return grouped(body, (Chars, Atomic)) + count + ("?" if lazy else "")
         case Atomic(body):
-            return f"(?>{spell(body, chars)})"
+            return f"(?>{to_pattern(body, chars)})"
         case Look(body, behind, negated):
-            return f"(?{'<' * behind}{'=!'[negated]}{spell(body, chars)})"
+            direction, test = "<" if behind else "", "!" if negated else "="
+            return f"(?{direction}{test}{to_pattern(body, chars)})"

@@ -1,4 +1,4 @@
-r"""From patterns to the tables of a machine that reads each character once.
+r"""Build the tables of a state machine that splits a text and reads each character once.
 
 A backtracking engine returns to the end of a match and starts again. This machine runs the next
 attempt alongside. Its state is a list of attempts, each begun where the one before has its best end
@@ -34,17 +34,19 @@ Attempts = list[tuple[int, Threads]]  # each with the cuts since its start, or i
 
 
 class SplitTables(NamedTuple):
+    """A compiled pattern, in the arrays that the scanner's kernel reads."""
+
     symbols: U8  # by code point
     rows: U32  # by a state's row plus a symbol: the next state's row
-    moves: I64  # likewise
+    moves: I64  # by the same index: what to do to the cuts
     edge: int  # the symbol that ends a text, and leads to row 0
-    oldest: U8  # by state: its first attempt's cuts or register. All before those are final.
+    oldest: U8  # by state: its first attempt's cuts or register. Earlier cuts are final.
     uses_registers: bool
-    has_gaps: bool
+    has_gaps: bool  # whether some text may be matched by nothing
 
 
 class _UnboundedError(Exception):
-    pass
+    """The machine would have to take back more cuts than its states can count."""
 
 
 class _State(NamedTuple):
@@ -54,7 +56,10 @@ class _State(NamedTuple):
 
 
 def as_run(tree: Node) -> tuple[Chars, int | None] | None:
-    """The class and the most characters, if the pattern is no more. Its cuts need no waiting."""
+    """Return the class and the longest match of a pattern that only repeats one class, else None.
+
+    Such a *run* never takes a cut back, so it can share a machine with the pattern after it.
+    """
     match tree:
         case Chars():
             return tree, 1
@@ -64,7 +69,7 @@ def as_run(tree: Node) -> tuple[Chars, int | None] | None:
 
 
 def build_tables(runs: Sequence[Node], tree: Node) -> SplitTables:
-    """For splitting by each of the runs in turn, and then by the tree."""
+    """Build the tables that split by each of the runs in turn, and then by the tree."""
     symbols = symbols_of([*runs, tree])
     nfa, by_code = Nfa(tree, symbols), np.zeros(CODE_POINTS, np.uint8)
     for number, codes in enumerate(symbols):
@@ -76,6 +81,8 @@ def build_tables(runs: Sequence[Node], tree: Node) -> SplitTables:
 
 
 class _Machine:
+    """Finds every state that the start can reach, and the move for each state and symbol."""
+
     def __init__(self, nfa: Nfa, runs: Sequence[Node], uses_registers: bool) -> None:
         self._nfa, self._uses_registers = nfa, uses_registers
         self._runs = [(nfa.bits(chars), most) for chars, most in filter(None, map(as_run, runs))]
@@ -93,12 +100,13 @@ class _Machine:
                 rows.append(row_of[after])
                 moves.append(move)
         oldest = np.array(
-            [each.attempts[0][0] if each.attempts else 0 for each in states], np.uint8
+            [reached.attempts[0][0] if reached.attempts else 0 for reached in states], np.uint8
         )
         arrays = np.array(rows, np.uint32), np.array(moves, np.int64)
         return SplitTables(symbols, *arrays, edge, oldest, self._uses_registers, self._may_fail())
 
     def _move(self, state: _State, symbol: int) -> tuple[_State, int]:
+        """Return the state after reading a symbol, and the packed move that leads there."""
         nfa = self._nfa
         nfa.spend(_MOVE_WORK)
         runs, is_cut = self._advance_runs(state.runs, symbol)
@@ -118,11 +126,16 @@ class _Machine:
         is_first = is_cut or not state.attempts
         threads, empty = nfa.follow((nfa.start,), nfa.edge if is_first else state.before, symbol)
         gap = NEW_GAP if is_first or empty is not None else GAP
-        alive.append((newest, _not_in(alive, threads if MATCH in threads else (*threads, gap))))
-        return _State(_up_to_a_sure_end(alive), self._behind[symbol], runs), move
+        alive.append(
+            (
+                newest,
+                _without_earlier_threads(alive, threads if MATCH in threads else (*threads, gap)),
+            )
+        )
+        return _State(_up_to_first_match(alive), self._behind[symbol], runs), move
 
     def _may_fail(self) -> bool:
-        """Whether there is a text at whose start the pattern matches no character."""
+        """Return whether there is a text at whose start the pattern matches no character."""
         nfa = self._nfa
         tried: list[tuple[Threads, int]] = [
             ((nfa.start,), before) for before in {*self._behind, nfa.edge}
@@ -142,17 +155,21 @@ class _Machine:
         return False
 
     def _advance(self, state: _State, symbol: int) -> tuple[Attempts, int, int]:
-        """The attempts that go on, and whose end comes first before the symbol, of what kind."""
+        """Advance the attempts over a symbol, up to the first that ends in front of it.
+
+        Return those that go on, the cuts or register of the one that ends, and its kind of end.
+        """
         alive: Attempts = []
         for register, threads in state.attempts:
             onward, end = self._nfa.follow(threads, state.before, symbol)
-            if onward := _not_in(alive, onward):
+            if onward := _without_earlier_threads(alive, onward):
                 alive.append((register, onward))
             if end is not None:
                 return alive, register, end
         return alive, 0, MATCH
 
     def _advance_runs(self, lengths: tuple[int, ...], symbol: int) -> tuple[tuple[int, ...], bool]:
+        """Return the runs' lengths after a symbol, and whether a run cuts in front of it."""
         after, is_cut = [], False
         for (bits, most), length in zip(self._runs, lengths, strict=True):
             inside = bits >> symbol & 1
@@ -168,13 +185,17 @@ def _free_register(attempts: Attempts) -> int:
     return next(register for register in range(REGISTERS) if register not in taken)
 
 
-def _not_in(earlier: Attempts, threads: Threads) -> Threads:
-    """If an earlier attempt has the same thread, any end that it reaches voids this attempt."""
+def _without_earlier_threads(earlier: Attempts, threads: Threads) -> Threads:
+    """Drop the threads that an earlier attempt has too.
+
+    Any end that such a thread reaches is the earlier attempt's, and voids this one.
+    """
     for _, taken in earlier:
         threads = tuple(thread for thread in threads if thread not in taken)
     return threads
 
 
-def _up_to_a_sure_end(attempts: Attempts) -> tuple[tuple[int, Threads], ...]:
+def _up_to_first_match(attempts: Attempts) -> tuple[tuple[int, Threads], ...]:
+    """Drop the attempts after the first that has matched, since its end will void them."""
     last = next((n for n, (_, threads) in enumerate(attempts) if MATCH in threads), len(attempts))
     return tuple(attempts[: last + 1])

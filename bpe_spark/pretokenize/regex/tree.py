@@ -1,4 +1,4 @@
-"""What a pattern means, whichever engine it was written for. Equal trees split alike."""
+"""The syntax tree of a pattern, which is the same for all dialects. Equal trees split alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,12 +7,15 @@ from bpe_spark.pretokenize.unicode import ANYTHING
 
 
 class PatternError(Exception):
-    """The pattern is beyond this step. The message names what it has: "a back-reference"."""
+    """A pattern has a feature that is not supported.
+
+    The message is a noun phrase that follows "The pattern has", such as "too many states".
+    """
 
 
 @dataclass(frozen=True)
 class Chars:
-    """One character of a set."""
+    """One character out of a set. `source` is how the pattern wrote it."""
 
     codes: int = field(repr=False)
     source: str = field(default="", compare=False)
@@ -38,13 +41,15 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Atomic:
-    """It gives back nothing of its first match. A possessive repeat is one."""
+    """A group that never backtracks into its first match. A possessive repeat is one."""
 
     body: "Node"
 
 
 @dataclass(frozen=True)
 class Look:
+    """A look-ahead or a look-behind."""
+
     body: "Node"
     behind: bool = False
     negated: bool = False
@@ -60,11 +65,13 @@ LAST_LINE_END = Look(Concat((Repeat(NEWLINE, 0, 1), TEXT_END)))
 
 
 def word_edge(word: Chars, negated: bool) -> Node:
+    r"""Build `\b`, or `\B` if `negated`, out of look-arounds."""
     sides = ((Look(word, True, left), Look(word, False, left == negated)) for left in (False, True))
     return Choice(tuple(map(Concat, sides)))
 
 
 def walk(node: Node) -> Iterator[Node]:
+    """Yield a node and all the nodes below it."""
     yield node
     if isinstance(node, Concat | Choice):
         for part in node.parts:

@@ -29,6 +29,7 @@ _ANY = 0xFF
 
 
 def scan_whole(texts: Texts) -> Iterator[I64]:
+    """Yield each text that is not empty as one piece."""
     ends = np.unique(texts.offsets)
     for first in range(0, len(ends) - 1, CHUNK_PIECES):
         yield ends[first : first + CHUNK_PIECES + 1]

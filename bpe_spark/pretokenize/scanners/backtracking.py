@@ -1,7 +1,7 @@
-"""Cut texts with the `regex` package: for a pattern that has no tables, and as their reference.
+"""Cut texts with the `regex` package: the fallback and the reference for compiled patterns.
 
-Matches are pieces, and so is each gap between them. A pattern of another dialect is written
-out with its classes as ranges, so that it keeps its own engine's meaning.
+Matches are pieces, and so is each gap between them. A pattern of another dialect is written out
+with its classes as ranges, so that it keeps the meaning that it has in its engine.
 """
 
 import functools
@@ -15,7 +15,7 @@ import regex
 from bpe_spark.arrays import I64, Texts
 from bpe_spark.pretokenize.regex.dialects import PYTHON
 from bpe_spark.pretokenize.regex.parser import parse
-from bpe_spark.pretokenize.regex.spelling import listed, spell
+from bpe_spark.pretokenize.regex.spelling import listed, to_pattern
 
 _CHUNK_PIECES = 1 << 15
 
@@ -30,11 +30,13 @@ def scan(pattern: str, dialect: str, texts: Texts) -> Iterator[I64]:
 @functools.lru_cache(maxsize=64)
 def _finder(pattern: str, dialect: str) -> Callable[[str], Iterator[Any]]:
     compiled = regex.compile(
-        pattern if dialect == PYTHON else spell(parse(pattern, dialect), lambda c: listed(c.codes))
+        pattern
+        if dialect == PYTHON
+        else to_pattern(parse(pattern, dialect), lambda c: listed(c.codes))
     )
 
     def find(text: str) -> Iterator[Any]:
-        """After an empty match the other engines move on, where Python's tries for a longer one."""
+        """Yield matches, moving on after an empty one, where `finditer` tries a longer one."""
         position = 0
         while position < len(text) and (match := compiled.search(text, position)):
             yield match

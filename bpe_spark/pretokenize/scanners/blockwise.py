@@ -1,7 +1,7 @@
-"""Cut texts into the pieces of a named pattern, a chunk at a time.
+"""Cut texts by GPT-2's pattern or one of its successors, a chunk at a time.
 
-A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. Blocks of 64 bytes
-do the runs of ASCII, and the scalar scanners each piece that a block cannot.
+A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. ASCII is cut in blocks
+of 64 bytes by `masks.py`. A piece that a block cannot decide goes to a scalar scanner.
 """
 
 from collections.abc import Iterator
@@ -33,6 +33,8 @@ _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
 
 class _Common(NamedTuple):
+    """The rules of any of these patterns but DeepSeek's, which has other character classes."""
+
     scanner: int
     classes: U8
 

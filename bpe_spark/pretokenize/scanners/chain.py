@@ -1,4 +1,4 @@
-"""Choose how to run a chain of splits, in which each pattern cuts the pieces of the one before."""
+"""Run a chain of regexes, in which each one cuts the pieces of the one before."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -15,16 +15,20 @@ from bpe_spark.registry import deferred
 
 
 class Pass(NamedTuple):
-    """One reading of the text."""
+    """One pass over the text, by a compiled pattern or by the fallback."""
 
     scan: Callable[[Texts], Iterator[I64]]
-    unsupported_reason: str | None = None  # what keeps it off the kernel
+    unsupported_reason: str | None = None  # why it could not be compiled
     may_leave_gaps: bool = True
 
 
 @functools.lru_cache(maxsize=64)
 def passes_of(patterns: tuple[str, ...], dialect: str) -> tuple[Pass, ...]:
-    """Plain runs, such as DeepSeek's of digits and of CJK, share the next pattern's pass."""
+    """Compile a chain into as few passes as possible.
+
+    A pattern that only repeats one class, such as DeepSeek's for digits, shares the next one's
+    pass.
+    """
     if not patterns:
         return ()
     *earlier, last = patterns
@@ -37,17 +41,15 @@ def passes_of(patterns: tuple[str, ...], dialect: str) -> tuple[Pass, ...]:
             runs.insert(0, run)
             earlier.pop()
         tables = build_tables(runs, tree)
-    except PatternError as unsupported_reason:
-        slow = Pass(
-            deferred("pretokenize.scanners.backtracking:scan", last, dialect),
-            str(unsupported_reason),
-        )
+    except PatternError as error:
+        slow = Pass(deferred("pretokenize.scanners.backtracking:scan", last, dialect), str(error))
         return (*passes_of(patterns[:-1], dialect), slow)
     quick = Pass(deferred("pretokenize.scanners.compiled:scan", tables), None, tables.has_gaps)
     return (*passes_of(tuple(earlier), dialect), quick)
 
 
 def scan(passes: tuple[Pass, ...], texts: Texts) -> Iterator[I64]:
+    """Yield the bounds of the pieces that are left after all passes, a chunk at a time."""
     if len(passes) == 1:
         yield from passes[0].scan(texts)
         return

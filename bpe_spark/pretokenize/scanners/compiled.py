@@ -1,6 +1,6 @@
-"""Cut texts by any pattern's tables, with no branch for a piece. `regex.tables` says how.
+"""Cut texts by a compiled pattern's tables, without a branch for each piece.
 
-`backtracking.scan` is the plain version.
+`regex/tables.py` explains the machine, and `backtracking.scan` is the reference.
 """
 
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ _LEAST_ROOM = 1 << 10
 
 
 def scan(tables: SplitTables, texts: Texts) -> Iterator[I64]:
+    """Yield chunks of bounds. Cuts that the machine may still take back wait for the next chunk."""
     cuts = np.zeros(min(CHUNK_PIECES, texts.nbytes) + 4 * _LEAST_ROOM, np.int64)
     registers = np.zeros(REGISTERS, np.int64)
     text = position = row = count = 0
@@ -51,6 +52,7 @@ def scan(tables: SplitTables, texts: Texts) -> Iterator[I64]:
 def _cut(
     tables: SplitTables, cell: int, position: int, count: int, registers: I64, cuts: I64
 ) -> int:
+    """Make one move: take cuts back, and write one at `position`. Return the new count."""
     move = get(tables.moves, cell)
     if tables.uses_registers:
         count = get(registers, move & REGISTERS - 1) + 1
@@ -73,7 +75,7 @@ def _scan_chunk(
     registers: I64,
     cuts: I64,
 ) -> tuple[int, int, int, int]:
-    """Go on until the cuts are nearly full. Return the text, position, row and count reached."""
+    """Scan until `cuts` is nearly full. Return the text, position, row and count reached."""
     while text + 1 < len(offsets) and count + _LEAST_ROOM < len(cuts):
         end = get(offsets, text + 1)
         stop = min(end, position + len(cuts) - count - 3)
@@ -90,7 +92,7 @@ def _scan_chunk(
 
 @kernel
 def _join_gaps(cuts: I64, count: int) -> int:
-    """Drop the cuts inside gaps, and the marks of all. Return how many are left."""
+    """Drop the cuts inside gaps, and clear each cut's kind of end. Return how many are left."""
     kept = 0
     for index in range(1, count + 1):
         cut, later = get(cuts, index), get(cuts, index + 1)

@@ -1,6 +1,6 @@
-"""DeepSeek's three splits in one step: digits, then CJK, and then the rest, which ends at either.
+"""Apply DeepSeek's three splits (digits, then CJK, then the rest) in one pass.
 
-The regexes in `patterns.py` are the reference.
+`blockwise.py` calls these steps. The regexes in `patterns.py` are the reference.
 """
 
 import functools
@@ -25,7 +25,7 @@ from bpe_spark.pretokenize.scanners import masks
 from bpe_spark.pretokenize.scanners.scalar import SPACE, number_end, whitespace_end
 from bpe_spark.pretokenize.unicode import mask_of, named_set, set_of
 
-# These take the bits of the letters' classes. What is then left of OTHER, no alternative matches.
+# These reuse the bits of the letters' classes. No alternative matches what is left in OTHER.
 _WORD, _SIGN = 1, 2
 _CJK_SHIFT = 8  # a run of CJK is cut by the same rules, so its classes are the same, shifted
 _CJK = 0xFF << _CJK_SHIFT
@@ -46,7 +46,10 @@ def deepseek() -> DeepSeek:
 
 @inline
 def block_starts(rules: DeepSeek, data: U8, start: int, end: int) -> int:
-    """As cl100k, up to a control character, but the blanks before a digit stay together."""
+    """Return the mask of the bytes that start a piece, up to the first control character.
+
+    It is cl100k's mask, except that the blanks before a digit stay together.
+    """
     block = masks.read_block(data, start)
     controls = ~(range_mask(data, start, 0x20, 0x7E) | block.whitespace)
     blank = block.whitespace & ~block.newline
@@ -63,7 +66,7 @@ def _ascii_letters_end(data: U8, position: int, end: int) -> int:
 
 @subroutine
 def _gap_end(classes: Array, data: U8, start: int, end: int, shift: int) -> int:
-    """The last character of the run leads a word, if one follows."""
+    """Return where a run of unmatched characters ends. A following word takes the last one."""
     last = position = start
     while True:
         kind, after = read_character(classes, data, position, end)
@@ -74,6 +77,7 @@ def _gap_end(classes: Array, data: U8, start: int, end: int, shift: int) -> int:
 
 @inline
 def piece_end(rules: DeepSeek, data: U8, start: int, end: int) -> int:
+    """Return where the piece at `start` ends."""
     classes = rules.classes
     kind, second = read_character(classes, data, start, end)
     following, third = read_character(classes, data, second, end)

@@ -1,4 +1,4 @@
-"""The named patterns on ASCII, 64 bytes at a time, without a branch per piece.
+"""Find where pieces start in ASCII text, 64 bytes at a time, without a branch per piece.
 
 A block starts where a piece starts, so nothing carries over from the block before. Each class of
 characters is a 64-bit mask with bit i for byte i: `mask << 1` marks what follows that class, and
@@ -31,6 +31,8 @@ from bpe_spark.pretokenize.scanners.scalar import (
 
 
 class Block(NamedTuple):
+    """A mask for each class of characters, over 64 bytes."""
+
     upper: int
     lower: int
     digit: int
@@ -71,10 +73,10 @@ def read_block(data: U8, start: int) -> Block:
 
 @inline
 def trusted_bits(block: Block, length: int) -> int:
-    """Bits 1 and up, as far as the masks can tell.
+    """Return a mask of the positions, from 1 up, at which the block's starts are right.
 
-    They know nothing of non-ASCII text, of contractions or of what follows the block, and how a
-    run of whitespace splits depends on what ends it.
+    The masks know nothing of non-ASCII text, of contractions or of what follows the block. Trailing
+    whitespace is left out too, since how it splits depends on what ends it.
     """
     letter_or_unseen = block.upper | block.lower | block.non_ascii
     unknown = block.non_ascii | block.apostrophe & ~shift_right(~letter_or_unseen, 1)
@@ -86,7 +88,7 @@ def trusted_bits(block: Block, length: int) -> int:
 def write_positions(bits: int, base: int, positions: Array, index: int) -> int:
     """Write `base + i` for each set bit i, from `positions[index]` on. Return where they end.
 
-    Eight at a time, past the last if need be, since a loop of varying length mispredicts.
+    It writes eight at a time, past the last if need be, since a loop of varying length mispredicts.
     """
     end = index + count_bits(bits)
     while True:
@@ -110,12 +112,13 @@ def _last_of_runs(mask: int) -> int:
 
 @inline
 def _extend_forward(seeds: int, through: int) -> int:
-    """The seeds and the rest of their runs in `through`: an addition's carry finds them."""
+    """Extend each seed to the end of its run in `through`, by an addition's carry."""
     return (wrapping_add(through, seeds) ^ through) & through | seeds
 
 
 @inline
 def _extend_backward(seeds: int, through: int) -> int:
+    """Extend each seed back to the start of its run in `through`."""
     for step in range(6):
         seeds |= shift_right(seeds, 1 << step) & through
         through &= shift_right(through, 1 << step)
@@ -124,6 +127,7 @@ def _extend_backward(seeds: int, through: int) -> int:
 
 @inline
 def _digit_triples(digit: int) -> int:
+    """Mark every third digit of each run of digits, from its first."""
     starts = latest = _first_of_runs(digit)
     third_or_later = digit & digit << 1 & digit << 2
     for _ in range(3):  # most numbers need no more, and so no branch
@@ -148,7 +152,10 @@ def gpt2_starts(block: Block) -> int:
 
 @inline
 def _prefixed_word_starts(block: Block, trailing: int) -> int:
-    """What cl100k and o200k share. Symbols take along the run of `trailing` from a newline on."""
+    """Return the starts that cl100k and o200k share.
+
+    A run of symbols that a newline follows takes along the run of `trailing` from there on.
+    """
     taken = _extend_forward(block.symbol << 1 & block.newline, trailing)
     symbols = _first_of_runs(block.symbol & ~taken) & ~(block.space << 1)
     blank = block.whitespace & ~block.newline

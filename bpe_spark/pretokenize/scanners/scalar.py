@@ -1,4 +1,4 @@
-"""The named patterns, one piece at a time, on any text.
+"""Find the end of one piece under GPT-2's pattern or one of its successors, in any text.
 
 Each `*_piece_end` takes valid UTF-8 in `data[start:end]`, not empty, and returns where the regex's
 match at `start` ends. The regexes in `patterns.py` are the reference.
@@ -31,7 +31,7 @@ _KEEP_CASE, _IGNORE_CASE = 0, 0x20  # or-ed into a letter
 
 @subroutine
 def _contraction_end(data: U8, start: int, end: int, fold: int) -> int:
-    """After 's, 't, 're, 've, 'm, 'll or 'd, given the apostrophe; else `start`."""
+    """Return the end of the 's, 't, 're, 've, 'm, 'll or 'd at `start`, or else `start`."""
     first = get(data, start + 1) if start + 1 < end else 0
     second = get(data, start + 2) if start + 2 < end else 0
     if fold and first == 0xC5 and second == 0xBF:  # the long s, ſ, folds to s
@@ -46,7 +46,11 @@ def _contraction_end(data: U8, start: int, end: int, fold: int) -> int:
 
 @subroutine
 def whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) -> int:
-    """Through the run's last `breaks` character; else all but the one that leads the next piece."""
+    """Return where a piece of whitespace ends.
+
+    That is after the run's last character of the class `breaks`. If it has none, the piece leaves
+    the run's last character to lead the next piece.
+    """
     last = position = after_break = start
     while True:
         kind, after = read_character(classes, data, position, end)
@@ -62,7 +66,7 @@ def whitespace_end(classes: U8, data: U8, start: int, end: int, breaks: int) -> 
 
 @inline
 def number_end(classes: U8, data: U8, position: int, end: int, digits: int) -> int:
-    """Given where its first digit ends."""
+    """Return the end of a number of up to `digits` digits, whose first ends at `position`."""
     for _ in range(digits - 1):
         kind, after = read_character(classes, data, position, end)
         if kind == NUMBER:
@@ -74,7 +78,7 @@ def number_end(classes: U8, data: U8, position: int, end: int, digits: int) -> i
 def _non_word_end(
     classes: U8, data: U8, start: int, end: int, digits: int, also_trailing: int
 ) -> int:
-    """What cl100k and o200k share: a few digits, symbols with line ends, or whitespace."""
+    """Return the end of a number, of symbols or of whitespace, under cl100k and o200k."""
     kind, position = read_character(classes, data, start, end)
     if kind == NUMBER:
         return number_end(classes, data, position, end, digits)
@@ -120,7 +124,7 @@ def cl100k_piece_end(classes: U8, data: U8, start: int, end: int, digits: int) -
 
 @inline
 def _cased_word_end(classes: U8, data: U8, start: int, end: int) -> tuple[int, bool]:
-    """Where `UPPER* LOWER+` ends, and True; failing that, where `UPPER*` ends, and False."""
+    """Return where `UPPER* LOWER+` ends and True or, failing that, `UPPER*` and False."""
     position = after_either_case = start
     while True:
         kind, after = read_character(classes, data, position, end)

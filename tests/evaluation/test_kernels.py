@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from bpe_spark.arrays import Texts, offsets_of
 from bpe_spark.evaluation.candidate import short_names
-from bpe_spark.evaluation.counts import count_characters_and_words, count_tokens
-from bpe_spark.evaluation.round_trip import RoundTrip
+from bpe_spark.evaluation.kernels import RoundTrip, count_characters_and_words, count_tokens
+from bpe_spark.evaluation.metrics import script_of
 from bpe_spark.evaluation.sums import GroupSums, LargestGroups
-from bpe_spark.evaluation.usage import script_of
 
 pytestmark = pytest.mark.kernel
 
@@ -33,7 +32,7 @@ def words_in(text):
         Fraction(len(regex.findall(rf"(?=\p{{L}}){script}", text)), letters)
         for script, letters in LETTERS_TO_A_WORD.items()
     )
-    return sum(bool(regex.search(r"[\p{L}\p{N}]", each)) for each in spans) + math.ceil(parts)
+    return sum(bool(regex.search(r"[\p{L}\p{N}]", span)) for span in spans) + math.ceil(parts)
 
 
 @given(texts)

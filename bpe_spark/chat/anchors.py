@@ -1,12 +1,15 @@
 """Find where a template has put each message's text, whatever it trims, drops or escapes.
 
-The conversation is rendered once more, with brackets around its strings. Without the brackets that
-must be the true rendering, and they then show what came from which message:
+The conversation is rendered once more, with numbered brackets around its strings:
 
     <|user|>⟦0:Hi⟧<|end|><|assistant|>⟦1:Hello⟧<|end|>
 
-A bracket would hide the `</think>` that a template looks for, so if need be the text on each side
-of such a marker gets its own.
+Without the brackets, that must equal the true rendering. Each pair then gives an *anchor*: a range
+of the text that came from the record. All else is the template's markup, and only there do special
+tokens count. The real brackets are `~@0@1;Hello~@0@;`, with a delimiter that the text lacks.
+
+A template may cut a string at a *marker* such as `</think>`, and so cut a pair in two. Then the
+conversation is traced again, with a pair on each side of each marker.
 """
 
 import re
@@ -17,14 +20,18 @@ from typing import Any, NamedTuple, cast
 
 from bpe_spark.chat.errors import ConversationError, bad_record
 from bpe_spark.chat.messages import REASONING_KEYS, Conversation, Json, function_of, has_parts
-from bpe_spark.chat.spellings import INLINE_REASONING
+from bpe_spark.chat.variants import INLINE_REASONING
 
 NO_MESSAGE = -1  # the owner of text that is only traced so that it cannot be a special token
 _NAMING_KEYS = ("role", "type", "id", "name", "tool_call_id")  # templates compare their values
 
 
 class Anchor(NamedTuple):
-    """Text that came from the record. `call` numbers the tool call whose name it is, from 1."""
+    """A range of the rendered text that came from the record.
+
+    `message` is the message's number. If the range is a tool call's name, `call` numbers that call
+    from 1.
+    """
 
     start: int
     stop: int
@@ -32,78 +39,93 @@ class Anchor(NamedTuple):
     call: int = 0
 
 
-def touching(span: tuple[int, int], anchors: list[Anchor]) -> list[Anchor]:
-    """Find those of the anchors, which are in order, that share some text with the span."""
+def anchors_in(span: tuple[int, int], anchors: list[Anchor]) -> list[Anchor]:
+    """Return the anchors that overlap the span. The anchors must be in order."""
     first = bisect_right(anchors, span[0], key=lambda anchor: anchor.stop)
     return anchors[first : bisect_right(anchors, span[1] - 1, key=lambda anchor: anchor.start)]
 
 
-def without_echoes(anchors: list[Anchor]) -> list[Anchor]:
-    """Keep the messages' own text. A tool's turn may name the call again, which is not the call."""
-    named, kept = set[tuple[int, ...]](), []
+def message_anchors(anchors: list[Anchor]) -> list[Anchor]:
+    """Drop the anchors that belong to no message, and the repeats of a call's name.
+
+    A tool's turn may print the name again, and that is no part of the call.
+    """
+    seen_calls, kept = set[tuple[int, int]](), []
     for anchor in anchors:
-        if anchor.message != NO_MESSAGE and anchor[2:] not in named:
+        call = anchor.message, anchor.call
+        if anchor.message != NO_MESSAGE and call not in seen_calls:
             kept.append(anchor)
-            named.update([anchor[2:]] if anchor.call else [])
+            if anchor.call:
+                seen_calls.add(call)
     return kept
 
 
 class Omission(NamedTuple):
-    """Something of a message, or of the whole record, that is not in the text."""
+    """A part of a message, or of the whole record, that the template has left out."""
 
     kind: str
     message: int
-    key: str = ""  # of the message, if that is its kind
+    key: str = ""  # the message's key, if the kind is "key"
 
 
 class Trace(NamedTuple):
+    """Where a conversation's strings are in the rendered text, and which are missing."""
+
     anchors: list[Anchor]
     omissions: list[Omission]
 
 
 class Tracer:
+    """Traces the conversations of one template, which looks for these `markers`."""
+
     def __init__(self, markers: Collection[str], special_tokens: Collection[str]) -> None:
-        harmless = [own for own in markers if not any(token in own for token in special_tokens)]
+        # A marker stays outside the brackets, so one that holds a special token is a last resort.
+        harmless = [m for m in markers if not any(token in m for token in special_tokens)]
         patterns = {
-            "|".join(map(re.escape, sorted(own, key=len)[::-1])) for own in (harmless, markers)
+            "|".join(map(re.escape, sorted(group, key=len)[::-1])) for group in (harmless, markers)
         }
         self._markers = [
             None,
-            *(re.compile(f"({own})") for own in sorted(patterns, key=len) if own),
+            *(re.compile(f"({pattern})") for pattern in sorted(patterns, key=len) if pattern),
         ]
-        self._signs = {char for token in special_tokens for char in token if not char.isalnum()}
-        self._signs -= {"_", "-", " "}
+        # A string with none of these characters cannot be part of a special token.
+        self._token_chars = {
+            char for token in special_tokens for char in token if not char.isalnum()
+        }
+        self._token_chars -= {"_", "-", " "}
 
     def trace(
         self, conversation: Conversation, text: str, render: Callable[[Conversation], str]
     ) -> Trace:
-        """`text` is the true rendering."""
-        sign = next(own for own in map("~@{}@".format, count()) if own not in text)
-        found = None
+        """Trace a conversation whose true rendering is `text`. The try that loses least wins."""
+        delimiter = next(
+            candidate for candidate in map("~@{}@".format, count()) if candidate not in text
+        )
+        best = None
         for markers in self._markers:
-            brackets = _Brackets(sign, markers, self._signs)
+            brackets = _Brackets(delimiter, markers, self._token_chars)
             bracketed = brackets.around(conversation)
             if markers and not brackets.has_split:
                 continue
             try:
-                places = list(_places(render(bracketed), sign, text))
+                places = list(_bracket_places(render(bracketed), delimiter, text))
             except ConversationError:
                 continue
             trace = brackets.trace_of(places)
-            if found is None or len(trace.omissions) < len(found.omissions):
-                found = trace
-            if not found.omissions:
+            if best is None or len(trace.omissions) < len(best.omissions):
+                best = trace
+            if not best.omissions:
                 break
-        if found is None:
+        if best is None:
             raise bad_record(
                 "the chat template changes its text in a way that cannot be followed, so its own "
                 "special tokens cannot be told from the messages'"
             )
-        return found
+        return best
 
 
 class _Bracketed(str):
-    """Equal to what it was, since a template may compare one message with another."""
+    """A bracketed string that still equals the plain one, since a template may compare them."""
 
     plain: str
 
@@ -118,20 +140,20 @@ class _Bracketed(str):
 
 
 class _BracketedKey(_Bracketed):
-    """Sorts as it did, since `dictsort` orders keys by their lower case."""
+    """A bracketed key that sorts as the plain one, since `dictsort` orders by `lower()`."""
 
     def lower(self) -> str:
         return self.plain.lower()
 
 
-def _standing_for(plain: str, text: str, kind: type[_Bracketed] = _Bracketed) -> _Bracketed:
+def _bracketed_as(plain: str, text: str, kind: type[_Bracketed] = _Bracketed) -> _Bracketed:
     bracketed = kind(text)
     bracketed.plain = plain
     return bracketed
 
 
 class _Piece(NamedTuple):
-    """A bracketed text. If it must show, `omission` says what it is part of."""
+    """Who owns a bracketed string. If it must appear, `omission` says what is lost without it."""
 
     message: int
     call: int = 0
@@ -139,8 +161,12 @@ class _Piece(NamedTuple):
 
 
 class _Brackets:
-    def __init__(self, sign: str, markers: re.Pattern[str] | None, signs: set[str]) -> None:
-        self._sign, self._markers, self._signs = sign, markers, signs
+    """Puts brackets around the strings of one conversation, and remembers who owns each pair."""
+
+    def __init__(
+        self, delimiter: str, markers: re.Pattern[str] | None, token_chars: set[str]
+    ) -> None:
+        self._delimiter, self._markers, self._token_chars = delimiter, markers, token_chars
         self._pieces: list[_Piece] = []  # by the number in their brackets
         self.has_split = False
 
@@ -154,14 +180,16 @@ class _Brackets:
         )
 
     def trace_of(self, places: list[tuple[int, int, int]]) -> Trace:
-        """`places` have the start, the stop and the number of each piece that showed."""
+        """Make the trace from the start, the stop and the number of each pair that appeared."""
         anchors = [Anchor(start, stop, *self._pieces[number][:2]) for start, stop, number in places]
         shown = {number for _, _, number in places}
         missing = (piece for number, piece in enumerate(self._pieces) if number not in shown)
         return Trace(anchors, list(dict.fromkeys(p.omission for p in missing if p.omission)))
 
     def _message(self, number: int, message: Json) -> Json:
-        reasoning = self._value(message.get("reasoning_content"), _required(number, "reasoning"))
+        reasoning = self._value(
+            message.get("reasoning_content"), _required_piece(number, "reasoning")
+        )
         bracketed: Json = {}
         for key, value in message.items():
             if key == "tool_calls":
@@ -183,20 +211,20 @@ class _Brackets:
         return bracketed
 
     def _text(self, text: str, number: int, message: Json) -> str:
-        """The tags of inline reasoning stay outside, as if the template had written them."""
+        """Bracket a message's text. Inline reasoning's tags stay outside, and count as markup."""
         kind = "system" if message["role"] in ("system", "developer") else "text"
-        piece = _required(number, "call-text" if "tool_calls" in message else kind)
+        piece = _required_piece(number, "call-text" if "tool_calls" in message else kind)
         is_inline = message["role"] == "assistant" and "</think>" in text
         if not (inline := is_inline and INLINE_REASONING.match(text)):
             return cast(str, self._value(text, piece))
         opening, reasoning, closing, answer = inline.groups("")
-        reasoning = self._value(reasoning, _required(number, "reasoning"))
-        return _standing_for(text, opening + reasoning + closing + self._value(answer, piece))
+        reasoning = self._value(reasoning, _required_piece(number, "reasoning"))
+        return _bracketed_as(text, opening + reasoning + closing + self._value(answer, piece))
 
     def _call(self, call: Json, number: int, position: int) -> Json:
         function, unowned = dict(function_of(call)), _Piece(NO_MESSAGE)
         name = self._pair(function["name"], _Piece(number, position, Omission("call", number)))
-        function["name"] = _standing_for(function["name"], name)
+        function["name"] = _bracketed_as(function["name"], name)
         if "arguments" in function:
             function["arguments"] = self._value(function["arguments"], unowned)
         rest: Json = self._value(
@@ -205,7 +233,7 @@ class _Brackets:
         return call | rest | ({"function": function} if "function" in call else function)
 
     def _value(self, value: Any, piece: _Piece, kind: type[_Bracketed] = _Bracketed) -> Any:
-        """Keys are bracketed too, so that a result with only numbers has a place in the text."""
+        """Bracket every string in a value, and its keys, so that one of numbers has an anchor."""
         if isinstance(value, list):
             return [self._value(item, piece) for item in value]
         if isinstance(value, dict):
@@ -216,30 +244,34 @@ class _Brackets:
                 for key, item in value.items()
             }
         if not isinstance(value, str) or (
-            piece.message == NO_MESSAGE and self._signs.isdisjoint(value)
+            piece.message == NO_MESSAGE and self._token_chars.isdisjoint(value)
         ):
             return value
         parts = self._markers.split(value) if self._markers else [value]  # every second is a marker
         self.has_split |= len(parts) > 1
         parts[::2] = [self._pair(part, piece) for part in parts[::2]]
-        return _standing_for(value, "".join(parts), kind)
+        return _bracketed_as(value, "".join(parts), kind)
 
     def _pair(self, text: str, piece: _Piece) -> str:
-        """Put the brackets inside the whitespace, which a template may trim."""
+        """Bracket one string, inside its outer whitespace, which a template may trim."""
         if not (inner := text.strip()):
             return text
         start = len(text) - len(text.lstrip())
-        pair = f"{self._sign}{len(self._pieces)};{inner}{self._sign};"
+        pair = f"{self._delimiter}{len(self._pieces)};{inner}{self._delimiter};"
         self._pieces.append(piece)
         return text[:start] + pair + text[start + len(inner) :]
 
 
-def _required(message: int, kind: str) -> _Piece:
+def _required_piece(message: int, kind: str) -> _Piece:
     return _Piece(message, 0, Omission(kind, message))
 
 
-def _places(bracketed: str, sign: str, text: str) -> Iterator[tuple[int, int, int]]:
-    first, *parts = bracketed.split(sign)
+def _bracket_places(bracketed: str, delimiter: str, text: str) -> Iterator[tuple[int, int, int]]:
+    """Yield the start and the stop in `text`, and the number, of each pair of brackets.
+
+    Raise ConversationError unless `bracketed` is `text` with brackets added.
+    """
+    first, *parts = bracketed.split(delimiter)
     position, is_same = len(first), text.startswith(first) and len(parts) % 2 == 0
     for opening, closing in zip(parts[::2], parts[1::2], strict=False):
         label, _, inner = opening.partition(";")

@@ -1,4 +1,4 @@
-"""The answer to "which should I pick", and the figures of a parallel text."""
+"""Tokenizers against the first one, with weights and with a parallel text."""
 
 import json
 
@@ -8,7 +8,7 @@ import tokenizers
 import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.cli.evaluation_text import summary_lines
-from bpe_spark.evaluation.choice import gini
+from bpe_spark.evaluation.metrics import gini
 from tests.support import write_jsonl
 
 NAMES = ["openai-community/gpt2", "HuggingFaceTB/SmolLM3-3B"]
@@ -64,13 +64,15 @@ def test_weights_and_a_parallel_text(evaluate, tmp_path):
         for name in NAMES
     )
     assert report["tokenizers"][1]["against_first"]["tokens"] == pytest.approx(second / first - 1)
-    for name, each in zip(NAMES, report["tokenizers"], strict=True):
+    for name, tokenizer in zip(NAMES, report["tokenizers"], strict=True):
         english, hindi = length(name, "en"), length(name, "hi")
-        assert each["parity"]["languages"] == [
+        assert tokenizer["parity"]["languages"] == [
             {"name": "en.txt", "tokens": english, "cost": 1},
             {"name": "hi.txt", "tokens": hindi, "cost": hindi / english},
         ]
-        assert each["parity"]["gini"] == pytest.approx((hindi - english) / 2 / (hindi + english))
+        assert tokenizer["parity"]["gini"] == pytest.approx(
+            (hindi - english) / 2 / (hindi + english)
+        )
     assert any(line.startswith("Gini") for line in summary_lines(report))
 
 

@@ -8,17 +8,17 @@ pytestmark = pytest.mark.kernel
 each_pattern = pytest.mark.parametrize("pattern", [name for name in PATTERNS if name != "none"])
 
 
-def assert_seams_change_no_piece(splitter, text):
-    """Cut at every seam, and return how many there are."""
+def assert_split_points_change_no_piece(splitter, text):
+    """Cut at every safe split point, and return how many there are."""
 
     def pieces(data):
         return splitter.split(splitter.normalize_string(data.decode()))
 
-    data, start, found, cuts = text.encode(), 0, [], 0
+    data, start, cut_pieces, cuts = text.encode(), 0, [], 0
     while (split_point := splitter.find_split_point(data, start)) is not None:
-        found += pieces(data[start:split_point])
+        cut_pieces += pieces(data[start:split_point])
         start, cuts = split_point, cuts + 1
-    assert found + pieces(data[start:]) == pieces(data)
+    assert cut_pieces + pieces(data[start:]) == pieces(data)
     return cuts
 
 
@@ -33,20 +33,20 @@ def assert_seams_change_no_piece(splitter, text):
         (["nfkc"], None),
     ],
 )
-def test_cutting_at_seams_changes_no_piece(pattern, normalize, digits):
+def test_cutting_at_split_points_changes_no_piece(pattern, normalize, digits):
     splitter = PreTokenizer(pattern, normalize, digits)
     texts = random_texts([*ASCII * 2, *WIDE, *UNSTABLE, "a=\u0338", "ΑΣ.", ".Α"], 450, seed=3)
-    assert sum(assert_seams_change_no_piece(splitter, text) for text in texts) > 1000
+    assert sum(assert_split_points_change_no_piece(splitter, text) for text in texts) > 1000
 
 
 @each_pattern
-def test_no_character_that_nfkc_changes_spoils_the_seam_after_it(pattern):
+def test_no_character_that_nfkc_changes_spoils_the_split_point_after_it(pattern):
     splitter = PreTokenizer(pattern, ["nfkc"])
     changing = [c for c in every_character()[:0xF800] if splitter.normalize_string(c) != c]
     text = "".join(f"{char}  {char}\n" for char in changing)
-    assert assert_seams_change_no_piece(splitter, text) > 1000
+    assert assert_split_points_change_no_piece(splitter, text) > 1000
 
 
 @pytest.mark.parametrize("pattern", ["none", r"\p{L}+"])
-def test_no_seam_is_known_for_whole_texts_or_a_regex(pattern):
+def test_no_split_point_is_known_for_whole_texts_or_a_regex(pattern):
     assert PreTokenizer(pattern).find_split_point is None

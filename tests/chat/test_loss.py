@@ -42,7 +42,10 @@ def learned(model, tmp_path):
         chat(corpus, tmp_path / "out", model, overwrite=True, **options)
         texts = (document["text"] for document in traced(tmp_path / "out", mask=True))
         parts = (re.findall("⟦(.*?)⟧", text, re.S) for text in texts)
-        return [[part.rstrip().removesuffix("<|im_end|>") for part in found] for found in parts]
+        return [
+            [part.rstrip().removesuffix("<|im_end|>") for part in of_document]
+            for of_document in parts
+        ]
 
     return learned
 
@@ -214,13 +217,13 @@ def test_parts_may_hold_reasoning_and_calls():
     typed = [("reasoning", "So."), ("text", "Wait."), ("tool_call", json.dumps(call))]
     parts = assistant([{"type": kind, "value": value} for kind, value in typed])
     keyed = calling("Wait.", "Paris") | {"reasoning_content": "So."}
-    ours = renderer(template("qwen3").read_text())
-    assert ours.render(conversation_of([user("q"), parts])) == ours.render(
+    chat_renderer = renderer(template("qwen3").read_text())
+    assert chat_renderer.render(conversation_of([user("q"), parts])) == chat_renderer.render(
         conversation_of([user("q"), keyed])
     )
 
 
-def test_each_value_reaches_the_text_in_the_spelling_that_the_template_takes():
+def test_each_value_reaches_the_text_in_the_variant_that_the_template_takes():
     result = [
         user("q"),
         assistant("call"),
@@ -232,10 +235,10 @@ def test_each_value_reaches_the_text_in_the_spelling_that_the_template_takes():
 
     call = calling("", "Paris")
     call["tool_calls"][0]["function"]["arguments"] = '{"port": "Harwich"}'
-    each = "{% for c in m.tool_calls or [] %}{{ c.function.name }}"
-    each += "{{ c.function.arguments | tojson if c.function.arguments is mapping }}{% endfor %}"
+    calls = "{% for c in m.tool_calls or [] %}{{ c.function.name }}"
+    calls += "{{ c.function.arguments | tojson if c.function.arguments is mapping }}{% endfor %}"
     assert '⟦weather{"port": "Harwich"}<|im_end|>⟧' in with_template(
-        "{{ m.content }}" + each, [user("q"), call]
+        "{{ m.content }}" + calls, [user("q"), call]
     )
 
     cited = "{% for d in documents %}{{ d.text }}{% endfor %}"
@@ -257,14 +260,14 @@ def test_each_value_reaches_the_text_in_the_spelling_that_the_template_takes():
     assert '⟦<think>Ask.</think>{"name": "sky", "arguments": {}}<|im_end|>⟧' in written
 
 
-def test_reasoning_is_learned_alike_in_either_spelling_or_is_refused():
+def test_reasoning_is_learned_alike_in_either_variant_or_is_refused():
     inline, field = assistant("<think>\nSo.\n</think>\n\n144"), assistant("144", reasoning="So.")
     by_field = (
         "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
     )
     answer = "{{ m.content.split('</think>')[-1] }}"
     for body in "{{ m.content }}", by_field + answer:
-        texts = {with_template(body, [user("q"), spelling]) for spelling in (inline, field)}
+        texts = {with_template(body, [user("q"), variant]) for variant in (inline, field)}
         assert len(texts) == 1 and "⟦<think>\nSo.\n</think>\n\n144<|im_end|>⟧" in texts.pop()
     with pytest.raises(BpeSparkError, match=r'reasoning of message 2.*may_drop="reasoning"'):
         with_template(answer, [user("q"), inline])
@@ -371,22 +374,22 @@ def test_fields_become_messages_and_an_empty_one_is_left_out(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "given", [{"chat_field": "messages"}, {"messages": ["user={q}", "assistant={a}"]}]
+    "options", [{"chat_field": "messages"}, {"messages": ["user={q}", "assistant={a}"]}]
 )
-def test_count_train_and_evaluate_read_what_a_conversation_says(tmp_path, given):
+def test_count_train_and_evaluate_read_what_a_conversation_says(tmp_path, options):
     record = {
         "messages": [user("low low"), assistant("lower")],
         "q": "low low",
         "a": "lower",
         "weight": 2,
     }
-    given = given | {"input": write_records(tmp_path / "a.jsonl", [record])}
-    counted = count_command(InlineRunner(), CountArguments(output=tmp_path / "words", **given))
+    options = options | {"input": write_records(tmp_path / "a.jsonl", [record])}
+    counted = count_command(InlineRunner(), CountArguments(output=tmp_path / "words", **options))
     assert counted["totals"]["text_bytes"] == len("low low\nlower")
-    train_command(InlineRunner(), TrainArguments(output=tmp_path / "tokenizer", **given))
+    train_command(InlineRunner(), TrainArguments(output=tmp_path / "tokenizer", **options))
     assert len(Tokenizer.load(tmp_path / "tokenizer").encode("low")) == 1
-    given |= {"tokenizers": tmp_path / "tokenizer", "output": tmp_path / "report"}
-    assert evaluate_command(InlineRunner(), EvaluateArguments(**given))["text_bytes"] == 13
+    options |= {"tokenizers": tmp_path / "tokenizer", "output": tmp_path / "report"}
+    assert evaluate_command(InlineRunner(), EvaluateArguments(**options))["text_bytes"] == 13
 
 
 def test_a_turns_end_token_that_is_the_separator_too_stands_once(model, tmp_path):

@@ -22,7 +22,12 @@ UNLEARNED += [{"loss_weight": 0.0}]
 
 class RandomRecord:
     def __init__(self, seed, loss_on):
-        self.chance, self.said, self.learned, self.optional = random.Random(seed), [], set(), set()
+        self.chance, self.serials, self.learned, self.optional = (
+            random.Random(seed),
+            [],
+            set(),
+            set(),
+        )
         self.beside, self.messages, self.thoughts = {}, [], set()
         if self.sometimes():
             self.beside["system"] = self.text()
@@ -48,8 +53,8 @@ class RandomRecord:
         return self.chance.random() < share
 
     def number(self):
-        self.said.append(str(55500 + len(self.said)))
-        return int(self.said[-1])
+        self.serials.append(str(55500 + len(self.serials)))
+        return int(self.serials[-1])
 
     def text(self):
         return f"w{self.number()}"
@@ -98,7 +103,7 @@ class RandomRecord:
         )
 
     def add_answer(self, body, may_be_learned, is_last=False):
-        first = len(self.said)
+        first = len(self.serials)
         message = {"role": self.chance.choice(["assistant", "model"])} | body()
         thought = self.text() if self.has_thoughts and self.sometimes(0.7) else None
         if thought and type(message["content"]) is str and self.sometimes(0.5):
@@ -108,19 +113,19 @@ class RandomRecord:
         if not is_last and self.sometimes():
             message |= self.chance.choice(UNLEARNED)
         elif may_be_learned:
-            self.learned.update(self.said[first:])
+            self.learned.update(self.serials[first:])
         self.thoughts.update([thought[1:]] if thought else [])
         if thought and thought[1:] not in self.learned:  # history, as the model sees it later
             self.optional.add(thought[1:])
         self.messages.append(message)
 
 
-def check(ours, record):
-    has_tags = ours.templates["default"].sandbox.has_generation_tags
-    rendered = ours.render(conversation_of(record.messages, record.beside))
+def check(chat_renderer, record):
+    has_tags = chat_renderer.templates["default"].sandbox.has_generation_tags
+    rendered = chat_renderer.render(conversation_of(record.messages, record.beside))
     text, learned = rendered.text, characters(rendered.text, rendered.loss)
     assert not rendered.is_partial
-    for serial in record.said:
+    for serial in record.serials:
         places = places_of(serial, text)
         assert places or serial in record.optional, f"{serial} is lost"
         if serial in record.learned & record.thoughts and has_tags:
@@ -143,11 +148,13 @@ def test_a_record_reaches_the_tokens_whole_with_the_loss_that_it_asks_for_or_is_
     for number, file in enumerate(sorted(template("any").parent.glob(f"[{letters}]*.jinja"))):
         source = file.read_text()
         loss_on = "last" if number % 3 == 0 else "assistant"
-        ours = renderer(without_tags(source) if number % 4 == 1 else source, loss_on=(loss_on,))
+        chat_renderer = renderer(
+            without_tags(source) if number % 4 == 1 else source, loss_on=(loss_on,)
+        )
         for seed in range(number * 100, number * 100 + RECORDS_A_TEMPLATE):
             record = RandomRecord(seed, loss_on)
             try:
-                check(ours, record)
+                check(chat_renderer, record)
                 outcomes["written"] += 1
             except ConversationError:
                 outcomes["refused"] += 1

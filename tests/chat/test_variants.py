@@ -16,8 +16,8 @@ CITY = {"town": {"type": "string", "description": "Its name"}}
 
 
 def written(name, messages, record=None, **settings):
-    ours = renderer(template(name).read_text(), **settings)
-    return "\n".join(map(marked, ours.documents(conversation_of(messages, record))))
+    chat_renderer = renderer(template(name).read_text(), **settings)
+    return "\n".join(map(marked, chat_renderer.documents(conversation_of(messages, record))))
 
 
 @pytest.mark.parametrize("name", ["gptoss", "gemma4_v5", "gemma4_v10_training", "diffusion_gemma"])
@@ -41,10 +41,10 @@ def test_reasoning_that_is_written_only_beside_a_call_stays_there():
 
 
 def test_reasoning_that_may_be_dropped_is_not_put_into_the_text():
-    given = conversation_of(TWO_THOUGHTS)
+    conversation = conversation_of(TWO_THOUGHTS)
     source = template("llama3").read_text()
-    rendered = renderer(source, may_drop=("reasoning",)).render(given)
-    assert rendered.is_partial and rendered.text == in_transformers(source, given)[0]
+    rendered = renderer(source, may_drop=("reasoning",)).render(conversation)
+    assert rendered.is_partial and rendered.text == in_transformers(source, conversation)[0]
 
 
 @pytest.mark.parametrize("loss_on", ["assistant", "last"])
@@ -84,14 +84,14 @@ def test_arguments_as_json_are_written_as_the_object_is(name):
 @pytest.mark.parametrize("shape", ["input_schema", "flat"])
 def test_a_tools_parameters_are_written_in_any_shape(name, shape):
     named, schema = {"name": "f", "description": "Does"}, {"type": "object", "properties": CITY}
-    given = named | ({"parameters": CITY} if shape == "flat" else {shape: schema})
-    text = written(name, PAIR, {"tools": [given]})
+    function = named | ({"parameters": CITY} if shape == "flat" else {shape: schema})
+    text = written(name, PAIR, {"tools": [function]})
     assert "town" in text
     assert text == written(name, PAIR, {"functions": [named | {"parameters": schema}]})
 
 
 @pytest.mark.parametrize(
-    "said",
+    "extra",
     [
         {"function_calls": "w(c=1)"},
         {"functions": "w(c)"},
@@ -100,8 +100,8 @@ def test_a_tools_parameters_are_written_in_any_shape(name, shape):
     ],
     ids=str,
 )
-def test_a_key_that_says_something_must_be_written(said):
-    (key,), messages = said, [user("q"), assistant("") | said]
+def test_a_key_that_says_something_must_be_written(extra):
+    (key,), messages = extra, [user("q"), assistant("") | extra]
     with pytest.raises(ConversationError, match=f"key '{key}' of message 2.*ignore_keys {key}"):
         written("qwen2_5", messages)
     assert renderer(template("qwen2_5").read_text()).render(conversation_of(messages, {}, [key]))
@@ -127,8 +127,8 @@ def test_a_key_on_a_tool_call_is_honoured_if_the_call_is_all_that_is_said():
     call = calling("", "P")
     spared = call | {"tool_calls": [call["tool_calls"][0] | {"weight": 0}]}
     by_call, by_message = (
-        written("qwen2_5", [user("q"), own, tool("t"), assistant("a")], {"tools": TOOLS})
-        for own in (spared, call | {"weight": 0})
+        written("qwen2_5", [user("q"), message, tool("t"), assistant("a")], {"tools": TOOLS})
+        for message in (spared, call | {"weight": 0})
     )
     assert by_call == by_message and by_call.count("⟦") == 1
     with pytest.raises(UndecidedError, match="only in part"):
