@@ -1,4 +1,4 @@
-"""Tables that Spark wrote with Delta's and Iceberg's own libraries give the rows that it reads."""
+"""Tables that Spark wrote with Delta's and Iceberg's libraries give the rows that it reads."""
 
 import json
 import os
@@ -28,8 +28,8 @@ def lake(tmp_path_factory):
     python, jars, folder = HOME / "bin/python", HOME / "jars", tmp_path_factory.mktemp("lake")
     run(sys.executable, "-m", "venv", HOME)
     run(python, "-m", "pip", "install", SPARK)
-    own = [jars / "{}-{}.jar".format(*artifact.split(":")[1:]) for artifact in ARTIFACTS]
-    for artifact, jar in zip(ARTIFACTS, own, strict=True):
+    jar_files = [jars / "{}-{}.jar".format(*artifact.split(":")[1:]) for artifact in ARTIFACTS]
+    for artifact, jar in zip(ARTIFACTS, jar_files, strict=True):
         if not jar.exists():
             run(
                 "mvn",
@@ -40,12 +40,12 @@ def lake(tmp_path_factory):
             )
     environment = {name: value for name, value in os.environ.items() if name != "SPARK_HOME"}
     environment |= {"PYSPARK_PYTHON": str(python), "JAVA_TOOL_OPTIONS": QUICK_JVM}
-    run(python, ROOT / "platforms/write_tables.py", folder, *own, env=environment, cwd=folder)
+    run(python, ROOT / "platforms/write_tables.py", folder, *jar_files, env=environment, cwd=folder)
     return folder
 
 
 def spark_rows(table):
-    """With a struct's fields under dotted names. Spark's JSON leaves out nulls."""
+    """Load the rows that Spark read, with dotted names for a struct's fields and no nulls."""
     rows = json.loads(table.with_suffix(".json").read_text())
     return [row | {f"doc.{key}": value for key, value in row.pop("doc").items()} for row in rows]
 

@@ -16,17 +16,19 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.streams import DamagedError
 
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
-class Packed(NamedTuple):
+class Member(NamedTuple):
+    """A member of an archive, under its stored name."""
+
     name: str
     size: int
     open: Callable[[], IO[bytes]] | None  # None for a link or a device
 
 
-def member_sizes(file: InputFile, options: ReadOptions) -> Iterator[tuple[str, int]]:
-    """Yield each member's name and size, reading only as far as the caller asks.
+def member_names(file: InputFile, options: ReadOptions) -> Iterator[str]:
+    """Yield each member's name, reading only as far as the caller asks.
 
     A file that is no archive has none.
     """
@@ -34,40 +36,41 @@ def member_sizes(file: InputFile, options: ReadOptions) -> Iterator[tuple[str, i
         try:
             if content.format == "zip":
                 with content.seekable() as stream:
-                    yield from ((member_name(m.name), m.size) for m in zip_members(stream))
+                    yield from (member_name(member.name) for member in zip_members(stream))
             elif content.format == "tar":
                 mode: Any = "r:" if content.is_plain else "r|"
                 with tarfile.open(fileobj=content.stream, mode=mode, ignore_zeros=True) as archive:
-                    yield from ((member_name(m.name), m.size) for m in archive if m.isfile())
-        except DAMAGE as error:
-            raise not_whole(content.format, error) from error
+                    yield from (member_name(info.name) for info in archive if info.isfile())
+        except ARCHIVE_ERRORS as error:
+            raise damaged_archive(content.format, error) from error
 
 
 def member_name(stored: str) -> str:
+    """Make a stored name a plain relative path."""
     return "/".join(part for part in stored.split("/") if part not in ("", ".", ".."))
 
 
-def not_whole(kind: str, error: Exception) -> DamagedError:
+def damaged_archive(kind: str, error: Exception) -> DamagedError:
     return DamagedError(f"it is not a whole {kind} file ({error}). Fetch or write it again")
 
 
-def zip_members(file: IO[bytes]) -> Iterator[Packed]:
+def zip_members(file: IO[bytes]) -> Iterator[Member]:
     archive = zipfile.ZipFile(file)
     for info in archive.infolist():
         is_link = stat.S_ISLNK(info.external_attr >> 16)
         if not info.is_dir():
             opener = None if is_link else partial(archive.open, info)
-            yield Packed(info.filename.replace("\\", "/"), info.file_size, opener)
+            yield Member(info.filename.replace("\\", "/"), info.file_size, opener)
 
 
-def tar_members(file: IO[bytes]) -> Iterator[Packed]:
-    """tarfile takes a damaged header for the end, so what follows the end is checked."""
+def tar_members(file: IO[bytes]) -> Iterator[Member]:
+    """Yield a tar's members, and check its end, since `tarfile` takes a damaged header for one."""
     while True:
         archive: Any = tarfile.TarFile(fileobj=file)
         for info in archive:
             if not info.isdir():
                 opener = partial(archive.extractfile, info) if info.isfile() else None
-                yield Packed(info.name, info.size, opener)
+                yield Member(info.name, info.size, opener)
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError(f"it breaks off at byte {archive.offset:,}")

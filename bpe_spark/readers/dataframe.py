@@ -1,4 +1,4 @@
-"""A DataFrame as a stage's source of documents."""
+"""Read a command's documents from a DataFrame, by staging it as Parquet files."""
 
 import uuid
 from collections.abc import Iterable, Iterator
@@ -48,21 +48,20 @@ class FrameSource(Source):
         options: ReadOptions,
         key: str | None = None,
     ) -> None:
-        self._runner, self.paths, self.inputs = (
-            runner,
-            [],
-            Inputs(unknown=None if key else _UNKNOWN),
-        )
+        self._runner, self.paths = runner, []
+        self.inputs = Inputs(unknown=None if key else _UNKNOWN)
         self._columns = _needed_columns(frame, options)
         self._schema = _staged_schema(frame, self._columns, options)
-        known = f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
-        self._fingerprint, self._id_field = f"{_NAME} {known}", options.id_field
+        description = (
+            f"with the key {key!r}" if key else f"that cannot be compared ({uuid.uuid4().hex})"
+        )
+        self._fingerprint, self._id_field = f"{_NAME} {description}", options.id_field
         self.options = replace(
             options,
             id_field=_CARRIED + "id",
             source_field=options.source_field and _CARRIED + "source",
             other_fields=tuple(
-                own._replace(name=_CARRIED + own.column) for own in options.other_fields
+                field._replace(name=_CARRIED + field.column) for field in options.other_fields
             ),
             input_format="parquet",
             include=(),
@@ -81,8 +80,8 @@ class FrameSource(Source):
         folder, markers = work / _COPY, Markers(work)
         if _COPY not in markers.tasks():
             self._stage(folder, work / "dataframe-attempts")
-            markers.write(_COPY, _sizes(folder))
-        elif markers.read([_COPY], dict[str, int]) != {_COPY: _sizes(folder)}:
+            markers.write(_COPY, _staged_sizes(folder))
+        elif markers.read([_COPY], dict[str, int]) != {_COPY: _staged_sizes(folder)}:
             # A second copy might hold other rows than those that the saved work came from.
             problem = f"The copy of the DataFrame in {folder} is damaged"
             raise BpeSparkError(f"{problem}. Delete {work}, and run it again.")
@@ -93,7 +92,7 @@ class FrameSource(Source):
             replace(
                 file,
                 source=_NAME,
-                label=f"Partition {int(file.location.name[5:-8])} of the DataFrame",
+                label=f"Partition {_partition_of(file.location.name)} of the DataFrame",
             )
             for file in corpus.files
         ]
@@ -104,7 +103,7 @@ class FrameSource(Source):
         return replace(corpus, files=files, splits=splits)
 
     def _stage(self, folder: Location, attempts: Location) -> None:
-        """Keep the files of the attempts that Spark took.
+        """Write each partition to a file, and keep only those of the attempts that Spark accepted.
 
         Another attempt at a partition may hold other rows, or only some, and may end much later.
         """
@@ -113,42 +112,46 @@ class FrameSource(Source):
             (attempts / attempt).move_to(folder / attempt.partition("_")[2])
 
         remove_files(folder, folder.files())
-        taken = self._runner.map_partitions(
+        accepted = self._runner.map_partitions(
             "Reading the DataFrame", partial(_write_attempt, attempts, self._schema), self._columns
         )
         with ThreadPoolExecutor(_MOVING_THREADS) as pool:
-            list(pool.map(keep, taken or [_write_attempt(attempts, self._schema, 0, [])]))
+            list(pool.map(keep, accepted or [_write_attempt(attempts, self._schema, 0, [])]))
         remove_files(attempts, attempts.files())
 
 
 def _needed_columns(frame: "DataFrame", options: ReadOptions) -> "DataFrame":
+    """Select the fields that are read, as `field0`, `field1` and so on."""
     from pyspark.sql import functions
 
     def column(name: str, option: str) -> Any:
-        """A string as its bytes, since Spark does not check that they are UTF-8."""
+        """Select a column. A string becomes bytes, since Spark does not check that it is UTF-8."""
         kind: Any = frame.schema
         path = [name] if name in frame.columns else name.split(".")
         for step in path:
             if step not in getattr(kind, "names", ()):
                 raise refusal(
                     "The DataFrame has no column {!r}; it has {}. {}.",
-                    *(name, ", ".join(frame.columns), remedy_in(option)),
+                    name,
+                    ", ".join(frame.columns),
+                    remedy_in(option),
                 )
             kind = kind[step].dataType
         if option == "text_field" and kind.typeName() not in ("string", "binary"):
             raise refusal(
                 "The column {!r} holds {}, not text. Cast it, or name another with {text_field}.",
-                *(name, kind.simpleString()),
+                name,
+                kind.simpleString(),
             )
-        found = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
-        return found.cast("binary") if kind.typeName() == "string" else found
+        selected = functions.col(".".join(f"`{step.replace('`', '``')}`" for step in path))
+        return selected.cast("binary") if kind.typeName() == "string" else selected
 
     columns, names = [], list(_dotted_names(frame.schema))
     for field in _staged_fields(frame, options):
         is_there = field.is_required or field.name in names
-        lacking = functions.lit(None).cast("string")
-        columns.append(column(field.name, field.option) if is_there else lacking)
-    return frame.select(*(own.alias(f"field{number}") for number, own in enumerate(columns)))
+        nulls = functions.lit(None).cast("string")
+        columns.append(column(field.name, field.option) if is_there else nulls)
+    return frame.select(*(value.alias(f"field{number}") for number, value in enumerate(columns)))
 
 
 def _dotted_names(kind: Any, start: str = "") -> Iterator[str]:
@@ -159,7 +162,7 @@ def _dotted_names(kind: Any, start: str = "") -> Iterator[str]:
 
 def _staged_fields(frame: "DataFrame", options: ReadOptions) -> list[RecordField]:
     read = {field.name for field in options.document_fields}
-    watched = (own for own in options.watched([*_dotted_names(frame.schema)]) if own not in read)
+    watched = (name for name in options.watched([*_dotted_names(frame.schema)]) if name not in read)
     return [*options.fields, *(RecordField("", name, "chat_field") for name in watched)]
 
 
@@ -178,14 +181,18 @@ def _staged_schema(frame: "DataFrame", columns: "DataFrame", options: ReadOption
     return pa.schema(types)
 
 
-def _sizes(folder: Location) -> dict[str, int]:
+def _partition_of(staged_name: str) -> int:
+    return int(staged_name.removeprefix("rows-").removesuffix(".parquet"))
+
+
+def _staged_sizes(folder: Location) -> dict[str, int]:
     return {name: size for name, size in folder.files().items() if name.startswith("rows-")}
 
 
 def _write_attempt(
     folder: Location, schema: pa.Schema, partition: int, batches: Iterable[Any]
 ) -> str:
-    """Return the file's name, which no other attempt has."""
+    """Write a partition's rows to a file that no other attempt shares, and return its name."""
     import pyarrow.parquet as pq
 
     name = f"{uuid.uuid4().hex}_rows-{partition:06d}.parquet"

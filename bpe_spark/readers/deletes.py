@@ -1,4 +1,4 @@
-"""Where a table notes the deleted rows of one file. The driver lists the notes; tasks read them.
+"""Read which rows a table has deleted from a file. The driver locates these; tasks read them.
 
 Delta and Iceberg store a deletion vector alike: its length, four magic bytes, a 64-bit Roaring
 bitmap of row numbers, and a CRC-32 of those two. One that is in Delta's log has no length or CRC.
@@ -21,7 +21,7 @@ _MAGIC = bytes.fromhex("d1d33964")
 
 
 class StoredVector(NamedTuple):
-    """`size` bytes from `offset`, with the length and the CRC."""
+    """A deletion vector in a file. `size` counts its length and its CRC too."""
 
     file: Location
     offset: int
@@ -32,22 +32,22 @@ class StoredVector(NamedTuple):
         data = self.file.read_bytes(self.offset, self.offset + self.size)
         if len(data) != self.size or zlib.crc32(data[4:-4]) != int.from_bytes(data[-4:]):
             raise ValueError("it is cut short, or fails its checksum")
-        return _rows_in(data[4:-4], self.cardinality)
+        return _decode_vector(data[4:-4], self.cardinality)
 
 
 class InlineVector(NamedTuple):
-    """`file` is the log that holds it."""
+    """A deletion vector that is written out in Delta's log, which `file` names."""
 
     file: Location
     data: bytes
     cardinality: int
 
     def rows(self) -> I64:
-        return _rows_in(self.data, self.cardinality)
+        return _decode_vector(self.data, self.cardinality)
 
 
 class PositionFile(NamedTuple):
-    """Iceberg's Parquet file of paths and row numbers, which may speak of other files too."""
+    """Iceberg's Parquet file of paths and row numbers, which may list other data files too."""
 
     file: Location
     data_path: str
@@ -56,27 +56,28 @@ class PositionFile(NamedTuple):
         import pyarrow.compute as pc
         import pyarrow.parquet as pq
 
-        found: list[I64] = [np.zeros(0, np.int64)]
+        deleted: list[I64] = [np.zeros(0, np.int64)]
         with self.file.open() as stored:
             table = pq.ParquetFile(
                 stored, read_dictionary=["file_path"], page_checksum_verification=True
             )
             for group in range(table.num_row_groups):
                 for rows in read_row_group(table, group, ["file_path", "pos"]):
-                    own = rows["pos"].filter(pc.equal(rows["file_path"], self.data_path))
-                    found.append(to_numpy(own.fill_null(-1)))  # which is then refused
-        return np.concatenate(found)
+                    positions = rows["pos"].filter(pc.equal(rows["file_path"], self.data_path))
+                    deleted.append(to_numpy(positions.fill_null(-1)))  # -1 is then refused
+        return np.concatenate(deleted)
 
 
 Deletes = StoredVector | InlineVector | PositionFile
 
 
 def deleted_rows(deletes: Iterable[Deletes], file: Location, row_count: int) -> I64:
-    """Of a data file with so many rows: sorted, and counted from 0."""
-    found: list[I64] = [np.zeros(0, np.int64)]
-    for each in deletes:
+    """Return the sorted numbers, from 0, of the rows that were deleted from a data file."""
+    deleted: list[I64] = [np.zeros(0, np.int64)]
+    for source in deletes:
         try:
-            found.append(rows := each.rows())
+            rows = source.rows()
+            deleted.append(rows)
             if len(rows) and not 0 <= rows.min() <= rows.max() < row_count:
                 raise ValueError("it names a row that is not there")
         except ImportError:
@@ -85,13 +86,13 @@ def deleted_rows(deletes: Iterable[Deletes], file: Location, row_count: int) -> 
         except (ValueError, LookupError, OSError, pa.ArrowException) as error:
             cause = " ".join(str(error).split()).rstrip(".")[:300]
             raise BpeSparkError(
-                f"Cannot read {each.file}, which says what was deleted from {file}: {cause}. "
+                f"Cannot read {source.file}, which says what was deleted from {file}: {cause}. "
                 "Copy the table again, whole, or read it with Spark and pass the DataFrame."
             ) from error
-    return np.unique(np.concatenate(found))
+    return np.unique(np.concatenate(deleted))
 
 
-def _rows_in(vector: bytes, cardinality: int) -> I64:
+def _decode_vector(vector: bytes, cardinality: int) -> I64:
     from pyroaring import BitMap64
 
     if not vector.startswith(_MAGIC):

@@ -62,21 +62,25 @@ def is_script_or_config(name: str) -> bool:
 
 
 def ending_of_name(name: str) -> str:
-    """The suffixes that name its format and compression, such as `.jsonl.gz`."""
-    found = _ENDING.search(name)
-    return found[0] if found else ""
+    """Return the suffixes that name a file's format and compression, such as `.jsonl.gz`."""
+    ending = _ENDING.search(name)
+    return ending[0] if ending else ""
 
 
 def binary_format(head: bytes, name: str, options: ReadOptions) -> str | None:
-    """`input_format` speaks of an archive's members, unless it names an archive."""
-    found = next((form for form, magic in _MAGIC.items() if magic.match(head)), None)
-    if found == "zip" and "." in name and format_of_name(name) is None:
-        found = None  # a .docx, an .npz and a .jar are zip files too
-    is_forced = options.input_format in _MAGIC and found not in ARCHIVES
-    return options.input_format if is_forced else found
+    """Return the binary format that the magic bytes or `input_format` name, if any.
+
+    An archive stays an archive, since `input_format` then applies to its members.
+    """
+    detected = next((form for form, magic in _MAGIC.items() if magic.match(head)), None)
+    if detected == "zip" and "." in name and format_of_name(name) is None:
+        detected = None  # a .docx, an .npz and a .jar are zip files too
+    is_forced = options.input_format in _MAGIC and detected not in ARCHIVES
+    return options.input_format if is_forced else detected
 
 
 def refuse_binary(head: bytes) -> None:
+    """Raise `UnreadableError` for a well-known binary format that is not read, such as PDF."""
     if _OTHER_ARCHIVE.match(head):
         raise UnreadableError("it is an archive; unpack it first")
     if _OTHER_BINARY.match(head):
@@ -84,7 +88,7 @@ def refuse_binary(head: bytes) -> None:
 
 
 def text_format(head: bytes, name: str, options: ReadOptions) -> str:
-    """The format of a file that has no magic bytes. `head` is its start, as UTF-8."""
+    """Decide the format of a file that has no magic bytes. `head` is its start, as UTF-8."""
     suffix = format_of_name(name)
     if options.input_format not in (None, "json"):
         return str(options.input_format)
@@ -93,7 +97,7 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
         return "json"
     if suffix == "json":
         return _json_layout(text)
-    is_split = options.split_on and not options.is_id_list  # a list is lines only if not records
+    is_split = options.split_on and not options.is_id_list  # a list of IDs may be records
     if suffix in (None, "text") and is_split and not _is_binary(head):
         return "text"
     if _OPENS_RECORD.match(text):
@@ -114,7 +118,7 @@ def text_format(head: bytes, name: str, options: ReadOptions) -> str:
 
 
 def _json_layout(text: str) -> str:
-    """`jsonl` if each record keeps to a line, else `json`."""
+    """Return `jsonl` if each record keeps to one line, and `json` otherwise."""
     first, newline, rest = text.partition("\n")
     if not newline:
         return "json" if text[:1] == "[" or re.search(r'\}\s*\{\s*"', text) else "jsonl"
@@ -127,7 +131,7 @@ def _json_layout(text: str) -> str:
 
 
 def _is_table(text: str, field: str) -> bool:
-    """Whether a header names the text field, above rows that are as wide as itself."""
+    """Tell whether a header names the text field, above rows that are as wide as itself."""
     if field not in text.partition("\n")[0]:
         return False
     for delimiter in DELIMITERS:
@@ -141,7 +145,7 @@ def _is_table(text: str, field: str) -> bool:
 
 
 def _is_binary(head: bytes) -> bool:
-    """A few control characters do not make a text binary, nor does another encoding."""
+    """Tell binary data from text, which may have a few control characters or another encoding."""
     controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
     if controls == 0:
         return False

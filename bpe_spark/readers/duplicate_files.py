@@ -1,4 +1,4 @@
-"""Which new files hold only what old files do: links, copies, and what was packed or unpacked.
+"""Find the files of an append that repeat old ones: links, copies, and packed or unpacked files.
 
 Names and sizes say which files to open, so an ordinary append opens none.
 """
@@ -35,31 +35,34 @@ class Digest(NamedTuple):
 def find_repeats(
     old: Sequence[InputFile], new: Sequence[InputFile], spread: Spread
 ) -> dict[Location, Location]:
-    """For each new file that adds nothing, an old file that it repeats."""
+    """Map each new file that adds nothing to an old file that it repeats."""
     by_inode = {inode: file.location for file in old if (inode := _inode(file))}
     repeats = {file.location: by_inode[key] for file in new if (key := _inode(file)) in by_inode}
     new = [file for file in new if file.location not in repeats]
 
     packed = [*_worth_unpacking(old, new), *_worth_unpacking(new, old)]
-    inside = _each(spread, _unpacked_digests, packed)
-    shared = _sizes(old, inside) & _sizes(new, inside)
-    whole = _each(spread, _stored_digests, [file for file in (*old, *new) if file.size in shared])
+    unpacked = _digest_files(spread, _unpacked_digests, packed)
+    shared_sizes = _sizes(old, unpacked) & _sizes(new, unpacked)
+    stored = _digest_files(
+        spread, _stored_digests, [file for file in (*old, *new) if file.size in shared_sizes]
+    )
     known = {
         digest: file.location
         for file in old
-        for digest in whole.get(file, []) + inside.get(file, [])
+        for digest in stored.get(file, []) + unpacked.get(file, [])
     }
     for file in new:
-        for digests in whole.get(file), inside.get(file):
-            found = [digest for digest in digests or () if digest in known]
-            if found and found == digests:
-                repeats[file.location] = known[found[0]]
+        for digests in stored.get(file), unpacked.get(file):
+            repeated = [digest for digest in digests or () if digest in known]
+            if repeated and repeated == digests:
+                repeats[file.location] = known[repeated[0]]
                 break
-            if 2 * sum(d.size for d in found) > sum(d.size for d in digests or ()):
+            if 2 * sum(d.size for d in repeated) > sum(d.size for d in digests or ()):
                 raise refusal(
                     "Most of {} is in the output already, from files such as {}. "
                     "Unpack it, and leave the archive out with {exclude}.",
-                    *(file.location, known[found[0]]),
+                    file.location,
+                    known[repeated[0]],
                 )
     return repeats
 
@@ -72,19 +75,20 @@ def _inode(file: InputFile) -> tuple[int, int] | None:
 
 
 def _worth_unpacking(files: Sequence[InputFile], others: Sequence[InputFile]) -> list[InputFile]:
-    """Archives, if the others are loose files, and what is compressed under another's name."""
+    """Choose the files whose unpacked content may be among the others.
+
+    These are archives, if some others are loose files, and compressed files with another's name.
+    """
     has_loose = not all(map(_is_archive, others))
     suffixes: dict[str, set[str]] = {}
     for stem, suffix in map(_stem_and_compression, others):
         suffixes.setdefault(stem, set()).add(suffix)
 
     def is_worth_it(file: InputFile) -> bool:
+        if _is_archive(file):
+            return has_loose
         stem, suffix = _stem_and_compression(file)
-        return (
-            has_loose
-            if _is_archive(file)
-            else bool(suffix and suffixes.get(stem, set()) - {suffix})
-        )
+        return bool(suffix and suffixes.get(stem, set()) - {suffix})
 
     return list(filter(is_worth_it, files))
 
@@ -99,12 +103,13 @@ def _stem_and_compression(file: InputFile) -> tuple[str, str]:
     return (name.rpartition(".")[0], compression) if compression else (name, "")
 
 
-def _sizes(files: Sequence[InputFile], inside: dict[InputFile, list[Digest]]) -> set[int]:
-    unpacked = {digest.size for file in files for digest in inside.get(file, ())}
-    return ({file.size for file in files} | unpacked) - {0}
+def _sizes(files: Sequence[InputFile], unpacked: dict[InputFile, list[Digest]]) -> set[int]:
+    """Collect the sizes of these files, both as stored and unpacked."""
+    sizes = {digest.size for file in files for digest in unpacked.get(file, ())}
+    return (sizes | {file.size for file in files}) - {0}
 
 
-def _each(
+def _digest_files(
     spread: Spread, task: Callable[[InputFile], list[Digest]], files: list[InputFile]
 ) -> dict[InputFile, list[Digest]]:
     if not files:
@@ -120,12 +125,12 @@ def _stored_digests(file: InputFile) -> list[Digest]:
 
 def _unpacked_digests(file: InputFile) -> list[Digest]:
     try:
-        return [digest for digest in map(_digest, _unpacked(file)) if digest.size]
+        return [digest for digest in map(_digest, _unpacked_streams(file)) if digest.size]
     except UnreadableError:
         return []
 
 
-def _unpacked(file: InputFile) -> Iterator[IO[bytes]]:
+def _unpacked_streams(file: InputFile) -> Iterator[IO[bytes]]:
     if _is_archive(file):
         with open_content(file, ReadOptions()) as content:
             yield from member_streams(content) if content.format in ARCHIVES else ()

@@ -1,4 +1,4 @@
-"""Parallel texts: the same lines in each language, few enough for the driver to read."""
+"""Read parallel texts, which have the same lines in each language, on the driver."""
 
 from collections.abc import Sequence
 
@@ -16,20 +16,23 @@ MOST_BYTES = 16 << 20
 
 
 def read_parallel(files: Sequence[Location], reading: ReadOptions) -> list[Texts]:
-    """Each file's lines, without their endings, or its records."""
+    """Return each file's lines or records, and refuse files that have unequal numbers of them."""
     options = ReadOptions(split_on="line", encoding=reading.encoding, text_field=reading.text_field)
-    texts = [_read(file, options) for file in files]
-    for file, own in zip(files, texts, strict=True):
-        if len(own) != len(texts[0]):
+    texts = [_read_lines(file, options) for file in files]
+    for file, lines in zip(files, texts, strict=True):
+        if len(lines) != len(texts[0]):
             raise refusal(
                 "The parallel text {} has {:,} lines with text, and {} has {:,}, so the longer "
                 "would seem to be the worse served. Give each {parity_texts} the same lines.",
-                *(file, len(own), files[0], len(texts[0])),
+                file,
+                len(lines),
+                files[0],
+                len(texts[0]),
             )
     return texts
 
 
-def _read(file: Location, options: ReadOptions) -> Texts:
+def _read_lines(file: Location, options: ReadOptions) -> Texts:
     if not file.exists():
         raise refusal("The parallel text {} does not exist. Check {parity_texts}.", file)
     lines: list[bytes] = []

@@ -1,4 +1,4 @@
-"""What a stage would read, found without Spark from each file's first bytes and some records."""
+"""Report what a command would read, without Spark, from each file's start and a few records."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,39 +17,42 @@ from bpe_spark.readers.filter.columns import Column, as_strings, is_present, rem
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import check_schema, read_segment
 from bpe_spark.readers.sink import RecordSink
-from bpe_spark.readers.splits import InputFile, Segment
+from bpe_spark.readers.splits import InputFile, Segment, UnreadFile
 
 _SAMPLED_FILES, _SAMPLED_RECORDS = 64, 1 << 20  # in all, if a field does not turn up sooner
 
 
 def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
-    def look(file: InputFile) -> dict[str, Any]:
+    """Return the `files`, `unread` and `tables` of a dry run, or refuse as the job would."""
+
+    def describe(file: InputFile) -> dict[str, Any]:
         try:
             check_schema(file, options)
             with open_content(file, options) as content:
                 return {"file": str(file.location), "format": content.format, "bytes": file.size}
         except UnreadableError as error:
-            return {"file": str(file.location), "why": error.message.render(as_flag)}
+            return UnreadFile(str(file.location), error.message.render(as_flag)).entry()
 
     for warning in listing.warnings:
         log.warning(warning)
     with ThreadPoolExecutor(16) as pool:
-        found = list(zip(listing.files, pool.map(look, listing.files), strict=True))
-    readable = {file.source for file, seen in found if "format" in seen}
-    for file, seen in found:
-        if (file.named and "why" in seen) or file.source not in readable:
-            raise nothing_readable(file.source, seen["file"], seen["why"])
-    _require_fields([file for file, seen in found if "format" in seen], options)
-    unread = [{"file": file, "why": why} for file, why in listing.unread]
+        entries = list(zip(listing.files, pool.map(describe, listing.files), strict=True))
+    readable = [file for file, entry in entries if "format" in entry]
+    readable_sources = {file.source for file in readable}
+    for file, entry in entries:
+        if (file.named and "why" in entry) or file.source not in readable_sources:
+            raise nothing_readable(file.source, entry["file"], entry["why"])
+    _require_fields(readable, options)
+    unreadable = [entry for _, entry in entries if "why" in entry]
     return {
-        "files": [seen for _, seen in found if "format" in seen],
-        "unread": unread + [seen for _, seen in found if "why" in seen],
+        "files": [entry for _, entry in entries if "format" in entry],
+        "unread": [unread.entry() for unread in listing.unread] + unreadable,
         "tables": listing.tables,
     }
 
 
 class _FieldFinder(RecordSink):
-    """Notes which fields the records have, and makes no documents."""
+    """A sink that only notes which fields the records have."""
 
     def accept(self, texts: Texts, lines: I64, values: Sequence[Column] = ()) -> Iterator[Batch]:
         for field, column in zip(self.fields, values, strict=False):
@@ -61,7 +64,7 @@ class _FieldFinder(RecordSink):
         yield self.batch(texts, lines)
 
     def reject_too_long(self, line: int) -> None:
-        """Pass it over, since `count` reads a long text in parts."""
+        """Ignore a long text, since `count` reads one in pieces."""
 
 
 def _require_fields(files: list[InputFile], options: ReadOptions) -> None:
@@ -70,19 +73,19 @@ def _require_fields(files: list[InputFile], options: ReadOptions) -> None:
         field for field in options.fields if field.is_required and field.column in ("", "source")
     ]
     sample, count = files[:: len(files) // _SAMPLED_FILES + 1], 0
-    met = {name for file in files for name in file.folder_fields}
+    seen_fields = {name for file in files for name in file.folder_fields}
     for file in sample:
         sink = _FieldFinder(Segment(0, file, file.size), options, lambda _: None, ("source",))
         with suppress(UnreadableError):
             for _ in read_segment(sink):
-                met |= sink.counts.fields
-                if met >= {field.name for field in needed}:
+                seen_fields |= sink.counts.fields
+                if seen_fields >= {field.name for field in needed}:
                     return
                 if sink.counts.records * len(sample) >= _SAMPLED_RECORDS:
                     break
         count += sink.counts.records - sink.counts.empty
     for field in needed:
-        if count and field.name not in met:
+        if count and field.name not in seen_fields:
             raise refusal(
                 "No record has the field {!r}, in a sample of {:,}. {}.",
                 field.name,

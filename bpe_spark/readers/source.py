@@ -1,4 +1,4 @@
-"""Where a stage's documents come from."""
+"""A command's input files: listed once, fingerprinted for reruns, and planned into splits."""
 
 import copy
 import json
@@ -10,7 +10,7 @@ from bpe_spark.progress import log
 from bpe_spark.readers.discovery.files import Listing, list_files
 from bpe_spark.readers.discovery.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.splits import InputFile
+from bpe_spark.readers.splits import InputFile, UnreadFile
 from bpe_spark.readers.table_parts import TableColumns, paths_to
 from bpe_spark.storage import Location
 from bpe_spark.storage.identity import Identity, fingerprint
@@ -22,7 +22,7 @@ READER_VERSION = 4
 
 
 class Source:
-    """Files. They are listed at once, so that a bad path is refused before Spark starts.
+    """The files of some inputs. They are listed at once, to refuse a bad path before Spark starts.
 
     With `split_points`, one large text may be cut among tasks, which only `count` can use.
     `pins` is the file in which a stopped run of this command left its tables' versions.
@@ -41,38 +41,43 @@ class Source:
     ) -> None:
         pinned = read_sealed(pins)["tables"] if pins and pins.exists() else {}
         for table, version in pinned.items():
-            going_on = f"Going on with version {version} of {table}, as the stopped run did"
-            log.info(f"{going_on}. To read the latest, delete {pins}.")
-        self.paths, self.options, self._seams = paths, options, split_points and options.may_stream
-        self._take(list_files(paths, options, pinned), {})
+            resuming = f"Going on with version {version} of {table}, as the stopped run did"
+            log.info(f"{resuming}. To read the latest, delete {pins}.")
+        self.paths, self.options = paths, options
+        self._split_points = split_points and options.may_stream
+        self._set_listing(list_files(paths, options, pinned), {})
         for warning in self._listing.warnings:
             log.warning(warning)
         if pins and self._listing.tables:
-            noted = json.dumps(seal({"version": 1, "tables": self._listing.tables})).encode()
-            self.inputs = replace(self.inputs, notes={pins: noted})
+            versions = json.dumps(seal({"version": 1, "tables": self._listing.tables})).encode()
+            self.inputs = replace(self.inputs, notes={pins: versions})
 
     def joined(self, others: Sequence["Source"]) -> "Source":
-        """All as one source of whole documents, with each table at the version that they have."""
-        whole, parts = copy.copy(self), [self, *others]
-        whole.paths, whole._seams = [path for part in parts for path in part.paths], False
+        """Join sources into one that keeps documents whole, and tables at the same versions."""
+        joined, sources = copy.copy(self), [self, *others]
+        joined.paths = [path for source in sources for path in source.paths]
+        joined._split_points = False
         if others:
-            pinned = {name: at for part in parts for name, at in part._listing.tables.items()}
-            notes = {name: data for part in parts for name, data in part.inputs.notes.items()}
-            whole._take(list_files(whole.paths, self.options, pinned), notes)
-        return whole
+            pinned: dict[str, int] = {}
+            notes: dict[Location, bytes] = {}
+            for source in sources:
+                pinned |= source._listing.tables
+                notes |= source.inputs.notes
+            joined._set_listing(list_files(joined.paths, self.options, pinned), notes)
+        return joined
 
     def without(self, names: Collection[str], unread: Mapping[str, str]) -> "Source":
-        """Less these files, and those that are `unread`, each for a reason."""
-        rest, left_out = copy.copy(self), {*names, *unread}
+        """Return a copy without these files. Those in `unread` are listed, each with its reason."""
+        remaining, left_out = copy.copy(self), {*names, *unread}
         files = [file for file in self.files if str(file.location) not in left_out]
         listing = replace(
             self._listing,
             files=files,
-            unread=[*self._listing.unread, *unread.items()],
+            unread=[*self._listing.unread, *(UnreadFile(*item) for item in unread.items())],
             packed_patterns=[],  # they may match among the files that are left out
         )
-        rest._take(listing, dict(self.inputs.notes))
-        return rest
+        remaining._set_listing(listing, dict(self.inputs.notes))
+        return remaining
 
     @property
     def files(self) -> list[InputFile]:
@@ -82,14 +87,14 @@ class Source:
     def tables(self) -> list[str]:
         return list(self._listing.tables)
 
-    def _take(self, listing: Listing, notes: dict[Location, bytes]) -> None:
-        schema_of = cache(partial(_schema_of, self.options))
-        files = [_facts(file, schema_of) for file in listing.files]
+    def _set_listing(self, listing: Listing, notes: dict[Location, bytes]) -> None:
+        schema_of = cache(partial(_schema_fingerprint, self.options))
+        files = [_file_facts(file, schema_of) for file in listing.files]
         self._listing, self.inputs = listing, Inputs([*self.paths, *listing.links], files, notes)
 
     @property
     def id_field(self) -> str | None:
-        """As the user named it."""
+        """Return the ID field under the name that the user gave."""
         return self.options.id_field
 
     @property
@@ -97,28 +102,31 @@ class Source:
         return self.inputs.fingerprint
 
     def corpus(self, work: Location, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
-        """The input splits to read with `options`. `work` is the stage's work folder."""
+        """Return the input splits to read. A DataFrame is first staged in the folder `work`."""
         return self.plan(most_split_bytes)
 
     def plan(self, most_split_bytes: int = MOST_SPLIT_BYTES) -> Corpus:
         return plan_corpus(
-            self._listing, self.options, split_points=self._seams, most_split_bytes=most_split_bytes
+            self._listing,
+            self.options,
+            split_points=self._split_points,
+            most_split_bytes=most_split_bytes,
         )
 
 
 def reading_identity(sources: Sequence[Source]) -> Identity:
-    """Settle the options that name these sources' files. They share one list of IDs."""
+    """Return what a rerun compares to tell that it reads the same. The sources share an ID list."""
     id_list = sources[0].id_list
-    read = sum((source.inputs for source in filter(None, [*sources, id_list])), Inputs())
+    inputs = sum((source.inputs for source in filter(None, [*sources, id_list])), Inputs())
     return {
         "input": " ".join(source.fingerprint for source in sources),
         "exclude_ids": id_list and id_list.fingerprint,
-        "table_schemas": read.schemas,
+        "table_schemas": inputs.schemas,
         "reader": READER_VERSION,
     }
 
 
-def _facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFacts:
+def _file_facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFacts:
     facts = FileFacts(str(file.location), file.size, file.version, file.source)
     if (table := file.table) is None:
         return facts
@@ -126,7 +134,7 @@ def _facts(file: InputFile, schema_of: Callable[[TableColumns], str]) -> FileFac
     return facts.in_table(table.deletes, table.mapped)._replace(schema=schema)
 
 
-def _schema_of(options: ReadOptions, columns: TableColumns) -> str:
+def _schema_fingerprint(options: ReadOptions, columns: TableColumns) -> str:
     """Fingerprint the type of each field that is read, and how a file's column is found for it."""
     paths = [(f.name, path) for f in options.fields for path in paths_to(columns, f.name)]
     return fingerprint([(name, [c.identity for c in path], path[-1]) for name, path in paths])

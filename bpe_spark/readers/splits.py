@@ -1,10 +1,10 @@
-"""The parts of a plan that travel to tasks."""
+"""The records of a plan that travel to tasks: input files, their segments, and input splits."""
 
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from bpe_spark.errors import refusal
@@ -24,18 +24,15 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """`source` names the input that it came from, and `named` says that it was that input.
-
-    `version` is its modification time or entity tag. `label` stands for its path in messages.
-    """
+    """A file to read, as it was when it was listed."""
 
     location: Location
     size: int
-    source: str
-    version: str = ""
-    named: bool = False
-    label: str = ""
-    beside_records: bool = False
+    source: str  # the input that it came from
+    version: str = ""  # its modification time or entity tag
+    named: bool = False  # whether the input is this very file, which must then be read
+    label: str = ""  # stands for its path in messages
+    beside_records: bool = False  # if so, a script is skipped and other plain text is refused
     table: FileInTable | None = None
 
     @property
@@ -44,12 +41,12 @@ class InputFile:
 
     @property
     def folder_fields(self) -> dict[str, str | None]:
-        """A table's own record of its partitions counts, whatever its folders are called."""
+        """Return the file's partition values, from its table's index or its folders' names."""
         return dict(self.table.partition) if self.table else _folder_fields(self.location)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Read the file, which must still be the one that was listed."""
+        """Open the file, and fail if it has changed since it was listed."""
         with self.location.open(is_read_whole=self.size <= _SMALL_BYTES) as stored:
             self._require_unchanged(stored)
             yield stored
@@ -67,12 +64,34 @@ class InputFile:
         stored.seek(0)
 
 
+class UnreadFile(NamedTuple):
+    """A file that is not read. It may stand for `file_count` files that have the same reason."""
+
+    file: str
+    why: str
+    file_count: int = 1
+
+    @property
+    def reason(self) -> str:
+        if self.file_count == 1:
+            return self.why
+        return f"{self.why}; the same goes for {self.file_count - 1:,} more"
+
+    def entry(self) -> dict[str, Any]:
+        """Return its entry in the `unread` list of a manifest or a dry run."""
+        count = {"file_count": self.file_count} if self.file_count > 1 else {}
+        return {"file": self.file, "why": self.reason, **count}
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.reason}"
+
+
 @dataclass(frozen=True, slots=True)
 class Segment:
     """A whole file, or its part from `start` up to `end`. The last part has no `end`.
 
     The two count row groups in Parquet, record batches in Arrow, and otherwise bytes. A reader
-    moves a byte position on to the next line or seam. `file` indexes `Corpus.files`.
+    moves a byte position on to the next line or safe split point. `file` indexes `Corpus.files`.
     """
 
     file: int
@@ -106,12 +125,12 @@ class InputSplit:
 
     @property
     def nbytes(self) -> int:
-        """As stored, so before decompression."""
+        """Count the stored bytes, before decompression."""
         return sum(segment.nbytes for segment in self.segments)
 
 
 def _folder_fields(file: Location) -> dict[str, str | None]:
-    """What folders such as Hive's `language=el` say of each record in the file."""
+    """Parse the folders in a file's path that are named as Hive's `language=el` is."""
     folders = (name.partition("=") for name in file.url.split("/")[:-1] if "=" in name)
     return {
         unquote(name): None if value == _HIVE_NULL else unquote(value) for name, _, value in folders
@@ -119,5 +138,5 @@ def _folder_fields(file: Location) -> dict[str, str | None]:
 
 
 def rejects_name(split: int) -> str:
-    """Of an input split's list, in the work folder."""
+    """Name the file in the work folder that lists an input split's rejected records."""
     return f"rejects/{split}.jsonl"

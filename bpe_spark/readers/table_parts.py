@@ -1,4 +1,4 @@
-"""What a Delta or Iceberg table says of one of its files, which the file alone does not."""
+"""Describe a file as its Delta or Iceberg table does: its columns, partition and deletes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ if TYPE_CHECKING:  # a plan of other files is made without pyarrow
 
 
 class Identity(NamedTuple):
-    """How to find a column in a file: by its number if both have one, and else by these names.
+    """How to find a table's column in a file: by field ID if both have one, or else by name.
 
-    `default` is its value, as text, in a file that lacks it.
+    `number` is that ID. `default` is the column's value, as text, in a file that lacks it.
     """
 
     number: int | None = None
@@ -23,7 +23,7 @@ class Identity(NamedTuple):
 
 
 class TableColumn(NamedTuple):
-    """`children` are those of its Arrow type: a struct's fields, or what a list or map holds."""
+    """A table's column. `children` are a struct's fields, or a list's or map's items."""
 
     name: str
     kind: pa.DataType
@@ -36,9 +36,10 @@ Partition = tuple[tuple[str, str | None], ...]  # the names of columns, and thei
 
 
 class FileInTable(NamedTuple):
-    """It speaks only of the columns that may be read.
+    """What a task needs to read one file as its table does.
 
-    `mapped` has those fields that Delta stores under other names, each with that name.
+    `columns` are only those that may be read. `mapped` pairs each field that Delta stores under
+    another name with that name.
     """
 
     columns: TableColumns
@@ -61,7 +62,7 @@ def table_columns(
 
 
 def dotted_names(columns: TableColumns) -> Iterator[tuple[str, TableColumns]]:
-    """Every column and every field of a struct, with the path down to it."""
+    """Yield the name of every column and every field of a struct, with the path down to it."""
     import pyarrow as pa
 
     for column in columns:
@@ -72,14 +73,14 @@ def dotted_names(columns: TableColumns) -> Iterator[tuple[str, TableColumns]]:
 
 
 def leaf_names(columns: TableColumns) -> list[str]:
-    """The dotted names to offer in a message: all but those of structs."""
+    """List the dotted names to offer in a message, which are all but those of structs."""
     import pyarrow as pa
 
     return [name for name, path in dotted_names(columns) if not pa.types.is_struct(path[-1].kind)]
 
 
 def paths_to(columns: TableColumns, field: str) -> list[TableColumns]:
-    """The columns that hold a field. It may name a struct, or a key inside a map or JSON."""
+    """Return the paths to the columns that hold a field, which may be a key in a map or JSON."""
     import pyarrow as pa
 
     paths = list(dotted_names(columns))
@@ -91,5 +92,6 @@ def paths_to(columns: TableColumns, field: str) -> list[TableColumns]:
 
 
 def field_number(field: pa.Field) -> int | None:
+    """Return the field ID that Parquet stores with a column, if there is one."""
     number = (field.metadata or {}).get(b"PARQUET:field_id")
     return None if number is None else int(number)

@@ -1,4 +1,4 @@
-"""Globs, matched a name at a time so that a walk knows which folders to enter.
+"""Match globs one name at a time, so that a walk knows which folders to enter.
 
 What is left of a glob at some place is a set of positions in its parts. In `**/*.txt` it is {0, 1}
 in every folder, and {0, 1, 2} at a text file. All that lies below a match matches too.
@@ -18,16 +18,18 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 class Glob:
+    """A glob, split at its slashes into `parts`."""
+
     def __init__(self, parts: Sequence[str]) -> None:
         self.parts = parts
         self._matchers = [re.compile(fnmatch.translate(part)).match for part in parts]
-        self.start = self._closed({0})
+        self.start = self._past_double_stars({0})
 
     def step(self, positions: Positions, name: str, is_hidden: bool = False) -> Positions:
-        """A hidden name is matched only by a part that starts as such names do."""
+        """Advance past one name. A hidden name matches only a part that starts with `.` or `_`."""
         if self.is_match(positions) and not is_hidden:
             return positions
-        return self._closed(
+        return self._past_double_stars(
             {
                 at + (self.parts[at] != "**")
                 for at in positions - {len(self.parts)}
@@ -35,13 +37,18 @@ class Glob:
             }
         )
 
+    def matches(self, path: str) -> bool:
+        return self.is_match(self.after(path))
+
     def after(self, path: str) -> Positions:
+        """Return the positions after a whole relative path."""
         return reduce(self.step, filter(None, path.split("/")), self.start)
 
     def is_match(self, positions: Positions) -> bool:
         return len(self.parts) in positions
 
-    def _closed(self, positions: set[int]) -> Positions:
+    def _past_double_stars(self, positions: set[int]) -> Positions:
+        """Add the position after each `**`, which may match no folder at all."""
         for at, part in enumerate(self.parts):
             if part == "**" and at in positions:
                 positions.add(at + 1)
@@ -49,7 +56,7 @@ class Glob:
 
 
 def split_glob(path: Location) -> tuple[Location, Glob]:
-    """The folder that it starts in, and the rest. A name that exists is never a wildcard."""
+    """Split a path into a folder and the glob below it. A name that exists is never a wildcard."""
     parts = path.url.split("/")
     for at in range(1 if path.is_local else 3, len(parts)):
         if (
@@ -61,7 +68,7 @@ def split_glob(path: Location) -> tuple[Location, Glob]:
 
 
 def reaches(path: Location, folder: Location) -> bool:
-    """Whether reading a path or a glob could descend into the folder."""
+    """Tell whether reading a path or a glob could descend into the folder."""
     root, glob = split_glob(path)
     if not root.contains(folder):
         return False

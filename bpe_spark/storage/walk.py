@@ -23,7 +23,10 @@ _VERSION_KEYS = (
 
 
 class Entry(NamedTuple):
-    """`version` is a modification time or an entity tag. `problem` says why it cannot be read."""
+    """What a listing says of a file or a folder.
+
+    `version` is a modification time or an entity tag. `problem` says why it cannot be read.
+    """
 
     is_folder: bool = False
     size: int = 0
@@ -33,7 +36,10 @@ class Entry(NamedTuple):
 
 
 class Place(NamedTuple):
-    """`name` is relative to the walk's root. In `real_url`, links to folders are resolved."""
+    """A path that the walk has reached, and how much of the glob it has matched.
+
+    `name` is relative to the walk's root. In `real_url`, links to folders are resolved.
+    """
 
     name: str
     real_url: str
@@ -41,10 +47,11 @@ class Place(NamedTuple):
 
 
 class Walk:
-    """A folder is walked once, and by its own name if the walk gets there without a link.
+    """The `files` below a folder or a glob, found when the walk is made.
 
+    Links are followed last, so each folder is walked once, and by its real name if it can be.
     `is_hidden` is asked of a name, and `is_wanted` of a relative path. `marked` collects the
-    folders that hold one of the `marks`, and `links` all else that the walk may have read.
+    folders that hold one of the `marks`, and `links` the targets of the links that were followed.
     """
 
     def __init__(
@@ -56,7 +63,7 @@ class Walk:
     ) -> None:
         self.root, self.glob = split_glob(path)
         self.files: list[tuple[Place, Entry]] = []
-        self.passed: list[tuple[str, str]] = []  # relative names, and why
+        self.passed: list[tuple[str, str]] = []  # the paths that were passed over, and why
         self.marked: list[tuple[Place, set[str]]] = []
         self.links: list[Location] = []
         self._is_hidden, self._is_wanted, self._marks = is_hidden, is_wanted, marks
@@ -72,7 +79,7 @@ class Walk:
         return self.root / name if name else self.root
 
     def _enter(self, folder: Place) -> Iterator[Place]:
-        """Take in its files, and yield its folders."""
+        """Collect a folder's files, and yield its subfolders."""
         first = self._walked.setdefault((folder.real_url, folder.positions), folder.name)
         if first != folder.name:
             self.passed.append((folder.name, f"it is a link to {self.locate(first)}, read once"))
@@ -91,7 +98,8 @@ class Walk:
             if entry.is_link:
                 place = self._follow(place, entry)
             if entry.problem:
-                self.passed += [(place.name, entry.problem)] * is_match
+                if is_match:
+                    self.passed.append((place.name, entry.problem))
             elif not entry.is_folder:
                 self.files.append((place, entry))
             elif entry.is_link:
@@ -100,6 +108,7 @@ class Walk:
                 yield place
 
     def _follow(self, link: Place, entry: Entry) -> Place:
+        """Note where a link leads, and resolve it if that is a folder."""
         target = Location(os.path.realpath(link.real_url))
         if self.glob.is_match(link.positions):
             self.links.append(target)
@@ -114,12 +123,13 @@ class Walk:
         if folder.name not in self._listed:
             # One flat listing takes far fewer requests than one for each folder.
             wants_all = self.glob.is_match(folder.positions) or "**" in self.glob.parts
-            self._remember(
+            self._cache_listing(
                 folder.name, location.listing(deep=wants_all and location.is_object_store)
             )
         return self._listed.pop(folder.name, {})
 
-    def _remember(self, folder: str, listing: dict[str, dict[str, Any]]) -> None:
+    def _cache_listing(self, folder: str, listing: dict[str, dict[str, Any]]) -> None:
+        """Sort a flat listing into the entries of each folder."""
         for path, info in listing.items():
             *parents, name = path.split("/")
             inside = folder
@@ -130,6 +140,7 @@ class Walk:
 
 
 def entry_at(location: Location) -> Entry | None:
+    """Describe what is at a location, or return None if nothing is."""
     if (info := location.info()) is None:
         return None
     return _local_entry(location.url, is_link=False) if location.is_local else _remote_entry(info)
@@ -155,11 +166,11 @@ def _remote_entry(info: dict[str, Any]) -> Entry:
 
 def _local_entries(folder: str) -> dict[str, Entry]:
     try:
-        found = os.scandir(folder)
+        items = os.scandir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    with found:
-        return {each.name: _local_entry(each.path, each.is_symlink()) for each in found}
+    with items:
+        return {item.name: _local_entry(item.path, item.is_symlink()) for item in items}
 
 
 def _local_entry(path: str, is_link: bool) -> Entry:

@@ -7,8 +7,8 @@ import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.commands import sharding
 from bpe_spark.commands.sharding import Sharder
-from bpe_spark.readers import dataframe as frames
-from bpe_spark.shards.writing import plan as grouping
+from bpe_spark.readers import dataframe
+from bpe_spark.shards.writing import plan
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
 
 TOKENIZER = make_tokenizer()
@@ -52,13 +52,13 @@ def test_a_middle_stage_changes_no_order(spark, tmp_path, monkeypatch):
 
     corpus = write_jsonl(tmp_path / "a.jsonl", make_texts(500))
     direct = shuffled("direct")
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr(plan, "_LEAST_GROUP_TOKENS", 1)
     monkeypatch.setattr(sharding, "_MOST_DIRECT_BUCKETS", 2)
     assert shuffled("two stages") == direct
 
 
 def test_only_the_attempt_that_spark_took_is_read(spark, tmp_path, monkeypatch):
-    write_attempt = frames._write_attempt
+    write_attempt = dataframe._write_attempt
 
     def with_a_straggler(folder, columns, partition, batches):
         taken = write_attempt(folder, columns, partition, batches)
@@ -67,7 +67,7 @@ def test_only_the_attempt_that_spark_took_is_read(spark, tmp_path, monkeypatch):
         )
         return taken
 
-    monkeypatch.setattr(frames, "_write_attempt", with_a_straggler)
+    monkeypatch.setattr(dataframe, "_write_attempt", with_a_straggler)
     frame = spark.range(0, 6, 1, 2).selectExpr("concat('row ', id) text")
     bpe_spark.encode(spark, frame, TOKENIZER, tmp_path)
     texts = [TOKENIZER.decode(item["input_ids"][:-1]) for item in ShardReader(tmp_path)]

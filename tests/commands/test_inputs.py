@@ -88,10 +88,8 @@ def with_a_hole(data):
         ("*/parts/*/*", with_a_hole),
         ("*/_provenance/parts/*/*", with_a_hole),
         ("*/rejects/*", with_a_hole),
-        (
-            "*/parts/*/*",
-            lambda data: b"",
-        ),  # as a crash of the machine leaves a file that was not synced
+        # A crash of the machine leaves a file empty if it was not synced.
+        ("*/parts/*/*", lambda data: b""),
     ],
 )
 def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern, damage):

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 
 def table_of(rows, **types):
-    """With a type for each column that Arrow would not infer as wanted."""
+    """Make a table of rows. `types` are for the columns that Arrow would infer wrongly."""
     names = dict.fromkeys(name for row in rows for name in row)
     return pa.table({n: pa.array([row.get(n) for row in rows], types.get(n)) for n in names})
 
@@ -35,7 +35,7 @@ def write_parquet(folder, rows, **types):
 
 
 def write_json_columns(folder, rows):
-    """As `datasets` stores values of mixed types."""
+    """Write each column as JSON, as `datasets` stores values of mixed types."""
     columns = {name: as_json_type([row.get(name) for row in rows]) for name in rows[0]}
     pq.write_table(pa.table(columns), folder / "a.parquet")
 
@@ -67,7 +67,7 @@ def write_iceberg(folder, rows):
 
 
 def in_each(root, writers, rows):
-    """The folder that each writer has filled, by its name."""
+    """Have each writer fill a folder with the rows, and return the folders by name."""
     for name, write in writers.items():
         (root / name).mkdir()
         write(root / name, rows)

@@ -3,6 +3,7 @@
 import gzip
 import re
 import shlex
+import string
 
 import pytest
 
@@ -11,7 +12,7 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.parallel import read_parallel
 from bpe_spark.storage import Location
 from tests.readers.reading import jsonl, parquet, read, refusal, unread
-from tests.readers.test_packed import zipped
+from tests.readers.test_packed import PACKERS, zipped
 
 
 def named_after_itself(name):
@@ -33,17 +34,14 @@ def folder(write, tmp_path):
 
 
 def choices(path, **options):
-    """What each choice in the refusal reads, with its flags as printed."""
-    found = {}
-    for label, flags in re.findall(
-        r"[:;] ([^:;]+) \(\d+ files?\): ([^;]*)", refusal(path, **options)
-    ):
+    """Return the texts that each choice in the refusal reads, with its flags as printed."""
+    texts = {}
+    for label, flags in re.findall(r"[:;] ([^:;(]+) \([^:;]+\): ([^;]*)", refusal(path, **options)):
         words = shlex.split(flags)
-        pairs = list(zip(words[::2], words[1::2], strict=True))
-        inputs = [value for flag, value in pairs if flag == "--input"] or [path]
-        exclude = [value for flag, value in pairs if flag == "--exclude"]
-        found[label] = sorted(read(*inputs, exclude=exclude, **options).texts)
-    return found
+        chosen = options | {"include": []} | {words[0].removeprefix("--"): words[1::2]}
+        assert set(words[::2]) == {words[0]}
+        texts[label] = sorted(read(path, **chosen).texts)
+    return texts
 
 
 @pytest.mark.parametrize(
@@ -60,18 +58,40 @@ def choices(path, **options):
     ],
 )
 def test_splits_by_their_usual_names(folder, layouts):
-    splits = {s: [each.format(s) for each in layouts] for s in ("train", "validation", "test")}
+    splits = {s: [layout.format(s) for layout in layouts] for s in ("train", "validation", "test")}
     path = folder(*(name for names in splits.values() for name in names))
-    assert choices(path) == splits
+    assert choices(path) == choices(path / "**") == splits
+    assert "--exclude" not in refusal(path)
     assert read(path, include="*train*").texts == splits["train"]
     assert len(read(path, include=["*train*", "*valid*"]).texts) == 2 * len(layouts)
     assert len(read(path, include="*").texts) == 3 * len(layouts)
     for options in ({"include": "*.*"}, {"exclude": "*valid*"}):
         assert "several splits" in refusal(path, **options)
-    assert "several splits" in refusal(path / "**")
 
 
-def test_what_is_set_apart_beside_unnamed_data(folder):
+def test_the_printed_flags_keep_to_what_include_chose(folder):
+    path = folder("en/train.jsonl", "en/test.jsonl", "de/train.jsonl", "de/test.jsonl")
+    assert choices(path, include="en") == {"train": ["en/train.jsonl"], "test": ["en/test.jsonl"]}
+
+
+def test_a_group_with_no_short_include_gets_an_exclude(folder):
+    names = sorted(f"{a}{b}{b}{b}.jsonl" for a in "ab" for b in string.ascii_lowercase)
+    path = folder(*names, "test.jsonl")
+    assert "--exclude '*test*'" in refusal(path)
+    assert choices(path) == {"the other files": names, "test": ["test.jsonl"]}
+
+
+@pytest.mark.parametrize(
+    ("other", "held_out"),
+    [("train-station.json", "blood-test.json"), ("web.parquet", "test-00000-of-00001.parquet")],
+)
+def test_names_that_may_be_splits_are_refused(folder, other, held_out):
+    path = folder(other, held_out)
+    assert sorted(choices(path).values()) == sorted([[other], [held_out]])
+    assert read(path, include="*").texts == sorted([other, held_out])
+
+
+def test_a_test_set_or_a_sample_beside_unnamed_data(folder):
     path = folder("web/0.jsonl", "test.jsonl", "sample/0.jsonl")
     assert choices(path) == {
         "the other files": ["web/0.jsonl"],
@@ -84,7 +104,7 @@ def test_what_is_set_apart_beside_unnamed_data(folder):
     "names",
     [
         ["main.py", "train.py", "test/test_main.py"],
-        ["blood-test.json", "train-station.json", "latest.json"],
+        ["blood-test.json", "latest.json"],
         ["en/train-0.parquet", "de/train-0.parquet", "more.jsonl"],
         ["test-0.jsonl", "test-1.jsonl"],
         ["forums/dev.jsonl", "forums/cooking.jsonl"],
@@ -96,9 +116,9 @@ def test_one_dataset_is_read_whole(folder, names):
     assert read(folder(*names)).texts == sorted(names)
 
 
-def card(path, configs, languages="[]"):
+def card(path, configs):
     entries = "".join(f"- config_name: {name}\n  {files}\n" for name, files in configs.items())
-    (path / "README.md").write_text(f"---\nlanguage: {languages}\nconfigs:\n{entries}---\nAbout")
+    (path / "README.md").write_text(f"---\nconfigs:\n{entries}---\nAbout")
 
 
 def test_configs_by_the_readme(folder):
@@ -118,15 +138,12 @@ def test_configs_by_the_readme(folder):
     assert read(path, include="data").texts == names[:2]
 
 
-def test_configs_that_differ_by_language_are_one(folder):
-    languages = ("en", "no", "ceb", "hin_Deva")
-    names = sorted(f"web.{language}/a.parquet" for language in languages)
-    path = folder(*names)
-    configs = {f"web.{language}": f"data_dir: web.{language}" for language in languages}
-    card(path, configs, "[en, no, ceb]")
-    assert read(path).texts == names
-    card(folder("web.raw/a.parquet"), configs | {"raw": "data_dir: web.raw"}, "[en, no, ceb]")
-    assert choices(path) == {"web.*/train": names, "raw/train": ["web.raw/a.parquet"]}
+def test_a_config_for_each_language_needs_a_choice(folder):
+    languages = ("ceb", "en", "hin_Deva", "no")
+    names = [f"{language}/a.parquet" for language in languages]
+    card(path := folder(*names), {language: f"data_dir: {language}" for language in languages})
+    assert choices(path) == {f"{name.partition('/')[0]}/train": [name] for name in names}
+    assert read(path, include="*").texts == names
 
 
 @pytest.mark.parametrize("front", ["title: [", "configs: 3", "- a"])
@@ -135,7 +152,7 @@ def test_another_readme_is_no_card(folder, front):
     assert read(folder()).texts == ["a.jsonl"]
 
 
-def test_nor_is_a_broken_link(folder):
+def test_a_broken_link_is_no_card(folder):
     (folder("a.jsonl") / "README.md").symlink_to("nowhere")
     assert read(folder()).texts == ["a.jsonl"]
 
@@ -175,20 +192,23 @@ def test_splits_in_an_archive(write):
 def test_what_may_be_a_copy_is_refused(folder, names):
     message = refusal(path := folder(*names), include="*")
     assert all(name in message for name in names)
-    patterns = [
-        shlex.split(flag)[0] for flag in re.findall(r"--exclude ('.*?'|\S*[^\s.])", message)
-    ]
-    assert sorted(read(path, exclude=pattern).texts for pattern in patterns) == [[n] for n in names]
+    assert sorted(choices(path).values()) == [[name] for name in names]
     assert read(path, include=names).texts == names
 
 
 def test_leftovers_are_left_out_and_listed(folder):
     left = ["a.jsonl~", "#a.jsonl#", "a.jsonl.bak", "a.jsonl.part", "a.jsonl.crdownload"]
     path = folder("a.jsonl", "0.part", *left)
-    for name in (copies := ["a (1).jsonl", "a - Copy.jsonl", "a.jsonl.1"]):
-        (path / name).write_bytes((path / "a.jsonl").read_bytes())
     result = read(path)
-    assert (result.texts, set(unread(result))) == (["0.part", "a.jsonl"], {*left, *copies})
+    assert (result.texts, set(unread(result))) == (["0.part", "a.jsonl"], set(left))
+
+
+@pytest.mark.parametrize("copy", ["a (1).jsonl", "a - Copy.jsonl", "a.jsonl.1", "a (1).txt"])
+def test_an_exact_copy_is_refused(folder, copy):
+    original = "a.txt" if copy.endswith(".txt") else "a.jsonl"
+    path = folder(original)
+    (path / copy).write_bytes((path / original).read_bytes())
+    assert choices(path) == {"copies": [original], "the other files": [original]}
 
 
 @pytest.mark.parametrize("name", ["urls.txt", "notes.md", "old.zip"])
@@ -196,15 +216,47 @@ def test_a_text_or_an_archive_beside_records_is_refused(folder, name):
     (path := folder("a.jsonl") / name).write_bytes(
         zipped({"x.txt": "b"}) if "zip" in name else b"b"
     )
-    assert f"such as {name}). Leave them out with --exclude '*{path.suffix}'" in refusal(folder())
+    kind = "archives" if "zip" in name else "texts"
+    assert f"{kind} ({name}): --include '*{path.suffix}'" in refusal(folder())
+    assert choices(folder()) == {"records": ["a.jsonl"], kind: ["b"]}
     assert read(folder(), exclude=f"*{path.suffix}").texts == ["a.jsonl"]
     assert read(folder(), include=["*.jsonl", f"*{path.suffix}"]).texts == ["a.jsonl", "b"]
     assert read(folder(), path).texts == ["a.jsonl", "b"]
 
 
-def test_records_in_a_txt_may_lie_beside_others(folder):
-    (folder("a.jsonl") / "b.txt").write_bytes(jsonl("b"))
-    assert read(folder()).texts == ["a.jsonl", "b"]
+def test_a_txt_beside_records_is_refused_unless_it_is_empty(folder):
+    (folder("a.jsonl") / "b.txt").write_bytes(b"")
+    assert read(folder()).texts == ["a.jsonl"]
+    (folder() / "b.txt").write_bytes(jsonl("b"))
+    assert choices(folder()) == {"records": ["a.jsonl"], "texts": ["b"]}
+    assert read(folder(), include=["*.jsonl", "*.txt"]).texts == ["a.jsonl", "b"]
+
+
+@pytest.mark.parametrize("archive", ["a.tar", "a.tgz", "a.zip"])
+@pytest.mark.parametrize("end", [".jsonl", ".txt", ""])
+@pytest.mark.parametrize("extracted", [1, 12])
+def test_an_archive_beside_its_extracted_files_is_refused(write, tmp_path, archive, end, extracted):
+    texts = list(string.ascii_lowercase[:12])
+    members = {f"d/{t}{end}": t.encode() if end == ".txt" else jsonl(t) for t in texts}
+    write(archive, PACKERS[archive](members))
+    for name in list(members)[:extracted]:
+        write(name, members[name])
+    chosen = choices(tmp_path)
+    assert chosen.pop("archives") == texts
+    assert list(chosen.values()) == [texts[:extracted]]
+    assert "several kinds" in refusal(tmp_path, input_format="text")
+
+
+def test_an_archive_in_a_folder_survives_the_exclude_for_its_members(write, tmp_path):
+    write("test.zip", zipped({f"{name}.jsonl": jsonl([name]) for name in ("train", "test")}))
+    assert choices(tmp_path) == {"train": ["train"], "test": ["test"]}
+
+
+def test_a_source_tree_with_records_offers_each(folder):
+    sources = sorted(["guide.md", *(f"{number}.py" for number in range(30))])
+    path = folder("package.json", *sources)
+    assert choices(path) == {"source files": sources, "the other files": ["package.json"]}
+    assert "--input-format text" in refusal(path, include=["*.py", "*.json"])
 
 
 def test_parallel_texts_of_unlike_length_are_refused(write):

@@ -1,4 +1,4 @@
-"""Delta and Iceberg tables, written by their own libraries."""
+"""Delta and Iceberg tables, written by `deltalake` and `pyiceberg`."""
 
 import json
 import shutil
@@ -30,7 +30,7 @@ def delta(tmp_path):
 
 @pytest.fixture
 def iceberg(tmp_path):
-    catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=f"file://{tmp_path}")
+    catalog = SqlCatalog("test", uri="sqlite:///:memory:", warehouse=f"file://{tmp_path}")
     catalog.create_namespace("lake")
     table = catalog.create_table("lake.table", ROWS.schema, f"file://{tmp_path}/lake/table")
     table.append(ROWS)
@@ -71,7 +71,7 @@ def test_the_files_of_a_dropped_table_are_not_taken_for_the_latest(iceberg, tmp_
 
 
 @pytest.mark.parametrize("appends", [1, 3])
-def test_nor_are_they_when_old_metadata_is_deleted(iceberg, tmp_path, appends):
+def test_a_dropped_table_is_noticed_even_when_old_metadata_is_deleted(iceberg, tmp_path, appends):
     catalog, place = iceberg.catalog, f"file://{tmp_path}/again"
     settings = {
         "write.metadata.delete-after-commit.enabled": "true",

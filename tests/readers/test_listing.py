@@ -1,4 +1,4 @@
-"""Which files are the dataset."""
+"""Listing inputs: stores, links, filters, dry runs, and what Databricks and `datasets` wrote."""
 
 import gzip
 import json
@@ -51,7 +51,7 @@ def test_a_listing_that_fails_stops_the_job(tmp_path, pattern):
 
 
 class Azure(MemoryFileSystem):
-    """As adlfs does, it calls abfss://box@account/x the path box/x."""
+    """A store that spells abfss://box@account/x as box/x, as adlfs does."""
 
     protocol = "abfss"
 
@@ -123,7 +123,7 @@ def test_a_job_s_logs_and_statistics_are_no_data(write, tmp_path, records):
     assert read(tmp_path).texts == ["a"]
 
 
-def test_a_link_s_name_vouches_for_its_target(write, tmp_path):
+def test_a_file_is_read_as_text_if_a_link_to_it_is_named_as_one(write, tmp_path):
     write("a.jsonl", jsonl("a"))
     (tmp_path / "doc.txt").symlink_to(write("raw/doc", "b"))
     assert read(tmp_path, include=["*.jsonl", "doc*"]).texts == ["a", "b"]
@@ -205,8 +205,8 @@ def test_an_input_with_nothing_readable_is_an_error(write, tmp_path):
 
 def test_the_working_folder_is_no_part_of_a_glob(write, tmp_path, monkeypatch):
     write("set1/a.jsonl", jsonl(["sibling"]))
-    monkeypatch.chdir(write("set[12]/a.jsonl", jsonl(["own"])).parent)
-    assert read("*.jsonl").texts == read(".").texts == read("../set[12]/*").texts == ["own"]
+    monkeypatch.chdir(write("set[12]/a.jsonl", jsonl(["inside"])).parent)
+    assert read("*.jsonl").texts == read(".").texts == read("../set[12]/*").texts == ["inside"]
 
 
 @pytest.mark.parametrize(

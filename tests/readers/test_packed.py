@@ -135,20 +135,15 @@ def test_what_only_looks_like_an_archive_of_texts(write, tmp_path):
     assert "archives deep" in refusal(write("c.zip", data))
 
 
-def test_an_archive_beside_its_unpacked_self_is_passed_over(write, tmp_path):
-    write("data.zip", zipped({"data/a.jsonl": jsonl("a")}))
-    write("data/a.jsonl", jsonl("a"))
-    assert read(tmp_path).texts == ["a"]
-
-
-def test_an_archive_is_known_beside_its_members_under_another_name(write, tmp_path):
-    write("reviews_v1.tar.gz", gzip.compress(tar({"./reviews/1.txt": b"a"})))
-    write("reviews/1.txt", "a")
-    assert read(tmp_path).texts == ["a"]
+def test_an_archive_may_come_with_a_picture(write, tmp_path):
+    write("data.zip", zipped({"a.jsonl": jsonl("a")}))
+    write("cover.png", b"\x89PNG" * 1000)
+    result = read(tmp_path)
+    assert (result.texts, [*unread(result)]) == (["a"], ["cover.png"])
 
 
 @pytest.mark.parametrize("name", ["a.tar.sha256", "a.idx", "a/README.md", "fetch.py", "run.log"])
-def test_what_comes_with_an_archive_is_neither_data_nor_its_copy(write, tmp_path, name):
+def test_what_comes_with_an_archive_is_not_data(write, tmp_path, name):
     write("a.tar", tar({"1.txt": b"a"}))
     write(name, "0 512")
     assert read(tmp_path).texts == ["a"]

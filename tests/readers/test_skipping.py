@@ -1,4 +1,4 @@
-"""No file is left unread on a guess."""
+"""A file is never left unread on its name alone, and a pattern must match something."""
 
 import gzip
 import io
@@ -11,8 +11,13 @@ import pytest
 from bpe_spark import BpeSparkError
 from bpe_spark.commands.arguments import TrainArguments
 from bpe_spark.commands.train import weighable_sources
+from bpe_spark.readers.discovery.files import list_files
+from bpe_spark.readers.discovery.non_data import count_unread
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.preview import preview
+from bpe_spark.storage import Location
 from tests.readers.reading import jsonl, parquet, read, refusal, unread
-from tests.readers.test_packed import PACKERS, tar, zipped
+from tests.readers.test_packed import tar, zipped
 from tests.shards.building import encode
 from tests.support import ROOT
 
@@ -35,7 +40,7 @@ NAMES = [
 
 
 def places(write, files):
-    """The same files as a folder and as an archive."""
+    """Write the same files as a folder and as an archive, and return both paths."""
     paths = [write(f"folder/{name}", content) for name, content in files.items()]
     return [paths[0].parent, write("packed/all.tar", tar(files))]
 
@@ -85,23 +90,14 @@ def test_a_broken_link_to_data_is_refused(write, tmp_path):
     assert read(tmp_path, exclude="more").texts == read(tmp_path, include="0*").texts == ["a"]
 
 
-@pytest.mark.parametrize("archive", ["a.tar", "a.tgz", "a.zip"])
-@pytest.mark.parametrize("inside", ["", "a/"])
-@pytest.mark.parametrize("end", [".jsonl", ".txt", ""])
-def test_an_archive_is_skipped_only_if_all_of_it_is_extracted(
-    write, tmp_path, archive, inside, end
-):
-    members = {f"{inside}{number}{end}": jsonl([str(number)]) for number in range(12)}
-    write(archive, PACKERS[archive](members))
-    files = [write(f"a/{name.removeprefix(inside)}", data) for name, data in members.items()]
-    result = read(tmp_path)
-    assert (len(result.texts), [*unread(result)]) == (12, [archive])
-    files[-1].write_bytes(b"")
-    assert f"its member {inside}11{end} is missing or has another size" in refusal(tmp_path)
-    for file in files[:9] + files[10:]:
-        file.unlink()
-    assert "extracted only in part" in refusal(tmp_path)
-    assert read(tmp_path, exclude=archive).texts == ["9"]
+def test_unread_files_are_counted(write, tmp_path):
+    for name in ("a.jsonl", "README.md", "x/0.txt", "x/1.txt", "x/2.txt"):
+        write(name, jsonl("a") if name == "a.jsonl" else "words")
+    options = ReadOptions(exclude="*.txt")
+    entries = preview(list_files([Location.of(tmp_path)], options, {}), options)["unread"]
+    assert [entry.get("file_count") for entry in entries] == [3, None]
+    assert count_unread(entries) == 4
+    assert count_unread([{"why": "it is left out; the same goes for 1,200 more"}]) == 1201
 
 
 def test_a_pattern_that_matches_nothing_is_refused(write, tmp_path):
@@ -117,12 +113,12 @@ def test_a_pattern_that_matches_nothing_is_refused(write, tmp_path):
 def test_a_pattern_need_match_in_only_one_input_and_not_in_an_append(write, tmp_path):
     inputs = [write(f"{name}/a.jsonl", jsonl(name[1])).parent for name in ("en", "el")]
     write("el/held.jsonl", jsonl("b"))
-    given = {"input": inputs, "output": tmp_path / "out"}
+    paths = {"input": inputs, "output": tmp_path / "out"}
     spec = SimpleNamespace(keeps_inputs_apart=True, has_split_points=False)
-    sources = weighable_sources(None, TrainArguments(exclude="held*", **given), spec)
+    sources = weighable_sources(None, TrainArguments(exclude="held*", **paths), spec)
     assert [len(source.files) for source in sources] == [1, 1]
     with pytest.raises(BpeSparkError, match="matches no file"):
-        weighable_sources(None, TrainArguments(exclude="hled*", **given), spec)
+        weighable_sources(None, TrainArguments(exclude="hled*", **paths), spec)
 
     tokenizer = ROOT / "tests/stored/v1/tokenizers/byte-bpe"
     options = {"tokenizer": tokenizer, "output": tmp_path / "out", "append": True}
@@ -141,10 +137,14 @@ def test_a_pattern_for_an_archive_in_an_archive_must_match_there(tmp_path):
         archive.writestr("held.txt", "held")
     with zipfile.ZipFile(tmp_path / "outer.zip", "w") as archive:
         archive.writestr("inner.zip", inner.getvalue())
-    given = tmp_path / "outer.zip", tmp_path / "out", ROOT / "tests/stored/v1/tokenizers/byte-bpe"
+    arguments = (
+        tmp_path / "outer.zip",
+        tmp_path / "out",
+        ROOT / "tests/stored/v1/tokenizers/byte-bpe",
+    )
     with pytest.raises(BpeSparkError, match="matches no file"):
-        encode(*given, exclude="hled*")
-    assert encode(*given, exclude="held*")["documents"] == 1
+        encode(*arguments, exclude="hled*")
+    assert encode(*arguments, exclude="held*")["documents"] == 1
 
 
 LIST = {"text_template": "{id}", "split_on": "line", "is_id_list": True}

@@ -30,8 +30,8 @@ def commit(table, *actions):
 
 
 def column(name, stored, number, kind="string"):
-    noted = {"delta.columnMapping.physicalName": stored, "delta.columnMapping.id": number}
-    return {"name": name, "type": kind, "nullable": True, "metadata": noted}
+    mapping = {"delta.columnMapping.physicalName": stored, "delta.columnMapping.id": number}
+    return {"name": name, "type": kind, "nullable": True, "metadata": mapping}
 
 
 def struct(*fields):
@@ -123,7 +123,7 @@ def test_a_damaged_vector_stops_the_job(delta, damage, cause):
 @pytest.mark.parametrize(
     ("row", "count", "cause"), [(12, 1, "a row that is not there"), (1, 2, "the table counts 2")]
 )
-def test_so_does_a_vector_of_another_file(delta, row, count, cause):
+def test_a_vector_of_another_file_stops_the_job(delta, row, count, cause):
     delete(delta, [row], cardinality=count)
     assert cause in refusal(delta)
 
@@ -192,7 +192,7 @@ def test_mapped_columns_are_found_at_every_depth(tmp_path, mode):
 
 @pytest.fixture
 def iceberg(tmp_path):
-    catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=f"file://{tmp_path}")
+    catalog = SqlCatalog("test", uri="sqlite:///:memory:", warehouse=f"file://{tmp_path}")
     catalog.create_namespace("lake")
     rows = pa.table({"text": TEXTS})
     table = catalog.create_table("lake.table", rows.schema, f"file://{tmp_path}/table")
@@ -215,7 +215,7 @@ def add_deletes(table, path, content, rows):
         append.append_data_file(deletes)
 
 
-def test_position_deletes_reach_only_their_own_earlier_file(iceberg, tmp_path):
+def test_position_deletes_reach_only_the_earlier_file_that_they_name(iceberg, tmp_path):
     (first,) = (task.file.file_path for task in iceberg.scan().plan_files())
     later, path = tmp_path / "table/data/later.parquet", tmp_path / "table/data/deletes.parquet"
     rows = {"file_path": [first, first, f"file://{later}", "other"], "pos": [0, 11, 0, 5]}

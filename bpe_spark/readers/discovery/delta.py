@@ -1,4 +1,7 @@
-"""The live files of a Delta table. Its log is copied here first, so any fsspec store will do."""
+"""List the live files of a Delta table.
+
+The log is first copied to a local folder, so that `deltalake` can read one from any fsspec store.
+"""
 
 import base64
 import re
@@ -42,6 +45,7 @@ _Z85_TO_BASE85 = str.maketrans(
 
 
 def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Snapshot:
+    """Read the table at this version, or at its latest."""
     try:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
@@ -62,29 +66,32 @@ def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Sna
         schema = pa.schema(table.schema().to_arrow())
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     columns = wanted_columns(folder, table_columns(schema, partial(_identity, mode)), options)
-    mapped, in_log = tuple(_mapped(columns, options)), metadata.partition_columns
+    mapped = tuple(_mapped_fields(columns, options))
+    in_log = metadata.partition_columns  # their values are in the log, and not in the files
     columns = tuple(
-        own._replace(identity=Identity()) if own.name in in_log else own for own in columns
+        column._replace(identity=Identity()) if column.name in in_log else column
+        for column in columns
     )
     files = [_locate(folder, path) for path in added["path"].to_pylist()]
     partitions = _partitions(added, [column.name for column in columns if column.name in in_log])
     has_vectors = "deletion_vector" in added.schema.names
     vectors = added["deletion_vector"].to_pylist() if has_vectors else [None] * len(files)
-    parts = {
+    in_table = {
         file: FileInTable(columns, partition, (_deletes(folder, vector),) if vector else (), mapped)
         for file, partition, vector in zip(files, partitions, vectors, strict=True)
     }
-    return Snapshot(files, version, parts)
+    return Snapshot(files, version, in_table)
 
 
 def _identity(mode: str, field: pa.Field) -> Identity:
-    noted = {} if mode == "none" else field.metadata or {}
-    name = noted.get(b"delta.columnMapping.physicalName", field.name.encode()).decode()
-    number = noted.get(b"delta.columnMapping.id") if mode == "id" else None
+    metadata = {} if mode == "none" else field.metadata or {}
+    name = metadata.get(b"delta.columnMapping.physicalName", field.name.encode()).decode()
+    number = metadata.get(b"delta.columnMapping.id") if mode == "id" else None
     return Identity(None if number is None else int(number), (name,))
 
 
-def _mapped(columns: TableColumns, options: ReadOptions) -> Iterator[tuple[str, str]]:
+def _mapped_fields(columns: TableColumns, options: ReadOptions) -> Iterator[tuple[str, str]]:
+    """Yield each required field that the files store under another name, with that name."""
     required = {field.name for field in options.fields if field.is_required}
     for name, path in dotted_names(columns):
         stored = ".".join(column.identity.names[0] for column in path)
@@ -98,6 +105,7 @@ def _locate(folder: Location, uri: str) -> Location:
 
 
 def _partitions(added: pa.Table, names: list[str]) -> list[Partition]:
+    """Return each added file's values of these partition columns, as text."""
     if not names or not len(added):
         return [()] * len(added)
     values = added["partition"].combine_chunks()
@@ -106,7 +114,10 @@ def _partitions(added: pa.Table, names: list[str]) -> list[Partition]:
 
 
 def _deletes(folder: Location, vector: dict[str, Any]) -> Deletes:
-    """Not by `DeltaTable.deletion_vectors`, which would hold a mask of every row on the driver."""
+    """Locate a deletion vector from its entry in the log, for a task to read.
+
+    `DeltaTable.deletion_vectors` would hold a mask of every row on the driver.
+    """
     kind, text, size = vector["storageType"], vector["pathOrInlineDv"], vector["sizeInBytes"]
     if kind == "i":
         return InlineVector(folder / "_delta_log", _from_z85(text)[:size], vector["cardinality"])
@@ -123,17 +134,19 @@ def _deletes(folder: Location, vector: dict[str, Any]) -> Deletes:
 
 
 def _from_z85(text: str) -> bytes:
-    """Python has Z85 only from 3.13 on. It is Base85 with other signs."""
+    """Decode Z85, which is Base85 with another alphabet. Python has it only from 3.13 on."""
     return base64.b85decode(text.translate(_Z85_TO_BASE85))
 
 
 def _copy_log(folder: Location, copy: Location, version: int | None) -> None:
-    """From the last checkpoint that serves, since a log may have a million older commits."""
+    """Copy the log from the last whole checkpoint on, since it may have a million older commits."""
     names = (folder / "_delta_log").files()
     numbers = {name: int(name[:20]) for name in names if re.match(r"\d{20}\.", name)}
     last = max(numbers.values(), default=0) if version is None else version
-    parts = Counter((int(m[1]), int(m[2] or 1)) for m in map(_CHECKPOINT.fullmatch, numbers) if m)
-    first = max((at for (at, of), found in parts.items() if found >= of and at <= last), default=0)
+    checkpoints = filter(None, map(_CHECKPOINT.fullmatch, numbers))
+    file_counts = Counter((int(match[1]), int(match[2] or 1)) for match in checkpoints)
+    whole = [number for (number, needed), count in file_counts.items() if count >= needed]
+    first = max((number for number in whole if number <= last), default=0)
     wanted = [name for name, number in numbers.items() if first <= number <= last]
     if version is not None and not {first, last} <= {numbers[name] for name in wanted}:
         raise version_gone(folder, version)

@@ -1,44 +1,20 @@
-"""From inputs to the files that are the dataset, with the reason for each one that is not."""
+"""List the files that the inputs stand for, and give the reason for each one that is not read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, refusal
-from bpe_spark.readers.detection import format_of_name
-from bpe_spark.readers.discovery import indexes, subsets
-from bpe_spark.readers.discovery.copies import exact_copies
-from bpe_spark.readers.discovery.databricks import uncommitted
-from bpe_spark.readers.discovery.filters import Filters, unmatched_pattern
-from bpe_spark.readers.discovery.mixtures import (
-    is_mostly_packed,
-    is_plain_text,
-    locate_in,
-    refuse_mixture,
-    starts_with_records,
-)
-from bpe_spark.readers.discovery.non_data import (
-    BESIDE_SAMPLE,
-    HIDDEN_OR_MARKER,
-    find_non_data,
-    holds_records,
-    is_description_or_script,
-    may_be_data,
-    summarized,
-    unpacked_labels,
-)
-from bpe_spark.readers.discovery.skipping import (
-    extracted_archives,
-    match_in_archives,
-    refuse_misnamed_data,
-)
+from bpe_spark.readers.detection import format_of_name, is_script_or_config
+from bpe_spark.readers.discovery import indexes, non_data, subsets
+from bpe_spark.readers.discovery.choices import require_one_dataset
+from bpe_spark.readers.discovery.filters import Filters, may_match_in_archives, unmatched_pattern
+from bpe_spark.readers.discovery.kinds import Files, is_folder_of_records
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.registry import ARCHIVES
-from bpe_spark.readers.splits import InputFile
+from bpe_spark.readers.splits import InputFile, UnreadFile
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at
@@ -49,291 +25,287 @@ _THREADS = 16
 
 @dataclass
 class Listing:
-    """`unread` holds (file, why), and `links` where the inputs lead besides their own paths."""
+    """The files to read, and what else was learned in finding them."""
 
     files: list[InputFile] = field(default_factory=list)
-    unread: list[tuple[str, str]] = field(default_factory=list)
+    unread: list[UnreadFile] = field(default_factory=list)
     tables: Versions = field(default_factory=dict)
-    links: list[Location] = field(default_factory=list)
+    links: list[Location] = field(default_factory=list)  # the targets of links in the inputs
     warnings: list[Message] = field(default_factory=list)
     packed_patterns: list[str] = field(default_factory=list)  # of `exclude`, for tasks to match
 
 
-class _Found(NamedTuple):
+class _Listed(NamedTuple):
+    """A file, with its URL once links to folders are resolved."""
+
     file: InputFile
     real_url: str
     is_link: bool
 
 
 def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions) -> Listing:
-    """Inputs in the order given, the files of each sorted, and no file twice."""
+    """List each file once: the inputs in the order given, and the files of each sorted.
+
+    The tables in `pinned` are read at those versions, and any others at their latest.
+    """
     if not paths:
         raise refusal("There is no input. Give {input} a file, a folder or a glob.")
-    listing, filters = Listing(), Filters(options)
-    found: dict[str, _Found] = {}
-    vouched: set[Location] = set()
-    given = {path.url for path in paths}
+    lister = _Lister(paths, options, pinned)
+    listing = lister.listing
+    by_real_url: dict[str, _Listed] = {}
+    named: set[Location] = set()
     for path in paths:
-        passed = len(listing.unread)
-        own = _of_input(path, given, options, filters, pinned, listing)
-        if not own:
-            detail = " ({}: {})".format(*listing.unread[passed]) if listing.unread[passed:] else ""
-            raise refusal("No file to read matches {}{}. Check the path.", path, detail)
-        for file, real_url, _ in own:
-            if real_url in found:
-                _refuse_other_deletes(file.location, found[real_url].file.table, file.table)
-        if again := sum(found.setdefault(each.real_url, each) is not each for each in own):
-            what = "it" if again == len(own) else f"{again:,} of its files"
+        of_input, repeats = lister.list_input(path), 0
+        for listed in of_input:
+            first = by_real_url.setdefault(listed.real_url, listed)
+            if first is not listed:
+                repeats += 1
+                _refuse_other_deletes(listed.file.location, first.file.table, listed.file.table)
+            if listed.file.named:
+                named.add(first.file.location)
+        if repeats:
+            what = "it" if repeats == len(of_input) else f"{repeats:,} of its files"
             listing.warnings.append(
                 Message("An earlier {input} names {} too: {}. A file counts once.", what, path)
             )
-        vouched |= {found[each.real_url].file.location for each in own if each.file.named}
-    _take_once(found, vouched, listing)
-    _hold_named_to_indexes(listing.files, options)
+    _drop_links_to_inputs(by_real_url, named, listing)
+    _check_named_table_files(listing.files, options)
     read = {str(file.location) for file in listing.files} if listing.unread else set()
-    listing.unread = [pair for pair in dict.fromkeys(listing.unread) if pair[0] not in read]
-    _refuse_unused_filters(filters, listing, options)
+    listing.unread = [unread for unread in dict.fromkeys(listing.unread) if unread.file not in read]
+    lister.refuse_unused_patterns()
     return listing
 
 
-def _refuse_unused_filters(filters: Filters, listing: Listing, options: ReadOptions) -> None:
-    """Stop at a pattern that matches nothing: if mistyped, it loses data or lets a test set in."""
-    for option, text in filters.unused([str(file.location) for file in listing.files]):
-        if (option, text) in options.trusted_patterns:
-            continue
-        if option == "include" or not match_in_archives(text, listing.files, options):
-            raise unmatched_pattern(option, text)
-        listing.packed_patterns.append(text)
+class _Lister:
+    """Lists one input at a time, and adds to `listing` all that it learns except the files."""
+
+    def __init__(self, inputs: Sequence[Location], options: ReadOptions, pinned: Versions) -> None:
+        self.listing, self._filters = Listing(), Filters(options)
+        self._input_urls = {path.url for path in inputs}
+        self._options, self._pinned = options, pinned
+
+    def list_input(self, path: Location) -> list[_Listed]:
+        source, entry, unread = printable(str(path)), entry_at(path), self.listing.unread
+        unread_before = len(unread)
+        if entry and entry.problem:
+            unread.append(UnreadFile(str(path), entry.problem))
+        elif entry and not entry.is_folder:
+            self._filters.includes(path.name)  # a pattern that fits a named file is not mistyped
+            file = InputFile(path, entry.size, source, entry.version, named=True)
+            if not path.is_local:
+                return [_Listed(file, path.url, is_link=False)]
+            real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}"
+            return [_Listed(file, real_url, Path(path.url).is_symlink())]
+        elif listed := self._list_folder(path, source):
+            return listed
+        detail = f" ({unread[unread_before]})" if unread[unread_before:] else ""
+        raise refusal("No file to read matches {}{}. Check the path.", path, detail)
+
+    def _list_folder(self, folder: Location, source: str) -> list[_Listed]:
+        """List a folder or a glob, by the three steps that this package's docstring gives."""
+        options, excluded = self._options, list[str]()
+
+        def is_wanted(path: str) -> bool:
+            if is_excluded := self._filters.excludes(path):
+                excluded.append(path)
+            return not is_excluded
+
+        marks = {*indexes.INDEXES, *subsets.MARKS}
+        walk = Walk(folder, non_data.HIDDEN_OR_MARKER.fullmatch, is_wanted, marks)
+        self.listing.links += walk.links
+        self._note_passed_over(walk)
+        entries = {place.name: (place.real_url, entry) for place, entry in walk.files}
+        in_tables = self._apply_indexes(walk, entries)
+        files, not_included = {}, []
+        for path, (_, entry) in entries.items():
+            if self._filters.includes(path):
+                location, table = _locate(walk, path), in_tables.get(path)
+                files[path] = InputFile(location, entry.size, source, entry.version, table=table)
+            else:
+                not_included.append(path)
+        why = Message("{include} or {exclude} leaves it out").render(as_flag)
+        self._note_unread(walk, excluded + not_included, why)
+
+        has_records = False
+        if not options.is_id_list:  # where every file is a list, whatever its name
+            has_records = options.input_format != "text" and is_folder_of_records(files, options)
+            files = self._drop_non_data(walk, files, has_records)
+        by_real_url: dict[str, _Listed] = {}
+        to_check: dict[str, _Listed] = {}
+        for path, file in files.items():  # those without links come first
+            real_url, entry = entries[path]
+            listed = _Listed(replace(file, beside_records=has_records), real_url, entry.is_link)
+            if (first := by_real_url.setdefault(real_url, listed)) is not listed:
+                why = f"a link makes it {first.file.location}, read once"
+                self._note_unread(walk, [path], why)
+            # A file that another input names, or that a table lists elsewhere, is meant to be read.
+            elif file.location.url not in self._input_urls and file.location.url != path:
+                to_check[path] = listed
+        if not options.is_id_list:
+            data = {p: files[p] for p in to_check if not _linked_input(to_check[p], by_real_url)}
+            require_one_dataset(
+                source, data, options, has_records, walk=walk, not_included=not_included
+            )
+        return sorted(by_real_url.values(), key=lambda listed: listed.file.location.url)
+
+    def _note_passed_over(self, walk: Walk) -> None:
+        """List what the walk could not enter. Refuse a broken link or a pipe that may be data."""
+        is_id_list = self._options.is_id_list
+        for path, why in sorted(walk.passed):
+            is_note = non_data.is_readme(path) or is_script_or_config(path)
+            is_data = is_id_list or (non_data.may_be_data(path) and not is_note)
+            if is_data and not why.endswith("read once") and self._filters.includes(path):
+                remedy = "remove it" if is_id_list else Message("leave it out with {exclude}")
+                raise refusal("Cannot read {}: {}. Mend it, or {}.", walk.locate(path), why, remedy)
+            self._note_unread(walk, [path], why)
+
+    def _apply_indexes(
+        self, walk: Walk, entries: dict[str, tuple[str, Entry]]
+    ) -> dict[str, FileInTable | None]:
+        """Keep only the live files of indexed folders, and return what their tables say of them."""
+        in_tables: dict[str, FileInTable | None] = {}
+        root = f"{walk.root.url.rstrip('/')}/"
+        for folder, snapshot in indexes.snapshots(walk, entries, self._options, self._pinned):
+            if snapshot.version is not None:
+                self.listing.tables[str(folder)] = snapshot.version
+            prefix = f"{folder.url}/"
+            live = {file.url.removeprefix(root): file for file in snapshot.files}
+            dead = [p for p in entries if (root + p).startswith(prefix) and p not in live]
+            for path in dead:
+                del entries[path]
+            deletes = {d.file.url for table in snapshot.in_table.values() for d in table.deletes}
+            unused = [path for path in dead if root + path not in deletes]
+            self._note_unread(walk, unused, f"the index of {folder} does not list it")
+
+            # A live file that the walk missed is hidden, missing, or outside the table's folder.
+            is_whole_table = prefix.startswith(root) and walk.glob.matches(prefix[len(root) :])
+            for path, file in live.items():
+                _refuse_other_deletes(file, in_tables.get(path), snapshot.in_table.get(file))
+                in_tables[path] = snapshot.in_table.get(file)
+                is_asked = walk.glob.matches(path) if path != file.url else is_whole_table
+                if path in entries or not is_asked or self._filters.excludes(path):
+                    continue
+                if (entry := entry_at(file)) is None:
+                    version = "" if snapshot.version is None else f" at version {snapshot.version}"
+                    problem = f"{file} is missing, though the index of {folder} lists it{version}"
+                    raise BpeSparkError(f"{problem}. Copy the folder again, whole.")
+                entries[path] = file.real_url, entry
+        dead = indexes.uncommitted(walk.root, (path for path in entries if path not in in_tables))
+        self._note_unread(walk, dead, "its job failed, or a later one replaced it")
+        for path in dead:
+            del entries[path]
+        return in_tables
+
+    def _drop_non_data(self, walk: Walk, files: Files, has_records: bool) -> dict[str, InputFile]:
+        """List the files that are never data as unread, and return the others."""
+        reasons = non_data.find_non_data(files, has_records)
+        unnamed = [path for path in reasons if files[path].location.url not in self._input_urls]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            non_data.refuse_misnamed_data(unnamed, files, self._options, pool.map)
+        remedy = Message("name it with {input} to read it").render(as_flag)
+        for path in sorted(reasons):
+            self._note_unread(walk, [path], f"{reasons[path]}; {remedy}")
+        data = {path: file for path, file in files.items() if path not in reasons}
+        if self._options.input_format != "text" and any(
+            p.endswith(non_data.LABEL_ENDS) for p in data
+        ):
+            labels = [p for p in non_data.sample_labels(data) if p.endswith(non_data.LABEL_ENDS)]
+            self._note_unread(walk, labels, non_data.IS_LABEL)
+            for path in labels:
+                del data[path]
+        return data
+
+    def _note_unread(self, walk: Walk, paths: list[str], why: str) -> None:
+        """Add one entry for all the paths, since they may be millions."""
+        if paths:
+            self.listing.unread.append(UnreadFile(str(_locate(walk, min(paths))), why, len(paths)))
+
+    def refuse_unused_patterns(self) -> None:
+        """Refuse a pattern that matches nothing. A typo would lose data or let a test set in."""
+        files = self.listing.files
+        self._filters.refuse_near_misses([str(file.location) for file in files])
+        for option, pattern in self._filters.unused():
+            if (option, pattern) in self._options.trusted_patterns:
+                continue
+            if option == "include" or not may_match_in_archives(pattern, files, self._options):
+                raise unmatched_pattern(option, pattern)
+            self.listing.packed_patterns.append(pattern)
 
 
-def _take_once(found: dict[str, _Found], vouched: set[Location], listing: Listing) -> None:
-    """Pass over links to inputs. What is named, or has a text's name by a link, is `vouched`."""
-    for file, real_url, is_link in found.values():
-        if is_link and (target := _linked_input(real_url, found)):
-            first = found[target].file.location
-            listing.unread.append((str(file.location), f"it is a link to {first}, read once"))
+def _locate(walk: Walk, path: str) -> Location:
+    """Locate a path inside the walk, or the whole URL of a table's file outside it."""
+    is_url = path.startswith("/") or "://" in path
+    return Location(path, walk.root.options) if is_url else walk.locate(path)
+
+
+def _drop_links_to_inputs(
+    by_real_url: dict[str, _Listed], named: set[Location], listing: Listing
+) -> None:
+    """Fill `listing.files`, leaving out the links to files that are inputs themselves.
+
+    A file that is named, or that a link with a text's name leads to, is read even beside records.
+    """
+    wanted = set(named)
+    for listed in by_real_url.values():
+        file = listed.file
+        if target := _linked_input(listed, by_real_url):
+            why = f"it is a link to {target}, read once"
+            listing.unread.append(UnreadFile(str(file.location), why))
             if file.named or format_of_name(file.location.name) == "text":
-                vouched.add(first)
+                wanted.add(target)
         else:
             listing.files.append(file)
-    for index, file in enumerate(listing.files if vouched else ()):
-        if file.location in vouched:
+    for index, file in enumerate(listing.files if wanted else ()):
+        if file.location in wanted:
             listing.files[index] = replace(file, beside_records=False)
 
 
+def _linked_input(listed: _Listed, by_real_url: dict[str, _Listed]) -> Location | None:
+    """Return the first listed file that a chain of links passes through."""
+    if not listed.is_link:
+        return None
+    path = Path(listed.real_url)
+    while path.is_symlink():
+        path = path.parent / path.readlink()
+        path = path.parent.resolve() / path.name
+        if str(path) in by_real_url:
+            return by_real_url[str(path)].file.location
+    return None
+
+
 def _refuse_other_deletes(
-    file: Location, one: FileInTable | None, other: FileInTable | None
+    file: Location, first: FileInTable | None, second: FileInTable | None
 ) -> None:
-    """A file counts once, so the tables that share it, as a shallow clone does, must agree."""
-    if one and other and one.deletes != other.deletes:
+    """Refuse a file that two tables share, as a shallow clone does, if their deletes differ."""
+    if first and second and first.deletes != second.deletes:
         problem = f"{file} is in two tables, each with its own deletes"
         raise refusal("{}. Give {input} only one of them.", problem)
 
 
-def _hold_named_to_indexes(files: list[InputFile], options: ReadOptions) -> None:
-    """A table's file may be named, as a shell's `*.parquet` does, but only a live one."""
-    folders = defaultdict(list)
-    for at, file in enumerate(files):
+def _check_named_table_files(files: list[InputFile], options: ReadOptions) -> None:
+    """Refuse a table's dead file that an input names, and read a live one as the table does.
+
+    A shell's `*.parquet` names both.
+    """
+    positions_by_folder = defaultdict(list)
+    for position, file in enumerate(files):
         name = file.location.name if file.named else ""
         if name.startswith("part-") or format_of_name(name) in ("parquet", "arrow"):
-            folders[file.location.parent].append(at)
-    for folder, positions in folders.items():
-        names = [files[at].location.name for at in positions]
-        dead = [(folder / name, folder) for name in uncommitted(folder, names)]
+            positions_by_folder[file.location.parent].append(position)
+    for folder, positions in positions_by_folder.items():
+        names = [files[position].location.name for position in positions]
+        dead = [(folder / name, folder) for name in indexes.uncommitted(folder, names)]
         for table, snapshot in indexes.snapshots_around(folder, options):
             live = set(snapshot.files)
             dead += [(folder / name, table) for name in names if folder / name not in live]
-            for at in positions:
-                files[at] = replace(files[at], table=snapshot.parts.get(files[at].location))
+            for position in positions:
+                file = files[position]
+                files[position] = replace(file, table=snapshot.in_table.get(file.location))
         if dead:
             location, table = dead[0]
             raise refusal(
                 "{} is not among the live files of {}: its rows were deleted, replaced or never "
                 "committed. Give {input} that folder, or a copy of the file from outside it.",
-                *(location, table),
+                location,
+                table,
             )
-
-
-def _of_input(
-    path: Location,
-    given: Collection[str],
-    options: ReadOptions,
-    filters: Filters,
-    pinned: Versions,
-    listing: Listing,
-) -> list[_Found]:
-    """`given` are the URLs of all inputs."""
-    source, entry = printable(str(path)), entry_at(path)
-    if entry and entry.problem:
-        listing.unread.append((str(path), entry.problem))
-        return []
-    if entry and not entry.is_folder:
-        filters.includes(path.name)  # a pattern that describes a named file is not mistyped
-        is_link = path.is_local and Path(path.url).is_symlink()
-        real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}" if path.is_local else path.url
-        return [_Found(InputFile(path, entry.size, source, entry.version, True), real_url, is_link)]
-
-    walk, files, parts = _live_files(path, options, filters, pinned, listing)
-    has_records, non_data = False, set[str]()
-    if not options.is_id_list:  # where every file is a list, whatever its name
-        has_records = options.input_format != "text" and (
-            holds_records(files)
-            or is_mostly_packed(files)
-            or starts_with_records(walk, files, options)
-        )
-        non_data = _list_non_data(walk, files, given, options, has_records, listing)
-    found: dict[str, _Found] = {}
-    unnamed: dict[str, str] = {}  # what another input names, or an index, is meant to be read
-    for name in (name for name in files if name not in non_data):  # those without links come first
-        location, (real_url, entry) = locate_in(walk, name), files[name]
-        file = InputFile(
-            *(location, entry.size, source, entry.version),
-            beside_records=has_records,
-            table=parts.get(name),
-        )
-        first = found.setdefault(real_url, _Found(file, real_url, entry.is_link)).file
-        if first is not file:
-            listing.unread.append((str(location), f"a link makes it {first.location}, read once"))
-        elif location.url not in given and location.url != name:
-            unnamed[name] = real_url
-    names = [
-        name
-        for name, real_url in unnamed.items()
-        if not (files[name][1].is_link and _linked_input(real_url, found))
-    ]
-    if not options.is_id_list:
-        _refuse_doubts(source, walk, names, options, filters, has_records)
-    return sorted(found.values(), key=lambda each: each.file.location.url)
-
-
-def _list_non_data(
-    walk: Walk,
-    files: dict[str, tuple[str, Entry]],
-    given: Collection[str],
-    options: ReadOptions,
-    has_records: bool,
-    listing: Listing,
-) -> set[str]:
-    """The files that are plainly no data. They are listed as unread."""
-    whys = find_non_data(files, has_records)
-    all_sizes = {name: entry.size for name, (_, entry) in files.items()}
-
-    def unnamed(names: Iterable[str]) -> dict[str, InputFile]:
-        located = {name: InputFile(locate_in(walk, name), all_sizes[name], "") for name in names}
-        return {name: file for name, file in located.items() if file.location.url not in given}
-
-    archives = unnamed(n for n in files if n not in whys and format_of_name(n) in ARCHIVES)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        refuse_misnamed_data(unnamed(whys), all_sizes, options, pool.map)
-        extracted = extracted_archives(archives, all_sizes, options, pool.map)
-    whys |= dict.fromkeys(extracted, "it is already extracted here")
-    sizes = {name: size for name, size in all_sizes.items() if name not in whys}
-    whys |= {copy: f"it is a copy of {original}" for copy, original in exact_copies(walk, sizes)}
-    listing.unread += [(str(walk.locate(name)), whys[name]) for name in sorted(whys)]
-    labels = [] if options.input_format == "text" else unpacked_labels(sizes)
-    listing.unread += _together(walk, labels, BESIDE_SAMPLE)
-    return {*whys, *labels}
-
-
-def _refuse_doubts(
-    source: str,
-    walk: Walk,
-    names: list[str],
-    options: ReadOptions,
-    filters: Filters,
-    has_records: bool,
-) -> None:
-    remedy = Message("To read all, give each kind of file its own {include}.")
-    is_text = partial(is_plain_text, walk, options=options)
-    for chosen in map(dict.fromkeys, filters.choices(names)):
-        refuse_mixture(source, chosen, options, has_records, remedy, is_text)
-        if not filters.takes_all_splits:
-            subsets.refuse_subsets(source, walk, chosen, has_records)
-
-
-def _live_files(
-    path: Location, options: ReadOptions, filters: Filters, pinned: Versions, listing: Listing
-) -> tuple[Walk, dict[str, tuple[str, Entry]], dict[str, FileInTable | None]]:
-    """Each with its real URL, by relative name, less what the filters and indexes leave out."""
-    filtered: list[str] = []
-
-    def is_wanted(name: str) -> bool:
-        filtered.extend([name] * (is_excluded := filters.excludes(name)))
-        return not is_excluded
-
-    walk = Walk(path, HIDDEN_OR_MARKER.fullmatch, is_wanted, {*indexes.INDEXES, *subsets.MARKS})
-    files = {place.name: (place.real_url, entry) for place, entry in walk.files}
-    listing.links += walk.links
-    _refuse_broken(walk, options, filters)
-    listing.unread += [(str(walk.locate(name)), why) for name, why in sorted(walk.passed)]
-    parts: dict[str, FileInTable | None] = {}
-    root = f"{walk.root.url.rstrip('/')}/"
-    for folder, snapshot in indexes.snapshots(walk, files, options, pinned):
-        if snapshot.version is not None:
-            listing.tables[str(folder)] = snapshot.version
-        dead = _keep_live(walk, files, folder, snapshot, filters)
-        listing.unread += _together(walk, dead, f"the index of {folder} does not list it")
-        for file in snapshot.files:
-            name, part = file.url.removeprefix(root), snapshot.parts.get(file)
-            _refuse_other_deletes(file, parts.get(name), part)
-            parts[name] = part
-    dead = uncommitted(walk.root, (name for name in files if name not in parts))
-    listing.unread += _together(walk, dead, "its job failed, or a later one replaced it")
-    for name in dead:
-        del files[name]
-    filtered += [name for name in list(files) if not filters.includes(name) and files.pop(name)]
-    why = Message("{include} or {exclude} leaves it out").render(as_flag)
-    listing.unread += _together(walk, filtered, why)
-    return walk, files, parts
-
-
-def _refuse_broken(walk: Walk, options: ReadOptions, filters: Filters) -> None:
-    """Stop at a broken link or a pipe, which may stand for a shard or a whole folder of them."""
-    for name, why in sorted(walk.passed):
-        is_data = options.is_id_list or (may_be_data(name) and not is_description_or_script(name))
-        if is_data and not why.endswith("read once") and filters.includes(name):
-            remedy = "remove it" if options.is_id_list else Message("leave it out with {exclude}")
-            raise refusal("Cannot read {}: {}. Mend it, or {}.", walk.locate(name), why, remedy)
-
-
-def _keep_live(
-    walk: Walk,
-    files: dict[str, tuple[str, Entry]],
-    folder: Location,
-    snapshot: indexes.Snapshot,
-    filters: Filters,
-) -> list[str]:
-    """Drop the folder's other files and return the unused. Add live ones that the walk missed."""
-    root, prefix = f"{walk.root.url.rstrip('/')}/", f"{folder.url}/"
-    live = {file.url.removeprefix(root) for file in snapshot.files}
-    dead = [name for name in files if (root + name).startswith(prefix) and name not in live]
-    for name in dead:
-        del files[name]
-    deletes = {each.file.url for part in snapshot.parts.values() for each in part.deletes}
-    is_whole = prefix.startswith(root) and walk.glob.is_match(walk.glob.after(prefix[len(root) :]))
-    for file in snapshot.files:
-        name = file.url.removeprefix(root)
-        is_asked = walk.glob.is_match(walk.glob.after(name)) if name != file.url else is_whole
-        if name in files or not is_asked or filters.excludes(name):
-            continue
-        if (entry := entry_at(file)) is None:
-            at = "" if snapshot.version is None else f" at version {snapshot.version}"
-            problem = f"{file} is missing, though the index of {folder} lists it{at}"
-            raise BpeSparkError(f"{problem}. Copy the folder again, whole.")
-        files[name] = file.real_url, entry
-    return [name for name in dead if root + name not in deletes]
-
-
-def _together(walk: Walk, names: list[str], why: str) -> list[tuple[str, str]]:
-    return [(str(locate_in(walk, min(names))), summarized(why, len(names)))] if names else []
-
-
-def _linked_input(link: str, found: dict[str, _Found]) -> str | None:
-    """The first of the inputs that a chain of links passes through."""
-    path = Path(link)
-    while path.is_symlink():
-        path = path.parent / path.readlink()
-        path = path.parent.resolve() / path.name
-        if str(path) in found:
-            return str(path)
-    return None

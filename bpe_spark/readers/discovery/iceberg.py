@@ -1,6 +1,6 @@
-"""The files that an Iceberg snapshot lists, and which deletes apply to which data.
+"""List the live files of an Iceberg table, and the deletes that apply to each.
 
-MERGED: The live files of an Iceberg table, from its newest metadata file. No catalog is asked.
+No catalog is asked: the table is what its newest metadata file says.
 """
 
 import gzip
@@ -37,27 +37,78 @@ from bpe_spark.storage import Location
 
 Locate = Callable[[str], Location]
 _VECTOR_FIELDS = ("referenced_data_file", "content_offset", "content_size_in_bytes")
+_METADATA_FILE = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?")
 
 
-def live_entries(snapshot: Any, locate: Locate) -> list[Any]:
-    """Less equality deletes that are no newer than any data, which a rewrite may leave behind."""
+def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Snapshot | None:
+    """Read the table at the snapshot whose ID is `version`, or at its current one."""
+    if (newest := _newest_metadata(folder)) is None:
+        return None
+    try:
+        from pyiceberg.io.pyarrow import schema_to_pyarrow
+        from pyiceberg.table.metadata import TableMetadataUtil
+    except ImportError:
+        raise missing_extra(folder, "Iceberg") from None
+    table = TableMetadataUtil.parse_raw(_read_text(newest))
+    identify = partial(_identity, table.schema(), _former_names(table.name_mapping() or ()))
+    columns = table_columns(schema_to_pyarrow(table.schema()), identify)
+    columns = wanted_columns(folder, columns, options)
+
+    def locate(url: str) -> Location:
+        """Find a file inside `folder`, since the table may have moved from its recorded place."""
+        inside = url.removeprefix(table.location.rstrip("/") + "/")
+        return Location.of(url, folder.options) if inside == url else folder / inside
+
+    current = table.current_snapshot() if version is None else table.snapshot_by_id(version)
+    if current is None:
+        if version is not None:
+            raise version_gone(folder, version)
+        return Snapshot([])
+    entries = _live_entries(current, locate)
+    _refuse_unreadable(folder, entries)
+    specs = table.specs()
+    in_table = {
+        locate(file.file_path): FileInTable(
+            columns, _partition(file, specs[file.spec_id], table, columns), deletes
+        )
+        for file, deletes in _with_deletes(entries, locate)
+    }
+    return Snapshot(list(in_table), current.snapshot_id, in_table)
+
+
+def _live_entries(snapshot: Any, locate: Locate) -> list[Any]:
+    """Return a snapshot's data and delete files.
+
+    Equality deletes that are no newer than any data are dropped. A rewrite may leave them behind.
+    """
 
     def new_input(url: str) -> Any:
         return SimpleNamespace(location=url, open=lambda **_: io.BytesIO(locate(url).read_bytes()))
 
     store = SimpleNamespace(new_input=new_input)
-    entries = [entry for each in snapshot.manifests(store) for entry in _entries(each, store)]
-    of_data = (entry.sequence_number for entry in entries if entry.data_file.content.name == "DATA")
-    oldest = min(of_data, default=math.inf)
-    return [entry for entry in entries if not is_equality(entry) or entry.sequence_number > oldest]
+    entries = [
+        entry for manifest in snapshot.manifests(store) for entry in _entries(manifest, store)
+    ]
+    data_sequences = (
+        entry.sequence_number for entry in entries if entry.data_file.content.name == "DATA"
+    )
+    oldest = min(data_sequences, default=math.inf)
+    return [
+        entry
+        for entry in entries
+        if not _is_equality_delete(entry) or entry.sequence_number > oldest
+    ]
 
 
-def is_equality(entry: Any) -> bool:
+def _is_equality_delete(entry: Any) -> bool:
     return bool(entry.data_file.content.name == "EQUALITY_DELETES")
 
 
 def _entries(manifest: Any, store: Any) -> Iterator[Any]:
-    """`fetch_manifest_entry` reads by version 2's schema, which drops where a vector lies."""
+    """Yield a manifest's live entries.
+
+    `fetch_manifest_entry` reads by version 2's schema, which lacks the place of a deletion vector.
+    """
     from pyiceberg import manifest as spec
     from pyiceberg.avro.file import AvroFile
 
@@ -73,8 +124,11 @@ def _entries(manifest: Any, store: Any) -> Iterator[Any]:
                 yield entry
 
 
-def with_deletes(entries: list[Any], locate: Locate) -> Iterator[tuple[Any, tuple[Deletes, ...]]]:
-    """Each data file. No deletes reach a later one, and a vector takes the place of all others."""
+def _with_deletes(entries: list[Any], locate: Locate) -> Iterator[tuple[Any, tuple[Deletes, ...]]]:
+    """Yield each data file with its deletes.
+
+    Deletes never apply to a later file, and a deletion vector replaces all other deletes.
+    """
     from pyiceberg.manifest import DATA_FILE_TYPE
     from pyiceberg.table.delete_file_index import DeleteFileIndex
 
@@ -93,55 +147,16 @@ def with_deletes(entries: list[Any], locate: Locate) -> Iterator[tuple[Any, tupl
         else:
             positions.add_delete_file(entry, file.partition)
     for file, sequence in data:
-        if (found := vectors.get(file.file_path)) and found[1] >= sequence:
-            yield file, (found[0],)
+        if file.file_path in vectors and vectors[file.file_path][1] >= sequence:
+            yield file, (vectors[file.file_path][0],)
         else:
-            own = positions.for_data_file(sequence, file, file.partition)
-            paths = sorted(each.file_path for each in own)
+            delete_files = positions.for_data_file(sequence, file, file.partition)
+            paths = sorted(deletes.file_path for deletes in delete_files)
             yield file, tuple(PositionFile(locate(path), file.file_path) for path in paths)
 
 
-_METADATA_FILE = re.compile(r"v?(\d+)(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?")
-
-
-def snapshot(folder: Location, version: int | None, options: ReadOptions) -> Snapshot | None:
-    """A version is a snapshot's ID."""
-    if (newest := _newest_metadata(folder)) is None:
-        return None
-    try:
-        from pyiceberg.io.pyarrow import schema_to_pyarrow
-        from pyiceberg.table.metadata import TableMetadataUtil
-    except ImportError:
-        raise missing_extra(folder, "Iceberg") from None
-    table = TableMetadataUtil.parse_raw(_text(newest))
-    identify = partial(_identity, table.schema(), _former_names(table.name_mapping() or ()))
-    columns = table_columns(schema_to_pyarrow(table.schema()), identify)
-    columns = wanted_columns(folder, columns, options)
-
-    def locate(url: str) -> Location:
-        """The table may have been copied since it wrote down where it is."""
-        inside = url.removeprefix(table.location.rstrip("/") + "/")
-        return Location.of(url, folder.options) if inside == url else folder / inside
-
-    current = table.current_snapshot() if version is None else table.snapshot_by_id(version)
-    if current is None:
-        if version is not None:
-            raise version_gone(folder, version)
-        return Snapshot([])
-    entries = live_entries(current, locate)
-    _refuse_unreadable(folder, entries)
-    specs = table.specs()
-    parts = {
-        locate(file.file_path): FileInTable(
-            columns, _partition(file, specs[file.spec_id], table, columns), deletes
-        )
-        for file, deletes in with_deletes(entries, locate)
-    }
-    return Snapshot(list(parts), current.snapshot_id, parts)
-
-
 def _refuse_unreadable(folder: Location, entries: list[Any]) -> None:
-    if any(map(is_equality, entries)):
+    if any(map(_is_equality_delete, entries)):
         remedy = "Run rewrite_data_files on it with the option rewrite-all"
         raise unreadable_table(folder, "Iceberg", "equality deletes", remedy)
     if others := {entry.data_file.file_format.name for entry in entries} - {"PARQUET", "PUFFIN"}:
@@ -149,7 +164,7 @@ def _refuse_unreadable(folder: Location, entries: list[Any]) -> None:
 
 
 def _former_names(mapping: Iterable[Any]) -> dict[int, tuple[str, ...]]:
-    """Files that were imported have no numbers for their columns, only the names of that time."""
+    """Return the names that each field ID has in imported files, which store no IDs."""
     names: dict[int, tuple[str, ...]] = {}
     for field in mapping:
         names |= {field.field_id: tuple(field.names), **_former_names(field.fields)}
@@ -159,16 +174,16 @@ def _former_names(mapping: Iterable[Any]) -> dict[int, tuple[str, ...]]:
 def _identity(schema: Any, names: dict[int, tuple[str, ...]], field: pa.Field) -> Identity:
     if (number := field_number(field)) is None:  # the pairs of a map
         return Identity()
-    own = schema.find_field(number)
-    default = _as_text(own.field_type, own.initial_default)
+    declared = schema.find_field(number)
+    default = _as_text(declared.field_type, declared.initial_default)
     return Identity(number, names.get(number, ()) if names else (field.name,), default)
 
 
 def _partition(file: Any, spec: Any, table: Any, columns: TableColumns) -> Partition:
-    """Those that are a column's own values. An imported file may not have the column."""
+    """Return a file's identity partition values, since an imported file may lack their columns."""
     values = {
-        field.source_id: file.partition[at]
-        for at, field in enumerate(spec.fields)
+        field.source_id: file.partition[position]
+        for position, field in enumerate(spec.fields)
         if str(field.transform) == "identity"
     }
     return tuple(
@@ -193,16 +208,21 @@ def _newest_metadata(folder: Location) -> Location | None:
         rivals = f"two newest metadata files ({numbered[-2][1]} and {numbered[-1][1]})"
         raise unreadable_table(folder, "Iceberg", rivals, "Run remove_orphan_files on it")
     # A table that is dropped and made again leaves the old one's files, often with higher numbers.
-    # Each table's numbers run on by one, so both show at the ends of such runs.
+    # Each table's numbers are consecutive, so only the ends of each run need to be compared.
     ends = {name for _, name in numbered[:1] + numbered[-1:]}
-    ends |= {name for (m, a), (n, b) in pairwise(numbered) if n != m + 1 for name in (a, b)}
-    if len({json.loads(_text(folder / "metadata" / name)).get("table-uuid") for name in ends}) > 1:
+    for (number, name), (next_number, next_name) in pairwise(numbered):
+        if next_number != number + 1:
+            ends |= {name, next_name}
+    if (
+        len({json.loads(_read_text(folder / "metadata" / name)).get("table-uuid") for name in ends})
+        > 1
+    ):
         raise unreadable_table(
             folder, "Iceberg", "a dropped table's files", "Run remove_orphan_files on it"
         )
     return folder / "metadata" / numbered[-1][1] if numbered else None
 
 
-def _text(metadata: Location) -> str:
+def _read_text(metadata: Location) -> str:
     data = metadata.read_bytes()
     return (gzip.decompress(data) if ".gz" in metadata.name else data).decode()

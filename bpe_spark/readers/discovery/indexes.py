@@ -1,11 +1,20 @@
-"""Folders that keep their own index of live files, and are read by it."""
+"""Read the index that a folder keeps of its live files.
+
+A table or a streaming sink leaves replaced and uncommitted files in place, so its files alone
+would give wrong rows. `INDEXES` lists the kinds. Delta and Iceberg each have a module.
+"""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple, NoReturn
 from urllib.parse import unquote
+
+import msgspec
 
 from bpe_spark.errors import BpeSparkError, named, refusal
 from bpe_spark.readers.options import ReadOptions
@@ -21,17 +30,19 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import read_json
 from bpe_spark.storage.walk import Walk
 
+_DATABRICKS_JOB = re.compile(r"-tid-([a-z0-9]+)-")
+
 
 class Snapshot(NamedTuple):
-    """A folder's live files. A table has a version, which can be asked for again."""
+    """A folder's live files. A table adds its version, and what it says of each file."""
 
     files: list[Location]
     version: int | None = None
-    parts: Mapping[Location, FileInTable] = {}
+    in_table: Mapping[Location, FileInTable] = {}
 
 
-def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
-    """What `save_to_disk` of `datasets` wrote last. It leaves the files of earlier saves."""
+def _read_saved_dataset(folder: Location, *_: object) -> Snapshot | None:
+    """List the files of the last `save_to_disk` of `datasets`, which leaves older saves."""
     if not any(name.endswith(".arrow") for name in folder.listing(deep=False)):
         return None
     state = read_json(folder / "state.json", "Save the dataset again.")
@@ -40,8 +51,8 @@ def _saved_dataset(folder: Location, *_: object) -> Snapshot | None:
     return Snapshot([folder / file["filename"] for file in state["_data_files"]])
 
 
-def _streamed(folder: Location, *_: object) -> Snapshot:
-    """What a streaming query of Spark's has committed. Each compact log sums up those before it."""
+def _read_streaming_log(folder: Location, *_: object) -> Snapshot:
+    """List what a Spark streaming query has committed. A compact log sums up those before it."""
     logs, files = folder / "_spark_metadata", list[Location]()
     batches = sorted(
         (int(name.partition(".")[0]), name) for name in logs.files() if name[0].isdigit()
@@ -51,29 +62,30 @@ def _streamed(folder: Location, *_: object) -> Snapshot:
         for line in (logs / name).read_bytes().splitlines()[1:]:
             *folders, file = unquote(json.loads(line)["path"]).split("/")
             partitions = takewhile(lambda part: "=" in part, reversed(folders))  # it may have moved
-            if not folder.url.endswith("/" + (inside := "/".join([*partitions][::-1]))):
+            inside = "/".join(reversed(list(partitions)))
+            if not folder.url.endswith(f"/{inside}"):
                 file = f"{inside}/{file}".lstrip("/")
             files.append(folder / file)
     return Snapshot(files)
 
 
-def _hudi(folder: Location, *_: object) -> NoReturn:
+def _refuse_hudi(folder: Location, *_: object) -> NoReturn:
     raise BpeSparkError(
         f"{folder} is a Hudi table, whose files hold rows that were changed or deleted. "
         "Read it with Spark and pass the DataFrame, or write it out as Parquet."
     )
 
 
-# By the name that marks such a folder. Each takes the folder, a version or None for the latest,
-# and the read options. It gives None if the name turns out to mean something else.
+# Each index's reader, by the name that marks such a folder. A reader takes the folder, a version
+# (None for the latest) and the read options. It returns None if the name means something else.
 INDEXES: Registry[Callable[..., Snapshot | None]] = Registry(
     "index",
     {
         "_delta_log": deferred("readers.discovery.delta:snapshot"),
         "metadata": deferred("readers.discovery.iceberg:snapshot"),
-        ".hoodie": _hudi,
-        "_spark_metadata": _streamed,
-        "state.json": _saved_dataset,
+        ".hoodie": _refuse_hudi,
+        "_spark_metadata": _read_streaming_log,
+        "state.json": _read_saved_dataset,
     },
 )
 
@@ -81,7 +93,7 @@ INDEXES: Registry[Callable[..., Snapshot | None]] = Registry(
 def snapshots(
     walk: Walk, files: Collection[str], options: ReadOptions, pinned: dict[str, int]
 ) -> Iterator[tuple[Location, Snapshot]]:
-    """Of each indexed folder that the walk read from, or that it started inside."""
+    """Read the index of each folder that the walk took files from, or that it started inside."""
     marked = [
         (walk.locate(place.name), marks)
         for place, marks in walk.marked
@@ -92,23 +104,20 @@ def snapshots(
         )
     ]
     linked = [link for link in walk.links if "=" in link.name or link.name == "data"]
-    if walk.root.is_local and walk.root.real_url != walk.root.url and not table_around(walk.root):
+    if walk.root.is_local and walk.root.real_url != walk.root.url and not _table_around(walk.root):
         linked.append(Location(walk.root.real_url))
     for link in linked:
-        if (
-            (table := table_around(link))
-            and table != link
-            and table.real_url not in {f.real_url for f, _ in marked}
-        ):
+        table = _table_around(link)
+        if table and table != link and all(table.real_url != f.real_url for f, _ in marked):
             problem = f"A link leads to {link}, inside the table {table}, past its index"
             raise refusal("{}. Give {input} that path, and not the link.", problem)
     return _read_indexes([*_enclosing(walk.root), *marked], options, pinned)
 
 
 def snapshots_around(folder: Location, options: ReadOptions) -> Iterator[tuple[Location, Snapshot]]:
-    """Of the indexed folder that this is, or is a partition of."""
-    own = {mark for mark in INDEXES if mark != "metadata" and _has(folder, mark)}
-    return _read_indexes([(folder, own), *_enclosing(folder)], options, {})
+    """Read the index of this folder, or of the table that it is a partition of."""
+    marks = {mark for mark in INDEXES if mark != "metadata" and _has(folder, mark)}
+    return _read_indexes([(folder, marks), *_enclosing(folder)], options, {})
 
 
 def _read_indexes(
@@ -120,7 +129,7 @@ def _read_indexes(
                 snapshot = read(folder, pinned.get(str(folder)), options)
             except BpeSparkError:
                 raise
-            except Exception as error:  # each library has exceptions of its own
+            except Exception as error:  # each library raises other exceptions
                 cause = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
                 problem = f"Cannot read the index of {folder}: {cause}"
                 raise BpeSparkError(f"{problem}. Copy the folder again, whole.") from error
@@ -129,15 +138,14 @@ def _read_indexes(
                 break
 
 
-def table_around(folder: Location) -> Location | None:
-    """The table that the folder is, or is a partition of."""
-    own = {mark for mark in ("_delta_log", ".hoodie") if _has(folder, mark)}
-    tables = (
-        each
-        for each, marks in [(folder, own), *_enclosing(folder)]
-        if marks - {"metadata"} or (marks and _is_iceberg(each))
-    )
-    return next(tables, None)
+def _table_around(folder: Location) -> Location | None:
+    """Return the table that the folder is, or is a partition of."""
+    if _has(folder, "_delta_log") or _has(folder, ".hoodie"):
+        return folder
+    for parent, marks in _enclosing(folder):
+        if marks - {"metadata"} or (marks and _is_iceberg(parent)):
+            return parent
+    return None
 
 
 def _is_iceberg(folder: Location) -> bool:
@@ -151,24 +159,79 @@ def _has(folder: Location, mark: str) -> bool:
 
 
 def _enclosing(folder: Location) -> Iterator[tuple[Location, set[str]]]:
-    """An input may be one partition of a table, or Iceberg's `data`."""
+    """Yield the folders above a partition or Iceberg's `data`, each with the marks that it has."""
     while "=" in folder.name or folder.name == "data" or _is_random_prefix(folder):
         folder = folder.parent
         yield folder, {mark for mark in INDEXES if mark != "state.json" and _has(folder, mark)}
 
 
 def _is_random_prefix(folder: Location) -> bool:
-    """With column mapping, Delta spreads its files over folders of two random characters."""
+    """Tell whether this is one of the folders that Delta names by two random characters."""
     return len(folder.name) == 2 and _has(folder.parent, "_delta_log")
 
 
+class _DatabricksCommit(msgspec.Struct):
+    added: set[str]
+    removed: set[str]
+
+
+def uncommitted(root: Location, paths: Iterable[str]) -> list[str]:
+    """Return the paths below `root` that a failed Databricks job wrote, or a later job replaced.
+
+    A job marks each folder with `_started_7`, and puts `-tid-7-` in its files' names. When it
+    succeeds, `_committed_7` lists the files that it added and those that it replaced. A file whose
+    job has neither marker is live, since VACUUM deletes old markers.
+    """
+    by_folder = defaultdict(list)
+    for path in paths:
+        by_folder[path[: path.rfind("/") + 1]].append(path)
+    written = [folder for folder in by_folder if any("-tid-" in path for path in by_folder[folder])]
+
+    def dead_in(folder: str) -> list[str]:
+        names = set(_uncommitted_names(root / folder.rstrip("/") if folder else root))
+        return [path for path in by_folder[folder] if path[len(folder) :] in names]
+
+    with ThreadPoolExecutor(16) as pool:
+        return [path for dead in pool.map(dead_in, written) for path in dead]
+
+
+def _uncommitted_names(folder: Location) -> Iterator[str]:
+    entries = folder.listing(deep=False)
+    commits = {
+        name.removeprefix("_committed_"): _read_commit(folder / name)
+        for name, info in entries.items()
+        if name.startswith("_committed_") and info["size"]  # a cancelled job may leave it empty
+    }
+    for commit in commits.values():
+        yield from commit.removed
+    for name in entries:
+        if not (job := _DATABRICKS_JOB.search(name)):
+            continue
+        if job[1] in commits:
+            if name not in commits[job[1]].added:
+                yield name
+        elif f"_started_{job[1]}" in entries:
+            yield name
+
+
+def _read_commit(marker: Location) -> _DatabricksCommit:
+    try:
+        return msgspec.json.decode(marker.read_bytes(), type=_DatabricksCommit)
+    except msgspec.DecodeError as error:
+        problem = f"Cannot read {marker}, which says which files are live: {error}"
+        raise refusal("{}. Copy the folder again, whole.", problem) from error
+
+
 def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions) -> TableColumns:
-    """The table's schema says which columns there are. Its older files may have others."""
+    """Return the columns that may be read, and refuse a field that the table's schema lacks."""
     for _, name, option, is_required in options.fields:
         if is_required and not paths_to(columns, name):
             raise refusal(
                 "The table {} has no column {!r}; its columns are {}. Choose one with {}.",
-                *(folder, name, ", ".join(map(repr, leaf_names(columns)))[:1000], named(option)),
+                folder,
+                name,
+                ", ".join(map(repr, leaf_names(columns)))[:1000],
+                named(option),
             )
     names = [field.name for field in options.fields]
     names += options.watched([name for name, _ in dotted_names(columns)])
@@ -178,7 +241,7 @@ def wanted_columns(folder: Location, columns: TableColumns, options: ReadOptions
 
 def missing_extra(folder: Location, kind: str) -> BpeSparkError:
     return BpeSparkError(
-        f"{folder} is a {kind} table, and only its own index says which files are live. "
+        f"{folder} is a {kind} table, and only its index says which files are live. "
         f"To read it: pip install 'bpe-spark[{kind.lower()}]'."
     )
 

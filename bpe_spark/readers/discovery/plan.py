@@ -1,4 +1,4 @@
-"""Plan the splits of a corpus on the driver.
+"""Cut and group the listed files into input splits, one for each task.
 
 The plan depends on the input alone. Only a file that is large enough to be cut is opened here;
 the format of any other is found in its task.
@@ -24,14 +24,14 @@ from bpe_spark.readers.splits import InputFile, InputSplit, Segment
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20
-_COMPRESSED = 4  # about how many bytes of text such a stored byte holds
+_COMPRESSION_RATIO = 4  # about how many bytes of text such a stored byte holds
 _OPENING_COST_BYTES = 4 << 10
 _THREADS = 16
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`unread` holds (file, why). Tasks may find more such files: see `Tally.unread`."""
+    """The files to read, and their input splits. Tasks may find more `unread` files."""
 
     files: list[InputFile]
     splits: list[InputSplit]
@@ -49,7 +49,7 @@ class Corpus:
 
     @property
     def expanded_bytes(self) -> int:
-        """About how much text that is."""
+        """Estimate the bytes of text, once the files are decompressed."""
         return sum(file.size * _expansion(file.location.name) for file in self.files)
 
 
@@ -61,7 +61,10 @@ def plan_corpus(
     split_bytes: int | None = None,
     most_split_bytes: int = MOST_SPLIT_BYTES,
 ) -> Corpus:
-    """Plan the splits. With `split_points` a large text is cut too: see `read_split`."""
+    """Plan input splits of about equal work.
+
+    With `split_points`, a large text that is one document is cut too: see `read_split`.
+    """
     files = listing.files
     ratios = [_expansion(file.location.name) for file in files]
     total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
@@ -73,7 +76,7 @@ def plan_corpus(
         cuts = {
             whole.file: pool.submit(_cut, whole, count, options, split_points)
             for whole, ratio in zip(wholes, ratios, strict=True)
-            if ratio != _COMPRESSED and (count := round(whole.nbytes * ratio / target)) > 1
+            if ratio != _COMPRESSION_RATIO and (count := round(whole.nbytes * ratio / target)) > 1
         }
     segments = chain.from_iterable(
         cuts[whole.file].result() if whole.file in cuts else [whole] for whole in wholes
@@ -81,14 +84,16 @@ def plan_corpus(
     splits = [
         InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
     ]
-    return Corpus(files, splits, listing.unread, listing.tables, listing.packed_patterns)
+    unread = [(entry.file, entry.reason) for entry in listing.unread]
+    return Corpus(files, splits, unread, listing.tables, listing.packed_patterns)
 
 
 def _expansion(name: str) -> int:
+    """Estimate from a file's name how many bytes of text each stored byte holds."""
     if compression_of_name(name) in LIGHT_COMPRESSIONS:
         return 1
-    own = INPUT_FORMATS[format_of_name(name) or "text"].expansion
-    return _COMPRESSED if own == 1 and compression_of_name(name) else own
+    ratio = INPUT_FORMATS[format_of_name(name) or "text"].expansion
+    return _COMPRESSION_RATIO if ratio == 1 and compression_of_name(name) else ratio
 
 
 def _work(stored_bytes: int, ratio: int) -> int:
@@ -96,9 +101,9 @@ def _work(stored_bytes: int, ratio: int) -> int:
 
 
 def _cut(whole: Segment, count: int, options: ReadOptions, split_points: bool) -> list[Segment]:
-    """About `count` even parts, if the format allows it."""
+    """Cut a file into about `count` even segments, if its format allows it."""
     size, starts = whole.nbytes, None
-    # Its task reports a file that cannot be read.
+    # If the file cannot be read, its task reports that.
     with suppress(UnreadableError), open_content(whole.input, options) as content:
         if content.is_plain and (cut := INPUT_FORMATS[content.format].cut):
             starts = cut(content, size, count, options, split_points)
@@ -114,7 +119,7 @@ def _cut(whole: Segment, count: int, options: ReadOptions, split_points: bool) -
 def _pack(
     segments: Iterable[Segment], ratios: list[int], target: int
 ) -> Iterator[tuple[Segment, ...]]:
-    """Group neighbours to come near the target. Two parts of a file never share a split."""
+    """Group neighbouring segments to about the target. No group has two segments of a file."""
     group: list[Segment] = []
     filled = 0
     for segment in segments:
