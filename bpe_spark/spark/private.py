@@ -5,6 +5,24 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from bpe_spark.errors import BpeSparkError
+
+
+def _require(owner: object, name: str) -> None:
+    """Refuse to patch a name that PySpark lacks, since Python would create it without a word."""
+    if not hasattr(owner, name):
+        from pyspark.version import __version__
+
+        raise BpeSparkError(
+            f"PySpark {__version__} has no {name}, a private name that bpe-spark relies on. "
+            "Install a version of PySpark that docs/clusters.md lists."
+        )
+
+
+def _replace(owner: object, name: str, value: object) -> None:
+    _require(owner, name)
+    setattr(owner, name, value)
+
 
 def launch_jvm(properties: dict[str, str], console: IO[Any]) -> tuple[Any, Any]:
     """Start a JVM, or join spark-submit's. Return its gateway, and its SparkConf with these set."""
@@ -25,8 +43,8 @@ def jvm_process(gateway: Any) -> Any:
 def silence_accumulators(context: Any) -> None:
     """We use none. Their thread prints a traceback if the JVM is killed, and is slow to stop."""
     server = context._accumulatorServer
-    server.handle_error = lambda *_: None
-    server.shutdown = threading.Thread(target=server.shutdown, daemon=True).start
+    _replace(server, "handle_error", lambda *_: None)
+    _replace(server, "shutdown", threading.Thread(target=server.shutdown, daemon=True).start)
 
 
 def serve_workers() -> None:
@@ -46,7 +64,7 @@ def partition_by_number(rdd: Any, partitions: int) -> Any:
             yield pickle.dumps(pair, pickle.HIGHEST_PROTOCOL)
 
     keyed, jvm = rdd.mapPartitions(framed), rdd.ctx._jvm
-    keyed._bypass_serializer = True
+    _replace(keyed, "_bypass_serializer", True)
     pairs = jvm.PairwiseRDD(keyed._jrdd.rdd()).asJavaPairRDD()
     moved = jvm.PythonRDD.valueOfPair(pairs.partitionBy(jvm.PythonPartitioner(partitions, 0)))
     return RDD(moved, rdd.ctx, NoOpSerializer()).map(pickle.loads)
@@ -56,7 +74,10 @@ def map_in_arrow(frame: Any, function: Callable[..., Any], schema: str) -> Any:
     """PySpark asks for pandas first, though neither the client nor the workers then use it."""
     from unittest.mock import patch
 
-    with patch("pyspark.sql.pandas.functions.require_minimum_pandas_version", create=True):
+    from pyspark.sql.pandas import functions
+
+    _require(functions, "require_minimum_pandas_version")
+    with patch.object(functions, "require_minimum_pandas_version"):
         return frame.mapInArrow(function, schema)
 
 
