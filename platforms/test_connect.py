@@ -10,8 +10,8 @@ from pyspark.sql import SparkSession
 
 import bpe_spark
 from bpe_spark.commands import sharding
-from bpe_spark.shards.writing import plan as grouping
-from bpe_spark.spark import artifacts as parcels
+from bpe_spark.shards.writing import plan
+from bpe_spark.spark import artifacts
 from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.failures import JobError
 from platforms.everything import comparable
@@ -49,11 +49,11 @@ def test_everything_gives_the_same_bytes(server, do_everything, expected):
 def test_training_is_one_job_and_fits_the_slots(remote, expected, tmp_path, monkeypatch, caplog):
     jobs, start = [], ConnectRunner.start
     monkeypatch.setattr(
-        ConnectRunner, "start", lambda *given: jobs.append(given[1]) or start(*given)
+        ConnectRunner, "start", lambda *arguments: jobs.append(arguments[1]) or start(*arguments)
     )
     options = {"vocab_size": 600, "workers": 3, "connect_timeout": 5}
     bpe_spark.train(remote, words=expected / "words", output=tmp_path, **options)
-    assert "Only 2 of 3 slices got a slot" in caplog.text and jobs.count("Training") == 2
+    assert "Only 2 of 3 slices got a slot" in caplog.text and jobs.count("Training") == 1
     assert contents(tmp_path) == contents(expected / "tokenizer")
 
 
@@ -77,16 +77,16 @@ def test_a_killed_task_costs_no_merge(server, cli, expected, tmp_path, end):
 def test_a_shuffle_in_two_stages_gives_the_same_order(
     remote, corpus, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr(plan, "_LEAST_GROUP_TOKENS", 1)
     monkeypatch.setattr(sharding, "_MOST_DIRECT_BUCKETS", 2)
     bpe_spark.encode(
         remote, corpus, expected / "tokenizer", tmp_path, shuffle=True, shard_tokens=9000
     )
-    ours, theirs = (
+    shuffled_twice, shuffled_once = (
         [item["input_ids"].tolist() for item in bpe_spark.ShardReader(folder)]
         for folder in (tmp_path, expected / "shards")
     )
-    assert ours == theirs
+    assert shuffled_twice == shuffled_once
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_items_tasks_and_shared_values_need_not_fit_in_a_message(remote, large):
 
 
 def test_a_message_over_the_limit_is_named_as_the_cause(remote, large, monkeypatch):
-    monkeypatch.setattr(parcels, "_MOST_ENCLOSED_BYTES", 1 << 30)
+    monkeypatch.setattr(artifacts, "_MOST_ENCLOSED_BYTES", 1 << 30)
     with pytest.raises(JobError, match=r"larger than max \(\d+ vs. \d+.*in a rerun too"):
         ConnectRunner(lambda: remote).map("task", lambda _: len(large), [0])
 

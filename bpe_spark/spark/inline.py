@@ -9,6 +9,7 @@ from bpe_spark.spark.runner import (
     Capacity,
     Enclosed,
     Item,
+    Job,
     Keyed,
     MiddleStage,
     Result,
@@ -54,8 +55,22 @@ class InlineRunner:
     def map_partitions(self, label: str, task: Any, frame: Any) -> NoReturn:
         raise TypeError("A DataFrame needs Spark.")
 
-    def start(self, label: str, task: Any, items: Any) -> NoReturn:
-        raise TypeError("Resident tasks need Spark.")
+    def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> Job:
+        return _FinishedJob(self.map(label, task, items))
+
+
+class _FinishedJob:
+    def __init__(self, results: list[Any]) -> None:
+        self._results = results
+
+    def wait(self, seconds: float) -> bool:
+        return True
+
+    def results(self) -> list[Any]:
+        return self._results
+
+    def cancel(self) -> None:
+        pass
 
 
 def _grouped(messages: Keyed) -> dict[int, list[tuple[Any, Any]]]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.progress import log
+from bpe_spark.spark.failures import UnreachableError
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.trainers.exchange.jobs import JobExchange
-from bpe_spark.trainers.exchange.peers import learn_in_tasks
-from bpe_spark.trainers.exchange.resident import ResidentExchange
-from bpe_spark.trainers.loop import Learned, learned_by, run_rounds
+from bpe_spark.trainers.exchange.leaders import learn_over_sockets
+from bpe_spark.trainers.loop import Learned, Training
 from bpe_spark.trainers.slicing import NO_WORDS, Slicer, SliceRows, count_slices
 from bpe_spark.trainers.spec import TrainerSpec
 from bpe_spark.wordcount.table import TablePart, WordTable
@@ -39,31 +39,20 @@ def learn_from(
         )
         return sum(counts, Counter())
 
-    options, learned = spec.options, None
     slicer = _slicer_of(runner, tables, weighed, work, spec)
     count = count_slices(slicer.nbytes, spec, runner.slots, *runner.capacity)
     learner = learner_for(spec, count_characters)
-    is_resident = options.exchange == "resident"
-    if is_resident and runner.driver_address is None:
-        learned, is_resident = (
-            learn_in_tasks(runner, learner, slicer, count, options, work),
-            False,
-        )
-        if learned is None:
-            log.warning(Message("Tasks cannot reach each other. Going on with {exchange:jobs}."))
-    if learned is None:
-        exchange = (
-            ResidentExchange(runner, slicer, learner.build_slice, count, options)
-            if is_resident
-            else JobExchange(runner, slicer, learner.build_slice, count.wanted)
-        )
-        finished = False
+    training, learned = Training(learner, spec.options, work, check_lock), None
+    if spec.options.exchange == "resident":
         try:
-            run_rounds(learner, exchange, options, work, check_lock)
-            finished = True
-        finally:
-            exchange.close(finished)
-        learned = learned_by(learner, options)
+            learned = learn_over_sockets(runner, training, slicer, count)
+        except UnreachableError as error:
+            log.warning(
+                Message("{} Going on with {exchange:jobs}, which is slower.", error.message)
+            )
+    if learned is None:
+        training.run(JobExchange(runner, slicer, learner.build_slice, count.wanted))
+        learned = training.learned()
     if not learned.models:
         raise BpeSparkError(NO_WORDS)
     return learned._replace(models=list(map(spec.with_added_tokens, learned.models)))

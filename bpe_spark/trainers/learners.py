@@ -8,7 +8,7 @@ from bpe_spark.registry import Registry
 from bpe_spark.trainers.alphabet import choose_alphabet, marking_of
 from bpe_spark.trainers.bpe.learner import MergeLearner
 from bpe_spark.trainers.extend import SpaceExtension
-from bpe_spark.trainers.learner import Learner
+from bpe_spark.trainers.loop import Learner
 from bpe_spark.trainers.slicing import NO_WORDS
 from bpe_spark.trainers.spec import TrainerSpec
 from bpe_spark.trainers.unigram.learner import UnigramLearner

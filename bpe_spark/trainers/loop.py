@@ -1,16 +1,36 @@
-"""Run a learner's rounds to their end, with checkpoints, on the driver or in a task."""
+"""Run any kind of model's rounds of training to their end, and save checkpoints on the way."""
 
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from bpe_spark.progress import Progress
+from bpe_spark.spark.failures import JobError, UnreachableError
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.trainers.folder import load_checkpoint, save_checkpoint
-from bpe_spark.trainers.learner import Learner
-from bpe_spark.trainers.messages import Exchange
+from bpe_spark.trainers.messages import Exchange, SliceBuilder
 from bpe_spark.trainers.options import TrainOptions
+
+
+class Learner(Protocol):
+    unit: str  # what progress counts
+    build_slice: SliceBuilder  # it is pickled for the executors
+
+    def rounds(
+        self, exchange: Exchange, checkpoint: dict[str, Any] | None
+    ) -> Iterator[tuple[int, int]]:
+        """Train, from a checkpoint if any. After each round, yield progress: done, and of what."""
+
+    def checkpoint(self) -> dict[str, Any]:
+        """JSON, between rounds."""
+
+    def totals(self) -> dict[str, Any]:
+        """The sum of the slices' totals, once the rounds are over."""
+
+    def model(self, vocab_size: int | None) -> Model:
+        """With this many tokens, or as many as were learned."""
 
 
 class Learned(NamedTuple):
@@ -18,24 +38,39 @@ class Learned(NamedTuple):
     totals: dict[str, Any]
 
 
-def run_rounds(
-    learner: Learner,
-    exchange: Exchange,
-    options: TrainOptions,
-    work: Location,
-    check_lock: Callable[[], None],
-) -> None:
-    saved_at = time.monotonic()
-    with Progress("Training", learner.unit) as progress:
-        for done, total in learner.rounds(exchange, load_checkpoint(work)):
-            progress.update(done, total)
-            if time.monotonic() - saved_at >= options.checkpoint_seconds:
-                check_lock()
-                save_checkpoint(work, learner.checkpoint())
-                saved_at = time.monotonic()
+@dataclass(frozen=True)
+class Training:
+    """The training loop, which runs on the driver or in the task that leads."""
 
+    learner: Learner
+    options: TrainOptions
+    work: Location  # the folder for the checkpoint
+    check_lock: Callable[[], None]  # raises if this run may not write there any more
 
-def learned_by(learner: Learner, options: TrainOptions) -> Learned:
-    """It needs no slices, so they can give up their memory first."""
-    totals, sizes = learner.totals(), options.vocab_size or [None]
-    return Learned(list(map(learner.model, sizes)) if totals["words"] else [], totals)
+    def run(self, exchange: Exchange) -> None:
+        """Run the rounds that the checkpoint leaves to do, and close the exchange."""
+        saved_at, is_saved, finished = time.monotonic(), True, False
+        try:
+            with Progress("Training", self.learner.unit) as progress:
+                for done, total in self.learner.rounds(exchange, load_checkpoint(self.work)):
+                    progress.update(done, total)
+                    is_saved = time.monotonic() - saved_at >= self.options.checkpoint_seconds
+                    if is_saved:
+                        self._save()
+                        saved_at = time.monotonic()
+            finished = True
+        except (JobError, UnreachableError):
+            if not is_saved:  # so the next job repeats no round
+                self._save()
+            raise
+        finally:
+            exchange.close(finished)
+
+    def learned(self) -> Learned:
+        """Build the models. It is a step apart, so that the slices can free their memory first."""
+        totals, sizes = self.learner.totals(), self.options.vocab_size or [None]
+        return Learned(list(map(self.learner.model, sizes)) if totals["words"] else [], totals)
+
+    def _save(self) -> None:
+        self.check_lock()
+        save_checkpoint(self.work, self.learner.checkpoint())

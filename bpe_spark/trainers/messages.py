@@ -27,6 +27,7 @@ class Ask(IntEnum):
     MERGE = 2  # likewise, after making those tokens
     WEIGH = 3  # by each token's count, as int64
     UNIGRAM = 4  # see `unigram`: its requests hold all that their answers depend on
+    LOAD = 5  # by nothing, once the task holds slice number `first` of `last` slices
 
 
 class Request(NamedTuple):
@@ -34,6 +35,17 @@ class Request(NamedTuple):
     first: int = 0
     last: int = 0
     payload: bytes = b""
+
+    def to_bytes(self, new_pairs: I32) -> bytes:
+        """Pack the request, with the merges that the slices have not seen yet."""
+        header = _HEADER.pack(self.ask, self.first, self.last, len(new_pairs))
+        return b"".join((header, new_pairs.data, self.payload))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> tuple[Self, I32]:
+        ask, first, last, cells = _HEADER.unpack_from(data)
+        new_pairs = np.frombuffer(data, np.int32, cells, _HEADER.size).copy()
+        return cls(ask, first, last, data[_HEADER.size + new_pairs.nbytes :]), new_pairs
 
 
 class Exchange(Protocol):
@@ -43,6 +55,9 @@ class Exchange(Protocol):
         `pairs` is the left and right ID of every merge so far, this request's included, so that
         any slice can be rebuilt.
         """
+
+    def close(self, finished: bool) -> None:
+        """Release the slices, after training has finished or failed."""
 
 
 class Answerer(Protocol):
@@ -100,14 +115,3 @@ class Survey(NamedTuple):
     def from_bytes(cls, data: bytes) -> Self:
         totals, _, runs = data.partition(b"\n")
         return cls(json.loads(totals), np.frombuffer(runs, np.int64))
-
-
-def pack_request(request: Request, unseen_pairs: I32) -> bytes:
-    header = _HEADER.pack(request.ask, request.first, request.last, len(unseen_pairs))
-    return b"".join((header, unseen_pairs.data, request.payload))
-
-
-def unpack_request(data: bytes) -> tuple[Request, I32]:
-    ask, first, last, cells = _HEADER.unpack_from(data)
-    pairs = np.frombuffer(data, np.int32, cells, _HEADER.size).copy()
-    return Request(ask, first, last, data[_HEADER.size + pairs.nbytes :]), pairs

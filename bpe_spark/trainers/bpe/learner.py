@@ -66,7 +66,9 @@ class MergeLearner:
                 pairs = np.array([merge[:2] for merge in resumed], np.int32).ravel()
                 self._turns.resume(checkpoint["turns"], pairs)
         self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed, self._turns)
+        self._settled = trainer.done  # the merges of whole rounds
         for _ in trainer.rounds():
+            self._settled = trainer.done
             yield trainer.done, self.criteria.merges
         if options.largest_size is None and not self._extension:
             trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
@@ -74,7 +76,7 @@ class MergeLearner:
     def checkpoint(self) -> dict[str, Any]:
         turns = {"turns": self._turns.checkpoint()} if self._turns else {}
         only_new = {"only_new": True} if self._extension else {}
-        return {"merges": self._trainer.merges, **turns, **only_new}
+        return {"merges": self._trainer.merges[: self._settled], **turns, **only_new}
 
     def totals(self) -> dict[str, Any]:
         chosen = {"merges_by_language": self._turns.merges} if self._turns else {}

@@ -43,14 +43,15 @@ class UnigramLearner:
         room = min(8 * size, 2 * size + (1 << 22))
         self._seeder = Seeder(spec.criteria(alphabet.tokens, self._wanted), size, room)
         self.build_slice: SliceBuilder = partial(UnigramSlice.build, alphabet=alphabet)
-        self._totals: Counter[str] = Counter()
-        self._trie = Trie.of_alphabet(len(alphabet.codes))
-        self._values: Array  # by node: the seed's counts, and later the tokens' chances
-        self._done, self._is_seeding, self._final_steps = 0, True, _FINAL_STEPS
+        self._alphabet_size = len(alphabet.codes)
 
     def rounds(
         self, exchange: Exchange, checkpoint: dict[str, Any] | None
     ) -> Iterator[tuple[int, int]]:
+        self._totals: Counter[str] = Counter()
+        self._trie = Trie.of_alphabet(self._alphabet_size)
+        self._values: Array  # by node: the seed's counts, and later the tokens' chances
+        self._done, self._is_seeding, self._final_steps = 0, True, _FINAL_STEPS
         slices = self._survey(exchange)
         if checkpoint:
             self._resume(checkpoint)
