@@ -106,7 +106,7 @@ def test_items_tasks_and_shared_values_need_not_fit_in_a_message(remote, large):
 
 
 def test_a_message_over_the_limit_is_named_as_the_cause(remote, large, monkeypatch):
-    monkeypatch.setattr(artifacts, "_MOST_ENCLOSED_BYTES", 1 << 30)
+    monkeypatch.setattr(artifacts, "_MOST_BYTES_IN_QUERY", 1 << 30)
     with pytest.raises(JobError, match=r"larger than max \(\d+ vs. \d+.*in a rerun too"):
         ConnectRunner(lambda: remote).map("task", lambda _: len(large), [0])
 

@@ -59,7 +59,7 @@ def hadoop(tmp_path_factory):
 
 
 def submit(hadoop, folder, job, mode):
-    """With conf/yarn.properties, at the sizes of this cluster. Its hosts have the package."""
+    """Submit a job with conf/yarn.properties, at the sizes of this cluster."""
     properties = {
         "spark.submit.deployMode": mode,
         "spark.pyspark.python": sys.executable,

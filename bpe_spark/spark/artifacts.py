@@ -1,4 +1,4 @@
-"""How pickles get from a Spark Connect client to its tasks, whatever their size.
+"""Send pickles of any size from a Spark Connect client to its tasks.
 
 A query is one gRPC message, of at most 128 MiB. Small pickles travel in it. Large ones are uploaded
 as a file of the session, which goes in chunks, and which each executor fetches once.
@@ -16,14 +16,15 @@ from typing import Any
 
 from bpe_spark.spark.failures import JobError, explain
 
-# A query holds up to four parcels: its items, and a task for each of three steps.
-_MOST_ENCLOSED_BYTES = 24 << 20
+# A query holds up to four artifacts: its items, and a task for each of three steps.
+_MOST_BYTES_IN_QUERY = 24 << 20
 
-Parcel = Callable[[int], bytes]  # in a task, it gives one of its pickles by number
+Artifact = Callable[[int], bytes]  # called in a task, it returns the pickle with that number
 
 
-def parcel_of(session: Any, pickles: Sequence[bytes]) -> Parcel:
-    if sum(map(len, pickles)) <= _MOST_ENCLOSED_BYTES:
+def artifact_of(session: Any, pickles: Sequence[bytes]) -> Artifact:
+    """Make the pickles readable in tasks, inside the query if they fit, else by an upload."""
+    if sum(map(len, pickles)) <= _MOST_BYTES_IN_QUERY:
         return tuple(pickles).__getitem__
     name = f"bpe-spark-{uuid.uuid4().hex}"
     try:
@@ -41,6 +42,8 @@ def parcel_of(session: Any, pickles: Sequence[bytes]) -> Parcel:
 
 @dataclass(frozen=True)
 class _Upload:
+    """A file of the session that holds pickles end to end, starting at `offsets`."""
+
     name: str
     offsets: list[int]
 
@@ -52,17 +55,17 @@ class _Upload:
             return file.read(self.offsets[number + 1] - self.offsets[number])
 
 
-class Parceled:
-    """A `Shared` value in a parcel of its own."""
+class SharedArtifact:
+    """A `Shared` value for Spark Connect, which has no broadcasts."""
 
     def __init__(self, session: Any, value: object) -> None:
         from pyspark import cloudpickle
 
-        self._parcel = parcel_of(session, [cloudpickle.dumps(value)])
+        self._artifact = artifact_of(session, [cloudpickle.dumps(value)])
 
     @cached_property
     def value(self) -> Any:
-        return pickle.loads(self._parcel(0))
+        return pickle.loads(self._artifact(0))
 
     def destroy(self) -> None:
-        """The server keeps an upload until the session ends."""
+        """Do nothing, since the server keeps an upload until the session ends."""

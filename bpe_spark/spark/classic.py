@@ -13,13 +13,18 @@ import psutil
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, task_cpus
 from bpe_spark.spark.failures import JVM_GONE, JobError, run_task
-from bpe_spark.spark.jobs import BackgroundJob, on_partitions
+from bpe_spark.spark.jobs import (
+    ROWS,
+    BackgroundJob,
+    collect_values,
+    map_arrow_partitions,
+    result_row,
+)
 from bpe_spark.spark.launch import spark_context
 from bpe_spark.spark.master import is_local_master
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.private import partition_by_number
-from bpe_spark.spark.rows import ROWS, collect_values, result_row
-from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, dealt
+from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, task_shares
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
@@ -27,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class RddJob(BackgroundJob):
+    """A background job on classic Spark, which is tracked and cancelled as a job group."""
+
     def __init__(self, label: str, context: "SparkContext", action: Any, secret: str) -> None:
         self._context, self._pool = context, context.getLocalProperty("spark.scheduler.pool")
         super().__init__(label, action, secret, _is_local(context))
@@ -53,13 +60,18 @@ class RddJob(BackgroundJob):
 
 
 class ClassicRunner:
-    """Spark, started when first needed, so that a refusal or a finished output costs no JVM."""
+    """Runs tasks on a SparkContext.
+
+    The context is started when first needed, so a refusal or a finished output costs no JVM.
+    """
 
     def __init__(self, start: Callable[[], "SparkContext"]) -> None:
         self._start, self._secret = start, uuid.uuid4().hex
 
     @classmethod
     def of(cls, spark: "SparkSession") -> Self:
+        """Return a runner on the caller's session."""
+
         def context() -> "SparkContext":
             if not hasattr(spark, "sparkContext"):
                 raise BpeSparkError(
@@ -72,6 +84,7 @@ class ClassicRunner:
     @classmethod
     @contextmanager
     def launch(cls, settings: SparkOptions) -> Iterator[Self]:
+        """Yield a runner that starts Spark when it needs to, and stop Spark afterwards."""
         with ExitStack() as stack:
             runner = cls(lambda: stack.enter_context(spark_context(settings)))
             if _is_application_master():  # YARN fails one that starts no SparkContext in 100 s
@@ -81,11 +94,14 @@ class ClassicRunner:
 
     @contextmanager
     def watched(self) -> Iterator[Self]:
-        """Once the JVM is gone, whatever calls it next fails in a way of its own."""
+        """Report any error as the JVM's death if the JVM has stopped answering.
+
+        Each call to a dead JVM fails in a different way, and none of them names the cause.
+        """
         try:
             yield self
         except Exception as error:
-            if "context" in vars(self) and not _answers(self.context):
+            if "context" in vars(self) and not _is_alive(self.context):
                 raise JobError(JVM_GONE) from error
             raise
 
@@ -105,8 +121,10 @@ class ClassicRunner:
             threads = re.search(r"\d+|\*", str(self.context.master).partition(",")[0])
             cores = threads[0] if threads else "1"
             return max((_usable_cores() if cores == "*" else int(cores)) // cpus, 1)
-        asked, up = slots_asked_for(setting), self.context.defaultParallelism // cpus
-        return max(asked, up, 1) if is_elastic(setting) else max(asked or up, 1)
+        requested, available = slots_asked_for(setting), self.context.defaultParallelism // cpus
+        return (
+            max(requested, available, 1) if is_elastic(setting) else max(requested or available, 1)
+        )
 
     @property
     def capacity(self) -> Capacity:
@@ -127,14 +145,16 @@ class ClassicRunner:
     def map(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
     ) -> list[Result]:
-        numbered = self._deal(list(enumerate(items)), nbytes)
-        results = self._collect(label, self._each(numbered, lambda each: (each[0], task(each[1]))))
+        numbered = self._parallelize(list(enumerate(items)), nbytes)
+        results = self._collect(
+            label, self._map_items(numbered, lambda entry: (entry[0], task(entry[1])))
+        )
         return [result for _, result in sorted(results)]
 
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
     ) -> list[Result]:
-        rows = on_partitions(frame, self._secret, partial(result_row, task), ROWS)
+        rows = map_arrow_partitions(frame, self._secret, partial(result_row, task), ROWS)
         return RddJob(label, self.context, partial(collect_values, rows), self._secret).watch()
 
     def shuffle(
@@ -148,7 +168,7 @@ class ClassicRunner:
         combine: Callable[[Any, Any], Any] | None = None,
         middle: MiddleStage | None = None,
     ) -> list[Result]:
-        sent = self._apply(self._deal(items, nbytes), lambda _, own: send(own))
+        sent = self._apply(self._parallelize(items, nbytes), lambda _, share: send(share))
         if middle:
             sent = self._apply(partition_by_number(sent, middle.partitions), middle.send)
         moved = (
@@ -156,27 +176,36 @@ class ClassicRunner:
             if combine
             else partition_by_number(sent, partitions)
         )
-        return self._collect(label, self._apply(moved, lambda index, own: [receive(index, own)]))
+        return self._collect(
+            label, self._apply(moved, lambda index, messages: [receive(index, messages)])
+        )
 
     def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> RddJob:
         return RddJob(
-            label, self.context, self._each(self._deal(items), task).collect, self._secret
+            label,
+            self.context,
+            self._map_items(self._parallelize(items), task).collect,
+            self._secret,
         )
 
     @contextmanager
     def pin(self, label: str, items: Sequence[Item]) -> Iterator[Callable[[Any], list[Any]]]:
-        cached = self._deal(items).cache()  # Spark prefers the executor that caches a partition
-        yield lambda task: self._collect(label, self._each(cached, task), show_progress=False)
+        cached = self._parallelize(
+            items
+        ).cache()  # Spark prefers the executor that caches a partition
+        yield lambda task: self._collect(label, self._map_items(cached, task), show_progress=False)
         cached.unpersist()
 
-    def _deal(self, items: Sequence[Item], nbytes: int = 0) -> "RDD[Item]":
-        hands = dealt(items, nbytes, self.slots)
-        return self.context.parallelize(hands, max(len(hands), 1)).flatMap(iter)
+    def _parallelize(self, items: Sequence[Item], nbytes: int = 0) -> "RDD[Item]":
+        """Make an RDD with one partition for each task's share of the items."""
+        shares = task_shares(items, nbytes, self.slots)
+        return self.context.parallelize(shares, max(len(shares), 1)).flatMap(iter)
 
-    def _each(self, rdd: "RDD[Item]", task: Callable[[Item], Result]) -> "RDD[Result]":
-        return self._apply(rdd, lambda _, own: map(task, own))
+    def _map_items(self, rdd: "RDD[Item]", task: Callable[[Item], Result]) -> "RDD[Result]":
+        return self._apply(rdd, lambda _, share: map(task, share))
 
     def _apply(self, rdd: "RDD[Any]", task: Callable[[int, Any], Iterable[Any]]) -> "RDD[Any]":
+        """Map a task over partitions, so that its errors reach the driver as messages."""
         return rdd.mapPartitionsWithIndex(partial(run_task, self._secret, task))
 
     def _collect(self, label: str, rdd: "RDD[Any]", show_progress: bool = True) -> list[Any]:
@@ -184,6 +213,7 @@ class ClassicRunner:
 
 
 def _is_application_master() -> bool:
+    """Return whether this process is the driver of a YARN job in cluster mode."""
     return "CONTAINER_ID" in os.environ and "PYSPARK_GATEWAY_PORT" in os.environ
 
 
@@ -191,7 +221,7 @@ def _is_local(context: "SparkContext") -> bool:
     return is_local_master(str(context.master))
 
 
-def _answers(context: "SparkContext") -> bool:
+def _is_alive(context: "SparkContext") -> bool:
     with suppress(Exception):
         return bool(context.version)
     return False

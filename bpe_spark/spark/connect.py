@@ -1,6 +1,6 @@
 """The `Runner` for Spark Connect, which has no RDDs: each job is a query of `mapInArrow`.
 
-Tasks and their items travel in parcels, and messages and results as rows of pickles, as in an RDD.
+Tasks and their items travel as artifacts. Messages and results travel as rows of pickles.
 """
 
 import os
@@ -17,12 +17,18 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from bpe_spark.errors import BpeSparkError, refusal
-from bpe_spark.spark.artifacts import Parceled, parcel_of
+from bpe_spark.spark.artifacts import SharedArtifact, artifact_of
 from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for
 from bpe_spark.spark.failures import explain
-from bpe_spark.spark.jobs import BackgroundJob, on_partitions
+from bpe_spark.spark.jobs import (
+    ROWS,
+    BackgroundJob,
+    as_batches,
+    collect_values,
+    map_arrow_partitions,
+    result_row,
+)
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.spark.rows import ROWS, as_batches, collect_values, result_row
 from bpe_spark.spark.runner import (
     Capacity,
     Item,
@@ -31,13 +37,15 @@ from bpe_spark.spark.runner import (
     Result,
     Shared,
     combined,
-    dealt,
+    task_shares,
 )
 
 _DEFAULT_PORT, _CONNECT_SECONDS = 15002, 10
 
 
 class _Query(BackgroundJob):
+    """A background job on Spark Connect, which is cancelled by its tag."""
+
     def __init__(self, label: str, session: Any, action: Any, secret: str) -> None:
         self._session = session
         super().__init__(label, action, secret, is_local=False)
@@ -50,6 +58,8 @@ class _Query(BackgroundJob):
 
 
 class ConnectRunner:
+    """Runs tasks on a Spark Connect session, which is opened when first needed."""
+
     is_local = False
     driver_address = None
 
@@ -59,6 +69,7 @@ class ConnectRunner:
     @classmethod
     @contextmanager
     def launch(cls, settings: SparkOptions) -> Iterator[Self]:
+        """Yield a runner that connects when it needs to, and close its session afterwards."""
         with ExitStack() as stack:
             yield cls(lambda: stack.enter_context(_remote_session(settings)))
 
@@ -68,20 +79,20 @@ class ConnectRunner:
 
     @cached_property
     def slots(self) -> int:
-        """A range has as many partitions as the server has cores for."""
+        """Count the slots by a small query, since a range gets one partition for each core."""
         parts = self.session.range(1 << 16).selectExpr("spark_partition_id() + 1 as number")
         (row,) = _Query(
             "count slots", self.session, parts.agg({"number": "max"}).collect, self._secret
         ).watch()
-        asked, up = slots_asked_for(self._setting), int(row[0])
-        return max(asked, up) if is_elastic(self._setting) else asked or up
+        requested, available = slots_asked_for(self._setting), int(row[0])
+        return max(requested, available) if is_elastic(self._setting) else requested or available
 
     @property
     def capacity(self) -> Capacity:
         return capacity_of(self._setting)
 
     def share(self, value: Item) -> Shared[Item]:
-        return Parceled(self.session, value)
+        return SharedArtifact(self.session, value)
 
     def map(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
@@ -91,7 +102,7 @@ class ConnectRunner:
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
     ) -> list[Result]:
-        rows = on_partitions(frame, self._secret, partial(result_row, task), ROWS)
+        rows = map_arrow_partitions(frame, self._secret, partial(result_row, task), ROWS)
         return self._query(label, rows).watch()
 
     def shuffle(
@@ -111,22 +122,22 @@ class ConnectRunner:
                 yield partition, (key, message)
 
         def received(partition: int, messages: Keyed) -> Keyed:
-            yield (
-                partition,
-                receive(partition, combined(messages, combine) if combine else messages),
-            )
+            messages = combined(messages, combine) if combine else messages
+            yield partition, receive(partition, messages)
 
-        rows = self._tasks(lambda own: addressed(send(own)), items, nbytes)
+        rows = self._task_rows(lambda share: addressed(send(share)), items, nbytes)
         if middle:
-            rows = self._moved(rows, middle.partitions, lambda *own: addressed(middle.send(*own)))
-        rows = self._moved(rows, partitions, received)
+            rows = self._shuffled_rows(
+                rows, middle.partitions, lambda n, messages: addressed(middle.send(n, messages))
+            )
+        rows = self._shuffled_rows(rows, partitions, received)
         return self._query(label, rows).watch()
 
     def start(
         self, label: str, task: Callable[[Item], object], items: Sequence[Item], nbytes: int = 0
     ) -> BackgroundJob:
-        rows = self._tasks(
-            lambda own: ((n, task(item)) for n, item in own), [*enumerate(items)], nbytes
+        rows = self._task_rows(
+            lambda share: ((n, task(item)) for n, item in share), [*enumerate(items)], nbytes
         )
         return self._query(label, rows)
 
@@ -135,41 +146,52 @@ class ConnectRunner:
         yield lambda task: self.map(label, task, items)
 
     def _query(self, label: str, rows: Any) -> BackgroundJob:
-        """Its results are the rows' values, in the order of their keys."""
+        """Start a job that collects the rows' values, in the order of their keys."""
         return _Query(label, self.session, partial(collect_values, rows), self._secret)
 
-    def _tasks(
+    def _task_rows(
         self, task: Callable[[Iterable[Item]], Keyed], items: Sequence[Item], nbytes: int
     ) -> Any:
-        """Each task unpacks only its own items."""
-        hands = [zlib.compress(pickle.dumps(own), 1) for own in dealt(items, nbytes, self.slots)]
-        parcel, shared = parcel_of(self.session, hands), self.share(task)
+        """Return the rows that `task` yields for each share of the items.
+
+        Shares are pickled one by one, so a task unpacks only its own.
+        """
+        shares = [
+            zlib.compress(pickle.dumps(share), 1)
+            for share in task_shares(items, nbytes, self.slots)
+        ]
+        artifact, shared = artifact_of(self.session, shares), self.share(task)
 
         def run(_: int, batches: Iterable[Any]) -> Iterator[Any]:
             for number in [number for batch in batches for number in batch["id"].to_pylist()]:
-                yield from as_batches(shared.value(pickle.loads(zlib.decompress(parcel(number)))))
+                yield from as_batches(shared.value(pickle.loads(zlib.decompress(artifact(number)))))
 
-        numbers = self.session.range(0, len(hands), 1, max(len(hands), 1))
-        return on_partitions(numbers, self._secret, run, ROWS)
+        numbers = self.session.range(0, len(shares), 1, max(len(shares), 1))
+        return map_arrow_partitions(numbers, self._secret, run, ROWS)
 
-    def _moved(self, rows: Any, partitions: int, task: Callable[[int, Keyed], Keyed]) -> Any:
-        """An empty row for each partition makes sure that its task runs."""
+    def _shuffled_rows(
+        self, rows: Any, partitions: int, task: Callable[[int, Keyed], Keyed]
+    ) -> Any:
+        """Shuffle the rows by key, and return the rows that `task` yields for each key.
+
+        An empty row is added for each key, so that the task also runs where there are no messages.
+        """
         shared = self.share(task)
 
         def run(_: int, batches: Iterable[Any]) -> Iterator[Any]:
             rows = (
                 row for b in batches for row in zip(b["key"].to_pylist(), b["data"], strict=True)
             )
-            for partition, own in groupby(rows, itemgetter(0)):
-                messages = (pickle.loads(data.as_buffer()) for _, data in own if data.is_valid)
+            for partition, group in groupby(rows, itemgetter(0)):
+                messages = (pickle.loads(data.as_buffer()) for _, data in group if data.is_valid)
                 yield from as_batches(shared.value(partition, messages))
 
         empty = self.session.range(0, partitions, 1, 1).selectExpr("int(id)", "binary(null)")
         rows, count = rows.union(empty), max(partitions, 1)
         if hasattr(type(rows), "repartitionById") and self._server_version >= (4, 1):
-            return on_partitions(rows.repartitionById(count, "key"), self._secret, run, ROWS)
+            return map_arrow_partitions(rows.repartitionById(count, "key"), self._secret, run, ROWS)
         rows = rows.repartition(count, "key").sortWithinPartitions("key")
-        return on_partitions(rows, self._secret, run, ROWS)
+        return map_arrow_partitions(rows, self._secret, run, ROWS)
 
     @cached_property
     def _server_version(self) -> tuple[int, ...]:
@@ -183,7 +205,7 @@ class ConnectRunner:
 
 @contextmanager
 def _remote_session(settings: SparkOptions) -> Iterator[Any]:
-    """The URL may hold a token, so only its host is ever shown."""
+    """Open a Spark Connect session. Messages show only the URL's host, as it may hold a token."""
     url = settings.remote or os.environ["SPARK_REMOTE"]
     try:
         address = urlsplit(url)
@@ -194,14 +216,12 @@ def _remote_session(settings: SparkOptions) -> Iterator[Any]:
         raise refusal("{remote} takes a URL such as sc://host:15002.")
     try:
         if not any(name in os.environ for name in ("grpc_proxy", "https_proxy", "http_proxy")):
-            socket.create_connection(
-                (host, port), _CONNECT_SECONDS
-            ).close()  # gRPC would try for minutes
+            # gRPC would try a closed port for minutes.
+            socket.create_connection((host, port), _CONNECT_SECONDS).close()
         from pyspark.sql import SparkSession
 
         session = SparkSession.builder.remote(url).config(map=dict(settings.conf)).getOrCreate()
-        _ = session.version
-
+        _ = session.version  # the first call to the server
     except ImportError as error:
         raise BpeSparkError(
             "Spark Connect needs more: pip install 'bpe-spark[connect]'."

@@ -1,4 +1,4 @@
-"""How an error gets from a task to the driver, and what a failed job's stack traces come to.
+"""Carry a task's error to the driver, and reduce a failed job's stack traces to one message.
 
 Only an exception stops a job, and Spark keeps only its text. So a task's BpeSparkError travels in
 that text as JSON, behind a secret that no document can know.
@@ -15,7 +15,7 @@ from bpe_spark.errors import BpeSparkError, Message
 from bpe_spark.spark.pruning import prune_kernels_once
 
 _CAUSES = [
-    r"^(\w+(?:\.\w+)*Error: .*)",  # Python's last word
+    r"^(\w+(?:\.\w+)*Error: .*)",  # the last line of a Python traceback
     r"most recent failure: .*?\): (.*)",
     r'^\s*details = "(.+?)"?$',  # gRPC's
     r"(?:Exception|Error): (.*)",
@@ -50,19 +50,20 @@ _DEFAULT_REMEDY = (
 
 
 class JobError(BpeSparkError):
-    """Spark or a worker failed, and not for a fault that we found in the input."""
+    """Spark or a worker failed, for a reason other than a fault in the input."""
 
 
 class UnreachableError(BpeSparkError):
-    """A task cannot connect to the driver."""
+    """A task cannot connect to the leader of training."""
 
 
 def run_task(
     secret: str, task: Callable[[int, Any], Iterable[Any]], index: int, items: Any
 ) -> Iterator[Any]:
+    """Run a task on one partition, and raise its errors in a form that `job_failure` can read."""
     try:
         yield from task(index, items)
-        prune_kernels_once()  # here, since an executor's machine runs nothing else of ours
+        prune_kernels_once()  # here, since an executor's machine runs only tasks
     except BpeSparkError as error:
         data = [isinstance(error, UnreachableError), error.message.parts]
         raise RuntimeError(secret + json.dumps(data)) from None
@@ -74,6 +75,7 @@ def run_task(
 
 
 def job_failure(error: BaseException, secret: str, is_local: bool) -> BpeSparkError:
+    """Return the error that a task raised, or else a JobError with Spark's cause and a remedy."""
     report, message = str(error), Message()
     if secret in report:
         (unreachable, message.parts), _ = json.JSONDecoder().raw_decode(report.split(secret)[-1])
@@ -84,8 +86,8 @@ def job_failure(error: BaseException, secret: str, is_local: bool) -> BpeSparkEr
 
 
 def explain(report: str) -> str:
-    """The line of a report that says most about its cause."""
+    """Return the line of an error report that says most about its cause."""
     for cause in _CAUSES:
-        if found := re.search(cause, report, re.M):
-            return found[1].strip().rstrip(".")[:500]
+        if match := re.search(cause, report, re.M):
+            return match[1].strip().rstrip(".")[:500]
     return "no cause was given"

@@ -19,6 +19,8 @@ from bpe_spark.spark.runner import (
 
 
 class InlineRunner:
+    """Runs tasks in this process, for dry runs, compiling ahead and tests."""
+
     is_local, slots, capacity, driver_address = True, 1, Capacity(1), None
 
     def share(self, value: Item) -> Shared[Item]:
@@ -42,9 +44,8 @@ class InlineRunner:
     ) -> list[Result]:
         messages = send(items)
         if middle:
-            messages = [
-                sent for n, own in _grouped(messages).items() for sent in middle.send(n, own)
-            ]
+            groups = _grouped(messages)
+            messages = [sent for key, group in groups.items() for sent in middle.send(key, group)]
         groups = {0: list(combined(messages, combine))} if combine else _grouped(messages)
         return [receive(partition, groups.get(partition, [])) for partition in range(partitions)]
 

@@ -1,5 +1,10 @@
-"""A Spark action in a thread of its own, so that the driver stays free, and can cancel it."""
+"""Run a Spark action in a background thread, so that the driver can watch it and cancel it.
 
+A job on a DataFrame can only return rows, so its Python values travel as rows of a key and a
+pickle.
+"""
+
+import pickle
 import threading
 import time
 import uuid
@@ -7,17 +12,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from bpe_spark.progress import Progress, log
 from bpe_spark.spark.failures import job_failure, run_task
 from bpe_spark.spark.private import map_in_arrow
+from bpe_spark.spark.runner import Keyed
 
 _POLL_SECONDS = 0.5
 _PATIENCE_SECONDS = 30
 
 
 class BackgroundJob(ABC):
+    """A running Spark action. Subclasses say how their kind of Spark tracks and cancels it."""
+
     def __init__(
         self, label: str, action: Callable[[], list[Any]], secret: str, is_local: bool
     ) -> None:
@@ -36,7 +45,7 @@ class BackgroundJob(ABC):
     def _interrupt(self) -> None: ...
 
     def _tasks(self) -> tuple[int, int, int] | None:
-        """How many are done, how many are running, and how many there are, if Spark says."""
+        """Return how many tasks are done, running and in all, or None if Spark does not say."""
         return None
 
     def wait(self, seconds: float) -> bool:
@@ -57,7 +66,7 @@ class BackgroundJob(ABC):
             self._done.wait(0.25)
 
     def watch(self, show_progress: bool = True) -> list[Any]:
-        """Wait for the results."""
+        """Wait for the results, showing progress. Cancel the job if the wait is interrupted."""
         busy_at = time.monotonic()
         try:
             with Progress(self._label, shown=show_progress) as progress:
@@ -85,10 +94,10 @@ class BackgroundJob(ABC):
             self._done.set()
 
 
-def on_partitions(
+def map_arrow_partitions(
     frame: Any, secret: str, task: Callable[[int, Any], Iterable[Any]], schema: str
 ) -> Any:
-    """The DataFrame of what the task makes of each partition's number and Arrow batches."""
+    """Return a DataFrame of what `task` yields for each partition's number and Arrow batches."""
     return map_in_arrow(frame, partial(_run_on_partition, secret, task), schema)
 
 
@@ -99,3 +108,35 @@ def _run_on_partition(
 
     context: Any = TaskContext.get()
     return run_task(secret, task, context.partitionId(), batches)
+
+
+ROWS = "key int, data binary"
+_BATCH_BYTES = 4 << 20
+
+
+def as_batches(keyed: Keyed) -> Iterator[Any]:
+    """Pickle (key, value) pairs into Arrow batches with the schema `ROWS`."""
+    import pyarrow as pa
+
+    schema = pa.schema({"key": pa.int32(), "data": pa.binary()})
+    keys, pickles, size = [], [], 0
+    for key, value in keyed:
+        keys.append(key)
+        pickles.append(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        if (size := size + len(pickles[-1])) >= _BATCH_BYTES:
+            yield pa.record_batch([keys, pickles], schema=schema)
+            keys, pickles, size = [], [], 0
+    if keys:
+        yield pa.record_batch([keys, pickles], schema=schema)
+
+
+def collect_values(rows: Any) -> list[Any]:
+    """Collect and unpickle the rows' values, in the order of their keys."""
+    return [pickle.loads(data) for _, data in sorted(rows.collect(), key=itemgetter(0))]
+
+
+def result_row(
+    task: Callable[[int, Iterable[Any]], object], partition: int, batches: Iterable[Any]
+) -> Iterator[Any]:
+    """Run `task` on a partition, and return its result as one row."""
+    return as_batches([(partition, task(partition, batches))])

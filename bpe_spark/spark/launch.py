@@ -1,4 +1,4 @@
-"""Start and stop a SparkContext of our own, from a shell or under spark-submit."""
+"""Start and stop the command line's SparkContext, from a shell or under spark-submit."""
 
 import os
 import re
@@ -36,16 +36,17 @@ _EXIT_SECONDS, _ARCHIVING_SECONDS = 5, 60
 
 @contextmanager
 def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
+    """Yield a new SparkContext, and afterwards leave none of its processes running."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.pop("SPARK_REMOTE", None)  # a master was asked for
     properties = {"spark.master": settings.master} if settings.master else {}
     properties |= settings.conf
-    quick = None
+    quick_start = None
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
         java = require_java()
         if starts_local_spark(settings):
-            quick = QuickStart(java)
-            properties = quick.properties | properties
+            quick_start = QuickStart(java)
+            properties = quick_start.properties | properties
     from pyspark import SparkContext
 
     with tempfile.TemporaryFile() as console:
@@ -59,12 +60,12 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
                 context = SparkContext(gateway=gateway, conf=_with_defaults(conf, settings))
             except Exception as error:
                 raise _start_failure(error, console) from error
-            # PySpark's own handler calls the JVM, and may cut into another call to it.
+            # PySpark's Ctrl-C handler calls the JVM, and may interrupt another call to it.
             signal.signal(signal.SIGINT, on_interrupt)
             silence_accumulators(context)
             try:
                 yield context
-                if quick and quick.writes_archive:
+                if quick_start and quick_start.writes_archive:
                     log.info("Saving Spark's Java classes to a cache, once, for quicker starts.")
                     patience = _ARCHIVING_SECONDS
             finally:
@@ -78,44 +79,44 @@ def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
                         child.kill()
             elif jvm := jvm_process(gateway):
                 exited = _end_processes(jvm, patience)
-                if quick:
-                    quick.finish(exited)
+                if quick_start:
+                    quick_start.finish(exited)
 
 
 def require_java() -> str:
-    """Return what it says of its version."""
+    """Refuse a Java that is missing or too old for Spark. Return the output of `java -version`."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
     version = 0
     if java:
         report = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
-        found = re.search(r'version "(?:1\.)?(\d+)', report.stderr)
-        version = int(found[1]) if found else 0
+        match = re.search(r'version "(?:1\.)?(\d+)', report.stderr)
+        version = int(match[1]) if match else 0
     from pyspark.version import __version__ as spark
 
-    if version < (least := 8 if spark.startswith("3.") else 17):
-        state = f"Java {version}" if version else f"none in {home}" if home else "none"
+    if version < (oldest_java := 8 if spark.startswith("3.") else 17):
+        installed = f"Java {version}" if version else f"none in {home}" if home else "none"
         raise BpeSparkError(
-            f"Spark needs Java {least} or later, and found {state}. {_INSTALL_JAVA}"
+            f"Spark needs Java {oldest_java} or later, and found {installed}. {_INSTALL_JAVA}"
         )
     return report.stderr
 
 
 def _with_defaults(conf: Any, settings: SparkOptions) -> Any:
-    """Add what neither the user nor spark-submit has set."""
+    """Add our defaults for the properties that neither the user nor spark-submit has set."""
     defaults = {
         "spark.log.level": settings.spark_log_level,
         "spark.ui.showConsoleProgress": "false",
         "spark.buffer.size": str(1 << 20),  # between Python and the JVM, for a shuffle's tokens
         "spark.shuffle.file.buffer": "256k",
         "spark.shuffle.checksum.enabled": "false",  # they only explain damage that LZ4 has found
-        # Each batch would else give its buffers back, and the next pay for fresh pages.
+        # Keep freed buffers, so that each batch does not pay for fresh pages.
         "spark.executorEnv.MIMALLOC_PURGE_DELAY": "10000",
         "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     }
     master = conf.get("spark.master", "local[*]")
-    if plain_local := re.fullmatch(r"local(?:\[([\d*]+)\])?", master):  # it would retry nothing
+    if plain_local := re.fullmatch(r"local(?:\[([\d*]+)\])?", master):  # it retries no task
         conf.setMaster(f"local[{plain_local[1] or 1},{_LOCAL_ATTEMPTS}]")
     if master.startswith("local"):
         defaults |= {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
@@ -136,7 +137,7 @@ def _start_failure(error: Exception, console: IO[bytes]) -> BpeSparkError:
 
 
 def _end_processes(jvm: "subprocess.Popen[bytes]", patience: float) -> bool:
-    """Leave nothing running. Return whether the JVM got through its exit hooks in time."""
+    """Stop the JVM and its children. Return whether it got through its exit hooks in time."""
     kill_descendants(jvm.pid)
     jvm.terminate()
     try:

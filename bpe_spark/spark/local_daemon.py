@@ -1,4 +1,4 @@
-"""PySpark's worker daemon, importing pyspark as installed.
+"""Run PySpark's worker daemon for a local Spark, with pyspark imported as pip installed it.
 
 Spark puts zip files ahead of it on the path. Python keeps no bytecode for those, and compiling them
 anew costs every run about a second.
@@ -8,8 +8,8 @@ import gc
 import sys
 from pathlib import PurePath
 
-from bpe_spark.spark.no_pandas import hide_pandas
 from bpe_spark.spark.private import serve_workers
+from bpe_spark.spark.processes import hide_pandas
 
 if __name__ == "__main__":
     _BUNDLES = ("pyspark.zip", "py4j-*-src.zip", "spark-core_*.jar")

@@ -1,4 +1,4 @@
-"""Whether Spark will run in local mode, as far as that can be told before its JVM starts."""
+"""Tell whether Spark will run in local mode, before its JVM starts."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def is_local_master(master: str) -> bool:
 
 
 def starts_local_spark(settings: SparkOptions) -> bool:
-    """Whether this process will start a JVM of its own, in local mode. In doubt, it is not so."""
+    """Return whether this process will itself start a JVM in local mode. If in doubt, say no."""
     if uses_connect(settings) or "PYSPARK_GATEWAY_PORT" in os.environ:
         return False
     if re.search("master|properties-file", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):

@@ -1,4 +1,4 @@
-"""How the command line starts Spark. A Python caller brings a session instead."""
+"""The options that say how the command line starts Spark. A Python caller brings a session."""
 
 import os
 from collections.abc import Mapping

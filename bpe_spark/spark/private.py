@@ -25,36 +25,43 @@ def _replace(owner: object, name: str, value: object) -> None:
 
 
 def launch_jvm(properties: dict[str, str], console: IO[Any]) -> tuple[Any, Any]:
-    """Start a JVM, or join spark-submit's. Return its gateway, and its SparkConf with these set."""
+    """Start a JVM, or join spark-submit's. Return its gateway and a SparkConf with `properties`."""
     from pyspark import SparkConf
     from pyspark.java_gateway import launch_gateway
 
-    given = list(properties.items())
-    early = SparkConf(loadDefaults=False).setAll(given)
-    gateway = launch_gateway(early, {"stdout": console, "stderr": console})
-    return gateway, SparkConf(_jvm=gateway.jvm).setAll(given)
+    settings = list(properties.items())
+    launch_conf = SparkConf(loadDefaults=False).setAll(settings)
+    gateway = launch_gateway(launch_conf, {"stdout": console, "stderr": console})
+    return gateway, SparkConf(_jvm=gateway.jvm).setAll(settings)
 
 
 def jvm_process(gateway: Any) -> Any:
-    """Its Popen, or None under spark-submit."""
+    """Return the JVM's Popen, or None under spark-submit."""
     return gateway.proc
 
 
 def silence_accumulators(context: Any) -> None:
-    """We use none. Their thread prints a traceback if the JVM is killed, and is slow to stop."""
+    """Keep PySpark's accumulator server, which we never use, from delaying or cluttering an exit.
+
+    Its thread prints a traceback if the JVM is killed, and is slow to stop.
+    """
     server = context._accumulatorServer
     _replace(server, "handle_error", lambda *_: None)
     _replace(server, "shutdown", threading.Thread(target=server.shutdown, daemon=True).start)
 
 
 def serve_workers() -> None:
+    """Run PySpark's daemon, which forks the Python workers."""
     from pyspark.daemon import manager
 
     manager()
 
 
 def partition_by_number(rdd: Any, partitions: int) -> Any:
-    """Move each (partition, value) on its own. `partitionBy` would hold a thousand of any size."""
+    """Shuffle (partition, value) pairs to their partitions, one pair at a time.
+
+    `RDD.partitionBy` would hold a thousand pairs in memory, whatever their size.
+    """
     from pyspark import RDD
     from pyspark.serializers import NoOpSerializer
 
@@ -71,7 +78,7 @@ def partition_by_number(rdd: Any, partitions: int) -> Any:
 
 
 def map_in_arrow(frame: Any, function: Callable[..., Any], schema: str) -> Any:
-    """PySpark asks for pandas first, though neither the client nor the workers then use it."""
+    """Call `frame.mapInArrow` without PySpark's check for pandas, which the call never uses."""
     from unittest.mock import patch
 
     from pyspark.sql.pandas import functions
@@ -82,6 +89,7 @@ def map_in_arrow(frame: Any, function: Callable[..., Any], schema: str) -> Any:
 
 
 def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Any:
+    """Declare a `pyspark.ml` Param, to be an attribute of a stage's class."""
     from pyspark.ml.param import Param, Params
 
     return Param(Params._dummy(), name, doc, convert)

@@ -25,7 +25,10 @@ def prune_kernels_once() -> None:
 
 
 def prune_kernels(cache: Path) -> None:
-    """Loading a kernel writes nothing, so only the file system's access times tell of its use."""
+    """Delete the folders of kernels that have lain unused for a month.
+
+    Loading a kernel writes nothing, so only the file system's access times tell of its use.
+    """
     with suppress(OSError):  # another process may be pruning too
         entries = {folder: [*folder.iterdir()] or [folder] for folder in cache.iterdir()}
         cutoff = _cutoff(file for files in entries.values() for file in files)
@@ -36,7 +39,10 @@ def prune_kernels(cache: Path) -> None:
 
 
 def prune_archives(cache: Path) -> None:
-    """An archive, its drafts and the marker that each run touches share one stem."""
+    """Delete the class archives that no run has used for a month.
+
+    An archive, its unfinished copies and the marker that each run touches share one stem.
+    """
     with suppress(OSError):
         files = list(cache.iterdir())
         cutoff = _cutoff(files)
@@ -47,6 +53,7 @@ def prune_archives(cache: Path) -> None:
 
 
 def _cutoff(files: Iterable[Path]) -> float:
+    """Return the time before which an entry counts as unused: a month before the last write."""
     last_write = max((file.stat().st_mtime for file in files), default=0)
     return min(last_write, time.time()) - _UNUSED_SECONDS
 
@@ -56,7 +63,10 @@ def _last_use(files: Iterable[Path]) -> float:
 
 
 def _records_reads(folder: Path) -> bool:
-    """A mount with `noatime` does not, and some systems record only a file's first read."""
+    """Return whether reading a file in this folder updates its access time.
+
+    A mount with `noatime` never does so, and some systems do only for a file's first read.
+    """
     with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
         probe.write(b"probe")
         read_at = time.time() - 2 * _DAY_SECONDS

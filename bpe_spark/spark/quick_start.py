@@ -23,7 +23,7 @@ _JAVA_OPTIONS = (
 
 
 class QuickStart:
-    """Spark properties for that, with an archive of the JVM's classes that halves its start.
+    """The Spark properties for a quick start, with an archive of classes that halves its time.
 
     The JVM writes the archive as it exits, which takes some seconds. The second run on a machine
     pays for it, so that a container used once never does. The JVM ignores a stale archive, but
@@ -37,35 +37,36 @@ class QuickStart:
         setup += [os.environ.get(name) for name in ("SPARK_HOME", "SPARK_CONF_DIR")]
         name = hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
         self._archive = private_folder("classes") / f"{name}.jsa"
-        self._has_run = self._archive.with_suffix(".ran")
-        self._draft = self._archive.with_suffix(f".{uuid.uuid4().hex}")
-        self._is_fit = False
+        self._marker = self._archive.with_suffix(".ran")  # holds the archive's checksum
+        self._new_archive = self._archive.with_suffix(f".{uuid.uuid4().hex}")
+        self._is_intact = False
         with suppress(OSError):
-            self._is_fit = self._has_run.read_bytes() == _checksum(self._archive)
+            self._is_intact = self._marker.read_bytes() == _checksum(self._archive)
         self.writes_archive = (
-            not self._is_fit and self._has_run.exists() and _has_room(self._has_run)
+            not self._is_intact and self._marker.exists() and _has_room(self._marker)
         )
 
     @property
     def properties(self) -> dict[str, str]:
         if self.writes_archive:
-            sharing = f'"-XX:ArchiveClassesAtExit={self._draft}"'
+            sharing = f'"-XX:ArchiveClassesAtExit={self._new_archive}"'
         else:
-            sharing = f'"-XX:SharedArchiveFile={self._archive}"' if self._is_fit else ""
+            sharing = f'"-XX:SharedArchiveFile={self._archive}"' if self._is_intact else ""
         properties = {"spark.driver.defaultJavaOptions": f"{_JAVA_OPTIONS} {sharing}"}
         if os.environ["PYSPARK_PYTHON"] == sys.executable and "SPARK_HOME" not in os.environ:
             properties["spark.python.daemon.module"] = "bpe_spark.spark.local_daemon"
         return properties
 
-    def finish(self, exited_whole: bool) -> None:
-        """Call when the JVM is gone."""
+    def finish(self, exited_cleanly: bool) -> None:
+        """Keep the archive that the JVM wrote, if it is whole. Call this after the JVM exits."""
         with suppress(OSError):  # it is only a cache
-            self._has_run.touch()
-            if exited_whole and self.writes_archive and _has_room(self._draft):  # or it may be cut
-                self._has_run.write_bytes(_checksum(self._draft))
-                self._draft.replace(self._archive)
+            self._marker.touch()
+            # On a full disk, the archive may have been cut short.
+            if exited_cleanly and self.writes_archive and _has_room(self._new_archive):
+                self._marker.write_bytes(_checksum(self._new_archive))
+                self._new_archive.replace(self._archive)
         with suppress(OSError):
-            self._draft.unlink()
+            self._new_archive.unlink()
         prune_archives(self._archive.parent)
 
 

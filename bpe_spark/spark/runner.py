@@ -1,4 +1,4 @@
-"""All that a stage asks of whatever runs its tasks.
+"""The `Runner` protocol: all that a command needs from whatever runs its tasks.
 
 A task is a picklable function. It may run twice, and gives the same result when it does. A
 BpeSparkError that it raises is raised on the driver. `label` names a job in progress and in logs.
@@ -19,6 +19,8 @@ _MOST_TASKS_PER_SLOT = 32
 
 
 class Shared(Protocol[Value]):
+    """A value that many tasks read, such as a Spark broadcast."""
+
     @property
     def value(self) -> Value: ...
 
@@ -27,7 +29,7 @@ class Shared(Protocol[Value]):
 
 @dataclass(frozen=True)
 class Enclosed(Generic[Item]):
-    """A shared value that simply travels with each job."""
+    """A shared value that is simply pickled with each task."""
 
     value: Item
 
@@ -36,7 +38,7 @@ class Enclosed(Generic[Item]):
 
 
 class Capacity(NamedTuple):
-    """What the cluster could give, as far as its settings say."""
+    """The slots and memory that a cluster could give, as far as its settings say."""
 
     most_slots: int | None = None
     slot_bytes: int | None = None  # the memory that one task may use
@@ -51,17 +53,20 @@ class MiddleStage(NamedTuple):
 
 
 class Job(Protocol):
-    """Tasks that run while the driver goes on."""
+    """A job whose tasks run while the driver does something else."""
 
     def wait(self, seconds: float) -> bool:
-        """Whether the job has ended."""
+        """Wait up to this long, and return whether the job has ended."""
 
-    def results(self) -> list[Any]: ...
+    def results(self) -> list[Any]:
+        """Wait for the job, and return its tasks' results or raise its error."""
 
     def cancel(self) -> None: ...
 
 
 class Runner(Protocol):
+    """Runs jobs of tasks, on Spark or in this process."""
+
     @property
     def is_local(self) -> bool:
         """Whether tasks run on the driver's machine."""
@@ -75,7 +80,10 @@ class Runner(Protocol):
 
     @property
     def driver_address(self) -> tuple[str, str] | None:
-        """Where the driver can listen, and the host name by which tasks reach it, if they can."""
+        """The address where the driver can listen, and the host name by which tasks reach it.
+
+        It is None if no task can connect to the driver, as under Spark Connect.
+        """
 
     def share(self, value: Item) -> Shared[Item]:
         """Send a value to each executor once, however many tasks use it."""
@@ -83,14 +91,19 @@ class Runner(Protocol):
     def map(
         self, label: str, task: Callable[[Item], Result], items: Sequence[Item], nbytes: int = 0
     ) -> list[Result]:
-        """Each item's result, in order. Given the `nbytes` of all, one task may take several."""
+        """Return the task's result for each item, in order.
+
+        Given `nbytes`, the size of the work that all items stand for, one Spark task may take
+        several items.
+        """
 
     def map_partitions(
         self, label: str, task: Callable[[int, Iterable[Any]], Result], frame: Any
     ) -> list[Result]:
-        """In order, what the task makes of each partition's number and Arrow batches.
+        """Return the task's result for each partition of a DataFrame, in order.
 
-        Attempts at one partition may see different rows. The result is of the one that Spark took.
+        The task gets the partition's number and its Arrow batches. Two attempts at one partition
+        may see different rows, and the result is from the attempt that Spark accepted.
         """
 
     def shuffle(
@@ -104,32 +117,35 @@ class Runner(Protocol):
         combine: Callable[[Any, Any], Any] | None = None,
         middle: MiddleStage | None = None,
     ) -> list[Result]:
-        """`send` makes (partition, message) of some items, and `receive` gets one partition's.
+        """Send messages between tasks, and return what `receive` makes of each partition's.
 
-        With `combine`, a key may be any name, and its messages arrive as one. Results are in order.
-        With `middle`, `send` addresses that step's partitions.
+        `send` turns a share of the items into (partition, message) pairs. With `combine`, a key may
+        be any name, and its messages arrive combined into one. With `middle`, `send` addresses that
+        step's partitions. Results are in the partitions' order.
         """
 
     def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> Job:
-        """Start resident tasks, one for each item."""
+        """Start one task for each item, and return without waiting for them."""
 
     def pin(
         self, label: str, items: Sequence[Item]
     ) -> AbstractContextManager[Callable[[Callable[[Item], Any]], list[Any]]]:
-        """A quiet `map` to call many times, which sends each item where it ran before."""
+        """Yield a `map` to call many times, which runs each item where it ran before."""
 
 
 def combined(messages: Keyed, combine: Callable[[Any, Any], Any]) -> Keyed:
+    """Combine the messages that have the same key into one."""
     totals: dict[Any, Any] = {}
     for key, message in messages:
         totals[key] = combine(totals[key], message) if key in totals else message
     return totals.items()
 
 
-def dealt(items: Sequence[Item], nbytes: int, slots: int) -> list[Sequence[Item]]:
-    """Each task's items: a few long tasks a slot if they stand for `nbytes` of work, else one each.
+def task_shares(items: Sequence[Item], nbytes: int, slots: int) -> list[Sequence[Item]]:
+    """Divide the items among tasks, and return each task's share.
 
-    A large job gets more tasks, so that an elastic cluster sees that it should grow.
+    Without `nbytes`, each item gets a task. With it, each slot gets a few long tasks, and a large
+    job gets more, so that an elastic cluster sees that it should grow.
     """
     tasks = len(items)
     if nbytes:

@@ -1,22 +1,24 @@
-"""Which `Runner` serves a caller's session, or the command line."""
+"""Choose the `Runner` for a caller's session, or for the command line."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.connect import ConnectRunner
-from bpe_spark.spark.no_pandas import hide_pandas
 from bpe_spark.spark.options import SparkOptions, uses_connect
+from bpe_spark.spark.processes import hide_pandas
 from bpe_spark.spark.runner import Runner
 
 
 def runner_of(session: Any) -> AbstractContextManager[Runner]:
+    """Return a runner on a classic or Connect session that the caller owns."""
     if any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(session).__mro__):
         return nullcontext(ConnectRunner(lambda: session))
     return ClassicRunner.of(session).watched()
 
 
 def launch(settings: SparkOptions) -> AbstractContextManager[Runner]:
+    """Return a runner that starts Spark, or connects to it, as the options say."""
     if uses_connect(settings):
         return ConnectRunner.launch(settings)
     hide_pandas()

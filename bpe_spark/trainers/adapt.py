@@ -1,12 +1,4 @@
-"""How often a tokenizer gives each token on the words of a table.
-
-MERGED: Find out whether a pattern has cut words at their combining marks.
-
-No whole word starts with a mark. But Llama 3's pattern ends a word at the first character that is
-not a letter, so it cuts `किताब` into `क`, `ित` and `ाब`, and no merge can join those.
-
-MERGED: The train stage's steps for a parent: weigh its tokens, shrink it, and measure the result.
-"""
+"""Fit a parent tokenizer to a corpus: count its tokens, shrink it, and measure the result."""
 
 import os
 from collections import Counter
@@ -36,14 +28,17 @@ from bpe_spark.trainers.spec import TrainerSpec
 
 
 class Usage(NamedTuple):
+    """How often a tokenizer gives each token on some words."""
+
     counts: I64  # by ID
-    totals: Counter[str]  # of the words
+    totals: Counter[str]  # the words' totals
 
     def plus(self, other: "Usage") -> "Usage":
         return Usage(self.counts + other.counts, self.totals + other.totals)
 
 
-def usage_in(stored: bytes, rows: SliceRows) -> Usage:
+def count_usage(stored: bytes, rows: SliceRows) -> Usage:
+    """Encode a slice's words with a serialized tokenizer, and count its tokens."""
     from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
 
     model = Tokenizer.deserialize(stored).model
@@ -57,7 +52,11 @@ def usage_in(stored: bytes, rows: SliceRows) -> Usage:
 
 
 def count_cut_words(scripts: Sequence[str], rows: SliceRows) -> tuple[int, int]:
-    """Count the words that start with a mark, and all words, in these scripts or else in any."""
+    """Count the words that start with a combining mark, and all words, in these scripts or in any.
+
+    No whole word starts with a mark. But Llama 3's pattern ends a word at the first character that
+    is not a letter, so it cuts `किताब` into `क`, `ित` and `ाब`, and no merge can join those.
+    """
     cut = total = 0
     for batch in rows.kept_batches(Counter()):
         counts = batch.counts * Scripts(scripts).are_in(batch.words) if scripts else batch.counts
@@ -67,7 +66,10 @@ def count_cut_words(scripts: Sequence[str], rows: SliceRows) -> tuple[int, int]:
 
 
 class Fitting:
-    """It is made before the words are counted, so that a size that cannot be is refused at once."""
+    """The steps that training takes when it extends or shrinks a parent tokenizer.
+
+    It is made before the words are counted, so that an impossible size is refused at once.
+    """
 
     def __init__(self, runner: Runner, spec: TrainerSpec) -> None:
         assert spec.parent is not None and spec.settings is not None
@@ -81,43 +83,52 @@ class Fitting:
             self._require_room_for_bytes()
 
     def weigh_parent(self, words: Slicer) -> None:
-        self._before = self._usage(self._parent, words)
-        if not self._before.totals["words"]:
+        """Count how often the parent gives each of its tokens on these words."""
+        self._parent_usage = self._measure_usage(self._parent, words)
+        if not self._parent_usage.totals["words"]:
             raise BpeSparkError(NO_WORDS)
 
     def shrunk(self, learn: Callable[..., Learned]) -> tuple[Learned, TrainerSpec]:
-        """A model for each size, and the spec of the last step. `learn` adds tokens."""
+        """Shrink the parent to each size, and then call `learn` if tokens are to be added.
+
+        Return the models, and the spec of the last step.
+        """
         sizes: list[int | None] = [size - self._added for size in self._spec.options.vocab_size]
-        counts, eos = self._before.counts.tolist(), self._spec.eos
+        counts, eos = self._parent_usage.counts.tolist(), self._spec.eos
         choices = [self._shrinking.kept(counts, size) for size in sizes or [None]]
         self._lineages = [replace(self._lineages[0], kept=kept) for kept in choices]
         eos = eos if eos in self._parent.special_tokens else None
         models = [with_only(self._parent, kept, eos) for kept in choices]
         if not self._added:
-            return Learned([*models], dict(self._before.totals)), self._spec
+            return Learned([*models], dict(self._parent_usage.totals)), self._spec
         spec = self._spec.extending(models[0])
         return learn(spec=spec), spec
 
     def files(self, models: Sequence[Model]) -> list[dict[str, bytes]]:
+        """Return each model's files, which keep the parent's settings."""
         lineages = self._lineages if self._lineages[1:] else self._lineages * len(models)
         return list(map(Lineage.files, lineages, models))
 
     def record(self, models: Sequence[Model], words: Slicer) -> dict[str, Any]:
-        """What the manifest says, chiefly of the largest. Counts are weighted as the words are."""
+        """Return the manifest's comparison of the new models with the parent.
+
+        Counts are weighted as the words are.
+        """
         *smaller, model = models
         options, kept = self._spec.options, len(self._lineages[-1].kept)
         is_cut_as_before = options.shrink is not None and not (options.vocab_size or self._added)
-        after = self._before if is_cut_as_before else self._usage(model, words)
+        after = self._parent_usage if is_cut_as_before else self._measure_usage(model, words)
         return {
             "name": self._parent_name,
             "vocab_size": self._parent.vocab_size,
             "added_tokens": model.vocab_size - kept,
             "removed_tokens": self._parent.vocab_size - kept,
-            "text_bytes": self._before.totals["text_bytes"] // self._spec.count_unit,
-            "tokens_before": self._tokens(self._before),
-            "tokens_after": self._tokens(after),
+            "text_bytes": self._parent_usage.totals["text_bytes"] // self._spec.count_unit,
+            "tokens_before": self._total_tokens(self._parent_usage),
+            "tokens_after": self._total_tokens(after),
             "tokens_at_smaller_sizes": {
-                str(own.vocab_size): self._tokens(self._usage(own, words)) for own in smaller
+                str(small.vocab_size): self._total_tokens(self._measure_usage(small, words))
+                for small in smaller
             },
         }
 
@@ -132,32 +143,34 @@ class Fitting:
 
     @property
     def _parent_name(self) -> str:
-        """A Hub name whole, and of a path only the end, since people upload the folder."""
+        """The parent's Hub name, or only the end of its path, since people upload the folder."""
         parent = self._spec.options.parent
         is_hub_name = isinstance(parent, str) and not os.path.lexists(parent)
         name = str(parent).partition("?")[0]
         return name if is_hub_name and not is_path(name) else PurePosixPath(name).name
 
-    def _tokens(self, usage: Usage) -> int:
+    def _total_tokens(self, usage: Usage) -> int:
         return int(usage.counts.sum()) // self._spec.count_unit
 
-    def _usage(self, model: Model, words: Slicer) -> Usage:
-        task, slices = partial(usage_in, write_model(model)), self._slices(words)
+    def _measure_usage(self, model: Model, words: Slicer) -> Usage:
+        task, slices = partial(count_usage, write_model(model)), self._slices(words)
         return reduce(Usage.plus, self._runner.map("Counting tokens", task, slices))
 
     def _require_room_for_bytes(self) -> None:
         assert self._spec.extension is not None
-        if 0 < self._added < (least := self._spec.extension.size - self._parent.vocab_size):
-            problem = f"the tokens that you name and the bytes that the parent lacks are {least:,}"
+        if 0 < self._added < (smallest := self._spec.extension.size - self._parent.vocab_size):
+            problem = (
+                f"the tokens that you name and the bytes that the parent lacks are {smallest:,}"
+            )
             raise refusal("{add_tokens} cannot be {:,}: {}. Raise it.", self._added, problem)
 
     def _require_sizes(self, possible: range) -> None:
-        least, most = possible[0] + self._added, possible[-1] + self._added
+        smallest, largest = possible[0] + self._added, possible[-1] + self._added
         for size in self._spec.options.vocab_size:
-            if size < least:
-                problem = f"its bytes, added tokens and the like need at least {least:,}"
+            if size < smallest:
+                problem = f"its bytes, added tokens and the like need at least {smallest:,}"
                 raise refusal("{vocab_size} cannot be {:,}: {}. Raise it.", size, problem)
-            if size > most:
+            if size > largest:
                 problem = f"{self._spec.options.shrink} has only {possible[-1]:,} tokens"
                 remedy = Message("Lower it, or give more with {add_tokens}")
                 raise refusal("{vocab_size} cannot be {:,}: {}. {}.", size, problem, remedy)

@@ -1,4 +1,8 @@
-"""The base symbols of a model of characters: counted on the executors, chosen on the driver."""
+"""Choose the alphabet of a model whose base symbols are characters.
+
+The executors count the characters, and the driver chooses among them. `character_kernels.py` says
+what a code and a marking are.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -23,7 +27,7 @@ _SPELLED_IN_BYTES = (ord(SPACE_SIGN), 0)
 
 @dataclass(frozen=True)
 class Alphabet:
-    """`codes` are ascending, and a code's index is its token's ID."""
+    """The base symbols of a model, as ascending codes. A code's index is its token's ID."""
 
     marking: int
     codes: tuple[int, ...]
@@ -37,7 +41,7 @@ class Alphabet:
         return tuple(map(self._token, self.codes))
 
     def spell(self, batch: WordBatch, order: I64) -> tuple[I32, I64]:
-        """The IDs of the words in this order, and the GAP at which each ends.
+        """Return the words' symbol IDs in this order, and the index of the GAP after each word.
 
         A GAP also comes first, and stands for every character outside the alphabet.
         """
@@ -56,6 +60,7 @@ class Alphabet:
 
 
 def marking_of(kind: str, end_of_word: str) -> int:
+    """Return how this kind of model marks the edges of a word."""
     if KINDS[kind].keeps_spaces:
         return KEEP_SPACES
     if KINDS[kind].marks_start:
@@ -64,6 +69,7 @@ def marking_of(kind: str, end_of_word: str) -> int:
 
 
 def count_codes(batches: Iterable[WordBatch], marking: int) -> dict[int, int]:
+    """Return how often each character's code occurs in the words, weighted by their counts."""
     totals = np.zeros(kernels.CODES, np.int64)
     for batch in batches:
         _require_utf8(batch)
@@ -79,8 +85,8 @@ def choose_alphabet(
     initial: str = "",
     special_tokens: Iterable[str] = (),
 ) -> Alphabet:
-    """The most frequent characters that make up `coverage` of all, and the `initial` ones."""
-    chosen = _covering(counts, Fraction(str(coverage)))
+    """Choose the commonest characters that make up `coverage` of all, and the `initial` ones."""
+    chosen = _most_frequent(counts, Fraction(str(coverage)))
     codes = {code for code in counts if code >> 1 in chosen}
     forms = (0, 1) if marking in (MARK_START, MARK_END) else (0,)
     codes |= {2 * ord(character) + marked for character in initial for marked in forms}
@@ -94,15 +100,16 @@ def choose_alphabet(
     return Alphabet(marking, (*kept, END) if marking == ADD_END else tuple(kept))
 
 
-def _covering(counts: Mapping[int, int], coverage: Fraction) -> set[int]:
+def _most_frequent(counts: Mapping[int, int], coverage: Fraction) -> set[int]:
+    """Return the fewest code points that make up `coverage` of all characters."""
     characters: Counter[int] = Counter()
     for code in counts.keys() - {END}:
         characters[code >> 1] += counts[code]
-    lacking, chosen = coverage * characters.total(), set()
+    uncovered, chosen = coverage * characters.total(), set()
     for character in sorted(characters, key=lambda character: (-characters[character], character)):
-        if lacking > 0:
+        if uncovered > 0:
             chosen.add(character)
-            lacking -= characters[character]
+            uncovered -= characters[character]
     return chosen
 
 
@@ -123,9 +130,11 @@ def _require_utf8(batch: WordBatch) -> None:
     try:
         batch.words.to_arrow().cast(pa.large_string())
     except pa.ArrowInvalid:
-        bad = (w for w in batch.words.to_list() if w.decode(errors="ignore").encode() != w)
+        invalid = (
+            word for word in batch.words.to_list() if word.decode(errors="ignore").encode() != word
+        )
         raise refusal(
             "The word {!r} in the word table is not UTF-8, which this model needs. "
             "Filter such rows out of the table, or use {model:byte-bpe}.",
-            next(bad)[:40],
+            next(invalid)[:40],
         ) from None

@@ -31,6 +31,7 @@ def _read_code_point(data: U8, position: int) -> tuple[int, int]:
 
 @inline
 def _close_word(marking: int, codes: I32, cell: int) -> int:
+    """End the word that is being written, if any, and return the next free cell."""
     if get(codes, cell - 1) == BREAK:
         return cell
     if marking == MARK_END:
@@ -46,7 +47,10 @@ def _close_word(marking: int, codes: I32, cell: int) -> int:
 def write_codes(
     classes: U8, marking: int, data: U8, offsets: I64, order: I64, codes: I32, ends: I64
 ) -> int:
-    """Spell valid UTF-8. `ends[i]` is the BREAK after word `order[i]`. Return the cells used."""
+    """Write the codes of words in valid UTF-8, and return how many cells were used.
+
+    `ends[i]` is set to the BREAK after word `order[i]`.
+    """
     put(codes, 0, BREAK)
     cell = 1
     for row in range(len(order)):
@@ -66,6 +70,7 @@ def write_codes(
 
 @kernel
 def add_weights(codes: I32, ends: I64, weights: I64, totals: I64) -> None:
+    """Add each word's weight to the total of every code in it."""
     start = 0
     for row in range(len(ends)):
         for cell in range(start, get(ends, row)):

@@ -1,4 +1,4 @@
-"""What the merge loop is asked for, and what it learns."""
+"""The rules that decide which pairs may be merged, and the record of one merge."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class Merge(NamedTuple):
 
 @dataclass(frozen=True)
 class Criteria:
-    """With the words, this decides the merges.
+    """All that decides the merges, apart from the words.
 
-    `order` says which pair wins. It is a name in `orders`, or "parity".
+    `order` says which pair wins. It is a name in `orders.ORDERS`, or "parity".
     """
 
     merges: int
@@ -45,10 +45,11 @@ class Criteria:
         return KINDS[self.kind]
 
     def name(self, token: bytes) -> bytes:
+        """Return the token as it is spelt in a vocabulary, with any `##` or `</w>`."""
         return token if self.traits.of_bytes else name_of(self.kind, token).encode()
 
     def length(self, token: bytes) -> int:
-        """In bytes of text, so without the marks of a word's start and end."""
+        """Return the token's bytes of text, without the marks of a word's start and end."""
         return len(token if self.traits.of_bytes else token.strip(WORD_START + WORD_END))
 
     def forbids_any(self, tokens: list[bytes]) -> bool:
@@ -57,7 +58,7 @@ class Criteria:
         return any(map(self.forbids, tokens))
 
     def forbids(self, token: bytes) -> bool:
-        """Whether the token is not wanted, or would pass for another, here or in an export."""
+        """Return whether the token is unwanted, or would pass for another, here or in an export."""
         if self.traits.marks_end and b"</w>" in token:
             return True
         if self.traits.marks_start and token.startswith(WORD_START + b"##"):

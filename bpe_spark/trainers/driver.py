@@ -1,4 +1,4 @@
-"""The middle of the train stage: word tables to slices, and slices to models, on Spark."""
+"""Train models from word tables on Spark: size the slices, pick an exchange and run the loop."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,6 +29,10 @@ def learn_from(
     work: Location,
     check_lock: Callable[[], None],
 ) -> Learned:
+    """Train a model for each size in the spec, going on from any checkpoint in `work`.
+
+    `weighed` is what `weights.weigh_sources` returned, if the tables have weights.
+    """
     from bpe_spark.trainers.learners import learner_for
 
     def count_characters(marking: int) -> Counter[int]:
@@ -61,6 +65,7 @@ def learn_from(
 def weights_of_parts(
     tables: Sequence[WordTable], weighed: list[dict[str, Any]] | None
 ) -> Counter[TablePart]:
+    """Return what the counts in each file of the tables are multiplied by."""
     weights: Counter[TablePart] = Counter()
     for index, table in enumerate(tables):
         for part in table.parts:
@@ -75,23 +80,24 @@ def _slicer_of(
     work: Location,
     spec: TrainerSpec,
 ) -> Slicer:
+    """Return the slicer of the tables, after adding them up if rare words are to be pruned."""
     from bpe_spark.wordcount.parquet import row_groups
 
-    weights, least = weights_of_parts(tables, weighed), spec.options.min_word_count
+    weights, min_count = weights_of_parts(tables, weighed), spec.options.min_word_count
     if spec.options.languages:
         if len(weights) < sum(len(table.parts) for table in tables):
             raise refusal("Two languages have the same {words}. Give each its own.")
-        if least > 1 and any(table.repeats_words for table in tables):
+        if min_count > 1 and any(table.repeats_words for table in tables):
             raise refusal(
                 "With parity, {min_word_count} needs one table from `count` for each language."
             )
         languages = [table.parts for table in tables]
-        return Slicer(weights, least * spec.count_unit if least > 1 else 1, languages)
-    if least > 1 and (len(tables) > 1 or tables[0].repeats_words):  # rare means rare in the sum
+        return Slicer(weights, min_count * spec.count_unit if min_count > 1 else 1, languages)
+    if min_count > 1 and (len(tables) > 1 or tables[0].repeats_words):  # rare means rare in the sum
         groups = [(group, weights[group.part]) for group in row_groups(list(weights))]
         nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
         count = nbytes // _COMBINED_PARTITION_BYTES + 1
         send, receive = partial(deal_words, count), partial(write_part, folder)
         parts = runner.shuffle("Adding up the tables", send, groups, nbytes, receive, count)
         weights = Counter(TablePart(folder / part.file["name"]) for part in parts)
-    return Slicer(weights, least * spec.count_unit if least > 1 else 1)
+    return Slicer(weights, min_count * spec.count_unit if min_count > 1 else 1)

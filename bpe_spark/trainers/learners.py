@@ -1,4 +1,4 @@
-"""Which learner trains which model, and from what alphabet."""
+"""Choose the learner for a kind of model, and the alphabet that it starts from."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,14 +13,14 @@ from bpe_spark.trainers.slicing import NO_WORDS
 from bpe_spark.trainers.spec import TrainerSpec
 from bpe_spark.trainers.unigram.learner import UnigramLearner
 
-# Each is made of the spec and the alphabet, which is None if that is the bytes.
+# A learner takes the spec and the alphabet, which is None for a model of bytes.
 LEARNERS: Registry[Callable[..., Learner]] = Registry(
     "learner", {"merging": MergeLearner, "pruning": UnigramLearner}
 )
 
 
 def learner_for(spec: TrainerSpec, count_codes: Callable[[int], Mapping[int, int]]) -> Learner:
-    """`count_codes` counts the characters of all words, under a marking."""
+    """Return the spec's learner. `count_codes` counts all words' characters under a marking."""
     options, learner = spec.options, LEARNERS[spec.traits.learner]
     if spec.traits.of_bytes:
         if options.initial_alphabet:

@@ -15,25 +15,29 @@ from bpe_spark.trainers.options import TrainOptions
 
 
 class Learner(Protocol):
+    """One way to train a model, as the loop sees it."""
+
     unit: str  # what progress counts
     build_slice: SliceBuilder  # it is pickled for the executors
 
     def rounds(
         self, exchange: Exchange, checkpoint: dict[str, Any] | None
     ) -> Iterator[tuple[int, int]]:
-        """Train, from a checkpoint if any. After each round, yield progress: done, and of what."""
+        """Train from the checkpoint, or afresh. After each round, yield (done, total) in `unit`."""
 
     def checkpoint(self) -> dict[str, Any]:
-        """JSON, between rounds."""
+        """Return the state after the last whole round, as JSON values."""
 
     def totals(self) -> dict[str, Any]:
-        """The sum of the slices' totals, once the rounds are over."""
+        """Return the sum of the slices' totals, once the rounds are over."""
 
     def model(self, vocab_size: int | None) -> Model:
-        """With this many tokens, or as many as were learned."""
+        """Build the model with this many tokens, or with as many as were learned."""
 
 
 class Learned(NamedTuple):
+    """The result of training: the models, and the totals of the words."""
+
     models: list[Model]  # by size, ascending; none if there were no words
     totals: dict[str, Any]
 

@@ -1,6 +1,6 @@
-"""A slice's words lie end to end in one array of symbols, with a GAP around each.
+"""The requests that the training loop sends to the slices, and their answers.
 
-MERGED: What the driver asks of the slices and what they answer, as raw little-endian arrays.
+Both travel as raw little-endian arrays, never as pickles.
 """
 
 import json
@@ -14,14 +14,14 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, Array
 from bpe_spark.wordcount.batch import WordBatch
 
-GAP = -1
-
-
+GAP = -1  # a slice's words lie end to end in one array of symbols, with this around each
 NO_PAIRS = np.empty(0, np.int32)
 _HEADER = struct.Struct("<4I")
 
 
 class Ask(IntEnum):
+    """The kinds of request."""
+
     SURVEY = 0  # answered by a Survey
     RECOUNT = 1  # by the NeighbourCounts of the tokens in [first, last)
     MERGE = 2  # likewise, after making those tokens
@@ -31,6 +31,8 @@ class Ask(IntEnum):
 
 
 class Request(NamedTuple):
+    """One request to all slices. `first` and `last` usually bound a range of token IDs."""
+
     ask: int
     first: int = 0
     last: int = 0
@@ -49,10 +51,12 @@ class Request(NamedTuple):
 
 
 class Exchange(Protocol):
-    def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
-        """Get one answer per slice, however many slices there are by now.
+    """The training loop's way to reach the slices."""
 
-        `pairs` is the left and right ID of every merge so far, this request's included, so that
+    def ask(self, request: Request, pairs: I32) -> Sequence[bytes]:
+        """Send the request to all slices, and return their answers. Their number may change.
+
+        `pairs` has the left and right ID of every merge so far, this request's included, so that
         any slice can be rebuilt.
         """
 
@@ -61,23 +65,28 @@ class Exchange(Protocol):
 
 
 class Answerer(Protocol):
-    """A slice of any model's."""
+    """A loaded slice, of any kind of model."""
 
     totals: dict[str, int]
 
-    def answer(self, request: Request, unseen_pairs: I32) -> bytes: ...
+    def answer(self, request: Request, new_pairs: I32) -> bytes: ...
 
 
-Allocator = Callable[[str, int, Any], Array]  # zeros of a name, a length and a type
+Allocator = Callable[[str, int, Any], Array]  # returns zeros, given a name, a length and a type
 SliceBuilder = Callable[[WordBatch, Allocator], Answerer]
 
 
 def in_memory(name: str, length: int, dtype: Any) -> Array:
+    """Allocate a slice's array in memory. It is the usual `Allocator`."""
     return np.zeros(length, dtype)
 
 
 class NeighbourCounts(NamedTuple):
-    """Weights by neighbour key. The i-th token's are at `cuts[i] : cuts[i + 1]`."""
+    """How often each of a range of tokens stands beside each of its neighbours.
+
+    The i-th token's `keys` and `weights` are at `cuts[i] : cuts[i + 1]`. `bpe/neighbours.py` says
+    what a key is.
+    """
 
     cuts: I64
     weights: I64
@@ -95,7 +104,7 @@ class NeighbourCounts(NamedTuple):
 
 
 def join_counts(parts: Sequence[NeighbourCounts]) -> NeighbourCounts:
-    """The slices' neighbour counts end to end, so that `cuts` has a row for each slice."""
+    """Join the slices' neighbour counts end to end, so that `cuts` has a row for each slice."""
     cuts, entries = [], 0
     for part in parts:
         cuts.append(part.cuts + entries)
@@ -105,6 +114,8 @@ def join_counts(parts: Sequence[NeighbourCounts]) -> NeighbourCounts:
 
 
 class Survey(NamedTuple):
+    """A slice's description of itself, which training asks for before it counts."""
+
     totals: dict[str, int]  # figures that add up across slices
     runs: I64  # how many neighbours each token has
 

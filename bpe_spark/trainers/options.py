@@ -1,4 +1,4 @@
-"""What a user may ask of training."""
+"""The options of training, and the checks that they go together."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from bpe_spark.wordcount.options import RuleOptions
 
 DEFAULT_SPECIAL_TOKEN = "<|endoftext|>"
 _FACTOR: dict[str, Any] = {"ge": 0.001, "le": 10**9}
-_NEEDS = {
+_NEEDS = {  # options that have no use without one of some others
     "max_words_per_token": ["superwords_from"],
     "parity_window": ["parity_texts", "parity_ratios"],
     "global_merges": ["parity_texts", "parity_ratios"],
@@ -20,7 +20,7 @@ _NEEDS = {
 }
 
 
-def _a_script(name: str) -> str:
+def _check_script(name: str) -> str:
     from bpe_spark.pretokenize.unicode import named_set
 
     try:
@@ -30,15 +30,15 @@ def _a_script(name: str) -> str:
     return name
 
 
-def _by_model(name: str, help: str, **settings: Any) -> Any:
-    """An option that only some kinds of model take, each with a default of its own."""
+def _model_option(name: str, help: str, **settings: Any) -> Any:
+    """Declare an option that only some kinds of model take, each with its default."""
     defaults = {str(kind.options[name]) for kind in KINDS.values() if name in kind.options}
-    shown = " or ".join(sorted(defaults)) + ", by the model" * (len(defaults) > 1)
+    shown = " or ".join(sorted(defaults)) + (", by the model" if len(defaults) > 1 else "")
     return option(None, f"{help} Default: {shown}.", **settings)
 
 
 class TrainOptions(RuleOptions, EosOptions, SetupOptions):
-    """None leaves the choice to the kind of model, or to the word table."""
+    """The options of `train`. None leaves the choice to the kind of model or the word table."""
 
     vocab_size: tuple[int, ...] = option(
         (),
@@ -71,7 +71,7 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
         (),
         "Add only tokens that hold this script, such as Greek.",
         "NAME",
-        check=_a_script,
+        check=_check_script,
         flag="script",
     )
     superwords_from: int | None = option(
@@ -103,17 +103,19 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
     global_merges: int | None = option(
         None, "Merges by all languages' counts, before parity starts.", units=True, ge=0
     )
-    end_of_word: str | None = _by_model(
+    end_of_word: str | None = _model_option(
         "end_of_word", "How char-bpe marks the end of a word.", choices=END_OF_WORD
     )
-    ties: str | None = _by_model(
+    ties: str | None = _model_option(
         "ties", "Which of two equally frequent pairs is merged.", choices=orders_for("ties")
     )
-    score: str | None = _by_model("score", "What wordpiece merges by.", choices=orders_for("score"))
-    character_coverage: float | None = _by_model(
+    score: str | None = _model_option(
+        "score", "What wordpiece merges by.", choices=orders_for("score")
+    )
+    character_coverage: float | None = _model_option(
         "character_coverage", "The alphabet's share of the text.", gt=0, le=1
     )
-    byte_fallback: bool | None = _by_model("byte_fallback", "Spell rare characters as bytes.")
+    byte_fallback: bool | None = _model_option("byte_fallback", "Spell rare characters as bytes.")
     min_frequency: int = option(2, "Stop when no pair is this frequent.", ge=0)
     max_token_length: int | None = option(None, "The most bytes in a token.", ge=1)
     min_word_count: int = option(1, "Leave out words that are rarer than this.", ge=1)
@@ -144,11 +146,9 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
             if models and self.model not in models and (value := getattr(self, name)) is not None:
                 raise refusal(
                     "{} is for {model} {}, not {}. Leave it out.",
-                    *(
-                        named(name, False if value is False else ""),
-                        " or ".join(models),
-                        self.model,
-                    ),
+                    named(name, False if value is False else ""),
+                    " or ".join(models),
+                    self.model,
                 )
         if KINDS[self.model].learner == "pruning" and len(self.vocab_size) != 1:
             raise refusal("{} prunes its way down to one size. Give {vocab_size} once.", self.model)
@@ -157,27 +157,35 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
         self._check_methods()
 
     def _check_parent(self) -> None:
+        """Refuse options that do not go with `extend` or `shrink`, or that need one of them."""
         if self.extend is not None and self.shrink is not None:
             raise refusal("Give {extend} or {shrink}. With {add_tokens}, {shrink} does both.")
         if self.parent is None:
-            for name in (name for name in ("scripts", "add_tokens") if getattr(self, name)):
-                raise refusal("{} has no use without {extend}. Give both, or neither.", named(name))
+            for name in ("scripts", "add_tokens"):
+                if getattr(self, name):
+                    raise refusal(
+                        "{} has no use without {extend}. Give both, or neither.", named(name)
+                    )
             return
-        if self.add_tokens and self.vocab_size[int(self.shrink is not None) :]:
+        if self.add_tokens and len(self.vocab_size) > (0 if self.shrink is None else 1):
             raise refusal(
                 "{add_tokens} sizes the extension. Give {vocab_size} only with {shrink}, and once."
             )
         unused = ["character_coverage", "byte_fallback", "initial_alphabet"]
         unused += ["superwords_from"] if self.shrink is not None else []
-        for name in (name for name in unused if getattr(self, name) != self.declared[name].default):
-            given = named("extend" if self.shrink is None else "shrink")
-            raise refusal("{} and {} do not go together. Leave one out.", given, named(name))
+        parent_option = named("extend" if self.shrink is None else "shrink")
+        for name in unused:
+            if getattr(self, name) != self.declared[name].default:
+                raise refusal(
+                    "{} and {} do not go together. Leave one out.", parent_option, named(name)
+                )
         if self.shrink is not None and not self.add_tokens:
             for name in ("scripts", "max_token_length", "min_frequency", "min_word_count"):
                 if getattr(self, name) != self.declared[name].default:
                     raise refusal("{} is for new tokens. Give {add_tokens} too.", named(name))
 
     def _check_methods(self) -> None:
+        """Refuse options that do not go with superwords or parity, or that need one of them."""
         for name, needed in _NEEDS.items():
             if getattr(self, name) is not None and not any(getattr(self, n) for n in needed):
                 problem = Message("{} has no use without {}", named(name), named(needed[0]))
@@ -187,15 +195,20 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
             raise refusal("{superwords_from} needs a {vocab_size} that is larger. Give one.")
         if not self.languages:
             return
-        given = named("parity_texts" if self.parity_texts else "parity_ratios")
+        parity_option = named("parity_texts" if self.parity_texts else "parity_ratios")
         if self.model != BYTE_BPE:
-            raise refusal("{} is for {model} {}, not {}.", given, BYTE_BPE, self.model)
+            raise refusal("{} is for {model} {}, not {}.", parity_option, BYTE_BPE, self.model)
         if self.languages == 1:
-            raise refusal("Parity is between languages. Give two or more, each with its {}.", given)
+            raise refusal(
+                "Parity is between languages. Give two or more, each with its {}.", parity_option
+            )
         others = ["parity_ratios"] if self.parity_texts else []
         others += ["extend", "shrink", "superwords_from", "ties"]
-        for other in (name for name in others if getattr(self, name)):
-            raise refusal("{} and {} do not go together. Leave one out.", given, named(other))
+        for name in others:
+            if getattr(self, name):
+                raise refusal(
+                    "{} and {} do not go together. Leave one out.", parity_option, named(name)
+                )
 
     @property
     def parent(self) -> Any:
@@ -204,13 +217,13 @@ class TrainOptions(RuleOptions, EosOptions, SetupOptions):
 
     @property
     def languages(self) -> int:
-        """How many parity is between, or 0."""
+        """The number of languages in parity-aware training, or 0 without it."""
         return len(self.parity_texts or self.parity_ratios)
 
     def setting(self, name: str, otherwise: Any = None) -> Any:
-        """As given, or as the kind of model has it by default. `otherwise` if it has no such."""
-        given = getattr(self, name)
-        return KINDS[self.model].options.get(name, otherwise) if given is None else given
+        """Return an option's value, else the model's default for it, else `otherwise`."""
+        value = getattr(self, name)
+        return KINDS[self.model].options.get(name, otherwise) if value is None else value
 
     @property
     def most_words(self) -> int:

@@ -18,27 +18,32 @@ class PairTable(Protocol):
         """Whether a recount may find winners that `pop_winners` does not."""
 
     def start_count(self) -> None:
-        """All pairs are about to be counted."""
+        """Get ready for a fresh count of all pairs."""
 
     def absorb(self, first: int, neighbours: Sequence["NeighbourCounts"], pairs: "I32") -> None:
-        """Add up the tokens' from `first` on. `pairs` just made them, or is empty in a count."""
+        """Take in the slices' neighbour counts of the tokens from `first` on.
+
+        `pairs` has the merges that have just made those tokens, and is empty in a count.
+        """
 
     def finish_count(self, token_counts: Callable[[], "I64"]) -> None:
-        """All pairs are in. `token_counts` asks the slices how often each token occurs."""
+        """End a count. `token_counts` asks the slices how often each token occurs."""
 
     def pop_winners(self, limit: int) -> "I64":
-        """Rows of (pair, count) that can be merged in one round. There may be none."""
+        """Remove and return up to `limit` rows of (pair, count) that one round can merge."""
 
     def push_back(self, rows: "I64") -> None:
-        """The last round's last winners were not merged."""
+        """Put back the last winners of the last round, which were not merged."""
 
     def ban(self, pair: int) -> None:
-        """This pair of the last round can never win."""
+        """Record that this winner of the last round may never be merged."""
 
 
 class Order(NamedTuple):
-    option: str  # the one that chooses it
-    table: Callable[..., PairTable]  # of the criteria, a cap on the pairs, and the tokens
+    """An order of merges: the option that chooses it, and the table that implements it."""
+
+    option: str
+    table: Callable[..., PairTable]  # takes the criteria, a cap on the pairs, and the tokens
 
 
 _TABLES = "trainers.bpe.tables"
@@ -46,7 +51,7 @@ ORDERS = Registry(
     "order of merges",
     {
         "ids": Order("ties", deferred(f"{_TABLES}.counts:CountTable")),
-        "lexical": Order("ties", deferred(f"{_TABLES}.lexical:LexicalTable")),
+        "lexical": Order("ties", deferred(f"{_TABLES}.counts:LexicalTable")),
         "likelihood": Order("score", deferred(f"{_TABLES}.wordpiece:LikelihoodTable", False)),
         "ratio": Order("score", deferred(f"{_TABLES}.wordpiece:LikelihoodTable", True)),
     },

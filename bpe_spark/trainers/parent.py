@@ -1,7 +1,4 @@
-"""The files of a tokenizer that was made from another, with what a model needs to follow.
-
-MERGED: The tokenizer that is extended or shrunk.
-"""
+"""Check the *parent*, a tokenizer to extend or shrink, and pass its settings on to the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,12 +25,15 @@ PARENT_IDS_FILE = "parent_ids.json"
 
 @dataclass(frozen=True)
 class Lineage:
+    """How a new tokenizer derives from its parent: the tokens and the settings that it keeps."""
+
     parent: Editable
     settings: Settings
     kept: Sequence[int]  # the parent's ID for each of the first tokens; the rest are new
     chosen_eos: str | None
 
     def files(self, model: Model) -> dict[str, bytes]:
+        """Return the model's files, with the parent's settings and `parent_ids.json`."""
         new_ids = {old: new for new, old in enumerate(self.kept)}
         settings = self.settings.renumbered(lambda id_: new_ids.get(id_, id_))
         eos = settings.end_token(self.chosen_eos, model.eos)
@@ -42,7 +42,7 @@ class Lineage:
         return files | {PARENT_IDS_FILE: orjson.dumps(listed)}
 
     def _parent_ids(self, model: Model) -> dict[int, list[int]]:
-        """For each ID that is moved or new, the parent's for its text. A byte may have none."""
+        """Map each moved or new ID to the parent's IDs for its text. A new byte has none."""
         ids = {new: [old] for new, old in enumerate(self.kept) if new != old}
         if texts := model.decoded_tokens[len(self.kept) :]:
             from bpe_spark.tokenizer.encoder.piece_encoder import word_encoder
@@ -56,7 +56,10 @@ class Lineage:
 def parent_model(
     tokenizer: Tokenizer, source: object, special_tokens: Sequence[str] = ()
 ) -> Editable:
-    """Those of `special_tokens` that come with an ID, as `T=ID`, are the parent's own."""
+    """Return the tokenizer's model in a form that can be edited, or refuse it.
+
+    Any of `special_tokens` that are written `T=ID` are taken to be the parent's.
+    """
     model = _editable(tokenizer, source)
     numbered = list(filter(NUMBERED_TOKEN.fullmatch, special_tokens))
     if isinstance(model, SpaceBpeModel):
@@ -70,19 +73,21 @@ def parent_model(
         if ids[token.content] != token.id:
             problem = f"{source} gives {token.content!r} the ID {token.id}"
             raise refusal("{}. Mend {special_tokens}.", problem)
-    is_of_ranks = parent.ignore_merges and not any(parent.counts)
-    if is_of_ranks and not parent.added_tokens:
+    is_rank_file = parent.ignore_merges and not any(parent.counts)
+    if is_rank_file and not parent.added_tokens:
         raise refusal(
             "{} lists no special tokens, so their IDs, from {} on, would be lost. Give the "
             "model's own with {special_tokens}, each as T=ID, and its highest among them.",
-            *(source, parent.vocab_size),
+            source,
+            parent.vocab_size,
         )
     return parent
 
 
 def without_ids(special_tokens: Sequence[str]) -> tuple[str, ...]:
+    """Strip `=ID` from the special tokens that have it."""
     return tuple(
-        found[1] if (found := NUMBERED_TOKEN.fullmatch(entry)) else entry
+        match[1] if (match := NUMBERED_TOKEN.fullmatch(entry)) else entry
         for entry in special_tokens
     )
 
@@ -92,12 +97,12 @@ def _editable(tokenizer: Tokenizer, source: object) -> Editable:
     if isinstance(model, BpeModel | SpaceBpeModel):
         return model
     if model and model.kind == SENTENCEPIECE_BPE:  # one that we trained
-        unsupported_reason = (
+        reason = (
             writing.unsupported_reason(model) if model.byte_fallback else "it has no byte fallback"
         )
-        if not unsupported_reason:
+        if not reason:
             return for_the_kernel(ModelProto(writing.write(model), ()))
-        problem = str(unsupported_reason)
+        problem = str(reason)
     elif tokenizer.kind == "bpe":
         problem = f"only the {tokenizer.engine} library can run it"
     raise BpeSparkError(

@@ -15,18 +15,23 @@ _CUT_CHARACTER = re.compile(
 
 @dataclass(frozen=True)
 class Scripts:
+    """A set of Unicode scripts, such as Greek and Cyrillic."""
+
     names: Sequence[str]
 
     def admits(self, token: bytes) -> bool:
-        """Whether it holds one of their characters, or ends in bytes that start only those."""
+        """Return whether a token holds a character of the scripts, or ends in the start of one.
+
+        Such a start counts only if no character of another script begins with the same bytes.
+        """
         if any(self._chosen[ord(character)] for character in token.decode(errors="ignore")):
             return True
         if not (cut := _CUT_CHARACTER.search(token)):
             return False
-        lead, *rest = cut[0]
+        lead, *continuation = cut[0]
         length = 2 + (lead >= 0xE0) + (lead >= 0xF0)
         code, open_bits = lead & 0x7F >> length, 6 * (length - len(cut[0]))
-        for byte in rest:
+        for byte in continuation:
             code = code << 6 | byte & 0x3F
         span = slice(code << open_bits, code + 1 << open_bits)
         return bool(
@@ -34,7 +39,7 @@ class Scripts:
         )
 
     def are_in(self, words: Texts) -> Array:
-        """By word, whether it holds one of their characters."""
+        """Tell for each word whether it holds a character of the scripts."""
         return matches(words, self._codes)
 
     @cached_property
@@ -56,6 +61,7 @@ def matches(words: Texts, codes: int, *, at_start: bool = False) -> Array:
     import pyarrow.compute as pc
 
     ranges = "".join(rf"\x{{{first:X}}}-\x{{{last:X}}}" for first, last in ranges_of(codes))
-    column, regex = words.to_arrow().view(pa.large_utf8()), "^" * at_start + f"[{ranges}]"
-    found: Array = pc.match_substring_regex(column, regex).to_numpy(zero_copy_only=False)
-    return found
+    column = words.to_arrow().view(pa.large_utf8())
+    regex = f"^[{ranges}]" if at_start else f"[{ranges}]"
+    has_match: Array = pc.match_substring_regex(column, regex).to_numpy(zero_copy_only=False)
+    return has_match

@@ -1,7 +1,4 @@
-"""How many slices a word table is cut into.
-
-MERGED: Which words of the tables each slice loads.
-"""
+"""Decide how many slices the word tables are cut into, and which words each slice loads."""
 
 import math
 from collections import Counter
@@ -20,7 +17,13 @@ from bpe_spark.trainers.spec import TrainerSpec
 from bpe_spark.wordcount.batch import WordBatch, WordsByLanguage
 from bpe_spark.wordcount.table import TablePart
 
-# The driver sums every slice's answer, so a table is not spread thin, nor very wide.
+if TYPE_CHECKING:
+    from bpe_spark.wordcount.parquet import RowGroup
+
+NO_WORDS = Message(
+    "There are no words to train on. Check {input}, {text_field} and {min_word_count}."
+)
+# The driver sums every slice's answer, so slices should be neither tiny nor very many.
 _LEAST_SLICE_BYTES, _MOST_USEFUL_SLICES = 8 << 20, 64
 # A slice's memory for each byte of its row groups: at least, and to plan with.
 _LEAST_MEMORY, _USUAL_MEMORY = 4, 8
@@ -29,11 +32,14 @@ _ASSUMED_SLOT_BYTES = 700 << 20
 
 
 class SliceCount(NamedTuple):
+    """How many slices training wants, and how few it can make do with."""
+
     wanted: int
     least: int  # fewer cannot fit in memory
 
 
 def useful_slices(table_bytes: int) -> int:
+    """Return the number of slices past which training gets no faster."""
     return min(table_bytes // _LEAST_SLICE_BYTES + 1, _MOST_USEFUL_SLICES)
 
 
@@ -45,48 +51,51 @@ def count_slices(
     slot_bytes: int | None,
     is_elastic: bool,
 ) -> SliceCount:
-    options, share = spec.options, 0.85 if spec.traits.learner == "pruning" else 1
+    """Choose the number of slices by the table's size and the cluster's slots and memory.
+
+    Refuse a table that cannot fit.
+    """
+    options, memory_factor = spec.options, 0.85 if spec.traits.learner == "pruning" else 1
     if spec.parent and spec.pre_tokenizer.traits.spans_words:
-        share = 0.7  # a slice starts from tokens, and not from bytes
+        memory_factor = 0.7  # a slice starts from tokens, and not from bytes
     # Pruned or encoded words are fewer than the table says, and the other exchange maps files.
     is_known = options.min_word_count == 1 and not spec.parent and options.exchange == "resident"
-    need = table_bytes * share * _LEAST_MEMORY
-    least = max(math.ceil(need / slot_bytes), 1) if slot_bytes and is_known else 1
+    least_bytes = table_bytes * memory_factor * _LEAST_MEMORY
+    least = max(math.ceil(least_bytes / slot_bytes), 1) if slot_bytes and is_known else 1
     if most_slots and slot_bytes and least > most_slots:
         raise refusal(
             "The word table of {} needs over {} of memory, and Spark can give {:,} tasks of {} "
             "each. Give it more executors or more memory, raise {min_word_count}, or use "
             "{exchange:jobs}.",
-            *(size_text(table_bytes), size_text(need), most_slots, size_text(slot_bytes)),
+            size_text(table_bytes),
+            size_text(least_bytes),
+            most_slots,
+            size_text(slot_bytes),
         )
     if options.workers:
         return SliceCount(options.workers, min(least, options.workers))
     useful = useful_slices(table_bytes)
-    fitting = math.ceil(table_bytes * share * _USUAL_MEMORY / (slot_bytes or _ASSUMED_SLOT_BYTES))
-    wanted = max(useful, fitting) if is_elastic else max(min(useful, slots), fitting)
-    return SliceCount(max(min(wanted, most_slots or (wanted if is_elastic else slots)), 1), least)
-
-
-if TYPE_CHECKING:
-    from bpe_spark.wordcount.parquet import RowGroup
-
-NO_WORDS = Message(
-    "There are no words to train on. Check {input}, {text_field} and {min_word_count}."
-)
+    fitting = math.ceil(
+        table_bytes * memory_factor * _USUAL_MEMORY / (slot_bytes or _ASSUMED_SLOT_BYTES)
+    )
+    wanted = max(useful if is_elastic else min(useful, slots), fitting)
+    limit = most_slots or (wanted if is_elastic else slots)
+    return SliceCount(max(min(wanted, limit), 1), least)
 
 
 @dataclass(frozen=True)
 class SliceRows:
-    """Row groups by file, and of those every `stride`-th row from `first_row` on."""
+    """The words of one slice: some row groups, and of those every `stride`-th row."""
 
     groups: dict[TablePart, list[int]]
     weights: dict[TablePart, int]
     min_word_count: int
     first_row: int = 0
     stride: int = 1
-    languages: Sequence[Sequence[TablePart]] = ()  # each one's files, if they are kept apart
+    languages: Sequence[Sequence[TablePart]] = ()  # each language's files, for parity
 
     def load(self, build: SliceBuilder, allocate: Allocator = in_memory) -> Answerer:
+        """Read the words, and build a slice of them."""
         pruned = Counter(pruned_text_bytes=0)
         release_free_memory()  # the worker may have counted before
         words = self._words(pruned)
@@ -101,8 +110,8 @@ class SliceRows:
         if not self.languages:
             return WordBatch.join(self.kept_batches(pruned))
         groups = ({file: self.groups[file] for file in files} for files in self.languages)
-        each = [replace(self, groups=part, languages=())._words(pruned) for part in groups]
-        return WordsByLanguage.of_each(each)
+        by_language = [replace(self, groups=part, languages=())._words(pruned) for part in groups]
+        return WordsByLanguage.of_each(by_language)
 
     def text_bytes(self) -> int:
         return sum(batch.text_bytes for batch in self.kept_batches(Counter()))
@@ -113,18 +122,21 @@ class SliceRows:
         return Counter(count_codes(self.kept_batches(Counter()), marking))
 
     def kept_batches(self, pruned: Counter[str]) -> Iterator[WordBatch]:
+        """Yield the words that are frequent enough, and add the others' bytes to `pruned`."""
         from bpe_spark.wordcount.parquet import read_words
 
         for part, groups in self.groups.items():
             for rows in read_words(part.file, groups, self.weights[part]):
-                dealt = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
-                kept = dealt.where(dealt.counts >= self.min_word_count)
-                if kept is not dealt:
-                    pruned["pruned_text_bytes"] += dealt.text_bytes - kept.text_bytes
+                rows_here = rows.where(np.arange(len(rows)) % self.stride == self.first_row)
+                kept = rows_here.where(rows_here.counts >= self.min_word_count)
+                if kept is not rows_here:
+                    pruned["pruned_text_bytes"] += rows_here.text_bytes - kept.text_bytes
                 yield kept
 
 
 class Slicer:
+    """Divides the row groups of word tables among any number of slices."""
+
     def __init__(
         self,
         weights: Mapping[TablePart, int],
@@ -139,7 +151,10 @@ class Slicer:
         self.nbytes = sum(group.nbytes for group in self._groups)
 
     def deal(self, slices: int) -> list[SliceRows]:
-        """No row group is fetched twice unless there are too few, nor a footer needlessly."""
+        """Divide the words into this many slices of about the same size.
+
+        Slices share a row group only if there are too few, and each reads as few files as it can.
+        """
         groups, count = self._groups, len(self._groups)
         if 0 < count < slices:
             sharers = Counter(index % count for index in range(slices))

@@ -1,4 +1,4 @@
-"""All that decides a tokenizer apart from its words, with the defaults filled in."""
+"""The spec of a training run: all that decides a tokenizer, apart from its words."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -41,20 +41,22 @@ _NO_SETUP = ModelSetup()
 
 
 class SourceChoice(NamedTuple):
-    """The sources that weights or parity are for, in order. With none named, all there are."""
+    """The sources that weights or parity apply to, in order. If none is named, all are."""
 
     kept: tuple[str, ...]
     named: tuple[str, ...]  # with those that a weight of 0 leaves out
-    option: str  # that names them
+    option: str  # the option that names them
 
 
 @dataclass(frozen=True)
 class TrainerSpec:
+    """The options with their defaults filled in, and the rules and parent that go with them."""
+
     options: TrainOptions
     pre_tokenizer: PreTokenizer
     parent: Editable | None = None  # the tokenizer to extend or shrink
-    settings: Settings | None = None  # what came with it
-    most_words: int = 0  # in a learned token, if that is limited
+    settings: Settings | None = None  # the parent's config, templates and post-processor
+    most_words: int = 0  # the most words in a learned token; 0 is no limit
     parallel: tuple[WordBatch, ...] = ()  # the words of each language's parallel text
     sources: SourceChoice | None = None  # if not the inputs or tables themselves
     setup: ModelSetup = _NO_SETUP
@@ -63,7 +65,7 @@ class TrainerSpec:
     def agreed(
         cls, options: TrainOptions, parent: Editable | None = None, tables: Sequence[WordTable] = ()
     ) -> Self:
-        """With the rules that the options, the parent and the word tables have between them."""
+        """Build a spec whose rules agree with the options, the parent and the tables, or refuse."""
         claims = [("the command has", given_rules(options))]
         if parent:
             options = _for_parent(options, parent, tables)
@@ -78,10 +80,10 @@ class TrainerSpec:
         return cls(options, pre_tokenizer_of(rules, kind.pattern), parent)
 
     def __post_init__(self) -> None:
-        if both := self.all_special_tokens.intersection(self.options.added_tokens or ()):
+        if clashes := self.all_special_tokens.intersection(self.options.added_tokens or ()):
             raise refusal(
                 "{!r} is a special token. Leave it out of {added_tokens}{}.",
-                min(both),
+                min(clashes),
                 ", or change it with `bpe-spark convert` first" if self.parent else "",
             )
         check_special_tokens(self.special_tokens)
@@ -111,19 +113,22 @@ class TrainerSpec:
 
     @property
     def keeps_inputs_apart(self) -> bool:
-        """Whether each input needs a word table of its own."""
+        """Whether each input needs a separate word table."""
         return self.sources is None and (self.options.is_weighted or bool(self.options.languages))
 
     @property
     def has_split_points(self) -> bool:
-        """Whether a long document may be counted in parts. Each would get a parent's space."""
+        """Whether a long document may be cut up for counting.
+
+        It may not if the parent puts a space before a text, since each segment would get one.
+        """
         is_spaced = self.parent is not None and self.parent.prefix != NEVER
         return self.pre_tokenizer.find_split_point is not None and not is_spaced
 
     @cached_property
     def preparation(self) -> "Preparation | None":
-        """What the tokenizer does to plain text, if that is more than the rules say."""
-        parent, added = self.parent, self._added_from(0)
+        """The steps that text takes before it is counted, or None if the rules say it all."""
+        parent, added = self.parent, self._numbered_added_tokens(0)
         is_plain = not parent or (
             parent.prefix == NEVER
             and not parent.reads_space_sign
@@ -136,7 +141,7 @@ class TrainerSpec:
         if not parent:
             return Preparation(self.pre_tokenizer, added, (), NEVER, False, self.traits.of_bytes)
         inherited = Preparation.of(parent)
-        added = self._added_from(parent.vocab_size)
+        added = self._numbered_added_tokens(parent.vocab_size)
         return replace(inherited, added_tokens=(*inherited.added_tokens, *added))
 
     @cached_property
@@ -153,7 +158,7 @@ class TrainerSpec:
         return SpaceExtension(self.parent, *new)
 
     def extending(self, shrunk: Editable) -> Self:
-        """The step after shrinking, which adds tokens."""
+        """Return the spec of the step after shrinking, which adds tokens to the shrunk model."""
         options, size = self.options, shrunk.vocab_size + (self.options.add_tokens or 0)
         options = replace(
             options, extend=options.shrink, shrink=None, add_tokens=None, vocab_size=(size,)
@@ -162,13 +167,14 @@ class TrainerSpec:
 
     def with_added_tokens(self, learned: Model) -> Model:
         """Put the new added tokens last, where learning left room for them."""
-        if not (added := self._added_from(learned.vocab_size)):
+        if not (added := self._numbered_added_tokens(learned.vocab_size)):
             return learned
         if (model := with_tokens(Tokenizer.from_model(learned), added).model) is None:
             raise refusal("With these {added_tokens}, the kernel cannot run it. Change them.")
         return replace(model, eos=learned.eos)
 
-    def _added_from(self, first_id: int) -> tuple[AddedToken, ...]:
+    def _numbered_added_tokens(self, first_id: int) -> tuple[AddedToken, ...]:
+        """Number the new added tokens from `first_id` on."""
         numbered = enumerate(self.added_tokens, first_id)
         return tuple(AddedToken(id_, text, special=False) for id_, text in numbered)
 
@@ -179,7 +185,7 @@ class TrainerSpec:
 
     @property
     def added_tokens(self) -> list[str]:
-        """The new ones that are not special."""
+        """The added tokens that are not special, and that no parent has already."""
         known = self.inherited_tokens
         return [token for token in self.options.added_tokens or () if token not in known]
 
@@ -189,36 +195,37 @@ class TrainerSpec:
         return [token for token in self.special_tokens if token not in known]
 
     def _require_room_for_specials(self) -> None:
-        if new := [*self._new_special_tokens, *self.added_tokens][self.options.add_tokens or 0 :]:
-            problem = f"{self.options.shrink} has no token {new[0]!r}"
+        new, room = [*self._new_special_tokens, *self.added_tokens], self.options.add_tokens or 0
+        if len(new) > room:
+            problem = f"{self.options.shrink} has no token {new[room]!r}"
             raise refusal("{}. Make room for it with {add_tokens}.", problem)
 
     @property
     def special_tokens(self) -> tuple[str, ...]:
-        """The named ones, then the reserved ones. A model's unknown token is not among them."""
-        options, given = self.options, self.options.special_tokens
-        if given is None:
-            given = () if self.parent else (DEFAULT_SPECIAL_TOKEN,)
-        given = tuple(token for token in given if token != self.traits.unknown)
-        return (*given, *(f"<|reserved_{n}|>" for n in range(options.reserved_tokens or 0)))
+        """The special tokens that the options name, then the reserved ones, but not `<unk>`."""
+        options, tokens = self.options, self.options.special_tokens
+        if tokens is None:
+            tokens = () if self.parent else (DEFAULT_SPECIAL_TOKEN,)
+        tokens = tuple(token for token in tokens if token != self.traits.unknown)
+        return (*tokens, *(f"<|reserved_{n}|>" for n in range(options.reserved_tokens or 0)))
 
     @property
     def all_special_tokens(self) -> set[str]:
-        """With the parent's, and the unknown token."""
+        """Every special token of the result, with the parent's and the unknown token."""
         if self.parent:
             return {*self._new_special_tokens, *self.parent.special_tokens}
         return {*self.special_tokens, *filter(None, [self.traits.unknown])}
 
     @property
     def eos(self) -> str | None:
-        """The end-of-document token. That of another library's tokenizer is never guessed."""
+        """The end-of-document token. A parent's is kept, and never guessed."""
         if self.options.eos is not None:
             return self.options.eos
         if self.parent:
             return self.parent.eos
-        given = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
-        others = sorted(given, key=lambda token: token in (self.options.bos, self.options.pad))
-        return next((token for token in (*_USUAL_EOS, *others) if token in given), None)
+        tokens = self.special_tokens[: -(self.options.reserved_tokens or 0) or None]
+        others = sorted(tokens, key=lambda token: token in (self.options.bos, self.options.pad))
+        return next((token for token in (*_USUAL_EOS, *others) if token in tokens), None)
 
     @property
     def count_unit(self) -> int:
@@ -241,14 +248,17 @@ class TrainerSpec:
 
     @property
     def settled(self) -> dict[str, Any]:
-        """What the options came to, so that spelling out a default makes the same run."""
+        """The options' final values, for the run's identity.
+
+        Spelling out a default therefore makes the same run as leaving it out.
+        """
         options, sizes = self.options, self.options.vocab_size
         settled = ("special_tokens", "eos", "end_of_word", "byte_fallback", "order")
         parallel = [xxhash.xxh3_128_hexdigest(repr(w.to_dict()).encode()) for w in self.parallel]
         config = self.settings, self.setup.template
         return {
             **{name: getattr(self, name) for name in settled},
-            **dict.fromkeys(("reserved_tokens", "ties", "score")),  # which those have taken in
+            **dict.fromkeys(("reserved_tokens", "ties", "score")),  # folded into the above
             **self.pre_tokenizer.identity,
             "parity_texts": parallel,
             "vocab_size": sizes if sizes[1:] else options.largest_size,
@@ -263,39 +273,42 @@ class TrainerSpec:
         }
 
     def fixed_size(self, base: Sequence[bytes]) -> int:
-        """How many tokens are not learned."""
+        """Return how many tokens are not learned, given these base symbols."""
         has_unknown = self.traits.unknown is not None
         added = len(self.special_tokens) + len(self.added_tokens)
         return len(base) + 256 * self.byte_fallback + has_unknown + added
 
     def require_special(self, token: str, option: str) -> None:
+        """Refuse an option that names a token which will not be a special token."""
         if token not in self.all_special_tokens:
             raise refusal(
                 "The tokenizer will have no token {!r} for {}. Add it with {special_tokens}.",
-                *(token, named(option)),
+                token,
+                named(option),
             )
 
     def require_room(self, fixed_size: int) -> None:
+        """Refuse a vocabulary size that is below the tokens that are not learned."""
         smallest = min(self.options.vocab_size, default=fixed_size)
         if smallest < fixed_size and self.parent:
             raise refusal(
                 "The extension cannot have {:,} tokens: with none learned, it has at least {:,}. "
                 "Raise {vocab_size} or {add_tokens}. For fewer, give {shrink}.",
-                *(smallest, fixed_size),
+                smallest,
+                fixed_size,
             )
         if smallest < fixed_size:
             may_shrink = not self.traits.of_bytes and smallest > self.fixed_size(())
             raise refusal(
                 "{vocab_size} cannot be {:,}: the tokens that are not learned need at least {:,}. "
                 "Raise it{}.",
-                *(
-                    smallest,
-                    fixed_size,
-                    Message(", or lower {character_coverage}") if may_shrink else "",
-                ),
+                smallest,
+                fixed_size,
+                Message(", or lower {character_coverage}") if may_shrink else "",
             )
 
     def criteria(self, base: tuple[bytes, ...], merges: int) -> Criteria:
+        """Return the rules for learning up to `merges` tokens over these base symbols."""
         options = self.options
         return Criteria(
             merges,
@@ -324,7 +337,7 @@ class TrainerSpec:
 def _for_parent(
     options: TrainOptions, parent: Editable, tables: Sequence[WordTable]
 ) -> TrainOptions:
-    """With its kind of model, and an extension's size as a total."""
+    """Return the options with the parent's kind of model, and `add_tokens` as a total size."""
     if options.model not in (BYTE_BPE, parent.kind):
         raise refusal("{} is a {} model. Leave {model} out.", options.parent, parent.kind)
     for table in tables if parent.reads_space_sign else ():

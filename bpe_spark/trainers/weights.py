@@ -1,4 +1,4 @@
-"""Source weights as whole numbers, so that pair counts stay exact.
+"""Turn the sources' weights into whole numbers, so that pair counts stay exact.
 
 Each source's counts are multiplied by its weight times a common *unit*, and so are the thresholds.
 """
@@ -17,6 +17,7 @@ _DECIMALS = Context(prec=30)  # not floats, whose powers differ between platform
 
 
 def count_unit(weights: Sequence[float], temperature: float | None) -> int:
+    """Return what one occurrence at a weight of 1 counts for: 4, for the weights 1 and 0.25."""
     unit = math.lcm(*(Fraction(str(weight)).denominator for weight in weights))
     if temperature is None and unit <= _STEPS:
         return unit
@@ -26,7 +27,10 @@ def count_unit(weights: Sequence[float], temperature: float | None) -> int:
 def multipliers(
     sizes: Sequence[int], weights: Sequence[float], temperature: float | None
 ) -> list[int]:
-    """At a temperature T, shares go as size ** (1 / T), and the largest source counts once."""
+    """Return the whole number that each source's counts are multiplied by.
+
+    At a temperature T, shares go as size ** (1 / T), and the largest source counts once.
+    """
     unit = count_unit(weights, temperature)
     scaled = [Fraction(str(weight)) * unit for weight in weights or [1] * len(sizes)]
     if temperature is not None:
@@ -40,7 +44,7 @@ def multipliers(
 def weigh_sources(
     names: Sequence[str], sizes: Sequence[int], weights: Sequence[float], temperature: float | None
 ) -> list[dict[str, Any]]:
-    """Each source's size, the multiplier of its counts, and its share of the weighted text."""
+    """Log and return each source's size, its multiplier and its share of the weighted text."""
     factors, unit = multipliers(sizes, weights, temperature), count_unit(weights, temperature)
     total = sum(size * factor for size, factor in zip(sizes, factors, strict=True)) or 1
     if total >= 1 << 63:
@@ -54,6 +58,7 @@ def weigh_sources(
 
 
 def _boost(largest: int, size: int, temperature: float) -> Fraction:
+    """Return how many times a source of this size counts at this temperature."""
     if not size:
         return Fraction(1)
     exponent = _DECIMALS.subtract(1, _DECIMALS.divide(1, Decimal(str(temperature))))

@@ -53,7 +53,7 @@ class Command:
         return self._log.read_text(errors="replace")
 
     def family(self):
-        """Those that still run. A process stays in it when its parent dies."""
+        """Return the command's processes that still run, even those whose parent has died."""
         if is_running(self.process):
             with suppress(psutil.NoSuchProcess):
                 self._family.update(self.process.children(recursive=True))
@@ -64,8 +64,8 @@ class Command:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             ended = self.process.poll() is not None
-            if found := condition():
-                return found
+            if result := condition():
+                return result
             assert not ended, f"It ended too soon:\n{self.output}"
             assert time.monotonic() < deadline, f"It hangs:\n{self.output}"
             time.sleep(0.05)

@@ -71,7 +71,7 @@ def test_a_damaged_word_table_is_refused(shell, store, baseline, output, damage)
         (job.TRAIN, r"GET .*\.parquet"),
         ((*job.ENCODE, "--shuffle"), r"GET .*/_bpe-spark-work/parts/"),
     ],
-    ids=["the driver's write", "the input", "the word table", "a task's own part"],
+    ids=["the driver's write", "the input", "the word table", "a spill file"],
 )
 def test_a_refusal_that_repeats_the_keys_is_masked(shell, store, output, arguments, denied):
     store.deny(denied)
@@ -97,7 +97,7 @@ def test_a_port_in_use(shell, output):
 
 
 def interrupt(command, store, output):
-    """As a terminal does it: to the whole foreground group."""
+    """Send Ctrl-C as a terminal does, to the whole foreground group, and expect a clean exit."""
     assert len(command.family()) > 1
     os.killpg(command.process.pid, signal.SIGINT)
     command.fails("Interrupted", code=130)
@@ -121,7 +121,7 @@ def test_a_second_ctrl_c_does_not_wait(shell, store, output):
     hold = store.hold(job.MID_SHARD)
     command = shell(*job.ENCODE, "--output", output)
     command.reaches(hold)
-    next(each for each in command.family() if each.name() == "java").suspend()
+    next(process for process in command.family() if process.name() == "java").suspend()
     for _ in range(2):
         os.killpg(command.process.pid, signal.SIGINT)
         time.sleep(0.5)
@@ -138,7 +138,7 @@ def test_a_killed_jvm(shell, store, output, arguments, moment):
     hold = store.hold(moment)
     command = shell(*arguments, "--output", output)
     command.reaches(hold)
-    next(each for each in command.family() if each.name() == "java").kill()
+    next(process for process in command.family() if process.name() == "java").kill()
     hold.release()
     command.fails("JVM has stopped")
 

@@ -56,11 +56,11 @@ def stages_with(shell, kind, condition):
 
 def freeze_a_slice_in_a_round(command, checkpoint, standalone, port):
     command.reaches(checkpoint)
-    worker, own_port = slices(standalone.family(), port).popitem()
+    worker, worker_port = slices(standalone.family(), port).popitem()
     worker.suspend()
     command.until(lambda: worker.status() == "stopped")
     checkpoint.release()
-    command.until(lambda: has_unread_request(own_port, port))
+    command.until(lambda: has_unread_request(worker_port, port))
     return worker
 
 
@@ -73,7 +73,7 @@ def test_kills_in_count_in_a_merge_round_and_in_a_shard(
     on_cluster, shell, store, standalone, baseline, output, victim, reason
 ):
     def kill(worker):
-        """A machine takes its Python workers with it."""
+        """Kill the victim and the worker, since a lost machine takes its Python workers too."""
         for process in dict.fromkeys([victim(worker), worker]):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

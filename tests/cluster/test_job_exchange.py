@@ -42,7 +42,7 @@ def test_tasks_that_cannot_reach_the_driver_fall_back_to_it(shell, store, baseli
     with socket.socket() as closed_door:  # ours, and not listening
         closed_door.bind(("127.0.0.2", port))
         address = ("--driver-host", "127.0.0.2", "--driver-port", port)
-        said = shell(*TRAIN, *address, "--output", output).succeeds()
-    assert f"cannot reach the driver at 127.0.0.2, port {port}" in said
-    assert "Going on with --exchange jobs" in said
+        log = shell(*TRAIN, *address, "--output", output).succeeds()
+    assert f"cannot reach the driver at 127.0.0.2, port {port}" in log
+    assert "Going on with --exchange jobs" in log
     assert store.read(output) == job.below("tokenizer", baseline)

@@ -1,4 +1,4 @@
-"""A driver killed in each stage, and what the next command makes of what it left."""
+"""A driver is killed while it counts, trains or encodes, and the next command resumes."""
 
 import json
 import re
@@ -20,17 +20,17 @@ MOMENTS = {
 
 @pytest.fixture(scope="module")
 def killed(store, baseline, new_shell):
-    """One command, killed in each stage in turn: what each death left, said and asked for."""
+    """One command, killed in each step in turn: the files, log and requests of each attempt."""
     output, left = f"s3://{BUCKET}/killed", {}
     with new_shell() as shell:
-        for stage, moment in MOMENTS.items():
+        for step, moment in MOMENTS.items():
             store.reset()
             hold = store.hold(*moment)
             command = shell(*RUN, "--output", output)
             command.reaches(hold)
             command.process.kill()
             command.leaves_nothing_running()
-            left[stage] = store.read(output), command.output, store.seen(job.READING_INPUT)
+            left[step] = store.read(output), command.output, store.seen(job.READING_INPUT)
     return left
 
 
@@ -48,15 +48,15 @@ def without_leases(files):
     return {name: data for name, data in files.items() if name not in leases(files)}
 
 
-def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseline, output):
+def test_each_step_resumes_past_its_dead_runs_lock(killed, shell, store, baseline, output):
     assert all(leases(files) for files, _, _ in killed.values())
-    _, said, read = killed["train"]
-    assert f"2 of {job.SPLITS} parts of the input are already counted" in said
+    _, log, read = killed["train"]
+    assert f"2 of {job.SPLITS} parts of the input are already counted" in log
     assert {re.search(r"part-(\d)", request)[1] for request in read} == {"2", "3"}
 
-    files, said, _ = killed["encode"]
+    files, log, _ = killed["encode"]
     merges = len(json.loads(killed["train"][0][CHECKPOINT])["merges"])
-    assert f"from the checkpoint at merge {merges}." in said
+    assert f"from the checkpoint at merge {merges}." in log
 
     finished = re.findall(r"done/groups/(\d+)", " ".join(files))
     assert finished
@@ -68,27 +68,27 @@ def test_each_stage_resumes_past_its_dead_runs_lock(killed, shell, store, baseli
 
 
 @pytest.mark.parametrize(
-    ("stage", "change", "message"),
+    ("step", "change", "message"),
     [
         ("count", ("--pattern", "gpt2"), "its pattern was 'o200k' and is now 'gpt2'"),
         ("train", ("--min-frequency", 3), "its min frequency was 2 and is now 3"),
         ("encode", ("--format", "npy"), "its format was 'megatron' and is now 'npy'"),
     ],
 )
-def test_changed_options_never_resume(killed, shell, store, output, stage, change, message):
-    files = killed[stage][0]
+def test_changed_options_never_resume(killed, shell, store, output, step, change, message):
+    files = killed[step][0]
     store.write(output, files)
     shell(*RUN, *change, "--output", output).fails(f"unfinished work of another run: .*{message}")
     assert store.read(output) == without_leases(files)
 
 
-@pytest.mark.parametrize(("stage", "folder"), [("count", "words"), ("encode", "shards")])
-def test_changed_input_never_resumes(killed, shell, store, output, stage, folder):
-    files = job.below(folder, killed[stage][0])
+@pytest.mark.parametrize(("step", "folder"), [("count", "words"), ("encode", "shards")])
+def test_changed_input_never_resumes(killed, shell, store, output, step, folder):
+    files = job.below(folder, killed[step][0])
     store.write(output, files)
     store.write(job.INPUT, {"late.jsonl": b'{"text": "late"}\n'})
     try:
-        arguments = job.COUNT if stage == "count" else job.ENCODE
+        arguments = job.COUNT if step == "count" else job.ENCODE
         shell(*arguments, "--output", output).fails("the input changed")
     finally:
         store.remove(f"{job.INPUT}/late.jsonl")

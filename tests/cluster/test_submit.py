@@ -17,15 +17,15 @@ from tests.cluster.store import KEY, SECRET
 ROOT = Path(__file__).parents[2]
 
 
-def needed(name, extras, found):
+def dependencies_of(name, extras, packages_seen):
     """The installed packages that `name` needs. Spark gives executors its own PySpark."""
     for requirement in map(Requirement, distribution(name).requires or ()):
         marker = requirement.marker
         applies = not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras))
-        if applies and requirement.name not in (*found, "pyspark"):
-            found.add(requirement.name)
-            needed(requirement.name, requirement.extras, found)
-    return found
+        if applies and requirement.name not in (*packages_seen, "pyspark"):
+            packages_seen.add(requirement.name)
+            dependencies_of(requirement.name, requirement.extras, packages_seen)
+    return packages_seen
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def archive(bare_environment, tmp_path_factory):
     packages = Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
     files = {
         str(file): file.locate()
-        for name in needed("bpe-spark", ["s3"], set())
+        for name in dependencies_of("bpe-spark", ["s3"], set())
         for file in distribution(name).files
         if not {"..", "tests", "include"} & set(file.parts) and file.locate().exists()
     }

@@ -1,4 +1,4 @@
-"""What stages ask of an object store, counted at the server."""
+"""What commands ask of an object store, counted at the server."""
 
 import json
 import os
@@ -61,16 +61,21 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
         (tmp_path / "a").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     (folder / f"corpus.{kind}").write_bytes(data := (tmp_path / "a").read_bytes())
     store.reset()
-    given = {"storage_options": folder.options, "shard_tokens": "16M", "output": f"{folder}/shards"}
+    options = {
+        "storage_options": folder.options,
+        "shard_tokens": "16M",
+        "output": f"{folder}/shards",
+    }
     arguments = EncodeArguments(
-        input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **given
+        input=f"{folder}/corpus.{kind}", tokenizer=make_tokenizer(), **options
     )
     nbytes = 2 * encode_command(InlineRunner(), arguments)["tokens"]
     assert fetched(store, "corpus") < 1.2 * len(data) + 9e6  # and two samples, to plan the shards
     assert fetched(store, ".bin") == 0
     assert nbytes < store.received < 1.05 * nbytes
     mix_command(
-        InlineRunner(), MixArguments(shards=given["output"], **given | {"output": tmp_path / "mix"})
+        InlineRunner(),
+        MixArguments(shards=options["output"], **options | {"output": tmp_path / "mix"}),
     )
     assert fetched(store, ".bin") < 2.1 * nbytes  # once for the checksums
 

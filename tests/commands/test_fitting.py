@@ -76,7 +76,7 @@ def corpus(tmp_path_factory):
 def fitted(spark, corpus, tmp_path_factory):
     """By case: the parent, the folder and its manifest."""
     sources = {name: make(tmp_path_factory.mktemp(name)) for name, make in PARENTS.items()}
-    parents, results = {name: Tokenizer.load(own) for name, own in sources.items()}, {}
+    parents, results = {name: Tokenizer.load(source) for name, source in sources.items()}, {}
     for name, change in CASES:
         folder = tmp_path_factory.mktemp(change)
         manifest = bpe_spark.train(
@@ -101,19 +101,22 @@ def test_a_shrunk_tokenizer_cuts_its_corpus_as_before(spark, fitted, name):
 @pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_any_text_comes_back_and_every_id_leads_to_the_parents(spark, fitted, case):
     parent, folder, manifest = fitted[case]
-    ours, record = Tokenizer.load(folder), manifest["parent"]
+    child, record = Tokenizer.load(folder), manifest["parent"]
     for text in OTHERS if case[1] in ("shrunk", "small") else TEXTS:
-        assert ours.decode(ours.encode(text)) == parent.decode(parent.encode(text))
+        assert child.decode(child.encode(text)) == parent.decode(parent.encode(text))
     listed = json.loads((folder / "parent_ids.json").read_text())
-    for id_, token in enumerate(ours.tokens):
+    for id_, token in enumerate(child.tokens):
         old = listed.get(str(id_), [id_])
-        assert b"".join(parent.tokens[own] for own in old) == token or (len(token), old) == (1, [])
+        assert b"".join(parent.tokens[old_id] for old_id in old) == token or (len(token), old) == (
+            1,
+            [],
+        )
 
     options = CHANGES[case[1]](None)
     assert record["added_tokens"] == options.get("add_tokens", 0)
-    assert ours.vocab_size == options.get("vocab_size", ours.vocab_size)
-    assert ours.vocab_size == parent.vocab_size + record["added_tokens"] - record["removed_tokens"]
-    before, after = (sum(map(len, own.encode_batch(TEXTS))) for own in (parent, ours))
+    assert child.vocab_size == options.get("vocab_size", child.vocab_size)
+    assert child.vocab_size == parent.vocab_size + record["added_tokens"] - record["removed_tokens"]
+    before, after = (sum(map(len, tokenizer.encode_batch(TEXTS))) for tokenizer in (parent, child))
     assert record["tokens_after"] - record["tokens_before"] == after - before
     assert case[1] != "extended" or after < before
 
@@ -137,12 +140,12 @@ def test_other_libraries_give_our_ids(spark, fitted, corpus, tmp_path):
 
     texts = [*TEXTS[-30:], *(text for text in OTHERS if "▁" not in text)]
     for folder, in_version_4 in zip(folders, ids_in_version_4(folders, texts), strict=True):
-        ours, auto = Tokenizer.load(folder), AutoTokenizer.from_pretrained(folder)
-        ids = ours.encode_batch(texts)
+        child, auto = Tokenizer.load(folder), AutoTokenizer.from_pretrained(folder)
+        ids = child.encode_batch(texts)
         assert auto(texts, add_special_tokens=False)["input_ids"] == ids, folder
         assert auto(texts)["input_ids"] == in_version_4, folder
-        assert len(auto) == ours.vocab_size, folder
-        if (file := folder / "tokenizer.model").exists() and ours.kind != "unigram":
+        assert len(auto) == child.vocab_size, folder
+        if (file := folder / "tokenizer.model").exists() and child.kind != "unigram":
             assert sentencepiece.SentencePieceProcessor(str(file)).encode(texts) == ids, folder
 
 
@@ -188,8 +191,8 @@ def test_a_last_token_that_the_config_adds_stays_and_follows_eos(spark, corpus, 
     bpe_spark.train(
         spark, input=corpus, output=tmp_path / "out", extend=parent, add_tokens=9, **ending
     )
-    theirs = AutoTokenizer.from_pretrained(tmp_path / "out")
-    assert theirs.convert_ids_to_tokens(theirs("a")["input_ids"]) == ["<s>", "▁a", "<|end|>"]
+    auto = AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert auto.convert_ids_to_tokens(auto("a")["input_ids"]) == ["<s>", "▁a", "<|end|>"]
     assert "eos_token_id" not in (tmp_path / "out/tokenizer_config.json").read_text()
 
 
@@ -213,16 +216,16 @@ def test_a_special_token_that_a_model_file_cannot_hold(spark, corpus, tmp_path, 
 def test_characters_that_were_bytes_become_tokens(spark, corpus, tmp_path):
     parent, options = Tokenizer.load(shipped("mistral")), {"scripts": "Ethiopic", "add_tokens": 200}
     bpe_spark.train(spark, input=corpus, output=tmp_path, extend=parent, **options)
-    ours = Tokenizer.load(tmp_path)
+    child = Tokenizer.load(tmp_path)
     assert "<0xE1>" in names(parent, [AMHARIC])[0]
-    assert names(ours, ["ወንዙ በየፀደዩ"]) == [["▁ወንዙ", "▁በየፀደዩ"]]
-    assert ours.encode_batch(TEXTS[:150]) == parent.encode_batch(TEXTS[:150])
+    assert names(child, ["ወንዙ በየፀደዩ"]) == [["▁ወንዙ", "▁በየፀደዩ"]]
+    assert child.encode_batch(TEXTS[:150]) == parent.encode_batch(TEXTS[:150])
 
 
 def test_our_own_sentencepiece_bpe_is_shrunk_to_several_sizes(spark, corpus, tmp_path):
-    own = {"model": "sentencepiece-bpe", "vocab_size": 1200}
-    bpe_spark.train(spark, input=corpus, output=tmp_path / "own", **own)
-    options = {"input": corpus, "shrink": tmp_path / "own"}
+    training = {"model": "sentencepiece-bpe", "vocab_size": 1200}
+    bpe_spark.train(spark, input=corpus, output=tmp_path / "parent", **training)
+    options = {"input": corpus, "shrink": tmp_path / "parent"}
     bpe_spark.train(spark, output=tmp_path / "both", vocab_size=[700, 800], **options)
     bpe_spark.train(spark, output=tmp_path / "one", vocab_size=700, **options)
     assert contents(tmp_path / "both/vocab-700") == contents(
@@ -237,12 +240,12 @@ def test_workers_change_no_byte_and_the_summary_compares(spark, fitted, corpus, 
         bpe_spark.train(spark, input=corpus, output=tmp_path, **options)
     first = fitted["smol2", "swapped"][1]
     assert contents(tmp_path, without=ABOUT_THE_RUN) == contents(first, without=ABOUT_THE_RUN)
-    for said in (
+    for phrase in (
         f"{SMOL2} had 49,152 tokens: 60 added, 47,712 removed",
         "before",
         "parent_ids.json",
     ):
-        assert said in caplog.text
+        assert phrase in caplog.text
     facts = json.loads(command("inspect", "--json", tmp_path).stdout)
     assert (facts["parent"], facts["llama_cpp_pre_tokenizer"]) == (SMOL2, "smollm")
     assert facts["first_added"][0]["id"] == 1440 and "first_merges" not in facts
@@ -264,6 +267,6 @@ def test_workers_change_no_byte_and_the_summary_compares(spark, fitted, corpus, 
         ({"add_tokens": 50}, "no use without extend"),
     ],
 )
-def test_what_cannot_be_is_refused(spark, corpus, tmp_path, options, message):
+def test_impossible_options_are_refused(spark, corpus, tmp_path, options, message):
     with pytest.raises(BpeSparkError, match=message):
         bpe_spark.train(spark, input=corpus, output=tmp_path / "out", **options)

@@ -1,4 +1,4 @@
-"""Superwords and parity, through the train stage."""
+"""Superwords and parity, through the train command."""
 
 import json
 from collections import Counter
@@ -57,13 +57,15 @@ def test_superword_merges_equal_the_oracle_s(spark, corpus, plain, tmp_path):
     )
     phrases = ("".join(alphabet[id_] for id_ in ids) for ids in phrases_in_tokens(plain))
     oracle.train_from_iterator(phrases, trainer)
-    found = json.loads(oracle.to_str())["model"]
-    later = tuple((found["vocab"][a], found["vocab"][b]) for a, b in found["merges"])
-    ours = Tokenizer.load(tmp_path)
-    assert ours.model.merges == Tokenizer.load(plain).model.merges + later
-    assert ours.special_tokens == {"<|endoftext|>": 899} and ours.eos == "<|endoftext|>"
-    assert any(b": " in token for token in ours.tokens)
-    assert max(len(token.split()) for token in ours.tokens) > 4
+    oracle_model = json.loads(oracle.to_str())["model"]
+    later = tuple(
+        (oracle_model["vocab"][a], oracle_model["vocab"][b]) for a, b in oracle_model["merges"]
+    )
+    trained = Tokenizer.load(tmp_path)
+    assert trained.model.merges == Tokenizer.load(plain).model.merges + later
+    assert trained.special_tokens == {"<|endoftext|>": 899} and trained.eos == "<|endoftext|>"
+    assert any(b": " in token for token in trained.tokens)
+    assert max(len(token.split()) for token in trained.tokens) > 4
 
 
 def test_the_limits_pass_over_pairs_as_the_reference_does(plain, superwords):
@@ -77,15 +79,17 @@ def test_the_limits_pass_over_pairs_as_the_reference_does(plain, superwords):
         merge = best_merge(words, tokens, Criteria(60, base=BYTES, admits=admits))
         words = [(merge_pair(word, merge[:2], len(tokens)), n) for word, n in words]
         tokens = [*tokens, tokens[merge.left] + tokens[merge.right]]
-    ours = Tokenizer.load(superwords).tokens
-    assert ours[: len(tokens)] == tokens and all(map(admits, ours))
+    trained = Tokenizer.load(superwords).tokens
+    assert trained[: len(tokens)] == tokens and all(map(admits, trained))
 
 
 def test_the_export_gives_our_ids(superwords):
-    ours, texts = Tokenizer.load(superwords), make_texts(200, 5)
+    trained, texts = Tokenizer.load(superwords), make_texts(200, 5)
     peer = Peer.from_file(str(superwords / "tokenizer.json"))
-    assert ours.encode_batch(texts) == [each.ids for each in peer.encode_batch(texts)]
-    assert ours.encode_batch(texts) == AutoTokenizer.from_pretrained(superwords)(texts)["input_ids"]
+    assert trained.encode_batch(texts) == [row.ids for row in peer.encode_batch(texts)]
+    assert (
+        trained.encode_batch(texts) == AutoTokenizer.from_pretrained(superwords)(texts)["input_ids"]
+    )
 
 
 @pytest.mark.parametrize("superwords_from", [1, 650])
@@ -144,12 +148,12 @@ def test_run_takes_superwords(corpus, superwords, tmp_path):
 @pytest.fixture
 def languages(tmp_path):
     """The keywords, and the library's merges. The parallel texts are saved in three ways."""
-    inputs = [write_jsonl(tmp_path / f"{n}.jsonl", own) for n, own in enumerate(LANGUAGES)]
-    lines = [[" ".join(text.split()) for text in own[:30] if text.strip()] for own in LANGUAGES]
+    inputs = [write_jsonl(tmp_path / f"{n}.jsonl", texts) for n, texts in enumerate(LANGUAGES)]
+    lines = [[" ".join(text.split()) for text in texts[:30] if text.strip()] for texts in LANGUAGES]
     files = [tmp_path / name for name in ("en.txt", "sw.dev", "hi.txt")]
     savings = [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")]
-    for file, own, (ending, encoding) in zip(files, lines, savings, strict=True):
-        file.write_bytes((ending.join(own) + ending).encode(encoding))
+    for file, texts, (ending, encoding) in zip(files, lines, savings, strict=True):
+        file.write_bytes((ending.join(texts) + ending).encode(encoding))
     peer = Peer(models.BPE())
     peer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     trainer = trainers.ParityBpeTrainer(250, min_frequency=2, global_merges=20, show_progress=False)
@@ -201,7 +205,9 @@ def test_parity_from_documents_and_from_tables(spark, languages, tmp_path, monke
 def test_refusals_come_before_spark(tmp_path, flags, message):
     for name, text in {"a.txt": "a", "b.txt": "b", "empty.txt": "", "blank.txt": "\n \n"}.items():
         (tmp_path / name).write_text(text)
-    given = f"--input a.txt --input b.txt --output out --vocab-size 900 --master nowhere {flags}"
-    done = command("train", *given.split(), cwd=tmp_path)
+    arguments = (
+        f"--input a.txt --input b.txt --output out --vocab-size 900 --master nowhere {flags}"
+    )
+    done = command("train", *arguments.split(), cwd=tmp_path)
     assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "out").exists()

@@ -1,3 +1,5 @@
+"""The train command on Spark: its merges, its limits and the tables that it refuses."""
+
 import json
 import random
 

@@ -31,10 +31,10 @@ DEFAULTS, ENV = "spark-defaults.conf", "spark-env.sh"
 def test_only_a_local_jvm_is_tuned_to_start_quickly(
     tmp_path, monkeypatch, variable, files, environment, master, is_tuned
 ):
-    given = {}
+    launched_with = {}
 
     def stop(properties, _):
-        given.update(properties)
+        launched_with.update(properties)
         raise OSError("stopped before the JVM")
 
     (conf := tmp_path / "conf").mkdir()
@@ -52,13 +52,13 @@ def test_only_a_local_jvm_is_tuned_to_start_quickly(
         launch.spark_context(SparkOptions(master=master)),
     ):
         pass
-    assert ("spark.driver.defaultJavaOptions" in given) == is_tuned
+    assert ("spark.driver.defaultJavaOptions" in launched_with) == is_tuned
 
 
 def test_hidden_pandas_looks_as_if_it_were_not_installed():
     program = """
 import importlib.metadata, importlib.util, sys
-from bpe_spark.spark.no_pandas import hide_pandas
+from bpe_spark.spark.processes import hide_pandas
 
 assert importlib.util.find_spec("pandas")
 hide_pandas()

@@ -10,7 +10,7 @@ def make(path, written_days_ago, read_days_ago=None):
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(b"code")
     days = (written_days_ago if read_days_ago is None else read_days_ago, written_days_ago)
-    os.utime(path, tuple(time.time() - each * 86400 for each in days))
+    os.utime(path, tuple(time.time() - age * 86400 for age in days))
 
 
 def names(folder):

@@ -1,3 +1,5 @@
+"""A local JVM uses the archive of its classes, unless that is damaged."""
+
 import os
 import sys
 

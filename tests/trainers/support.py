@@ -28,7 +28,7 @@ def alphabet_of(counts, kind, end_of_word="none", **settings):
 
 
 def learn(counts, pre_tokenizer=None, parent=None, slices=1, **options):
-    """The model that the train stage would make of these words, with the flags as keywords."""
+    """Train a model on these words as the train command would, with its flags as keywords."""
     spec = TrainerSpec(TrainOptions(**options), pre_tokenizer or PreTokenizer(), parent)
     block = WordBatch.of(counts)
     learner = learner_for(spec, partial(count_codes, [block]))

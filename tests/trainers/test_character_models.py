@@ -1,3 +1,5 @@
+"""The models that merge characters: their alphabets, merges and worked examples."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

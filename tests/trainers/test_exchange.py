@@ -82,7 +82,7 @@ def train(words, tmp_path):
 
     def trained(runner, name, **options):
         output = tmp_path / name
-        train_command(runner, TrainArguments(words=words, output=output, vocab_size=500, **options))
+        train_command(runner, TrainArguments(words=words, output=output, vocab_size=700, **options))
         return Tokenizer.load(output).model
 
     def check(runner, model="byte-bpe", **options):
@@ -97,12 +97,12 @@ def train(words, tmp_path):
 
 def strike(monkeypatch, fault, at):
     """Call `fault` in task 1 at the requests with these numbers. Return its list of requests."""
-    answer, serve = sockets.SliceServer.answer, sockets.SliceServer.serve
+    answer, connect = sockets.SliceServer.answer, sockets.connect
     task, requests = threading.local(), []
 
-    def numbered(server, address, number):
+    def numbered(address, number):
         task.number = number
-        serve(server, address, number)
+        return connect(address, number)
 
     def faulty(server, message):
         if getattr(task, "number", None) == 1:
@@ -111,7 +111,7 @@ def strike(monkeypatch, fault, at):
                 fault()
         return answer(server, message)
 
-    monkeypatch.setattr(sockets.SliceServer, "serve", numbered)
+    monkeypatch.setattr(sockets, "connect", numbered)
     monkeypatch.setattr(sockets.SliceServer, "answer", faulty)
     return requests
 

@@ -1,3 +1,5 @@
+"""Extending a BPE keeps its IDs, and adds tokens that its encoder can reach."""
+
 from collections import Counter
 from dataclasses import replace
 
@@ -57,9 +59,9 @@ def test_a_foreign_tokenizer_keeps_its_ids_and_gains_reachable_tokens(name):
     encoded = PieceEncoder(whole_words).encode(Texts.of(model.tokens[id_] for id_ in new_ids))
     assert encoded.ids.tolist() == list(new_ids)
 
-    ours = Tokenizer.from_model(model)
-    peer = PeerTokenizer.from_str(ours.tokenizer_json().decode())
-    ids = ours.encode_batch(TEXTS)
+    extended = Tokenizer.from_model(model)
+    peer = PeerTokenizer.from_str(extended.tokenizer_json().decode())
+    ids = extended.encode_batch(TEXTS)
     assert ids == [row.ids for row in peer.encode_batch(TEXTS, add_special_tokens=False)]
     assert sum(map(len, ids)) < sum(map(len, Tokenizer.from_model(parent).encode_batch(TEXTS)))
 

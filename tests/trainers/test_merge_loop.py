@@ -1,3 +1,5 @@
+"""The merge loop gives the merges of the plain reference, on any slices and with any cap."""
+
 import random
 from collections import Counter
 from itertools import chain

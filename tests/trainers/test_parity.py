@@ -54,8 +54,10 @@ def peer_merges(languages, parallel, options):
 
 def our_merges(languages, parallel, options, slices, stop_at=None, scale=1):
     """With `stop_at`, new slices and a new driver go on from that round's checkpoint."""
-    given = TrainOptions(vocab_size=257 + MERGES, parity_texts=["-"] * len(parallel), **options)
-    spec = TrainerSpec(given, PreTokenizer(), parallel=tuple(map(WordBatch.of, parallel)))
+    train_options = TrainOptions(
+        vocab_size=257 + MERGES, parity_texts=["-"] * len(parallel), **options
+    )
+    spec = TrainerSpec(train_options, PreTokenizer(), parallel=tuple(map(WordBatch.of, parallel)))
     batches = [WordBatch.of({w: n * scale for w, n in words.items()}) for words in languages]
     checkpoint = None
     for last in {stop_at: 0, None: 0}:
@@ -64,12 +66,12 @@ def our_merges(languages, parallel, options, slices, stop_at=None, scale=1):
             [batch.take(np.arange(index, len(batch), slices)) for batch in batches]
             for index in range(slices)
         )
-        built = [learner.build_slice(WordsByLanguage.of_each(own), in_memory) for own in shares]
+        built = [learner.build_slice(WordsByLanguage.of_each(share), in_memory) for share in shares]
         for number, _ in enumerate(learner.rounds(InProcessExchange(built), checkpoint)):
             if number == last:
                 break
         checkpoint = json.loads(json.dumps(learner.checkpoint()))
-    model = learner.model(given.largest_size)
+    model = learner.model(train_options.largest_size)
     return [[model.names[left], model.names[right]] for left, right in model.merges]
 
 
@@ -87,10 +89,10 @@ def test_merges_equal_the_library_s(seed, by_ratio, options):
     least = 2000 if "parity_alpha" in options else 30
     sizes = [generator.choice([least, 2500, 4000]) for _ in alphabets]
     if "parity_window" in options:
-        alphabets = [own + "fgh" for own in alphabets]
+        alphabets = [alphabet + "fgh" for alphabet in alphabets]
         sizes[1:] = [4000] * len(sizes[1:])
     languages = list(map(words_of, [generator] * 5, alphabets, sizes))
-    parallel = [] if by_ratio else [words_of(generator, own, 60) for own in alphabets]
+    parallel = [] if by_ratio else [words_of(generator, alphabet, 60) for alphabet in alphabets]
     if by_ratio:
         options = options | {"parity_ratios": [generator.choice([1, 1.5, 2.5]) for _ in sizes]}
     expected = peer_merges(languages, parallel, options)
@@ -101,7 +103,7 @@ def test_merges_equal_the_library_s(seed, by_ratio, options):
 
 
 def test_counts_have_64_bits():
-    languages = [words_of(random.Random(0), own, 4000) for own in ALPHABETS[:3]]
+    languages = [words_of(random.Random(0), alphabet, 4000) for alphabet in ALPHABETS[:3]]
     options = {"parity_ratios": [1, 1, 2]}
     expected = peer_merges(languages, [], options)
     assert our_merges(languages, [], options, 2, scale=1 << 36) == expected

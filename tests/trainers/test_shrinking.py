@@ -47,11 +47,13 @@ def shrunk(model, words, size=None, pinned=()):
 
 
 def random_case(seed):
-    chance = random.Random(seed)
-    spellings = [bytes(own) for n in (2, 3, 4) for own in itertools.product(b"abc", repeat=n)]
-    model = model_of(chance.sample(spellings, 60), ignore_merges=seed % 2 == 1)
-    words = (bytes(chance.choices(b"abc", k=chance.randint(1, 9))) for _ in range(12))
-    return model, {word: chance.randint(1, 50) for word in words}
+    generator = random.Random(seed)
+    spellings = [
+        bytes(letters) for n in (2, 3, 4) for letters in itertools.product(b"abc", repeat=n)
+    ]
+    model = model_of(generator.sample(spellings, 60), ignore_merges=seed % 2 == 1)
+    words = (bytes(generator.choices(b"abc", k=generator.randint(1, 9))) for _ in range(12))
+    return model, {word: generator.randint(1, 50) for word in words}
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -61,7 +63,7 @@ def test_the_words_are_cut_as_before_by_the_tokens_that_their_merges_make(seed):
     assert cuts(small, words) == cuts(model, words)
     assert small.tokens[:256] == BYTES and small.vocab_size < model.vocab_size
     if not model.ignore_merges:
-        assert {*small.tokens[256:]} == {own for word in words for own in made_in(model, word)}
+        assert {*small.tokens[256:]} == {token for word in words for token in made_in(model, word)}
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -69,10 +71,10 @@ def test_every_size_can_be_had_and_holds_the_smaller_ones(seed):
     model, words = random_case(seed)
     sizes = Shrinking(model, set()).sizes
     models = [shrunk(model, words, size) for size in sizes]
-    assert [own.vocab_size for own in models] == list(range(256, 317))
+    assert [small.vocab_size for small in models] == list(range(256, 317))
     assert all({*small.tokens} < {*large.tokens} for small, large in itertools.pairwise(models))
-    for own in models:
-        assert all(b"".join(parts) == word for word, parts in cuts(own, words).items())
+    for small in models:
+        assert all(b"".join(parts) == word for word, parts in cuts(small, words).items())
 
 
 def test_a_token_is_worth_what_it_saves_inside_others_too():

@@ -1,9 +1,11 @@
+"""How many slices and tasks a job gets, by Spark's properties and the size of its work."""
+
 import pytest
 
 from bpe_spark import BpeSparkError
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.spark.capacity import capacity_of, slots_asked_for
-from bpe_spark.spark.runner import dealt
+from bpe_spark.spark.runner import task_shares
 from bpe_spark.trainers.options import TrainOptions
 from bpe_spark.trainers.slicing import count_slices
 from bpe_spark.trainers.spec import TrainerSpec
@@ -43,7 +45,7 @@ def test_a_table_that_cannot_fit_is_refused_with_the_numbers():
 
 
 def test_a_large_job_asks_for_more_than_the_executors_that_are_up():
-    assert len(dealt(range(80_000), 10 << 40, 2)) == 10_240
+    assert len(task_shares(range(80_000), 10 << 40, 2)) == 10_240
 
 
 def test_a_slice_of_unknown_memory_is_planned_to_fit_in_a_gigabyte():

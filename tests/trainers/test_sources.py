@@ -30,9 +30,9 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("sources")
     write_records(root / "all.jsonl", RECORDS)
     for name in set(NAMES):
-        own = [record for record in RECORDS if record["lang"] == name]
-        write_records(root / f"{name}.jsonl", own)
-        write_records(root / f"parallel-{name}.jsonl", own[:2])
+        records = [record for record in RECORDS if record["lang"] == name]
+        write_records(root / f"{name}.jsonl", records)
+        write_records(root / f"parallel-{name}.jsonl", records[:2])
     return root
 
 
@@ -80,11 +80,11 @@ def test_a_table_by_source_serves_any_weights_or_none(root, tmp_path):
         nbytes = sum(len(row["word"]) * row["count"] for row in rows if row["source"] == name)
         texts = [record["text"] for record in RECORDS if record["lang"] == name]
         assert nbytes == facts["text_bytes"] == len("".join(texts).encode())
-    for number, own in enumerate([{"min_word_count": 2}, {"temperature": 3}]):
+    for number, training in enumerate([{"min_word_count": 2}, {"temperature": 3}]):
         from_files = train(
-            tmp_path / f"a{number}", input=root / "all.jsonl", source_field="lang", **own
+            tmp_path / f"a{number}", input=root / "all.jsonl", source_field="lang", **training
         )
-        assert train(tmp_path / f"b{number}", words=table, **own) == from_files
+        assert train(tmp_path / f"b{number}", words=table, **training) == from_files
     with pytest.raises(BpeSparkError, match="nothing for 'ru'"):
         train(tmp_path / "c", words=table, weights={"en": 1, "zh": 1})
 
@@ -104,7 +104,7 @@ def test_run_and_evaluate_take_the_same_sources_and_filters(root, tmp_path):
     assert list(shards["sources"]) == list(counted["sources"]) == ["en", "ru"]
     assert evaluated["groups"] == 2
     kept = sum(record["lang"] != "zh" for record in RECORDS[1:])
-    assert {own["input"]["documents"] for own in (shards, evaluated, counted)} == {kept}
+    assert {manifest["input"]["documents"] for manifest in (shards, evaluated, counted)} == {kept}
 
 
 def test_a_templates_special_token_is_no_word(tmp_path):

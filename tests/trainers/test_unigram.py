@@ -1,3 +1,5 @@
+"""Unigram's seed, EM and pruning, against the plain reference and on any slices."""
+
 import json
 import math
 import random
@@ -103,11 +105,11 @@ def test_the_seed_is_the_references(
 def check_expected_counts(exchange, table, alphabet, weights):
     trie, strings, values = trie_of(alphabet, weights)
     chances = estimation.chances_of(values)
-    found = estimation.expected_counts(exchange, trie, chances)
+    computed = estimation.expected_counts(exchange, trie, chances)
     tokens = {string: float(p) for string, p in zip(strings, chances, strict=True) if p}
     expected = reference.expected_counts(table, tokens)
     rounding = sum(len(word) * count for word, count in table.items()) / 2**30
-    assert found.tolist() == pytest.approx([expected.get(s, 0) for s in strings], abs=rounding)
+    assert computed.tolist() == pytest.approx([expected.get(s, 0) for s in strings], abs=rounding)
 
 
 @settings(max_examples=100)
@@ -137,8 +139,10 @@ def test_long_words_whose_cuts_differ_by_more_than_a_float_holds():
 def test_a_tokens_loss_is_against_its_likeliest_cut_into_others():
     counts = {"a": 10, "b": 5, "c": 4, "ab": 20, "bc": 1, "abc": 10}
     trie, strings, values = trie_of(alphabet_of({b"abc": 1}, "unigram"), counts)
-    found = estimation.losses(trie, values, np.array([strings.index("ab"), strings.index("abc")]))
-    assert found.tolist() == pytest.approx(
+    computed = estimation.losses(
+        trie, values, np.array([strings.index("ab"), strings.index("abc")])
+    )
+    assert computed.tolist() == pytest.approx(
         [20 * math.log(20 / 50 / (30 / 70 * 25 / 70)), 10 * math.log(10 / 50 / (30 / 60 * 14 / 60))]
     )
 

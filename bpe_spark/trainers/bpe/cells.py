@@ -49,19 +49,19 @@ def _token(cells: Cells, cell: int, inward: int) -> int:
 
 @inline
 def token_from(cells: Cells, cell: int) -> int:
-    """The token that starts at this cell, or GAP."""
+    """Return the token that starts at this cell, or GAP."""
     return _token(cells, cell, 1)
 
 
 @inline
 def token_before(cells: Cells, cell: int) -> int:
-    """The token that ends just before this cell, or GAP."""
+    """Return the token that ends just before this cell, or GAP."""
     return _token(cells, cell - 1, -1)
 
 
 @inline
 def still_starts(cells: Cells, cell: int, token: int) -> bool:
-    """Whether a token that once started here still does. The cell may be any of a newer one's."""
+    """Return whether a token that once started at this cell has not been merged since."""
     if token < FIRST_WIDE:
         return get(cells, cell) == token - GAP
     return get(cells, cell) == _high_half(token) and get(cells, cell + 1) == _low_half(token)
@@ -81,7 +81,7 @@ def write_token(cells: Cells, cell: int, span: int, token: int) -> None:
 
 
 @inline
-def erase_seam(cells: Cells, cell: int) -> None:
-    """Between two tokens that merge, the second of which starts at this cell."""
+def erase_boundary(cells: Cells, cell: int) -> None:
+    """Clear the cells where two merging tokens meet. The second one starts at `cell`."""
     put(cells, cell - 1, 0)
     put(cells, cell, 0)

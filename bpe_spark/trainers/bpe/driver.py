@@ -1,7 +1,8 @@
-"""The merge loop: pick a round's winners, have the slices merge them, sum what they report.
+"""The merge loop: pick a round's winners, have the slices merge them, and sum what they report.
 
 The driver sees no word. It holds the vocabulary, a capped table of pair counts and one round's
-answers. docs/architecture.md says why they give the merges that one at a time would.
+answers. docs/architecture.md works through a round, and says why several merges in one round give
+the same result as one at a time.
 """
 
 from collections import Counter
@@ -13,8 +14,7 @@ import numpy as np
 from bpe_spark.arrays import I32, I64, offsets_of
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.trainers.bpe.neighbours import RIGHT_BITS
-from bpe_spark.trainers.bpe.parity import LanguageTurns
-from bpe_spark.trainers.bpe.tables.parity import ParityTable
+from bpe_spark.trainers.bpe.parity import LanguageTurns, ParityTable
 from bpe_spark.trainers.criteria import Criteria, Merge
 from bpe_spark.trainers.messages import NO_PAIRS, Ask, Exchange, NeighbourCounts, Request, Survey
 from bpe_spark.trainers.orders import ORDERS, PairTable
@@ -25,6 +25,8 @@ MAX_VOCABULARY_BYTES = 64 << 20
 
 
 class Trainer:
+    """Learns merges by asking the slices behind an exchange, after any `resumed` merges."""
+
     def __init__(
         self,
         exchange: Exchange,
@@ -34,7 +36,7 @@ class Trainer:
         turns: LanguageTurns | None = None,
     ) -> None:
         self._exchange, self._criteria = exchange, criteria
-        self.done = 0  # merges
+        self.done = 0  # the number of merges so far
         self.totals: Counter[str] = Counter()
         self.traffic: Counter[str] = Counter()
         self.tokens = list(criteria.base)
@@ -68,7 +70,7 @@ class Trainer:
             yield
 
     def text_lengths(self) -> tuple[int, int]:
-        """How many base symbols the words stand for, and how many tokens they are now."""
+        """Return the corpus's length in base symbols, and its length in tokens."""
         spans = [1] * len(self._criteria.base)
         for left, right, _ in self.merges:
             spans.append(spans[left] + spans[right])
@@ -76,10 +78,11 @@ class Trainer:
         return int(counts @ np.array(spans)), int(counts.sum())
 
     def _merge(self, winners: I64) -> None:
+        """Send the winners to the slices, and update the pair counts from their answers."""
         first = len(self.tokens)
-        looked_at = self._admit(winners)
-        if looked_at < len(winners):
-            self.table.push_back(winners[looked_at:])
+        used = self._admit(winners)
+        if used < len(winners):
+            self.table.push_back(winners[used:])
         if len(self.tokens) > first:
             neighbours = self._neighbours(Ask.MERGE, first, len(self.tokens))
             pairs = self._pairs_so_far()[2 * (first - len(self._criteria.base)) :]
@@ -87,7 +90,7 @@ class Trainer:
             self.traffic["rounds"] += 1
 
     def _admit(self, winners: I64) -> int:
-        """Accept the winners as far as reserved spellings allow. Return how many are used up."""
+        """Add the winners as tokens, up to a forbidden one. Return how many are used up."""
         tokens = self.tokens
         spellings = [
             tokens[pair >> 32] + tokens[pair & RIGHT_BITS] for pair in winners[:, 0].tolist()
@@ -101,12 +104,15 @@ class Trainer:
             raise refusal(
                 "The first {:,} tokens add up to over {} MiB, the limit; one has {:,} bytes. "
                 "The text has very long words. Set {max_token_length}, say to 64.",
-                *(len(tokens), MAX_VOCABULARY_BYTES >> 20, max(map(len, tokens))),
+                len(tokens),
+                MAX_VOCABULARY_BYTES >> 20,
+                max(map(len, tokens)),
             )
         self._record(winners[:accepted])
         return used
 
     def _cut_at_bans(self, pairs: list[int], spellings: list[bytes]) -> tuple[int, int]:
+        """Return how many of the pairs may be merged in this round, and how many are used up."""
         for index, (pair, spelling) in enumerate(zip(pairs, spellings, strict=True)):
             left, right = pair >> 32, pair & RIGHT_BITS
             if self._criteria.forbids(spelling):
@@ -121,6 +127,7 @@ class Trainer:
         return len(pairs), len(pairs)
 
     def _record(self, rows: I64) -> None:
+        """Append rows of (pair, count) to the merges so far."""
         pairs, counts = rows.reshape(-1, 2).T
         start, self.done = self.done, self.done + len(counts)
         self._pairs[2 * start : 2 * self.done : 2] = pairs >> 32
@@ -128,7 +135,7 @@ class Trainer:
         self._counts[start : self.done] = counts
 
     def _recount(self) -> None:
-        """Count every pair afresh, a range of owners at a time so that the answers stay small."""
+        """Count every pair afresh, for a range of tokens at a time so that answers stay small."""
         self.table.start_count()
         runs_before = offsets_of(self._survey())
         first = 0
@@ -147,6 +154,7 @@ class Trainer:
         return counts
 
     def _survey(self) -> I64:
+        """Add up the slices' totals, and return a bound on how many pairs each token owns."""
         self.totals.clear()
         runs = np.zeros(len(self.tokens), np.int64)
         for survey in map(Survey.from_bytes, self._ask(Request(Ask.SURVEY))):

@@ -1,4 +1,4 @@
-"""What a slice answers when its words come by language: the same counts, for each one apart.
+"""Count a slice's pairs for each language apart, for parity-aware training.
 
 For n tokens, row `language * n + i` of the answer has the i-th token's neighbours in that
 language. One last row has `SliceArrays.lengths`.
@@ -23,6 +23,7 @@ _ROW, _KEY, _WEIGHT, _FIELDS = range(4)
 
 
 def counts_by_language(state: SliceArrays, first: int, last: int) -> NeighbourCounts:
+    """Return the neighbour counts of the tokens in [first, last), in each language."""
     languages = len(state.language_ends)
     runs = int(state.first_run[last] - state.first_run[first])
     most = min(runs * languages, int(state.blocks[last] - state.blocks[first]))
@@ -34,14 +35,14 @@ def counts_by_language(state: SliceArrays, first: int, last: int) -> NeighbourCo
 
 
 def most_entries(state: SliceArrays, tokens: int) -> I64:
-    """By token, a bound on its share of an answer."""
+    """Return, for each token, the most entries that it can have in an answer."""
     runs, languages = np.diff(state.first_run[: tokens + 1]), len(state.language_ends)
     most: I64 = np.minimum(runs * languages, np.diff(state.blocks[: tokens + 1]))
     return most + languages
 
 
 @inline
-def _note(entries: I64, at: int, row: int, key: int, weight: int) -> int:
+def _write_entry(entries: I64, at: int, row: int, key: int, weight: int) -> int:
     put(entries, at + _ROW, row)
     put(entries, at + _KEY, key)
     put(entries, at + _WEIGHT, weight)
@@ -49,21 +50,24 @@ def _note(entries: I64, at: int, row: int, key: int, weight: int) -> int:
 
 
 @inline
-def _note_run(
+def _write_run_entries(
     state: SliceArrays, owner: int, run: int, row: int, tokens: int, entries: I64, at: int
 ) -> int:
-    """An entry for each language that still has the run's pair. Return where they end."""
+    """Write an entry for each language that still has the run's pair. Return where they end."""
     key = run_key(runs_of(state), owner, run)
     left, right = pair_of(owner, key)
     start, end = run_bounds(runs_of(state), owner, run)
-    language, noted, weight_index = 0, -1, 0
+    language, last_language, weight_index = 0, -1, 0
     for index in range(start, end):
         position = get(state.entries, index)
         if holds_pair(state, position, left, right, get(state.spans, left)):
             while get(state.language_ends, language) <= position:
                 language += 1
-            if language != noted:
-                at, noted = _note(entries, at, language * tokens + row, key, 0), language
+            if language != last_language:
+                at, last_language = (
+                    _write_entry(entries, at, language * tokens + row, key, 0),
+                    language,
+                )
             weight_index = weight_index_at(state, position, weight_index)
             cell = at - _FIELDS + _WEIGHT
             put(entries, cell, get(entries, cell) + get(state.weights, weight_index))
@@ -72,7 +76,7 @@ def _note_run(
 
 @inline
 def _sort_by_row(entries: I64, end: int, cuts: I64, weights: I64, keys: I32) -> None:
-    """A counting sort. `cuts` comes as zeros, with one cell to spare."""
+    """Sort the entries into rows by counting. `cuts` must be zeros, with one cell to spare."""
     for at in range(0, end, _FIELDS):
         cell = get(entries, at + _ROW) + 2
         put(cuts, cell, get(cuts, cell) + 1)
@@ -92,7 +96,7 @@ def _count(
     at = 0
     for owner in range(first, last):
         for run in range(run_count(runs_of(state), owner)):
-            at = _note_run(state, owner, run, owner - first, last - first, entries, at)
+            at = _write_run_entries(state, owner, run, owner - first, last - first, entries, at)
     for index in range(len(state.lengths)):
-        at = _note(entries, at, len(cuts) - 3, index, get(state.lengths, index))
+        at = _write_entry(entries, at, len(cuts) - 3, index, get(state.lengths, index))
     _sort_by_row(entries, at, cuts, weights, keys)

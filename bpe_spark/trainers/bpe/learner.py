@@ -1,4 +1,4 @@
-"""Training by merges, for every model but Unigram: from a spec to a model."""
+"""The `Learner` of every model but Unigram: set up the merge loop, and build a model from it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +23,8 @@ from bpe_spark.trainers.spec import TrainerSpec
 
 
 class MergeLearner:
+    """Learns merges over bytes, over an alphabet, or over the tokens of a parent."""
+
     unit = "merges"
 
     def __init__(
@@ -97,4 +99,5 @@ class MergeLearner:
         return spec.subword_model(tokens, merges=pairs, counts=counts)
 
     def _merges_in(self, vocab_size: int | None) -> int:
+        """Return how many merges fit in a vocabulary of this size."""
         return (vocab_size or MAX_VOCAB_SIZE) - self._fixed

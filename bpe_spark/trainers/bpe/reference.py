@@ -1,4 +1,7 @@
-"""The definition of training by merges: recount everything each time. Tests hold the rest to it."""
+"""Define training by merges in plain Python, recounting all pairs for each merge.
+
+Tests compare the real trainer with this.
+"""
 
 import math
 from collections import Counter
@@ -36,7 +39,7 @@ def train_reference(
 
 
 def base_symbols(piece: bytes, kind: str, end_of_word: str) -> list[list[bytes]]:
-    """The words of a piece, each as its base tokens."""
+    """Split a piece into words, and spell each in base symbols."""
     if KINDS[kind].of_bytes:
         return [[bytes([byte]) for byte in piece]]
     text = piece.decode()
@@ -50,6 +53,7 @@ def base_symbols(piece: bytes, kind: str, end_of_word: str) -> list[list[bytes]]
 
 
 def best_merge(words: Words, tokens: list[bytes], criteria: Criteria) -> Merge | None:
+    """Return the allowed pair that ranks first, or None if there is none."""
     singles = count_tokens(words)
 
     def rank(merge: Merge) -> tuple[Any, ...]:
@@ -72,7 +76,7 @@ def best_merge(words: Words, tokens: list[bytes], criteria: Criteria) -> Merge |
 
 
 def score(order: str, count: int, left_count: int, right_count: int, total: int) -> float:
-    """With p as a count over the total, p(ab) / (p(a) p(b)) is `ratio * total`."""
+    """Return WordPiece's score for a pair. p(ab) / (p(a) p(b)) equals `ratio * total`."""
     ratio = count / (float(left_count) * float(right_count))
     return ratio if order == "ratio" else count * math.log(ratio * total)
 
@@ -96,7 +100,7 @@ def count_pairs(words: Words) -> Counter[Pair]:
 
 
 def merge_pair(word: list[int], pair: Pair, token: int) -> list[int]:
-    """From left to right: merging (1, 1) into 7 turns [1, 1, 1] into [7, 1]."""
+    """Merge a pair from left to right: merging (1, 1) into 7 turns [1, 1, 1] into [7, 1]."""
     merged: list[int] = []
     for symbol in word:
         if merged and (merged[-1], symbol) == pair:

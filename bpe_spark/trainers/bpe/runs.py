@@ -1,4 +1,4 @@
-"""Where each pair of a slice occurs.
+"""The index of where each pair occurs in a slice.
 
 A pair is *owned* by its newer token, because all its occurrences arise when that token is made.
 Each token therefore writes, once, a *run* of positions for each neighbour that it has. Its block
@@ -40,7 +40,7 @@ def run_key(runs: Runs, owner: int, run: int) -> int:
 
 @inline
 def run_bounds(runs: Runs, owner: int, run: int) -> tuple[int, int]:
-    """Where its positions are in `entries`."""
+    """Return where the run's positions start and end in `entries`."""
     count = run_count(runs, owner)
     ends = get(runs.blocks, owner) + count
     start = get(runs.entries, ends + run - 1) if run else 0
@@ -49,6 +49,7 @@ def run_bounds(runs: Runs, owner: int, run: int) -> tuple[int, int]:
 
 @inline
 def find_run(runs: Runs, left: int, right: int) -> tuple[int, int]:
+    """Return the bounds of a pair's run, which are empty if the slice never had the pair."""
     owner, key = max(left, right), key_of(left, right)
     for run in range(run_count(runs, owner)):
         if run_key(runs, owner, run) == key:
@@ -58,7 +59,10 @@ def find_run(runs: Runs, left: int, right: int) -> tuple[int, int]:
 
 @inline
 def lay_out_block(runs: Runs, owner: int, count: int, sizes: I64, stride: int) -> None:
-    """Given its keys. Turn `sizes[stride * key]` into the place where that run starts."""
+    """Make room for the runs of a token whose keys are written already.
+
+    `sizes[stride * key]` comes as each run's size, and leaves as the place where that run starts.
+    """
     ends = get(runs.blocks, owner) + count
     cursor = positions = ends + count
     for run in range(count):
@@ -79,7 +83,7 @@ def mark_spent(runs: Runs, start: int, end: int) -> None:
 
 @subroutine
 def drop_spent(runs: Runs, tokens: int) -> None:
-    """Leave the spent runs empty, and move all that lies between two of them in one go."""
+    """Close up the index over the spent runs, moving all between two of them in one go."""
     entries, unmoved, freed = runs.entries, 0, 0
     for owner in range(tokens):
         count, block, freed_before = run_count(runs, owner), get(runs.blocks, owner), freed
@@ -100,7 +104,7 @@ def drop_spent(runs: Runs, tokens: int) -> None:
 
 @kernel
 def list_keys(runs: Runs, first: int, last: int, keys: I32) -> None:
-    """Of the runs that the tokens in [first, last) own."""
+    """Write into `keys` the key of each run that the tokens in [first, last) own."""
     for owner in range(first, last):
         listed = get(runs.first_run, owner) - get(runs.first_run, first)
         for run in range(run_count(runs, owner)):

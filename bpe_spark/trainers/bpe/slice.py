@@ -1,4 +1,4 @@
-"""An executor's share of the words, which answers the driver's requests."""
+"""Hold an executor's share of the words, apply merges to it, and report the new pair counts."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -20,12 +20,14 @@ from bpe_spark.trainers.messages import Allocator, Ask, NeighbourCounts, Request
 from bpe_spark.wordcount.batch import WordBatch, WordsByLanguage
 
 _MOST_CELLS, _MOST_SPARE_INDEX = (1 << 32) - 1, 1 << 28
-_SMALLER = Message("Give the job more task slots and {workers}, or prune with {min_word_count}.")
+_USE_SMALLER_SLICES = Message(
+    "Give the job more task slots and {workers}, or prune with {min_word_count}."
+)
 _BYTE_IDS = np.argsort(np.frombuffer(BYTE_ORDER, np.uint8)).astype(np.int32)
 
 
 class BaseSymbols(Protocol):
-    """What words are spelt in at the start, if not bytes: characters, or a parent's tokens."""
+    """What words are first spelt in, if not in bytes: characters, or a parent's tokens."""
 
     @property
     def size(self) -> int: ...
@@ -33,24 +35,29 @@ class BaseSymbols(Protocol):
 
 
 class Slice:
+    """One task's words as tokens, with an index of their pairs.
+
+    `base` is the number of base symbols, and `merges` is how many merges have been applied.
+    """
+
     def __init__(
         self, state: SliceArrays, totals: dict[str, int], base: int, merges: int = 0
     ) -> None:
         self.state, self.totals, self.base, self.merges = state, totals, base, merges
         self._runs = Runs(state.entries, state.blocks, state.first_run)
         self._sums = np.empty(4 * len(state.spans), np.int64)
-        # Left until the first use, when the index can have the memory of the words' batch.
+        # The index is built at first use, when the batch of words has freed its memory.
         self._make_index: Callable[[Slice], None] | None = None
 
     @classmethod
     def build(
         cls, batch: WordBatch, allocate: Allocator, tokens: int, alphabet: BaseSymbols | None = None
     ) -> Self:
-        """Hold words for a vocabulary of up to `tokens`, from an alphabet or else from bytes."""
+        """Build a slice with room for `tokens`, spelt in an alphabet or else in bytes."""
         base, totals = alphabet.size if alphabet else BYTE_TOKENS, batch.totals
-        built = cls(_lay_out(batch, alphabet, base, tokens, allocate), totals, base)
-        built._make_index = cls._index_symbols if alphabet else cls._index_bytes
-        return built
+        new_slice = cls(_lay_out(batch, alphabet, base, tokens, allocate), totals, base)
+        new_slice._make_index = cls._index_symbols if alphabet else cls._index_bytes
+        return new_slice
 
     def _index_bytes(self) -> None:
         setup.index_bytes(self.state, np.zeros(BYTE_TOKENS * BYTE_KEYS, np.int64))
@@ -59,12 +66,12 @@ class Slice:
         by_token = np.empty(len(self.state.cells), np.uint32)
         setup.index_symbols(self.state, np.zeros(self.base + 1, np.int64), by_token, self._sums)
 
-    def answer(self, request: Request, unseen_pairs: I32) -> bytes:
-        """`unseen_pairs` are the merges from `self.merges` on."""
-        asked = request.last - request.first if request.ask == Ask.MERGE else 0
+    def answer(self, request: Request, new_pairs: I32) -> bytes:
+        """Apply `new_pairs`, the merges that this slice has not seen, and answer the request."""
+        merges_to_report = request.last - request.first if request.ask == Ask.MERGE else 0
         is_by_language = len(self.state.language_ends) > 0
-        replayed = len(unseen_pairs) - (0 if is_by_language else 2 * asked)
-        self.replay(unseen_pairs[:replayed])
+        replayed = len(new_pairs) - (0 if is_by_language else 2 * merges_to_report)
+        self.replay(new_pairs[:replayed])
         if request.ask == Ask.SURVEY:
             return self._survey().to_bytes()
         if request.ask == Ask.WEIGH:
@@ -74,12 +81,15 @@ class Slice:
         first, last = request.first, request.last
         if is_by_language:
             return counts_by_language(self.state, first, last).to_bytes()
-        weights = self._merge(unseen_pairs[replayed:]) if asked else self._recount(first, last)
+        weights = (
+            self._merge(new_pairs[replayed:]) if merges_to_report else self._recount(first, last)
+        )
         runs, keys = self.state.first_run[first : last + 1], np.empty(len(weights), np.int32)
         list_keys(self._runs, first, last, keys)
         return NeighbourCounts(runs - runs[0], weights, keys).to_bytes()
 
     def replay(self, pairs: I32) -> None:
+        """Apply merges without reporting their counts."""
         if self._make_index:
             self._make_index(self)
             self._make_index = None
@@ -87,13 +97,17 @@ class Slice:
             pairs = pairs[2 * self._apply(pairs)[0] :]
 
     def _apply(self, pairs: I32) -> tuple[int, I64]:
+        """Apply as many merges as there is room to report. Return how many, and their counts."""
         done, sums = kernels.apply_merges(self.state, pairs, self.base + self.merges, self._sums)
         if len(pairs) and not done:
-            raise refusal("A slice of the word table has too many distinct pairs. {}", _SMALLER)
+            raise refusal(
+                "A slice of the word table has too many distinct pairs. {}", _USE_SMALLER_SLICES
+            )
         self.merges += done
         return done, self._sums[:sums]
 
     def _merge(self, pairs: I32) -> I64:
+        """Apply merges, and return the weight of each run of the new tokens."""
         done, sums = self._apply(pairs)
         parts = []
         while 2 * done < len(pairs):
@@ -117,11 +131,12 @@ class Slice:
 def _lay_out(
     batch: WordBatch, alphabet: BaseSymbols | None, base: int, tokens: int, allocate: Allocator
 ) -> SliceArrays:
+    """Allocate a slice's arrays, and write the words into its cells, the most frequent first."""
     rows = batch.rows if isinstance(batch, WordsByLanguage) else np.array([0, len(batch)])
     order = np.concatenate(
         [a + np.argsort(-batch.counts[a:b], kind="stable") for a, b in pairwise(rows)]
     )
-    # The distinct counts of words as they follow each other, and the last word with each.
+    # Words of equal count lie together, so only the last word of each count is recorded.
     last_rows = np.flatnonzero(np.diff(batch.counts[order], append=-1))
     weights = batch.counts[order[last_rows]]
     if alphabet:
@@ -133,7 +148,7 @@ def _lay_out(
     spans[FIRST_WIDE:base] = 2
 
     language_ends = lengths = np.empty(0, np.int64)
-    if isinstance(batch, WordsByLanguage):  # and spelt in bytes
+    if isinstance(batch, WordsByLanguage):  # parity always starts from bytes
         language_ends = batch.words.offsets[rows[1:]] + rows[1:]
         lengths = np.tile(np.diff(offsets_of(batch.lengths * batch.counts)[rows]), 2)
 
@@ -157,7 +172,7 @@ def _lay_out(
         blocks=allocate("blocks", tokens + 1, np.int64),
         first_run=allocate("first_run", tokens + 1, np.int64),
         index_limit=filled("index_limit", np.array([len(cells)]), np.int64),
-        tallies=allocate("tallies", 2 * kernels.TALLY_FIELDS * tokens, np.int64),
+        run_stats=allocate("run_stats", 2 * kernels.STATS_FIELDS * tokens, np.int64),
         language_ends=filled("language_ends", language_ends, np.int64),
         lengths=filled("lengths", lengths, np.int64),
     )
@@ -166,7 +181,7 @@ def _lay_out(
 def _cells_of_bytes(
     batch: WordBatch, order: I64, rows: I64, allocate: Allocator
 ) -> tuple[Cells, I64]:
-    """The cells of the words in this order, and where these rows of them end."""
+    """Return the cells of the words in this order, and the cell where each of `rows` ends."""
     ends = batch.lengths[order].cumsum()[rows] + rows + 1
     cells = _new_cells(batch.words.nbytes + len(batch) + 1, allocate)
     setup.write_bytes(batch.words.data, batch.words.offsets, order, _BYTE_IDS, cells)
@@ -176,7 +191,7 @@ def _cells_of_bytes(
 def _cells_of_symbols(
     symbols: I32, word_ends: I64, rows: I64, allocate: Allocator
 ) -> tuple[Cells, I64]:
-    """Likewise, of words that are spelt already."""
+    """Return the cells of words that are spelt already, and the cell where each of `rows` ends."""
     cells = _new_cells(len(symbols) + int(np.count_nonzero(symbols >= FIRST_WIDE)), allocate)
     ends = word_ends[rows]
     setup.write_symbols(symbols, ends, cells)
@@ -186,5 +201,5 @@ def _cells_of_symbols(
 def _new_cells(count: int, allocate: Allocator) -> Cells:
     if count > _MOST_CELLS:
         problem = f"A slice of the word table has {count:,} symbols, and the limit is 4 Gi."
-        raise refusal("{} {}", problem, _SMALLER)
+        raise refusal("{} {}", problem, _USE_SMALLER_SLICES)
     return allocate("cells", count, np.uint16)

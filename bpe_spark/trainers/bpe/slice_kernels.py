@@ -12,7 +12,7 @@ from bpe_spark.kernels.intrinsics import get, prefetch, put
 from bpe_spark.kernels.jit import inline, kernel
 from bpe_spark.trainers.bpe.cells import (
     Cells,
-    erase_seam,
+    erase_boundary,
     still_starts,
     token_before,
     token_from,
@@ -33,12 +33,14 @@ from bpe_spark.trainers.messages import GAP
 
 WEIGHT_PAGE_BITS = 8
 _LOOKAHEAD = 16
-_SIZE, _WEIGHT, TALLY_FIELDS = range(3)
+_SIZE, _WEIGHT, STATS_FIELDS = range(3)
 # The index may grow by an entry for this many cells before its spent runs are dropped again.
 _SLACK_SHARE = 16
 
 
 class SliceArrays(NamedTuple):
+    """All the state of a slice, as kernels take it."""
+
     cells: Cells
     spans: I64  # each token's length in cells
     weights: I64  # the distinct weights, descending
@@ -48,7 +50,7 @@ class SliceArrays(NamedTuple):
     blocks: I64
     first_run: I64
     index_limit: I64  # one value: the size at which spent runs are dropped
-    tallies: I64  # for each key, its run's size and weight; zero between merges
+    run_stats: I64  # for each key, its run's size and weight; zero between merges
     # These are empty unless the words come by language, for parity.
     language_ends: I64  # the cell at which each one ends
     lengths: I64  # each language's text in tokens, and then each one's in base symbols
@@ -61,6 +63,7 @@ def runs_of(state: SliceArrays) -> Runs:
 
 @inline
 def weight_index_at(state: SliceArrays, position: int, at_least: int) -> int:
+    """Return the index in `weights` of the word at a position, known to be `at_least`."""
     if position < get(state.weight_ends, at_least):
         return at_least
     index = get(state.page_weights, position >> WEIGHT_PAGE_BITS)
@@ -71,13 +74,14 @@ def weight_index_at(state: SliceArrays, position: int, at_least: int) -> int:
 
 @inline
 def _look_ahead(cells: Cells, positions: U32, index: int, end: int) -> int:
-    """The position at `index`, with the cell of a later one on its way to the cache."""
+    """Return the position at `index`, and prefetch the cell of a later one."""
     prefetch(cells, get(positions, min(index + _LOOKAHEAD, end - 1)))
     return get(positions, index)
 
 
 @inline
 def holds_pair(state: SliceArrays, position: int, left: int, right: int, left_span: int) -> bool:
+    """Return whether the pair still stands at this position."""
     cells = state.cells
     return still_starts(cells, position, left) and still_starts(cells, position + left_span, right)
 
@@ -90,7 +94,7 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
     for index in range(start, end):
         position = _look_ahead(state.cells, state.entries, index, end)
         if holds_pair(state, position, left, right, left_span):
-            erase_seam(state.cells, position + left_span)
+            erase_boundary(state.cells, position + left_span)
             write_token(state.cells, position, span, token)
             put(state.entries, kept, position)
             kept += 1
@@ -99,6 +103,7 @@ def _rewrite(state: SliceArrays, left: int, right: int, token: int, start: int, 
 
 @inline
 def _shorten_languages(state: SliceArrays, start: int, end: int) -> None:
+    """Subtract the merged occurrences from the lengths of their languages."""
     language = weight_index = 0
     for index in range(start, end):
         position = get(state.entries, index)
@@ -111,17 +116,17 @@ def _shorten_languages(state: SliceArrays, start: int, end: int) -> None:
 
 @inline
 def _count_neighbour(state: SliceArrays, key: int, weight: int, next_key: int) -> int:
-    tally = TALLY_FIELDS * key
-    size = get(state.tallies, tally + _SIZE)
-    put(state.tallies, tally + _SIZE, size + 1)
-    put(state.tallies, tally + _WEIGHT, get(state.tallies, tally + _WEIGHT) + weight)
+    stats = STATS_FIELDS * key
+    size = get(state.run_stats, stats + _SIZE)
+    put(state.run_stats, stats + _SIZE, size + 1)
+    put(state.run_stats, stats + _WEIGHT, get(state.run_stats, stats + _WEIGHT) + weight)
     put(state.entries, next_key, key)
     return next_key + (size == 0)
 
 
 @inline
 def _count_neighbours(state: SliceArrays, token: int, positions: U32) -> int:
-    """Write the keys of the token's runs, and tally them. Return how many there are."""
+    """Write the keys of the token's runs, and sum their sizes and weights. Return how many."""
     span, next_key, weight_index = get(state.spans, token), get(state.blocks, token), 0
     for index in range(len(positions)):
         position = _look_ahead(state.cells, positions, index, len(positions))
@@ -138,10 +143,10 @@ def _count_neighbours(state: SliceArrays, token: int, positions: U32) -> int:
 
 @inline
 def _append(state: SliceArrays, key: int, position: int) -> None:
-    """By now a run's size has given way to the place of its next position."""
-    cursor = get(state.tallies, TALLY_FIELDS * key + _SIZE)
+    """Add a position to a run. `lay_out_block` has turned the run's size into a cursor."""
+    cursor = get(state.run_stats, STATS_FIELDS * key + _SIZE)
     put(state.entries, cursor, position)
-    put(state.tallies, TALLY_FIELDS * key + _SIZE, cursor + 1)
+    put(state.run_stats, STATS_FIELDS * key + _SIZE, cursor + 1)
 
 
 @inline
@@ -161,13 +166,13 @@ def _fill_runs(state: SliceArrays, token: int, positions: U32) -> None:
 def index_token(state: SliceArrays, token: int, positions: U32, sums: I64, at: int) -> int:
     """Write the runs of the token at these positions, and their weights from `sums[at]` on."""
     runs, count = runs_of(state), _count_neighbours(state, token, positions)
-    lay_out_block(runs, token, count, state.tallies, TALLY_FIELDS)
+    lay_out_block(runs, token, count, state.run_stats, STATS_FIELDS)
     _fill_runs(state, token, positions)
     for run in range(count):
-        tally = TALLY_FIELDS * run_key(runs, token, run)
-        put(sums, at + run, get(state.tallies, tally + _WEIGHT))
-        put(state.tallies, tally + _SIZE, 0)
-        put(state.tallies, tally + _WEIGHT, 0)
+        stats = STATS_FIELDS * run_key(runs, token, run)
+        put(sums, at + run, get(state.run_stats, stats + _WEIGHT))
+        put(state.run_stats, stats + _SIZE, 0)
+        put(state.run_stats, stats + _WEIGHT, 0)
     return at + count
 
 
@@ -182,6 +187,7 @@ def _keep_index_small(state: SliceArrays, tokens: int) -> None:
 
 @kernel
 def weigh_tokens(state: SliceArrays, counts: I64) -> None:
+    """Add each token's weighted occurrences to `counts`."""
     position = weight_index = 0
     while position < len(state.cells):
         token = token_from(state.cells, position)
@@ -195,7 +201,11 @@ def weigh_tokens(state: SliceArrays, counts: I64) -> None:
 
 @kernel
 def apply_merges(state: SliceArrays, pairs: I32, token: int, sums: I64) -> tuple[int, int]:
-    """Make tokens from `token` on while there is room. Return how many, and how many sums."""
+    """Merge the pairs into the tokens from `token` on, for as long as there is room.
+
+    The weights of the new tokens' runs go into `sums`. Return how many merges were applied, and how
+    many weights were written.
+    """
     runs, merge, written = runs_of(state), 0, 0
     while 2 * merge < len(pairs) and written + 2 * token + 2 <= len(sums):
         left, right = get(pairs, 2 * merge), get(pairs, 2 * merge + 1)
@@ -229,7 +239,7 @@ def _run_weight(state: SliceArrays, owner: int, run: int) -> int:
 
 @kernel
 def recount(state: SliceArrays, first: int, last: int, sums: I64) -> None:
-    """The present weight of each run that the tokens in [first, last) own."""
+    """Write into `sums` the present weight of each run that the tokens in [first, last) own."""
     for owner in range(first, last):
         listed = get(state.first_run, owner) - get(state.first_run, first)
         for run in range(run_count(runs_of(state), owner)):

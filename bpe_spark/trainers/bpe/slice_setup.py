@@ -1,4 +1,4 @@
-"""Give a slice its first cells and runs."""
+"""Write a new slice's words into its cells, and index their pairs of base symbols."""
 
 from bpe_spark.arrays import I32, I64, U8, U32
 from bpe_spark.kernels.intrinsics import get, prefetch, put
@@ -16,7 +16,7 @@ _LOOKAHEAD = 12
 
 @kernel
 def write_bytes(data: U8, offsets: I64, order: I64, byte_ids: I32, cells: Cells) -> None:
-    """`cells` comes as gaps."""
+    """Write the words' bytes into `cells` in this order. `cells` must be all gaps."""
     cell = 0
     for row in range(len(order)):
         prefetch(offsets, get(order, min(row + 2 * _LOOKAHEAD, len(order) - 1)))
@@ -29,7 +29,7 @@ def write_bytes(data: U8, offsets: I64, order: I64, byte_ids: I32, cells: Cells)
 
 @kernel
 def write_symbols(symbols: I32, word_ends: I64, cells: Cells) -> None:
-    """Each word's end moves from its place among the symbols to its cell."""
+    """Write the symbols into `cells`, and turn `word_ends` from symbol indexes into cells."""
     cell = word = 0
     for place in range(len(symbols)):
         if word < len(word_ends) and get(word_ends, word) == place:
@@ -42,7 +42,7 @@ def write_symbols(symbols: I32, word_ends: I64, cells: Cells) -> None:
 
 @inline
 def _byte_pair(cells: Cells, position: int) -> int:
-    """The pair at a position, as `owner * BYTE_KEYS + key`. A GAP makes it negative."""
+    """Return the pair at a position as `owner * BYTE_KEYS + key`, or -1 beside a GAP."""
     left, right = token_from(cells, position), token_from(cells, position + 1)
     return max(left, right) * BYTE_KEYS + key_of(left, right) if min(left, right) > GAP else -1
 

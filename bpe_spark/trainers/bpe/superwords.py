@@ -9,7 +9,7 @@ from bpe_spark.trainers.spec import TrainerSpec
 
 
 def plain_spec(spec: TrainerSpec) -> TrainerSpec | None:
-    """The first stage. There is none if the tokenizer to extend is that large already."""
+    """Return the spec of the first stage, or None if the parent is that large already."""
     size = spec.options.superwords_from or 0
     if spec.extension and size <= spec.extension.size:
         return None
@@ -20,22 +20,31 @@ def plain_spec(spec: TrainerSpec) -> TrainerSpec | None:
 
 
 def superword_spec(spec: TrainerSpec, plain: BpeModel) -> TrainerSpec:
-    """The second stage. The new special tokens leave the first one's model, to come last again."""
-    options, old = spec.options, spec.parent
+    """Return the spec of the second stage, which extends the first stage's model.
+
+    The new special tokens are taken out of that model, so that they come last again.
+    """
+    options, first_parent = spec.options, spec.parent
     rules = replace(spec.pre_tokenizer, pattern=SUPERWORD, dialect=None, before=())
     parent = replace(
         plain,
         pre_tokenizer=rules,
-        added_tokens=old.added_tokens if old else (),
-        eos=old.eos if old else None,
+        added_tokens=first_parent.added_tokens if first_parent else (),
+        eos=first_parent.eos if first_parent else None,
     )
-    settled = replace(
+    with_specials = replace(
         options, special_tokens=spec.special_tokens, reserved_tokens=None, eos=spec.eos
     )
-    return TrainerSpec(settled, rules, parent, most_words=options.most_words, sources=spec.sources)
+    return TrainerSpec(
+        with_specials, rules, parent, most_words=options.most_words, sources=spec.sources
+    )
 
 
-def within_limits(most_words: int, also: Callable[[bytes], bool] | None, token: bytes) -> bool:
-    """A word is a run of anything but spaces. A colon and a space often end a prompt."""
+def within_limits(most_words: int, admits: Callable[[bytes], bool] | None, token: bytes) -> bool:
+    """Return whether a superword is allowed, and passes the further test `admits`.
+
+    It may have `most_words` runs of anything but spaces. It may not hold a colon and a space, since
+    those often end a prompt.
+    """
     words = sum(map(bool, token.split(b" ")))
-    return words <= most_words and b": " not in token and (also is None or also(token))
+    return words <= most_words and b": " not in token and (admits is None or admits(token))

@@ -1,4 +1,4 @@
-"""The exchange for clusters where tasks may not connect to the driver: a Spark job each round."""
+"""The exchange for clusters where tasks cannot connect to a leader (`--exchange jobs`)."""
 
 import uuid
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from bpe_spark.trainers.slicing import Slicer, SliceRows
 
 
 class JobExchange:
+    """Runs one Spark job for each round, with a task for each slice."""
+
     def __init__(self, runner: Runner, slicer: Slicer, build: SliceBuilder, slices: int) -> None:
         self._runner, self._build, self._run = runner, runner.share(build), uuid.uuid4().hex
         self._stack = ExitStack()

@@ -22,17 +22,18 @@ from bpe_spark.trainers.bpe.slice_kernels import SliceArrays
 from bpe_spark.trainers.messages import Answerer, Ask, Request, SliceBuilder
 from bpe_spark.trainers.slicing import SliceRows
 
-_stateless: dict[tuple[str, int], Answerer] = {}
+_unigram_slices: dict[tuple[str, int], Answerer] = {}
 
 
 def answer_from_cache(
     run: str, index: int, rows: SliceRows, build: SliceBuilder, request: Request, pairs: I32
 ) -> bytes:
+    """Answer a request from the cached slice, which is built first if there is no usable one."""
     if request.ask == Ask.UNIGRAM:
-        if (run, index) not in _stateless:
-            _stateless.clear()
-            _stateless[run, index] = rows.load(build)
-        return _stateless[run, index].answer(request, pairs)
+        if (run, index) not in _unigram_slices:
+            _unigram_slices.clear()
+            _unigram_slices[run, index] = rows.load(build)
+        return _unigram_slices[run, index].answer(request, pairs)
     folder = _run_folder(run) / str(index)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
@@ -41,18 +42,19 @@ def answer_from_cache(
         except BlockingIOError:  # another attempt has the files, and may be stuck
             return rows.load(build).answer(request, pairs)
         new_merges = request.last - request.first if request.ask == Ask.MERGE else 0
-        usable = len(pairs) // 2 - new_merges
-        words = _take(folder, usable) or rows.load(build, partial(_new_array, folder))
-        assert isinstance(words, Slice)
-        answer = words.answer(request, pairs[2 * words.merges :])
-        shapes = {name: (len(a), a.dtype.str) for name, a in words.state._asdict().items()}
-        state = {name: getattr(words, name) for name in ("totals", "base", "merges")}
+        most_merges = len(pairs) // 2 - new_merges
+        cached = _open_cached(folder, most_merges) or rows.load(build, partial(_new_array, folder))
+        assert isinstance(cached, Slice)
+        answer = cached.answer(request, pairs[2 * cached.merges :])
+        shapes = {name: (len(a), a.dtype.str) for name, a in cached.state._asdict().items()}
+        state = {name: getattr(cached, name) for name in ("totals", "base", "merges")}
         (folder / "state.json").write_text(json.dumps(state | {"shapes": shapes}))
         return answer
 
 
 def forget_run(run: str) -> None:
-    _stateless.clear()
+    """Delete this executor's cached slices of a run."""
+    _unigram_slices.clear()
     shutil.rmtree(_run_folder(run), ignore_errors=True)
 
 
@@ -61,8 +63,8 @@ def _run_folder(run: str) -> Path:
     return Path(scratch, f"bpe-spark-{run}")
 
 
-def _take(folder: Path, most_merges: int) -> Slice | None:
-    """Open the slice and mark it as being changed."""
+def _open_cached(folder: Path, most_merges: int) -> Slice | None:
+    """Open a cached slice and mark it as being changed. Return None if it cannot be used."""
     try:
         text = (folder / "state.json").read_text()
         (folder / "state.json").unlink()

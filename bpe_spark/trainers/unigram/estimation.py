@@ -1,6 +1,7 @@
-"""The driver's side of EM: from expected counts to probabilities, and what each token is worth.
+"""The driver's side of EM: turn expected counts into probabilities, and value each token.
 
-Arrays are by node. As in the kernels, only operations that every machine rounds alike touch floats.
+Arrays are indexed by the trie's nodes. As in the kernels, only operations that every machine rounds
+alike touch floats.
 """
 
 import math
@@ -10,16 +11,15 @@ import numpy as np
 from bpe_spark.arrays import I64, Array
 from bpe_spark.tokenizer.models.subword import SCORE_UNIT
 from bpe_spark.trainers.messages import Exchange
-from bpe_spark.trainers.unigram.lattice import Lattice
 from bpe_spark.trainers.unigram.path_kernels import LOW_BITS, LOW_MASK, SHARE_BITS
-from bpe_spark.trainers.unigram.slice import Question, ask
+from bpe_spark.trainers.unigram.slice import Lattice, Question, ask
 from bpe_spark.trainers.unigram.trie import Trie, pack
 
 _LOG_2 = 0.6931471805599453
 
 
 def expected_counts(exchange: Exchange, trie: Trie, chances: Array) -> Array:
-    """How often each token occurs, over all cuts of all words by their probability."""
+    """Ask the slices how often each token occurs, over all cuts weighted by their probability."""
     answers = ask(exchange, Question.EXPECTED_COUNTS, pack(trie, chances))
     sums = np.zeros(2 * np.count_nonzero(chances), np.int64)
     for answer in answers:
@@ -31,17 +31,18 @@ def expected_counts(exchange: Exchange, trie: Trie, chances: Array) -> Array:
 
 
 def chances_of(counts: Array) -> Array:
+    """Normalize counts into probabilities."""
     return (counts / (math.fsum(counts.data) or 1)).astype(np.float32)
 
 
 def scores_of(chances: Array) -> I64:
-    """Meaningless where the chance is 0."""
+    """Return log probabilities in whole score units. They mean nothing where the chance is 0."""
     scores: I64 = np.rint(log(chances) * SCORE_UNIT).astype(np.int64)
     return scores
 
 
 def losses(trie: Trie, counts: Array, learned: I64) -> Array:
-    """The log likelihood lost if one learned token gave way to its likeliest cut into others."""
+    """Return the log likelihood that is lost if each token gives way to its likeliest other cut."""
     lattice = Lattice(*trie.spell(learned), trie.first_learned - 1)
     lattice.match(trie)
     rows, parts = lattice.stand_ins(counts > 0, scores_of(chances_of(counts)))
@@ -52,7 +53,7 @@ def losses(trie: Trie, counts: Array, learned: I64) -> Array:
 
 
 def log(values: Array) -> Array:
-    """By the series of atanh, since NumPy's last bit depends on the processor."""
+    """Take logarithms by the series of atanh, since NumPy's last bit depends on the processor."""
     fractions, exponents = np.frexp(values.astype(np.float64))
     ratios = (fractions - 1) / (fractions + 1)
     squares, series = ratios * ratios, np.zeros(len(values))

@@ -1,4 +1,4 @@
-"""Unigram's rounds on the driver: one for each length in the seed, then one for each step of EM.
+"""The `Learner` of Unigram: one round for each length in the seed, then one for each EM step.
 
 All that passes from one round to the next is a trie, an array beside it and a few steps' counts.
 """
@@ -37,11 +37,11 @@ class UnigramLearner:
     def __init__(self, spec: TrainerSpec, alphabet: Alphabet) -> None:
         fixed = spec.fixed_size(alphabet.tokens)
         spec.require_room(fixed)
-        self._spec, self._wanted = spec, spec.options.vocab_size[0] - fixed
-        size = max(_SEED_PER_TOKEN * self._wanted, _LEAST_SEED)
+        self._spec, self._tokens_to_learn = spec, spec.options.vocab_size[0] - fixed
+        size = max(_SEED_PER_TOKEN * self._tokens_to_learn, _LEAST_SEED)
         # About half of the frequent strings in prose are inner, and far more in repeated text.
         room = min(8 * size, 2 * size + (1 << 22))
-        self._seeder = Seeder(spec.criteria(alphabet.tokens, self._wanted), size, room)
+        self._seeder = Seeder(spec.criteria(alphabet.tokens, self._tokens_to_learn), size, room)
         self.build_slice: SliceBuilder = partial(UnigramSlice.build, alphabet=alphabet)
         self._alphabet_size = len(alphabet.codes)
 
@@ -75,7 +75,7 @@ class UnigramLearner:
         return dict(self._totals)
 
     def model(self, vocab_size: int | None) -> Model:
-        """There is only the spec's size. The likeliest learned tokens come first."""
+        """Build the model, with the likeliest learned tokens first. Unigram has only one size."""
         learned, texts = self._learned(), self._trie.texts(self._seeder.criteria.base)
         learned = learned[np.argsort(-self._values[learned], kind="stable")]
         nodes = np.append(np.arange(1, self._trie.first_learned), learned)
@@ -103,6 +103,7 @@ class UnigramLearner:
         log.info(f"Going on from the checkpoint at round {self._done}.")
 
     def _grow_seed(self, exchange: Exchange, slices: int) -> None:
+        """Add the substrings of the next length. After the last, make the seed the vocabulary."""
         length = len(self._trie.levels) + 1
         self._trie, self._values = self._seeder.grow(exchange, slices, self._trie, self._values)
         if len(self._trie.levels) < length or length >= self._seeder.most_characters:
@@ -112,36 +113,38 @@ class UnigramLearner:
             self._adopt(self._floored(self._values) * self._trie.lengths * is_token)
 
     def _estimate_and_prune(self, exchange: Exchange) -> None:
+        """Take one step of EM, and drop the least useful tokens if there are too many."""
         discount, learned = _DISCOUNT * self._spec.count_unit, self._learned()
         expected = expected_counts(exchange, self._trie, self._values)
         counts = self._floored(expected - discount) * (self._values > 0)
-        if len(learned) > self._wanted:
+        if len(learned) > self._tokens_to_learn:
             in_use = int(np.count_nonzero(expected[learned] > discount))
-            kept = max(min(int(_KEPT_BY_PRUNING * len(learned)), in_use), self._wanted)
+            kept = max(min(int(_KEPT_BY_PRUNING * len(learned)), in_use), self._tokens_to_learn)
             counts[learned[~highest(losses(self._trie, counts, learned), kept)]] = 0
         else:
             self._final_steps -= 1
         self._adopt(counts)
 
     def _floored(self, counts: Array) -> Array:
-        """So that a token keeps a chance, even a character that never occurs."""
+        """Raise counts to a floor, so that even a character that never occurs keeps a chance."""
         floored: Array = np.maximum(counts, _LEAST_COUNT * self._spec.count_unit)
         return floored
 
     def _adopt(self, counts: Array) -> None:
-        """The tokens are now the strings with a count."""
+        """Make the strings that have a count the vocabulary, with chances by those counts."""
         self._trie, nodes = self._trie.keeping(counts > 0)
         self._values = chances_of(counts[nodes])
 
     def _learned(self) -> I64:
+        """Return the nodes of the tokens, apart from the alphabet."""
         return self._trie.first_learned + np.flatnonzero(self._values[self._trie.first_learned :])
 
     def _rounds_left(self) -> int:
-        """At most."""
+        """Return the most rounds that may still be needed."""
         rounds, tokens = self._final_steps, len(self._learned())
         if self._is_seeding:
             rounds += self._seeder.most_characters - len(self._trie.levels)
             tokens = self._seeder.size
-        while tokens > self._wanted:
+        while tokens > self._tokens_to_learn:
             rounds, tokens = rounds + 1, int(_KEPT_BY_PRUNING * tokens)
         return rounds

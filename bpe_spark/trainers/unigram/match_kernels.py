@@ -31,7 +31,7 @@ def _entry(table: I64, key: int) -> int:
 
 @kernel
 def add_to_table(table: I64, keys: I64, values: I64) -> int:
-    """Return how many keys were new. There must be room for all."""
+    """Add each value to its key's entry, and return how many keys were new. All must fit."""
     new = 0
     for index in range(len(keys)):
         prefetch(table, _home(table, get(keys, min(index + _AHEAD, len(keys) - 1))))
@@ -52,9 +52,10 @@ def renumber(longest: I32, numbers: I32) -> None:
 def lengthen(
     symbols: I32, longest: I32, lengths: I32, first: int, children: I64, cells: I64
 ) -> None:
-    """Follow the table `children` from each match that is node `first` or a later one.
+    """Extend each match that is node `first` or later, as far as the table `children` leads.
 
-    `cells` is scratch: picking out many first spares a hard branch, and lets loads overlap.
+    `cells` is scratch space. Picking out many matches first spares an unpredictable branch, and
+    lets their loads overlap.
     """
     for start in range(0, len(longest), len(cells)):
         count = 0
@@ -105,9 +106,9 @@ def list_extensions(
 
 
 @kernel
-def look_up_counts(ends: I64, counts: I64, row: int, cells: I64, found: I64) -> None:
-    """The count of the word at each of these ascending cells, which start in `row`."""
+def look_up_counts(ends: I64, counts: I64, row: int, cells: I64, weights: I64) -> None:
+    """Write the count of the word at each of these ascending cells, from word `row` on."""
     for index in range(len(cells)):
         while get(ends, row) < get(cells, index):
             row += 1
-        put(found, index, get(counts, row))
+        put(weights, index, get(counts, row))

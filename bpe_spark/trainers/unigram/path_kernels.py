@@ -25,13 +25,15 @@ _NO_PATH = -(1 << 62)
 
 
 class Chains(NamedTuple):
+    """Linked lists of the tokens that start at a cell, longest first."""
+
     heads: I32  # by node: the longest token among its prefixes, itself included
     shorter: I32  # by token: the next in its chain
     lengths: I32  # by token
 
 
 class Places(NamedTuple):
-    """Scratch for one word, by the distance from the gap before it."""
+    """Scratch arrays for one word, indexed by the distance from the gap before it."""
 
     masses: Array
     scales: I64
@@ -40,7 +42,7 @@ class Places(NamedTuple):
 
 @inline
 def _rescaled(mass: float, steps: int) -> float:
-    """Two steps down, a mass is far too small to change the sum that it joins."""
+    """Move a mass down by this many scales. After two, it is too small to change any sum."""
     if steps == 0:
         return mass
     return mass * (_SCALE_UP if steps < 0 else _SCALE_DOWN if steps == 1 else 0.0)
@@ -48,6 +50,7 @@ def _rescaled(mass: float, steps: int) -> float:
 
 @inline
 def _sum_mass(chains: Chains, chances: Array, token: int, places: Places, place: int) -> None:
+    """Set the mass of a place from the tokens that start there."""
     masses, scales, _ = places
     mass, scale = 0.0, get(scales, place + 1)
     while token:
@@ -89,6 +92,7 @@ def _pass_flow(
 def add_expected_counts(
     longest: I32, ends: I64, counts: I64, chains: Chains, chances: Array, places: Places, sums: I64
 ) -> None:
+    """Add each token's expected occurrences to `sums`, by a backward and a forward pass."""
     start = 0
     for row in range(len(ends)):
         size = get(ends, row) - start
@@ -124,7 +128,10 @@ def _best_token(chains: Chains, scores: I64, token: int, best: I64, place: int) 
 def find_stand_ins(
     longest: I32, ends: I64, chains: Chains, scores: I64, best: I64, cut: I32
 ) -> None:
-    """Each word is a token. Write its likeliest cut into other tokens, each at its first cell."""
+    """Find the likeliest cut into other tokens of each word, which is a token itself.
+
+    Each part is written into `cut` at its first cell.
+    """
     start = 1
     for end in ends:
         put(best, end - start, 0)

@@ -9,7 +9,7 @@ from bpe_spark.trainers.unigram.seed import Seeder
 
 
 def seed(words: Mapping[str, int], seeder: Seeder) -> dict[str, int]:
-    """The tokens that training starts from, beside the alphabet, with their counts."""
+    """Return the tokens that training starts from, beside the alphabet, with their counts."""
     criteria = seeder.criteria
     counts: Counter[str] = Counter()
     for run, count in _runs(words, {character.decode() for character in criteria.base}):
@@ -32,7 +32,7 @@ def seed(words: Mapping[str, int], seeder: Seeder) -> dict[str, int]:
 
 
 def expected_counts(words: Mapping[str, int], chances: Mapping[str, float]) -> dict[str, float]:
-    """Forward and backward sums, in decimals, whose exponents have room for any word."""
+    """Return each token's expected count, summed in decimals so that no word underflows."""
     longest = max(map(len, chances), default=0)
     counts: dict[str, Decimal] = defaultdict(Decimal)
     for run, count in _runs(words, chances):
@@ -53,6 +53,7 @@ def expected_counts(words: Mapping[str, int], chances: Mapping[str, float]) -> d
 
 
 def _runs(words: Mapping[str, int], alphabet: Collection[str]) -> Iterator[tuple[str, int]]:
+    """Yield each stretch of a word that is all in the alphabet, with the word's count."""
     for word, count in words.items():
         for known, run in groupby(word, alphabet.__contains__):
             if known:

@@ -1,4 +1,4 @@
-"""The seed: the most frequent substrings of all words, exactly, found one length at a time.
+"""Find Unigram's *seed*, the most frequent substrings of all words, one length at a time.
 
 Strings rank by count, then the shorter first, then by their symbols. A string therefore ranks
 after its prefix and its suffix, and only two overlapping strings of the seed so far can make one
@@ -26,7 +26,7 @@ _MOST_CHARACTERS = 128  # each costs a round, and repeated text would fill the s
 
 @dataclass(frozen=True)
 class Seeder:
-    """Methods take the strings so far: a trie, and its counts by node."""
+    """Grows the seed. Its methods take the strings so far, as a trie and its counts by node."""
 
     criteria: Criteria
     size: int  # the most tokens
@@ -52,7 +52,7 @@ class Seeder:
         return trie, counts[nodes]
 
     def tokens(self, trie: Trie, counts: I64) -> Array:
-        """A mask of the seed. Inner strings only fill a vocabulary that the others cannot."""
+        """Return a mask of the seed's tokens. Inner strings count only if others are too few."""
         allowed = ~np.fromiter(map(self.criteria.forbids, trie.texts(self.criteria.base)), bool)
         allowed[: trie.first_learned] = False
         inner = _inner(trie, counts, np.flatnonzero(allowed))
@@ -62,30 +62,34 @@ class Seeder:
         return chosen
 
     def _floor(self, trie: Trie, counts: I64) -> int:
-        """A count that enough tokens are sure to reach. The last level may yet prove inner."""
+        """Return a count that enough tokens are sure to reach, so that rarer strings can go.
+
+        The last level does not count, since its strings may yet prove to be inner.
+        """
         inner = _inner(trie, counts, np.arange(trie.first_learned, len(trie)))
         known = slice(trie.first_learned, trie.levels[-1].start)
-        sure, enough = counts[known][~inner[known]], self.size + len(self.criteria.reserved)
-        if len(sure) < enough:
+        outer_counts, enough = counts[known][~inner[known]], self.size + len(self.criteria.reserved)
+        if len(outer_counts) < enough:
             return max(self.criteria.min_frequency, 1)
-        return int(np.partition(sure, -enough)[-enough])
+        return int(np.partition(outer_counts, -enough)[-enough])
 
     def _next_level(
         self, exchange: Exchange, slices: int, trie: Trie, floor: int
     ) -> tuple[I64, I64]:
+        """Return the keys and counts of the best strings that are one character longer."""
         sizes = trie.sums(np.array([0, *map(len, self.criteria.base)]))
         keys = sums = np.empty(0, np.int64)
         for page_keys, page_sums in _extensions(exchange, trie, self.room // slices + 1):
             size = sizes[page_keys >> SYMBOL_BITS] + sizes[page_keys & SYMBOL_MASK]
-            fit = (page_sums >= floor) & (size <= self.criteria.max_token_length)
-            keys, sums = np.append(keys, page_keys[fit]), np.append(sums, page_sums[fit])
+            fits = (page_sums >= floor) & (size <= self.criteria.max_token_length)
+            keys, sums = np.append(keys, page_keys[fits]), np.append(sums, page_sums[fits])
             kept = highest(sums, self.room)
             keys, sums = keys[kept], sums[kept]
         return keys, sums
 
 
 def _inner(trie: Trie, counts: I64, wholes: I64) -> Array:
-    """A mask of the strings that are as frequent as one of these that has a character more."""
+    """Return a mask of the strings that occur only inside one of `wholes`, a character longer."""
     inner = np.zeros(len(trie), bool)
     for parts in trie.parents[wholes], trie.suffixes()[wholes]:
         inner[parts[counts[parts] == counts[wholes]]] = True
@@ -93,7 +97,7 @@ def _inner(trie: Trie, counts: I64, wholes: I64) -> Array:
 
 
 def highest(values: Array, most: int) -> Array:
-    """A mask of the highest values, with ties to the first."""
+    """Return a mask of the `most` highest values. The first wins a tie."""
     if not 0 < most < len(values):
         return np.full(len(values), most > 0)
     least = np.partition(values, -most)[-most]
@@ -103,7 +107,7 @@ def highest(values: Array, most: int) -> Array:
 
 
 def _extensions(exchange: Exchange, trie: Trie, most: int) -> Iterator[tuple[I64, I64]]:
-    """Pages of ascending keys with their global counts, of up to `most` from each slice."""
+    """Yield pages of ascending keys with their total counts, up to `most` from each slice."""
     packed, least_key = pack(trie), 0
     while least_key <= UNLIMITED:
         answers = ask(exchange, Question.EXTENSIONS, PAGE.pack(least_key, most) + packed)

@@ -4,7 +4,8 @@ Node 0 is the empty string, and nodes 1 to A are the alphabet. A character's *sy
 and a node's *key* is `parent << 32 | last symbol`. Nodes are numbered by length and then by their
 symbols, so the keys ascend, and the strings of each length, a *level*, lie together.
 
-MERGED: A trie with an array beside it, compressed for requests and checkpoints.
+With the alphabet a, b and the string "ab", the nodes are "", "a", "b" and "ab", and the keys are
+0, 1, 2 and `1 << 32 | 2`.
 """
 
 import struct
@@ -60,34 +61,34 @@ class Trie:
         return self.sums(np.ones(self.first_learned, np.int32))
 
     def sums(self, by_symbol: Array) -> Array:
-        """For each node, the sum over its characters."""
+        """Return for each node the sum of its characters' values."""
         sums = np.zeros(len(self), by_symbol.dtype)
         for level in self.levels:
             sums[level] = sums[self.parents[level]] + by_symbol[self.symbols[level]]
         return sums
 
     def children(self, parents: I64, symbols: I64) -> I64:
-        """-1 where there is no such child, or the parent is -1."""
+        """Return each parent's child by that symbol, or -1 if it has none or is itself -1."""
         keys = parents << SYMBOL_BITS | symbols
         nodes = np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)
         return np.where(self.keys[nodes] == keys, nodes, -1)
 
     def nodes_in(self, other: "Trie") -> I64:
-        """Each string's node in another trie, or -1."""
+        """Return each string's node in another trie, or -1."""
         nodes = np.zeros(len(self), np.int64)
         for level in self.levels:
             nodes[level] = other.children(nodes[self.parents[level]], self.symbols[level])
         return nodes
 
     def suffixes(self) -> I64:
-        """Each string's node without its first character, or -1."""
+        """Return the node of each string without its first character, or -1."""
         nodes = np.zeros(len(self), np.int64)
         for level in self.levels[1:]:
             nodes[level] = self.children(nodes[self.parents[level]], self.symbols[level])
         return nodes
 
     def inherited(self, values: Array) -> I32:
-        """The values, but for each negative one that of the longest prefix which has another."""
+        """Replace each negative value with that of the node's longest prefix that has another."""
         filled = values.astype(np.int32)
         for level in self.levels:
             values_here = filled[level]
@@ -95,7 +96,10 @@ class Trie:
         return filled
 
     def keeping(self, wanted: Array) -> tuple["Trie", I64]:
-        """The alphabet, the wanted strings and their prefixes; and which nodes they were."""
+        """Keep only the alphabet, the wanted strings and their prefixes.
+
+        Return the new trie, and the old node of each of its nodes.
+        """
         kept = wanted.copy()
         kept[: self.first_learned] = True
         for level in reversed(self.levels):
@@ -104,7 +108,7 @@ class Trie:
         return Trie(numbers[self.parents[nodes]] << SYMBOL_BITS | self.symbols[nodes]), nodes
 
     def spell(self, nodes: I64) -> tuple[I32, I64]:
-        """These strings as the words of a lattice: their symbols, and the gap after each."""
+        """Spell these strings as a lattice's words. Return the symbols, and each word's end."""
         ends = offsets_of(self.lengths[nodes] + 1)[1:]
         symbols, cells = np.zeros(1 + ends.max(initial=0), np.int32), ends
         while len(nodes):
@@ -125,6 +129,7 @@ _SIZES = struct.Struct("<QQ")  # the nodes, and the bytes before compression
 
 
 def pack(trie: Trie, values: Array | None = None) -> bytes:
+    """Compress a trie and an array of values by node, for a request or a checkpoint."""
     links = np.concatenate([np.diff(trie.parents, prepend=0), trie.symbols]).astype(np.int32)
     data = links.tobytes() + (b"" if values is None else values.tobytes())
     compressed: bytes = pa.compress(data, "zstd", asbytes=True)

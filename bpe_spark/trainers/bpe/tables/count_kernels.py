@@ -22,6 +22,8 @@ _LOOKAHEAD = 16
 
 
 class PairArrays(NamedTuple):
+    """All the state of a `CountTable`, as kernels take it."""
+
     table: I64
     heap: I64
     registers: I64
@@ -49,7 +51,7 @@ def _home(table: I64, pair: int) -> int:
 
 @inline
 def _entry(table: I64, pair: int) -> int:
-    """The pair's entry, or the empty one where it belongs."""
+    """Return the pair's entry in the hash table, or the empty entry where it belongs."""
     entry = _home(table, pair)
     while (get(table, entry) != pair) & (get(table, entry) != EMPTY):
         entry = (entry + 2) & (len(table) - 1)
@@ -82,7 +84,11 @@ def _push(state: PairArrays, pair: int, count: int) -> None:
 
 @subroutine
 def _replace_top(heap: I64, size: int, pair: int, count: int) -> None:
-    """Sink the hole to a leaf, which takes no unpredictable branch, and rise from there."""
+    """Replace the heap's top with this pair.
+
+    The hole first sinks to a leaf, which takes no unpredictable branch, and the pair rises from
+    there.
+    """
     node = 0
     while 2 * node + 1 < size:
         first, second = 4 * node + 2, 2 * min(2 * node + 2, size - 1)
@@ -105,7 +111,7 @@ def _pop(state: PairArrays) -> None:
 
 @inline
 def _settle_top(state: PairArrays) -> bool:
-    """Correct the heap until its top is true. Return whether it has one."""
+    """Correct stale counts until the heap's top is right. Return whether the heap has a top."""
     while get(state.registers, HEAP_SIZE):
         pair = get(state.heap, 0)
         count = get(state.table, _entry(state.table, pair) + 1)
@@ -154,7 +160,7 @@ def pop_ties(state: PairArrays, winners: I64, least: int) -> int:
 
 @kernel
 def confirm(state: PairArrays, pair: int, count: int) -> bool:
-    """Whether a pair that was taken still has this count. If not, it returns to the heap."""
+    """Return whether a popped pair still has this count. If not, push it back on the heap."""
     present = get(state.table, _entry(state.table, pair) + 1)
     if present != count and not _below_floor(state, pair, present):
         _push(state, pair, present)
@@ -185,7 +191,7 @@ def push_back(state: PairArrays, entries: I64) -> None:
 
 @inline
 def _displaced_pair(token: int, left: int, right: int, key: int) -> int:
-    """The pair that stood where the new token now meets this neighbour."""
+    """Return the pair that stood where the new token now meets this neighbour."""
     neighbour = left if key >> 1 == token else key >> 1
     return neighbour << 32 | left if key & 1 == LEFT else right << 32 | neighbour
 
@@ -206,6 +212,7 @@ def _subtract_displaced(state: PairArrays, token: int, left: int, right: int, ke
 
 @inline
 def _insert_owned(state: PairArrays, token: int, keys: int) -> None:
+    """Insert the token's pairs from `sums`, unless they are too rare or too long."""
     for index in range(keys):
         key = get(state.touched, index)
         count = get(state.sums, key)

@@ -1,4 +1,4 @@
-"""WordPiece's pairs on the driver: their counts, and which has the highest score.
+"""Keep WordPiece's pair counts on the driver, and find the pair with the highest score.
 
 `pairs` has a record for each: the pair, its count, and a link in each of two lists, those of the
 pairs with the same left token and with the same right token. A walk unlinks pairs that have become
@@ -28,6 +28,8 @@ USED, ALL_TOKENS, VERSION, MIN_COUNT, MAX_SPAN, BY_RATIO, REGISTERS = range(7)
 
 
 class ScoreArrays(NamedTuple):
+    """All the state of a `LikelihoodTable`, as kernels take it."""
+
     pairs: I64
     heads: I64  # by 2 * token + the side that it stands on
     token_counts: I64
@@ -43,7 +45,7 @@ class ScoreArrays(NamedTuple):
 
 @inline
 def _score(state: ScoreArrays, pair: int, count: int) -> float:
-    """The same operations in the same order as `reference.score`, so the same roundings."""
+    """Score a pair by the same steps as `reference.score`, so that both round alike."""
     counts = state.token_counts
     ratio = count / (float(get(counts, pair >> 32)) * float(get(counts, pair & RIGHT_BITS)))
     if get(state.registers, BY_RATIO):
@@ -62,6 +64,7 @@ def _beats(state: ScoreArrays, record: int, score: float, other: int, other_scor
 
 @inline
 def _play_off(state: ScoreArrays, token: int) -> None:
+    """Update the tournament tree on the way from this token's leaf to the root."""
     nominees, scores, node = state.nominees, state.scores, len(state.nominees) + token
     while node > 1:
         rival = get(state.tree, node ^ 1)
@@ -73,6 +76,7 @@ def _play_off(state: ScoreArrays, token: int) -> None:
 
 @subroutine
 def _nominate(state: ScoreArrays, token: int) -> None:
+    """Score all of a token's pairs, and enter the best in the tournament."""
     pairs, best, best_score = state.pairs, NONE, 0.0
     for side in range(2):
         before, record = NONE, get(state.heads, 2 * token + side)
@@ -101,7 +105,7 @@ def nominate_all(state: ScoreArrays, tokens: int) -> None:
 
 @kernel
 def winner(state: ScoreArrays) -> int:
-    """The record of the pair with the highest score, or NONE."""
+    """Return the record of the pair with the highest score, or NONE."""
     token = get(state.tree, 1)
     while get(state.nominees, token) != NONE:
         if get(state.versions, token) == get(state.registers, VERSION):

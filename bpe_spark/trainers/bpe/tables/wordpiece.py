@@ -1,6 +1,7 @@
-"""WordPiece's pairs on the driver. Scores can rise, so a round has one merge, and there is no cap.
+"""The driver's pair table for WordPiece.
 
-Only a pair that is rarer than the minimum frequency can be forgotten, since counts do only fall.
+Scores can rise, so a round has one merge and the table has no cap. Counts only fall, so a pair that
+is rarer than the minimum frequency can still be forgotten.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from bpe_spark.trainers.messages import NeighbourCounts, join_counts
 
 
 class LikelihoodTable:
+    """A `PairTable` in which the highest gain in likelihood wins, or the highest ratio."""
+
     forgot_pairs = False
 
     def __init__(
@@ -41,7 +44,7 @@ class LikelihoodTable:
         state.registers[[kernels.MIN_COUNT, kernels.MAX_SPAN, kernels.BY_RATIO]] = limits
 
     def start_count(self) -> None:
-        """The one count comes first, when the table is empty."""
+        """Do nothing: pairs are counted only once, while the table is still empty."""
 
     def absorb(self, first: int, neighbours: Sequence[NeighbourCounts], pairs: I32) -> None:
         joined = join_counts(neighbours)
@@ -64,10 +67,10 @@ class LikelihoodTable:
         return self._state.pairs[self._winner : self._winner + 2].reshape(1, 2)
 
     def push_back(self, rows: I64) -> None:
-        """A winner stays in the table until it is merged."""
+        """Do nothing, since a winner stays in the table until it is merged."""
 
     def ban(self, pair: int) -> None:
-        """It is the last winner."""
+        """Remove the last winner, which is the only pair that can be banned."""
         self._state.pairs[self._winner + COUNT] = 0
         self._state.registers[kernels.VERSION] += 1
 

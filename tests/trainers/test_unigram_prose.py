@@ -45,9 +45,11 @@ def test_held_out_text_is_as_short_as_with_sentencepiece():
     )
     peer = sentencepiece.SentencePieceProcessor(model_proto=file.getvalue())
     model = trained_without_spark()
-    ours = sum(n * len(encode_piece(model, piece)) for piece, n in pieces_of(HELD_OUT).items())
+    our_tokens = sum(
+        n * len(encode_piece(model, piece)) for piece, n in pieces_of(HELD_OUT).items()
+    )
     assert model.vocab_size == peer.vocab_size() == SIZE
-    assert ours <= 1.02 * sum(map(len, peer.encode(HELD_OUT)))
+    assert our_tokens <= 1.02 * sum(map(len, peer.encode(HELD_OUT)))
 
 
 def test_workers_and_exchange_change_no_file(spark, tmp_path):
