@@ -9,6 +9,7 @@ from bpe_spark.spark.runner import (
     Capacity,
     Enclosed,
     Item,
+    Job,
     Keyed,
     MiddleStage,
     Result,
@@ -18,6 +19,8 @@ from bpe_spark.spark.runner import (
 
 
 class InlineRunner:
+    """Runs tasks in this process, for dry runs, compiling ahead and tests."""
+
     is_local, slots, capacity, driver_address = True, 1, Capacity(1), None
 
     def share(self, value: Item) -> Shared[Item]:
@@ -41,9 +44,8 @@ class InlineRunner:
     ) -> list[Result]:
         messages = send(items)
         if middle:
-            messages = [
-                sent for n, own in _grouped(messages).items() for sent in middle.send(n, own)
-            ]
+            groups = _grouped(messages)
+            messages = [sent for key, group in groups.items() for sent in middle.send(key, group)]
         groups = {0: list(combined(messages, combine))} if combine else _grouped(messages)
         return [receive(partition, groups.get(partition, [])) for partition in range(partitions)]
 
@@ -54,8 +56,22 @@ class InlineRunner:
     def map_partitions(self, label: str, task: Any, frame: Any) -> NoReturn:
         raise TypeError("A DataFrame needs Spark.")
 
-    def start(self, label: str, task: Any, items: Any) -> NoReturn:
-        raise TypeError("Resident tasks need Spark.")
+    def start(self, label: str, task: Callable[[Item], object], items: Sequence[Item]) -> Job:
+        return _FinishedJob(self.map(label, task, items))
+
+
+class _FinishedJob:
+    def __init__(self, results: list[Any]) -> None:
+        self._results = results
+
+    def wait(self, seconds: float) -> bool:
+        return True
+
+    def results(self) -> list[Any]:
+        return self._results
+
+    def cancel(self) -> None:
+        pass
 
 
 def _grouped(messages: Keyed) -> dict[int, list[tuple[Any, Any]]]:

@@ -1,4 +1,4 @@
-"""Training by merges, for every model but Unigram: from a spec to a model."""
+"""The `Learner` of every model but Unigram: set up the merge loop, and build a model from it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +23,8 @@ from bpe_spark.trainers.spec import TrainerSpec
 
 
 class MergeLearner:
+    """Learns merges over bytes, over an alphabet, or over the tokens of a parent."""
+
     unit = "merges"
 
     def __init__(
@@ -66,7 +68,9 @@ class MergeLearner:
                 pairs = np.array([merge[:2] for merge in resumed], np.int32).ravel()
                 self._turns.resume(checkpoint["turns"], pairs)
         self._trainer = trainer = Trainer(exchange, self.criteria, cap, resumed, self._turns)
+        self._settled = trainer.done  # the merges of whole rounds
         for _ in trainer.rounds():
+            self._settled = trainer.done
             yield trainer.done, self.criteria.merges
         if options.largest_size is None and not self._extension:
             trainer.totals["symbols"], trainer.totals["tokens"] = trainer.text_lengths()
@@ -74,7 +78,7 @@ class MergeLearner:
     def checkpoint(self) -> dict[str, Any]:
         turns = {"turns": self._turns.checkpoint()} if self._turns else {}
         only_new = {"only_new": True} if self._extension else {}
-        return {"merges": self._trainer.merges, **turns, **only_new}
+        return {"merges": self._trainer.merges[: self._settled], **turns, **only_new}
 
     def totals(self) -> dict[str, Any]:
         chosen = {"merges_by_language": self._turns.merges} if self._turns else {}
@@ -95,4 +99,5 @@ class MergeLearner:
         return spec.subword_model(tokens, merges=pairs, counts=counts)
 
     def _merges_in(self, vocab_size: int | None) -> int:
+        """Return how many merges fit in a vocabulary of this size."""
         return (vocab_size or MAX_VOCAB_SIZE) - self._fixed
