@@ -40,7 +40,7 @@ _MODULES = {
     "Tokenizer": "tokenizer.tokenizer",
     "TokenizerEstimator": "dataframes.ml",
     "TokenizerModel": "dataframes.ml",
-    "collate": "shards.collating",
+    "collate": "shards.collate",
     "count": "api",
     "encode": "api",
     "evaluate": "api",

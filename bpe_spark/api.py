@@ -1,4 +1,7 @@
-"""The stages as functions on the caller's SparkSession."""
+"""The Python API: each command as a function that runs on the caller's SparkSession.
+
+A function's keywords and their documentation are made from its class in `commands/arguments.py`.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,7 +25,7 @@ from bpe_spark.commands.train import train_command
 from bpe_spark.options import Option, Options
 from bpe_spark.spark.runners import runner_of
 from bpe_spark.storage import PathLike
-from bpe_spark.storage.manifest import Manifest
+from bpe_spark.storage.manifest import StoredManifest
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -31,24 +34,24 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 Documents: TypeAlias = "PathLike | Sequence[PathLike] | DataFrame"
 
-_USE = """
-    Returns the output's manifest. Raises BpeSparkError for a problem that the caller can mend.
-    An `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`. None
-    asks for an argument's default. With `dry_run`, it returns what it would read and write, and
-    `spark` may be None.
+_COMMON_DOCSTRING = """
+    Returns the output's manifest, as a dict. Raises BpeSparkError for a problem that the caller can
+    fix. An `input` may be a DataFrame with a text column, and a tokenizer may be a `Tokenizer`.
+    An argument that is None gets its default. With `dry_run`, the function returns what it would
+    read and write, and `spark` may be None.
 
     Args:
         spark: A SparkSession, classic or Connect, whose executors run a Python that has bpe-spark.
 """
 
 
-def _taking(arguments: type[Options]) -> Callable[[Function], Function]:
+def _documented_by(arguments: type[Options]) -> Callable[[Function], Function]:
     """Spell out `**options` in a function's signature, and document every argument."""
 
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)
         *parameters, _ = signature.parameters.values()
-        function.__doc__ = f"{function.__doc__}\n{_USE}"
+        function.__doc__ = f"{function.__doc__}\n{_COMMON_DOCSTRING}"
         for name, declared in arguments.declared.items():
             choices = f" One of {', '.join(declared.choices)}." if declared.choices else ""
             function.__doc__ += f"        {name}: {declared.description}{choices}\n"
@@ -61,6 +64,7 @@ def _taking(arguments: type[Options]) -> Callable[[Function], Function]:
 
 
 def _keyword(declared: Option) -> inspect.Parameter:
+    """Make the keyword parameter that stands for an option in a signature."""
     kind = declared.kind | str if declared.units else declared.kind
     kind = kind | Sequence[kind] if declared.repeats else kind  # type: ignore[valid-type]
     return inspect.Parameter(
@@ -72,45 +76,48 @@ def _keyword(declared: Option) -> inspect.Parameter:
 
 
 def _run(
-    stage: Callable[..., Manifest], spark: "SparkSession", arguments: InputOptions
-) -> Manifest:
+    command: Callable[..., StoredManifest], spark: "SparkSession", arguments: InputOptions
+) -> StoredManifest:
+    """Run a command that reads documents, or its dry run."""
     if arguments.dry_run:
         return dry_run(arguments.only(preview_class(type(arguments))))
     with runner_of(spark) as runner:
-        return stage(runner, arguments)
+        return command(runner, arguments)
 
 
-@_taking(CountArguments)
-def count(spark: "SparkSession", input: Documents, output: PathLike, **options: Any) -> Manifest:
+@_documented_by(CountArguments)
+def count(
+    spark: "SparkSession", input: Documents, output: PathLike, **options: Any
+) -> StoredManifest:
     """Count the words of `input` into a Parquet table in the folder `output`."""
     options |= {"input": input, "output": output}
     return _run(count_command, spark, CountArguments(**options))
 
 
-@_taking(TrainArguments)
-def train(spark: "SparkSession", *, output: PathLike, **options: Any) -> Manifest:
+@_documented_by(TrainArguments)
+def train(spark: "SparkSession", *, output: PathLike, **options: Any) -> StoredManifest:
     """Train on `words`, or on `input`, and write the tokenizer's files to `output`."""
     return _run(train_command, spark, TrainArguments(output=output, **options))
 
 
-@_taking(EncodeArguments)
+@_documented_by(EncodeArguments)
 def encode(
     spark: "SparkSession",
     input: Documents,
     tokenizer: Tokenizer | PathLike,
     output: PathLike,
     **options: Any,
-) -> Manifest:
+) -> StoredManifest:
     """Encode `input` into token shards in the folder `output`."""
     options |= {"input": input, "tokenizer": tokenizer, "output": output}
     return _run(encode_command, spark, EncodeArguments(**options))
 
 
-@_taking(MixArguments)
+@_documented_by(MixArguments)
 def mix(
     spark: "SparkSession", shards: PathLike | Sequence[PathLike], output: PathLike, **options: Any
-) -> Manifest:
-    """Draw the folders `shards` into one, by shares of tokens, in the folder `output`."""
+) -> StoredManifest:
+    """Mix the folders `shards`, by shares of tokens, into the folder `output`."""
     options |= {"shards": shards, "output": output}
     arguments = MixArguments(**options)
     if arguments.dry_run:
@@ -119,14 +126,14 @@ def mix(
         return mix_command(runner, arguments)
 
 
-@_taking(EvaluateArguments)
+@_documented_by(EvaluateArguments)
 def evaluate(
     spark: "SparkSession",
     input: Documents,
     tokenizers: Tokenizer | PathLike | Sequence[Tokenizer | PathLike],
     output: PathLike,
     **options: Any,
-) -> Manifest:
+) -> StoredManifest:
     """Compare tokenizers on `input`, and write report.json and report.html to `output`."""
     options |= {"input": input, "tokenizers": tokenizers, "output": output}
     return _run(evaluate_command, spark, EvaluateArguments(**options))

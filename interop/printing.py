@@ -37,10 +37,10 @@ def _run(job):
 
     output = job.pop("output")
     if "shards" in job:
-        manifest = mix(job.pop("shards"), output, **job)
+        mix(job.pop("shards"), output, **job)
     else:
-        manifest = encode(job.pop("input"), output, MODEL, **{"eos": "<|endoftext|>"} | job)
-    lines = trainer_lines(ShardFolder(Location.of(output), manifest))
+        encode(job.pop("input"), output, MODEL, **{"eos": "<|endoftext|>"} | job)
+    lines = trainer_lines(ShardFolder.open(Location.of(output)))
     return [line.partition(": ")[2] for line in lines]
 
 

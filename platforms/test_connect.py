@@ -9,7 +9,6 @@ import pytest
 from pyspark.sql import SparkSession
 
 import bpe_spark
-from bpe_spark.commands import sharding
 from bpe_spark.shards.writing import plan
 from bpe_spark.spark import artifacts
 from bpe_spark.spark.connect import ConnectRunner
@@ -78,7 +77,7 @@ def test_a_shuffle_in_two_stages_gives_the_same_order(
     remote, corpus, expected, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(plan, "_LEAST_GROUP_TOKENS", 1)
-    monkeypatch.setattr(sharding, "_MOST_DIRECT_BUCKETS", 2)
+    monkeypatch.setattr("bpe_spark.mixing.writing._MOST_DIRECT_BUCKETS", 2)
     bpe_spark.encode(
         remote, corpus, expected / "tokenizer", tmp_path, shuffle=True, shard_tokens=9000
     )

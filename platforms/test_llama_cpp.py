@@ -12,7 +12,7 @@ import pytest
 from bpe_spark import Tokenizer
 from bpe_spark.cache import private_folder
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.llama_cpp import LLAMA_SPLITS, llama_pre_tokenizer
+from bpe_spark.tokenizer.exports import LLAMA_SPLITS, llama_pre_tokenizer
 from tests.support import run, sample_texts
 from tests.trainers.support import learn
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from bpe_spark.errors import printable
 from bpe_spark.progress import size_text
+from bpe_spark.readers.splits import UnreadFile
 
 
 def preview_lines(preview: dict[str, Any]) -> Iterator[str]:
@@ -14,8 +15,8 @@ def preview_lines(preview: dict[str, Any]) -> Iterator[str]:
         files[each["format"]] += 1
         nbytes[each["format"]] += each["bytes"]
         yield f"{each['format']:8} {each['bytes']:>15,}  {printable(each['file'])}"
-    for each in preview["unread"]:
-        yield printable(f"{'not read':24}  {each['file']} ({each['why']})")
+    for unread in (UnreadFile(**entry) for entry in preview["unread"]):
+        yield printable(f"{'not read':24}  {unread.file} ({unread.reason})")
     for table, version in preview["tables"].items():
         yield printable(f"The table {table} is read at version {version}.")
     for name, count in sorted(files.items()):

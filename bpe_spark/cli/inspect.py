@@ -8,28 +8,30 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from itertools import chain, count, islice, repeat, takewhile
 from typing import Any
 
 from bpe_spark.cli.terminal import label
 from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.evaluation import folder as evaluation
-from bpe_spark.readers.accounting import without_names
+from bpe_spark.readers.accounting import AnonymousInput, InputRecord, without_names
 from bpe_spark.readers.stats import LEFT_OUT
-from bpe_spark.shards import folder as shards
+from bpe_spark.shards import manifest as shards
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER, arriving_names
+from bpe_spark.storage.destination import RUN, read_run
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     Manifest,
-    read_manifest,
+    Record,
     read_sealed,
     verify_sizes,
 )
 from bpe_spark.storage.markers import Markers
+from bpe_spark.tokenizer.exports import llama_pre_tokenizer
 from bpe_spark.tokenizer.io.native import MODEL_FILE
 from bpe_spark.tokenizer.io.registry import left_out
-from bpe_spark.tokenizer.llama_cpp import llama_pre_tokenizer
 from bpe_spark.tokenizer.models.byte_bpe import BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.trainers import folder as trained
@@ -37,11 +39,9 @@ from bpe_spark.trainers.folder import load_checkpoint
 from bpe_spark.wordcount import table
 from bpe_spark.wordcount.rules import SPLITTING, VOCABULARY
 
-RUN_FILE = f"{WORK_FOLDER}/run.json"
-
 
 def is_output(folder: Location) -> bool:
-    return (folder / MANIFEST_NAME).exists() or (folder / RUN_FILE).exists()
+    return (folder / MANIFEST_NAME).exists() or (folder / RUN).exists()
 
 
 def stages_of_run(root: Location) -> list[Location]:
@@ -86,26 +86,29 @@ def _stage(folder: Location) -> Facts:
         return _heading(folder, None, "not started")
     if not (folder / MANIFEST_NAME).exists():
         return _unfinished(folder)
-    kind = read_manifest(folder)["format"]
+    kind = Manifest.read(folder).format
     if kind not in _FORMATS:
         raise BpeSparkError(f"{folder} holds a {kind!r}, which is newer. Upgrade bpe-spark.")
-    version, describe = _FORMATS[kind]
-    manifest = read_manifest(folder, kind, version)
-    arriving = arriving_names(folder)
-    verify_sizes(folder, [record for record in manifest["files"] if record["name"] not in arriving])
+    read, describe = _FORMATS[kind]
+    manifest, arriving = read(folder), arriving_names(folder)
+    verify_sizes(folder, [record for record in manifest.files if record["name"] not in arriving])
     facts = _heading(folder, kind, "finished") | describe(folder, manifest)
-    if reading := manifest.get("input"):
-        counts = without_names(reading) if "unread" in reading else reading
-        facts["input"] = _pick(counts, *_READING, "unread_files")
-    sizes = [record["bytes"] for record in manifest["files"]]
+    reading = getattr(manifest, "input", None)  # a mix has none
+    if isinstance(reading, InputRecord):
+        reading = without_names(reading)
+    if isinstance(reading, AnonymousInput):
+        facts["input"] = _pick(reading, *_READING, "unread_files")
+    sizes = [record["bytes"] for record in manifest.files]
     return facts | {"stored": {"files": len(sizes), "bytes": sum(sizes)}}
 
 
-def _pick(source: Facts, *names: str) -> Facts:
-    return {name: source[name] for name in names if name in source}
+def _pick(record: Record | Facts, *names: str) -> Facts:
+    """Return these fields as they are stored, so without those that the record leaves out."""
+    fields = record.to_json() if isinstance(record, Record) else record
+    return {name: fields[name] for name in names if name in fields}
 
 
-def _word_table(folder: Location, manifest: Manifest) -> Facts:
+def _word_table(folder: Location, manifest: table.WordTableManifest) -> Facts:
     from bpe_spark.wordcount.parquet import read_words
 
     def most_frequent(file: Location) -> list[tuple[bytes, int]]:
@@ -113,40 +116,43 @@ def _word_table(folder: Location, manifest: Manifest) -> Facts:
         rows = (row for batch in read_words(file) for row in batch.to_dict().items())
         return list(islice(rows, SHOWN))
 
-    sources = manifest.get("sources", {})
+    sources = manifest.sources
     with ThreadPoolExecutor(8) as pool:  # a table by source has no such order
         files = [] if sources else table.open_table(folder).files
         leaders = chain.from_iterable(pool.map(most_frequent, files))
     top = heapq.nsmallest(SHOWN, leaders, key=lambda row: (-row[1], row[0]))
     return {
         **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
-        **_pick(manifest["totals"], "words", "distinct_words", "text_bytes"),
+        **_pick(manifest.totals, "words", "distinct_words", "text_bytes"),
         "top_words": [{"word": word, "count": count} for word, count in top],
-        "sources": [{"source": name, **totals} for name, totals in sources.items()],
+        "sources": [{"source": name, **size.to_json()} for name, size in sources.items()],
     }
 
 
-def _tokenizer(folder: Location, manifest: Manifest) -> Facts:
-    names = [record["name"] for record in manifest["files"]]
+def _tokenizer(folder: Location, manifest: trained.TokenizerManifest) -> Facts:
+    names = [record["name"] for record in manifest.files]
     sizes = (name.partition("/")[0] for name in names if "/" in name)
-    return _model(folder, manifest.get("parent")) | {
+    return _model(folder, manifest.parent) | {
         **_pick(manifest, "pairs_ran_out", "weights"),
-        "count_unit": manifest["count_unit"] if manifest["weights"] else None,
+        "count_unit": manifest.count_unit if manifest.weights else None,
         "files": [name for name in names if "/" not in name],
         "smaller_sizes": list(dict.fromkeys(sizes)),
     }
 
 
-def _parent(record: Facts) -> Facts:
-    text, sides = record["text_bytes"], ("before", "after")
+def _parent(parent: trained.ParentComparison) -> Facts:
     return {
-        "parent": record["name"],
-        **_pick(record, "added_tokens", "removed_tokens"),
-        "bytes_per_token": {side: text / max(record[f"tokens_{side}"], 1) for side in sides},
+        "parent": parent.name,
+        "added_tokens": parent.added_tokens,
+        "removed_tokens": parent.removed_tokens,
+        "bytes_per_token": {
+            "before": parent.text_bytes / max(parent.tokens_before, 1),
+            "after": parent.text_bytes / max(parent.tokens_after, 1),
+        },
     }
 
 
-def _model(folder: Location, parent: Facts | None = None) -> Facts:
+def _model(folder: Location, parent: trained.ParentComparison | None = None) -> Facts:
     tokenizer = Tokenizer.load(folder / MODEL_FILE)
     facts: Facts = {
         "vocab_size": tokenizer.vocab_size,
@@ -170,7 +176,7 @@ def _model(folder: Location, parent: Facts | None = None) -> Facts:
         facts["llama_cpp_pre_tokenizer"], facts["llama_cpp_note"] = llama_pre_tokenizer(model)
     facts["merges"] = len(model.merges)
     if parent:
-        added = range(model.vocab_size - parent["added_tokens"], model.vocab_size)[:SHOWN]
+        added = range(model.vocab_size - parent.added_tokens, model.vocab_size)[:SHOWN]
         facts |= _parent(parent) | {"first_added": [{"id": n, "token": name(n)} for n in added]}
     else:  # a merge that was inherited from another library has a count of 0
         merges = zip(model.merges, model.counts or repeat(None), strict=False)
@@ -185,8 +191,8 @@ def _model(folder: Location, parent: Facts | None = None) -> Facts:
     }
 
 
-def _shards(_: Location, manifest: Manifest) -> Facts:
-    layout, counts = manifest["layout"], Counter(shard["split"] for shard in manifest["shards"])
+def _shards(_: Location, manifest: shards.ShardManifest) -> Facts:
+    layout, counts = asdict(manifest.layout), Counter(shard.split for shard in manifest.shards)
     return {
         "shard_format": layout["format"],
         **_pick(layout, "dtype", "vocab_size", "bos_id", "eos_id", "pack", "packing", "pad_id"),
@@ -202,32 +208,34 @@ def _shards(_: Location, manifest: Manifest) -> Facts:
             "appends",
         ),
         "splits": [
-            {"split": split, "shards": counts[split], **totals}
-            for split, totals in manifest["splits"].items()
+            {"split": split, "shards": counts[split], **totals.to_json()}
+            for split, totals in manifest.splits.items()
         ],
-        "sources": [{"source": name, **totals} for name, totals in manifest["sources"].items()],
-        "tokenizer_sha256": manifest["tokenizer"]["sha256"],
-        **_pick(manifest["tokenizer"], "engine", "losses"),
+        "sources": [
+            {"source": name, **totals.to_json()} for name, totals in manifest.sources.items()
+        ],
+        "tokenizer_sha256": manifest.tokenizer.sha256,
+        **_pick(manifest.tokenizer, "engine", "losses"),
     }
 
 
-def _evaluation(folder: Location, manifest: Manifest) -> Facts:
+def _evaluation(folder: Location, manifest: evaluation.EvaluationManifest) -> Facts:
     return {
         **_pick(manifest, "documents", "text_bytes", "groups"),
         "tokenizers": [
-            {name: value for name, value in tokenizer.items() if name != "sha256"}
-            for tokenizer in manifest["tokenizers"]
+            {name: value for name, value in tokenizer.to_json().items() if name != "sha256"}
+            for tokenizer in manifest.tokenizers
         ],
         "page": str(folder / evaluation.PAGE_NAME),
     }
 
 
 def _unfinished(folder: Location) -> Facts:
-    run = read_sealed(folder / RUN_FILE, f"Delete {folder} and run its command again.")
+    run = read_run(folder)
     done = dict(_work_done(folder / WORK_FOLDER))
-    return _heading(folder, run["format"], "unfinished") | {
-        "release": run["release"],
-        **_pick(run["identity"] or {}, "model", "vocab_size"),
+    return _heading(folder, run.format, "unfinished") | {
+        "release": run.release,
+        **_pick(run.identity or {}, "model", "vocab_size"),
         "saved": {name: count for name, count in done.items() if count},
     }
 
@@ -245,9 +253,10 @@ def _work_done(work: Location) -> Iterator[tuple[str, int]]:
         yield meaning, len(markers.tasks(f"{kind}/"))
 
 
-_FORMATS: dict[str, tuple[int, Callable[[Location, Manifest], Facts]]] = {
-    table.FORMAT: (table.VERSION, _word_table),
-    trained.FORMAT: (trained.VERSION, _tokenizer),
-    shards.FORMAT: (shards.VERSION, _shards),
-    evaluation.FORMAT: (evaluation.VERSION, _evaluation),
+# How to read each kind of folder's manifest, and how to describe it.
+_FORMATS: dict[str, tuple[Callable[[Location], Manifest], Callable[[Location, Any], Facts]]] = {
+    table.FORMAT: (table.WordTableManifest.read, _word_table),
+    trained.FORMAT: (trained.TokenizerManifest.read, _tokenizer),
+    shards.FORMAT: (shards.read_shard_manifest, _shards),
+    evaluation.FORMAT: (evaluation.EvaluationManifest.read, _evaluation),
 }

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from bpe_spark.evaluation.folder import PAGE_NAME
 from bpe_spark.progress import log
-from bpe_spark.shards import folder as shards
+from bpe_spark.shards import manifest as shards
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest
@@ -23,7 +23,7 @@ Splits = dict[str, Location]  # the folder of each split that has shards
 
 
 def trainer_lines(folder: ShardFolder) -> Iterator[str]:
-    root, names = folder.location, folder.manifest["splits"]
+    root, names = folder.location, folder.manifest.splits
     splits = {
         name: root / name if len(names) > 1 else root for name in names if folder.shards(name)
     }
@@ -102,7 +102,7 @@ def _mds(folder: ShardFolder, splits: Splits) -> Iterator[str]:
     places = f"local={in_python(splits['train'])}"
     if not folder.location.is_local:
         # A cache keeps the first index that it saw, so each state of the folder gets a new one.
-        cache = f"/tmp/streaming-{folder.manifest['xxh3_128'][:12]}"
+        cache = f"/tmp/streaming-{folder.manifest.checksum[:12]}"
         places = f'remote={in_python(splits["train"])}, local="{cache}"'
     yield f"Or with Streaming: StreamingDataset({places}, batch_size=batch_size)"
 
@@ -128,15 +128,15 @@ _LINES = {
 }
 
 
-def tell_how_to_read(manifest: Manifest, folder: Location) -> None:
-    for line in _lines(manifest, folder):
+def tell_how_to_read(folder: Location) -> None:
+    for line in _lines(Manifest.read(folder), folder):
         log.info(line)
 
 
 def _lines(manifest: Manifest, folder: Location) -> Iterator[str]:
-    match manifest["format"]:
+    match manifest.format:
         case shards.FORMAT:
-            written = shards.ShardFolder(folder, manifest)
+            written = ShardFolder(folder, shards.read_shard_manifest(folder))
             layout = written.layout
             rows = f", sequence_length={layout.pack}" if layout.pack else ""
             rows += ", boundaries=True" * layout.is_best_fit
@@ -144,7 +144,7 @@ def _lines(manifest: Manifest, folder: Location) -> Iterator[str]:
             yield from trainer_lines(written)
         case trained.FORMAT:
             yield f"Load it in Python: bpe_spark.Tokenizer.load({in_python(folder)})"
-            if folder.is_local and any(file["name"] == JSON_FILE for file in manifest["files"]):
+            if folder.is_local and any(file["name"] == JSON_FILE for file in manifest.files):
                 yield f"Or with transformers: AutoTokenizer.from_pretrained({in_python(folder)})"
         case table.FORMAT:
             words = f"--words {shlex.quote(str(folder))}"

@@ -20,7 +20,7 @@ ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoft
 
 
 def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
-    from bpe_spark.commands.precompile import head_start
+    from bpe_spark.commands.precompile import precompile_in_background
     from bpe_spark.spark.runners import launch
 
     if given["dry_run"]:
@@ -30,15 +30,15 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
         click.echo("\n".join(preview_lines(dry_run(take(arguments.preview_class(taken), given)))))
         return
     settings = take(SparkOptions, given)
-    with head_start(stage.partition(":")[0], settings), launch(settings) as runner:
-        manifest = deferred(f"commands.{stage}")(runner, take(taken, given))
+    with precompile_in_background(stage.partition(":")[0], settings), launch(settings) as runner:
+        deferred(f"commands.{stage}")(runner, take(taken, given))
     from bpe_spark.cli.next_steps import tell_how_to_read
 
     folder = take(OutputOptions, given).folder
     if taken is arguments.RunArguments:
         log.info(f"The tokenizer is in {folder / 'tokenizer'}.")
         folder /= "shards"
-    tell_how_to_read(manifest, folder)
+    tell_how_to_read(folder)
 
 
 @command("--input corpus/ --output words", first="input output dry_run overwrite")
@@ -83,12 +83,12 @@ def mix(**given: Any) -> None:
     if not given["dry_run"]:
         _run_stage("mix:mix_command", arguments.MixArguments, given)
         return
-    from bpe_spark.commands.mix import preview_mix
-    from bpe_spark.commands.shard_summary import share_lines
+    from bpe_spark.commands.mix import planned_shares
+    from bpe_spark.shards.summary import share_lines
 
-    planned = preview_mix(take(arguments.MixPreviewArguments, given))
-    click.echo("\n".join(map(printable, share_lines(planned["sources"]))))
-    click.echo(f"Would write {planned['tokens']:,} training tokens.")
+    shares = planned_shares(take(arguments.MixPreviewArguments, given))
+    click.echo("\n".join(map(printable, share_lines(shares))))
+    click.echo(f"Would write {sum(share.tokens for share in shares.values()):,} training tokens.")
 
 
 @command(

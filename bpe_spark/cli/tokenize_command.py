@@ -68,13 +68,14 @@ def _show_conversation(
     text: str, tokenizer: "Tokenizer", options: _Arguments, as_json: bool
 ) -> None:
     from bpe_spark.cli.tokenize_text import tokenized_conversation
-    from bpe_spark.commands.chat_setup import chat_settings, reading_for, reading_of
+    from bpe_spark.commands.arguments import read_options, with_loss
+    from bpe_spark.tokenizer.chat_templates import chat_settings
 
-    reading = reading_of(options)
+    reading = read_options(options)
     limit = reading.max_document_bytes
     settings = chat_settings(tokenizer, options, options, limit, options.allow_special)
     mode = vars(options.only(Mode)) | vars(options.only(SpecialOptions))
-    reading = reading_for(reading, options, settings)
+    reading = with_loss(reading, options, settings)
     for shown in tokenized_conversation(text, reading, tokenizer, **mode):
         lines = [*map(printable, shown["text"].split("\n")), f"IDs: {shown['ids']}"]
         share = f"{sum(shown['loss_mask']):,} of {len(shown['ids']):,}"

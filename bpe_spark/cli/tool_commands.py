@@ -45,21 +45,24 @@ def decode(folder: str, **given: Any) -> None:
 def verify(folder: str, **given: Any) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
     from bpe_spark.cli.inspect import stages_of_run
-    from bpe_spark.shards.folder import FORMAT
+    from bpe_spark.shards.manifest import FORMAT, read_shard_manifest
     from bpe_spark.shards.verify import verify_shards
-    from bpe_spark.storage.manifest import read_manifest, verify_files
+    from bpe_spark.storage.manifest import Manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     root = Location.of(folder, given["storage_options"])
     stages = stages_of_run(root)
     for location in stages or [root]:
-        manifest = read_manifest(location)
-        if manifest["format"] == FORMAT:
+        manifest = Manifest.read(location)
+        if manifest.format == FORMAT:
             verify_shards(location)
         else:
-            verify_files(location, manifest["files"])
-        click.echo(printable(f"{location}: all {len(manifest['files']):,} files are intact."))
-    if stages and manifest["tokenizer"]["sha256"] != Tokenizer.load(root / "tokenizer").sha256:
+            verify_files(location, manifest.files)
+        click.echo(printable(f"{location}: all {len(manifest.files):,} files are intact."))
+    if not stages:
+        return
+    encoded_with = read_shard_manifest(root / "shards").tokenizer
+    if encoded_with.sha256 != Tokenizer.load(root / "tokenizer").sha256:
         raise BpeSparkError(
             f"{root / 'shards'} was encoded with another tokenizer than {root / 'tokenizer'}. "
             "Encode it again, with --overwrite."
@@ -87,7 +90,8 @@ def convert(**given: Any) -> None:
     from bpe_spark.commands.convert import convert_command
 
     arguments = take(ConvertArguments, given)
-    tell_how_to_read(convert_command(arguments), arguments.folder)
+    convert_command(arguments)
+    tell_how_to_read(arguments.folder)
 
 
 @command("", name="compile")

@@ -1,10 +1,15 @@
-"""All that each stage takes: its flags, its config keys and its Python keywords."""
+"""The arguments of each command, as one class that joins the groups of options it takes.
+
+The command's flags, config keys and Python keywords are all made from that class. The checks here
+are those between options of different groups.
+"""
 
 import os
 from dataclasses import replace
 from typing import Any
 
-from bpe_spark.chat.options import ChatOptions, ConversationOptions
+from bpe_spark.chat.options import ALL, ChatOptions, ConversationOptions
+from bpe_spark.chat.settings import ChatSettings
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.options import Options, a_path, option, path_check, some_text, tuning
@@ -16,20 +21,27 @@ from bpe_spark.trainers.options import TrainOptions
 from bpe_spark.wordcount.options import CountOptions, RuleOptions
 
 
-def is_frame(value: Any) -> bool:
+def is_dataframe(value: Any) -> bool:
+    """Recognize a classic or a Connect DataFrame, without importing PySpark."""
     return hasattr(type(value), "sparkSession")
 
 
 @path_check
-def _documents(value: Any) -> Any:
-    if not (is_frame(value) or isinstance(value, str | os.PathLike)):
+def _a_path_or_dataframe(value: Any) -> Any:
+    if not (is_dataframe(value) or isinstance(value, str | os.PathLike)):
         raise TypeError("a path, a list of paths or a Spark DataFrame")
     return value
 
 
 class InputOptions(Options):
+    """The documents that a command reads."""
+
     input: tuple[Any, ...] = option(
-        (), "Files, folders or globs of documents.", "PATH", check=_documents, required=True
+        (),
+        "Files, folders or globs of documents.",
+        "PATH",
+        check=_a_path_or_dataframe,
+        required=True,
     )
     input_key: str | None = tuning(
         None, "Names a DataFrame's rows, so that a rerun skips or resumes.", "TEXT", check=some_text
@@ -40,7 +52,7 @@ class InputOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.input[1:] and any(map(is_frame, self.input)):
+        if len(self.input) > 1 and any(map(is_dataframe, self.input)):
             raise BpeSparkError(
                 "A list may hold only paths. Join DataFrames with union, or count each into a word "
                 "table of its own."
@@ -48,10 +60,12 @@ class InputOptions(Options):
 
 
 class PreviewArguments(InputOptions, StoreOptions, ReadOptions, ConversationOptions):
-    pass
+    """What a dry run takes. It needs no output."""
 
 
 class EncodingArguments(PreviewArguments, LoadOptions, EncodeOptions, ChatOptions):
+    """What `encode` and its dry run share."""
+
     append: bool = tuning(
         False, "Add the files that a finished output has not seen, as new shards."
     )
@@ -63,7 +77,7 @@ class EncodingArguments(PreviewArguments, LoadOptions, EncodeOptions, ChatOption
 
 
 class EncodePreviewArguments(EncodingArguments):
-    pass
+    """What a dry run of `encode` takes. Without a tokenizer it only lists the files."""
 
 
 EncodePreviewArguments.declared["tokenizer"] = replace(
@@ -74,12 +88,14 @@ EncodePreviewArguments.declared["tokenizer"] = replace(
 class CountArguments(
     InputOptions, OutputOptions, RuleOptions, ReadOptions, ConversationOptions, CountOptions
 ):
-    pass
+    """What `count` takes."""
 
 
 class TrainArguments(
     InputOptions, OutputOptions, TrainOptions, ReadOptions, ConversationOptions, CountOptions
 ):
+    """What `train` takes: documents or word tables, but not both."""
+
     words: tuple[Any, ...] = option(
         (), "In place of documents: word tables from `count`, which add up.", "PATH", check=a_path
     )
@@ -96,33 +112,39 @@ TrainArguments.declared["input"] = replace(InputOptions.declared["input"], requi
 
 
 class EncodeArguments(EncodingArguments, OutputOptions):
+    """What `encode` takes."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.append and self.overwrite:
             raise refusal(
                 "{append} keeps the output, and {overwrite} replaces it. Give one of them."
             )
-        if self.append and any(map(is_frame, self.input)):
+        if self.append and any(map(is_dataframe, self.input)):
             raise refusal(
                 "{append} goes by files, and a DataFrame has none. Write it to files first."
             )
 
 
 class MixPreviewArguments(MixOptions, StoreOptions):
+    """What a dry run of `mix` takes. It needs no output."""
+
     dry_run: bool = tuning(False, "Write nothing. Show what each source would give.")
 
 
 class MixArguments(MixPreviewArguments, OutputOptions):
-    pass
+    """What `mix` takes."""
 
 
 class ConvertArguments(ConvertOptions, OutputOptions):
-    pass
+    """What `convert` takes."""
 
 
 class RunArguments(
     InputOptions, OutputOptions, TrainOptions, EncodeOptions, ReadOptions, CountOptions
 ):
+    """What `run` takes. `bos` and `pad` apply to both the tokenizer and the shards."""
+
     bos: str | None = option(None, "The token before each document, and each text.", "TOKEN")
     pad: str | None = option(
         None, "The tokenizer's padding token, which also fills up rows.", "TOKEN"
@@ -130,13 +152,15 @@ class RunArguments(
 
     @property
     def has_pad(self) -> bool:
-        """Without rows, `pad` is the tokenizer's alone."""
+        """Whether a token to fill rows is given. Without `pack`, `pad` is only the tokenizer's."""
         return super().has_pad and (self.pack is not None or self.pad is None)
 
 
 class EvaluateArguments(
     InputOptions, OutputOptions, EvaluateOptions, ReadOptions, ConversationOptions
 ):
+    """What `evaluate` takes."""
+
     tokenizers: tuple[Any, ...] = option(
         (), "Folders, files or Hub names.", "T", check=a_tokenizer, required=True, flag="tokenizer"
     )
@@ -158,5 +182,34 @@ class EvaluateArguments(
 
 
 def preview_class(arguments: type[Options]) -> type[PreviewArguments]:
-    """What a dry run takes of these."""
+    """Return the class of the arguments that a command's dry run takes."""
     return EncodePreviewArguments if arguments is EncodeArguments else PreviewArguments
+
+
+def read_options(arguments: Options) -> ReadOptions:
+    """Return a command's options for reading, with those that say where conversations are."""
+    reading, conversations = arguments.only(ReadOptions), arguments.only(ConversationOptions)
+    if not conversations.chat_fields:
+        return reading
+    if reading.text_template or reading.text_field != "text":
+        raise refusal("A conversation makes the text. Leave out {text_template} and {text_field}.")
+    return replace(reading, conversations=conversations)
+
+
+def with_loss(
+    reading: ReadOptions, options: ChatOptions, chat: ChatSettings | None = None
+) -> ReadOptions:
+    """Add to the options for reading the roles or template fields that carry loss."""
+    if reading.conversations:
+        return replace(reading, chat=chat, loss_on=options.learned)
+    if options.learned in ((), (ALL,)):
+        return reading
+    if not reading.text_template:
+        raise refusal("{loss_on} needs roles or fields. Add {chat_field} or {text_template}.")
+    for name in set(options.learned) - set(reading.template.fields):
+        raise refusal(
+            "{loss_on} cannot be {!r}. Give all, or one of the template's fields: {}.",
+            name,
+            ", ".join(dict.fromkeys(reading.template.fields)),
+        )
+    return replace(reading, loss_on=options.learned)

@@ -1,11 +1,11 @@
-"""A stage's first steps: from its arguments to a source, a tokenizer and a destination."""
+"""Open what a command's arguments name: its documents, its tokenizer and its output folder."""
 
 import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from bpe_spark.commands.arguments import is_frame
+from bpe_spark.commands.arguments import is_dataframe
 from bpe_spark.errors import refusal
 from bpe_spark.readers.dataframe import FrameSource
 from bpe_spark.readers.options import ReadOptions
@@ -29,76 +29,87 @@ def open_source(
     reading: ReadOptions,
     split_points: bool = False,
 ) -> Source:
-    source = _open_documents(runner, inputs, arguments, reading, split_points)
-    source.id_list = open_id_list(arguments, reading)
+    """Open paths or a DataFrame as a source of documents, with its blocklist.
+
+    With `split_points`, one large text may be cut among tasks at safe split points.
+    """
+    input_key = getattr(arguments, "input_key", None)
+    source: Source
+    if any(map(is_dataframe, inputs)):
+        source = FrameSource(runner, inputs[0], reading, input_key)
+    elif input_key is not None:
+        raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
+    else:
+        paths = list(map(arguments.location, inputs))
+        pins = _table_versions_file(arguments, paths)
+        source = Source(paths, reading, split_points=split_points, pins=pins)
+        _check_schemas(source)
+    source.id_list = open_blocklist(arguments, reading)
     return source
 
 
-def open_id_list(store: StoreOptions, reading: ReadOptions) -> Source | None:
-    """An ID is read as a document is: a line of text, or a record's field."""
+def open_blocklist(store: StoreOptions, reading: ReadOptions) -> Source | None:
+    """Open the list of `exclude_ids`, if any, as a source whose documents are the IDs."""
     if reading.exclude_ids is None:
         return None
-    field = "{" + (reading.id_field or "id") + "}"
-    options = ReadOptions(text_template=field, split_on="line", is_id_list=True)
-    return _checked(Source([store.location(reading.exclude_ids)], options))
-
-
-def _checked(source: Source) -> Source:
-    """By the first file of each input."""
-    for file in {file.source: file for file in reversed(source.files)}.values():
-        check_schema(file, source.options)
-    return source
-
-
-def _open_documents(
-    runner: Runner,
-    inputs: Sequence[Any],
-    arguments: OutputOptions,
-    reading: ReadOptions,
-    split_points: bool,
-) -> Source:
-    key = getattr(arguments, "input_key", None)
-    if any(map(is_frame, inputs)):
-        return FrameSource(runner, inputs[0], reading, key)
-    if key is not None:
-        raise refusal("{input_key} is for a DataFrame. Files are known by their names and sizes.")
-    paths = list(map(arguments.location, inputs))
-    names = (name for name, declared in arguments.declared.items() if declared.recorded)
-    command = {name: getattr(arguments, name) for name in names} | {"input": list(map(str, paths))}
-    pins = arguments.folder / NOTES / f"tables-{fingerprint(command)}.json"
-    return _checked(Source(paths, reading, split_points=split_points, pins=pins))
-
-
-def open_destination(runner: Runner, arguments: OutputOptions) -> Destination:
-    check = partial(_require_shared, runner)
-    return Destination(arguments.folder, arguments.overwrite, runner.map, require_shared=check)
-
-
-def _require_shared(runner: Runner, places: list[Location]) -> None:
-    """Else each executor would quietly write to a disk of its own."""
-    local = [place for place in places if place.is_local]
-    if local and not runner.is_local:
-        for place, is_seen in zip(
-            local, runner.map("Checking files", Location.exists, local, 1), strict=True
-        ):
-            if not is_seen:
-                raise refusal(
-                    "{} is on this machine, and Spark's executors cannot see it. Put the inputs "
-                    "and the {output} on a store that both reach, such as S3 or HDFS.",
-                    str(place).partition(f"/{WORK_FOLDER}/")[0],
-                )
+    template = "{" + (reading.id_field or "id") + "}"
+    options = ReadOptions(text_template=template, split_on="line", is_id_list=True)
+    blocklist = Source([store.location(reading.exclude_ids)], options)
+    _check_schemas(blocklist)
+    return blocklist
 
 
 def open_tokenizer(
-    tokenizer: Tokenizer | PathLike, given: RuleOverrides, store: StoreOptions, *outputs: Location
+    tokenizer: Tokenizer | PathLike,
+    overrides: RuleOverrides,
+    store: StoreOptions,
+    outputs: Sequence[Location],
 ) -> Tokenizer:
-    """It is refused inside an output, where overwriting would remove it."""
+    """Load a tokenizer. One inside an output is refused, since overwriting would remove it."""
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
     for output in outputs:
         if isinstance(tokenizer, str | os.PathLike) and output.contains(store.location(tokenizer)):
             raise refusal(
                 "The tokenizer {} lies inside the output {}. Choose another {output}.",
-                *(tokenizer, output),
+                tokenizer,
+                output,
             )
-    return Tokenizer.load(tokenizer, **vars(given), storage_options=store.storage_options)
+    return Tokenizer.load(tokenizer, **vars(overrides), storage_options=store.storage_options)
+
+
+def open_destination(runner: Runner, arguments: OutputOptions) -> Destination:
+    check = partial(_require_visible_to_executors, runner)
+    return Destination(arguments.folder, arguments.overwrite, runner.map, require_shared=check)
+
+
+def _table_versions_file(arguments: OutputOptions, paths: list[Location]) -> Location:
+    """Name the file in which this command notes the versions of the tables that it reads.
+
+    The name depends on the options, so only a rerun of the same command finds the versions.
+    """
+    names = (name for name, declared in arguments.declared.items() if declared.recorded)
+    command = {name: getattr(arguments, name) for name in names} | {"input": list(map(str, paths))}
+    return arguments.folder / NOTES / f"tables-{fingerprint(command)}.json"
+
+
+def _check_schemas(source: Source) -> None:
+    """Refuse a missing or mistyped field early, by the schema of each input's first file."""
+    first_files = {file.source: file for file in reversed(source.files)}
+    for file in first_files.values():
+        check_schema(file, source.options)
+
+
+def _require_visible_to_executors(runner: Runner, locations: list[Location]) -> None:
+    """Refuse local paths that a cluster cannot see, or each executor would use its own disk."""
+    local = [location for location in locations if location.is_local]
+    if runner.is_local or not local:
+        return
+    are_visible = runner.map("Checking files", Location.exists, local, 1)
+    for location, is_visible in zip(local, are_visible, strict=True):
+        if not is_visible:
+            raise refusal(
+                "{} is on this machine, and Spark's executors cannot see it. Put the inputs "
+                "and the {output} on a store that both reach, such as S3 or HDFS.",
+                str(location).partition(f"/{WORK_FOLDER}/")[0],
+            )

@@ -1,7 +1,8 @@
-"""Compile kernels before a job needs them, by running stages on a few words in another process.
+"""Compile kernels before a job needs them, by running commands on a few words in another process.
 
-`carry_kernels` compiles them all into the package. `head_start` compiles those of one command on a
-machine's first local run, while Spark starts.
+`carry_kernels` compiles them all into the installed package. `precompile_in_background` compiles
+those of one command while Spark starts, on a machine's first local run. Both start this module as
+a script, with the names of the workloads to run.
 """
 
 import gc
@@ -12,7 +13,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -22,28 +22,29 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.spark.master import starts_local_spark
 from bpe_spark.spark.options import SparkOptions
 
-_STEPS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
+_WORKLOADS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
 _TEXTS = [
     "The river rises in 1887, and the rivers fall.\n" * 9,
     "Река́ поднимается. ﬁ 河水上涨。<s>" * 9,
-    " ".join(map("".join, product("aeiou", "lmnrst", "aeiou", "bdgkpt", "aeiou"))),  # tables grow
+    " ".join(map("".join, product("aeiou", "lmnrst", "aeiou", "bdgkpt", "aeiou"))),  # grows tables
 ]
 
 
 @contextmanager
-def head_start(command: str, settings: SparkOptions) -> Iterator[None]:
+def precompile_in_background(command: str, settings: SparkOptions) -> Iterator[None]:
+    """Compile the command's kernels while the block runs, if this machine has none yet."""
     with ExitStack() as stack:
         with suppress(OSError):  # the run compiles for itself what it finds missing
-            if command in _STEPS and starts_local_spark(settings) and _has_no_kernels():
+            if command in _WORKLOADS and starts_local_spark(settings) and _has_no_kernels():
                 work = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-                helper = subprocess.Popen(
-                    _command(work, *_STEPS[command]),
+                compiler = subprocess.Popen(
+                    _command_line(work, *_WORKLOADS[command]),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                 )
-                stack.enter_context(helper)
-                stack.callback(helper.kill)
+                stack.enter_context(compiler)
+                stack.callback(compiler.kill)
         yield
 
 
@@ -51,26 +52,28 @@ def _has_no_kernels() -> bool:
     return not CARRIED.exists() and not any(private_folder("kernels").iterdir())
 
 
-def _command(work: str, *steps: str) -> list[str]:
-    return [sys.executable, "-P", "-m", __name__, work, *steps]
+def _command_line(work: str, *workloads: str) -> list[str]:
+    return [sys.executable, "-P", "-m", __name__, work, *workloads]
 
 
 def carry_kernels() -> int:
-    """Return how many there are now. A fresh process compiles them, into an empty cache."""
+    """Compile every kernel into the installed package, and return how many it holds.
+
+    A fresh process with an empty cache compiles them, so that none is skipped as already cached.
+    """
     try:
         CARRIED.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CARRIED) as cache:
-            done = subprocess.run(
-                _command(cache, "everything"),
+            result = subprocess.run(
+                _command_line(cache, "everything"),
                 env=os.environ | {"NUMBA_CACHE_DIR": cache},
                 capture_output=True,
                 text=True,
                 check=False,
             )
-            if done.returncode:
-                raise BpeSparkError(
-                    f"Compiling failed: {done.stderr.strip().rpartition(chr(10))[2]}"
-                )
+            if result.returncode:
+                last_line = result.stderr.strip().rpartition("\n")[2]
+                raise BpeSparkError(f"Compiling failed: {last_line}")
             for folder in Path(cache).glob("bpe-spark-kernels-*/*"):
                 shutil.copytree(folder, CARRIED / folder.name, dirs_exist_ok=True)
     except OSError as error:
@@ -79,7 +82,7 @@ def carry_kernels() -> int:
     return len(list(CARRIED.glob("*/*.kernel")))
 
 
-def _encode(work: Path) -> None:
+def _compile_encode(work: Path) -> None:
     from bpe_spark.pretokenize.pretokenizer import PreTokenizer
     from bpe_spark.tokenizer.models.byte_bpe import BpeModel
     from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -88,17 +91,19 @@ def _encode(work: Path) -> None:
     Tokenizer.from_model(model).encode(_TEXTS[0])
 
 
-def _train(work: Path) -> None:
+def _compile_train(work: Path) -> None:
     from bpe_spark.commands.arguments import TrainArguments
     from bpe_spark.commands.train import train_command
     from bpe_spark.spark.inline import InlineRunner
 
-    (corpus := work / "corpus.txt").write_text(_TEXTS[0])
+    corpus = work / "corpus.txt"
+    corpus.write_text(_TEXTS[0])
     arguments = TrainArguments(input=(corpus,), output=work / "tokenizer", vocab_size=(260,))
     train_command(InlineRunner(), arguments)
 
 
-def _everything(folder: Path) -> None:
+def _compile_everything(folder: Path) -> None:
+    """Run the commands with every option that needs other kernels."""
     import orjson
 
     from bpe_spark.commands.arguments import EvaluateArguments, RunArguments
@@ -107,26 +112,36 @@ def _everything(folder: Path) -> None:
     from bpe_spark.spark.inline import InlineRunner
     from bpe_spark.tokenizer.models.kinds import KINDS
 
-    gc.enable()  # this step is too long to go without it
+    gc.enable()  # this workload is too long to run without it
     corpus = folder / "corpus.jsonl"
     corpus.write_bytes(b"".join(orjson.dumps({"text": text}) + b"\n" for text in _TEXTS))
+    second_language = folder / "other.txt"
+    second_language.write_text(_TEXTS[0])
     rules = {"pattern": "kimi", "normalize": ("nfc", "lowercase"), "digits": "single"}
     special = {"special_tokens": ("<s>",), "allow_special": True, "dtype": "uint32"}
-    variants: list[dict[str, Any]] = [*({"model": kind} for kind in KINDS), rules | special]
-    variants += [
+    variants: list[dict[str, Any]] = [
+        *({"model": kind} for kind in KINDS),
+        rules | special,
         {"pattern": "deepseek"},
         {"special_tokens": ("<s>",), "text_template": "<s>{text}"},
+        {"superwords_from": 320},
+        {"input": (corpus, second_language), "parity_ratios": (1, 2)},
     ]
-    (other := folder / "other.txt").write_text(_TEXTS[0])
-    variants += [{"superwords_from": 320}, {"input": (corpus, other), "parity_ratios": (1, 2)}]
-    for number, own in enumerate(variants):
-        given = partial(dict[str, Any], input=(corpus,), output=folder / str(number))
-        run_command(InlineRunner(), RunArguments(**given(vocab_size=(340,), **own)))
-    compared = given(output=folder / "report", tokenizers=(folder / "0/tokenizer",))
-    evaluate_command(InlineRunner(), EvaluateArguments(**compared))
+    for number, variant in enumerate(variants):
+        options: dict[str, Any] = {"input": (corpus,), "vocab_size": (340,), **variant}
+        run_command(InlineRunner(), RunArguments(output=folder / str(number), **options))
+    evaluation = EvaluateArguments(
+        input=(corpus,), output=folder / "report", tokenizers=(folder / "0/tokenizer",)
+    )
+    evaluate_command(InlineRunner(), evaluation)
 
 
 if __name__ == "__main__":
     gc.disable()  # compiling makes millions of objects, and this process is soon gone
-    for step in sys.argv[2:]:
-        {"encode": _encode, "train": _train, "everything": _everything}[step](Path(sys.argv[1]))
+    compilers = {
+        "encode": _compile_encode,
+        "train": _compile_train,
+        "everything": _compile_everything,
+    }
+    for workload in sys.argv[2:]:
+        compilers[workload](Path(sys.argv[1]))

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from bpe_spark.arrays import U8
-from bpe_spark.tokenizer.models.alphabet import unspell
+from bpe_spark.tokenizer.models.byte_bpe import unspell
 from bpe_spark.tokenizer.models.kinds import MERGES
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.tokenizer import Tokenizer

@@ -1,6 +1,6 @@
 """Leave out of a mix the training documents that some folder holds out, and the duplicates."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,14 +11,36 @@ from bpe_spark.dedup.hash_join import LeftOut
 from bpe_spark.dedup.jobs import HashJoinJobs
 from bpe_spark.dedup.key_files import Selection
 from bpe_spark.dedup.keys import KeyStream
-from bpe_spark.mixing.source_shards import SourceShard
-from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.holdout import file_aliases, rewordings
-from bpe_spark.shards.keys import record_keys
+from bpe_spark.mixing.folders import MixInputs
+from bpe_spark.mixing.source_shards import SourceShard, SourceShards
+from bpe_spark.shards.holdout import Holdouts
+from bpe_spark.shards.keys import decoded_keys, record_keys
+from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.shared_tokenizer import SharedTokenizer
+from bpe_spark.spark.runner import Runner
+from bpe_spark.storage import Location
 
-Pools = dict[str, list[SourceShard]]  # by split
 KeyReader = Callable[[Shard], Iterator[Array]]
+
+
+def drop_held_out_and_duplicates(
+    runner: Runner, inputs: MixInputs, options: MixOptions, output: Location
+) -> SourceShards:
+    """Return the mix's source shards, each with the documents that it must leave out."""
+    source_shards, may_leak = inputs.source_shards, inputs.holdouts.may_leak
+    if not (may_leak or options.deduplicate):
+        return source_shards
+    tokenizer = SharedTokenizer(inputs.tokenizer.sha256, runner.share(inputs.tokenizer.serialize()))
+    text_keys = partial(decoded_keys, tokenizer, inputs.keeps_masks)
+    deduplicator = MixDeduplicator(
+        HashJoinJobs(runner, output), text_keys, options.sources_left_out
+    )
+    if may_leak:
+        source_shards = deduplicator.without_held_out(source_shards, inputs.holdouts)
+    if options.deduplicate:
+        source_shards = deduplicator.without_duplicates(source_shards)
+    return source_shards
 
 
 @dataclass(frozen=True)
@@ -29,13 +51,13 @@ class MixDeduplicator:
     text_keys: KeyReader
     ignored: Collection[str]
 
-    def without_held_out(self, source_shards: Pools, folders: Sequence[ShardFolder]) -> Pools:
+    def without_held_out(self, source_shards: SourceShards, holdouts: Holdouts) -> SourceShards:
         """Find them by their texts, and by their records where two folders word those otherwise."""
         train, validation = source_shards["train"], source_shards["validation"]
         by_text = self.jobs.match("held_out", "text", self._texts(validation), self._texts(train))
         train = _less(train, by_text)
-        pairs = list(rewordings(folders))
-        readers = [partial(record_keys, own) for own in file_aliases(folders)] if pairs else []
+        pairs = holdouts.rewordings
+        readers = [partial(record_keys, names) for names in holdouts.file_aliases] if pairs else []
         for number in sorted({number for pair in pairs for number in pair}):
             others = {other for pair in pairs if number in pair for other in pair} - {number}
             listed = [
@@ -54,7 +76,7 @@ class MixDeduplicator:
             )
         return source_shards | {"train": train}
 
-    def without_duplicates(self, source_shards: Pools) -> Pools:
+    def without_duplicates(self, source_shards: SourceShards) -> SourceShards:
         documents = self._texts(
             source_shard for split in source_shards.values() for source_shard in split
         )

@@ -7,14 +7,19 @@ driver never sees a document.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from bpe_spark.arrays import I64, U64, Array
-from bpe_spark.mixing.source_shards import Size, SourceShard
+from bpe_spark.errors import refusal
+from bpe_spark.mixing.shares import wanted_tokens
+from bpe_spark.mixing.source_shards import Size, Sizes, SourceShard, SourceShards
+from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shuffle import shuffle_keys
+from bpe_spark.spark.runner import Runner
 
 _BIN_BITS = 8
 _BINS = 1 << _BIN_BITS
@@ -129,3 +134,50 @@ class SourceSampling:
     def _keys(self, source_shard: SourceShard) -> U64:
         seed = xxh3_64_intdigest(b"draw %d" % source_shard.folder, self.seed)
         return shuffle_keys(source_shard.first, source_shard.shard.documents, seed)
+
+
+def sample_sources(
+    runner: Runner, source_shards: SourceShards, sizes: Sizes, options: MixOptions
+) -> dict[str, SourceSampling]:
+    """Choose each split's documents: a share of each source to train on, and all to validate on."""
+    if not options.overlong:
+        _refuse_overlong(sizes, options)
+    wanted = wanted_tokens(sizes["train"], options)
+    draws = {name: Draw.of(size, wanted[name]) for name, size in sizes["train"].items()}
+    train = _find_thresholds(
+        runner, SourceSampling(draws, options.seed or 0), source_shards["train"]
+    )
+    if not train.documents:
+        raise refusal("{tokens} is too few for even one document. Raise it.")
+    if "validation" not in sizes:
+        return {"train": train}
+    left_out = dict.fromkeys(options.sources_left_out, Size())
+    return {"train": train, "validation": SourceSampling.of_all(sizes["validation"] | left_out)}
+
+
+def _refuse_overlong(sizes: Sizes, options: MixOptions) -> None:
+    for name in sizes["train"].keys() - options.sources_left_out:
+        if count := sum(sizes[split][name].overlong for split in sizes):
+            raise refusal(
+                "{} has conversations that are longer than a row: {:,}. "
+                "Raise {pack}, or use {overlong:truncate} or {overlong:drop}.",
+                name,
+                count,
+            )
+
+
+def _find_thresholds(
+    runner: Runner, sampling: SourceSampling, source_shards: list[SourceShard]
+) -> SourceSampling:
+    """Run a job for each finer range of keys, until every source's threshold is known."""
+    while unsettled := {name for name, draw in sampling.draws.items() if draw.open_bits}:
+        asked = [
+            shard for shard in source_shards if shard.source is None or shard.source in unsettled
+        ]
+        partitions = min(len(unsettled), runner.slots)
+        send = partial(sampling.send_histograms, partitions)
+        for narrowed in runner.shuffle(
+            "Choosing documents", send, asked, 1, sampling.narrow, partitions
+        ):
+            sampling = replace(sampling, draws=sampling.draws | narrowed)
+    return sampling

@@ -120,6 +120,7 @@ def sizes_by_split(
     )
 
 
+SourceShards = dict[str, list[SourceShard]]  # by split
 Sizes = dict[str, dict[str, Size]]  # by split, then by source
 
 

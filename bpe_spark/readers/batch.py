@@ -11,7 +11,7 @@
 A step uses the columns that it knows, and passes the others on. The caller may keep a batch.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -90,34 +90,3 @@ def by_value(batch: Batch, name: str) -> Iterator[tuple[str | None, Batch]]:
 
 def joined(batches: list[Batch]) -> Batch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-
-
-def gathered(
-    batches: Iterable[Batch], most_bytes: int, size_of: Callable[[Batch], int]
-) -> Iterator[Batch]:
-    """Join small batches, since each has a fixed cost further on. A large one does not wait."""
-    held, size = list[Batch](), 0
-    for batch in batches:
-        nbytes = size_of(batch)
-        if held and size + nbytes > most_bytes:
-            yield joined(held)
-            held, size = [], 0
-        held.append(batch)
-        size += nbytes
-        if size > most_bytes // 2 or len(held) == BATCH_ROWS // 16:
-            yield joined(held)
-            held, size = [], 0
-    if held:
-        yield joined(held)
-
-
-def in_sizes(batches: Iterable[Batch], sizes: Iterable[int]) -> Iterator[Batch]:
-    """The same rows, in batches of these lengths."""
-    source, held = iter(batches), list[Batch]()
-    for size in sizes:
-        while (surplus := sum(map(len, held)) - size) < 0:
-            held.append(next(source))
-        *whole, last = held
-        cut = len(last) - surplus
-        yield joined([*whole, last[:cut]])
-        held = [last[cut:]] if surplus else []

@@ -31,7 +31,7 @@ def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
             with open_content(file, options) as content:
                 return {"file": str(file.location), "format": content.format, "bytes": file.size}
         except UnreadableError as error:
-            return UnreadFile(str(file.location), error.message.render(as_flag)).entry()
+            return UnreadFile(str(file.location), error.message.render(as_flag)).to_json()
 
     for warning in listing.warnings:
         log.warning(warning)
@@ -46,7 +46,7 @@ def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
     unreadable = [entry for _, entry in entries if "why" in entry]
     return {
         "files": [entry for _, entry in entries if "format" in entry],
-        "unread": [unread.entry() for unread in listing.unread] + unreadable,
+        "unread": [unread.to_json() for unread in listing.unread] + unreadable,
         "tables": listing.tables,
     }
 

@@ -6,14 +6,21 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from bpe_spark.errors import as_flag, refusal
-from bpe_spark.readers.batch import BATCH_BYTES, Batch, joined
+from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.content import open_content
 from bpe_spark.readers.detection import UnreadableError
 from bpe_spark.readers.lines import CutFinder
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.registry import INPUT_FORMATS
 from bpe_spark.readers.sink import RecordSink
-from bpe_spark.readers.splits import DocumentDropper, InputFile, InputSplit, Segment, rejects_name
+from bpe_spark.readers.splits import (
+    DocumentDropper,
+    InputFile,
+    InputSplit,
+    Segment,
+    UnreadFile,
+    rejects_name,
+)
 from bpe_spark.readers.stats import ReadStats, Reject
 from bpe_spark.storage import Location
 
@@ -51,22 +58,6 @@ def read_split(
             yield from _read_and_count(sink, dropper, stats)
         if dropper:
             dropper.require_same_documents()
-
-
-def first_batch(split: InputSplit, options: ReadOptions) -> tuple[Batch | None, float]:
-    """Read about one batch from the split's start. Also return how many stored bytes it took."""
-    batches, text_bytes, stored_bytes = list[Batch](), 0, 0.0
-    for segment in split.segments:
-        sink = _sink_class(options)(segment, options, list_reject=lambda _: None)
-        with suppress(UnreadableError):
-            for batch in read_segment(sink):
-                batches.append(batch)
-                text_bytes += batch["text"].nbytes
-                if text_bytes >= BATCH_BYTES // 2:
-                    stored_bytes += segment.nbytes * min(sink.share_read(), 1)
-                    return joined(batches), stored_bytes
-        stored_bytes += segment.nbytes
-    return joined(batches) if batches else None, stored_bytes
 
 
 def check_schema(file: InputFile, options: ReadOptions) -> None:
@@ -122,7 +113,7 @@ def _read_and_count(
         if file.named:
             raise refusal("Cannot read {}: {}.", file.location, error.message) from error
         stats.patterns |= sink.counts.patterns
-        stats.unread.append((str(file.location), error.message.render(as_flag)))
+        stats.unread.append(UnreadFile(str(file.location), error.message.render(as_flag)))
         return
     if segment.end is not None:
         stats.lines[segment.file] = sink.lines

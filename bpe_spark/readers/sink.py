@@ -23,7 +23,7 @@ from bpe_spark.readers.batch import (
 )
 from bpe_spark.readers.filter.columns import SURROGATE, Column, as_strings, rounded_ids, taken
 from bpe_spark.readers.options import ReadOptions, RecordField
-from bpe_spark.readers.splits import Segment
+from bpe_spark.readers.splits import Segment, UnreadFile
 from bpe_spark.readers.stats import Counts, Reject
 
 MoreColumns = Mapping[str, Ranges | Array]  # for a batch, by name, with a row for each text
@@ -63,9 +63,7 @@ class RecordSink:
     counts: Counts = dataclasses.field(default_factory=Counts)
     member: str = ""  # in an archive, the name being read, which is also the default ID
     has_blank_nulls: bool = False  # as in a CSV, where "" is also a missing value
-    unread: list[tuple[str, str]] = dataclasses.field(
-        default_factory=list
-    )  # an archive's (member, why)
+    unread: list[UnreadFile] = dataclasses.field(default_factory=list)  # an archive's members
 
     @cached_property
     def carried_fields(self) -> list[RecordField]:

@@ -4,12 +4,13 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 from urllib.parse import unquote
 
 from bpe_spark.errors import refusal
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
+from bpe_spark.storage.manifest import Record
 from bpe_spark.storage.walk import has_version
 
 if TYPE_CHECKING:
@@ -64,23 +65,21 @@ class InputFile:
         stored.seek(0)
 
 
-class UnreadFile(NamedTuple):
-    """A file that is not read. It may stand for `file_count` files that have the same reason."""
+class UnreadFile(Record):
+    """A file among the inputs that is not read, as manifests and dry runs list it."""
 
     file: str
+    """Its path."""
     why: str
+    """The reason, in words."""
     file_count: int = 1
+    """How many files the entry stands for, since millions may have the same reason."""
 
     @property
     def reason(self) -> str:
         if self.file_count == 1:
             return self.why
         return f"{self.why}; the same goes for {self.file_count - 1:,} more"
-
-    def entry(self) -> dict[str, Any]:
-        """Return its entry in the `unread` list of a manifest or a dry run."""
-        count = {"file_count": self.file_count} if self.file_count > 1 else {}
-        return {"file": self.file, "why": self.reason, **count}
 
     def __str__(self) -> str:
         return f"{self.file}: {self.reason}"

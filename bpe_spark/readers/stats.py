@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
-from bpe_spark.readers.splits import InputSplit
+from bpe_spark.readers.splits import InputSplit, UnreadFile
 
 
 class Reject(NamedTuple):
@@ -84,7 +84,7 @@ class ReadStats(Counts):
 
     sources: dict[str, Counts] = field(default_factory=dict)
     rejects: list[Reject] = field(default_factory=list)
-    unread: list[tuple[str, str]] = field(default_factory=list)  # (file, why it was not read)
+    unread: list[UnreadFile] = field(default_factory=list)
     # By file index, the number of lines in each segment that a later split continues.
     lines: dict[int, int] = field(default_factory=dict)
     normalized: int = 0  # texts that a normalizer changed

@@ -1,12 +1,12 @@
 """Batches of encoded documents. Their `input_ids` hold the separators, and are never empty."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.readers.batch import Batch, joined, to_arrow, to_numpy, with_column
+from bpe_spark.readers.batch import Batch, to_arrow, to_numpy, with_column
 from bpe_spark.shards.layout import Layout
 
 # A weight measures memory in tokens. Besides its own, a document weighs as much as 16 more.
@@ -64,34 +64,3 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
 def weights_of(batch: Batch, padding: int = 0) -> I64:
     """Weigh each document, which may yet get that much `padding`."""
     return lengths_of(batch) + max(DOCUMENT_WEIGHT, padding)
-
-
-class Rebatcher:
-    """Makes batches of up to a weight, or of one heavier document, however the documents come."""
-
-    def __init__(self, most_weight: int, weigh: Callable[[Batch], I64] = weights_of) -> None:
-        self._most_weight, self._weigh = most_weight, weigh
-        self._held: list[Batch] = []
-        self.weight = 0  # of those
-
-    def add(self, batch: Batch) -> Iterator[Batch]:
-        """Take a batch, and yield those that are full."""
-        weights, start = offsets_of(self._weigh(batch)), 0
-        while start < len(batch):
-            reach = weights[start] + self._most_weight - self.weight
-            stop = max(int(weights.searchsorted(reach, "right")) - 1, start + (not self._held))
-            if stop > start:
-                self._held.append(batch[start:stop])
-                self.weight += int(weights[stop] - weights[start])
-            if stop < len(batch) or self.weight >= self._most_weight:
-                yield from self.flush()
-            start = stop
-
-    def flush(self) -> list[Batch]:
-        held, self._held, self.weight = self._held, [], 0
-        return [joined(held)] if held else []
-
-    def rebatched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            yield from self.add(batch)
-        yield from self.flush()

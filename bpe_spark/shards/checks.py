@@ -4,9 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 
 from bpe_spark.errors import dead_end, refusal
+from bpe_spark.readers.accounting import (
+    require_documents,
+    require_few_sources,
+    require_source_field,
+)
+from bpe_spark.readers.source import Source
 from bpe_spark.readers.stats import ReadStats
 from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.manifest import EncodedSource
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -28,7 +35,26 @@ def require_readable(layout: Layout, tokenizer: Tokenizer, options: ShardOptions
         )
 
 
-def require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCounts]) -> None:
+def require_useful_shards(
+    source: Source,
+    options: EncodeOptions,
+    counts: Sequence[EncodeCounts],
+    sources: Mapping[str, EncodedSource],
+    shards: Mapping[str, Sized],
+    is_append: bool,
+) -> None:
+    """Make the checks that need the whole input read. An append may lack what the folder has."""
+    stats = ReadStats.total(split.stats for split in counts)
+    require_documents(source.options, stats, is_append)
+    _require_choice_of_special(options, counts)
+    if not is_append:
+        require_source_field(source.options, sources, stats)
+        _require_ids(source.id_field, counts)
+        _require_each_split(shards, options)
+    require_few_sources(sources)
+
+
+def _require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCounts]) -> None:
     """Special tokens in most documents may be meant as such, as in chats rendered beforehand."""
     if options.allow_special is not None:
         return
@@ -48,14 +74,14 @@ def require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCou
             )
 
 
-def require_ids(id_field: str | None, counts: Sequence[EncodeCounts]) -> None:
+def _require_ids(id_field: str | None, counts: Sequence[EncodeCounts]) -> None:
     """A mistyped field would leave every document without the ID to trace or remove it by."""
     documents = sum(split.documents for split in counts)
     if id_field and 0 < documents <= sum(split.without_id for split in counts):
         raise dead_end("No document has a value for {id_field}. Check it, dotted if it is nested.")
 
 
-def require_each_split(shards: Mapping[str, Sized], options: EncodeOptions) -> None:
+def _require_each_split(shards: Mapping[str, Sized], options: EncodeOptions) -> None:
     if not any(map(len, shards.values())):
         raise dead_end("The tokenizer gives no token for any document. Check {tokenizer}.")
     for split in (split for split in shards if not len(shards[split])):

@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from bpe_spark.readers.batch import (
     with_column,
 )
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.read import first_batch, read_split
+from bpe_spark.readers.read import read_split
 from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.readers.stats import ReadStats
@@ -45,8 +44,6 @@ from bpe_spark.storage import Location
 from bpe_spark.tokenizer.alignment import token_ranges
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.options import Mode
-
-_SAMPLE_BYTES = 256 << 10
 
 
 @dataclass
@@ -80,16 +77,27 @@ class SplitEncoder:
         self, split: InputSplit, counts: dict[int, EncodeCounts]
     ) -> Iterator[tuple[str, Batch]]:
         """Each batch with the split that it goes to, `train` or `validation`."""
-        own = counts[split.index] = EncodeCounts()
+        split_counts = counts[split.index] = EncodeCounts()
         sinks = deque[RecordSink](maxlen=1)
-        return self.encoded(split, self.documents(split, own, sinks), own, sinks)
+        batches = self.documents(split, split_counts, sinks, self.work)
+        return self.encoded(split, batches, split_counts, sinks)
 
     def documents(
-        self, split: InputSplit, own: EncodeCounts, sinks: deque[RecordSink]
+        self,
+        split: InputSplit,
+        counts: EncodeCounts,
+        sinks: deque[RecordSink],
+        rejects_folder: Location | None,
     ) -> Iterator[Batch]:
-        """`sinks` gets each segment's sink ahead of its batches."""
-        settings: dict[str, Any] = {"columns": ("source", "id"), "on_segment": sinks.append}
-        return read_split(split, self.reading, own.stats, self.work, **settings)
+        """Read the split's documents. `sinks` gets each segment's sink ahead of its batches."""
+        return read_split(
+            split,
+            self.reading,
+            counts.stats,
+            rejects_folder,
+            columns=("source", "id"),
+            on_segment=sinks.append,
+        )
 
     def encoded(
         self,
@@ -127,18 +135,6 @@ class SplitEncoder:
             for name, is_chosen in ("train", ~is_held_out), ("validation", is_held_out):
                 if len(rows := np.flatnonzero(is_chosen & has_tokens)):
                     yield name, taken(batch, rows)
-
-    def tokens_per_byte(self, split: InputSplit) -> float:
-        """Of the split as it is stored, judged by its start."""
-        batch, stored_bytes = first_batch(split, self.reading)
-        if batch is None:
-            return 0
-        nbytes = texts_of(batch).nbytes
-        sample = batch.take(to_arrow(np.arange(0, len(batch), max(nbytes // _SAMPLE_BYTES, 1))))
-        texts = texts_of(sample)
-        tokens = len(self._encode(texts, ranges_in(sample, "markup")).ids) * nbytes / texts.nbytes
-        separators = len(batch) * len(self.layout.prefix + self.layout.suffix)
-        return (tokens + separators) / max(stored_bytes, 1)
 
     def keys_as_stored(self, batch: Batch) -> Array:
         """Make the keys that these documents would have if they were decoded from shards."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.manifest import ShardManifest, read_shard_manifest
 from bpe_spark.shards.pinning import PinnedFile, Stamp, stamps_in
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
@@ -15,16 +16,12 @@ from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, read_inputs
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
-    Manifest,
-    read_manifest,
     verify_files,
 )
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-FORMAT = "shard folder"
-VERSION = 4
 TOKENIZER_FOLDER = "_tokenizer"
 TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
 
@@ -32,7 +29,7 @@ TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
 @dataclass(frozen=True)
 class ShardFolder:
     location: Location
-    manifest: Manifest
+    manifest: ShardManifest
     stamps: dict[str, Stamp] = field(default_factory=dict)
 
     @classmethod
@@ -44,44 +41,44 @@ class ShardFolder:
         ):
             location /= "shards"
         stamps = stamps_in(location) if (location / MANIFEST_NAME).exists() else {}
-        return cls(location, read_manifest(location, FORMAT, VERSION), stamps)
+        return cls(location, read_shard_manifest(location), stamps)
 
     @property
     def files(self) -> list[FileRecord]:
         """All but an index that a stopped append may have replaced."""
         arriving = arriving_names(self.location)
-        return [record for record in self.manifest["files"] if record["name"] not in arriving]
+        return [record for record in self.manifest.files if record["name"] not in arriving]
 
     @cached_property
     def inputs(self) -> list[FileFacts]:
         """The files that its documents were encoded from. A DataFrame's folder lists none."""
-        lists = [file for file in self.manifest["files"] if file["name"].endswith(INPUTS_NAME)]
+        lists = [file for file in self.manifest.files if file["name"].endswith(INPUTS_NAME)]
         verify_files(self.location, lists)
         return [facts for file in lists for facts in read_inputs(self.location / file["name"])]
 
     def files_of_splits(self) -> dict[str, bytes]:
         """What the format has beside each split's shards, made anew."""
-        records = {record["name"]: record for record in self.manifest["files"]}
-        splits = {name: shards for name in self.manifest["splits"] if (shards := self.shards(name))}
+        records = {record["name"]: record for record in self.manifest.files}
+        splits = {name: shards for name in self.manifest.splits if (shards := self.shards(name))}
         return FORMATS[self.layout.format]().folder_files(splits, records)
 
     def tokenizer(self) -> "Tokenizer":
         from bpe_spark.tokenizer.tokenizer import Tokenizer
 
         verify_files(
-            self.location, [r for r in self.manifest["files"] if r["name"] == TOKENIZER_MODEL]
+            self.location, [r for r in self.manifest.files if r["name"] == TOKENIZER_MODEL]
         )
         return Tokenizer.from_stored(self.location / TOKENIZER_MODEL)
 
     def require_split(self, split: str) -> None:
-        if split not in (splits := self.manifest["splits"]):
+        if split not in (splits := self.manifest.splits):
             raise BpeSparkError(
                 f"{self.location} has no split {split!r}. Choose from {', '.join(splits)}."
             )
 
     def require_same_tokens(self, other: "ShardFolder") -> None:
         """One tokenizer may come as two files, and then their exports are the same."""
-        if self.manifest["tokenizer"]["sha256"] != other.manifest["tokenizer"]["sha256"]:
+        if self.manifest.tokenizer.sha256 != other.manifest.tokenizer.sha256:
             exported = self.tokenizer().tokenizer_json()
             if exported is None or exported != other.tokenizer().tokenizer_json():
                 raise BpeSparkError(
@@ -104,20 +101,24 @@ class ShardFolder:
 
     @property
     def layout(self) -> Layout:
-        return Layout(**self.manifest["layout"])
+        return self.manifest.layout
 
     def shards(self, split: str | None = None) -> list[Shard]:
         """Those of one split, or all, in order."""
         layout = self.layout
         shards = [
             Shard(
-                *(self.location, layout, entry["name"], entry["documents"], entry["tokens"]),
-                padding=entry.get("padding_tokens"),
+                self.location,
+                layout,
+                entry.name,
+                entry.documents,
+                entry.tokens,
+                padding=entry.padding_tokens,
             )
-            for entry in self.manifest["shards"]
-            if split in (None, entry["split"])
+            for entry in self.manifest.shards
+            if split in (None, entry.split)
         ]
-        form, records = FORMATS[layout.format](), {r["name"]: r for r in self.manifest["files"]}
+        form, records = FORMATS[layout.format](), {r["name"]: r for r in self.manifest.files}
         for shard in shards:
             for name in records.keys() & form.names(shard):
                 shard.pinned[name] = PinnedFile(records[name], self.stamps.get(name))

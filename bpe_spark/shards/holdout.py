@@ -4,14 +4,18 @@ A document is held out by the hash of its text, so folders with one fraction agr
 They disagree on a record if they both read it, and make different texts of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from bpe_spark.chat.options import ChatOptions
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.manifest import MixManifest
 from bpe_spark.storage.identity import fingerprint
+from bpe_spark.storage.migrations import recorded_option
 
 # Any other option of reading is taken to shape a record's text.
 _LEAVE_TEXT_ALONE = {
@@ -22,52 +26,73 @@ _TEXT_OPTIONS = sorted({*ReadOptions.declared, *ChatOptions.declared} - _LEAVE_T
 Rule = dict[str, Any]
 
 
-def shared_rule(folders: Sequence[ShardFolder], truncates: bool) -> Rule:
-    """Return the rule of a mix: what those of its folders have in common."""
-    first, *others = map(_rule_of, folders)
-    names = [name for name in first if name == "fraction" or not truncates]
-    return {name: first[name] for name in names if all(o.get(name) == first[name] for o in others)}
+@dataclass(frozen=True)
+class Holdouts:
+    """Compares the ways in which several folders hold documents out for validation."""
 
+    folders: Sequence[ShardFolder]
 
-def may_leak(folders: Sequence[ShardFolder]) -> bool:
-    if not any(folder.shards("validation") for folder in folders):
-        return False
-    fractions = {_rule_of(folder).get("fraction") for folder in folders}
-    return len(fractions) > 1 or None in fractions or any(rewordings(folders))
+    @property
+    def may_leak(self) -> bool:
+        """Whether one folder may train on a document that another holds out."""
+        if not any(folder.shards("validation") for folder in self.folders):
+            return False
+        fractions = {rule.get("fraction") for rule in self._rules}
+        return len(fractions) > 1 or None in fractions or bool(self.rewordings)
 
+    def shared_rule(self, truncates: bool) -> Rule:
+        """Return the rule of a mix: what those of its folders have in common."""
+        first, *others = self._rules
+        return {
+            name: value
+            for name, value in first.items()
+            if name == "fraction" or not truncates
+            if all(other.get(name) == value for other in others)
+        }
 
-def rewordings(folders: Sequence[ShardFolder]) -> Iterator[tuple[int, int]]:
-    """Yield the numbers of each two folders that may have made different texts of one record."""
-    ways = [_rule_of(folder).get("texts") for folder in folders]
-    if None not in ways and len(set(ways)) == 1:
-        return
-    files = [set(paths.values()) for paths in file_aliases(folders)]
-    for one, other in combinations(range(len(folders)), 2):
-        may_share_files = not (files[one] and files[other]) or files[one] & files[other]
-        if may_share_files and (ways[one] is None or ways[one] != ways[other]):
-            yield one, other
+    @cached_property
+    def rewordings(self) -> list[tuple[int, int]]:
+        """The numbers of each two folders that may have made different texts of one record."""
+        ways = [rule.get("texts") for rule in self._rules]
+        if None not in ways and len(set(ways)) == 1:
+            return []
+        files = [set(aliases.values()) for aliases in self.file_aliases]
+        pairs = []
+        for first, second in combinations(range(len(self.folders)), 2):
+            may_share_files = not (files[first] and files[second]) or files[first] & files[second]
+            if may_share_files and (ways[first] is None or ways[first] != ways[second]):
+                pairs.append((first, second))
+        return pairs
 
+    @cached_property
+    def file_aliases(self) -> list[dict[str, str]]:
+        """For each folder, a map from its input files to names that all folders share.
 
-def file_aliases(folders: Sequence[ShardFolder]) -> list[dict[str, str]]:
-    """For each folder, map its input files to names that all folders share.
+        Files with one last name and one size count as the same, so that a link or a copy does.
+        """
+        names: dict[tuple[str, int], str] = {}
+        sizes: dict[str, int] = {}
 
-    Files with one last name and one size count as the same, so that a link or a copy does.
-    """
-    names: dict[tuple[str, int], str] = {}
-    sizes: dict[str, int] = {}
+        def alias(path: str, size: int) -> str:
+            is_rewritten = sizes.setdefault(path, size) != size
+            name = f"{path}\0{size}" if is_rewritten else path
+            return names.setdefault((path.rpartition("/")[2], size), name)
 
-    def alias(path: str, size: int) -> str:
-        is_rewritten = sizes.setdefault(path, size) != size
-        name = f"{path}\0{size}" if is_rewritten else path
-        return names.setdefault((path.rpartition("/")[2], size), name)
+        return [
+            {facts.file: alias(facts.file, facts.bytes) for facts in folder.inputs}
+            for folder in self.folders
+        ]
 
-    return [{f.file: alias(f.file, f.bytes) for f in folder.inputs} for folder in folders]
+    @cached_property
+    def _rules(self) -> list[Rule]:
+        return list(map(_rule_of, self.folders))
 
 
 def _rule_of(folder: ShardFolder) -> Rule:
-    identity = folder.manifest["identity"]
-    if "validation_fraction" not in identity:  # a mix has the rule of its sources, if any
-        return Rule(folder.manifest.get("validation_rule") or {})
-    cut_at = identity["pack"] if identity.get("overlong") == "truncate" else None
-    options = [identity.get(name) or None for name in _TEXT_OPTIONS]
+    """Return a folder's validation fraction, and a fingerprint of how it made its texts."""
+    if isinstance(folder.manifest, MixManifest):
+        return folder.manifest.validation_rule
+    identity = folder.manifest.identity
+    cut_at = identity["pack"] if recorded_option(identity, "overlong") == "truncate" else None
+    options = [recorded_option(identity, name) or None for name in _TEXT_OPTIONS]
     return {"fraction": identity["validation_fraction"], "texts": fingerprint([options, cut_at])}

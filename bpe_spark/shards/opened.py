@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.pretokenize.ranges import bounds_within, mask_at
-from bpe_spark.readers.batch import Batch, in_sizes
+from bpe_spark.readers.batch import Batch
+from bpe_spark.readers.rebatch import in_sizes
 from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.registry import FORMATS

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bpe_spark.arrays import I64, offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.readers.batch import Batch, joined, to_arrow, to_numpy
-from bpe_spark.shards.batches import Rebatcher
+from bpe_spark.readers.rebatch import Rebatcher
 from bpe_spark.shards.loss_mask import LOSS
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
@@ -61,7 +60,7 @@ def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Callabl
 @contextmanager
 def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
     """Row groups have one length, so that the bytes do not depend on how the rows come."""
-    groups, write = Rebatcher(_GROUP_ROWS, lambda rows: np.ones(len(rows), np.int64)), None
+    groups, write = Rebatcher(_GROUP_ROWS), None
 
     def write_group(rows: Batch) -> None:
         nonlocal write

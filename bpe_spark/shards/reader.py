@@ -11,7 +11,7 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.ranges import mask_at
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.holdout import may_leak
+from bpe_spark.shards.holdout import Holdouts
 from bpe_spark.shards.loss_mask import MASK, NO_LABEL
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
@@ -72,7 +72,7 @@ class ShardReader:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         for opened in folders:
             _check(opened, folders[0], split, sequence_length)
-        if split == "train" and folders[1:] and may_leak(folders):
+        if split == "train" and folders[1:] and Holdouts(folders).may_leak:
             raise BpeSparkError(
                 f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "
                 "different fractions, or make different texts of the same files, so one may train "

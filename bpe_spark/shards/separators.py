@@ -16,6 +16,7 @@ def layout_for(
     options: EncodeOptions, tokenizer: Tokenizer, saved_as: str, reading: ReadOptions
 ) -> Layout:
     """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
+    options.check(tokenizer.kind, tokenizer.engine)
     eos_id = _given_id(tokenizer, options, "eos")
     if eos_id is None and not options.no_eos:
         eos_id = _own_eos_id(tokenizer)

@@ -14,13 +14,14 @@ import pyarrow as pa
 
 from bpe_spark.arrays import U64, mix_bits, offsets_of
 from bpe_spark.readers.batch import Batch, joined, to_numpy
+from bpe_spark.readers.rebatch import Rebatcher
 from bpe_spark.shards.batches import (
     BATCH_WEIGHT,
     DOCUMENT_WEIGHT,
-    Rebatcher,
     lengths_of,
     runs,
     taken,
+    weights_of,
 )
 from bpe_spark.shards.shard import scratch_file
 
@@ -51,7 +52,7 @@ def shuffle_keys(first: int, count: int, seed: int) -> U64:
 def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
     """Deal out documents that have a `key`, as (bucket, message)."""
     at_once = min(max(buckets * _MESSAGE_WEIGHT, BATCH_WEIGHT), SORT_WEIGHT)
-    for bucket, documents in _by_range(Rebatcher(at_once).rebatched(batches), buckets):
+    for bucket, documents in _by_range(Rebatcher(at_once, weights_of).rebatched(batches), buckets):
         yield bucket, _message(documents).to_pybytes()
 
 
@@ -71,7 +72,7 @@ def sorted_ranges(
     places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
     tokens = [0] * count
     with scratch_file() as spill:
-        batches = Rebatcher(SORT_WEIGHT).rebatched(map(opened, messages))
+        batches = Rebatcher(SORT_WEIGHT, weights_of).rebatched(map(opened, messages))
         for number, documents in _by_range(batches, bucket.total * count):
             places[number % count].append((spill.tell(), spill.write(_message(documents))))
             tokens[number % count] += int(lengths_of(documents).sum())

@@ -1,7 +1,5 @@
 """Check a folder of shards against its manifest."""
 
-from typing import Any
-
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards.folder import ShardFolder
@@ -10,13 +8,13 @@ from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import arriving_names
-from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, verify_files
+from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, StoredManifest, verify_files
 from bpe_spark.storage.output import foreign_files
 
 _FATES = ("written", "empty", "rejected", *LEFT_OUT)
 
 
-def verify_shards(folder: Location) -> dict[str, Any]:
+def verify_shards(folder: Location) -> StoredManifest:
     """Read every file, and give back the manifest if nothing is wrong."""
     opened = ShardFolder.open(folder)
     manifest, shards = opened.manifest, opened.shards()
@@ -24,22 +22,19 @@ def verify_shards(folder: Location) -> dict[str, Any]:
     _refuse_strays(opened)
     for shard in shards:
         _verify_structure(shard)
-    records = manifest["records"]
+    records = manifest.records
     if (
-        manifest["tokens"] != sum(shard.tokens for shard in shards)
-        or records["written"] != sum(shard.documents for shard in shards)
-        or records["read"] + records.get("extra_samples", 0)
-        != sum(records.get(fate, 0) for fate in _FATES)
+        manifest.tokens != sum(shard.tokens for shard in shards)
+        or records.written != sum(shard.documents for shard in shards)
+        or records.read + records.extra_samples != sum(getattr(records, fate) for fate in _FATES)
     ):
         raise refusal("The totals in {} do not add up. {}", folder / MANIFEST_NAME, REWRITE)
-    return manifest
+    return manifest.sealed()
 
 
 def _refuse_strays(folder: ShardFolder) -> None:
     """A trainer that takes a folder or a glob would read these too."""
-    listed = {record["name"] for record in folder.manifest["files"]} | arriving_names(
-        folder.location
-    )
+    listed = {record["name"] for record in folder.manifest.files} | arriving_names(folder.location)
     if strays := foreign_files(folder.location.files(), listed):
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
         raise BpeSparkError(

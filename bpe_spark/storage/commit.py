@@ -16,7 +16,7 @@ from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     Manifest,
     Spread,
-    read_manifest,
+    StoredManifest,
     read_sealed,
     unsealed,
     verify_sizes,
@@ -38,7 +38,7 @@ def swap(folder: Location, spread: Spread | None = None) -> None:
 
 
 def add_to(
-    folder: Location, moves: dict[str, str], manifest: Manifest, spread: Spread | None = None
+    folder: Location, moves: dict[str, str], manifest: StoredManifest, spread: Spread | None = None
 ) -> None:
     """Move files from the work folder, and write the manifest, under the lock."""
     write_sealed(
@@ -86,7 +86,7 @@ def complete_commit(folder: Location, spread: Spread | None = None) -> bool:
         sizes = {name: size for name, size in staged.files().items() if name in new}
         moves = [(f"{STAGING}/{name}", name) for name in sizes]
         _move_all(folder, moves, sum(sizes.values()), spread)
-        verify_sizes(folder, read_manifest(staged)["files"])
+        verify_sizes(folder, Manifest.read(staged).files)
         (staged / MANIFEST_NAME).move_to(folder / MANIFEST_NAME)
     clear_work(folder)
     return True
@@ -110,7 +110,7 @@ def _move_all(
 
 
 def listed_names(folder: Location) -> set[str]:
-    return {file["name"] for file in read_manifest(folder)["files"]}
+    return {file["name"] for file in Manifest.read(folder).files}
 
 
 def clear_work(folder: Location, but: str = "") -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from bpe_spark import __version__
 from bpe_spark.storage.commit import (
@@ -16,19 +15,40 @@ from bpe_spark.storage.commit import (
     remove_files,
     swap,
 )
+from bpe_spark.storage.identity import Identity
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
 from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
+    Manifest,
+    Record,
     Spread,
-    read_manifest,
     read_sealed,
+    restored,
     write_sealed,
 )
+from bpe_spark.storage.migrations import upgrade_run
 
 RUN = f"{WORK_FOLDER}/run.json"
 # Raise it when a work folder's files change in form or meaning, as with another plan of shards.
 RUN_VERSION = 2
+
+
+class RunRecord(Record):
+    """What an unfinished run keeps in its work folder, so that a later run can judge its work."""
+
+    format: str
+    """The kind of folder that the run is writing."""
+    version: int
+    """The `RUN_VERSION` of its work folder."""
+    release: str
+    """The version of bpe-spark that started the run."""
+    identity: Identity | None
+    """The run's options and inputs, or None while old files are being cleared away."""
+    files: list[str]
+    """The files outside the work folder that the run may have written."""
+    is_dead_end: bool
+    """Whether the run cannot finish with its options, so that any other may replace it."""
 
 
 @dataclass
@@ -63,11 +83,11 @@ class Destination:
         with locked(self.location):
             complete_commit(self.location)
             names = self.location.files()
-            ours = set(read_run(self.location)["files"]) if RUN in names else set()
+            ours = set(read_run(self.location).files) if RUN in names else set()
             if MANIFEST_NAME in names:
-                manifest = read_manifest(self.location)
+                manifest = Manifest.read(self.location)
                 ours |= listed_names(self.location)
-                write_run(self.location, manifest["format"], None, ours)
+                write_run(self.location, manifest.format, None, ours)
                 (self.location / MANIFEST_NAME).remove()
             remove_files(self.location, ours)
             clear_work(self.location)
@@ -85,12 +105,17 @@ def locked(folder: Location) -> Iterator[None]:
         (folder / WORK_FOLDER).remove_empty_folders()
 
 
-def read_run(folder: Location) -> dict[str, Any]:
-    return read_sealed(folder / RUN, f"Delete {folder} and run it again.")
+def read_run(folder: Location) -> RunRecord:
+    stored = read_sealed(folder / RUN, f"Delete {folder} and run its command again.")
+    return restored(upgrade_run(stored), RunRecord)
 
 
 def write_run(
-    folder: Location, kind: str, identity: object, files: set[str], is_dead_end: bool = False
+    folder: Location,
+    kind: str,
+    identity: Identity | None,
+    files: set[str],
+    is_dead_end: bool = False,
 ) -> None:
-    run = {"format": kind, "version": RUN_VERSION, "release": __version__, "identity": identity}
-    write_sealed(folder / RUN, run | {"files": sorted(files), "is_dead_end": is_dead_end})
+    run = RunRecord(kind, RUN_VERSION, __version__, identity, sorted(files), is_dead_end)
+    write_sealed(folder / RUN, run.to_json())

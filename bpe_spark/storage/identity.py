@@ -14,12 +14,10 @@ from typing import Any
 import msgspec
 
 from bpe_spark.options import Options
+from bpe_spark.storage.migrations import comparable_identity
 
 Identity = dict[str, Any]
 
-# What the earlier releases did where they recorded nothing. Any other such value was empty.
-_UNRECORDED = {"packing": "concat", "max_words_per_token": 4, "parity_alpha": 2}
-_RENAMED = {"word_table": "words"}
 _IN_WORDS = {
     "deduplicated_with": "its duplicates were sought among other documents",
     "reader": "another release wrote it, which reads some inputs otherwise",
@@ -57,22 +55,11 @@ def concealed(identity: Identity, names: Collection[str]) -> Identity:
     return identity | {name: fingerprint(identity[name]) for name in texts if identity[name]}
 
 
-def recorded_identity(record: dict[str, Any], ours: Identity) -> Identity:
-    """Read the identity of a manifest or an unfinished run, of any release, in today's terms."""
-    identity = {name: _UNRECORDED[name] for name in ours.keys() & _UNRECORDED}
-    identity["table_schemas"] = ours.get("table_schemas")  # unknown, where it is not recorded
-    identity |= {_RENAMED.get(name, name): value for name, value in record["identity"].items()}
-    if layout := record.get("layout"):  # it always had the resolved values
-        resolved = {"bos": layout["bos_id"], "tokenizer_name": layout["tokenizer_name"]}
-        identity |= {name: resolved[name] for name in ours.keys() & resolved}
-    return identity
-
-
 def identity_differences(
     old: Identity, new: Identity, despite: Collection[str] = ()
 ) -> dict[str, str]:
-    """Say in words how each option differs."""
-    differences = {}
+    """Say in words how each option differs between a stored identity and the current run's."""
+    old, differences = comparable_identity(old, new), {}
     for name in sorted((old.keys() | new.keys()) - {*despite}):
         before, now, words = old.get(name), new.get(name), name.replace("_", " ")
         if before in (now, fingerprint(now)) or (_is_empty(before) and _is_empty(now)):

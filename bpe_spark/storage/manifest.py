@@ -1,6 +1,8 @@
 """The manifest that marks a folder as finished, and the checksums in it.
 
-Every manifest has `format` and `version`, the `identity` of the run that wrote it, and `files`.
+`Manifest` has the fields that every manifest shares. Each kind of folder adds more in a subclass:
+see `shards/manifest.py`, `wordcount/table.py`, `trainers/folder.py` and `evaluation/folder.py`.
+A manifest of an older release passes through `migrations.py` as it is read.
 """
 
 import hashlib
@@ -10,27 +12,84 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, Any, TypedDict, TypeVar, cast
+from typing import IO, Any, ClassVar, Self, TypedDict, TypeVar, cast
 
 import msgspec
 import xxhash
 
 from bpe_spark.errors import BpeSparkError, Message, refusal, too_new
+from bpe_spark.storage.identity import Identity
 from bpe_spark.storage.location import Location
+from bpe_spark.storage.migrations import upgrade_manifest
 
 # Spark and the trainers pass over names that start with an underscore.
 MANIFEST_NAME = "_manifest.json"
-Manifest = dict[str, Any]
+StoredManifest = dict[str, Any]  # as it is in the file, and as the Python API returns it
 Stored = TypeVar("Stored")
 Spread = Callable[[str, Callable[[Any], Any], list[Any], int], list[Any]]
 _DRIVER_CHECK_BYTES = 4 << 30
 REWRITE = Message("Restore it from a copy, or write it again with {overwrite:True}.")
 
 
+_REPLACE_FOLDER = "Restore it from a copy, or delete the folder and write it again."
+
+
 class FileRecord(TypedDict):
-    name: str  # relative to the folder
+    """A file of an output folder."""
+
+    name: str
+    """Its path, relative to the folder."""
     bytes: int
+    """Its size."""
     xxh3_128: str
+    """The checksum of its content."""
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """A part of a manifest. Fields are stored in order, except those that have their default."""
+
+    def to_json(self) -> dict[str, Any]:
+        content: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        return content
+
+
+class Manifest(Record, kw_only=True):
+    """What every finished folder records. `OutputFolder.finish` fills in these fields."""
+
+    FORMAT: ClassVar[str | None] = None
+    VERSION: ClassVar[int | None] = None
+
+    format: str = ""
+    """The kind of folder, such as "word table"."""
+    version: int = 0
+    """The version of that format. A release refuses one that is newer than it knows."""
+    release: str | None = None
+    """The version of bpe-spark that wrote the folder, if it recorded that."""
+    identity: Identity = {}
+    """The options and the inputs' fingerprints that decided the output."""
+    files: list[FileRecord] = []
+    """Every file of the folder but the manifest."""
+    checksum: str = msgspec.field(default="", name="xxh3_128")
+    """The checksum of the rest of the manifest, as it was stored."""
+
+    @classmethod
+    def read(cls, folder: Location) -> Self:
+        """Read a finished folder's manifest, and refuse a folder of another kind."""
+        return cls.parse(read_stored_manifest(folder, cls.FORMAT, cls.VERSION), folder)
+
+    @classmethod
+    def parse(cls, stored: StoredManifest, folder: Location) -> Self:
+        try:
+            return restored(upgrade_manifest(stored), cls)
+        except (KeyError, msgspec.ValidationError) as error:
+            problem = f"{folder / MANIFEST_NAME} has a missing or wrong field: {error}"
+            raise BpeSparkError(f"{problem}. {_REPLACE_FOLDER}") from error
+
+    def sealed(self) -> StoredManifest:
+        """Return the JSON to store, with the long lists last and a new checksum."""
+        content = self.to_json()
+        last = {key: content.pop(key) for key in ("identity", "files", "appends") if key in content}
+        return seal(json.loads(json.dumps(content | last)))
 
 
 class RecordedFile(io.RawIOBase):
@@ -117,20 +176,19 @@ def read_sealed(
     return value
 
 
-def read_manifest(
+def read_stored_manifest(
     folder: Location, kind: str | None = None, version: int | None = None
-) -> Manifest:
-    """Read a finished folder's manifest, which must be of this `kind` and at most this version."""
+) -> StoredManifest:
+    """Read the JSON of a manifest, which must be of this `kind` and at most this version."""
     location = folder / MANIFEST_NAME
     if not location.exists():
         raise BpeSparkError(
             f"{folder} has no {MANIFEST_NAME}, so it is not a finished output of bpe-spark. "
             "Check the path, or run the command that writes it again to finish it."
         )
-    remedy = "Restore it from a copy, or delete the folder and write it again."
-    manifest = read_json(location, remedy)
+    manifest = read_json(location, _REPLACE_FOLDER)
     if not isinstance(manifest, dict) or not isinstance(manifest.get("version"), int):
-        raise BpeSparkError(f"{location} is not a manifest of bpe-spark. {remedy}")
+        raise BpeSparkError(f"{location} is not a manifest of bpe-spark. {_REPLACE_FOLDER}")
     if kind is not None and manifest.get("format") != kind:
         raise BpeSparkError(
             f"{folder} holds a {manifest.get('format')}, not a {kind}. Name the right folder."
@@ -138,7 +196,9 @@ def read_manifest(
     if version is not None and manifest["version"] > version:
         raise too_new(location, manifest["version"], version)
     if seal(manifest) != manifest:
-        raise BpeSparkError(f"{location} is damaged: its checksum does not match. {remedy}")
+        raise BpeSparkError(
+            f"{location} is damaged: its checksum does not match. {_REPLACE_FOLDER}"
+        )
     return manifest
 
 

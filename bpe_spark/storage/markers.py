@@ -39,16 +39,8 @@ class Markers:
         self, tasks: Iterable[str], kind: Any, are_intact: Callable[[list[Any]], Iterable[bool]]
     ) -> dict[str, Any]:
         """Return the results of the tasks that need not run again, and unmark damaged ones."""
-        marked = list(filter(set(self.tasks()).__contains__, tasks))
-        if done := self.read(marked, kind):
-            done = dict(compress(done.items(), are_intact(list(done.values()))))
-        if damaged := [task for task in marked if task not in done]:
-            log.warning(
-                f"Saved parts of the work that are damaged, and will be redone: {len(damaged):,}."
-            )
-        for task in damaged:
-            self._file(task).remove()
-        return done
+        marked = set(self.tasks())
+        return self._intact([task for task in tasks if task in marked], kind, are_intact)
 
     def once(
         self,
@@ -58,10 +50,25 @@ class Markers:
         is_intact: Callable[[Any], bool] = lambda _: True,
     ) -> Result:
         """Run the job and mark it, unless an earlier run has finished it."""
-        done: dict[str, Result] = self.finished([task], kind, partial(map, is_intact))
+        marked = [task] if self._file(task).exists() else []
+        done: dict[str, Result] = self._intact(marked, kind, partial(map, is_intact))
         if task not in done:
-            self.write(task, done.setdefault(task, job()))
+            done[task] = job()
+            self.write(task, done[task])
         return done[task]
+
+    def _intact(
+        self, marked: list[str], kind: Any, are_intact: Callable[[list[Any]], Iterable[bool]]
+    ) -> dict[str, Any]:
+        if done := self.read(marked, kind):
+            done = dict(compress(done.items(), are_intact(list(done.values()))))
+        if damaged := [task for task in marked if task not in done]:
+            log.warning(
+                f"Saved parts of the work that are damaged, and will be redone: {len(damaged):,}."
+            )
+        for task in damaged:
+            self._file(task).remove()
+        return done
 
     def _file(self, task: str) -> Location:
         return self.work / f"{_FOLDER}/{task}{_SUFFIX}"

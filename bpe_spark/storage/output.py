@@ -6,11 +6,12 @@ written last, and then the work folder goes. A run that replaces a finished outp
 a folder inside that output's work folder, and then swaps.
 """
 
-import json
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
+
+from msgspec.structs import replace
 
 from bpe_spark import __version__
 from bpe_spark.errors import BpeSparkError, DeadEndError, Message, refusal
@@ -26,8 +27,15 @@ from bpe_spark.storage.commit import (
     remove_files,
     swap,
 )
-from bpe_spark.storage.destination import RUN, RUN_VERSION, Destination, read_run, write_run
-from bpe_spark.storage.identity import Identity, concealed, identity_differences, recorded_identity
+from bpe_spark.storage.destination import (
+    RUN,
+    RUN_VERSION,
+    Destination,
+    RunRecord,
+    read_run,
+    write_run,
+)
+from bpe_spark.storage.identity import Identity, concealed, identity_differences
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.lock import Lock
@@ -35,8 +43,8 @@ from bpe_spark.storage.manifest import (
     MANIFEST_NAME,
     FileRecord,
     Manifest,
-    read_manifest,
-    seal,
+    StoredManifest,
+    read_stored_manifest,
     verify_files,
     verify_sizes,
     write_json,
@@ -72,9 +80,9 @@ class OutputFolder:
         private: Collection[str] = (),
     ) -> None:
         self.target = destination.location
-        self.finished: Manifest | None = None
+        self.finished: StoredManifest | None = None
         self._destination, self._inputs = destination, inputs or Inputs()
-        self._header: dict[str, Any] = {"format": kind, "version": version, "release": __version__}
+        self._format, self._version = kind, version
         self._identity, self._private = identity, private
         self._checkpoint_despite = checkpoint_despite
         self._announced: set[str] = set()
@@ -133,8 +141,8 @@ class OutputFolder:
         return [write_recorded(self.location, prefix + name, data) for name, data in files.items()]
 
     def finish(
-        self, body: dict[str, Any], files: Sequence[FileRecord], moves: dict[str, str] | None = None
-    ) -> Manifest:
+        self, manifest: Manifest, files: Sequence[FileRecord], moves: dict[str, str] | None = None
+    ) -> StoredManifest:
         """Write the manifest, and remove the work folder and whatever else the run left.
 
         `moves` has the final name of each file that is still in the work folder.
@@ -142,17 +150,22 @@ class OutputFolder:
         self._lock.check()
         if self._inputs.files and not self._private:
             files = [*files, *self.write({INPUTS_NAME: self._inputs.stored})]
-        identity = concealed(self._identity, self._private)
-        content = {**self._header, **body, "identity": identity, "files": files}
-        manifest = seal(json.loads(json.dumps(content)))
+        stored = replace(
+            manifest,
+            format=self._format,
+            version=self._version,
+            release=__version__,
+            identity=concealed(self._identity, self._private),
+            files=list(files),
+        ).sealed()
         remove_files(self.location, self._announced - {record["name"] for record in files})
         if moves:
-            add_to(self.location, moves, manifest, self._destination.spread)
+            add_to(self.location, moves, stored, self._destination.spread)
         else:
             verify_sizes(self.location, list(files))
-            write_json(self.location / MANIFEST_NAME, manifest)
+            write_json(self.location / MANIFEST_NAME, stored)
         self._close()
-        return manifest
+        return stored
 
     def _close(self) -> None:
         clear_work(self.location)
@@ -190,7 +203,7 @@ class OutputFolder:
                 return
             self._announced = listed_names(self.location)
         run = read_run(self.location) if RUN in names else None
-        self._announced.update(run["files"] if run else ())
+        self._announced.update(run.files if run else ())
         self._refuse_foreign(names, self._announced)
         if run and MANIFEST_NAME not in names and self._may_resume(run, names):
             log.info(f"Resuming the unfinished run in {self.target}.")
@@ -211,11 +224,12 @@ class OutputFolder:
                 *(self.location, foreign[0]),
             )
 
-    def _kept_output(self, was_unfinished: bool = False) -> Manifest | None:
+    def _kept_output(self, was_unfinished: bool = False) -> StoredManifest | None:
         """Return the manifest if it is this run's, or None if the output is to be replaced."""
-        manifest, overwrite = read_manifest(self.location), self._destination.overwrite
+        stored, overwrite = read_stored_manifest(self.location), self._destination.overwrite
         if overwrite and not (was_unfinished or self._destination.is_step):
             return None
+        manifest = Manifest.parse(stored, self.location)
         difference = self._difference(manifest, INPUTS_NAME)
         if difference and not overwrite:
             raise refusal(
@@ -226,21 +240,19 @@ class OutputFolder:
         if difference:
             return None
         with suppress(*[BpeSparkError] * overwrite):
-            verify_files(self.location, manifest["files"], self._destination.spread)
-            return manifest
+            verify_files(self.location, manifest.files, self._destination.spread)
+            return stored
         return None
 
-    def _may_resume(self, run: dict[str, Any], names: Iterable[str]) -> bool:
-        if run["identity"] is None or not _has_work(names):
+    def _may_resume(self, run: RunRecord, names: Iterable[str]) -> bool:
+        if run.identity is None or not _has_work(names):
             return False
-        is_readable = run["version"] == RUN_VERSION or self._checkpoint_despite
-        if not is_readable and run["format"] == self._header["format"]:
-            log.info(
-                f"bpe-spark {run['release']} left {self.target} unfinished. Starting it again."
-            )
+        is_readable = run.version == RUN_VERSION or self._checkpoint_despite
+        if not is_readable and run.format == self._format:
+            log.info(f"bpe-spark {run.release} left {self.target} unfinished. Starting it again.")
             return False
         difference = self._difference(run, _INPUTS_NOTE, self._checkpoint_despite)
-        if difference and not (self._destination.overwrite or run.get("is_dead_end")):
+        if difference and not (self._destination.overwrite or run.is_dead_end):
             raise refusal(
                 "{} holds the unfinished work of another run: {}. "
                 "Repeat that run's command to resume it, or pass {overwrite:True} to start again.",
@@ -249,21 +261,20 @@ class OutputFolder:
         return not difference
 
     def _difference(
-        self, other: dict[str, Any], its_inputs: str, despite: Collection[str] = ()
+        self, other: Manifest | RunRecord, its_inputs: str, despite: Collection[str] = ()
     ) -> str | Message:
-        if other["format"] != self._header["format"]:
-            return f"it is a {other['format']}"
+        if other.format != self._format:
+            return f"it is a {other.format}"
         if self._inputs.unknown:
             return self._inputs.unknown
-        recorded = recorded_identity(other, self._identity)
-        differences = identity_differences(recorded, self._identity, despite)
+        differences = identity_differences(other.identity or {}, self._identity, despite)
         is_listed = "input" in differences and self._inputs.files
         if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
             differences["input"] += f" ({changes})"
         return ", ".join(differences.values())
 
     def _write_run(self, identity: Identity | None, is_dead_end: bool = False) -> None:
-        write_run(self.location, self._header["format"], identity, self._announced, is_dead_end)
+        write_run(self.location, self._format, identity, self._announced, is_dead_end)
 
     def _leave(self) -> None:
         with ExitStack() as stack, suppress(BpeSparkError):

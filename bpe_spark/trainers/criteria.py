@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER
 from bpe_spark.tokenizer.models.kinds import BYTE_BPE, KINDS, Kind
 from bpe_spark.tokenizer.models.subword import WORD_END, WORD_START, name_of
 

@@ -10,8 +10,7 @@ import xxhash
 from bpe_spark.errors import Message, named, refusal
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.storage.identity import fingerprint
-from bpe_spark.tokenizer.adding import with_tokens
-from bpe_spark.tokenizer.editing import Editable
+from bpe_spark.tokenizer.editing import Editable, with_tokens
 from bpe_spark.tokenizer.io.hugging_face.model_setup import ModelSetup
 from bpe_spark.tokenizer.io.hugging_face.settings import Settings
 from bpe_spark.tokenizer.io.native import write_model

@@ -8,15 +8,84 @@ import xxhash
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
+from bpe_spark.pretokenize.regex.dialects import PYTHON
+from bpe_spark.readers.accounting import InputRecord
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER
-from bpe_spark.storage.manifest import MANIFEST_NAME, read_manifest, verify_sizes
+from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, Record, verify_sizes
 from bpe_spark.storage.walk import Walk
-from bpe_spark.wordcount.rules import Rules, vocabulary_rules
+from bpe_spark.wordcount.rules import VOCABULARY, Rules
 
 FORMAT = "word table"
 VERSION = 2  # with sources; any other table is of version 1
 _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+
+
+class WordTotals(Record):
+    """The size of a word table."""
+
+    normalized_texts: int
+    """Texts that a normalizer changed."""
+    distinct_words: int
+    """The rows of the table."""
+    word_bytes: int
+    """The size of those words, each counted once."""
+    words: int
+    """The sum of the counts."""
+    text_bytes: int
+    """The size of the words, each as often as it occurs."""
+
+
+class SourceSize(Record):
+    """The part of a word table that came from one source."""
+
+    text_bytes: int
+    """The size of the source's text."""
+
+
+class WordTableManifest(Manifest, kw_only=True):
+    """The manifest of a folder that `count` wrote."""
+
+    FORMAT = FORMAT
+    VERSION = VERSION
+
+    pattern: str
+    """The name or the regex of the pattern that cut the text into words."""
+    normalize: tuple[str, ...]
+    """The normalizers that ran first, in order."""
+    digits: str | None
+    """How digits were set apart before the pattern ran, if they were."""
+    dialect: str = PYTHON
+    """The dialect that a regex was read in. A named pattern needs none."""
+    before: tuple[str, ...] = ()
+    """Regexes that split the text ahead of the pattern."""
+    unicode_version: str
+    """The version of the Unicode tables that the pattern used."""
+    special_tokens: tuple[str, ...] | None = None
+    """The special tokens that a tokenizer of this table must have, if `count` was given any."""
+    added_tokens: tuple[str, ...] | None = None
+    """The added tokens that it must have, likewise."""
+    reserved_tokens: int | None = None
+    """The number of spare special tokens that it must have, likewise."""
+    initial_alphabet: str | None = None
+    """The characters that it must have, likewise."""
+    totals: WordTotals
+    """The size of the table."""
+    input: InputRecord
+    """What was read."""
+    sources: dict[str, SourceSize] = {}
+    """Each source's size, if the table keeps its sources apart."""
+
+    @property
+    def rules(self) -> Rules:
+        """The rules that a tokenizer which is trained on this table must follow."""
+        splitting = PreTokenizer(
+            self.pattern, self.normalize, self.digits, self.dialect, self.before
+        )
+        vocabulary = {name: getattr(self, name) for name in VOCABULARY}
+        return asdict(splitting) | {
+            name: value for name, value in vocabulary.items() if value is not None
+        }
 
 
 class TablePart(NamedTuple):
@@ -52,18 +121,17 @@ def part_name(partition: int) -> str:
 
 def open_table(location: Location) -> WordTable:
     if location.is_folder() and (location / MANIFEST_NAME).exists():
-        manifest = read_manifest(location, FORMAT, VERSION)
-        verify_sizes(location, manifest["files"])
-        parts = [file for file in manifest["files"] if file["name"].endswith(".parquet")]
+        manifest = WordTableManifest.read(location)
+        verify_sizes(location, manifest.files)
+        parts = [file for file in manifest.files if file["name"].endswith(".parquet")]
+        sources = {name: source.text_bytes for name, source in manifest.sources.items()}
         return WordTable(
             location,
             [TablePart(location / part["name"]) for part in parts],
             _digest([part["xxh3_128"] for part in parts]),
-            asdict(PreTokenizer.from_json(manifest)) | vocabulary_rules(manifest),
-            manifest["totals"]["text_bytes"],
-            sources := {
-                name: own["text_bytes"] for name, own in manifest.get("sources", {}).items()
-            },
+            manifest.rules,
+            manifest.totals.text_bytes,
+            sources,
             repeats_words=len(sources) > 1,
         )
     if location.is_folder() and (location / "words" / MANIFEST_NAME).exists():

@@ -14,7 +14,6 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.cli.main import cli
-from bpe_spark.commands import chat_setup, publish
 from tests.chat.talking import (
     TOOLS,
     assistant,
@@ -42,7 +41,7 @@ def in_transformers(reference, conversations, **options):
 
 
 def test_smollm3_gives_the_ids_and_masks_of_transformers(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "portable_files", lambda tokenizer, **_: {})
+    monkeypatch.setattr("bpe_spark.shards.publish.portable_files", lambda tokenizer, **_: {})
     corpus, variables = (
         write_chats(tmp_path / "a.jsonl", CONVERSATIONS),
         {"enable_thinking": "false"},
@@ -257,7 +256,7 @@ def test_the_date_is_the_runs_own_and_can_be_set(model, tmp_path, monkeypatch):
     write_chats(tmp_path / "in/a.jsonl", CONVERSATIONS[:1])
     first = chat(tmp_path / "in", tmp_path / "out", model, **options)
     assert first["identity"]["chat_date"] == datetime.date.today().isoformat()
-    monkeypatch.setattr(chat_setup, "date", None)
+    monkeypatch.setattr("bpe_spark.tokenizer.chat_templates.date", None)
     write_chats(tmp_path / "in/b.jsonl", CONVERSATIONS[1:2])
     chat(tmp_path / "in", tmp_path / "out", model, **options)
     assert len({document["text"][:11] for document in traced(tmp_path / "out")}) == 1

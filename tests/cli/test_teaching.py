@@ -8,7 +8,6 @@ import pytest
 import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.cli.main import cli
-from bpe_spark.commands import dry_run as previewing
 from bpe_spark.progress import BYTES, Progress, sized
 from tests.shards.building import encode, make_tokenizer
 from tests.support import make_texts, write_jsonl
@@ -68,7 +67,7 @@ def test_a_small_input_is_estimated_whole(corpus, tmp_path, options):
 
 def test_a_larger_input_is_estimated_from_its_start(corpus, monkeypatch):
     whole = estimate(corpus)
-    monkeypatch.setattr(previewing, "_READ_BYTES", 1)
+    monkeypatch.setattr("bpe_spark.shards.estimate._READ_BYTES", 1)
     assert 0 < abs(estimate(corpus)["tokens"] / whole["tokens"] - 1) < 0.1
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.commands import append as appending
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from tests.shards.building import decode_documents, make_texts, make_tokenizer, write_jsonl
@@ -110,7 +109,7 @@ def test_a_kill_at_any_point_leaves_the_old_dataset_or_the_new(spark, tmp_path, 
     old_shards = set(out.rglob("*.mds"))
     write_jsonl(tmp_path / "in/b.jsonl", NEW)
     with monkeypatch.context() as patch, suppress(Crash):
-        patch.setattr(appending, "add_to", crash)
+        patch.setattr("bpe_spark.shards.append.add_to", crash)
         append(spark, tmp_path, **options)
     assert set(out.rglob("*.mds")) == old_shards
     shutil.move(out, tmp_path / "staged")

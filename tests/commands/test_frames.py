@@ -5,10 +5,9 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.commands import sharding
-from bpe_spark.commands.sharding import Sharder
 from bpe_spark.readers import dataframe
 from bpe_spark.shards.writing import plan
+from bpe_spark.shards.writing.sharder import Sharder
 from tests.shards.building import make_texts, make_tokenizer, write_jsonl
 
 TOKENIZER = make_tokenizer()
@@ -53,7 +52,7 @@ def test_a_middle_stage_changes_no_order(spark, tmp_path, monkeypatch):
     corpus = write_jsonl(tmp_path / "a.jsonl", make_texts(500))
     direct = shuffled("direct")
     monkeypatch.setattr(plan, "_LEAST_GROUP_TOKENS", 1)
-    monkeypatch.setattr(sharding, "_MOST_DIRECT_BUCKETS", 2)
+    monkeypatch.setattr("bpe_spark.mixing.writing._MOST_DIRECT_BUCKETS", 2)
     assert shuffled("two stages") == direct
 
 

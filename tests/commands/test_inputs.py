@@ -11,7 +11,7 @@ import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.commands.arguments import RunArguments
 from bpe_spark.commands.run import run_command
-from bpe_spark.commands.sharding import Sharder
+from bpe_spark.shards.writing.sharder import Sharder
 from tests.readers.reading import read, refusal
 from tests.support import ROOT, contents, make_texts, write_jsonl
 

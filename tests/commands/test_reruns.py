@@ -15,7 +15,6 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from bpe_spark import BpeSparkError
-from bpe_spark.commands import append as appending
 from bpe_spark.commands import arguments
 from bpe_spark.commands.convert import convert_command
 from bpe_spark.commands.count import count_command
@@ -25,6 +24,7 @@ from bpe_spark.commands.mix import mix_command
 from bpe_spark.commands.run import run_command
 from bpe_spark.commands.train import train_command
 from bpe_spark.readers import source
+from bpe_spark.shards.append import AppendTarget
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage.identity import fingerprint, identity_of
 from bpe_spark.storage.output import OutputFolder
@@ -199,7 +199,7 @@ def first_run(command, output, is_killed, **options):
     """A kill comes last of all, when there is the most work to resume wrongly."""
 
     def finish(folder, *given):
-        if folder._header["format"] == COMMANDS[command][2]:
+        if folder._format == COMMANDS[command][2]:
             raise Killed
         return really_finish(folder, *given)
 
@@ -213,7 +213,7 @@ def first_run(command, output, is_killed, **options):
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
         if is_killed:
             patch.setattr(OutputFolder, "finish", finish)
-            patch.setattr(appending, "join", join)
+            patch.setattr(AppendTarget, "join", join)
         call(command, output, **options)
         assert not is_killed
 

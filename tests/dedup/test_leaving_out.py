@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark import BpeSparkError, Tokenizer
-from bpe_spark.commands import encode as encode_module
+from bpe_spark.commands import write_shards
 from bpe_spark.dedup import driver as screening
 from bpe_spark.dedup import hash_join as matching
 from bpe_spark.dedup import jobs as match_jobs
@@ -142,7 +142,7 @@ def test_an_append_leaves_out_what_the_folder_has(tmp_path, first_deduplicates):
 def test_a_rerun_does_not_look_for_duplicates_again_unless_a_list_is_damaged(tmp_path, monkeypatch):
     corpus = write_records(tmp_path / "a.jsonl", RECORDS)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(encode_module, "_in_order", lambda *_: 1 / 0)
+        patch.setattr(write_shards, "estimate_tokens", lambda *_: 1 / 0)
         encode(corpus, tmp_path / "out", TOKENIZER, deduplicate=True)
     shutil.copytree(tmp_path / "out", tmp_path / "damaged")
     next(tmp_path.glob("damaged/_bpe-spark-work/left-out/*/duplicate-*/*")).write_bytes(b"")

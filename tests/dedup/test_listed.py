@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_spark import BpeSparkError, ShardReader, Tokenizer
-from bpe_spark.commands import encode as encode_module
+from bpe_spark.commands import write_shards
 from bpe_spark.commands.arguments import CountArguments, RunArguments, TrainArguments
 from bpe_spark.commands.count import count_command
 from bpe_spark.commands.run import run_command
@@ -144,14 +144,14 @@ def test_a_file_that_is_replaced_between_the_passes_stops_the_job(monkeypatch, o
     records = [{"id": id_, "text": text} for id_, text in enumerate("aab")]
     status = write("a.jsonl", records).stat()
     write_ids("ids.txt", [1])
-    in_order = encode_module._in_order
+    estimate_tokens = write_shards.estimate_tokens
 
     def after_replacing(*given):
         write("a.jsonl", records[1:] + records[:1])
         os.utime("a.jsonl", ns=(0, status.st_mtime_ns + (not keeps_time)))
-        return in_order(*given)
+        return estimate_tokens(*given)
 
-    monkeypatch.setattr(encode_module, "_in_order", after_replacing)
+    monkeypatch.setattr(write_shards, "estimate_tokens", after_replacing)
     cause = (
         "gave other documents than when it was hashed" if keeps_time else "changed during the job"
     )

@@ -59,8 +59,9 @@ def test_of_two_processes_one_compiles_and_the_other_loads(run, tmp_path):
 def test_the_head_start_fills_an_empty_cache_with_the_later_stages_kernels(tmp_path):
     probe = (
         "import psutil; from bpe_spark.spark.options import SparkOptions\n"
-        "from bpe_spark.commands.precompile import head_start\n"
-        "with head_start('run', SparkOptions()): assert psutil.Process().children()[0].wait() == 0"
+        "from bpe_spark.commands.precompile import precompile_in_background\n"
+        "with precompile_in_background('run', SparkOptions()):\n"
+        "    assert psutil.Process().children()[0].wait() == 0"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", probe], env=environment, check=True)

@@ -7,9 +7,9 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
-from bpe_spark.commands import sharding
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.shards.writing import plan as grouping
+from bpe_spark.shards.writing.sharder import Sharder
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.storage import Location
 from tests.shards.building import BOS, make_texts, make_tokenizer, write_jsonl
@@ -77,7 +77,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
     first, other = mixed("first", 1), mixed("other", 2)
     monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sharding.Sharder, "balance", interrupt)
+        patch.setattr(Sharder, "balance", interrupt)
         mixed("resumed", 1)
     jobs, shuffle = [], ClassicRunner.shuffle
     monkeypatch.setattr(

@@ -84,8 +84,8 @@ def refusal(*paths, **options):
 
 def unread(result):
     """Return why each file was not read, by its base name."""
-    pairs = result.corpus.unread + result.stats.unread
-    return {file.rpartition("/")[2]: why for file, why in pairs}
+    entries = result.corpus.unread + result.stats.unread
+    return {entry.file.rpartition("/")[2]: entry.reason for entry in entries}
 
 
 def parquet(texts, **settings):

@@ -245,6 +245,7 @@ def test_an_archive_beside_its_extracted_files_is_refused(write, tmp_path, archi
     assert chosen.pop("archives") == texts
     assert list(chosen.values()) == [texts[:extracted]]
     assert "several kinds" in refusal(tmp_path, input_format="text")
+    assert "extracted from it" in refusal(tmp_path, include=[archive, "d/"])
 
 
 def test_an_archive_in_a_folder_survives_the_exclude_for_its_members(write, tmp_path):

@@ -142,7 +142,7 @@ def test_what_lies_beside_records_is_reported(strays):
         *("load.py", "task_0.log", "README_zh.md", "LISEZMOI.txt", "NOTES", "job.yaml"),
         "config.json",
     }
-    assert reading_record(result.corpus, result.stats)["files"] == 2
+    assert reading_record(result.corpus, result.stats).files == 2
     assert "some words\n" in read(strays, strays / "NOTES", exclude="urls").texts
 
 

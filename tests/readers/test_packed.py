@@ -59,7 +59,7 @@ def test_members_are_read_as_a_folder_is(write, name):
     assert result.texts == list("abcd")
     assert result.ids == ["d/a.jsonl.gz", "d/a.jsonl.gz", "d/b.parquet", "7"]
     assert set(unread(result)) == {"README.md", "load.py"}
-    assert reading_record(result.corpus, result.stats)["files"] == 1
+    assert reading_record(result.corpus, result.stats).files == 1
     assert read(path, exclude="*.csv").texts == list("abc")
 
 

@@ -93,7 +93,7 @@ def test_links_are_followed_and_odd_entries_reported(write, tmp_path):
     os.mkfifo(tmp_path / "data/a.log")
     result = read(tmp_path / "data")
     assert result.texts == ["a", "b", "c"]
-    assert [name.rpartition("/")[2] for name, *_ in result.corpus.unread] == [
+    assert [entry.file.rpartition("/")[2] for entry in result.corpus.unread] == [
         "README",
         "a.log",
         "loop",
@@ -112,8 +112,8 @@ def test_files_that_are_not_documents_are_reported(write, tmp_path, encoding):
     ]
     result = read(tmp_path, split_bytes=500, encoding=encoding)
     assert result.texts == ["a"]
-    assert [name for name, *_ in result.corpus.unread] == [str(readme)]
-    assert [name for name, *_ in result.stats.unread] == list(map(str, others))
+    assert [entry.file for entry in result.corpus.unread] == [str(readme)]
+    assert [entry.file for entry in result.stats.unread] == list(map(str, others))
     assert "unpack it" in refusal(others[0])
     named = read(tmp_path, readme)
     assert (named.texts, named.corpus.unread) == (["a", "About"], [])

@@ -12,7 +12,6 @@ from bpe_spark import BpeSparkError
 from bpe_spark.commands.arguments import TrainArguments
 from bpe_spark.commands.train import weighable_sources
 from bpe_spark.readers.discovery.files import list_files
-from bpe_spark.readers.discovery.non_data import count_unread
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.preview import preview
 from bpe_spark.storage import Location
@@ -96,8 +95,6 @@ def test_unread_files_are_counted(write, tmp_path):
     options = ReadOptions(exclude="*.txt")
     entries = preview(list_files([Location.of(tmp_path)], options, {}), options)["unread"]
     assert [entry.get("file_count") for entry in entries] == [3, None]
-    assert count_unread(entries) == 4
-    assert count_unread([{"why": "it is left out; the same goes for 1,200 more"}]) == 1201
 
 
 def test_a_pattern_that_matches_nothing_is_refused(write, tmp_path):

@@ -17,8 +17,7 @@ from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
-from bpe_spark.tokenizer.models.byte_bpe import BpeModel
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER, BpeModel
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 EOS, BOS = "<|endoftext|>", "<s>"

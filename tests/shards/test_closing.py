@@ -12,7 +12,6 @@ import pytest
 
 import bpe_spark
 from bpe_spark.cli.next_steps import tell_how_to_read
-from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.storage import Location
 from tests.shards.building import encode, make_texts, make_tokenizer, write_jsonl
 
@@ -25,7 +24,7 @@ def told(caplog):
         """Give each line without its label."""
         caplog.clear()
         with caplog.at_level("INFO", "bpe_spark"):
-            tell_how_to_read(ShardFolder.open(folder).manifest, folder)
+            tell_how_to_read(folder)
         return [message.partition(": ")[2] for message in caplog.messages]
 
     return told

@@ -15,18 +15,20 @@ from bpe_spark import ShardReader
 from bpe_spark.commands.arguments import EncodeArguments, MixArguments
 from bpe_spark.commands.encode import encode_command
 from bpe_spark.commands.mix import mix_command
-from bpe_spark.readers.batch import texts_of
 from bpe_spark.readers.discovery import plan
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.read import first_batch
 from bpe_spark.readers.source import Source
 from bpe_spark.shards.batches import lengths_of
 from bpe_spark.shards.encoding import SplitEncoder
+from bpe_spark.shards.estimate import Sampler
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.options import EncodeOptions
+from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.spark.inline import InlineRunner
+from bpe_spark.spark.runner import Enclosed
 from bpe_spark.storage import Location
 from tests.shards.building import make_batch, make_texts, make_tokenizer, write_jsonl
 from tests.support import contents
@@ -85,8 +87,8 @@ def test_few_slots_write_once_and_many_all_work_to_the_same_bytes(corpus, tmp_pa
 @pytest.mark.parametrize("error", [0.2, 5])
 def test_a_wrong_estimate_breaks_no_rule(corpus, tmp_path, monkeypatch, layout, error):
     whole = encode(InlineRunner(), corpus, tmp_path / "whole", **layout)
-    estimate = SplitEncoder.tokens_per_byte
-    monkeypatch.setattr(SplitEncoder, "tokens_per_byte", lambda *given: error * estimate(*given))
+    estimate = Sampler.tokens_per_byte
+    monkeypatch.setattr(Sampler, "tokens_per_byte", lambda *given: error * estimate(*given))
     manifest = encode(InlineRunner(), corpus, tmp_path / "cut", shard_tokens=12_000, **layout)
     sizes = [shard["tokens"] for shard in manifest["shards"] if shard["split"] == "train"]
     assert min(sizes) >= 2500 if "packing" in layout else min(sizes) >= 3000
@@ -185,6 +187,11 @@ def test_a_sample_tells_the_tokens_of_a_whole_file(tmp_path, form):
     else:
         path.write_bytes(gzip.compress(lines.encode(), 1) if "gz" in form else lines.encode())
     split = Source([Location.of(path)], ReadOptions()).plan().splits[0]
-    batch, stored_bytes = first_batch(split, ReadOptions())
-    sample = texts_of(batch)
-    assert sample.nbytes / stored_bytes == pytest.approx(12e6 / path.stat().st_size, rel=0.25)
+    shared = SharedTokenizer(TOKENIZER.sha256, Enclosed(TOKENIZER.serialize()))
+    layout = Layout("megatron", "uint16", TOKENIZER.vocab_size)
+    encoder = SplitEncoder(
+        Location.of(tmp_path), ReadOptions(), EncodeOptions(), layout, False, shared
+    )
+    tokens = len(TOKENIZER.encode(texts[0])) * len(texts)
+    rate = Sampler(encoder, read_bytes=1 << 20, stride=8).tokens_per_byte(split)
+    assert rate == pytest.approx(tokens / path.stat().st_size, rel=0.25)

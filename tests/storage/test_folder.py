@@ -8,7 +8,7 @@ from bpe_spark import BpeSparkError
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.inputs import Inputs
-from bpe_spark.storage.manifest import read_manifest, verify_files, write_recorded
+from bpe_spark.storage.manifest import Manifest, read_stored_manifest, verify_files, write_recorded
 from bpe_spark.storage.output import OutputFolder
 from tests.support import contents
 
@@ -33,7 +33,7 @@ def run(path, size, *, crash=False, overwrite=False, inputs=()):
         records = [write_recorded(folder.location, name, b"data") for name in names]
         if crash:
             raise Crash
-        folder.finish({}, records)
+        folder.finish(Manifest(), records)
         return "resumed" if resumed else "ran"
 
 
@@ -82,7 +82,7 @@ def test_a_swap_survives_a_kill_at_any_point(tmp_path, monkeypatch, sizes):
             run(path, sizes[1], overwrite=True)
             break
         if (path / "_manifest.json").exists():
-            verify_files(Location.of(path), read_manifest(Location.of(path))["files"])
+            verify_files(Location.of(path), Manifest.read(Location.of(path)).files)
         is_swapping = not old.items() <= contents(path).items()
         again = run(path, sizes[1], overwrite=not is_swapping)
         assert again == "skipped" or not is_swapping
@@ -163,4 +163,4 @@ def test_a_newer_or_edited_manifest_is_refused(tmp_path, change, cause):
     path = tmp_path / "_manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(BpeSparkError, match=cause):
-        read_manifest(Location.of(tmp_path), "sample", 1)
+        read_stored_manifest(Location.of(tmp_path), "sample", 1)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks.in_process import InProcessExchange
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER
 from bpe_spark.trainers.bpe.cells import FIRST_WIDE
 from bpe_spark.trainers.bpe.driver import Trainer
 from bpe_spark.trainers.bpe.reference import train_reference

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from benchmarks.in_process import InProcessExchange
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
-from bpe_spark.tokenizer.models.alphabet import spell
+from bpe_spark.tokenizer.models.byte_bpe import spell
 from bpe_spark.trainers.bpe.learner import MergeLearner
 from bpe_spark.trainers.messages import in_memory
 from bpe_spark.trainers.options import TrainOptions

@@ -24,6 +24,7 @@ _FEW_PATTERNS, _MOST_PATTERNS = 4, 20
 _ALL_SPLITS = Message("or to read all, use {include} '*'")
 _AS_TEXT = Message("or to read every file as a document, use {input_format:text}")
 _EACH_KIND = Message("or to read several, give each its own {include}")
+_EACH_INPUT = Message("or to read both, give each its own {input}")
 _UNPACK = Message("or to read several, unpack it, and give each its own {include}")
 
 
@@ -78,6 +79,9 @@ def _groupings(
     yield "what may be the same documents twice", kinds.by_copy_mark(chosen), each_kind
     yield "what may be the same documents in several forms", kinds.by_ending(paths), each_kind
     yield "several kinds of files", kinds.by_kind(chosen, options, has_records), each_kind
+    if walk:  # whichever patterns ask for them
+        groups = kinds.by_extraction(files, options)
+        yield "an archive and files extracted from it", groups, _EACH_INPUT
     if has_samples and options.input_format != "text":
         yield "several texts for each sample", kinds.by_sample_text(paths), _AS_TEXT
     if "*" in options.include:

@@ -71,7 +71,8 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
     _drop_links_to_inputs(by_real_url, named, listing)
     _check_named_table_files(listing.files, options)
     read = {str(file.location) for file in listing.files} if listing.unread else set()
-    listing.unread = [unread for unread in dict.fromkeys(listing.unread) if unread.file not in read]
+    distinct = {str(unread): unread for unread in listing.unread if unread.file not in read}
+    listing.unread = list(distinct.values())
     lister.refuse_unused_patterns()
     return listing
 

@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from posixpath import basename
 
+from bpe_spark.readers.archive_members import member_names
 from bpe_spark.readers.content import open_content
 from bpe_spark.readers.detection import (
     UnreadableError,
@@ -91,8 +93,20 @@ def by_kind(files: Files, options: ReadOptions, has_records: bool) -> Groups:
     if not has_records:
         return {"archives": archives, "texts": texts + scripts + records + unknown}
     if options.split_on:  # which shows that the texts are meant to be read
-        return {"archives": archives, "records and texts": records + texts + unknown}
+        return {"archives": archives, "other files": records + texts + unknown + scripts}
     return {"archives": archives, "records": records + unknown, "texts": texts and texts + scripts}
+
+
+def by_extraction(files: Files, options: ReadOptions) -> Groups:
+    """Set archives apart from the other files, if those include an archive's first members."""
+    kinds = grouped(files, _kind_of_name)
+    others = [*files.keys() - kinds["archives"]] if kinds["archives"] else []
+    loose = grouped(others, basename)
+    for archive in kinds["archives"] if loose else ():
+        for member in islice(member_names(files[archive], options), _FEW_FILES):
+            if any(f"/{path}".endswith(f"/{member}") for path in loose.get(basename(member), ())):
+                return {"archives": kinds["archives"], OTHER_FILES: others}
+    return {}
 
 
 def source_files(paths: Collection[str]) -> list[str]:

@@ -181,14 +181,3 @@ def sample_labels(files: Mapping[str, InputFile]) -> list[str]:
     are_samples = len(keys) > 1 or any(key[-1:].isdigit() for key in keys)
     label_suffixes = set(suffixes) if are_samples and 3 * len(suffixes) >= len(files) else set()
     return [path for path, (_, suffix) in others.items() if suffix in label_suffixes]
-
-
-def count_unread(entries: Iterable[Mapping[str, Any]]) -> int:
-    """Count the files that a manifest's `unread` entries stand for."""
-    return sum(entry.get("file_count") or _count_in_reason(entry["why"]) for entry in entries)
-
-
-def _count_in_reason(why: str) -> int:
-    """Read the count of an entry from a manifest that has no `file_count`."""
-    others = re.search(r"; \D+([\d,]+) more$", why)
-    return 1 + int(others[1].replace(",", "")) if others else 1

@@ -20,7 +20,7 @@ from bpe_spark.readers.detection import (
 from bpe_spark.readers.discovery.files import Listing
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.registry import INPUT_FORMATS
-from bpe_spark.readers.splits import InputFile, InputSplit, Segment
+from bpe_spark.readers.splits import InputFile, InputSplit, Segment, UnreadFile
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20
@@ -35,7 +35,7 @@ class Corpus:
 
     files: list[InputFile]
     splits: list[InputSplit]
-    unread: list[tuple[str, str]]
+    unread: list[UnreadFile]
     tables: dict[str, int] = field(default_factory=dict)  # the version that each is read at
     packed_patterns: Sequence[str] = ()  # of `exclude`, which some archive's member must match
 
@@ -84,8 +84,7 @@ def plan_corpus(
     splits = [
         InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
     ]
-    unread = [(entry.file, entry.reason) for entry in listing.unread]
-    return Corpus(files, splits, unread, listing.tables, listing.packed_patterns)
+    return Corpus(files, splits, listing.unread, listing.tables, listing.packed_patterns)
 
 
 def _expansion(name: str) -> int:

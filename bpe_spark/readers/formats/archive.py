@@ -16,7 +16,7 @@ from bpe_spark.readers.archive_members import (
     tar_members,
     zip_members,
 )
-from bpe_spark.readers.batch import BATCH_BYTES, Batch, gathered
+from bpe_spark.readers.batch import BATCH_BYTES, Batch
 from bpe_spark.readers.content import Content
 from bpe_spark.readers.detection import UnreadableError
 from bpe_spark.readers.discovery import non_data
@@ -25,6 +25,7 @@ from bpe_spark.readers.discovery.filters import Filters
 from bpe_spark.readers.discovery.kinds import has_record_names
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import read_segment
+from bpe_spark.readers.rebatch import gathered
 from bpe_spark.readers.registry import ARCHIVES
 from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputFile, Segment, UnreadFile
@@ -134,7 +135,10 @@ def _read_members(members: list[Member], kind: str, sink: RecordSink) -> Iterato
     if not has_read:
         detail = f" ({entries[0]})" if entries else ""
         raise UnreadableError(f"it holds nothing to read{detail}")
-    sink.unread += [(str(archive.location / entry.file), entry.reason) for entry in entries]
+    sink.unread += [
+        UnreadFile(str(archive.location / entry.file), entry.why, entry.file_count)
+        for entry in entries
+    ]
 
 
 def _visible_members(

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from bpe_spark.arrays import Array
 from bpe_spark.errors import Message
-from bpe_spark.readers.batch import BATCH_BYTES, gathered, in_sizes
+from bpe_spark.readers.batch import BATCH_BYTES
 from bpe_spark.readers.content import Content
+from bpe_spark.readers.rebatch import gathered, in_sizes
 from bpe_spark.readers.splits import Segment
 from bpe_spark.readers.streams import DamagedError
 from bpe_spark.storage.row_groups import read_row_group

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from bpe_spark.arrays import I64, offsets_of
-from bpe_spark.readers.accounting import lists_rejects
+from bpe_spark.readers.accounting import has_all_rejects
 from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
@@ -119,7 +119,7 @@ class ShardTasks:
             for staged_shard in staged_shards
             for file in staged_shard.files
         ) and all(
-            lists_rejects(self.work, index, own.stats) for index, own in written.counts.items()
+            has_all_rejects(self.work, index, own.stats) for index, own in written.counts.items()
         )
 
     def _writer(self, name: str) -> ShardWriter:

@@ -11,7 +11,8 @@ from functools import partial
 
 from bpe_spark.arrays import offsets_of
 from bpe_spark.readers.batch import Batch, to_arrow
-from bpe_spark.shards.batches import BATCH_WEIGHT, Rebatcher, lengths_of, weights_of
+from bpe_spark.readers.rebatch import Rebatcher
+from bpe_spark.shards.batches import BATCH_WEIGHT, lengths_of, weights_of
 from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
@@ -90,7 +91,7 @@ class ShardWriter(ExitStack):
             weigh = partial(weights_of, padding=self._multiple)
             self._rebatcher = Rebatcher(block_weight(capacity), weigh)
         elif FORMATS[layout.format]().shows_batches:
-            self._rebatcher = Rebatcher(BATCH_WEIGHT // 2)
+            self._rebatcher = Rebatcher(BATCH_WEIGHT // 2, weights_of)
 
     @property
     def received(self) -> int:

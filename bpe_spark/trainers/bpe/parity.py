@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bpe_spark.arrays import I32, I64
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER
 from bpe_spark.trainers.bpe.slice import Slice
 from bpe_spark.trainers.bpe.tables.counts import LexicalTable
 from bpe_spark.trainers.criteria import Criteria

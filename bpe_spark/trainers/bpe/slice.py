@@ -8,7 +8,7 @@ import numpy as np
 
 from bpe_spark.arrays import I32, I64, Array, offsets_of
 from bpe_spark.errors import Message, refusal
-from bpe_spark.tokenizer.models.alphabet import BYTE_ORDER
+from bpe_spark.tokenizer.models.byte_bpe import BYTE_ORDER
 from bpe_spark.trainers.bpe import slice_kernels as kernels
 from bpe_spark.trainers.bpe import slice_setup as setup
 from bpe_spark.trainers.bpe.cells import FIRST_WIDE, Cells
