@@ -11,7 +11,7 @@ from benchmarks.vocabularies import gpt2_file
 
 
 def memory(bench: Bench) -> Table:
-    table = Table(["Stage", "all", "Ten copies of all", "Ratio"])
+    table = Table(["Command", "all", "Ten copies of all", "Ratio"])
     corpora = [bench.corpora.copies("all", copies) for copies in (1, 10)]
     stages = {
         "count": lambda corpus: bench.ours(
