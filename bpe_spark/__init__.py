@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from bpe_spark.dataframes.column import token_ids
     from bpe_spark.dataframes.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.errors import BpeSparkError
-    from bpe_spark.shards.collate import collate
-    from bpe_spark.shards.reader import ShardReader
+    from bpe_spark.shards.reader import ShardReader, collate
     from bpe_spark.shards.sampler import ShardSampler
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -40,7 +39,7 @@ _MODULES = {
     "Tokenizer": "tokenizer.tokenizer",
     "TokenizerEstimator": "dataframes.ml",
     "TokenizerModel": "dataframes.ml",
-    "collate": "shards.collate",
+    "collate": "shards.reader",
     "count": "api",
     "encode": "api",
     "evaluate": "api",

@@ -14,8 +14,7 @@ from bpe_spark.mixing.accounting import describe_mix, describe_shares
 from bpe_spark.mixing.dedup import drop_held_out_and_duplicates
 from bpe_spark.mixing.folders import MixInputs, measure_sources
 from bpe_spark.mixing.ranges import RangeReader
-from bpe_spark.mixing.sampling import sample_sources
-from bpe_spark.mixing.shares import wanted_tokens
+from bpe_spark.mixing.sampling import sample_sources, wanted_tokens
 from bpe_spark.mixing.writing import write_sampled
 from bpe_spark.progress import log
 from bpe_spark.readers.source import READER_VERSION

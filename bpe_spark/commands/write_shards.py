@@ -49,7 +49,7 @@ def write_shards(
     # Tasks read, encode and write. Then shards that came out small are joined.
     sharder = Sharder("Encoding", runner, folder, layout, options)
     if options.shuffle:
-        encoded = sharder.write_parts(corpus.splits, encoder.read, options.shares)
+        encoded = sharder.write_spills(corpus.splits, encoder.read, options.shares)
         written = shuffle_spill_files(sharder, encoded, options.splits, options.seed)
     else:
         tokens = estimate_tokens(runner, folder.work, corpus, encoder)

@@ -1,7 +1,7 @@
-"""Leave out the documents that a list names, and those that have come before.
+"""Find the blocklisted and duplicate documents of an input, from the driver.
 
 One more pass over the input writes each document's keys. They are then matched in up to three
-steps, and each input split gets the numbers of the documents to pass over:
+steps, and each input split gets the numbers of the documents to drop:
 
     listed     its ID is in a list
     copies     with `deduplicate`, its text is that of a listed document
@@ -34,18 +34,18 @@ from bpe_spark.storage.output import OutputFolder
 
 LEFT_OUT_FOLDER = "_left-out"
 _DOCUMENTS_SUFFIX = ".keys"
-Found = list[tuple[LeftOut, ...]]  # for each stream of keys
+MatchFiles = list[tuple[LeftOut, ...]]  # the matched documents of each stream of keys
 
 
 @dataclass(frozen=True)
 class History:
-    """What a folder that is appended to knows of its documents and of its earlier lists."""
+    """The keys that a folder has from earlier runs, which an append is matched against."""
 
     lists: Sequence[KeyStream]
     left_out: Sequence[KeyStream]  # the documents that were listed or duplicates
     ids: Sequence[KeyStream]  # of each shard's documents
-    texts: Sequence[KeyStream]  # of the same
-    refuse_listed: Callable[[Found], None]  # if any of those are found
+    texts: Sequence[KeyStream]  # of each shard's documents too
+    refuse_listed: Callable[[MatchFiles], None]  # raises if a stored document is listed
     compared_keys: Callable[[Batch], Array] | None = None  # to make keys as `texts` has them
 
 
@@ -54,9 +54,10 @@ _NO_HISTORY = History((), (), (), (), lambda _: None)
 
 @dataclass
 class Deduplicator:
-    """Screens sources that are read apart as one input, whose duplicates may span them.
+    """Plans the input splits of some sources, less their blocklisted and duplicate documents.
 
-    With a `shared` folder, a later stage need not hash the same input splits again.
+    The sources count as one input, so duplicates may span them. With a `shared` folder, a later
+    stage need not hash the same input splits again.
     """
 
     runner: Runner
@@ -70,16 +71,16 @@ class Deduplicator:
     def corpus(
         self, source: Source, folder: OutputFolder, most_split_bytes: int = MOST_SPLIT_BYTES
     ) -> Corpus:
-        """Plan a source's input splits, each with the documents that it is to pass over."""
+        """Plan a source's input splits, each with the documents that it is to drop."""
         if not (self.deduplicate or source.id_list or self.history.lists):
             return source.corpus(folder.work, most_split_bytes)
         if source not in self._corpora:
             corpora = [other.corpus(folder.work, most_split_bytes) for other in self.sources]
             splits = [split for corpus in corpora for split in corpus.splits]
-            screened = iter(self._screened(splits, self.shared or folder.location))
+            with_droppers = iter(self._with_droppers(splits, self.shared or folder.location))
             for other, corpus in zip(self.sources, corpora, strict=True):
                 self._corpora[other] = replace(
-                    corpus, splits=[next(screened) for _ in corpus.splits]
+                    corpus, splits=[next(with_droppers) for _ in corpus.splits]
                 )
         return self._corpora.pop(source)
 
@@ -96,72 +97,78 @@ class Deduplicator:
         write = partial(write_selected, folder.location)
         return self.runner.map("Noting what was left out", lambda file: write(*file), files)
 
-    def _screened(self, splits: list[InputSplit], folder: Location) -> list[InputSplit]:
+    def _with_droppers(self, splits: list[InputSplit], folder: Location) -> list[InputSplit]:
+        """Hash and match the documents, and give each input split a `Dropper` of its matches."""
         options, history = self.sources[0].options, self.history
         jobs = HashJoinJobs(self.runner, folder, f"left-out/{self._fingerprint(splits)}")
-        hashed = _hashed(jobs, _DOCUMENTS_SUFFIX, splits, options, history.compared_keys)
+        hashed = _hash_splits(jobs, _DOCUMENTS_SUFFIX, splits, options, history.compared_keys)
         streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
-        if (lists := self._lists(jobs)) or history.lists:
+        if (lists := self._hash_blocklist(jobs)) or history.lists:
             _require_ids(hashed, options)
-        unfiltered = self._unfiltered(jobs, splits) if lists or history.lists else []
+        unfiltered = self._hash_unfiltered(jobs, splits) if lists or history.lists else []
         unwritten = [*unfiltered, *history.left_out]
-        left_out, also_listed = self._listed(jobs, lists, streams, unwritten)
+        left_out, also_listed = self._find_listed(jobs, lists, streams, unwritten)
         if self.deduplicate:
-            left_out = self._with_copies(jobs, streams, left_out, _named(unwritten, also_listed))
+            left_out = self._with_copies(
+                jobs, streams, left_out, _select_matched(unwritten, also_listed)
+            )
             rest, earlier = list(map(Selection, streams, left_out)), map(Selection, history.texts)
-            repeats = jobs.match("duplicate", "lesson", [*earlier], rest, keeps_first=True)
+            repeats = jobs.match("duplicate", "text_and_mask", [*earlier], rest, keeps_first=True)
             left_out = list(map(tuple.__add__, left_out, repeats))
-            self._kept[_DOCUMENTS_SUFFIX] = _named(
+            self._kept[_DOCUMENTS_SUFFIX] = _select_matched(
                 [*streams, *unfiltered], left_out + also_listed[: len(unfiltered)]
             )
         return [
-            replace(split, dropper=partial(Dropper, found, keys.checksum))
-            for split, keys, found in zip(splits, hashed, left_out, strict=True)
+            replace(split, dropper=partial(Dropper, matches, keys.checksum))
+            for split, keys, matches in zip(splits, hashed, left_out, strict=True)
         ]
 
     def _fingerprint(self, splits: list[InputSplit]) -> str:
         reading = identity_of(self.sources[0].options, **reading_identity(self.sources))
         plan = [
-            [(str(part.input.location), part.input.version, part.start) for part in split.segments]
+            [
+                (str(segment.input.location), segment.input.version, segment.start)
+                for segment in split.segments
+            ]
             for split in splits
         ]
         return fingerprint([reading, self.deduplicate, plan])
 
-    def _lists(self, jobs: HashJoinJobs) -> list[Selection]:
-        """Hash the list of IDs. Those that the folder has kept already are not selected."""
+    def _hash_blocklist(self, jobs: HashJoinJobs) -> list[Selection]:
+        """Hash the blocklist, and select the IDs that the folder does not keep already."""
         if (id_list := self.sources[0].id_list) is None:
             return []
-        hashed = _hashed(jobs, LISTED_SUFFIX, id_list.plan().splits, id_list.options)
+        hashed = _hash_splits(jobs, LISTED_SUFFIX, id_list.plan().splits, id_list.options)
         streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
         earlier = list(map(Selection, self.history.lists))
         known = jobs.match("known", "id", earlier, list(map(Selection, streams)))
         self._kept[LISTED_SUFFIX] = list(map(Selection, streams, known))
         return self._kept[LISTED_SUFFIX]
 
-    def _unfiltered(self, jobs: HashJoinJobs, splits: list[InputSplit]) -> list[KeyStream]:
-        """Hash again without the condition: a listed record that it hides may have copies."""
+    def _hash_unfiltered(self, jobs: HashJoinJobs, splits: list[InputSplit]) -> list[KeyStream]:
+        """Hash again without `where`, since a listed record that it filters out may have copies."""
         if not (self.deduplicate and (options := self.sources[0].options).where):
             return []
         options = replace(options, where=None, on_error="skip")
-        hashed = _hashed(jobs, ".unfiltered", splits, options, self.history.compared_keys)
+        hashed = _hash_splits(jobs, ".unfiltered", splits, options, self.history.compared_keys)
         return [KeyStream.of_file(jobs.work, split.file) for split in hashed]
 
-    def _listed(
+    def _find_listed(
         self,
         jobs: HashJoinJobs,
         lists: list[Selection],
         streams: list[KeyStream],
         unwritten: list[KeyStream],
-    ) -> tuple[Found, Found]:
-        """Find the listed among these documents, and among those that are left out anyway."""
+    ) -> tuple[MatchFiles, MatchFiles]:
+        """Find the listed IDs in `streams`, and in `unwritten`, which are left out anyway."""
         history = self.history
-        written = history.ids if lists else ()  # earlier lists were held against them already
+        written = history.ids if lists else ()  # earlier lists were matched with them already
         documents = list(map(Selection, chain(streams, unwritten, written)))
-        found = iter(
+        matches = iter(
             jobs.match("excluded", "id", [*lists, *map(Selection, history.lists)], documents)
         )
-        listed, others = ([next(found) for _ in part] for part in (streams, unwritten))
-        history.refuse_listed(list(found))
+        listed, others = ([next(matches) for _ in group] for group in (streams, unwritten))
+        history.refuse_listed(list(matches))
         options, is_append = self.sources[0].options, bool(history.ids)
         if lists and not (any(listed + others) or options.allow_unmatched_list or is_append):
             raise dead_end(
@@ -172,17 +179,21 @@ class Deduplicator:
         return listed, others
 
     def _with_copies(
-        self, jobs: HashJoinJobs, streams: list[KeyStream], listed: Found, others: list[Selection]
-    ) -> Found:
+        self,
+        jobs: HashJoinJobs,
+        streams: list[KeyStream],
+        listed: MatchFiles,
+        others: list[Selection],
+    ) -> MatchFiles:
         """Add the documents that have a listed one's text, whatever their masks."""
-        named = _named(streams, listed) + others
+        originals = _select_matched(streams, listed) + others
         documents = [*map(Selection, streams, listed), *map(Selection, self.history.texts)]
-        copies = jobs.match("excluded", "text", named, documents)
+        copies = jobs.match("excluded", "text", originals, documents)
         self.history.refuse_listed(copies[len(streams) :])
         return list(map(tuple.__add__, listed, copies))
 
 
-def _hashed(
+def _hash_splits(
     jobs: HashJoinJobs,
     suffix: str,
     splits: list[InputSplit],
@@ -204,7 +215,7 @@ def _hashed(
 
 
 def _require_ids(hashed: list[HashedSplit], options: ReadOptions) -> None:
-    """A document with no ID may be one that the list means."""
+    """Refuse documents with no ID, since the blocklist may mean one of them."""
     if not (count := sum(split.without_id for split in hashed)):
         return
     if not options.allow_missing_ids:
@@ -217,9 +228,9 @@ def _require_ids(hashed: list[HashedSplit], options: ReadOptions) -> None:
     log.info(f"Documents that were kept with no ID to look up: {count:,}.")
 
 
-def _named(streams: Sequence[KeyStream], found: Found) -> list[Selection]:
-    pairs = zip(streams, found, strict=True)
-    return [Selection(stream, files, is_named=True) for stream, files in pairs if files]
+def _select_matched(streams: Sequence[KeyStream], matches: MatchFiles) -> list[Selection]:
+    pairs = zip(streams, matches, strict=True)
+    return [Selection(stream, files, is_matched=True) for stream, files in pairs if files]
 
 
 def _in_groups(selections: list[Selection]) -> Iterator[list[Selection]]:

@@ -1,4 +1,4 @@
-"""What executors do to find documents whose text, or ID, is in a list or has come before.
+"""Find the documents whose hash is in a list or has come before, on the executors.
 
 Two shuffles do it, so the driver never sees a document. The first brings equal 128-bit hashes
 together. The second sends each match back to its *owner*, an input split or a shard, as a file of
@@ -25,6 +25,8 @@ Messages = Iterable[tuple[int, Any]]
 
 
 class Hashed(NamedTuple):
+    """The hashes of some documents of one owner."""
+
     owner: int
     documents: I64  # their numbers
     hashes: Array
@@ -55,23 +57,28 @@ def numbers_in(left_out: LeftOut) -> I64:
 
 
 def is_among(numbers: I64, first: int, count: int) -> Array:
-    """For each of these consecutive documents, whether the sorted numbers have it."""
+    """Tell which of `count` documents, from number `first` on, are in the sorted `numbers`."""
     start, stop = numbers.searchsorted([first, first + count])
-    found = np.zeros(count, bool)
-    found[numbers[start:stop] - first] = True
-    return found
+    is_present = np.zeros(count, bool)
+    is_present[numbers[start:stop] - first] = True
+    return is_present
 
 
 class HashJoin(NamedTuple):
-    """With `keeps_first`, a document also matches any that has a lower owner or number."""
+    """The three stages of the join: `send`, `send_matches` and `write_matches`.
+
+    A document matches if its hash is listed. With `keeps_first`, it also matches if a document with
+    a lower owner or number has the same hash.
+    """
 
     keeps_first: bool
     partitions: int
     work: Location
     name: str
 
-    def send(self, work: Iterable[Hashing]) -> Messages:
-        for entries in _gathered(hashed for hashing in work for hashed in hashing()):
+    def send(self, hashings: Iterable[Hashing]) -> Messages:
+        """Send each hash to the partition where its equals meet."""
+        for entries in _gathered(hashed for hashing in hashings for hashed in hashing()):
             # A text that comes a billion times would otherwise fill one partition.
             entries["is_match"] = self._are_matches(entries)
             scattered = entries["document"].astype(np.uint64)
@@ -79,15 +86,17 @@ class HashJoin(NamedTuple):
             yield from _messages(entries, keys % np.uint64(self.partitions))
 
     def send_matches(self, partition: int, messages: Messages) -> Messages:
+        """Find a partition's matches, and send each to its owner's partition."""
         entries = _received([message for _, message in messages])
         matches = entries[entries["is_match"] | self._are_matches(entries)]
         yield from _messages(matches, matches["owner"] % self.partitions)
 
     def write_matches(self, partition: int, messages: Messages) -> Matches:
+        """Write a file for each owner, with the sorted numbers of its matched documents."""
         matches = _received([message for _, message in messages])
         return {
-            owner: write_recorded(self.work, f"{self.name}/{owner}", np.sort(own).tobytes())
-            for owner, own in _grouped(matches["document"], matches["owner"])
+            owner: write_recorded(self.work, f"{self.name}/{owner}", np.sort(numbers).tobytes())
+            for owner, numbers in _grouped(matches["document"], matches["owner"])
         }
 
     def _are_matches(self, entries: Array) -> Array:
@@ -108,7 +117,7 @@ class HashJoin(NamedTuple):
 
 
 def _possible_repeats(values: Array) -> I64:
-    """Most are unique, and one sort finds the rest sooner than a sort by four keys."""
+    """Find the values that recur. Few do, so this saves sorting them all by four keys."""
     order = np.argsort(values)
     is_equal = values[order[1:]] == values[order[:-1]]
     is_repeated = np.zeros(len(values), bool)
@@ -117,28 +126,28 @@ def _possible_repeats(values: Array) -> I64:
     return order[is_repeated]
 
 
-def _gathered(parts: Iterable[Hashed]) -> Iterator[Array]:
-    held, count = [], 0
-    for owner, documents, hashes in parts:
+def _gathered(batches: Iterable[Hashed]) -> Iterator[Array]:
+    pending, count = [], 0
+    for owner, documents, hashes in batches:
         entries = np.zeros(len(hashes), _ENTRY)
         entries["high"], entries["low"] = hashes["high"], hashes["low"]
         entries["owner"], entries["document"] = owner, documents
-        held.append(entries)
+        pending.append(entries)
         if (count := count + len(entries)) >= _SENT_AT_ONCE:
-            yield np.concatenate(held)
-            held, count = [], 0
+            yield np.concatenate(pending)
+            pending, count = [], 0
     if count:
-        yield np.concatenate(held)
+        yield np.concatenate(pending)
 
 
 def _grouped(values: Array, keys: Array) -> Iterator[tuple[int, Array]]:
     order = np.argsort(keys)
-    found, starts = np.unique(keys[order], return_index=True)
-    return zip(found.tolist(), np.split(values[order], starts[1:]), strict=False)
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(values[order], starts[1:]), strict=False)
 
 
 def _messages(entries: Array, partitions: Array) -> Messages:
-    return ((partition, own.tobytes()) for partition, own in _grouped(entries, partitions))
+    return ((partition, group.tobytes()) for partition, group in _grouped(entries, partitions))
 
 
 def _received(messages: Sequence[bytes]) -> Array:

@@ -1,4 +1,4 @@
-"""The driver's side of `dedup.hash_join`: jobs whose files a rerun finds in the work folder."""
+"""Run `hash_join` from the driver, as jobs whose files a rerun finds in the work folder."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _BYTES_A_KEY = 1 << 10  # as work for a task, since some keys come of decoding a
 
 @dataclass(frozen=True)
 class HashJoinJobs:
-    """`prefix` is where their files go, inside the work folder of `folder`."""
+    """The runner of hash joins. Their files go under `prefix`, in the work folder of `folder`."""
 
     runner: Runner
     folder: Location
@@ -42,19 +42,21 @@ class HashJoinJobs:
         `by` names the key. With `keeps_first`, those whose key has come before are found too.
         """
         name = f"{self.prefix}/{reason}-by-{by}"
-        work = [partial(selection.hashed, by, LISTED) for selection in listed]
-        work += [partial(selection.hashed, by, owner) for owner, selection in enumerate(documents)]
+        hashings = [partial(selection.hashed, by, LISTED) for selection in listed]
+        hashings += [
+            partial(selection.hashed, by, owner) for owner, selection in enumerate(documents)
+        ]
         count = sum(selection.stream.documents for selection in (*listed, *documents))
         partitions = count // HASHES_PER_PARTITION + 1
-        matcher = HashJoin(keeps_first, partitions, self.work, name)
+        join = HashJoin(keeps_first, partitions, self.work, name)
 
         def job() -> Matches:
-            parts = self.runner.shuffle(
+            results = self.runner.shuffle(
                 f"Finding {reason.replace('_', '-')} documents",
-                *(matcher.send, work, count * _BYTES_A_KEY, matcher.write_matches, partitions),
-                middle=MiddleStage(matcher.send_matches, partitions),
+                *(join.send, hashings, count * _BYTES_A_KEY, join.write_matches, partitions),
+                middle=MiddleStage(join.send_matches, partitions),
             )
-            return {owner: file for part in parts for owner, file in part.items()}
+            return {owner: file for matches in results for owner, file in matches.items()}
 
         is_needed = documents and (listed or keeps_first)
         files = self.resumed(name, job, Matches, dict.values) if is_needed else {}

@@ -1,4 +1,4 @@
-"""The tasks that write documents' keys to files, and that read them again for `matching`."""
+"""Write documents' keys to files, and read selections of them for `hash_join`, in tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -20,6 +20,8 @@ from bpe_spark.storage.manifest import FileRecord, create_recorded
 
 
 class HashedSplit(NamedTuple):
+    """The file of an input split's keys, and its count of documents with no ID."""
+
     file: FileRecord
     checksum: str  # of `keys_of` its documents, whatever the file holds
     without_id: int
@@ -27,22 +29,22 @@ class HashedSplit(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The documents of a stream that none of the files names or, if `is_named`, that one does."""
+    """The documents of a stream that are in none of the `files` or, if `is_matched`, in one."""
 
     stream: KeyStream
     files: Sequence[LeftOut] = ()
-    is_named: bool = False
+    is_matched: bool = False
 
     def read(self) -> Iterator[tuple[I64, Array]]:
-        """Yield their numbers and their keys."""
-        if self.is_named and not self.files:
+        """Yield the selected documents' numbers and keys."""
+        if self.is_matched and not self.files:
             return
-        named, first = list(map(numbers_in, self.files)), 0
+        matched_numbers, first = list(map(numbers_in, self.files)), 0
         for keys in self.stream.read():
-            is_named = np.zeros(len(keys), bool)
-            for numbers in named:
-                is_named |= is_among(numbers, first, len(keys))
-            rows = np.flatnonzero(is_named == self.is_named)
+            is_matched = np.zeros(len(keys), bool)
+            for numbers in matched_numbers:
+                is_matched |= is_among(numbers, first, len(keys))
+            rows = np.flatnonzero(is_matched == self.is_matched)
             yield first + rows, keys[rows]
             first += len(keys)
 
@@ -61,18 +63,18 @@ def hash_split(
 ) -> HashedSplit:
     """Write the keys of an input split, or those that `compared_keys` makes in their place."""
     stats, checksum, sinks = ReadStats(), xxhash.xxh3_128(), list[RecordSink]()
-    columns, without_id, place = [] if options.is_id_list else ["id"], 0, ""
+    columns, without_id, first_file = [] if options.is_id_list else ["id"], 0, ""
     with create_recorded(folder, name, synced=False) as file:
         for batch in read_split(split, options, stats, columns=columns, on_segment=sinks.append):
             keys = listed_keys(batch) if options.is_id_list else keys_of(batch, options.has_mask)
             checksum.update(keys.tobytes())
             file.write((compared_keys(batch) if compared_keys else keys).tobytes())
             if count := int(np.count_nonzero(is_zero(keys["id"]))):
-                without_id, read = without_id + count, sinks[-1].segment.input
-                place = place or read.label or str(read.location)
+                without_id, input_file = without_id + count, sinks[-1].segment.input
+                first_file = first_file or input_file.label or str(input_file.location)
             stats.rejects.clear()
             del sinks[:-1]
-    return HashedSplit(file.record, checksum.hexdigest(), without_id, place)
+    return HashedSplit(file.record, checksum.hexdigest(), without_id, first_file)
 
 
 def write_selected(folder: Location, name: str, selections: Sequence[Selection]) -> FileRecord:

@@ -1,4 +1,4 @@
-"""A document's keys: the hashes by which it is found in a list, or found to be a duplicate.
+"""Compute a document's keys: the hashes that find it in a blocklist, or as a duplicate.
 
 id     of its ID, or zero if it has none
 text   of its text
@@ -74,7 +74,7 @@ def id_hashes(ids: pa.Array) -> Array:
 
 
 def is_zero(hashes: Array) -> Array:
-    """A hash of zero stands for nothing, and matches nothing."""
+    """Tell which hashes are zero, which stands for no value and matches nothing."""
     return np.asarray((hashes["high"] | hashes["low"]) == 0)
 
 
@@ -87,8 +87,8 @@ def mask_hashes(loss: Ranges, sizes: I64) -> U64:
 
 
 def hashes_by(keys: Array, name: str) -> Array:
-    """Take the hashes to compare: `id`, `text`, or `lesson`, which is the text with its mask."""
-    if name != "lesson":
+    """Take the hashes to compare: `id`, `text` or `text_and_mask`."""
+    if name != "text_and_mask":
         return keys[name]
     hashes = keys["text"].copy()
     hashes["low"] ^= keys["mask"]

@@ -45,44 +45,47 @@ def drop_held_out_and_duplicates(
 
 @dataclass(frozen=True)
 class MixDeduplicator:
-    """`text_keys` hashes a shard's texts. The `ignored` sources have no weight, so no say."""
+    """Finds the documents that a mix leaves out.
+
+    `text_keys` hashes a shard's texts. The `ignored` sources have no weight, so they match nothing.
+    """
 
     jobs: HashJoinJobs
     text_keys: KeyReader
     ignored: Collection[str]
 
     def without_held_out(self, source_shards: SourceShards, holdouts: Holdouts) -> SourceShards:
-        """Find them by their texts, and by their records where two folders word those otherwise."""
+        """Leave out training documents whose text, or whose original record, is held out."""
         train, validation = source_shards["train"], source_shards["validation"]
         by_text = self.jobs.match("held_out", "text", self._texts(validation), self._texts(train))
-        train = _less(train, by_text)
-        pairs = holdouts.rewordings
+        train = _leaving_out(train, by_text)
+        pairs = holdouts.pairs_with_other_texts
         readers = [partial(record_keys, names) for names in holdouts.file_aliases] if pairs else []
         for number in sorted({number for pair in pairs for number in pair}):
             others = {other for pair in pairs if number in pair for other in pair} - {number}
-            listed = [
-                self._selected(p, readers[p.folder]) for p in validation if p.folder in others
+            held_out = [
+                self._selected(shard, readers[shard.folder])
+                for shard in validation
+                if shard.folder in others
             ]
-            own = [
-                self._selected(source_shard, readers[number])
-                for source_shard in train
-                if source_shard.folder == number
+            training = [
+                self._selected(shard, readers[number]) for shard in train if shard.folder == number
             ]
             jobs = replace(self.jobs, prefix=f"{self.jobs.prefix}/folder-{number}")
-            found = iter(jobs.match("held_out", "id", listed, own))
-            train = _less(
+            matches = iter(jobs.match("held_out", "id", held_out, training))
+            train = _leaving_out(
                 train,
-                [next(found) if source_shard.folder == number else () for source_shard in train],
+                [next(matches) if shard.folder == number else () for shard in train],
             )
         return source_shards | {"train": train}
 
     def without_duplicates(self, source_shards: SourceShards) -> SourceShards:
-        documents = self._texts(
-            source_shard for split in source_shards.values() for source_shard in split
+        documents = self._texts(shard for split in source_shards.values() for shard in split)
+        matches = iter(
+            self.jobs.match("duplicate", "text_and_mask", [], documents, keeps_first=True)
         )
-        found = iter(self.jobs.match("duplicate", "lesson", [], documents, keeps_first=True))
         return {
-            name: _less(split, [next(found) for _ in split])
+            name: _leaving_out(split, [next(matches) for _ in split])
             for name, split in source_shards.items()
         }
 
@@ -96,18 +99,17 @@ class MixDeduplicator:
         return Selection(keys, source_shard.left_out)
 
 
-def _less(source_shards: list[SourceShard], found: list[tuple[LeftOut, ...]]) -> list[SourceShard]:
-    pairs = zip(source_shards, found, strict=True)
-    return [
-        source_shard._replace(left_out=source_shard.left_out + files)
-        for source_shard, files in pairs
-    ]
+def _leaving_out(
+    source_shards: list[SourceShard], matches: list[tuple[LeftOut, ...]]
+) -> list[SourceShard]:
+    pairs = zip(source_shards, matches, strict=True)
+    return [shard._replace(left_out=shard.left_out + files) for shard, files in pairs]
 
 
 def _keys_in(
     source_shard: SourceShard, read_keys: KeyReader, ignored: Collection[str]
 ) -> Iterator[Array]:
-    """The documents of an ignored source get keys that match nothing."""
+    """Yield a shard's keys. The documents of an ignored source get keys that match nothing."""
     names, codes = source_shard.sources()
     is_ignored, first = np.array([name in ignored for name in names])[codes], 0
     for keys in read_keys(source_shard.shard):

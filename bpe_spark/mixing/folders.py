@@ -1,4 +1,4 @@
-"""The folders that a mix reads, and what the mix inherits from them."""
+"""Open the folders that a mix reads, and work out what the mix inherits from them."""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Reads the drawn documents of stored shards, a range of a shard to a task, with their keys."""
+"""Read the sampled documents of source shards, with their shuffle keys, a range to a task."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,34 +35,23 @@ class ShardRange(NamedTuple):
 def ranges_of(
     split: str, source_shards: Sequence[SourceShard], sampling: SourceSampling
 ) -> list[ShardRange]:
-    """Each copy of each document has a position of its own."""
+    """Cut a split's source shards into ranges, and give each copy of a document a position."""
     ranges, position = [], 0
     all_tokens = sum(source_shard.shard.tokens for source_shard in source_shards)
     for _, run in groupby(source_shards, lambda source_shard: source_shard.folder):
-        folder = list(run)
-        draws, documents = (
-            sampling.draws_of(folder[0]),
-            sum(source_shard.shard.documents for source_shard in folder),
-        )
-        stored = (
-            sum(source_shard.shard.tokens for source_shard in folder)
-            if folder[0].source
-            else all_tokens
-        )
+        folder_shards = list(run)
+        draws = sampling.draws_of(folder_shards[0])
+        documents = sum(source_shard.shard.documents for source_shard in folder_shards)
+        folder_tokens = sum(source_shard.shard.tokens for source_shard in folder_shards)
+        stored = folder_tokens if folder_shards[0].source else all_tokens
         repeats = sum(draw.tokens for draw in draws) / stored
         end = position + (max(draw.copies for draw in draws) + 1) * documents
-        for source_shard in folder if repeats else ():
+        for source_shard in folder_shards if repeats else ():
             count = -(-source_shard.shard.tokens // _RANGE_TOKENS)
             firsts = range(position + source_shard.first, end, documents)
+            tokens = repeats * source_shard.shard.tokens / count
             ranges += [
-                ShardRange(
-                    split,
-                    source_shard,
-                    number,
-                    count,
-                    firsts,
-                    repeats * source_shard.shard.tokens / count,
-                )
+                ShardRange(split, source_shard, number, count, firsts, tokens)
                 for number in range(count)
             ]
         position = end
@@ -71,7 +60,7 @@ def ranges_of(
 
 @dataclass(frozen=True)
 class RangeReader:
-    """Without `reframe`, the documents are as the output is to have them."""
+    """The task that reads a `ShardRange`. `reframe` is the output's layout, if that may differ."""
 
     seed: int
     samplings: Mapping[str, SourceSampling]  # by split
@@ -80,11 +69,10 @@ class RangeReader:
     drops_masks: bool = False
 
     def keyed(self, item: ShardRange) -> Iterator[Batch]:
+        """Yield each sampled copy of the range's documents, with a column `key` to shuffle by."""
         source_shard = item.source_shard
-        shard, copies = (
-            OpenShard(source_shard.shard),
-            self.samplings[item.split].copies(source_shard),
-        )
+        shard = OpenShard(source_shard.shard)
+        copies = self.samplings[item.split].copies(source_shard)
         edges = [source_shard.shard.tokens * (item.number + step) // item.total for step in (0, 1)]
         runs = list(shard.runs(*shard.offsets.searchsorted(edges).tolist()))
         for (start, stop), batch in zip(runs, shard.batches(runs, self.carried), strict=True):
@@ -104,7 +92,7 @@ class RangeReader:
 
 
 def _reframed(batch: Batch, old: Layout, new: Layout) -> Batch:
-    """With the new width of IDs, and the separator first for llm.c alone."""
+    """Convert a batch to the new width of IDs, and move the separator to or from llm.c's side."""
     tokens, offsets = tokens_of(batch), offsets_of(lengths_of(batch))
     if old.prefix != new.prefix:
         from bpe_spark.shards.framing import frame

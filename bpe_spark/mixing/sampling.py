@@ -1,12 +1,15 @@
-"""Draw documents of each source, without replacement, until they have the wanted tokens.
+"""Decide how many tokens a mix takes from each source, and which documents give them.
 
-Each document has a seeded key. All are taken as often as the whole source fits, and those below a
-threshold once more. The threshold is found by adding up tokens in ever finer ranges of keys, so the
-driver never sees a document.
+`wanted_tokens` turns the weights into tokens. Documents are then drawn without replacement. Each
+has a seeded key. All are taken as often as the whole source fits, and those below a threshold once
+more. The threshold is found by adding up tokens in ever finer ranges of keys, so the driver never
+sees a document.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from typing import Self
 
@@ -15,11 +18,11 @@ from xxhash import xxh3_64_intdigest
 
 from bpe_spark.arrays import I64, U64, Array
 from bpe_spark.errors import refusal
-from bpe_spark.mixing.shares import wanted_tokens
 from bpe_spark.mixing.source_shards import Size, Sizes, SourceShard, SourceShards
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shuffle import shuffle_keys
 from bpe_spark.spark.runner import Runner
+from bpe_spark.weights import by_name, require_each_named
 
 _BIN_BITS = 8
 _BINS = 1 << _BIN_BITS
@@ -29,7 +32,10 @@ Histogram = tuple[str, I64]  # a source, and columns of a bin, its documents and
 
 @dataclass(frozen=True)
 class Draw:
-    """It takes `documents` and `tokens` so far. The threshold may yet rise by `2**open_bits`."""
+    """What is taken from one source: `copies` of all of it, and the keys below `threshold`.
+
+    That makes `documents` and `tokens` so far. The threshold may yet rise by `2**open_bits`.
+    """
 
     wanted: int
     copies: int
@@ -72,7 +78,7 @@ class SourceSampling:
 
     @classmethod
     def of_all(cls, sizes: dict[str, Size]) -> Self:
-        """Each document once."""
+        """Take each document once."""
         return cls({source: Draw.of(size, size.tokens) for source, size in sizes.items()})
 
     @property
@@ -84,7 +90,7 @@ class SourceSampling:
         return sum(draw.tokens for draw in self.draws.values())
 
     def draws_of(self, source_shard: SourceShard) -> list[Draw]:
-        """Those that may take from it."""
+        """List the draws that may take documents from a shard."""
         return (
             list(self.draws.values())
             if source_shard.source is None
@@ -92,7 +98,7 @@ class SourceSampling:
         )
 
     def copies(self, source_shard: SourceShard) -> I64:
-        """How often each document of the shard is drawn."""
+        """Count how often each document of the shard is drawn."""
         names, codes = source_shard.sources()
         draws = [self.draws[name] for name in names]
         copies = np.array([draw.copies for draw in draws])[codes]
@@ -113,10 +119,12 @@ class SourceSampling:
         totals: dict[str, I64] = {}
         for _, (source, counts) in messages:
             totals.setdefault(source, np.zeros((2, _BINS), np.int64))[:, counts[0]] += counts[1:]
-        return {source: self.draws[source].narrowed(*own) for source, own in totals.items()}
+        return {
+            source: self.draws[source].narrowed(*histogram) for source, histogram in totals.items()
+        }
 
     def _histograms(self, source_shard: SourceShard) -> Iterator[Histogram]:
-        """Of the range of keys that each source still has open."""
+        """Count a shard's documents and tokens in the range of keys that each source has open."""
         names, codes = source_shard.sources()
         draws = [self.draws[name] for name in names]
         bits = np.array([draw.open_bits for draw in draws], np.uint64)[codes]
@@ -127,9 +135,9 @@ class SourceSampling:
         cells, places, documents = np.unique(cells, return_inverse=True, return_counts=True)
         tokens = np.zeros(len(cells), np.int64)
         np.add.at(tokens, places, source_shard.lengths()[is_open])
-        found, starts = np.unique(cells // _BINS, return_index=True)
+        present_codes, starts = np.unique(cells // _BINS, return_index=True)
         counts = np.split(np.stack([cells % _BINS, documents, tokens]), starts[1:], axis=1)
-        return zip((names[code] for code in found.tolist()), counts, strict=False)
+        return zip((names[code] for code in present_codes.tolist()), counts, strict=False)
 
     def _keys(self, source_shard: SourceShard) -> U64:
         seed = xxh3_64_intdigest(b"draw %d" % source_shard.folder, self.seed)
@@ -181,3 +189,52 @@ def _find_thresholds(
         ):
             sampling = replace(sampling, draws=sampling.draws | narrowed)
     return sampling
+
+
+def wanted_tokens(sizes: Mapping[str, Size], options: MixOptions) -> dict[str, int]:
+    """Divide the budget among the sources. `sizes` has their training splits, in order."""
+    shares = _shares(sizes, options)
+    budgets = {name: sizes[name].tokens / share for name, share in shares.items()}
+    scarcest = min(budgets, key=budgets.__getitem__)  # the first to be used up
+    most = math.floor(budgets[scarcest] * Fraction(str(options.max_repeats)))
+    budget = options.tokens or (budgets[scarcest] if options.max_repeats >= 1 else most)
+    if options.tokens and options.tokens > most:
+        raise refusal(
+            "{} would be repeated {:,.2f} times, and {max_repeats} is {:g}. The largest budget "
+            "that fits is {} tokens. Lower {tokens} or that source's weight, or raise the limit.",
+            *(scarcest, float(budget / budgets[scarcest]), options.max_repeats, most),
+        )
+    return {name: round(budget * shares.get(name, 0)) for name in sizes}
+
+
+def _shares(sizes: Mapping[str, Size], options: MixOptions) -> dict[str, Fraction]:
+    """Return the share of each source whose weight is not 0. The shares add up to 1."""
+    weights = {
+        name: Fraction(str(weight)) for name, weight in _weights(sizes, options).items() if weight
+    }
+    if not weights:
+        raise refusal("Other folders hold out every training document. Check {shards}.")
+    for name in (name for name in weights if not sizes[name].tokens):
+        raise refusal(
+            "{} has no training document that is not held out, a duplicate or overlong. "
+            "Leave it out of {shards}, or give it a {weights} of 0 by name.",
+            name,
+        )
+    largest = max(sizes[name].tokens for name in weights)
+    for name in weights:
+        if options.temperature not in (None, 1):
+            evened = (sizes[name].tokens / largest) ** (1 / (options.temperature or 1))
+            weights[name] *= Fraction(max(evened, 1e-300))
+        elif options.temperature or not options.weights:
+            weights[name] *= sizes[name].tokens
+    total = sum(weights.values())
+    return {name: weight / total for name, weight in weights.items()}
+
+
+def _weights(sizes: Mapping[str, Size], options: MixOptions) -> dict[str, float]:
+    if named := by_name("weights", options.weights):
+        require_each_named("weights", named, {name: size.tokens for name, size in sizes.items()})
+        return {name: float(named.get(name, 0)) for name in sizes}
+    if options.weights:
+        return dict(zip(sizes, options.weights, strict=True))
+    return {name: float(size.tokens > 0) for name, size in sizes.items()}

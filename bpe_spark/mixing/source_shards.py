@@ -1,7 +1,4 @@
-"""A pool is the documents of one shard that a mix may draw: all, or all but some left out.
-
-MERGED: Each source's documents and tokens, from the provenance tables of shards.
-"""
+"""Describe the shards that a mix samples from, and count each source's documents and tokens."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -33,30 +30,36 @@ class Size(NamedTuple):
 
 
 class SourceShard(NamedTuple):
+    """A shard that a mix samples from, with the documents that it must leave out."""
+
     shard: Shard
     folder: int  # its number in the mix
     first: int  # the position of the shard's first document in that folder's split
-    source: str | None = None  # of all its documents, unless each goes by its own
+    source: str | None = None  # of all its documents, or None to use their provenance
     left_out: tuple[LeftOut, ...] = ()
-    rows: Layout | None = None  # if its conversations must fit those of this layout
+    rows: Layout | None = None  # the layout whose rows its conversations must fit
     truncates: bool = False
 
     def is_kept(self) -> Array:
-        """For each document of the shard."""
-        return self._is_unlisted() & ~self._fitted()[2] if self.rows else self._is_unlisted()
+        """Tell for each document whether the mix may take it."""
+        return (
+            self._is_not_left_out() & ~self._fit_to_rows()[2]
+            if self.rows
+            else self._is_not_left_out()
+        )
 
     def lengths(self) -> I64:
-        """As the documents are to be written."""
-        return self._fitted()[0]
+        """Return the documents' lengths after any truncation."""
+        return self._fit_to_rows()[0]
 
-    def _is_unlisted(self) -> Array:
+    def _is_not_left_out(self) -> Array:
         kept = np.ones(self.shard.documents, bool)
-        for own in self.left_out:
-            kept[numbers_in(own)] = False
+        for left_out in self.left_out:
+            kept[numbers_in(left_out)] = False
         return kept
 
-    def _fitted(self) -> tuple[I64, Array, Array]:
-        """The lengths, which documents are overlong, and which of those cannot be kept."""
+    def _fit_to_rows(self) -> tuple[I64, Array, Array]:
+        """Return the lengths, which documents are overlong, and which of those cannot be kept."""
         if self.rows is None:
             none = np.zeros(self.shard.documents, bool)
             return read_numbers(self.shard, "tokens")[0], none, none
@@ -71,7 +74,7 @@ class SourceShard(NamedTuple):
         return lengths, is_overlong, is_overlong & is_useless
 
     def sources(self) -> tuple[list[str], I64]:
-        """Their names, and each document's index into those."""
+        """Return the sources' names, and each document's index into them."""
         if self.source is not None:
             return [self.source], np.zeros(self.shard.documents, np.int64)
         rows = joined(list(read_rows(self.shard, 0, self.shard.documents, ["source"])))
@@ -80,24 +83,26 @@ class SourceShard(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether its shard's totals say all."""
+        """Whether the shard's totals give its size, so that no table need be read."""
         return self.source is not None and not self.left_out and not self.rows
 
     def sizes(self) -> Iterator[tuple[str, Size]]:
         if self.is_plain:
             yield str(self.source), Size(self.shard.documents, self.shard.tokens)
             return
-        (names, codes), (lengths, is_overlong, is_unfit) = self.sources(), self._fitted()
-        is_unlisted = self._is_unlisted()
-        is_kept = is_unlisted & ~is_unfit
+        (names, codes), (lengths, is_overlong, is_unfit) = self.sources(), self._fit_to_rows()
+        is_candidate = self._is_not_left_out()
+        is_kept = is_candidate & ~is_unfit
         counts = {name: np.zeros(len(names), np.int64) for name in Size._fields}
         np.add.at(counts["documents"], codes[is_kept], 1)
         np.add.at(counts["tokens"], codes[is_kept], lengths[is_kept])
-        np.add.at(counts["overlong"], codes[is_unlisted & is_unfit], 1)
+        np.add.at(counts["overlong"], codes[is_candidate & is_unfit], 1)
         np.add.at(counts["truncated"], codes[is_kept & is_overlong], 1)
-        for own in self.left_out:
-            np.add.at(counts[own.reason], codes[numbers_in(own)], 1)
-        yield from zip(names, map(Size, *(own.tolist() for own in counts.values())), strict=True)
+        for left_out in self.left_out:
+            np.add.at(counts[left_out.reason], codes[numbers_in(left_out)], 1)
+        yield from zip(
+            names, map(Size, *(column.tolist() for column in counts.values())), strict=True
+        )
 
 
 def source_shards_of(
@@ -125,15 +130,15 @@ Sizes = dict[str, dict[str, Size]]  # by split, then by source
 
 
 def source_stats(runner: Runner, source_shards: Mapping[str, list[SourceShard]]) -> Sizes:
-    """Spark adds them up, so the driver holds each source once. `source_shards` are by split."""
-    items = [(split, source_shard) for split, own in source_shards.items() for source_shard in own]
+    """Add up each source's size in each split, on the executors if tables must be read."""
+    items = [(split, shard) for split, shards in source_shards.items() for shard in shards]
     if all(source_shard.is_plain for _, source_shard in items):
-        found = list(combined(sizes_by_split(items), Size.plus))
+        totals = list(combined(sizes_by_split(items), Size.plus))
     else:
-        (found,) = runner.shuffle(
-            "Counting documents", sizes_by_split, items, 1, lambda _, own: list(own), 1, Size.plus
+        (totals,) = runner.shuffle(
+            "Counting documents", sizes_by_split, items, 1, lambda _, sums: list(sums), 1, Size.plus
         )
     sizes: Sizes = {split: {} for split in source_shards}
-    for (split, source), size in sorted(found):
+    for (split, source), size in sorted(totals):
         sizes[split][source] = size
     return sizes

@@ -9,7 +9,7 @@ from bpe_spark.mixing.sampling import SourceSampling
 from bpe_spark.mixing.source_shards import SourceShard, source_shards_of, source_stats
 from bpe_spark.progress import sized
 from bpe_spark.shards.batches import DOCUMENT_WEIGHT
-from bpe_spark.shards.shuffle import Bucket, deal, opened
+from bpe_spark.shards.shuffle import Bucket, deal, read_message
 from bpe_spark.shards.writing.plan import group_count, groups_of
 from bpe_spark.shards.writing.sharder import Sharder
 from bpe_spark.shards.writing.tasks import Written
@@ -113,7 +113,7 @@ def _send_on(
     messages: Keyed,
 ) -> Keyed:
     """Deal a middle partition's documents on. It is a range of keys, so it has few buckets."""
-    split, batches = coarse[partition][0], (opened(message) for _, message in messages)
+    split, batches = coarse[partition][0], (read_message(message) for _, message in messages)
     return _addressed(deal(batches, counts[split]), split, partitions)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import structs
 
 from bpe_spark.arrays import Array
-from bpe_spark.dedup.driver import LEFT_OUT_FOLDER, Found, History
+from bpe_spark.dedup.driver import LEFT_OUT_FOLDER, History, MatchFiles
 from bpe_spark.dedup.hash_join import numbers_in
 from bpe_spark.dedup.keys import LISTED_SUFFIX, KeyStream
 from bpe_spark.errors import BpeSparkError, Message, refusal
@@ -299,7 +299,7 @@ class AppendTarget:
                 _HOW_TO_REMOVE,
             )
 
-    def _refuse_blocklisted(self, matches: Found) -> None:
+    def _refuse_blocklisted(self, matches: MatchFiles) -> None:
         """Refuse if a blocklist matched a document that is in the shards already."""
         for shard, files in zip(self.folder.shards(), matches, strict=False):
             if files:

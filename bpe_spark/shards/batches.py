@@ -1,4 +1,7 @@
-"""Batches of encoded documents. Their `input_ids` hold the separators, and are never empty."""
+"""Work with batches of encoded documents, whose `input_ids` include the separators.
+
+No document's `input_ids` is empty.
+"""
 
 from collections.abc import Iterator
 
@@ -9,7 +12,7 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.readers.batch import Batch, to_arrow, to_numpy, with_column
 from bpe_spark.shards.layout import Layout
 
-# A weight measures memory in tokens. Besides its own, a document weighs as much as 16 more.
+# A weight measures memory in tokens. A document weighs its tokens, plus 16 for its other columns.
 BATCH_WEIGHT, DOCUMENT_WEIGHT = 2**20, 16
 
 
@@ -18,7 +21,7 @@ def token_column(tokens: Array, offsets: I64) -> pa.Array:
 
 
 def tokens_of(batch: Batch, name: str = "input_ids") -> Array:
-    """All tokens end to end, without a copy."""
+    """Return all documents' tokens end to end, without a copy."""
     column = batch[name]
     offsets = to_numpy(column.offsets)
     return to_numpy(column.values)[offsets[0] : offsets[-1]]
@@ -29,7 +32,7 @@ def lengths_of(batch: Batch) -> I64:
 
 
 def unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
-    """Separators go by their place: with --allow-special the text may hold the same IDs."""
+    """Remove the separators by their position, since the text may hold the same IDs."""
     keep = np.ones(len(tokens), bool)
     for place in range(len(layout.prefix)):
         keep[offsets[:-1] + place] = False
@@ -39,7 +42,7 @@ def unframe(tokens: Array, offsets: I64, layout: Layout) -> tuple[Array, I64]:
 
 
 def taken(batch: Batch, rows: Array) -> Batch:
-    """These rows in order. Arrow would copy a list token by token, so each goes as one string."""
+    """Take these rows, in order. Each is copied as one string: Arrow copies lists item by item."""
     if np.array_equal(rows, np.arange(len(batch))):
         return batch
     tokens, lengths, indices = tokens_of(batch), lengths_of(batch), to_arrow(rows)
@@ -62,5 +65,5 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
 
 
 def weights_of(batch: Batch, padding: int = 0) -> I64:
-    """Weigh each document, which may yet get that much `padding`."""
+    """Weigh each document, with room for up to `padding` pad tokens."""
     return lengths_of(batch) + max(DOCUMENT_WEIGHT, padding)

@@ -1,4 +1,4 @@
-"""Refusals of shards that would not be what the user meant, though nothing has failed."""
+"""Refuse shards that would not be what the user meant, though nothing has failed."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
@@ -55,7 +55,7 @@ def require_useful_shards(
 
 
 def _require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCounts]) -> None:
-    """Special tokens in most documents may be meant as such, as in chats rendered beforehand."""
+    """Make the user choose if most documents spell a special token, as rendered chats do."""
     if options.allow_special is not None:
         return
     total = ReadStats.total(split.stats for split in counts)
@@ -75,7 +75,7 @@ def _require_choice_of_special(options: EncodeOptions, counts: Sequence[EncodeCo
 
 
 def _require_ids(id_field: str | None, counts: Sequence[EncodeCounts]) -> None:
-    """A mistyped field would leave every document without the ID to trace or remove it by."""
+    """Refuse an `id_field` that no document has, since it is probably mistyped."""
     documents = sum(split.documents for split in counts)
     if id_field and 0 < documents <= sum(split.without_id for split in counts):
         raise dead_end("No document has a value for {id_field}. Check it, dotted if it is nested.")

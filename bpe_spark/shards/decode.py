@@ -1,4 +1,4 @@
-"""From shards back to the documents' text."""
+"""Decode shards back into the documents' text."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,12 +23,12 @@ Decoded = tuple[bytes, dict[str, Any]]  # text, and where it is from
 
 
 def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
-    """In shard order, `train` first. If a shard that is asked for is damaged, there is nothing."""
-    opened, wanted = ShardFolder.open(folder), options.documents or options.token_range
+    """Yield the chosen documents in shard order, `train` first, once their files are verified."""
+    shard_folder, wanted = ShardFolder.open(folder), options.documents or options.token_range
     split = options.split or ("train" if wanted else None)
     if split:
-        opened.require_split(split)
-    shards = opened.shards(split)
+        shard_folder.require_split(split)
+    shards = shard_folder.shards(split)
     documents = offsets_of([shard.documents for shard in shards])
     tokens = offsets_of([shard.tokens + (shard.padding or 0) for shard in shards])
     offsets, unit = (tokens, "tokens") if options.token_range else (documents, "documents")
@@ -39,73 +39,83 @@ def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
     ranges = list(
         ranges_in(offsets, *((wanted.start, wanted.stop) if wanted else (0, offsets[-1])))
     )
-    form = FORMATS[opened.layout.format]()
-    names = {name for number, _, _ in ranges for name in form.names(shards[number])}
-    verify_files(opened.location, [r for r in opened.files if not wanted or r["name"] in names])
-    tokenizer = opened.tokenizer()
+    shard_format = FORMATS[shard_folder.layout.format]()
+    names = {name for number, _, _ in ranges for name in shard_format.names(shards[number])}
+    verify_files(
+        shard_folder.location,
+        [record for record in shard_folder.files if not wanted or record["name"] in names],
+    )
+    tokenizer = shard_folder.tokenizer()
     if (options.token_id or 0) >= tokenizer.vocab_size:
         raise refusal(
             "The IDs of {} end at {}. Lower {token_id}.", folder, tokenizer.vocab_size - 1
         )
     for number, start, stop in ranges:
-        shard, before = OpenShard(shards[number]), int(documents[number])
+        shard, first_document = OpenShard(shards[number]), int(documents[number])
         if options.token_range:
-            yield from _spans(tokenizer, shard, start, stop, int(tokens[number]), before, options)
+            yield from _decode_spans(
+                tokenizer, shard, start, stop, int(tokens[number]), first_document, options
+            )
         else:
-            yield from _documents(tokenizer, shard, start, stop, before, options)
+            yield from _decode_documents(tokenizer, shard, start, stop, first_document, options)
 
 
-def _documents(
+def _decode_documents(
     tokenizer: Tokenizer,
     shard: OpenShard,
     start: int,
     stop: int,
-    before: int,
-    wanted: DecodeOptions,
+    first_document: int,
+    options: DecodeOptions,
 ) -> Iterator[Decoded]:
-    needle = (wanted.containing or "").encode()
+    needle = (options.containing or "").encode()
     for first, last in shard.runs(start, stop):
         framed, edges = shard.documents(first, last)
         tokens, offsets = unframe(framed, edges, shard.shard.layout)
-        rows = _holding(wanted.token_id, tokens, offsets)
+        rows = _rows_with_token(options.token_id, tokens, offsets)
         texts = tokenizer.decode_texts(tokens, offsets).to_list() if rows else []
         rows = [row for row in rows if needle in texts[row]]
         origins = (
             read_origins(shard.shard, first, last).to_pylist()
-            if rows and wanted.is_traced
+            if rows and options.is_traced
             else None
         )
         for row in rows:
-            if wanted.mask:
+            if options.mask:
                 ids = framed[edges[row] : edges[row + 1]]
                 texts[row] = marked_text(
                     tokenizer, ids, shard.loss_within(first + row, 0, len(ids))
                 )
-            yield texts[row], {"document": before + first + row, **origins[row]} if origins else {}
+            yield (
+                texts[row],
+                {"document": first_document + first + row, **origins[row]} if origins else {},
+            )
 
 
-def _holding(token_id: int | None, tokens: Array, offsets: I64) -> list[int]:
-    """The documents that have the token, or all of them."""
+def _rows_with_token(token_id: int | None, tokens: Array, offsets: I64) -> list[int]:
+    """List the documents that have the token, or all of them if it is None."""
     if token_id is None:
         return list(range(len(offsets) - 1))
     places = np.flatnonzero(tokens == token_id)
     return list(map(int, np.unique(offsets.searchsorted(places, "right") - 1)))
 
 
-def _spans(
+def _decode_spans(
     tokenizer: Tokenizer,
     shard: OpenShard,
     start: int,
     stop: int,
-    shift: int,
-    before: int,
-    wanted: DecodeOptions,
+    first_token: int,
+    first_document: int,
+    options: DecodeOptions,
 ) -> Iterator[Decoded]:
-    """The tokens as the model sees them, separators included."""
-    for span in spans_of(shard, shard.fragments(start, stop), shift, before):
-        ids = shard.read(span.start - shift, span.stop - shift)
-        if wanted.mask:
-            bounds = shard.loss_within(span.document - before, span.offset, span.offset + len(ids))
+    """Decode a range of tokens as the model sees them, with separators, document by document."""
+    for span in spans_of(shard, shard.fragments(start, stop), first_token, first_document):
+        ids = shard.read(span.start - first_token, span.stop - first_token)
+        if options.mask:
+            bounds = shard.loss_within(
+                span.document - first_document, span.offset, span.offset + len(ids)
+            )
             yield marked_text(tokenizer, ids, bounds), span._asdict()
         else:
             yield tokenizer.decode_bytes(ids), span._asdict()

@@ -1,4 +1,4 @@
-"""From an input split to batches of encoded documents, inside a task."""
+"""Encode an input split into batches of documents, inside a task."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
@@ -26,7 +26,6 @@ from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.readers.stats import ReadStats
 from bpe_spark.shards.batches import lengths_of, taken, token_column
-from bpe_spark.shards.document_ends import require_one_end
 from bpe_spark.shards.keys import key_columns, keys_as_decoded
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import (
@@ -39,6 +38,7 @@ from bpe_spark.shards.loss_mask import (
 )
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.provenance import LINES_FROM
+from bpe_spark.shards.separators import require_one_end
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.alignment import token_ranges
@@ -48,7 +48,7 @@ from bpe_spark.tokenizer.options import Mode
 
 @dataclass
 class EncodeCounts:
-    """Of one input split. `documents` and `tokens` are those that are written."""
+    """The counts of one input split. `documents` and `tokens` count what is written."""
 
     stats: ReadStats = field(default_factory=ReadStats)
     documents: int = 0
@@ -66,6 +66,8 @@ class EncodeCounts:
 
 @dataclass(frozen=True)
 class SplitEncoder:
+    """The task that reads and encodes an input split. The driver sends it to the executors."""
+
     work: Location
     reading: ReadOptions
     options: EncodeOptions
@@ -76,7 +78,7 @@ class SplitEncoder:
     def read(
         self, split: InputSplit, counts: dict[int, EncodeCounts]
     ) -> Iterator[tuple[str, Batch]]:
-        """Each batch with the split that it goes to, `train` or `validation`."""
+        """Yield each encoded batch with the split that it goes to, `train` or `validation`."""
         split_counts = counts[split.index] = EncodeCounts()
         sinks = deque[RecordSink](maxlen=1)
         batches = self.documents(split, split_counts, sinks, self.work)
@@ -103,9 +105,10 @@ class SplitEncoder:
         self,
         split: InputSplit,
         batches: Iterator[Batch],
-        own: EncodeCounts,
+        counts: EncodeCounts,
         sinks: deque[RecordSink],
     ) -> Iterator[tuple[str, Batch]]:
+        """Encode the batches, add separators and loss ranges, and divide them by split."""
         sources = set[str]()
         for batch in batches:
             if self.reading.source_field:
@@ -113,7 +116,7 @@ class SplitEncoder:
                 require_few_sources(sources)
             keys = keys_of(batch, self.reading.has_mask) if self.options.deduplicate else None
             is_held_out = self._is_held_out(batch)
-            # Each form of a long document goes as soon as the next is made.
+            # To save memory, each form of a document is freed as soon as the next is made.
             texts, markup = texts_of(batch), ranges_in(batch, "markup")
             loss, source = ranges_in(batch, LOSS), sinks[-1].segment.input.source
             batch = self._with_origin(batch.select(["file", "line", "source", "id"]), split)
@@ -121,16 +124,18 @@ class SplitEncoder:
                 for name, column in key_columns(keys, self.layout.has_mask).items():
                     batch = batch.append_column(name, column)
             text_sizes, encoded = np.diff(texts.offsets), self._encode(texts, markup)
-            self._count(texts, markup, encoded, source, own)
+            self._count(texts, markup, encoded, source, counts)
             loss = loss and self._token_ranges(texts, encoded, loss, markup)
             del texts
             batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
             del encoded
             if loss:
-                batch, kept = self._fitted(self._with_loss(batch, loss), text_sizes, sinks[-1], own)
+                batch, kept = self._fit_to_rows(
+                    self._with_loss(batch, loss), text_sizes, sinks[-1], counts
+                )
                 batch, is_held_out = taken(batch, kept), is_held_out[kept]
                 require_one_end(batch, self.layout)  # now, and not only after a shuffle
-            own.add(batch)
+            counts.add(batch)
             has_tokens = lengths_of(batch) > 0
             for name, is_chosen in ("train", ~is_held_out), ("validation", is_held_out):
                 if len(rows := np.flatnonzero(is_chosen & has_tokens)):
@@ -150,7 +155,7 @@ class SplitEncoder:
         return keys
 
     def _with_origin(self, batch: Batch, split: InputSplit) -> Batch:
-        """A DataFrame's files pass, so only their names are kept."""
+        """Record each document's file. A DataFrame's files are temporary, so get relative paths."""
         segment = split.segments[batch["file"][0].as_py() - split.segments[0].file]
         name = printable(str(segment.input.location).removeprefix(f"{self.work}/"))
         batch = with_column(batch, "file", repeated(name, len(batch)))
@@ -160,7 +165,11 @@ class SplitEncoder:
         return batch
 
     def _is_held_out(self, batch: Batch) -> Array:
-        """Equal texts agree, in any run and with any tokenizer, and so do a record's samples."""
+        """Choose the validation documents by the hash of their text.
+
+        So equal texts fall on one side, in any run and with any tokenizer. The samples of one
+        conversation share a hash, in the column `opening`.
+        """
         if not (fraction := self.options.validation_fraction):
             return np.zeros(len(batch), bool)
         has_samples = "opening" in batch.column_names
@@ -192,17 +201,17 @@ class SplitEncoder:
         counts.spelling_special[source] = counts.spelling_special.get(source, 0) + spelling
 
     def _frame(self, encoded: Encoded, markup: Ranges | None) -> tuple[Array, I64]:
-        """A template may write a separator itself."""
+        """Add the separators, except those that a template has written already."""
         from bpe_spark.shards.framing import frame  # the driver has no need of Numba
 
         if not markup:
             return frame(encoded.ids, encoded.offsets, self.layout)
-        return frame(*self._ending_in_separator(encoded), self.layout, self._special)
+        return frame(*self._ending_in_separator(encoded), self.layout, self._special_ids)
 
     def _ending_in_separator(self, encoded: Encoded) -> tuple[Array, I64]:
         """Drop the newline that ChatML puts after a last token which is the separator too."""
         ids, offsets = encoded.ids, encoded.offsets
-        rows = np.flatnonzero((np.diff(offsets) > 1) & (self.layout.eos_id in self._special))
+        rows = np.flatnonzero((np.diff(offsets) > 1) & (self.layout.eos_id in self._special_ids))
         rows = rows[ids[offsets[rows + 1] - 2] == self.layout.eos_id]
         tokens, lasts = self.tokenizer.get().tokens, offsets[rows + 1] - 1
         lasts = lasts[np.array([tokens[id_].isspace() for id_ in ids[lasts].tolist()], bool)]
@@ -211,20 +220,20 @@ class SplitEncoder:
         return np.delete(ids, lasts), offsets - lasts.searchsorted(offsets)
 
     @property
-    def _special(self) -> Collection[int]:
+    def _special_ids(self) -> Collection[int]:
         return self.tokenizer.get().special_tokens.values()
 
     def _token_ranges(
         self, texts: Texts, encoded: Encoded, loss: Ranges, markup: Ranges | None
     ) -> Ranges:
-        """As they will lie once the separators are there."""
+        """Convert loss ranges from bytes to tokens, counted as if the separators were added."""
         from bpe_spark.shards.framing import starts_with_bos
 
         markup = None if self.options.allow_special else markup
         ranges = token_ranges(self.tokenizer.get(), texts, encoded, loss, markup)
-        is_own = starts_with_bos(encoded.ids, encoded.offsets, self.layout, self._special)
+        has_bos = starts_with_bos(encoded.ids, encoded.offsets, self.layout, self._special_ids)
         return ranges._replace(
-            bounds=ranges.bounds + ranges.spread(len(self.layout.prefix) - is_own)
+            bounds=ranges.bounds + ranges.spread(len(self.layout.prefix) - has_bos)
         )
 
     def _with_loss(self, batch: Batch, loss: Ranges) -> Batch:
@@ -232,23 +241,25 @@ class SplitEncoder:
         batch = with_ranges(batch, loss._replace(bounds=bounds))
         return batch if self.reading.has_mask else learning_all(batch)
 
-    def _fitted(
+    def _fit_to_rows(
         self, batch: Batch, text_sizes: I64, sink: RecordSink, counts: EncodeCounts
     ) -> tuple[Batch, I64]:
-        """With no conversation longer than a best-fit row among the rows that are kept."""
+        """Truncate, drop or reject overlong conversations. Return the batch and the rows kept."""
         lengths, choice = lengths_of(batch), self.options.overlong
-        is_out = is_overlong = are_overlong(batch, lengths, self.layout)
+        is_dropped = is_overlong = are_overlong(batch, lengths, self.layout)
         remedy = Message("Raise {pack}, or use {overlong:truncate} or {overlong:drop}")
         if choice == "truncate":
             batch = truncated(batch, self.layout)
-            is_out = is_overlong & (count_learned(batch, lengths_of(batch)) == 0)
-            counts.truncated += int(np.count_nonzero(is_overlong & ~is_out))
+            is_dropped = is_overlong & (count_learned(batch, lengths_of(batch)) == 0)
+            counts.truncated += int(np.count_nonzero(is_overlong & ~is_dropped))
             remedy = Message("What fits has nothing to learn from. Raise {pack}")
-        sink.counts.withdraw(text_sizes[is_out].tolist(), "overlong" if choice == "drop" else None)
-        for row in np.flatnonzero(is_out).tolist() if choice != "drop" else ():
+        sink.counts.withdraw(
+            text_sizes[is_dropped].tolist(), "overlong" if choice == "drop" else None
+        )
+        for row in np.flatnonzero(is_dropped).tolist() if choice != "drop" else ():
             cause = f"it has {lengths[row]:,} tokens, and a row has {self.layout.pack:,}"
             sink.reject(batch["line"][row].as_py(), Message("{}. {}", cause, remedy))
-        return batch, np.flatnonzero(~is_out)
+        return batch, np.flatnonzero(~is_dropped)
 
 
 def _refuse_second_bos(encoded: Encoded, layout: Layout) -> None:

@@ -1,6 +1,6 @@
 """Estimate the documents and tokens of each input split from a sample.
 
-The sample is the starts of input splits from all over the corpus, which pass through the job's own
+The sample is the starts of input splits from all over the corpus, which pass through the job's
 reader and encoder. Each gives a rate for every stored byte, and the splits between two samples get
 rates in between. The input alone decides the sample, so every run gives the same estimate.
 
@@ -158,7 +158,7 @@ def _evenly_spread(corpus: Corpus, count: int) -> list[InputSplit]:
     """Choose up to `count` input splits, one from the middle of each even part of the corpus."""
     total = len(corpus.splits)
     count = min(count, total)
-    return [corpus.splits[(2 * part + 1) * total // (2 * count)] for part in range(count)]
+    return [corpus.splits[(2 * number + 1) * total // (2 * count)] for number in range(count)]
 
 
 def _scaled_up(corpus: Corpus, sampled: Sequence[InputSplit], rates: Sequence[float]) -> Array:

@@ -1,4 +1,4 @@
-"""A finished folder of shards, as its manifest describes it."""
+"""Open a finished folder of shards through its manifest."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,8 +8,7 @@ from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.manifest import ShardManifest, read_shard_manifest
-from bpe_spark.shards.pinning import PinnedFile, Stamp, stamps_in
-from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.shard import PinnedFile, Shard, Stamp, stamps_in
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import arriving_names
 from bpe_spark.storage.inputs import INPUTS_NAME, FileFacts, read_inputs
@@ -28,13 +27,15 @@ TOKENIZER_MODEL = f"{TOKENIZER_FOLDER}/bpe-spark.json"
 
 @dataclass(frozen=True)
 class ShardFolder:
+    """A finished folder. `stamps` has its files' sizes and versions when it was opened."""
+
     location: Location
     manifest: ShardManifest
     stamps: dict[str, Stamp] = field(default_factory=dict)
 
     @classmethod
     def open(cls, location: Location) -> Self:
-        """A folder that `run` wrote stands for its shards."""
+        """Open a folder of shards, or the `shards` inside a folder that `run` wrote."""
         if (
             not (location / MANIFEST_NAME).exists()
             and (location / "shards" / MANIFEST_NAME).exists()
@@ -45,7 +46,7 @@ class ShardFolder:
 
     @property
     def files(self) -> list[FileRecord]:
-        """All but an index that a stopped append may have replaced."""
+        """The manifest's files, except an index that a stopped append may have replaced."""
         arriving = arriving_names(self.location)
         return [record for record in self.manifest.files if record["name"] not in arriving]
 
@@ -57,7 +58,7 @@ class ShardFolder:
         return [facts for file in lists for facts in read_inputs(self.location / file["name"])]
 
     def files_of_splits(self) -> dict[str, bytes]:
-        """What the format has beside each split's shards, made anew."""
+        """Make the files that list each split's shards, such as MDS's `index.json`."""
         records = {record["name"]: record for record in self.manifest.files}
         splits = {name: shards for name in self.manifest.splits if (shards := self.shards(name))}
         return FORMATS[self.layout.format]().folder_files(splits, records)
@@ -77,7 +78,10 @@ class ShardFolder:
             )
 
     def require_same_tokens(self, other: "ShardFolder") -> None:
-        """One tokenizer may come as two files, and then their exports are the same."""
+        """Refuse a folder with another tokenizer or other separators.
+
+        One tokenizer may be loaded from two kinds of file, so equal exports count as the same.
+        """
         if self.manifest.tokenizer.sha256 != other.manifest.tokenizer.sha256:
             exported = self.tokenizer().tokenizer_json()
             if exported is None or exported != other.tokenizer().tokenizer_json():
@@ -86,17 +90,19 @@ class ShardFolder:
                     "Encode both with one."
                 )
         for role in ("eos", "bos"):
-            ours, theirs = (getattr(each.layout, f"{role}_id") for each in (self, other))
-            if ours != theirs:
+            expected_id, other_id = (
+                getattr(folder.layout, f"{role}_id") for folder in (self, other)
+            )
+            if expected_id != other_id:
                 flag = (
                     named(f"no_{role}", True)
-                    if ours is None
-                    else Message("{} {}", named(f"{role}_id"), ours)
+                    if expected_id is None
+                    else Message("{} {}", named(f"{role}_id"), expected_id)
                 )
                 raise refusal(
                     "{} has other separators than {}: its {}_id is {}, not {}. "
                     "Encode it again with {}.",
-                    *(other.location, self.location, role, theirs, ours, flag),
+                    *(other.location, self.location, role, other_id, expected_id, flag),
                 )
 
     @property
@@ -104,7 +110,7 @@ class ShardFolder:
         return self.manifest.layout
 
     def shards(self, split: str | None = None) -> list[Shard]:
-        """Those of one split, or all, in order."""
+        """List the shards of one split, or of all, in order."""
         layout = self.layout
         shards = [
             Shard(
@@ -118,8 +124,11 @@ class ShardFolder:
             for entry in self.manifest.shards
             if split in (None, entry.split)
         ]
-        form, records = FORMATS[layout.format](), {r["name"]: r for r in self.manifest.files}
+        shard_format, records = (
+            FORMATS[layout.format](),
+            {r["name"]: r for r in self.manifest.files},
+        )
         for shard in shards:
-            for name in records.keys() & form.names(shard):
+            for name in records.keys() & shard_format.names(shard):
                 shard.pinned[name] = PinnedFile(records[name], self.stamps.get(name))
         return shards

@@ -1,7 +1,7 @@
-"""Puts separators around documents and narrows their IDs, in one pass.
+"""Put separators around documents and narrow their IDs, in one Numba kernel.
 
-Document i is `ids[offsets[i] : offsets[i + 1]]`. With prefix [1] and suffix [2], the documents
-[7, 8] and [9] become the tokens [1, 7, 8, 2, 1, 9, 2] with offsets [0, 4, 7].
+Document i is `ids[offsets[i] : offsets[i + 1]]`. With prefix [1] and suffix [2], the documents [7,
+8] and [9] become the tokens [1, 7, 8, 2, 1, 9, 2] with offsets [0, 4, 7].
 """
 
 from collections.abc import Collection
@@ -18,7 +18,10 @@ from bpe_spark.shards.layout import Layout
 def frame(
     ids: Array, offsets: I64, layout: Layout, once: Collection[int] = ()
 ) -> tuple[Array, I64]:
-    """A separator among `once` takes the place of a document's own first or last token."""
+    """Return the tokens with separators, and their offsets.
+
+    A separator whose ID is in `once` is not doubled where a document starts or ends with it.
+    """
     starts, stops = offsets[:-1] + starts_with_bos(ids, offsets, layout, once), offsets[1:].copy()
     if layout.eos_id in once and len(ids):
         stops -= (starts < stops) & (ids[stops - 1] == layout.eos_id)

@@ -1,4 +1,4 @@
-"""Whether one folder of shards may hold for training what another holds out for validation.
+"""Tell whether one folder of shards may train on what another holds out for validation.
 
 A document is held out by the hash of its text, so folders with one fraction agree on every text.
 They disagree on a record if they both read it, and make different texts of it.
@@ -38,7 +38,7 @@ class Holdouts:
         if not any(folder.shards("validation") for folder in self.folders):
             return False
         fractions = {rule.get("fraction") for rule in self._rules}
-        return len(fractions) > 1 or None in fractions or bool(self.rewordings)
+        return len(fractions) > 1 or None in fractions or bool(self.pairs_with_other_texts)
 
     def shared_rule(self, truncates: bool) -> Rule:
         """Return the rule of a mix: what those of its folders have in common."""
@@ -51,16 +51,18 @@ class Holdouts:
         }
 
     @cached_property
-    def rewordings(self) -> list[tuple[int, int]]:
-        """The numbers of each two folders that may have made different texts of one record."""
-        ways = [rule.get("texts") for rule in self._rules]
-        if None not in ways and len(set(ways)) == 1:
+    def pairs_with_other_texts(self) -> list[tuple[int, int]]:
+        """The pairs of folders, by number, that may have made different texts of one record."""
+        text_options = [rule.get("texts") for rule in self._rules]
+        if None not in text_options and len(set(text_options)) == 1:
             return []
         files = [set(aliases.values()) for aliases in self.file_aliases]
         pairs = []
         for first, second in combinations(range(len(self.folders)), 2):
             may_share_files = not (files[first] and files[second]) or files[first] & files[second]
-            if may_share_files and (ways[first] is None or ways[first] != ways[second]):
+            if may_share_files and (
+                text_options[first] is None or text_options[first] != text_options[second]
+            ):
                 pairs.append((first, second))
         return pairs
 

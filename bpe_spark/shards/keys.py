@@ -1,4 +1,4 @@
-"""The keys of documents that are in shards, for `dedup.hash_join`.
+"""Read or compute the deduplication keys of documents that are in shards.
 
 Texts are compared, and not token IDs, since dropout gives one text many spellings.
 """
@@ -87,7 +87,11 @@ def _key_names(shard: Shard) -> list[str]:
 
 
 def _record_name(aliases: Mapping[str, str], file: str, line: int, id_: str | None) -> bytes:
-    """An archive's members each start at line 1, and a JSON array may be all on one line."""
+    """Name a record by its file and line, or return nothing if it cannot be told from others.
+
+    An archive's members each start at line 1, and a JSON array may be all on one line, so there the
+    ID is part of the name.
+    """
     name, format_ = aliases.get(file, file), _format_of(file)
     if format_ in (None, *ARCHIVES) and id_ is None:
         return b""
@@ -97,5 +101,5 @@ def _record_name(aliases: Mapping[str, str], file: str, line: int, id_: str | No
 
 @cache
 def _format_of(file: str) -> str | None:
-    """DataFrames share their files' names, which so say nothing."""
+    """Detect a file's format by its name. All DataFrames use the same names, so they get None."""
     return format_of_name(file.rpartition("/")[2]) if is_path(file) else None

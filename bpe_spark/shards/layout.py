@@ -1,4 +1,4 @@
-"""How tokens lie in shards: the format, the IDs' width, and which IDs frame a document."""
+"""Describe how tokens are stored: the format, the IDs' width, the separators and the packing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,19 +26,19 @@ class Layout:
     pad_id: int | None = None
     tokenizer_name: str | None = None
     packing: str = CONCAT
-    has_mask: bool = False  # of loss
+    has_mask: bool = False  # whether it stores a loss mask
     pad_multiple: int | None = None
     revision: int = 0
 
     @property
     def settled(self) -> dict[str, Any]:
-        """What the options came to, for a run's identity. `pad_id` is another way to give `pad`."""
+        """The resolved options, for a run's identity, which records `pad_id` as `pad`."""
         names = ("format", "dtype", "packing", "tokenizer_name")
         return {name: getattr(self, name) for name in names} | {"pad": self.pad_id, "pad_id": None}
 
     @property
     def bare(self) -> "Layout":
-        """For tokens that only wait to be read again: no header, no rows and no padding."""
+        """The layout of spill files, which have no header, no rows and no padding."""
         return Layout("megatron", self.dtype, self.vocab_size, self.bos_id, self.eos_id)
 
     @property
@@ -61,5 +61,5 @@ class Layout:
         return [] if self.eos_id is None or self.format == "llmc" else [self.eos_id]
 
     def padding(self, tokens: int) -> int:
-        """How many pad tokens end a shard whose documents have this many, and run on."""
+        """Count the pad tokens that fill the last row after this many tokens."""
         return -tokens % (self.pack or 1)

@@ -1,10 +1,8 @@
-"""Which of a document's tokens carry loss.
+"""Track which of a document's tokens carry loss.
 
 A conversation, or a prompt and its completion, has a column `loss` with ranges of its tokens,
 separators included. Any other document has none, or a null there, and all its tokens carry loss.
 The ranges become a mask only in a format's writer and in `ShardReader`.
-
-MERGED: A document's text with its learned parts marked, for a person to check.
 """
 
 from itertools import pairwise
@@ -24,14 +22,14 @@ NO_LABEL = -100  # what PyTorch's cross entropy ignores
 
 
 def has_prompt(rows: Batch) -> Array:
-    """Which documents must not be cut, since their end is learned from their start."""
+    """Tell which documents have a prompt, and so must not be cut between rows."""
     if LOSS not in rows.column_names:
         return np.zeros(len(rows), bool)
     return np.asarray(rows[LOSS].is_valid().to_numpy(zero_copy_only=False))
 
 
 def loss_bounds(rows: Batch, lengths: I64) -> I64:
-    """Where loss starts and stops in turn, if the documents lie end to end."""
+    """Return the positions where loss starts and stops in turn, with the documents end to end."""
     offsets, ranges = offsets_of(lengths), ranges_in(rows, LOSS)
     if ranges is None:
         return offsets[[0, -1]]
@@ -42,7 +40,7 @@ def loss_bounds(rows: Batch, lengths: I64) -> I64:
 
 
 def count_learned(rows: Batch, lengths: I64) -> I64:
-    """For each document."""
+    """Count the tokens that carry loss in each document."""
     bounds, offsets = loss_bounds(rows, lengths), offsets_of(lengths)
     sums = offsets_of(np.diff(bounds, prepend=0) * (np.arange(len(bounds)) % 2))
     before = bounds.searchsorted(offsets, "right")
@@ -70,7 +68,7 @@ def with_ranges(batch: Batch, ranges: Ranges, are_null: Array | None = None) -> 
 
 
 def learning_all(batch: Batch) -> Batch:
-    """With loss on every token. A conversation is still known as one."""
+    """Put loss on every token. A conversation keeps a range, so `has_prompt` still knows it."""
     prompted, lengths = has_prompt(batch), lengths_of(batch)
     bounds = np.column_stack([np.zeros_like(lengths), lengths])[prompted].ravel()
     return with_ranges(batch, Ranges(bounds, offsets_of(2 * prompted)), ~prompted)
@@ -81,9 +79,10 @@ def are_overlong(rows: Batch, lengths: I64, layout: Layout) -> Array:
 
 
 def cut_short(rows: Batch, lengths: I64, layout: Layout) -> tuple[Batch, I64]:
-    """The loss and the lengths, with each overlong document as long as a row.
+    """Return the loss ranges and lengths that truncating overlong documents to a row would give.
 
-    It keeps its separator, which carries no loss, since the text does not end there.
+    A truncated document keeps its separator, which carries no loss, since the text does not end
+    there.
     """
     is_overlong, ranges = are_overlong(rows, lengths, layout), ranges_in(rows, LOSS)
     if ranges is None or not is_overlong.any():
@@ -95,15 +94,16 @@ def cut_short(rows: Batch, lengths: I64, layout: Layout) -> tuple[Batch, I64]:
 
 
 def truncated(batch: Batch, layout: Layout) -> Batch:
-    old = lengths_of(batch)
-    batch, lengths = cut_short(batch, old, layout)
-    if lengths is old:
+    """Cut each overlong document to the length of a row, and keep its separator."""
+    old_lengths = lengths_of(batch)
+    batch, lengths = cut_short(batch, old_lengths, layout)
+    if lengths is old_lengths:
         return batch
-    ends, tokens = offsets_of(old)[1:], tokens_of(batch)
+    ends, tokens = offsets_of(old_lengths)[1:], tokens_of(batch)
     is_kept = np.ones(len(tokens), bool)
-    for row in np.flatnonzero(lengths < old).tolist():
+    for row in np.flatnonzero(lengths < old_lengths).tolist():
         stop = ends[row] - len(layout.suffix)
-        is_kept[stop - (old[row] - lengths[row]) : stop] = False
+        is_kept[stop - (old_lengths[row] - lengths[row]) : stop] = False
     return with_column(batch, "input_ids", token_column(tokens[is_kept], offsets_of(lengths)))
 
 
@@ -111,11 +111,11 @@ _MARKS = ("⟦".encode(), "⟧".encode())
 
 
 def marked_text(tokenizer: Tokenizer, ids: Array, bounds: I64) -> bytes:
-    """Loss starts and stops in turn at the `bounds`, which count tokens."""
-    parts = []
+    """Decode tokens with ⟦marks⟧ around what carries loss, which starts and stops at `bounds`."""
+    pieces = []
     for number, (start, stop) in enumerate(pairwise([0, *bounds.tolist(), len(ids)])):
-        before = max(start - 1, 0)  # without it, a part would lose its leading space
+        before = max(start - 1, 0)  # without it, a piece would lose its leading space
         skipped = len(tokenizer.decode_bytes(ids[before:start]))
         text = tokenizer.decode_bytes(ids[before:stop])[skipped:]
-        parts.append(text.join(_MARKS) if number % 2 and text else text)
-    return b"".join(parts)
+        pieces.append(text.join(_MARKS) if number % 2 and text else text)
+    return b"".join(pieces)

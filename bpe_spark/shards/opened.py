@@ -1,4 +1,4 @@
-"""One shard's documents and stored tokens, whatever its format and packing."""
+"""Read one shard's documents and stored tokens, whatever its format and packing."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -19,15 +19,15 @@ from bpe_spark.shards.packing import (
     PADDING,
     Fragments,
     Placement,
+    concat_fragments,
     fragments_of,
-    run_on,
 )
 from bpe_spark.shards.provenance import PLACES, carried_schema, read_loss, read_numbers, read_rows
 from bpe_spark.shards.shard import Shard
 
 
 class OpenShard:
-    """Each thing is read when it is first needed."""
+    """A shard that is being read. It loads each index when that is first needed."""
 
     def __init__(self, shard: Shard) -> None:
         self.shard, self._width = shard, shard.layout.pack or 1
@@ -38,12 +38,12 @@ class OpenShard:
 
     @cached_property
     def offsets(self) -> I64:
-        """Of the documents, if they lay end to end. Not every format keeps those itself."""
+        """The documents' offsets if they lay end to end, from the provenance table."""
         return offsets_of(*read_numbers(self.shard, "tokens"))
 
     @cached_property
     def loss(self) -> I64:
-        """Where it starts and stops in turn, among those same places."""
+        """The positions where loss starts and stops in turn, counted as `offsets` are."""
         if not self.shard.layout.has_mask:
             return np.array([0, self.shard.tokens])
         return loss_bounds(*read_loss(self.shard))
@@ -55,38 +55,32 @@ class OpenShard:
         return np.where(np.repeat(is_real, sizes), mask_at(self.loss, places), 0)
 
     def loss_within(self, document: int, start: int, stop: int) -> I64:
-        """Its bounds among these tokens of a document, counted from the first of them."""
+        """Return the loss bounds in a range of a document's tokens, counted from its `start`."""
         first = self.offsets[document]
         return bounds_within(self.loss, first + start, first + stop)
 
     def fragments(self, start: int, stop: int) -> Fragments:
-        """Of these stored tokens."""
+        """Divide a range of stored tokens into fragments of documents, and padding."""
         if self.shard.layout.is_best_fit:
-            offsets, *rest = self._best_fit_fragments
+            offsets, *columns = self._best_fit_fragments
             first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
-            offsets, (documents, skipped, are_last) = (
-                offsets[first : last + 1],
-                (a[first:last] for a in rest),
-            )
+            offsets = offsets[first : last + 1]
+            documents, skipped, are_last = (column[first:last] for column in columns)
         else:
-            first, last = (
-                self.offsets.searchsorted(start, "right") - 1,
-                self.offsets.searchsorted(stop),
-            )
+            first = self.offsets.searchsorted(start, "right") - 1
+            last = self.offsets.searchsorted(stop)
             before, ends = self.offsets[first], self.offsets[first + 1 : last + 1]
-            offsets, documents, skipped, are_last = run_on(
+            offsets, documents, skipped, are_last = concat_fragments(
                 ends - before, max(stop, ends.max(initial=0)) - before
             )
-            offsets, documents = (
-                offsets + before,
-                np.where(documents == PADDING, PADDING, documents + first),
-            )
+            offsets = offsets + before
+            documents = np.where(documents == PADDING, PADDING, documents + first)
         within = offsets.clip(start, stop)
         skipped = skipped + (within - offsets)[:-1]
         return Fragments(within, documents, skipped, are_last & (within == offsets)[1:])
 
     def documents(self, start: int, stop: int) -> tuple[Array, I64]:
-        """Their tokens end to end, and their offsets."""
+        """Return the tokens of a range of documents end to end, and their offsets."""
         offsets = self.offsets[start : stop + 1]
         if not self.shard.layout.is_best_fit:
             return self.read(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
@@ -95,15 +89,15 @@ class OpenShard:
         starts = np.column_stack(self._placement[:2])[start:stop].ravel()[sizes > 0]
         ends = starts + sizes[sizes > 0]
         if len(starts) <= 2:
-            parts = list(map(self.read, starts.tolist(), ends.tolist()))
+            pieces = list(map(self.read, starts.tolist(), ends.tolist()))
         else:
             low = starts.min()
             around = self.read(int(low), int(ends.max()))
-            parts = [around[a:b] for a, b in zip(starts - low, ends - low, strict=True)]
-        return np.concatenate(parts), offsets - offsets[0]
+            pieces = [around[a:b] for a, b in zip(starts - low, ends - low, strict=True)]
+        return np.concatenate(pieces), offsets - offsets[0]
 
     def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Ranges of these documents that are worth reading at once."""
+        """Cut a range of documents into ranges of a good size to read at once."""
         weight = BLOCK_WEIGHT if self.shard.layout.is_best_fit else BATCH_WEIGHT
         weights = offsets_of(np.diff(self.offsets[start : stop + 1]) + DOCUMENT_WEIGHT)
         return ((start + first, start + last) for first, last in runs(weights, weight))
@@ -111,7 +105,7 @@ class OpenShard:
     def batches(
         self, ranges: Iterable[tuple[int, int]], carried: pa.Schema | None = None
     ) -> Iterator[Batch]:
-        """Each of these consecutive ranges of documents, with all the columns that they carry."""
+        """Yield a batch for each of these consecutive ranges, with the provenance columns."""
         if not (ranges := list(ranges)):
             return
         schema = carried or carried_schema(self.shard)
@@ -119,17 +113,17 @@ class OpenShard:
         sizes = (stop - start for start, stop in ranges)
         for (start, stop), rows in zip(ranges, in_sizes(stored, sizes), strict=True):
             columns = [
-                rows[own.name].cast(own.type)
-                if own.name in rows.column_names
-                else pa.nulls(len(rows), own.type)
-                for own in schema
+                rows[field.name].cast(field.type)
+                if field.name in rows.column_names
+                else pa.nulls(len(rows), field.type)
+                for field in schema
             ]
             tokens, offsets = self.documents(start, stop)
             column = token_column(np.require(tokens, requirements="A"), offsets)
             yield Batch.from_arrays([*columns, column], [*schema.names, "input_ids"])
 
     def cuts(self) -> tuple[int, int]:
-        """How many documents the rows cut, and how often."""
+        """Count the documents that span rows, and the cuts in them."""
         if self.shard.layout.is_best_fit:
             cuts = (np.diff(self.offsets) - 1) // self._width
         else:

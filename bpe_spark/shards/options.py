@@ -1,4 +1,4 @@
-"""What a user may ask of shards. A run records a token under one name, however it was given."""
+"""Declare and check the options of `encode`, `decode` and `mix`."""
 
 import re
 from typing import Any
@@ -22,7 +22,7 @@ def nanotron_name(name: str) -> str:
 
 
 class ShardOptions(Options):
-    """How documents are laid out in files."""
+    """The options that lay out documents in files, which `encode` and `mix` share."""
 
     format: str = option(
         "megatron", "Your trainer's format. Conversations get parquet.", choices=FORMATS
@@ -58,7 +58,7 @@ class ShardOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.format is not None:  # a mix may take its sources'
+        if self.format is not None:  # a mix may leave it open, and take its sources' format
             self._check_format()
         self._require_at_most_one("pad", "pad_id")
         if self.overlong and (self.pack is None or self.packing == CONCAT):
@@ -111,7 +111,7 @@ class ShardOptions(Options):
             )
 
     def check_wide_ids(self) -> None:
-        """For a tokenizer whose IDs need 32 bits."""
+        """Refuse 32-bit IDs for llm.c, unless the user asked for them."""
         if self.format == "llmc" and self.dtype is None:
             raise refusal(
                 "The tokenizer has over 65,536 IDs, and the C loader of llm.c reads only 16-bit "
@@ -134,7 +134,7 @@ class ShardOptions(Options):
 
 
 class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
-    """Tokens are given as text, such as `<|endoftext|>`."""
+    """The options of `encode`. A token is given as text, such as `<|endoftext|>`, or by its ID."""
 
     eos_id: int | None = option(None, "The token that ends each document, by its ID.", ge=0)
     no_eos: bool = option(False, "Write no token after each document.")
@@ -166,7 +166,7 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
 
     @property
     def most_split_bytes(self) -> int:
-        """At about four bytes a token, eight input splits or more make a shard."""
+        """The largest input split. At about four bytes a token, eight or more make a shard."""
         return self.shard_tokens // 2
 
     @property
@@ -181,10 +181,10 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
 
 
 def _a_range(given: str) -> range:
-    found = re.fullmatch(r"(\d*):(\d*)|(\d+)", given.replace("_", "").replace(",", ""))
-    if found and found[3]:
-        return range(int(found[3]), int(found[3]) + 1)
-    if found and (wanted := range(int(found[1] or 0), int(found[2] or 2**62))):
+    match = re.fullmatch(r"(\d*):(\d*)|(\d+)", given.replace("_", "").replace(",", ""))
+    if match and match[3]:
+        return range(int(match[3]), int(match[3]) + 1)
+    if match and (wanted := range(int(match[1] or 0), int(match[2] or 2**62))):
         return wanted
     raise ValueError("a number from 0, or a range such as 100:200, which stops before 200")
 
@@ -274,7 +274,9 @@ class MixOptions(ShardOptions):
 
     @property
     def sources_left_out(self) -> list[str]:
-        return [name for name, own in by_name("weights", self.weights).items() if not float(own)]
+        return [
+            name for name, weight in by_name("weights", self.weights).items() if not float(weight)
+        ]
 
     @property
     def is_shuffled(self) -> bool:

@@ -1,4 +1,4 @@
-"""A shard's table of its documents: where each came from, its length, and whatever it carries.
+"""Write and read a shard's provenance table, which has each document's origin and length.
 
 Every column of a batch but its tokens is stored here, and comes back when the shard is mixed. So a
 conversation keeps its ranges of loss.
@@ -20,8 +20,8 @@ from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import REWRITE
 
 PLACES = ("start", "remainder_start")  # with best-fit packing: see `packing`
-# A task that starts inside a file counts lines from there. Until a draft is renumbered, this column
-# has the number of such a document's input split, and -1 for any other.
+# A task that starts inside a file counts lines from there. Until a staged shard is renumbered, this
+# column has the number of such a document's input split, and -1 for any other.
 LINES_FROM = "lines_from"
 # With `deduplicate`, so that an append need not decode the shards. See `dedup.keys`.
 TEXT_HASH, MASK_HASH = "text_xxh3_128", "mask_hash"
@@ -37,7 +37,7 @@ _REPEATING = ["source", "file"]
 
 
 class Provenance(NamedTuple):
-    """`source` is the input as it was given, and `line` counts from 1."""
+    """The origin of a document. `source` is the input as it was given, and `line` counts from 1."""
 
     source: str
     file: str
@@ -59,13 +59,15 @@ def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Callabl
 
 @contextmanager
 def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
-    """Row groups have one length, so that the bytes do not depend on how the rows come."""
+    """Write the table in row groups of one length, so that batching does not change its bytes."""
     groups, write = Rebatcher(_GROUP_ROWS), None
 
     def write_group(rows: Batch) -> None:
         nonlocal write
         if write is None:
-            carried = {own.name: own.type for own in rows.schema if own.name not in _STORED_TYPES}
+            carried = {
+                field.name: field.type for field in rows.schema if field.name not in _STORED_TYPES
+            }
             if LOSS in carried:  # Parquet gives a list's item another name, which would show
                 carried[LOSS] = pa.large_list(pa.int64())
             schema = pa.schema(_STORED_TYPES | carried)
@@ -83,7 +85,7 @@ def provenance_writer(shard: Shard) -> Iterator[Callable[[Batch], None]]:
 
 
 def carried_schema(shard: Shard) -> pa.Schema:
-    """The columns that its documents have as a batch, besides their tokens."""
+    """Return the columns that the shard's documents have in a batch, besides their tokens."""
     with _open(shard) as table:
         return pa.schema(
             field.with_type(pa.large_string()) if field.type == pa.string() else field
@@ -94,14 +96,14 @@ def carried_schema(shard: Shard) -> pa.Schema:
 
 def read_numbers(shard: Shard, *columns: str) -> list[I64]:
     with _open(shard) as table:
-        found = table.read(columns, use_threads=False)
-    return [to_numpy(found[name].combine_chunks()) for name in columns]
+        rows = table.read(columns, use_threads=False)
+    return [to_numpy(rows[name].combine_chunks()) for name in columns]
 
 
 def read_rows(
     shard: Shard, start: int, stop: int, columns: Sequence[str] | None = None
 ) -> Iterator[Batch]:
-    """Of a range of documents, a row group at a time."""
+    """Yield the table's rows for a range of documents, a row group at a time."""
     with _open(shard) as table:
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         offsets = offsets_of([group.num_rows for group in groups])
@@ -111,19 +113,19 @@ def read_rows(
 
 
 def read_loss(shard: Shard) -> tuple[Batch, I64]:
-    """Rows with any `loss` that the documents have, and their lengths."""
+    """Read all documents' `loss` ranges, if they have any, and their lengths."""
     columns = ["tokens", LOSS] if LOSS in carried_schema(shard).names else ["tokens"]
     rows = joined(list(read_rows(shard, 0, shard.documents, columns)))
     return rows, to_numpy(rows["tokens"])
 
 
 def read_origins(shard: Shard, start: int, stop: int) -> Batch:
-    """The `Provenance` of a range of documents."""
+    """Read the `Provenance` of a range of documents."""
     return joined(list(read_rows(shard, start, stop, Provenance._fields)))
 
 
 def origins_of(shard: Shard, documents: I64) -> Batch:
-    """The same for some that lie near each other, in any order."""
+    """Read the `Provenance` of documents that lie near each other, in any order."""
     first = documents.min()
     return read_origins(shard, first, documents.max() + 1).take(to_arrow(documents - first))
 

@@ -1,8 +1,8 @@
-"""Random access to folders of shards, in the shape of a PyTorch dataset."""
+"""Read folders of shards as a PyTorch dataset, and collate its items into batches."""
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,11 @@ from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
 
+_FILLS = {"input_ids": 0, "labels": NO_LABEL, "attention_mask": 0, "position_ids": 0}
+
 
 class Span(NamedTuple):
-    """An item's tokens `start` to `stop` are a document's, from its token `offset` on."""
+    """The tokens `start` to `stop` of an item, which are a document's from its `offset` on."""
 
     start: int
     stop: int
@@ -34,16 +36,16 @@ class Span(NamedTuple):
 
 
 class ShardReader:
-    """The documents of one split, or with `sequence_length` its tokens in windows of that length.
+    """A dataset of one split's documents or, with `sequence_length`, of windows of its tokens.
 
     An item is a dict of int64 arrays: `input_ids`, `attention_mask`, which is 0 over padding, and
-    `labels`, which has -100 for a token that is not learned, as `transformers` takes them.
-    If a folder has loss masks, so has each item: `loss_mask` is 1 at each token that is learned.
-    Windows run across documents, shards and folders; with best-fit packing they are the rows.
+    `labels`, which has -100 for a token that is not learned, as `transformers` takes them. If a
+    folder has loss masks, so has each item: `loss_mask` is 1 at each token that is learned. Windows
+    run across documents, shards and folders; with best-fit packing they are the rows.
 
     Local files are memory-mapped when first read. Parquet is decoded a row group at a time, and a
-    remote folder is read by ranges. A pickled reader holds no tokens. If a folder is
-    overwritten meanwhile, an item is either the old one or an error that says so.
+    remote folder is read by ranges. A pickled reader holds no tokens. If a folder is overwritten
+    meanwhile, an item is either the old one or an error that says so.
 
     Args:
         folder: A folder of shards, or a list of folders with one tokenizer, to read in turn.
@@ -71,7 +73,7 @@ class ShardReader:
         if not folders:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         for opened in folders:
-            _check(opened, folders[0], split, sequence_length)
+            _require_readable_together(opened, folders[0], split, sequence_length)
         if split == "train" and folders[1:] and Holdouts(folders).may_leak:
             raise BpeSparkError(
                 f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "
@@ -94,7 +96,7 @@ class ShardReader:
 
     @property
     def tokens(self) -> int:
-        """Without padding."""
+        """The number of tokens, without padding."""
         return sum(shard.tokens for shard in self._shards)
 
     def __len__(self) -> int:
@@ -119,12 +121,17 @@ class ShardReader:
         np.concatenate(tokens, out=input_ids[:count])
         sizes, are_real = np.array([count]), np.array([True])
         if self.boundaries or self.layout.is_best_fit or self._has_mask:
-            found = [self._open(number).fragments(start, stop) for number, start, stop in ranges]
-            sizes = np.concatenate([np.diff(each.offsets) for each in found])
-            are_real = np.concatenate([each.documents != PADDING for each in found])
+            shard_fragments = [
+                self._open(number).fragments(start, stop) for number, start, stop in ranges
+            ]
+            sizes = np.concatenate([np.diff(fragments.offsets) for fragments in shard_fragments])
+            are_real = np.concatenate(
+                [fragments.documents != PADDING for fragments in shard_fragments]
+            )
         if self._has_mask:
             masks = [
-                self._open(at[0]).loss_mask(own) for at, own in zip(ranges, found, strict=True)
+                self._open(number).loss_mask(fragments)
+                for (number, _, _), fragments in zip(ranges, shard_fragments, strict=True)
             ]
             loss_mask = np.concatenate([*masks, np.zeros(length - count, np.int64)])
         sizes, are_real = np.append(sizes, length - count), np.append(are_real, False)
@@ -137,12 +144,12 @@ class ShardReader:
         return {**vars(self), "_readers": {}}
 
     def provenance(self, index: int) -> Provenance:
-        """The file, line and ID of a document, or of the one in which a window starts."""
+        """Return the origin of a document, or of the one in which a window starts."""
         first = self.spans(index)[0]
         return Provenance(first.source, first.file, first.line, first.id)
 
     def spans(self, index: int) -> list[Span]:
-        """Every document in an item, with its place there and its provenance."""
+        """List every document in an item, with its position there and its provenance."""
         index, length = self._checked(index), self.sequence_length
         if length is None:
             shard, document = self._locate(self._document_offsets, index)
@@ -152,14 +159,14 @@ class ShardReader:
         spans: list[Span] = []
         for number, start, stop in self._ranges(index * length, (index + 1) * length):
             shift = int(self._token_offsets[number]) - index * length
-            shard, before = self._open(number), int(self._document_offsets[number])
-            spans += spans_of(shard, shard.fragments(start, stop), shift, before)
+            shard, first_document = self._open(number), int(self._document_offsets[number])
+            spans += spans_of(shard, shard.fragments(start, stop), shift, first_document)
         return spans
 
     def _item(
         self, input_ids: I64, sizes: I64, are_real: Array, loss_mask: I64 | None
     ) -> dict[str, I64]:
-        """`sizes` are those of the item's documents and runs of padding."""
+        """Make an item's arrays. `sizes` are those of its documents and runs of padding."""
         mask = np.repeat(are_real.astype(np.int64), sizes)
         labels = np.where(mask if loss_mask is None else loss_mask, input_ids, NO_LABEL)
         item = {"input_ids": input_ids, "labels": labels}
@@ -191,7 +198,7 @@ class ShardReader:
 
 
 def ranges_in(offsets: I64, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Each shard that holds some of these positions, and where they start and stop in it."""
+    """Yield the number of each shard that holds some of these positions, and their range in it."""
     while start < min(stop, offsets[-1]):
         number = int(offsets.searchsorted(start, "right")) - 1
         low, high = offsets[number : number + 2].tolist()
@@ -199,21 +206,23 @@ def ranges_in(offsets: I64, start: int, stop: int) -> Iterator[tuple[int, int, i
         start = high
 
 
-def spans_of(shard: OpenShard, fragments: Fragments, shift: int, before: int) -> list[Span]:
-    """`shift` is added to the places, and `before` to the documents' numbers."""
+def spans_of(shard: OpenShard, fragments: Fragments, shift: int, first_document: int) -> list[Span]:
+    """Make a span of each fragment but padding. `shift` is added to the tokens' positions."""
     real = np.flatnonzero(fragments.documents != PADDING)
     if not len(real):
         return []
     documents, places = fragments.documents[real], fragments.offsets + shift
     origins = origins_of(shard.shard, documents)
-    numbers = places[real], places[real + 1], documents + before, fragments.skipped[real]
-    rows = zip(*(each.tolist() for each in numbers), origins.to_pylist(), strict=True)
+    numbers = places[real], places[real + 1], documents + first_document, fragments.skipped[real]
+    rows = zip(*(column.tolist() for column in numbers), origins.to_pylist(), strict=True)
     return [
         Span(start, stop, number, offset, **origin) for start, stop, number, offset, origin in rows
     ]
 
 
-def _check(folder: ShardFolder, first: ShardFolder, split: str, length: int | None) -> None:
+def _require_readable_together(
+    folder: ShardFolder, first: ShardFolder, split: str, length: int | None
+) -> None:
     folder.require_split(split)
     verify_sizes(folder.location, folder.files)
     first.require_same_tokens(folder)
@@ -234,3 +243,26 @@ def _check(folder: ShardFolder, first: ShardFolder, split: str, length: int | No
             f"{folder.location} has best-fit rows of {folder.layout.pack:,} tokens. Make that the "
             "sequence_length, or pack it anew with `bpe-spark mix`."
         )
+
+
+def collate(items: Sequence[Mapping[str, I64]]) -> dict[str, Any]:
+    """Pad a `ShardReader`'s items to one length, and stack them for `model(**batch)`.
+
+    Give it to `Trainer` as `data_collator`, or to a `DataLoader` as `collate_fn`. It needs torch.
+    Items that were read with `boundaries=True` get all that keeps their documents apart.
+    """
+    import torch
+
+    shape = len(items), max(len(item["input_ids"]) for item in items)
+    arrays = {name: np.full(shape, fill) for name, fill in _FILLS.items() if name in items[0]}
+    for name, rows in arrays.items():
+        for row, item in zip(rows, items, strict=True):
+            row[: len(item[name])] = item[name]
+    batch: dict[str, Any] = {name: torch.from_numpy(rows) for name, rows in arrays.items()}
+    if "position_ids" in arrays:
+        batch["use_cache"] = False  # with a cache, the model would not look for documents
+        # FlashAttention finds them by their positions only in a batch of one row.
+        offsets = np.flatnonzero(np.append(arrays["position_ids"], 0) == 0).astype(np.int32)
+        batch["cu_seq_lens_q"] = batch["cu_seq_lens_k"] = torch.from_numpy(offsets)
+        batch["max_length_q"] = batch["max_length_k"] = int(np.diff(offsets).max())
+    return batch

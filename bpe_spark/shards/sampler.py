@@ -1,11 +1,7 @@
-"""Counts the batches that a `DataLoader` with workers has handed to its loop.
+"""Give a training loop batches of indices, in an order that resumes with any number of ranks.
 
-Such a loader draws from its sampler ahead of the loop, and PyTorch has no way to tell a sampler how
-far. So this finds the loader's iterator on the call stack, and reads its private counter.
-
-MERGED: Batches of indices for a training loop, which can stop and go on with any number of ranks.
-
-An epoch's order is a seeded permutation that is computed place by place, so nothing is stored.
+An epoch's order is a seeded permutation that is computed position by position, so nothing is
+stored.
 """
 
 import hashlib
@@ -18,23 +14,31 @@ import numpy as np
 from bpe_spark.arrays import I64, mix_bits
 from bpe_spark.errors import BpeSparkError, too_new
 
-# torchdata's loader, which keeps a state for each batch itself, draws in another module.
-_DRAWING = ("torch.utils.data.dataloader", "_try_put_index")
+# torchdata's loader, which keeps a state for each batch itself, fetches in another module.
+_FETCHING_FUNCTION = ("torch.utils.data.dataloader", "_try_put_index")
 
 
 class Prefetcher(NamedTuple):
+    """A `DataLoader` with workers, which fetches from its sampler ahead of the training loop.
+
+    PyTorch has no way to tell a sampler how far ahead it is. So this finds the loader's iterator on
+    the call stack, and reads its private counter.
+    """
+
     fields: dict[str, Any]  # the iterator's: to hold the iterator would keep its workers alive
 
     @classmethod
     def of_caller(cls) -> Self | None:
-        """Find the loader that is drawing a batch now, if it has workers."""
+        """Find the loader that is fetching a batch now, if it has workers."""
         frame = inspect.currentframe()
-        while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _DRAWING:
+        while (
+            frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _FETCHING_FUNCTION
+        ):
             frame = frame.f_back
         return cls(vars(frame.f_locals["self"])) if frame else None
 
     def handed_out(self, sampler: object) -> int | None:
-        """Count its batches in this pass, if they are just the sampler's first ones."""
+        """Count the batches that the loop got in this pass, or None if they may be out of order."""
         is_direct = self.fields.get("_index_sampler") is sampler
         is_exact = is_direct and self.fields.get("_in_order", True)
         return self.fields.get("_num_yielded") if is_exact else None
@@ -61,7 +65,7 @@ class ShardSampler:
         global_batch_size: The items in one step of all ranks together.
         rank: This process's number, from 0.
         world_size: The number of ranks. It must divide `global_batch_size`.
-        seed: Of the order. Give every rank the same.
+        seed: The seed of the order. Give every rank the same.
     """
 
     def __init__(
@@ -72,7 +76,7 @@ class ShardSampler:
         world_size: int = 1,
         seed: int = 0,
     ) -> None:
-        self._items, self._global = len(reader), global_batch_size
+        self._items, self._global_batch_size = len(reader), global_batch_size
         if not 0 <= rank < world_size:
             raise BpeSparkError(f"rank is {rank}. It must be from 0 to world_size - 1.")
         if global_batch_size < 1 or global_batch_size % world_size:
@@ -85,11 +89,11 @@ class ShardSampler:
                 f"global_batch_size is {global_batch_size:,}, and there are only {self._items:,} "
                 "items. Lower it."
             )
-        self._own = np.arange(global_batch_size).reshape(world_size, -1)[rank]
+        self._rank_offsets = np.arange(global_batch_size).reshape(world_size, -1)[rank]
         self.seed = int(seed)
         self._next_pass = self._reached = _Place(0)
         # A loader that draws ahead of its loop, and where its pass began.
-        self._ahead: tuple[Prefetcher, _Place] | None = None
+        self._prefetching: tuple[Prefetcher, _Place] | None = None
         # What the caller has asked for since the last pass began.
         self._named_epoch: int | None = None
         self._resumed_at: _Place | None = None
@@ -97,12 +101,12 @@ class ShardSampler:
 
     @property
     def epoch(self) -> int:
-        """That of the next pass."""
+        """The epoch of the next pass."""
         return self._next_pass.epoch
 
     def __len__(self) -> int:
-        """The batches in a whole epoch."""
-        return self._items // self._global
+        """Count the batches in a whole epoch."""
+        return self._items // self._global_batch_size
 
     def __iter__(self) -> Iterator[list[int]]:
         # Loaders make iterators that they never use, so a pass begins only when it is drawn from.
@@ -110,7 +114,7 @@ class ShardSampler:
         return self._pass()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_reached": self._handed_out() or self._reached, "_ahead": None}
+        return vars(self) | {"_reached": self._handed_out() or self._reached, "_prefetching": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Name the next pass's epoch. If it was just resumed, the pass is what is left of it."""
@@ -123,11 +127,11 @@ class ShardSampler:
             self._start_at(_Place(epoch))
 
     def set_step(self, step: int) -> None:
-        """Go on after this many global batches, counted from the start of epoch 0."""
+        """Resume after this many global batches, counted from the start of epoch 0."""
         if step < 0:
             raise BpeSparkError(f"step is {step}. Give the number of batches trained on so far.")
         epoch, batches = divmod(int(step), len(self))
-        self._resume(_Place(epoch, batches * self._global))
+        self._resume(_Place(epoch, batches * self._global_batch_size))
 
     def state_dict(self) -> dict[str, int]:
         """Return the place after the last batch that the loop got, the same on every rank."""
@@ -140,7 +144,7 @@ class ShardSampler:
         return self._state_at(place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from there, with this sampler's rank, world size and global batch size."""
+        """Resume from a saved state, with this sampler's rank, world size and global batch size."""
         if missing := self._state_at(_Place(0)).keys() - state.keys():
             raise BpeSparkError(f"This is not a ShardSampler's state: it has no {min(missing)!r}.")
         if state["version"] > _VERSION:
@@ -158,13 +162,13 @@ class ShardSampler:
 
     def _handed_out(self) -> _Place | None:
         """Find the place after the last batch that the loop got, if that can be known."""
-        if self._ahead is None:
+        if self._prefetching is None:
             return self._reached
-        loader, (epoch, start) = self._ahead
+        loader, (epoch, start) = self._prefetching
         if (batches := loader.handed_out(self)) is None:
             return None
-        position = start + batches * self._global
-        is_over = position + self._global > self._items
+        position = start + batches * self._global_batch_size
+        is_over = position + self._global_batch_size > self._items
         return _Place(epoch + 1) if is_over else _Place(epoch, position)
 
     def _resume(self, place: _Place) -> None:
@@ -178,27 +182,27 @@ class ShardSampler:
 
     def _start_at(self, place: _Place) -> None:
         self._next_pass = self._reached = place
-        self._ahead = None
+        self._prefetching = None
 
     def _pass(self) -> Iterator[list[int]]:
-        (epoch, start), counts = self._next_pass, not self._may_be_discarded
+        (epoch, start), advances_epoch = self._next_pass, not self._may_be_discarded
         self._named_epoch, self._resumed_at, self._may_be_discarded = None, None, False
         key = f"{self.seed} {epoch}"
-        positions = range(start, self._items - self._global + 1, self._global)
+        positions = range(start, self._items - self._global_batch_size + 1, self._global_batch_size)
         self._next_pass = _Place(epoch if positions else epoch + 1)
         loader = Prefetcher.of_caller()
         for position in positions:
-            self._ahead = (loader, _Place(epoch, start)) if loader else None
-            self._reached = _Place(epoch, position + self._global)
+            self._prefetching = (loader, _Place(epoch, start)) if loader else None
+            self._reached = _Place(epoch, position + self._global_batch_size)
             # A loop that counts its steps never asks for the batch after the last.
-            if position == positions[-1] and counts and self.epoch == epoch:
+            if position == positions[-1] and advances_epoch and self.epoch == epoch:
                 self._next_pass = _Place(epoch + 1)
-            yield permuted(position + self._own, self._items, key).tolist()
+            yield permuted(position + self._rank_offsets, self._items, key).tolist()
         self._reached = self._next_pass
 
 
 def permuted(places: I64, size: int, key: str) -> I64:
-    """What stands at these places in a permutation of `range(size)`.
+    """Return the values at these positions in a permutation of `range(size)`.
 
     A Feistel network permutes the numbers below a power of four. One that lands past `size` goes
     through it again, until it does not.

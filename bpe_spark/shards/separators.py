@@ -1,25 +1,32 @@
-"""Settle the options against a tokenizer: which IDs separate and pad, and how wide IDs are."""
+"""Choose the separators, the pad token and the IDs' width, and check them against documents."""
 
 import re
 
-from bpe_spark.errors import Message, named, refusal
+import numpy as np
+
+from bpe_spark.arrays import offsets_of
+from bpe_spark.errors import Message, dead_end, named, refusal
+from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.options import ReadOptions
+from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.layout import BRIDGE, MASKED_FORMATS, REVISION, Layout
+from bpe_spark.shards.loss_mask import has_prompt
 from bpe_spark.shards.options import EncodeOptions, ShardOptions
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
 _ENDING = re.compile(r"end.?of.?(text|sentence)|eo[sd]|</s>|\[SEP\]", re.IGNORECASE)
 _NO_WORD = re.compile(r"[\s\0-\x1f]+|<.+>|\[.+\]")
+_TRAINERS_THAT_CUT_AT_EOS = {"olmo": "OLMo-core", "nanotron": "nanotron"}
 
 
 def layout_for(
     options: EncodeOptions, tokenizer: Tokenizer, saved_as: str, reading: ReadOptions
 ) -> Layout:
-    """`saved_as` is where the tokenizer can be loaded from, if the options do not say."""
+    """Make the layout for `encode`. `saved_as` is where the tokenizer can be loaded from."""
     options.check(tokenizer.kind, tokenizer.engine)
     eos_id = _given_id(tokenizer, options, "eos")
     if eos_id is None and not options.no_eos:
-        eos_id = _own_eos_id(tokenizer)
+        eos_id = _default_eos_id(tokenizer)
     bos_id = _given_id(tokenizer, options, "bos")
     if bos_id is None and not options.no_bos and tokenizer.bos_id != eos_id:
         bos_id = tokenizer.bos_id
@@ -36,6 +43,7 @@ def layout_around(
     has_mask: bool,
     has_prompts: bool,
 ) -> Layout:
+    """Make a layout with these separators, and refuse options that do not fit the tokenizer."""
     if has_mask and options.format not in MASKED_FORMATS:
         raise refusal(
             "The loader of {} shards knows no loss mask, and would train on the prompts too. "
@@ -80,12 +88,12 @@ def config_names_separator(tokenizer: Tokenizer, layout: Layout) -> bool:
 
 
 def is_no_word(token: str) -> bool:
-    """Whether it can only be meant as a mark: `<pad>` or a newline, but not `0` or `none`."""
+    """Whether a token can only be a marker: `<pad>` or a newline, but not `0` or `none`."""
     return _NO_WORD.fullmatch(token) is not None
 
 
 def _given_id(tokenizer: Tokenizer, options: ShardOptions, role: str) -> int | None:
-    """Of the token that the options name for this role, by its text or by its ID."""
+    """Return the ID of the token that the options name for this role, by its text or its ID."""
     by_text, by_id = named(role), named(f"{role}_id")
     token, token_id = getattr(options, role), getattr(options, f"{role}_id")
     if token_id is not None and not any(tokenizer.tokens[token_id : token_id + 1]):
@@ -94,21 +102,21 @@ def _given_id(tokenizer: Tokenizer, options: ShardOptions, role: str) -> int | N
         )
     if token is None:
         return token_id  # type: ignore[no-any-return]
-    if (found := tokenizer.token_id(token)) is None:
+    if (id_of_text := tokenizer.token_id(token)) is None:
         raise refusal(
             "The tokenizer has no token {!r}. Give {} one that it has, or an ID to {}. {}",
             *(token, by_text, by_id, _candidates(tokenizer)),
         )
-    if found not in tokenizer.special_tokens.values() and not is_no_word(token):
+    if id_of_text not in tokenizer.special_tokens.values() and not is_no_word(token):
         raise refusal(
             "{} takes a token's text, and {!r} is an ordinary token that documents hold too. "
             "Give an ID to {}; that token's is {}. {}",
-            *(by_text, token, by_id, found, _candidates(tokenizer)),
+            *(by_text, token, by_id, id_of_text, _candidates(tokenizer)),
         )
-    return found
+    return id_of_text
 
 
-def _own_eos_id(tokenizer: Tokenizer) -> int | None:
+def _default_eos_id(tokenizer: Tokenizer) -> int | None:
     if tokenizer.eos is None:
         raise refusal(
             "This tokenizer does not say which token ends a document. Name it with {eos} or "
@@ -119,7 +127,7 @@ def _own_eos_id(tokenizer: Tokenizer) -> int | None:
 
 
 def _candidates(tokenizer: Tokenizer) -> Message:
-    """The special tokens, first those that are likeliest to end a document."""
+    """List the special tokens for a message, first those likeliest to end a document."""
     special = tokenizer.special_tokens
     if not special:
         return Message("It has no special tokens; {special_tokens} gives a rank file one.")
@@ -128,3 +136,30 @@ def _candidates(tokenizer: Tokenizer) -> Message:
     note = ", its config's eos_token, which in a chat model ends only a message"
     shown = [f"{t} ({special[t]}{note * (t in configured and t != ranked[0])})" for t in ranked[:6]]
     return Message("Candidates: {}{}.", ", ".join(shown), " and others" * (len(ranked) > 6))
+
+
+def require_one_end(batch: Batch, layout: Layout) -> None:
+    """Refuse a conversation that its trainer would take for several documents.
+
+    OLMo-core and nanotron end a document at every end token. So the separator cannot be a token
+    that also ends a turn, as ChatML's `<|im_end|>` does.
+    """
+    if (
+        layout.format not in _TRAINERS_THAT_CUT_AT_EOS
+        or layout.eos_id is None
+        or not layout.revision
+    ):
+        return
+    if not (is_conversation := has_prompt(batch)).any():
+        return
+    places = np.flatnonzero(tokens_of(batch) == layout.eos_id)
+    offsets = offsets_of(lengths_of(batch))
+    rows = offsets.searchsorted(places, "right") - 1
+    is_inside = (offsets[rows] < places) & (places < offsets[rows + 1] - 1)
+    for row in rows[is_inside & is_conversation[rows]][:1].tolist():
+        raise dead_end(
+            "The separator (ID {}) also stands inside a conversation of {}, and {} would end a "
+            "document there. Encode with an {eos} that ends no turn, such as the model's "
+            "end-of-text token.",
+            *(layout.eos_id, batch["file"][row].as_py(), _TRAINERS_THAT_CUT_AT_EOS[layout.format]),
+        )

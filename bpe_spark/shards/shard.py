@@ -1,4 +1,4 @@
-"""One shard: its place, its size, and access to its files."""
+"""Describe one shard, create its files, and notice if they are replaced while they are read."""
 
 import os
 import tempfile
@@ -9,17 +9,56 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from bpe_spark.errors import refusal
 from bpe_spark.shards.layout import Layout
-from bpe_spark.shards.pinning import PinnedFile
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord, RecordedFile, create_recorded
+from bpe_spark.storage.commit import WORK_FOLDER
+from bpe_spark.storage.manifest import FileRecord, RecordedFile, create_recorded, is_intact
+from bpe_spark.storage.walk import Entry, Walk, entry_at
 
-DRAFT_SUFFIX = ".pending"  # so that no loader's glob finds a shard in the work folder
+STAGED_SUFFIX = ".pending"  # so that no loader's glob finds a shard in the work folder
+Stamp = tuple[int, str]  # a file's size, and its modification time or entity tag
+
+
+@dataclass
+class PinnedFile:
+    """A file of a shard, as it was when its folder was opened.
+
+    Names recur after `--overwrite`, and sizes may. So each read by name is followed by a look at
+    the file's modification time or entity tag. Only if that has changed does the checksum decide,
+    since a copied or rewritten file may well hold the same bytes.
+    """
+
+    record: FileRecord
+    stamp: Stamp | None
+
+    def require_unchanged(self, folder: Location) -> None:
+        name = self.record["name"]
+        entry = entry_at(folder / name)
+        if entry and _stamp(entry) == self.stamp:
+            return
+        if not (entry and entry.size == self.record["bytes"] and is_intact(folder, self.record)):
+            raise refusal(
+                "{} was replaced after it was opened: {} {}. Open it again to read the new "
+                "shards, and write to another {output} while a folder is being read.",
+                *(folder, name, "has changed" if entry else "is gone"),
+            )
+        self.stamp = _stamp(entry)
+
+
+def stamps_in(folder: Location) -> dict[str, Stamp]:
+    """Stamp a folder's files by name. Do so before reading the manifest, so none is newer."""
+    walk = Walk(folder, is_hidden=lambda name: name == WORK_FOLDER)
+    return {place.name: _stamp(entry) for place, entry in walk.files}
+
+
+def _stamp(entry: Entry) -> Stamp:
+    return entry.size, entry.version.strip('"')  # a store may quote a tag in only some answers
 
 
 @dataclass(frozen=True)
 class Shard:
-    """`name` is relative to `folder` and has no suffix. `tokens` does not count padding."""
+    """One shard. `name` is relative to `folder` and has no suffix. `tokens` excludes padding."""
 
     folder: Location
     layout: Layout
@@ -28,13 +67,13 @@ class Shard:
     tokens: int
     written: list[FileRecord] = field(default_factory=list, compare=False)
     padding: int | None = None  # of best-fit rows
-    is_draft: bool = False
+    is_staged: bool = False
     is_synced: bool = True
     pinned: dict[str, PinnedFile] = field(default_factory=dict, compare=False)  # once finished
 
     @property
     def stored(self) -> int:
-        """Its tokens with the padding."""
+        """The number of tokens, with the padding."""
         padding = self.layout.padding(self.tokens) if self.padding is None else self.padding
         return self.tokens + padding
 
@@ -47,7 +86,7 @@ class Shard:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[Location]:
-        """A file of the folder. The block fails if what it read may be another file's."""
+        """Give a file's location to read from, and fail afterwards if the file was replaced."""
         try:
             yield self.folder / self._stored_name(name)
         finally:  # a replacement is also the true cause of any other failure
@@ -62,11 +101,11 @@ class Shard:
         self.written.append(file.record)
 
     def _stored_name(self, name: str) -> str:
-        return name + DRAFT_SUFFIX if self.is_draft else name
+        return name + STAGED_SUFFIX if self.is_staged else name
 
 
 def scratch_file() -> IO[bytes]:
-    """On the executor's own disk, where Spark keeps its shuffles."""
+    """Open a temporary file on the executor's disk, where Spark keeps its shuffles."""
     return tempfile.TemporaryFile(
         dir=os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
     )
@@ -74,7 +113,7 @@ def scratch_file() -> IO[bytes]:
 
 @contextmanager
 def open_arrow(location: Location) -> Iterator[Any]:
-    """A file for Arrow to read. A local one is read straight into Arrow's reused memory."""
+    """Open a file for Arrow. A local one is read straight into Arrow's reused memory."""
     if location.is_local:
         with location.attempt("read", lambda: pa.OSFile(location.url)) as file:
             yield file

@@ -1,4 +1,4 @@
-"""A tokenizer on its way to tasks."""
+"""Send a tokenizer to the tasks, and load it once in each Python worker."""
 
 import gc
 from typing import Any, NamedTuple

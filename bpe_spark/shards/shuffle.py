@@ -1,4 +1,4 @@
-"""The order of a shuffle.
+"""Shuffle documents: give each a key, deal them into buckets, and sort each bucket.
 
 A document's key is a seeded one-to-one mix of its position, and the shuffled order is that of the
 keys. Buckets are ranges of keys, so their number has no say in the order.
@@ -43,7 +43,7 @@ class Bucket(NamedTuple):
 
 
 def shuffle_keys(first: int, count: int, seed: int) -> U64:
-    """Outputs `first` onward of a SplitMix64 generator."""
+    """Return `count` outputs of a SplitMix64 generator, from output number `first` on."""
     origin = mix_bits(np.array([seed], np.uint64))
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64)
     return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
@@ -53,10 +53,10 @@ def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
     """Deal out documents that have a `key`, as (bucket, message)."""
     at_once = min(max(buckets * _MESSAGE_WEIGHT, BATCH_WEIGHT), SORT_WEIGHT)
     for bucket, documents in _by_range(Rebatcher(at_once, weights_of).rebatched(batches), buckets):
-        yield bucket, _message(documents).to_pybytes()
+        yield bucket, _as_message(documents).to_pybytes()
 
 
-def opened(message: bytes) -> Batch:
+def read_message(message: bytes) -> Batch:
     return pa.ipc.open_stream(message).read_next_batch()
 
 
@@ -64,29 +64,31 @@ def opened(message: bytes) -> Batch:
 def sorted_ranges(
     bucket: Bucket, messages: Iterable[bytes]
 ) -> Iterator[tuple[list[Iterator[Batch]], list[int]]]:
-    """A bucket's documents by key, in ranges that fit in memory, and the tokens in each range.
+    """Give a bucket's documents by key, in ranges that fit in memory, and each range's tokens.
 
     A bucket is as large as a shard, so its messages wait on the executor's own disk.
     """
     count = max(-(-bucket.weight // SORT_WEIGHT), 1)
-    places: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+    range_extents: list[list[tuple[int, int]]] = [[] for _ in range(count)]
     tokens = [0] * count
     with scratch_file() as spill:
-        batches = Rebatcher(SORT_WEIGHT, weights_of).rebatched(map(opened, messages))
+        batches = Rebatcher(SORT_WEIGHT, weights_of).rebatched(map(read_message, messages))
         for number, documents in _by_range(batches, bucket.total * count):
-            places[number % count].append((spill.tell(), spill.write(_message(documents))))
+            range_extents[number % count].append(
+                (spill.tell(), spill.write(_as_message(documents)))
+            )
             tokens[number % count] += int(lengths_of(documents).sum())
-        yield [_sorted(spill, own) for own in places], tokens
+        yield [_sorted(spill, extents) for extents in range_extents], tokens
 
 
-def _sorted(spill: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Batch]:
+def _sorted(spill: IO[bytes], extents: list[tuple[int, int]]) -> Iterator[Batch]:
     def load(start: int, size: int) -> Batch:
         spill.seek(start)
-        return opened(spill.read(size))
+        return read_message(spill.read(size))
 
-    if not places:
+    if not extents:
         return
-    batch = joined([load(*place) for place in places])
+    batch = joined([load(*extent) for extent in extents])
     order = np.argsort(to_numpy(batch["key"]))
     batch = batch.drop_columns("key")
     for start, stop in runs(offsets_of(lengths_of(batch)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
@@ -94,18 +96,18 @@ def _sorted(spill: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Batch]:
 
 
 def _by_range(batches: Iterable[Batch], ranges: int) -> Iterator[tuple[int, Batch]]:
-    """Each batch's documents in each of so many even ranges of keys, with the range's number."""
+    """Divide each batch among even ranges of keys, and yield (range number, documents)."""
     for batch in batches:
         numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
         order = np.argsort(numbers, kind="stable")
-        batch, (found, starts) = taken(batch, order), np.unique(numbers[order], return_index=True)
+        batch, (present, starts) = taken(batch, order), np.unique(numbers[order], return_index=True)
         for number, (start, stop) in zip(
-            found.tolist(), pairwise([*starts, len(batch)]), strict=True
+            present.tolist(), pairwise([*starts, len(batch)]), strict=True
         ):
             yield number, batch[start:stop]
 
 
-def _message(batch: Batch) -> pa.Buffer:
+def _as_message(batch: Batch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)

@@ -11,29 +11,30 @@ from bpe_spark.storage.commit import arriving_names
 from bpe_spark.storage.manifest import MANIFEST_NAME, REWRITE, StoredManifest, verify_files
 from bpe_spark.storage.output import foreign_files
 
-_FATES = ("written", "empty", "rejected", *LEFT_OUT)
+_OUTCOMES = ("written", "empty", "rejected", *LEFT_OUT)
 
 
 def verify_shards(folder: Location) -> StoredManifest:
-    """Read every file, and give back the manifest if nothing is wrong."""
-    opened = ShardFolder.open(folder)
-    manifest, shards = opened.manifest, opened.shards()
-    verify_files(folder, opened.files)
-    _refuse_strays(opened)
+    """Read every file, and return the manifest if nothing is wrong."""
+    shard_folder = ShardFolder.open(folder)
+    manifest, shards = shard_folder.manifest, shard_folder.shards()
+    verify_files(folder, shard_folder.files)
+    _refuse_strays(shard_folder)
     for shard in shards:
         _verify_structure(shard)
     records = manifest.records
     if (
         manifest.tokens != sum(shard.tokens for shard in shards)
         or records.written != sum(shard.documents for shard in shards)
-        or records.read + records.extra_samples != sum(getattr(records, fate) for fate in _FATES)
+        or records.read + records.extra_samples
+        != sum(getattr(records, outcome) for outcome in _OUTCOMES)
     ):
         raise refusal("The totals in {} do not add up. {}", folder / MANIFEST_NAME, REWRITE)
     return manifest.sealed()
 
 
 def _refuse_strays(folder: ShardFolder) -> None:
-    """A trainer that takes a folder or a glob would read these too."""
+    """Refuse files that the manifest does not list: a trainer's glob would read them too."""
     listed = {record["name"] for record in folder.manifest.files} | arriving_names(folder.location)
     if strays := foreign_files(folder.location.files(), listed):
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
@@ -44,10 +45,10 @@ def _refuse_strays(folder: ShardFolder) -> None:
 
 
 def _verify_structure(shard: Shard) -> None:
-    opened, form = OpenShard(shard), FORMATS[shard.layout.format]()
+    opened, shard_format = OpenShard(shard), FORMATS[shard.layout.format]()
     is_whole = (len(opened.offsets) - 1, opened.offsets[-1]) == (shard.documents, shard.tokens)
-    if not (is_whole and form.agrees(shard, opened.fragments(0, shard.stored))):
+    if not (is_whole and shard_format.agrees(shard, opened.fragments(0, shard.stored))):
         raise refusal(
             "{} does not hold the {:,} documents and {:,} tokens that its manifest lists. {}",
-            *(shard.file(form.suffixes[0]), shard.documents, shard.tokens, REWRITE),
+            *(shard.file(shard_format.suffixes[0]), shard.documents, shard.tokens, REWRITE),
         )

@@ -8,7 +8,6 @@ import pytest
 import bpe_spark
 from bpe_spark import BpeSparkError, ShardReader
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.shards.writing.sharder import Sharder
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.storage import Location
@@ -45,26 +44,31 @@ def test_shares_repeats_and_provenance(spark, root, tmp_path, budget):
     sources = [root / "web", root / "code"]
     manifest = bpe_spark.mix(spark, sources, tmp_path, weights=[3, 2], tokens=budget, format="npy")
     verify_shards(Location.of(tmp_path))
-    found, lengths = texts_in(tmp_path), [len(item["input_ids"]) for item in ShardReader(tmp_path)]
+    documents, lengths = (
+        texts_in(tmp_path),
+        [len(item["input_ids"]) for item in ShardReader(tmp_path)],
+    )
     for source, share in zip(sources, (0.6, 0.4), strict=True):
         original = source.with_suffix(".jsonl")
         lines = [json.loads(line) for line in original.read_bytes().splitlines()]
-        own = [
-            (each, n)
-            for each, n in zip(found, lengths, strict=True)
-            if each["file"] == str(original)
+        of_source = [
+            (document, n)
+            for document, n in zip(documents, lengths, strict=True)
+            if document["file"] == str(original)
         ]
-        assert all(lines[e["line"] - 1] == {"id": e["id"], "text": e["text"]} for e, _ in own)
-        said, tokens = manifest["sources"][str(source)], sum(n for _, n in own)
-        assert (said["tokens"], said["documents"]) == (tokens, len(own))
+        assert all(lines[e["line"] - 1] == {"id": e["id"], "text": e["text"]} for e, _ in of_source)
+        said, tokens = manifest["sources"][str(source)], sum(n for _, n in of_source)
+        assert (said["tokens"], said["documents"]) == (tokens, len(of_source))
         assert abs(tokens - share * budget) <= max(lengths) / 2 + 1e-4 * budget
-        times, repeats = Counter(each["line"] for each, _ in own), said["repeats"]
+        times, repeats = Counter(document["line"] for document, _ in of_source), said["repeats"]
         assert {times[n + 1] for n in range(len(lines))} == {
             math.floor(repeats),
             math.ceil(repeats),
         }
-    tenth = found[: len(found) // 10]
-    assert {each["source"] for each in tenth} == {each["source"] for each in found}
+    tenth = documents[: len(documents) // 10]
+    assert {document["source"] for document in tenth} == {
+        document["source"] for document in documents
+    }
 
 
 def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
@@ -75,7 +79,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
         return b"".join(data for file, data in files if file.endswith(".bin"))
 
     first, other = mixed("first", 1), mixed("other", 2)
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr("bpe_spark.shards.writing.plan._LEAST_GROUP_TOKENS", 1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Sharder, "balance", interrupt)
         mixed("resumed", 1)
@@ -95,9 +99,9 @@ def interrupt(*_, **__):
 
 def test_validation_documents_stay_apart(spark, root, tmp_path):
     bpe_spark.mix(spark, [root / "held", root / "code"], tmp_path, tokens=60_000)
-    held = sorted(each["id"] for each in texts_in(root / "held", "validation"))
-    assert sorted(each["id"] for each in texts_in(tmp_path, "validation")) == held
-    assert held and not {each["id"] for each in texts_in(tmp_path)} & {*held}
+    held = sorted(document["id"] for document in texts_in(root / "held", "validation"))
+    assert sorted(document["id"] for document in texts_in(tmp_path, "validation")) == held
+    assert held and not {document["id"] for document in texts_in(tmp_path)} & {*held}
 
 
 @pytest.mark.parametrize(
@@ -161,11 +165,14 @@ def test_a_dataframe_keeps_its_own_sources(spark, tmp_path):
     manifest = bpe_spark.encode(
         spark, frame, TOKENIZER, tmp_path / "a", source_field="kind", shuffle=True
     )
-    counts = {name: own["documents"] for name, own in manifest["sources"].items()}
+    counts = {name: entry["documents"] for name, entry in manifest["sources"].items()}
     assert (counts, manifest["documents_without_id"]) == ({"web": 2, "code": 1, "DataFrame": 1}, 1)
     bpe_spark.mix(spark, tmp_path / "a", tmp_path / "b")
-    found = {(each["id"], each["text"], each["source"]) for each in texts_in(tmp_path / "b")}
-    assert found == {(id_, text, kind or "DataFrame") for id_, text, kind in rows}
+    documents = {
+        (document["id"], document["text"], document["source"])
+        for document in texts_in(tmp_path / "b")
+    }
+    assert documents == {(id_, text, kind or "DataFrame") for id_, text, kind in rows}
 
 
 def test_nanotron_folders_name_one_tokenizer(spark, root, tmp_path):
@@ -191,11 +198,11 @@ def test_no_held_out_text_is_trained_on(spark, root, tmp_path, second):
         bpe_spark.mix(spark, other, other := tmp_path / "converted")
     manifest = bpe_spark.mix(spark, [root / "held", other], tmp_path / "mixed")
     train, held = (
-        Counter(each["text"] for each in texts_in(tmp_path / "mixed", split))
+        Counter(document["text"] for document in texts_in(tmp_path / "mixed", split))
         for split in ("train", "validation")
     )
     assert not train & held and len(train) + len(held) == 500 and set(train.values()) == {2}
-    left_out = [own["held_out_documents"] for own in manifest["sources"].values()]
+    left_out = [entry["held_out_documents"] for entry in manifest["sources"].values()]
     assert left_out == [0, 1000 - manifest["documents"]] and left_out[1] > 50
 
 
@@ -203,8 +210,8 @@ def test_shares_are_met_with_what_is_left_for_training(spark, root, tmp_path):
     bpe_spark.encode(spark, root / "held.jsonl", TOKENIZER, tmp_path / "all")
     sources = [root / "held", tmp_path / "all"]
     manifest = bpe_spark.mix(spark, sources, tmp_path / "out", weights=[1, 3], tokens=20_000)
-    drawn = [own["tokens"] for own in manifest["sources"].values()]
+    drawn = [entry["tokens"] for entry in manifest["sources"].values()]
     assert drawn == pytest.approx([5000, 15_000], abs=40)
     assert sum(drawn) == ShardReader(tmp_path / "out").tokens
-    held = {each["text"] for each in texts_in(root / "held", "validation")}
-    assert not held & {each["text"] for each in texts_in(tmp_path / "out")}
+    held = {document["text"] for document in texts_in(root / "held", "validation")}
+    assert not held & {document["text"] for document in texts_in(tmp_path / "out")}

@@ -2,7 +2,6 @@ import pytest
 
 from bpe_spark.readers.discovery import plan
 from bpe_spark.shards import publish
-from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.storage import Location
 from tests.shards.building import encode, make_tokenizer, write_jsonl
 
@@ -32,7 +31,7 @@ def build(tmp_path_factory, tokenizers_by_width):
             settings["dtype"] = width
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(plan, "_MIN_SPLIT_BYTES", 4096)
-            patch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+            patch.setattr("bpe_spark.shards.writing.plan._LEAST_GROUP_TOKENS", 1)
             patch.setattr(publish, "portable_files", without_exports)
             store = {"overwrite": True, "storage_options": output.options}
             encode(root / "in", output.url, tokenizer, **store, **settings)

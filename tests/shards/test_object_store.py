@@ -2,7 +2,6 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards import pinning
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
@@ -34,7 +33,8 @@ def test_a_reader_notices_an_overwrite_on_s3(build, bucket, monkeypatch):
     folder = build(["aaa", "bbb"], output=bucket / "replaced")
     reader = ShardReader(folder.url, storage_options=folder.options)
     with monkeypatch.context() as patch:
-        patch.delattr(pinning, "is_intact")  # the entity tags must settle it, with no download
+        # The entity tags must settle it, with no download.
+        patch.delattr("bpe_spark.shards.shard.is_intact")
         assert len(reader[1]["input_ids"]) == 4
     build(["xxx", "yyy"], output=folder)
     with pytest.raises(BpeSparkError, match=r"was replaced after it was opened: shard-00000\.bin"):

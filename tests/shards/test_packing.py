@@ -54,16 +54,16 @@ def test_rows_hold_every_document(build, form, shard_tokens):
     for shard in manifest["shards"]:
         assert shard["tokens"] + shard["padding_tokens"] <= shard_tokens or shard["documents"] == 1
     documents = [item["input_ids"].tolist() for item in ShardReader(folder.url)]
-    rows, found = ShardReader(folder.url, sequence_length=WIDTH), [{} for _ in documents]
+    rows, stored = ShardReader(folder.url, sequence_length=WIDTH), [{} for _ in documents]
     assert len(rows) * WIDTH == manifest["tokens"] + manifest["padding_tokens"]
     for index, row in enumerate(rows):
         spans, ids = rows.spans(index), row["input_ids"].tolist()
         assert row["attention_mask"].tolist() == [at < spans[-1].stop for at in range(WIDTH)]
         assert set(ids[spans[-1].stop :]) <= {rows.layout.pad_id}
         for span in spans:
-            found[span.document][span.offset] = ids[span.start : span.stop]
-    for parts, ids in zip(found, documents, strict=True):
-        assert parts == {at: ids[at : at + WIDTH] for at in range(0, len(ids), WIDTH)}
+            stored[span.document][span.offset] = ids[span.start : span.stop]
+    for fragments, ids in zip(stored, documents, strict=True):
+        assert fragments == {at: ids[at : at + WIDTH] for at in range(0, len(ids), WIDTH)}
 
 
 def test_parquet_and_numpy_see_the_same_rows(build):
@@ -83,7 +83,7 @@ def test_bridges_sequences_are_padded_to_a_multiple(build, multiple):
     folder = build(TEXTS, format="megatron-bridge", pad_multiple=multiple, **BEST_FIT)
     verify_shards(folder)
     assert [text.decode() for text in decode_documents(folder)] == TEXTS
-    found, pieces = [], []
+    stored, pieces = [], []
     for row in pq.read_table(folder.url).to_pylist():
         edges = list(pairwise([*row["seq_start_id"], len(row["input_ids"])]))
         fed = [stop - start - 1 for start, stop in edges]
@@ -91,10 +91,10 @@ def test_bridges_sequences_are_padded_to_a_multiple(build, multiple):
         for start, stop in edges:
             ids = [token for token in row["input_ids"][start:stop] if token != 65_534]
             assert row["loss_mask"][start:stop] == [n < len(ids) - 1 for n in range(stop - start)]
-            found.append(ids)
+            stored.append(ids)
     for ids in (item["input_ids"].tolist() for item in ShardReader(folder.url)):
         pieces += [ids[at : at + WIDTH] for at in range(0, len(ids), WIDTH)]
-    assert sorted(found) == sorted(pieces) and min(map(len, pieces)) == 1
+    assert sorted(stored) == sorted(pieces) and min(map(len, pieces)) == 1
 
 
 def test_that_padding_stays_within_the_shard_size(build):
@@ -118,8 +118,8 @@ def test_positions_and_spans_follow_the_documents(build, tmp_path, kind, remote)
         item, positions, numbers = windows[index], [], []
         for number, span in enumerate(windows.spans(index), 1):
             size = span.stop - span.start
-            own = documents[span.document]["input_ids"][span.offset : span.offset + size]
-            assert item["input_ids"][span.start : span.stop].tolist() == own.tolist()
+            expected_ids = documents[span.document]["input_ids"][span.offset : span.offset + size]
+            assert item["input_ids"][span.start : span.stop].tolist() == expected_ids.tolist()
             assert span[-4:] == documents.provenance(span.document)
             positions, numbers = [*positions, *range(size)], numbers + [number] * size
         padding = [0] * (WIDTH - len(numbers))

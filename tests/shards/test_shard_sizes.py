@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpe_spark.shards.writing.balance import balanced, is_as_written
-from bpe_spark.shards.writing.plan import groups_of
+from bpe_spark.shards.writing.plan import balanced, groups_of, is_as_written
 from bpe_spark.shards.writing.staged import StagedShard
 
 
 @given(st.lists(st.lists(st.integers(1, 12), min_size=1), max_size=5), st.integers(0, 20))
 def test_blocks_are_greedy_runs_whatever_the_batches(batches, size):
-    staged_shard, expected = StagedShard("draft"), []
+    staged_shard, expected = StagedShard("staged"), []
     for lengths in batches:
         staged_shard.fill_blocks(np.array(lengths), size)
         for length in lengths:
@@ -23,8 +22,10 @@ def test_blocks_are_greedy_runs_whatever_the_batches(batches, size):
     assert staged_shard.block_documents == [len(block) for block in expected]
 
 
-def drafts_of(blocks):
-    return [StagedShard(str(n), sum(own), [1] * len(own), own) for n, own in enumerate(blocks)]
+def staged_shards_of(blocks):
+    return [
+        StagedShard(str(n), sum(sizes), [1] * len(sizes), sizes) for n, sizes in enumerate(blocks)
+    ]
 
 
 def sizes_of(plans):
@@ -36,7 +37,7 @@ def sizes_of(plans):
     [([80, 75, 90, 20], [80, 75, 55, 55], 2), ([40, 45], [85], 0), ([30, 99], [30, 99], 2)],
 )
 def test_only_small_drafts_and_their_neighbours_are_cut_anew(sizes, expected, kept):
-    plans = balanced(drafts_of([[1] * size for size in sizes]), 100, 25)
+    plans = balanced(staged_shards_of([[1] * size for size in sizes]), 100, 25)
     assert (sizes_of(plans), sum(map(is_as_written, plans))) == (expected, kept)
 
 
@@ -48,7 +49,7 @@ def test_only_small_drafts_and_their_neighbours_are_cut_anew(sizes, expected, ke
     )
 )
 def test_balancing_keeps_the_blocks_and_leaves_a_small_shard_only_beside_a_long_document(blocks):
-    plans, sizes = balanced(drafts_of(blocks), 24, 6), list(chain(*blocks))
+    plans, sizes = balanced(staged_shards_of(blocks), 24, 6), list(chain(*blocks))
     shards = [
         [
             size
@@ -65,6 +66,6 @@ def test_balancing_keeps_the_blocks_and_leaves_a_small_shard_only_beside_a_long_
 
 @pytest.mark.parametrize(("tokens", "groups"), [(9, 1), (11, 2), (17, 4), (200, 25)])
 def test_groups_are_even_and_fill_most_of_a_shard(tokens, groups):
-    found = groups_of("g", range(400), [tokens * 2500] * 400, 10**7)
-    assert [item for group in found for item in group.items] == list(range(400))
-    assert [len(group.items) for group in found] == [400 // groups] * groups
+    planned = groups_of("g", range(400), [tokens * 2500] * 400, 10**7)
+    assert [item for group in planned for item in group.items] == list(range(400))
+    assert [len(group.items) for group in planned] == [400 // groups] * groups

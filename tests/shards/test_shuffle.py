@@ -23,9 +23,11 @@ def shuffled(count, seed, buckets, step):
     def received(number):
         bucket = Bucket("train", number, buckets, 3 * SORT_WEIGHT)
         with sorted_ranges(bucket, messages[number]) as (ranges, tokens):
-            found = [[t for batch in own for t in tokens_of(batch).tolist()] for own in ranges]
-        assert list(map(len, found)) == tokens
-        return [token for own in found for token in own]
+            by_range = [
+                [t for batch in items for t in tokens_of(batch).tolist()] for items in ranges
+            ]
+        assert list(map(len, by_range)) == tokens
+        return [token for items in by_range for token in items]
 
     return list(map(received, range(buckets)))
 

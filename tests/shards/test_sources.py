@@ -38,7 +38,7 @@ def write_hive(form):
 
 
 def write_iceberg(folder):
-    catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=f"file://{folder}")
+    catalog = SqlCatalog("local", uri="sqlite:///:memory:", warehouse=f"file://{folder}")
     catalog.create_namespace("lake")
     table = catalog.create_table("lake.table", ROWS.schema)
     with table.update_spec() as spec:
@@ -69,7 +69,7 @@ def test_every_kind_of_input_gives_the_same_sources(tmp_path, kind):
     manifest, origins = encode(folder, tmp_path / "out", source_field="lang")
     expected = {text: language or str(folder) for text, language in LANGUAGES.items()}
     assert {text: origin["source"] for text, origin in origins.items()} == expected
-    counts = {name: own["documents"] for name, own in manifest["sources"].items()}
+    counts = {name: entry["documents"] for name, entry in manifest["sources"].items()}
     assert counts == Counter(expected.values())
     with pytest.raises(BpeSparkError, match=r"'language'.* source_field"):
         encode(folder, tmp_path / "other", source_field="language")
@@ -88,7 +88,10 @@ def test_an_append_adds_to_each_source(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
         manifest, _ = encode(tmp_path / "in", tmp_path / "out", source_field="lang", append=True)
-    assert {name: own["documents"] for name, own in manifest["sources"].items()} == {"a": 2, "b": 1}
+    assert {name: entry["documents"] for name, entry in manifest["sources"].items()} == {
+        "a": 2,
+        "b": 1,
+    }
 
 
 SIZES = {"en": 900, "de": 300, "el": 100, "rare": 1}
@@ -119,7 +122,7 @@ def test_each_source_has_its_validation_documents_and_one_with_none_is_named(
 ):
     folder, manifest = languages
     held_out = Counter(document["source"] for document in traced(folder, split="validation"))
-    assert {name: own["validation_documents"] for name, own in manifest["sources"].items()} == {
+    assert {name: entry["validation_documents"] for name, entry in manifest["sources"].items()} == {
         name: held_out[name] for name in SIZES
     }
     with caplog.at_level(logging.INFO, "bpe_spark"):
@@ -134,7 +137,7 @@ def test_named_weights_set_the_shares_inside_a_folder(languages, tmp_path, shuff
     manifest = mix(folder, tmp_path, weights=weights, tokens=15_000, shuffle=shuffle)
     drawn, available = tokens_by_source(tmp_path), tokens_by_source(folder)
     planned = preview_mix(MixPreviewArguments(shards=folder, weights=weights, tokens=15_000))
-    copies = Counter((own["source"], own["text"]) for own in traced(tmp_path, split="train"))
+    copies = Counter((entry["source"], entry["text"]) for entry in traced(tmp_path, split="train"))
     for name, weight in weights.items():
         facts = manifest["sources"][name]
         assert drawn[name] == facts["tokens"] == pytest.approx(1500 * weight, abs=40)

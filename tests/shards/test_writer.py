@@ -25,7 +25,6 @@ from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.spark.runner import Enclosed
@@ -57,7 +56,7 @@ class Recorder(InlineRunner):
 def corpus(tmp_path, monkeypatch):
     """One file that tasks share, and two that they do not."""
     monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 4096)
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr("bpe_spark.shards.writing.plan._LEAST_GROUP_TOKENS", 1)
     for name, count in ("a", 30), ("b", 1500), ("c", 40):
         write_jsonl(tmp_path / f"in/{name}.jsonl", make_texts(count, count))
     return tmp_path / "in"
@@ -112,20 +111,20 @@ def test_a_wrong_estimate_breaks_no_rule(corpus, tmp_path, monkeypatch, layout, 
 )
 def test_the_bytes_do_not_depend_on_the_batches(tmp_path_factory, lengths, layout, step):
     given = {name: layout[name] for name in layout.keys() - {"validation_fraction"}}
-    layout, batch, found = (
+    layout, batch, outputs = (
         Layout(dtype="uint16", vocab_size=9, pad_id=0, **given),
         make_batch(lengths),
         [],
     )
     for size in step, len(batch):
-        folder = tmp_path_factory.mktemp("drafts")
-        with ShardWriter(Location.of(folder), "draft", layout, 200, is_synced=False) as writer:
+        folder = tmp_path_factory.mktemp("staged")
+        with ShardWriter(Location.of(folder), "staged", layout, 200, is_synced=False) as writer:
             writer.expect(sum(lengths))
             for start in range(0, len(batch), size):
                 writer.write(batch[start : start + size])
-            found.append((writer.finish(), contents(folder)))
-    assert found[0] == found[1]
-    assert sum(staged_shard.documents for staged_shard in found[0][0]) == len(lengths)
+            outputs.append((writer.finish(), contents(folder)))
+    assert outputs[0] == outputs[1]
+    assert sum(staged_shard.documents for staged_shard in outputs[0][0]) == len(lengths)
 
 
 def test_a_failed_task_leaves_no_file(tmp_path):

@@ -1,4 +1,4 @@
-"""What every format provides, and the part shared by those with a flat file of tokens."""
+"""Define what every format provides, and a base for those with a flat file of tokens."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -24,7 +24,7 @@ ReadTokens = Callable[[int, int], Array]
 
 
 def write_with_header(shard: Shard, name: str, header: bytes, body: IO[bytes]) -> None:
-    """A header holds totals, so the body has waited for it in a `scratch_file`."""
+    """Write a header with the totals, then the body that has waited in a `scratch_file`."""
     body.seek(0)
     with shard.create(name) as file:
         file.write(header)
@@ -32,6 +32,8 @@ def write_with_header(shard: Shard, name: str, header: bytes, body: IO[bytes]) -
 
 
 def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
+    """Return a function that reads a range of a file's bytes. A local file is memory-mapped."""
+
     def fetch(start: int, stop: int) -> Array:
         with shard.reading(shard.name + suffix) as location:
             return np.frombuffer(location.read_bytes(start, stop), np.uint8)
@@ -48,12 +50,14 @@ def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
 
 
 class Format(ABC):
+    """A way to store a shard's tokens: how to write, read and verify its files."""
+
     suffixes: tuple[str, ...]  # the file of tokens first
-    is_cached_by_name = False  # by its loader, so that two runs must not use the same names
-    shows_batches = False  # in its bytes, so that it must always be given the same ones
+    is_cached_by_name = False  # if its loader caches by name, two runs must use different names
+    needs_fixed_batches = False  # whether the batches' sizes affect the file's bytes
 
     def names(self, shard: Shard) -> list[str]:
-        """Every file that belongs to the shard."""
+        """List every file that belongs to the shard."""
         return [*(shard.name + suffix for suffix in self.suffixes), shard.provenance_name]
 
     @abstractmethod
@@ -61,15 +65,15 @@ class Format(ABC):
         """Write the file of tokens. The shard's totals are not known yet."""
 
     def write_index(self, shard: Shard, fragments: Callable[[], Fragments]) -> None:  # noqa: B027
-        """Write the files beside it, once the totals and the provenance are known."""
+        """Write the files beside the tokens, once the totals and the provenance are known."""
 
     @abstractmethod
     def reader(self, shard: Shard) -> ReadTokens:
-        """It keeps no file open, so that thousands may be held at once."""
+        """Return a function that reads tokens. It keeps no file open, so thousands may be held."""
 
     @abstractmethod
     def agrees(self, shard: Shard, fragments: Fragments) -> bool:
-        """Whether the shard's own headers and index describe these."""
+        """Whether the shard's headers and index describe these fragments."""
 
     def folder_files(
         self, splits: Mapping[str, Sequence[Shard]], records: Mapping[str, FileRecord]

@@ -1,4 +1,4 @@
-"""The packed Parquet that Megatron-Bridge's SFT reads, as `GPTSFTPackedParquetDataset` of its 0.8.
+"""The packed Parquet that Megatron-Bridge 0.8 reads for SFT, with `GPTSFTPackedParquetDataset`.
 
 No padding ends a row. `seq_start_id` has the place where each of its sequences starts. Bridge feeds
 a sequence less its last token, and takes `loss_mask[i]` for the loss of predicting token i + 1. So
@@ -20,8 +20,8 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.readers.batch import to_numpy
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.formats.parquet import Parquet, ends_column
-from bpe_spark.shards.formats.rows import PackedRows
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.packing import PackedRows
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage.manifest import FileRecord
 
@@ -59,8 +59,8 @@ class Bridge(Parquet):
         }
 
     def stored_tokens(self, table: pq.ParquetFile, group: int, layout: Layout) -> Array:
-        found = table.read_row_group(group, ["input_ids", "document_ends"], use_threads=False)
-        ids, ends = (column.combine_chunks() for column in found.columns)
+        columns = table.read_row_group(group, ["input_ids", "document_ends"], use_threads=False)
+        ids, ends = (column.combine_chunks() for column in columns.columns)
         tokens, lengths = to_numpy(ids.flatten()), to_numpy(ids.value_lengths())
         width = layout.pack or 1
         if layout.pad_multiple:

@@ -20,10 +20,9 @@ from bpe_spark.errors import refusal
 from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import lengths_of, tokens_of
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader, write_with_header
-from bpe_spark.shards.formats.rows import PackedRows, RowGatherer
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import MASK, mask_of
-from bpe_spark.shards.packing import Fragments
+from bpe_spark.shards.packing import Fragments, PackedRows, RowGatherer
 from bpe_spark.shards.shard import Shard, scratch_file
 from bpe_spark.storage.manifest import FileRecord
 
@@ -65,10 +64,8 @@ class Mds(Format):
 
         def tokens(start: int, stop: int) -> Array:
             first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
-            edges, ends = (
-                offsets[first : last + 1],
-                places[first + 1 : last + 1],
-            )  # tokens come last
+            edges = offsets[first : last + 1]
+            ends = places[first + 1 : last + 1]  # the tokens come last in a sample
             lows = ends - (edges[1:] - edges[:-1].clip(start)) * kind.itemsize
             highs = ends - (edges[1:] - edges[1:].clip(None, stop)) * kind.itemsize
             around = read(int(lows[0]), int(highs[-1]))
@@ -90,14 +87,14 @@ class Mds(Format):
 
 
 def _index(shards: Sequence[Shard], records: Mapping[str, FileRecord]) -> tuple[str, bytes]:
-    """Make a split's index, and return it after its name."""
+    """Make a split's index, and return its name and its bytes."""
     entries = []
     for shard in shards:
         folder, slash, name = shard.name.rpartition("/")
         hashes = {_HASH: records[f"{shard.name}.mds"][_HASH]}
         file = {"basename": f"{name}.mds", "bytes": _file_size(shard), "hashes": hashes}
-        own = {"raw_data": file, "samples": _samples(shard)[0], "zip_data": None}
-        entries.append(_config(shard) | {"hashes": [_HASH]} | own)
+        entry = {"raw_data": file, "samples": _samples(shard)[0], "zip_data": None}
+        entries.append(_config(shard) | {"hashes": [_HASH]} | entry)
     return folder + slash + INDEX_NAME, json.dumps({"shards": entries, "version": 2}).encode()
 
 
@@ -110,7 +107,7 @@ def _token_bytes(layout: Layout) -> int:
 
 
 def _samples(shard: Shard) -> tuple[int, int]:
-    """How many there are, and the bytes that each has for sizes and shapes."""
+    """Return the number of samples, and the bytes that each has for sizes and shapes."""
     pack, heads = shard.layout.pack, len(_column_types(shard.layout)) * (_SIZE.size + _SHAPE.size)
     return (shard.stored // pack, 0) if pack else (shard.documents, heads)
 
@@ -119,10 +116,10 @@ def _config(shard: Shard) -> dict[str, Any]:
     types, pack = _column_types(shard.layout), shard.layout.pack
     return {
         "column_encodings": [
-            f"ndarray:{own}" + (f":{pack}" if pack else "") for own in types.values()
+            f"ndarray:{dtype}" + (f":{pack}" if pack else "") for dtype in types.values()
         ],
         "column_names": list(types),
-        "column_sizes": [pack and pack * np.dtype(own).itemsize for own in types.values()],
+        "column_sizes": [pack and pack * np.dtype(dtype).itemsize for dtype in types.values()],
         "compression": None,
         "format": "mds",
         "hashes": [],
@@ -141,7 +138,7 @@ def _file_size(shard: Shard) -> int:
 
 
 def _header(shard: Shard, offsets: I64) -> bytes:
-    """`offsets` are the samples', in tokens."""
+    """Make the bytes before the first sample, from the samples' `offsets` in tokens."""
     heads = _samples(shard)[1] * np.arange(len(offsets))
     places = _first_sample(shard) + heads + offsets * _token_bytes(shard.layout)
     numbers = np.append(len(offsets) - 1, places).astype("<u4")

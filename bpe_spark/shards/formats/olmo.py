@@ -68,6 +68,6 @@ class Olmo(FlatFormat):
 
 
 def _as_cell(texts: pa.Array) -> pa.Array:
-    """OLMo splits lines before it minds quotes, and a spreadsheet would run a formula."""
+    """Escape line ends, at which OLMo splits even in quotes, and a spreadsheet's formulas."""
     one_line = pc.replace_substring_regex(texts, r"[\p{Cc}\x{2028}\x{2029}]", "\ufffd")
     return pc.replace_substring_regex(one_line, r"^([=+@]|-.*[^0-9])", r"'\1")

@@ -23,10 +23,9 @@ from bpe_spark.arrays import I64, Array, offsets_of
 from bpe_spark.readers.batch import Batch, to_arrow, to_numpy
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.formats.base import Format, ReadTokens, Write
-from bpe_spark.shards.formats.rows import PackedRows, RowGatherer
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import MASK
-from bpe_spark.shards.packing import Fragments
+from bpe_spark.shards.packing import Fragments, PackedRows, RowGatherer
 from bpe_spark.shards.provenance import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
 from bpe_spark.storage.manifest import FileRecord
@@ -39,7 +38,7 @@ _DATASET_CARD = ".huggingface.yaml"
 
 class Parquet(Format):
     suffixes: tuple[str, ...] = (".parquet",)
-    shows_batches = True  # as row groups
+    needs_fixed_batches = True  # each batch becomes a row group
 
     def schema(self, layout: Layout) -> pa.Schema:
         bits, numbers = pa.list_(pa.uint8()), pa.list_(pa.int32())
@@ -120,21 +119,21 @@ class Parquet(Format):
         return read
 
     def agrees(self, shard: Shard, fragments: Fragments) -> bool:
-        found, before, pack = [], 0, shard.layout.pack
+        document_ends, before, pack = [], 0, shard.layout.pack
         with self.open(shard) as table:
             for group in range(table.num_row_groups):
                 rows = table.read_row_group(group, ["document_ends" if pack else "input_ids"])
                 column = rows.column(0).combine_chunks()
                 if pack:
                     starts = before + pack * to_numpy(column.value_parent_indices())
-                    found.append(starts + to_numpy(column.flatten()))
+                    document_ends.append(starts + to_numpy(column.flatten()))
                     before += pack * len(column)
                 else:
-                    found.append(before + np.cumsum(to_numpy(column.value_lengths())))
-                    before = int(found[-1][-1])
+                    document_ends.append(before + np.cumsum(to_numpy(column.value_lengths())))
+                    before = int(document_ends[-1][-1])
         is_whole = self._row_group_offsets(shard)[-1] == shard.stored
         return is_whole and np.array_equal(
-            np.concatenate(found), fragments.offsets[1:][fragments.are_last]
+            np.concatenate(document_ends), fragments.offsets[1:][fragments.are_last]
         )
 
     @contextmanager
@@ -143,12 +142,15 @@ class Parquet(Format):
             yield pq.ParquetFile(file)
 
     def _row_group_offsets(self, shard: Shard) -> I64:
-        """How many tokens come before each row group."""
+        """Count the tokens before each row group."""
         with self.open(shard) as table:
             column, pack = table.schema_arrow.get_field_index("input_ids"), shard.layout.pack
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             return offsets_of(
-                [own.num_rows * pack if pack else own.column(column).num_values for own in groups]
+                [
+                    group.num_rows * pack if pack else group.column(column).num_values
+                    for group in groups
+                ]
             )
 
 
@@ -158,7 +160,10 @@ def ends_column(rows: PackedRows, width: int) -> pa.Array:
 
 
 @functools.lru_cache(_ROW_GROUPS_KEPT)
-def _row_group(form: Parquet, shard: Shard, group: int) -> Array:
-    """One bound for all shards. Each reader has a `form` of its own, as a file may be rewritten."""
-    with form.open(shard) as table:
-        return form.stored_tokens(table, group, shard.layout)
+def _row_group(shard_format: Parquet, shard: Shard, group: int) -> Array:
+    """Read a row group's tokens, through one cache for all shards.
+
+    Each reader has a `Parquet` object of its own, which keys the cache, as a file may be rewritten.
+    """
+    with shard_format.open(shard) as table:
+        return shard_format.stored_tokens(table, group, shard.layout)

@@ -1,4 +1,4 @@
-"""The driver's side of writing shards, which `encode` and `mix` share.
+"""Run the jobs that write staged shards, from the driver. `encode` and `mix` share this.
 
 A task's staged shards stay in the work folder until the run ends, beside a marker. So a rerun makes
 the same plan, checks the work that has a marker, and does the rest.
@@ -12,8 +12,7 @@ from bpe_spark.progress import BYTES, log, sized
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.options import ShardOptions
-from bpe_spark.shards.writing.balance import balanced, is_as_written
-from bpe_spark.shards.writing.plan import Group, groups_of
+from bpe_spark.shards.writing.plan import Group, balanced, groups_of, is_as_written
 from bpe_spark.shards.writing.staged import StagedShard
 from bpe_spark.shards.writing.tasks import Read, ShardTasks, Written
 from bpe_spark.spark.runner import Runner
@@ -47,7 +46,7 @@ class Sharder:
         groups = groups_of("groups", splits, tokens, int(capacity / max(shares.values())))
         shards = max(len(groups), sum(tokens) / capacity)
         if shards < min(self.runner.slots, len(splits)):
-            return self._write_groups_by_parts(groups, read, shares)
+            return self._write_groups_through_spills(groups, read, shares)
         return self.write_groups(groups, read, shares)
 
     def write_groups(
@@ -61,25 +60,25 @@ class Sharder:
 
         return self.resumed(_by_name(groups), job)
 
-    def _write_groups_by_parts(
+    def _write_groups_through_spills(
         self, groups: list[Group], read: Read, shares: Mapping[str, float]
     ) -> list[Written]:
         """Write the same shards as `write_groups` through spill files, to keep more slots busy."""
 
         def job(pending: list[Group]) -> list[Written]:
             items = [item for group in pending for item in group.items]
-            parts = iter(self.write_parts(items, read, shares))
-            joins = [group._replace(items=[next(parts) for _ in group.items]) for group in pending]
-            task = partial(self.tasks.write_group, self.tasks.read_part, shares)
+            spills = iter(self.write_spills(items, read, shares))
+            joins = [group._replace(items=[next(spills) for _ in group.items]) for group in pending]
+            task = partial(self.tasks.write_group, self.tasks.read_spill, shares)
             return self.runner.map(_in_tokens("Writing shards", pending), task, joins)
 
         return self.resumed(_by_name(groups), job)
 
-    def write_parts(
+    def write_spills(
         self, items: Sequence[Any], read: Read, shares: Mapping[str, float]
     ) -> list[Written]:
         """Write each input split's tokens to a spill file, for a later job to read."""
-        task = partial(self.tasks.write_part, read, shares)
+        task = partial(self.tasks.write_spill, read, shares)
 
         def job(pending: list[Group]) -> list[Written]:
             nbytes = sum(group.items[0].nbytes for group in pending)

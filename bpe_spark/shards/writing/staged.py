@@ -1,9 +1,8 @@
-"""A draft is a shard's tokens and provenance in the work folder, before it has an index or a name.
+"""Describe a staged shard, and finish it with its true line numbers and its index.
 
-The driver knows it as a list of blocks: runs of whole documents, small against a shard, between
-which it may be cut. Best-fit packs a block at a time.
-
-MERGED: The last work on a draft, once all are written: its lines' true numbers, and its index.
+A staged shard is a shard's tokens and provenance in the work folder, before it has an index or a
+name. The driver knows it as a list of blocks: runs of whole documents, small against a shard,
+between which it may be cut. Best-fit packs a block at a time.
 """
 
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.provenance import LINES_FROM, carried_schema, provenance_writer, read_rows
-from bpe_spark.shards.shard import DRAFT_SUFFIX, Shard
+from bpe_spark.shards.shard import STAGED_SUFFIX, Shard
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord
 
@@ -44,7 +43,7 @@ class StagedShard:
     def shard(self, work: Location, layout: Layout) -> Shard:
         padding = self.size - self.tokens if layout.is_best_fit else None
         return Shard(
-            work, layout, self.name, self.documents, self.tokens, padding=padding, is_draft=True
+            work, layout, self.name, self.documents, self.tokens, padding=padding, is_staged=True
         )
 
     def add_block(self, lengths: I64, size: int) -> None:
@@ -53,7 +52,7 @@ class StagedShard:
         self.block_sizes.append(size)
 
     def fill_blocks(self, lengths: I64, most: int) -> None:
-        """Up to `most` tokens each, the same way however the documents come batched."""
+        """Add documents to blocks of up to `most` tokens, the same way however they are batched."""
         offsets, start = offsets_of(lengths), 0
         while start < len(lengths):
             if not self.block_sizes or self.block_sizes[-1] + lengths[start] > most:
@@ -76,21 +75,28 @@ class IndexedShard(NamedTuple):
 def index_shard(
     shard: Shard, staged_shard: StagedShard, name: str, lines_before: I64
 ) -> IndexedShard:
-    """`lines_before` has the lines of its file before each input split, and a last 0."""
-    form, indexed = FORMATS[shard.layout.format](), shard
+    """Write a staged shard's index, and map its files to their final names.
+
+    `lines_before` has the lines of its file before each input split, and a last 0.
+    """
+    shard_format, indexed = FORMATS[shard.layout.format](), shard
     if LINES_FROM in carried_schema(shard).names:
         indexed = replace(shard, name=f"renumbered/{name}", written=[])
         _renumber(shard, indexed, lines_before)
     opened = OpenShard(indexed)
-    form.write_index(indexed, lambda: opened.fragments(0, shard.stored))
+    shard_format.write_index(indexed, lambda: opened.fragments(0, shard.stored))
     records = {record["name"]: record for record in (*staged_shard.files, *indexed.written)}
     stored_names = [
-        later if later + DRAFT_SUFFIX in records else drafted
-        for drafted, later in zip(form.names(shard), form.names(indexed), strict=True)
+        indexed_name if indexed_name + STAGED_SUFFIX in records else staged_name
+        for staged_name, indexed_name in zip(
+            shard_format.names(shard), shard_format.names(indexed), strict=True
+        )
     ]
     files: dict[str, FileRecord] = {
-        stored + DRAFT_SUFFIX: {**records[stored + DRAFT_SUFFIX], "name": final}
-        for stored, final in zip(stored_names, form.names(replace(shard, name=name)), strict=True)
+        stored + STAGED_SUFFIX: {**records[stored + STAGED_SUFFIX], "name": final}
+        for stored, final in zip(
+            stored_names, shard_format.names(replace(shard, name=name)), strict=True
+        )
     }
     return IndexedShard(files, *(opened.cuts() if shard.layout.pack else (0, 0)))
 

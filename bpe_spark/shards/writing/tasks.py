@@ -1,4 +1,4 @@
-"""What executors do to write drafts. Each task writes its files whole, and then a marker."""
+"""Write staged shards, on the executors. Each task writes its files whole, and then a marker."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -13,8 +13,7 @@ from bpe_spark.shards.encoding import EncodeCounts
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.shuffle import Bucket, sorted_ranges
-from bpe_spark.shards.writing.balance import Plan
-from bpe_spark.shards.writing.plan import Group
+from bpe_spark.shards.writing.plan import Group, ShardPlan
 from bpe_spark.shards.writing.staged import IndexedShard, StagedShard, index_shard
 from bpe_spark.shards.writing.writer import ShardWriter
 from bpe_spark.storage import Location
@@ -30,7 +29,7 @@ Read = Callable[[Any, Counts], Iterable[tuple[str, Batch]]]
 
 @dataclass
 class Written:
-    """What a task has to show."""
+    """The staged shards and the counts that one task wrote."""
 
     staged_shards: dict[str, list[StagedShard]]  # by split
     counts: Counts = field(default_factory=dict)
@@ -38,6 +37,8 @@ class Written:
 
 @dataclass(frozen=True)
 class ShardTasks:
+    """The tasks that `Sharder` sends to executors. `capacity` is the most tokens in a shard."""
+
     output: Location
     layout: Layout
     capacity: int
@@ -48,7 +49,10 @@ class ShardTasks:
         return self.output / WORK_FOLDER
 
     def write_group(self, read: Read, shares: Mapping[str, float], group: Group) -> Written:
-        """`shares` are the splits' expected shares of the tokens, until the first are seen."""
+        """Write a group's documents, and a marker.
+
+        `shares` are the splits' expected shares of the tokens, until the first are seen.
+        """
         counts: Counts = {}
         with ExitStack() as stack:
             writers = {
@@ -63,15 +67,15 @@ class ShardTasks:
                     )
                 for split, batch in read(item, counts):
                     writers[split].write(batch)
-                    del batch  # a long document goes before the next is read
+                    del batch  # free a long document before the next is read
                 passed += estimate
             staged_shards = {split: writer.finish() for split, writer in writers.items()}
-        return self._marked(group.name, Written(staged_shards, counts))
+        return self._with_marker(group.name, Written(staged_shards, counts))
 
     def write_bucket(
         self, buckets: Sequence[Bucket], partition: int, messages: Iterable[tuple[int, bytes]]
     ) -> Written:
-        """A reducer of the shuffle."""
+        """Sort and write one bucket, as a reducer of the shuffle."""
         bucket = buckets[partition]
         with sorted_ranges(bucket, (message for _, message in messages)) as (ranges, tokens):
             return self.write_group(
@@ -80,21 +84,21 @@ class ShardTasks:
                 Group(bucket.name, ranges, tokens),
             )
 
-    def write_part(self, read: Read, shares: Mapping[str, float], group: Group) -> Written:
-        """A draft of bare tokens for each split. A rerun checks it, so it is not synced."""
+    def write_spill(self, read: Read, shares: Mapping[str, float], group: Group) -> Written:
+        """Spill bare tokens to a file for each split. A rerun checks it, so it is not synced."""
         bare = ShardTasks(self.output, self.layout.bare, _UNLIMITED, is_synced=False)
         return bare.write_group(read, shares, group)
 
-    def read_part(self, part: Written, counts: Counts) -> Iterator[tuple[str, Batch]]:
-        counts |= part.counts
-        for split, staged_shards in part.staged_shards.items():
+    def read_spill(self, spill: Written, counts: Counts) -> Iterator[tuple[str, Batch]]:
+        counts |= spill.counts
+        for split, staged_shards in spill.staged_shards.items():
             for staged_shard in staged_shards:
                 shard = OpenShard(staged_shard.shard(self.work, self.layout.bare))
                 for batch in shard.batches(shard.runs(0, staged_shard.documents)):
                     yield split, batch
 
-    def rewrite(self, split: str, name: str, plan: Plan) -> Written:
-        """Block by block, so that best-fit rows come out as they were."""
+    def rewrite(self, split: str, name: str, plan: ShardPlan) -> Written:
+        """Copy a plan's blocks into one shard, one by one, so that best-fit rows stay the same."""
         with self._writer(name) as writer:
             for staged_shard, first, last in plan:
                 edges = offsets_of(staged_shard.block_documents)[first : last + 1].tolist()
@@ -103,7 +107,7 @@ class ShardTasks:
                     writer.write(block)
                     writer.flush()
             staged_shards = writer.finish()
-        return self._marked(name, Written({split: staged_shards}))
+        return self._with_marker(name, Written({split: staged_shards}))
 
     def index(self, lines_before: I64, staged_shard: StagedShard, name: str) -> IndexedShard:
         return index_shard(
@@ -111,20 +115,17 @@ class ShardTasks:
         )
 
     def is_intact(self, written: Written) -> bool:
-        staged_shards = (
-            staged_shard for own in written.staged_shards.values() for staged_shard in own
-        )
+        shards = (shard for shards in written.staged_shards.values() for shard in shards)
+        if not all(is_intact(self.work, file) for shard in shards for file in shard.files):
+            return False
         return all(
-            is_intact(self.work, file)
-            for staged_shard in staged_shards
-            for file in staged_shard.files
-        ) and all(
-            has_all_rejects(self.work, index, own.stats) for index, own in written.counts.items()
+            has_all_rejects(self.work, index, counts.stats)
+            for index, counts in written.counts.items()
         )
 
     def _writer(self, name: str) -> ShardWriter:
         return ShardWriter(self.work, name, self.layout, self.capacity, self.is_synced)
 
-    def _marked(self, name: str, written: Written) -> Written:
+    def _with_marker(self, name: str, written: Written) -> Written:
         Markers(self.work).write(name, written)
         return written

@@ -12,9 +12,7 @@ import pytest
 
 from bpe_spark import BpeSparkError, Tokenizer
 from bpe_spark.commands import write_shards
-from bpe_spark.dedup import driver as screening
-from bpe_spark.dedup import hash_join as matching
-from bpe_spark.dedup import jobs as match_jobs
+from bpe_spark.dedup import driver, hash_join, jobs
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.readers.discovery import plan
 from bpe_spark.shards.verify import verify_shards
@@ -40,8 +38,8 @@ RECORDS = [
 @pytest.fixture(autouse=True)
 def many_tasks(monkeypatch):
     monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 4096)
-    monkeypatch.setattr(match_jobs, "HASHES_PER_PARTITION", 100)
-    monkeypatch.setattr(matching, "_SENT_AT_ONCE", 150)
+    monkeypatch.setattr(jobs, "HASHES_PER_PARTITION", 100)
+    monkeypatch.setattr(hash_join, "_SENT_AT_ONCE", 150)
 
 
 def texts(folder, **options):
@@ -69,9 +67,10 @@ def test_each_record_has_one_fate_and_the_first_copy_that_is_left_stays(tmp_path
     )
     assert manifest["records"] == dict(fates)
     assert manifest["input"]["text_bytes"] == sum(len(text.encode()) for text in kept)
-    assert [(own["text"], own["id"], own["line"]) for own in traced(tmp_path / "out")] == [
-        (text, str(id_), id_ + 1) for text, id_ in kept.items()
-    ]
+    assert [
+        (document["text"], document["id"], document["line"])
+        for document in traced(tmp_path / "out")
+    ] == [(text, str(id_), id_ + 1) for text, id_ in kept.items()]
     verify_shards(Location.of(tmp_path / "out"))
 
 
@@ -147,8 +146,8 @@ def test_a_rerun_does_not_look_for_duplicates_again_unless_a_list_is_damaged(tmp
     shutil.copytree(tmp_path / "out", tmp_path / "damaged")
     next(tmp_path.glob("damaged/_bpe-spark-work/left-out/*/duplicate-*/*")).write_bytes(b"")
     encode(corpus, tmp_path / "damaged", TOKENIZER, deduplicate=True)
-    monkeypatch.setattr(screening, "hash_split", None)
-    monkeypatch.setattr(matching.HashJoin, "send", None)
+    monkeypatch.setattr(driver, "hash_split", None)
+    monkeypatch.setattr(hash_join.HashJoin, "send", None)
     encode(corpus, tmp_path / "out", TOKENIZER, deduplicate=True)
     distinct = list(dict.fromkeys(record["text"] for record in RECORDS if record["text"]))
     assert texts(tmp_path / "out") == texts(tmp_path / "damaged") == distinct

@@ -10,9 +10,9 @@ from tests.support import bpe_spark
 TEXTS = make_texts(300)
 
 
-def found(folder, *flags):
+def search(folder, *flags):
     lines = bpe_spark("decode", folder, *flags).stdout.split("\n")[:-1]
-    return [(each["document"], each["text"]) for each in map(json.loads, lines)]
+    return [(document["document"], document["text"]) for document in map(json.loads, lines)]
 
 
 @pytest.mark.parametrize(
@@ -21,16 +21,16 @@ def found(folder, *flags):
 def test_a_search_gives_the_documents_that_hold_it(build, tokenizers_by_width, kind):
     folder, tokenizer = build(TEXTS, shard_tokens=700, **kind).url, tokenizers_by_width["uint16"]
     token, numbered = tokenizer.token_id("~~"), list(enumerate(TEXTS))
-    with_text = [each for each in numbered if "猫が 🙂" in each[1]]
-    with_token = [each for each in numbered if token in tokenizer.encode(each[1])]
-    both = [each for each in with_text if each in with_token and each[0] >= 40]
+    with_text = [document for document in numbered if "猫が 🙂" in document[1]]
+    with_token = [document for document in numbered if token in tokenizer.encode(document[1])]
+    both = [document for document in with_text if document in with_token and document[0] >= 40]
     assert 0 < len(both) < len(with_text) < len(with_token) < len(TEXTS)
-    assert found(folder, "--containing", "猫が 🙂") == with_text
-    assert found(folder, "--token-id", token) == with_token
+    assert search(folder, "--containing", "猫が 🙂") == with_text
+    assert search(folder, "--token-id", token) == with_token
     assert (
-        found(folder, "--token-id", token, "--containing", "猫が 🙂", "--documents", "40:") == both
+        search(folder, "--token-id", token, "--containing", "猫が 🙂", "--documents", "40:") == both
     )
-    assert found(folder, "--token-id", tokenizer.token_id(EOS)) == []
+    assert search(folder, "--token-id", tokenizer.token_id(EOS)) == []
 
 
 def test_a_search_that_cannot_be_made_is_refused(build):

@@ -1,4 +1,4 @@
-"""The lines that end a command. `make interop` gives them to the trainers themselves."""
+"""The trainers' lines that end a command. `make interop` runs them with the trainers."""
 
 import json
 import shlex
@@ -88,11 +88,11 @@ def test_the_dataset_card_lists_the_splits_and_changes_with_them(tmp_path):
         options = {"format": "parquet", "validation_fraction": 0.2, "append": True}
         manifest = encode(tmp_path / "in", out, TOKENIZER, **options)
         cards.append(json.loads((out / ".huggingface.yaml").read_text()))
-    found = {
+    documents = {
         files["split"]: pq.read_table(list(out.glob(files["path"]))).num_rows
         for files in cards[1]["configs"][0]["data_files"]
     }
-    assert found == {name: split["documents"] for name, split in manifest["splits"].items()}
+    assert documents == {name: split["documents"] for name, split in manifest["splits"].items()}
     assert cards[0] != cards[1] and pq.read_table(out).num_rows == len(TEXTS)
 
 

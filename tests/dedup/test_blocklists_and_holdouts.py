@@ -1,4 +1,4 @@
-"""What a user listed, what teaches the same, and what is held out: rules, against plain Python."""
+"""Blocklists, duplicates and held-out documents, checked against plain Python."""
 
 import json
 import os
@@ -22,8 +22,7 @@ from bpe_spark.commands.train import train_command
 from bpe_spark.readers import splits
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.spark.inline import InlineRunner
-from bpe_spark.storage import Location
-from bpe_spark.storage import commit as swap
+from bpe_spark.storage import Location, commit
 from bpe_spark.storage.manifest import seal
 from tests.shards.building import EOS, encode, make_tokenizer, mix, traced, write_records
 from tests.support import contents, make_texts
@@ -87,8 +86,8 @@ def test_no_history_of_appends_and_lists_lets_a_listed_document_or_its_copy_in(s
         encode("in", "out", TOKENIZER, **options, **given)
         seen, listed = seen + new, listed | ids
         for record in (record for record in new if not is_listed(record)):
-            lessons = [(other["prompt"], other["answer"]) for other in written]
-            if not (deduplicates and (record["prompt"], record["answer"]) in lessons):
+            keys = [(other["prompt"], other["answer"]) for other in written]
+            if not (deduplicates and (record["prompt"], record["answer"]) in keys):
                 written.append(record)
         assert documents("out") == [record["id"] for record in written]
     assert verify_shards(Location.of("out"))["records"]["read"] == len(seen)
@@ -179,8 +178,8 @@ def test_a_remote_file_is_held_to_the_version_that_was_listed(tmp_path, monkeypa
 def test_duplicates_are_those_that_teach_the_same(way, masks):
     chance = random.Random(1)
     records = [random_record(chance, str(id_)) for id_ in range(40)]
-    lessons = [(r["prompt"], r["answer"]) if masks else r["prompt"] + r["answer"] for r in records]
-    expected = [str(id_) for id_, lesson in enumerate(lessons) if lessons.index(lesson) == id_]
+    keys = [(r["prompt"], r["answer"]) if masks else r["prompt"] + r["answer"] for r in records]
+    expected = [str(id_) for id_, key in enumerate(keys) if keys.index(key) == id_]
     write("in/a.jsonl", [records[int(id_)] for id_ in expected[:5]])
     write("in/b.jsonl", records)
     options = MASKED | {"dropout": 0.5} | ({} if masks else {"loss_on": "all"})
@@ -217,9 +216,9 @@ def test_a_source_with_no_weight_takes_no_part():
 @pytest.mark.parametrize("weights", [None, [1, 1]])
 def test_run_trains_on_the_documents_that_it_keeps(weights):
     texts = make_texts(30)
-    parts = {"a": texts[:20] + ["spam " * 9] * 50, "b": ["spam " * 9, *texts[10:]]}
+    all_files = {"a": texts[:20] + ["spam " * 9] * 50, "b": ["spam " * 9, *texts[10:]]}
     kept = {"a": [*texts[:20], "spam " * 9], "b": texts[20:]}
-    for output, files in ("all", parts), ("kept", kept):
+    for output, files in ("all", all_files), ("kept", kept):
         inputs = [write(f"{output}-{n}.jsonl", [{"text": t} for t in files[n]]) for n in files]
         options = {"deduplicate": output == "all", "weights": weights, "vocab_size": 300}
         run_command(InlineRunner(), RunArguments(input=inputs, output=output, **options))
@@ -424,7 +423,7 @@ def test_an_append_completes_the_overwrite_that_was_killed_before_it(monkeypatch
     encode(write("old.jsonl", [{"id": "old", "text": "a"}]), "out", TOKENIZER)
     write("in/a.jsonl", [{"id": "new", "text": "b"}])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(swap, "_move_all", partial(killed_in, "out", swap._move_all))
+        patch.setattr(commit, "_move_all", partial(killed_in, "out", commit._move_all))
         encode("in", "out", TOKENIZER, overwrite=True)
     assert not Path("out/_manifest.json").exists()
     write("in/b.jsonl", [{"id": "added", "text": "c"}])
