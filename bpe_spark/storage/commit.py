@@ -1,10 +1,12 @@
-"""Replace a finished output with one that was finished inside its work folder.
+"""Commit finished files: move them from the work folder into place, in a way that survives a crash.
 
-The old output is whole until the swap is noted down. From then on every step can be repeated, and
-whichever run claims the folder next completes them. In between, the folder has no manifest.
+A commit first writes a journal. From then on every step can be repeated, so whichever run claims
+the folder next completes it. There are two kinds:
 
-Shards arrive in the same way, as an addition: their moves are noted down with the manifest that
-lists them. An old manifest stays until the new one takes its place.
+- A replacement puts a new output in place of an old one. The old output is whole until the journal
+  is written, and the folder has no manifest while files are moved.
+- An addition moves shards in. Its journal holds the moves and the new manifest, and an old manifest
+  stays until the new one replaces it.
 """
 
 import json
@@ -27,45 +29,50 @@ from bpe_spark.storage.manifest import (
 WORK_FOLDER = "_bpe-spark-work"
 LEASES = f"{WORK_FOLDER}/leases"
 STAGING = f"{WORK_FOLDER}/new"
-_SWAP, _ADDITION = f"{WORK_FOLDER}/swap.json", f"{WORK_FOLDER}/addition.json"
+_REPLACEMENT_JOURNAL = f"{WORK_FOLDER}/swap.json"
+_ADDITION_JOURNAL = f"{WORK_FOLDER}/addition.json"
 _DRIVER_COPY_BYTES = 16 << 30
 
 
-def swap(folder: Location, spread: Spread | None = None) -> None:
-    """The caller holds the folder's lock."""
-    write_sealed(folder / _SWAP, {"version": 1, "old": sorted(listed_names(folder))})
+def commit_replacement(folder: Location, spread: Spread | None = None) -> None:
+    """Replace the folder's output with the staged one. The caller holds the lock."""
+    write_sealed(folder / _REPLACEMENT_JOURNAL, {"version": 1, "old": sorted(listed_names(folder))})
     complete_commit(folder, spread)
 
 
 def add_to(
     folder: Location, moves: dict[str, str], manifest: StoredManifest, spread: Spread | None = None
 ) -> None:
-    """Move files from the work folder, and write the manifest, under the lock."""
+    """Move files in from the work folder, and write the manifest. The caller holds the lock."""
     write_sealed(
-        folder / _ADDITION,
+        folder / _ADDITION_JOURNAL,
         {"version": 1, "moves": [*moves.items()], "manifest": json.dumps(manifest)},
     )
     complete_commit(folder, spread)
 
 
 def holds_output(folder: Location) -> bool:
-    """Say whether the folder is finished, or will be once its swap is completed."""
-    return (folder / MANIFEST_NAME).exists() or (folder / _SWAP).exists()
+    """Say whether the folder is finished, or will be once its replacement is completed."""
+    return (folder / MANIFEST_NAME).exists() or (folder / _REPLACEMENT_JOURNAL).exists()
 
 
 def arriving_names(folder: Location) -> set[str]:
-    """The files of an addition that is not complete."""
-    noted = (folder / _ADDITION).exists() and unsealed((folder / _ADDITION).read_bytes())
-    return {name for _, name in noted["moves"]} if noted else set()
+    """Return the names of the files that an incomplete addition is moving in."""
+    journal = (folder / _ADDITION_JOURNAL).exists() and unsealed(
+        (folder / _ADDITION_JOURNAL).read_bytes()
+    )
+    return {name for _, name in journal["moves"]} if journal else set()
 
 
 def _complete_addition(folder: Location, spread: Spread | None) -> None:
-    noted = read_sealed(folder / _ADDITION, f"Restore {folder} from a copy, or write it again.")
-    present, manifest = folder.files(), json.loads(noted["manifest"])
-    moves = [(source, name) for source, name in noted["moves"] if source in present]
+    journal = read_sealed(
+        folder / _ADDITION_JOURNAL, f"Restore {folder} from a copy, or write it again."
+    )
+    present, manifest = folder.files(), json.loads(journal["manifest"])
+    moves = [(source, name) for source, name in journal["moves"] if source in present]
     for replaces in (False, True):  # an index is replaced once the shards that it lists are there
-        own = [(source, name) for source, name in moves if (name in present) == replaces]
-        _move_all(folder, own, sum(present[source] for source, _ in own), spread)
+        group = [(source, name) for source, name in moves if (name in present) == replaces]
+        _move_all(folder, group, sum(present[source] for source, _ in group), spread)
     verify_sizes(folder, manifest["files"])
     write_json(folder / MANIFEST_NAME, manifest)
     clear_work(folder)
@@ -73,13 +80,15 @@ def _complete_addition(folder: Location, spread: Spread | None) -> None:
 
 def complete_commit(folder: Location, spread: Spread | None = None) -> bool:
     """Finish the moves that a stopped run had begun, and say whether there were any."""
-    if is_adding := (folder / _ADDITION).exists():
+    if is_adding := (folder / _ADDITION_JOURNAL).exists():
         _complete_addition(folder, spread)
-    if not (folder / _SWAP).exists():
+    if not (folder / _REPLACEMENT_JOURNAL).exists():
         return is_adding
     staged = folder / STAGING
     if (staged / MANIFEST_NAME).exists():
-        old = read_sealed(folder / _SWAP, f"Move {staged} away: it is the new output.")["old"]
+        old = read_sealed(
+            folder / _REPLACEMENT_JOURNAL, f"Move {staged} away: it is the new output."
+        )["old"]
         new = listed_names(staged)
         (folder / MANIFEST_NAME).remove()
         remove_files(folder, set(old) - new)
@@ -95,7 +104,7 @@ def complete_commit(folder: Location, spread: Spread | None = None) -> bool:
 def _move_all(
     folder: Location, moves: list[tuple[str, str]], nbytes: int, spread: Spread | None
 ) -> None:
-    """On an object store each move is a copy, so many are left to the executors."""
+    """Move the files. An object store copies them, so large moves run on the executors."""
 
     def move(names: tuple[str, str]) -> None:
         source, target = folder / names[0], folder / names[1]

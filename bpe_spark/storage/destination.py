@@ -1,4 +1,4 @@
-"""Where a stage is to write, and the record that an unfinished run keeps there."""
+"""Where a command writes, and the record that an unfinished run keeps there."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ from bpe_spark.storage.commit import (
     STAGING,
     WORK_FOLDER,
     clear_work,
+    commit_replacement,
     complete_commit,
     listed_names,
     remove_files,
-    swap,
 )
 from bpe_spark.storage.identity import Identity
 from bpe_spark.storage.location import Location
@@ -53,10 +53,14 @@ class RunRecord(Record):
 
 @dataclass
 class Destination:
-    """Where a stage is to write. With `defers_commit`, an old output stays until `commit`.
+    """The folder that a command writes, and how to treat what is already in it.
 
-    `spread` is a runner's `map`, for checking an output that is too large for the driver. With
-    `is_step`, the output is one step of an unfinished run, so `overwrite` keeps it if it fits.
+    Attributes:
+        spread: A runner's `map`, to check or move an output that is too large for the driver.
+        defers_commit: Keep an old output in place until `commit` is called.
+        is_step: The output is one step of an unfinished run, so `overwrite` keeps it if it matches.
+        require_shared: Refuses locations that the driver can see and the executors cannot.
+        is_staged: The new output is in the work folder of an old one, which it will replace.
     """
 
     location: Location
@@ -64,32 +68,32 @@ class Destination:
     spread: Spread | None = None
     defers_commit: bool = False
     is_step: bool = False
-    require_shared: Callable[[list[Location]], None] = lambda _: None  # by the driver and tasks
+    require_shared: Callable[[list[Location]], None] = lambda _: None
     is_staged: bool = field(default=False, init=False)
 
     @property
     def written(self) -> Location:
-        """Where the new output is for now."""
+        """The folder that holds the new output now, which is a staging folder until the commit."""
         return self.location / STAGING if self.is_staged else self.location
 
     def commit(self) -> None:
         if self.is_staged:
             with locked(self.location):
-                swap(self.location, self.spread)
+                commit_replacement(self.location, self.spread)
             self.is_staged = False
 
     def discard(self) -> None:
-        """Remove what runs have written there, finished or not."""
+        """Remove everything that bpe-spark wrote in the folder, finished or not."""
         with locked(self.location):
             complete_commit(self.location)
             names = self.location.files()
-            ours = set(read_run(self.location).files) if RUN in names else set()
+            our_files = set(read_run(self.location).files) if RUN in names else set()
             if MANIFEST_NAME in names:
                 manifest = Manifest.read(self.location)
-                ours |= listed_names(self.location)
-                write_run(self.location, manifest.format, None, ours)
+                our_files |= listed_names(self.location)
+                write_run(self.location, manifest.format, None, our_files)
                 (self.location / MANIFEST_NAME).remove()
-            remove_files(self.location, ours)
+            remove_files(self.location, our_files)
             clear_work(self.location)
         self.location.remove_empty_folders()
 

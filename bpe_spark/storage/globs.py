@@ -1,7 +1,8 @@
 """Match globs one name at a time, so that a walk knows which folders to enter.
 
-What is left of a glob at some place is a set of positions in its parts. In `**/*.txt` it is {0, 1}
-in every folder, and {0, 1, 2} at a text file. All that lies below a match matches too.
+The state of a match is the set of positions in the glob's parts that a path has reached. For
+`**/*.txt` it is {0, 1} in every folder, and {0, 1, 2} at a text file. Everything below a matching
+folder matches too.
 """
 
 import fnmatch

@@ -1,4 +1,4 @@
-"""A run's identity: all that its output depends on, as JSON.
+"""A run's identity: everything that its output depends on, as JSON.
 
 It is derived from the command's declared options, so a new option is in it from the start. Only a
 run with the same identity skips or resumes another's work.
@@ -18,20 +18,20 @@ from bpe_spark.storage.migrations import comparable_identity
 
 Identity = dict[str, Any]
 
-_IN_WORDS = {
-    "deduplicated_with": "its duplicates were sought among other documents",
-    "reader": "another release wrote it, which reads some inputs otherwise",
+_EXPLANATIONS = {
+    "deduplicated_with": "it was deduplicated against other documents",
+    "reader": "another release wrote it, which reads some inputs differently",
     "table_schemas": "a table's schema changed",
     "tokenizer_config": "the tokenizer's config or chat template changed",
 }
-_SHORT = 48  # characters, of two values that are worth showing
+_MOST_SHOWN_CHARACTERS = 48  # a message shows the old and new values if together they are shorter
 
 
 def identity_of(arguments: Options, **settled: Any) -> Identity:
-    """Record every option that is not `tuning`.
+    """Build an identity from every option that is not declared as `tuning`.
 
-    `settled` has what an option that was left open came to, and a fingerprint of what was read for
-    each option that names files. A path alone would not show that its file has changed.
+    `settled` overrides options: it has the resolved value of each that was left unset, and a
+    fingerprint of the content for each that names files. A path alone would not show a change.
     """
     identity = {}
     for name, declared in arguments.declared.items():
@@ -50,7 +50,7 @@ def fingerprint(value: Any) -> str:
 
 
 def concealed(identity: Identity, names: Collection[str]) -> Identity:
-    """Replace these options' texts by fingerprints, which compare as the texts do."""
+    """Replace the values of these options by fingerprints, which can still be compared."""
     texts = (name for name in names if isinstance(identity.get(name), str | list))
     return identity | {name: fingerprint(identity[name]) for name in texts if identity[name]}
 
@@ -58,18 +58,18 @@ def concealed(identity: Identity, names: Collection[str]) -> Identity:
 def identity_differences(
     old: Identity, new: Identity, despite: Collection[str] = ()
 ) -> dict[str, str]:
-    """Say in words how each option differs between a stored identity and the current run's."""
+    """Say in label how each option differs between a stored identity and the current run's."""
     old, differences = comparable_identity(old, new), {}
     for name in sorted((old.keys() | new.keys()) - {*despite}):
-        before, now, words = old.get(name), new.get(name), name.replace("_", " ")
+        before, now, label = old.get(name), new.get(name), name.replace("_", " ")
         if before in (now, fingerprint(now)) or (_is_empty(before) and _is_empty(now)):
             continue
-        if name in _IN_WORDS:
-            differences[name] = _IN_WORDS[name]
-        elif len(f"{before}{now}") < _SHORT:
-            differences[name] = f"its {words} was {before!r} and is now {now!r}"
+        if name in _EXPLANATIONS:
+            differences[name] = _EXPLANATIONS[name]
+        elif len(f"{before}{now}") < _MOST_SHOWN_CHARACTERS:
+            differences[name] = f"its {label} was {before!r} and is now {now!r}"
         else:
-            differences[name] = f"the {words} changed"
+            differences[name] = f"the {label} changed"
     return differences
 
 

@@ -1,4 +1,4 @@
-"""What a run reads, as its output folder needs to know it."""
+"""The list of files that a run reads. An output folder stores it, to detect changed inputs."""
 
 import gzip
 import hashlib
@@ -16,14 +16,15 @@ from bpe_spark.storage.location import Location
 
 INPUTS_NAME = "_inputs.jsonl.gz"
 _IN_TABLE = " in a table: "
-_NAMED = 3
+_MOST_NAMED_FILES = 3  # in a message, for each kind of change
 
 
 class FileFacts(NamedTuple):
-    """What a file is known by.
+    """The facts that identify an input file without reading it.
 
-    `version` is a modification time or an entity tag, and `source` the input that led here.
-    `schema` is a fingerprint of how the file's table, if any, finds the fields that are read.
+    `version` is a modification time or an entity tag, and `source` is the input that named the
+    file. For a table's file, `schema` is a fingerprint of how the table maps the fields that are
+    read.
     """
 
     file: str
@@ -33,26 +34,26 @@ class FileFacts(NamedTuple):
     schema: str = ""
 
     def in_table(self, deletes: Sequence[object], columns: Sequence[object]) -> "FileFacts":
-        """A table can delete rows, or give a name to another column, and leave the file alone."""
+        """Add a table's deletes and column names to the version, since they change the rows."""
         if not deletes and not columns:
             return self
         digest = hashlib.sha256(repr((deletes, columns)).encode()).hexdigest()[:32]
         return self._replace(version=self.version + _IN_TABLE + digest)
 
     def found_alone(self, nbytes: int, version: str) -> "FileFacts":
-        """As the file is now. Its table was not read, so what that said of it stands."""
+        """Update the size and version from the file itself, and keep what its table said of it."""
         _, mark, digest = self.version.partition(_IN_TABLE)
         return self._replace(bytes=nbytes, version=version + mark + digest)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`paths` may be globs. `notes` are files to write as work starts, for a rerun to find."""
+    """The paths or globs that a run was given, and the files found there."""
 
     paths: Sequence[Location] = ()
     files: Sequence[FileFacts] = ()
-    notes: Mapping[Location, bytes] = field(default_factory=dict)
-    unknown: Message | None = None  # why no two runs on them can be compared
+    notes: Mapping[Location, bytes] = field(default_factory=dict)  # written for a rerun to find
+    unknown: Message | None = None  # why these inputs cannot be compared with another run's
 
     def __add__(self, other: "Inputs") -> "Inputs":
         paths, files = [*self.paths, *other.paths], [*self.files, *other.files]
@@ -60,7 +61,7 @@ class Inputs:
 
     @property
     def first_files(self) -> list[Location]:
-        """One for each input, of those that are local."""
+        """The first file of each local input."""
         first = {facts.source: facts.file for facts in reversed(self.files)}
         files = [Location(file) for file in first.values()] or self.paths
         return [file for file in files if file.is_local]
@@ -81,28 +82,28 @@ class Inputs:
         return gzip.compress(lines.encode(), 6, mtime=0)
 
     def changes_since(self, stored: Location) -> str:
-        """In words, or nothing if there is no list to compare with."""
+        """Describe how the files differ from a stored list. Return "" if that is unreadable."""
         try:
             old = {facts.file: facts for facts in read_inputs(stored)}
         except (BpeSparkError, OSError, EOFError, zlib.error):
             return ""
         new = {facts.file: facts for facts in self.files}
-        changes = [f"{file} is gone" for file in old if file not in new][:_NAMED]
-        changes += [f"{file} is new" for file in new if file not in old][:_NAMED]
+        changes = [f"{file} is gone" for file in old if file not in new][:_MOST_NAMED_FILES]
+        changes += [f"{file} is new" for file in new if file not in old][:_MOST_NAMED_FILES]
         changed = [file for file in new if file in old and old[file][:4] != new[file][:4]]
-        changes += [change_of(old[file], new[file]) for file in changed[:_NAMED]]
+        changes += [change_of(old[file], new[file]) for file in changed[:_MOST_NAMED_FILES]]
         if more := len(old.keys() ^ new.keys()) + len(changed) - len(changes):
             changes.append(f"{more:,} more differ")
         return "; ".join(changes) or "its files come in another order"
 
     def refuse_overlap(self, output: Location) -> None:
-        """A second run would read the first one's output as text, or overwrite its own input."""
-        for place in self.paths:
-            if reaches(place, output):
-                inside = f"The output {output} lies inside the input {place}"
+        """Refuse an output inside an input or the reverse: a rerun would read or overwrite it."""
+        for path in self.paths:
+            if reaches(path, output):
+                inside = f"The output {output} lies inside the input {path}"
                 raise refusal("{}. Choose an {output} outside it.", inside)
-            if output.contains(place):
-                inside = f"The input {place} lies inside the output {output}"
+            if output.contains(path):
+                inside = f"The input {path} lies inside the output {output}"
                 raise refusal("{}. Choose another {output}.", inside)
 
 
@@ -112,6 +113,7 @@ def read_inputs(stored: Location) -> list[FileFacts]:
 
 
 def change_of(old: FileFacts, new: FileFacts) -> str:
+    """Describe how one file has changed."""
     if old.bytes != new.bytes:
         return f"{new.file} had {old.bytes:,} bytes and has {new.bytes:,}"
     was, _, old_digest = old.version.partition(_IN_TABLE)

@@ -1,4 +1,4 @@
-"""Files on any fsspec file system: where they are, and writes that appear whole or not at all."""
+"""Read, write, list and move files on any fsspec file system. A write is whole or absent."""
 
 import errno
 import glob
@@ -16,17 +16,16 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
-from bpe_spark.storage import remote as azure
-from bpe_spark.storage.remote import RemoteReader
-from bpe_spark.storage.scopes import StorageOptions, options_for, scoped, spelling
-from bpe_spark.storage.syncing import local_file
+from bpe_spark.storage.local import local_file
+from bpe_spark.storage.remote import AZURE_PROTOCOLS, RemoteReader, copy_azure_blob
+from bpe_spark.storage.scopes import StorageOptions, option_example, options_for, scoped
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
 # On these an object appears when its upload completes, and a rename is a slow copy.
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "oss", *azure.PROTOCOLS}
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "oss", *AZURE_PROTOCOLS}
 _HADOOP_STORES = {"hdfs", "viewfs", "webhdfs"}
 # fsspec drops its clients in a forked child, where hdfs-native's would wait for threads for ever.
 _HDFS_CLIENTS: dict[int, Any] = {}
@@ -36,9 +35,9 @@ _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|au
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It travels to executors with its options, and prints without secrets.
+    """A file or folder. It is sent to executors with its options, and prints without secrets.
 
-    `options` are the whole job's, by scope, so they can be handed on to a path on any store.
+    `options` holds all the job's storage options by scope, so a path on any store can reuse them.
     """
 
     url: str
@@ -46,7 +45,7 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike, options: StorageOptions | None = None) -> Self:
-        """A local path becomes absolute, since executors have another working folder."""
+        """Locate a path. A local one becomes absolute, since executors run in another folder."""
         url = _HADOOP_URL.sub(_with_slashes, os.fspath(path)).removeprefix("file://")
         if not url:
             raise BpeSparkError("A path is empty. Name a file or a folder.")
@@ -84,7 +83,7 @@ class Location:
 
     @property
     def _hides_failures(self) -> bool:
-        """Through Arrow's libhdfs, any look that fails finds nothing."""
+        """Whether the client reports a failed request as "not found", as Arrow's libhdfs does."""
         return not self.is_local and type(self.fs).__module__ == "fsspec.implementations.arrow"
 
     @property
@@ -106,24 +105,24 @@ class Location:
 
     @property
     def real_url(self) -> str:
-        """With links resolved."""
+        """The URL with symbolic links resolved."""
         return os.path.realpath(self.url) if self.is_local else str(self)
 
     def contains(self, other: "Location") -> bool:
-        """Whether `other` is this folder or lies below it."""
+        """Say whether `other` is this folder or lies below it."""
         return f"{other.real_url}/".startswith(f"{self.real_url.rstrip('/')}/")
 
     def info(self) -> dict[str, Any] | None:
-        """What fsspec knows of it, or None if nothing is there."""
+        """Return fsspec's details of the file or folder, or None if it does not exist."""
 
-        def look() -> dict[str, Any] | None:
+        def request() -> dict[str, Any] | None:
             with suppress(FileNotFoundError, NotADirectoryError):
                 return dict(self.fs.info(self.real_url if self.is_local else self.path))
-            if self._hides_failures:  # a listing that fails says so
+            if self._hides_failures:  # unlike `info`, a listing raises its failure
                 return self.parent.listing(deep=False).get(self.name)
             return None
 
-        return self.attempt("read", look)
+        return self.attempt("read", request)
 
     def exists(self) -> bool:
         return self.info() is not None
@@ -132,7 +131,7 @@ class Location:
         return (self.info() or {}).get("type") == "directory"
 
     def listing(self, *, deep: bool) -> dict[str, dict[str, Any]]:
-        """What fsspec knows of the folder's entries or, if `deep`, of all files below it.
+        """Return fsspec's details of the folder's entries or, if `deep`, of all files below it.
 
         The keys are relative names. fsspec's `walk` and `glob` take a failure for an empty folder,
         and so does its `find` except on an object store, so `ls` does the rest.
@@ -144,20 +143,20 @@ class Location:
                 return list(fs.find(path, detail=True).values() if is_flat else fs.ls(path, True))
             return []
 
-        prefix, found = path.rstrip("/") + "/", {}
+        prefix, entries = path.rstrip("/") + "/", {}
         for info in self.attempt("list", request):
             is_folder = info["type"] == "directory" and not info.get("islink")
             name = (info["name"].rstrip("/") if is_folder else info["name"]).removeprefix(prefix)
             if not info["name"].startswith(prefix) or not name or name.endswith("/"):
                 continue  # the folder itself, or an object that stands for one
             if not (deep and is_folder):
-                found[name] = info
+                entries[name] = info
             elif not is_flat:
-                found |= {f"{name}/{n}": i for n, i in (self / name).listing(deep=True).items()}
-        return found
+                entries |= {f"{name}/{n}": i for n, i in (self / name).listing(deep=True).items()}
+        return entries
 
     def files(self) -> dict[str, int]:
-        """The size of every file below this folder, by relative name."""
+        """Return the size of every file below this folder, by relative name."""
         return {name: int(info["size"]) for name, info in sorted(self.listing(deep=True).items())}
 
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
@@ -167,7 +166,7 @@ class Location:
 
     @contextmanager
     def open(self, *, is_read_whole: bool = False) -> Iterator[IO[bytes]]:
-        """Read the file; it can seek."""
+        """Open the file for reading and seeking. `is_read_whole` fetches further ahead."""
         if self.is_local:
             with self.attempt("read", lambda: Path(self.url).open("rb")) as file:
                 yield file
@@ -189,7 +188,7 @@ class Location:
 
     @contextmanager
     def create(self, *, synced: bool = True) -> Iterator[IO[bytes]]:
-        """Write the file front to back. It appears when the block ends well, and not before.
+        """Open the file to write it in order. It appears only if the block ends without an error.
 
         Unless it is `synced`, a crash of the machine may damage it later.
         """
@@ -217,29 +216,29 @@ class Location:
         if self.is_object_store and files[1:]:
             paths = [f"{self.path.rstrip('/')}/{name}" for name in names]
             if not any(map(glob.has_magic, paths)):  # `rm` would expand those
-                with suppress(Exception):  # it may also fail for some in silence, so we look
+                with suppress(Exception):  # it can also skip files silently, so list them after
                     self.fs.rm(paths)
                 files = [self / name for name in self.files().keys() & {*names}]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(Location.remove, files))
 
     def move_to(self, target: "Location") -> None:
-        """Replace a file of the same store. If this is cut short, one of the two is whole."""
+        """Move this file over `target`, on the same store. A crash leaves one of them whole."""
 
         def move() -> None:
-            if self.protocol in azure.PROTOCOLS:
-                azure.copy_blob(self.fs, self.path, target.path)
+            if self.protocol in AZURE_PROTOCOLS:
+                copy_azure_blob(self.fs, self.path, target.path)
             elif self.is_object_store:
                 self.fs.cp_file(self.path, target.path)
             else:
                 self.fs.makedirs(target.parent.path, exist_ok=True)
-                target._take_over(self.path)
+                target._replace_with(self.path)
 
         target.attempt("write", move)
         self.remove()
 
     def remove_empty_folders(self) -> None:
-        """Remove this folder and those below it, as far as they hold no files."""
+        """Remove this folder and the folders below it, except those that hold files."""
         if self.is_local:
             for folder, _, _ in os.walk(self.url, topdown=False):
                 with suppress(OSError):
@@ -253,15 +252,16 @@ class Location:
                     self.fs.rmdir(self.path)
 
     def attempt(self, verb: str, action: Callable[[], Result]) -> Result:
-        """Run a request, again if a remote store fails it, and explain a lasting failure."""
+        """Run a request, retry it on a remote store, and turn a failure into a `BpeSparkError`."""
         try:
             return action() if self.is_local else _retrying()(action)
         except BpeSparkError:
             raise
-        except Exception as error:  # each store's client has exceptions of its own
+        except Exception as error:  # each store's client raises different exceptions
             raise self.failure(verb, error) from error
 
     def failure(self, verb: str, error: Exception) -> BpeSparkError:
+        """Make an error that gives the cause and a remedy, with secrets masked."""
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         remedy: str | Message = "Check the path and its permissions."
         if isinstance(error, FileNotFoundError):
@@ -271,8 +271,8 @@ class Location:
         elif not self.is_local:
             remedy = Message("Check the address and {storage_options}, then run it again.")
             if not options_for(store := self.url.rpartition("::")[2], self.options):
-                example = spelling(store.partition(":")[0], "token")
-                remedy = Message("{} It got no options; name it, as in {}.", remedy, example)
+                example = option_example(store.partition(":")[0], "token")
+                remedy = Message("{} It got no options. Name the store, as in {}.", remedy, example)
         return refusal("Cannot {} {}: {}. {}", verb, self, self._masked(cause).rstrip("."), remedy)
 
     def _masked(self, text: str) -> str:
@@ -304,7 +304,8 @@ class Location:
             ) from error
         return fs, path
 
-    def _take_over(self, path: str) -> None:
+    def _replace_with(self, path: str) -> None:
+        """Rename the file at `path` to this location, replacing any file here."""
         if not self.is_local:
             if self.protocol.lower() == "webhdfs":  # its rename does nothing if the name is taken
                 self.fs.rm(self.path)
@@ -338,7 +339,7 @@ class Location:
             opened = local_file(temporary, synced) if self.is_local else fs.open(temporary, "wb")
             with opened as file:
                 yield file
-            self._take_over(temporary)
+            self._replace_with(temporary)
         except BaseException:
             with suppress(Exception):
                 fs.rm_file(temporary)

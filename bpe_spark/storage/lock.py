@@ -1,8 +1,8 @@
-"""One run at a time in a folder, with nothing atomic but a whole-file write.
+"""Let one run at a time write a folder, on stores whose only atomic step is writing a whole file.
 
-A run writes a lease of its own and then lists the others. Of two runs that start together, at
-least one sees the other. A lease is void once it expires, or at once when its process is known to
-be gone from this host.
+A run writes its lease and then lists the other leases. Of two runs that start together, at least
+one sees the other. A lease is void once it expires, or as soon as its process is known to be gone
+from this host.
 """
 
 import json
@@ -28,7 +28,7 @@ _ATTEMPTS = 3
 class Lock:
     def __init__(self, leases: Location, guarded: Location) -> None:
         self._leases, self._guarded = leases, guarded
-        self._own = leases / f"{uuid.uuid4().hex}.json"
+        self._lease = leases / f"{uuid.uuid4().hex}.json"
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
@@ -39,7 +39,7 @@ class Lock:
             if rival is None:
                 self._renewer.start()
                 return
-            self._own.remove()
+            self._lease.remove()
             time.sleep(random.uniform(0.05, 0.4))  # the rival may be stepping back too
         raise refusal(
             "Another run is writing {} (process {} on {}). "
@@ -49,7 +49,7 @@ class Lock:
 
     def check(self) -> None:
         """Stop if another run took over while this one was suspended or cut off."""
-        if not self._own.exists():
+        if not self._lease.exists():
             raise BpeSparkError(
                 f"This run lost its lock on {self._guarded}, and another may have taken over. "
                 "When that one has ended, run the same command again."
@@ -61,7 +61,7 @@ class Lock:
         self._released.set()
         self._renewer.join()
         with suppress(BpeSparkError):  # it expires by itself
-            self._own.remove()
+            self._lease.remove()
 
     def _write(self) -> None:
         lease = {
@@ -71,7 +71,7 @@ class Lock:
             "started": _start_time(os.getpid()),
             "expires": time.time() + LEASE_SECONDS,
         }
-        self._own.write_bytes(json.dumps(lease).encode())
+        self._lease.write_bytes(json.dumps(lease).encode())
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
@@ -81,7 +81,7 @@ class Lock:
 
     def _live_rival(self) -> Any:
         for name in self._leases.files():
-            if name == self._own.name or name.startswith(TEMPORARY_PREFIX):
+            if name == self._lease.name or name.startswith(TEMPORARY_PREFIX):
                 continue
             location = self._leases / name
             try:
@@ -107,7 +107,10 @@ def _is_live(lease: dict[str, Any]) -> bool:
 
 
 def _start_time(pid: int) -> float | None:
-    """Seconds after boot, which tell a process from a later one with its ID. None if it is gone."""
+    """Return when a process started, in seconds after boot, or None if it is gone.
+
+    This tells it from a later process that has the same ID.
+    """
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
@@ -116,7 +119,7 @@ def _start_time(pid: int) -> float | None:
 
 
 def _process_space() -> str:
-    """Containers can share a host name and still not see each other's processes."""
+    """Name this PID namespace, since containers can share a host name but not their processes."""
     with suppress(OSError):
         return str(Path("/proc/self/ns/pid").readlink())
     return ""

@@ -22,15 +22,14 @@ from bpe_spark.storage.identity import Identity
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.migrations import upgrade_manifest
 
-# Spark and the trainers pass over names that start with an underscore.
+# Spark and the trainers skip names that start with an underscore.
 MANIFEST_NAME = "_manifest.json"
 StoredManifest = dict[str, Any]  # as it is in the file, and as the Python API returns it
 Stored = TypeVar("Stored")
+# A runner's `map`: it takes a label, a function, its items and their size in bytes.
 Spread = Callable[[str, Callable[[Any], Any], list[Any], int], list[Any]]
 _DRIVER_CHECK_BYTES = 4 << 30
 REWRITE = Message("Restore it from a copy, or write it again with {overwrite:True}.")
-
-
 _REPLACE_FOLDER = "Restore it from a copy, or delete the folder and write it again."
 
 
@@ -93,7 +92,7 @@ class Manifest(Record, kw_only=True):
 
 
 class RecordedFile(io.RawIOBase):
-    """A file being written, which keeps its own size and checksum."""
+    """A file being written, which computes its size and checksum as it goes."""
 
     def __init__(self, name: str, file: IO[bytes]) -> None:
         self._name, self._file = name, file
@@ -106,7 +105,7 @@ class RecordedFile(io.RawIOBase):
         return self._size
 
     def write(self, data: Any) -> int:
-        """Take any contiguous buffer, such as a NumPy array."""
+        """Write any contiguous buffer, such as a NumPy array."""
         view = memoryview(data)
         if view.nbytes:
             view = view.cast("B")
@@ -143,23 +142,24 @@ def read_json(location: Location, remedy: str = "Delete it and run the command a
 
 
 def seal(value: dict[str, Any]) -> dict[str, Any]:
-    """Add a checksum of the content, so that a changed digit does not pass for a fact."""
+    """Add a checksum of the content, so that an edit or damage is detected."""
     content = {key: item for key, item in value.items() if key != "xxh3_128"}
     digest = xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
     return {**content, "xxh3_128": digest}
 
 
 def write_sealed(location: Location, value: dict[str, Any]) -> None:
-    """The values may be dataclasses, which `restored` makes again of what is read."""
+    """Write JSON with a checksum. Values may be dataclasses, which `restored` rebuilds."""
     location.write_bytes(json.dumps(seal(msgspec.to_builtins(value, str_keys=True))).encode())
 
 
 def restored(stored: Any, kind: type[Stored]) -> Stored:
+    """Convert stored JSON to the type `kind`."""
     return msgspec.convert(stored, kind, str_keys=True)
 
 
 def unsealed(data: bytes) -> dict[str, Any] | None:
-    """None if it is damaged, for what can be made again."""
+    """Parse JSON that has a checksum, or return None if it is damaged."""
     with suppress(ValueError):
         value = json.loads(data)
         if isinstance(value, dict) and seal(value) == value:
@@ -170,6 +170,7 @@ def unsealed(data: bytes) -> dict[str, Any] | None:
 def read_sealed(
     location: Location, remedy: str = "Delete it and run the command again."
 ) -> dict[str, Any]:
+    """Read JSON that has a checksum, and refuse it if it is damaged."""
     value = read_json(location, remedy)
     if not isinstance(value, dict) or seal(value) != value:
         raise BpeSparkError(f"{location} is damaged: its checksum does not match. {remedy}")
@@ -203,7 +204,7 @@ def read_stored_manifest(
 
 
 def verify_sizes(folder: Location, records: list[FileRecord]) -> None:
-    """The quick check: one listing, no reading."""
+    """Check that every file exists and has its recorded size, with one listing and no reads."""
     sizes = folder.files()
     for record in records:
         size = sizes.get(record["name"])

@@ -1,4 +1,4 @@
-"""Markers, the one way to resume: a finished task leaves its result, and a rerun skips the task."""
+"""Resume work with markers: a finished task stores its result, and a rerun skips that task."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,9 @@ _FOLDER, _SUFFIX = "done", ".json"
 
 @dataclass(frozen=True)
 class Markers:
-    work: Location  # the work folder
+    """The markers in one work folder. A method's `kind` is the type of the tasks' results."""
+
+    work: Location
 
     def write(self, task: str, result: Any) -> None:
         """Mark the task as finished. Call it once all the task's files are written."""

@@ -13,7 +13,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# What releases did before they had these options. Any other option that they lacked was unset.
+# How releases behaved before they had these options. Any other missing option counts as unset.
 _VALUES_BEFORE_THE_OPTION = {"packing": "concat", "max_words_per_token": 4, "parity_alpha": 2}
 _RENAMED_OPTIONS = {"word_table": "words"}
 

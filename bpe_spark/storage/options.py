@@ -1,4 +1,4 @@
-"""How to reach a store, and where a stage writes."""
+"""The options for reaching remote stores, and for a command's output folder."""
 
 import os
 import re
@@ -19,11 +19,8 @@ def paths_among(options: Mapping[str, Option], values: Mapping[str, Any]) -> Ite
             for value in values[name] if declared.repeats else [values[name]]:
                 if isinstance(value, str | os.PathLike):
                     path = os.fspath(value)
-                    yield (
-                        _SOURCE_BEFORE_URL.sub("", path)
-                        if "=" in (declared.metavar or "")
-                        else path
-                    )
+                    has_source = "=" in (declared.metavar or "")  # as in SOURCE=PATH
+                    yield _SOURCE_BEFORE_URL.sub("", path) if has_source else path
 
 
 def _a_mapping(value: Any) -> dict[str, Any]:
@@ -35,7 +32,7 @@ def _a_mapping(value: Any) -> dict[str, Any]:
 class StoreOptions(Options):
     storage_options: StorageOptions = tuning(
         {},
-        "An fsspec option for the one remote store, or for a named one, as in s3.key or hf.token.",
+        "An fsspec option. With several remote stores, name the store, as in s3.key or hf.token.",
         "NAME=VALUE",
         check=_a_mapping,
         flag="storage_option",
@@ -52,7 +49,7 @@ class StoreOptions(Options):
 
 class OutputOptions(StoreOptions):
     output: Any = tuning(None, "The folder to write.", "DIR", check=a_path, required=True)
-    overwrite: bool = tuning(False, "Replace what is there, even this run's finished output.")
+    overwrite: bool = tuning(False, "Replace the output, even if the same run finished it.")
 
     @property
     def folder(self) -> Location:

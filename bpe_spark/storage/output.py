@@ -1,9 +1,9 @@
-"""An output folder's life: claimed, worked in, resumed, finished.
+"""Claim an output folder, resume the work in it, and finish it.
 
 While a run is unfinished, its folder holds a work folder with the run's identity, the names of the
-files that it may have written, and whatever the stage keeps in order to resume. The manifest is
-written last, and then the work folder goes. A run that replaces a finished output does all this in
-a folder inside that output's work folder, and then swaps.
+files that it may have written, and whatever the command keeps in order to resume. The manifest is
+written last, and then the work folder is removed. A run that replaces a finished output does all
+this in a staging folder inside that output's work folder, and then commits (`commit.py`).
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -22,10 +22,10 @@ from bpe_spark.storage.commit import (
     WORK_FOLDER,
     add_to,
     clear_work,
+    commit_replacement,
     complete_commit,
     listed_names,
     remove_files,
-    swap,
 )
 from bpe_spark.storage.destination import (
     RUN,
@@ -56,16 +56,17 @@ _INPUTS_NOTE = f"{NOTES}/{INPUTS_NAME}"
 
 
 class OutputFolder:
-    """Enter it to claim the folder. If `finished` then holds a manifest, there is nothing to do.
+    """An output folder, as a context manager that claims it for one run.
 
-    Only a run with the same `identity` skips or resumes another's work. Files go to `location`, and
-    end up in `target`.
+    If `finished` holds a manifest after entering, there is nothing to do. Only a run with the same
+    `identity` skips or resumes another's work. Files are written to `location`, and end up in
+    `target`.
 
     Args:
-        checkpoint_despite: For work that is a checkpoint, which outlasts releases: the parts of the
-            identity that it does not depend on.
-        private: For a folder that people publish: the options that its manifest conceals. It then
-            keeps no list of the input's files either.
+        checkpoint_despite: Marks the work as a checkpoint, which any release can resume, and names
+            the parts of the identity that it does not depend on.
+        private: For a folder that people publish, the options that its manifest stores only as
+            fingerprints. The folder then keeps no list of the input's files either.
     """
 
     def __init__(
@@ -131,7 +132,7 @@ class OutputFolder:
         self._lock.check()
 
     def announce(self, names: Iterable[str]) -> None:
-        """Call before writing files outside `work`, so that a later run knows them as ours."""
+        """Record files before writing them outside `work`, so that a later run may remove them."""
         self._lock.check()
         self._announced.update(names)
         self._write_run(self._identity)
@@ -170,16 +171,17 @@ class OutputFolder:
     def _close(self) -> None:
         clear_work(self.location)
         if self._destination.is_staged and not self._destination.defers_commit:
-            swap(self.target, self._destination.spread)
+            commit_replacement(self.target, self._destination.spread)
             self._destination.is_staged = False
 
     def _claim_target(self) -> None:
+        """Keep the target's finished output, or claim the target or a staging folder inside it."""
         was_committing = complete_commit(self.target, self._destination.spread)
         names = self.target.files()
         if MANIFEST_NAME in names:
             self.finished = self._kept_output(was_unfinished=was_committing or RUN in names)
             if self.finished is not None:
-                if not any(name.startswith(STAGING) for name in names):  # another run's, to resume
+                if not any(name.startswith(STAGING) for name in names):  # keep another run's work
                     self._close()
                 return
             self._refuse_foreign(names, listed_names(self.target))
@@ -187,16 +189,16 @@ class OutputFolder:
             complete_commit(self.location, self._destination.spread)
         self._claim()
         if self.finished is None:
-            listed = {self.location / _INPUTS_NOTE: self._inputs.stored}
-            for note, data in {
-                **self._inputs.notes,
-                **(listed if self._inputs.files else {}),
-            }.items():
+            notes = dict(self._inputs.notes)
+            if self._inputs.files:
+                notes[self.location / _INPUTS_NOTE] = self._inputs.stored
+            for note, data in notes.items():
                 note.write_bytes(data)
 
     def _claim(self) -> None:
+        """Resume the work in `location` if it is this run's, and otherwise clear it away."""
         names = self.location.files()
-        if MANIFEST_NAME in names:  # staged, and stopped before its swap
+        if MANIFEST_NAME in names:  # staged, and stopped before its commit
             self.finished = self._kept_output(was_unfinished=True)
             if self.finished is not None:
                 self._close()
@@ -209,15 +211,15 @@ class OutputFolder:
             log.info(f"Resuming the unfinished run in {self.target}.")
             self._write_run(self._identity)
             return
-        self._write_run(None)  # a crash from here on leaves nothing that looks finished or fit
+        self._write_run(None)  # after a crash from here on, no run resumes what is left
         (self.location / MANIFEST_NAME).remove()
         remove_files(self.location, self._announced & names.keys())
         clear_work(self.location, but=RUN)
         self._announced.clear()
         self._write_run(self._identity)
 
-    def _refuse_foreign(self, names: Iterable[str], ours: set[str]) -> None:
-        if foreign := foreign_files(names, ours):
+    def _refuse_foreign(self, names: Iterable[str], our_files: set[str]) -> None:
+        if foreign := foreign_files(names, our_files):
             raise refusal(
                 "{} holds files that bpe-spark did not write, such as {}. "
                 "Move them away or choose another {output}; {overwrite} never removes them.",
@@ -239,10 +241,13 @@ class OutputFolder:
             )
         if difference:
             return None
-        with suppress(*[BpeSparkError] * overwrite):
+        try:
             verify_files(self.location, manifest.files, self._destination.spread)
-            return stored
-        return None
+        except BpeSparkError:
+            if overwrite:
+                return None
+            raise
+        return stored
 
     def _may_resume(self, run: RunRecord, names: Iterable[str]) -> bool:
         if run.identity is None or not _has_work(names):
@@ -261,15 +266,16 @@ class OutputFolder:
         return not difference
 
     def _difference(
-        self, other: Manifest | RunRecord, its_inputs: str, despite: Collection[str] = ()
+        self, other: Manifest | RunRecord, inputs_name: str, despite: Collection[str] = ()
     ) -> str | Message:
+        """Describe how another run differs from this one, or return "" if it is the same."""
         if other.format != self._format:
             return f"it is a {other.format}"
         if self._inputs.unknown:
             return self._inputs.unknown
         differences = identity_differences(other.identity or {}, self._identity, despite)
         is_listed = "input" in differences and self._inputs.files
-        if is_listed and (changes := self._inputs.changes_since(self.location / its_inputs)):
+        if is_listed and (changes := self._inputs.changes_since(self.location / inputs_name)):
             differences["input"] += f" ({changes})"
         return ", ".join(differences.values())
 
@@ -287,17 +293,21 @@ class OutputFolder:
 
 
 def _has_work(names: Iterable[str]) -> bool:
-    """A stage may run another inside its work folder, whose claim is no work either."""
+    """Say whether any file is real work, and not a run record, a lease or a note.
+
+    Names are matched at any depth, since a command may run another inside its work folder.
+    """
     return any(
         not name.endswith(RUN) and LEASES not in name and NOTES not in name for name in names
     )
 
 
-def foreign_files(names: Iterable[str], ours: set[str]) -> list[str]:
+def foreign_files(names: Iterable[str], our_files: set[str]) -> list[str]:
+    """Return the files that bpe-spark did not write, except hidden ones."""
     return [
         name
         for name in names
-        if name not in ours
+        if name not in our_files
         and name != MANIFEST_NAME
         and not name.startswith(f"{WORK_FOLDER}/")
         and not name.rpartition("/")[2].startswith(".")

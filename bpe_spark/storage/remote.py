@@ -1,9 +1,4 @@
-"""Azure copies a blob in the background, and adlfs returns as soon as the copy has begun.
-
-Until it ends, the target is there but empty, and the copy fails if the source is deleted.
-
-MERGED: Reading a remote file without fetching much that is not needed.
-"""
+"""What remote stores need beyond fsspec: reads that fetch ahead, and Azure copies that wait."""
 
 import io
 import time
@@ -11,12 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-PROTOCOLS = {"abfs", "abfss", "az"}
+AZURE_PROTOCOLS = {"abfs", "abfss", "az"}
 _POLL_SECONDS = 0.5
+_LEAST_AHEAD, _WHOLE_AHEAD, _MOST_AHEAD = 64 << 10, 4 << 20, 32 << 20  # bytes
 
 
-def copy_blob(fs: Any, source: str, target: str) -> None:
-    """Return when the target is whole."""
+def copy_azure_blob(fs: Any, source: str, target: str) -> None:
+    """Copy a blob, and wait until the copy has ended.
+
+    Azure copies in the background, and adlfs returns as soon as the copy has begun. Until it ends,
+    the target exists but is empty, and deleting the source makes the copy fail.
+    """
     from azure.core.exceptions import ResourceNotFoundError
 
     with suppress(ResourceNotFoundError):  # a stopped run's copy would block this one
@@ -28,7 +28,7 @@ def copy_blob(fs: Any, source: str, target: str) -> None:
 
 
 def _wait_for_copy(fs: Any, path: str) -> Any:
-    """The properties of the latest copy to this blob, which fsspec's `info` leaves out."""
+    """Wait for the latest copy to this blob, and return its properties, which `info` omits."""
     from fsspec.asyn import sync
 
     container, name, _ = fs.split_path(path)
@@ -38,27 +38,25 @@ def _wait_for_copy(fs: Any, path: str) -> Any:
     return copy
 
 
-_LEAST_AHEAD, _WHOLE_AHEAD, _MOST_AHEAD = 64 << 10, 4 << 20, 32 << 20
-
-
 class RemoteReader(io.RawIOBase):
-    """It fetches ahead by an eighth of what has been read in a row, so that is all it can waste.
+    """A seekable reader of a remote file, which fetches little that is not needed.
 
-    `attempt` retries and explains each request, so that no parser takes a failure for damage.
+    It fetches ahead by an eighth of what has been read without seeking, which bounds the waste.
+    `attempt` retries each request and explains a failure, so that no parser mistakes it for damage.
     """
 
     def __init__(
         self, file: Any, attempt: Callable[[Callable[[], Any]], Any], is_read_whole: bool
     ) -> None:
         self._file, self._attempt = file, attempt
-        self._least = _WHOLE_AHEAD if is_read_whole else _LEAST_AHEAD
-        self._held, self._held_at = memoryview(b""), 0
+        self._least_ahead = _WHOLE_AHEAD if is_read_whole else _LEAST_AHEAD
+        self._fetched, self._fetched_start = memoryview(b""), 0
         self._position = self._run_start = 0
         self._size: int = attempt(lambda: file.seek(0, io.SEEK_END) or file.tell())
 
     @property
     def details(self) -> dict[str, Any] | None:
-        """What the store said of the file as it was opened, if its client keeps that."""
+        """The store's details of the file when it was opened, if its client keeps them."""
         return getattr(self._file, "details", None)
 
     def readable(self) -> bool:
@@ -74,16 +72,14 @@ class RemoteReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size:
             return 0
-        held_end = self._held_at + len(self._held)
-        if not self._held_at <= self._position < held_end:
-            self._run_start = self._run_start if self._position == held_end else self._position
+        fetched_end = self._fetched_start + len(self._fetched)
+        if not self._fetched_start <= self._position < fetched_end:
+            self._run_start = self._run_start if self._position == fetched_end else self._position
             ahead = min((self._position - self._run_start) // 8, _MOST_AHEAD)
-            size = min(max(len(buffer), ahead, self._least), self._size - self._position)
-            self._held, self._held_at = (
-                memoryview(self._attempt(lambda: self._fetch(size))),
-                self._position,
-            )
-        data = self._held[self._position - self._held_at :][: len(buffer)]
+            size = min(max(len(buffer), ahead, self._least_ahead), self._size - self._position)
+            self._fetched = memoryview(self._attempt(lambda: self._fetch(size)))
+            self._fetched_start = self._position
+        data = self._fetched[self._position - self._fetched_start :][: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -1,4 +1,4 @@
-"""Read a Parquet row group that no checksum of ours covers."""
+"""Read a row group of a Parquet file, and check that no rows are missing."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 def read_row_group(
     file: "pq.ParquetFile", group: int, columns: Sequence[str], batch_rows: int = 1 << 16
 ) -> Iterator[pa.RecordBatch]:
-    """Yield its rows, and fail unless all came: Arrow skips a page whose header is damaged."""
-    found, expected = 0, file.metadata.row_group(group).num_rows
+    """Yield a row group's rows. Count them, since Arrow skips a page whose header is damaged."""
+    rows_read, expected = 0, file.metadata.row_group(group).num_rows
     for batch in file.iter_batches(batch_rows, [group], columns, use_threads=False):
-        found += len(batch)
+        rows_read += len(batch)
         yield batch
-    if found != expected:
-        raise pa.ArrowInvalid(f"row group {group + 1} has {found:,} of its {expected:,} rows")
+    if rows_read != expected:
+        raise pa.ArrowInvalid(f"row group {group + 1} has {rows_read:,} of its {expected:,} rows")

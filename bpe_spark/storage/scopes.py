@@ -22,9 +22,9 @@ StorageOptions = Mapping[str, Any]
 
 HUB = "hf"
 _ALIAS_GROUPS = [("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss"), ("sftp", "ssh")]
-# What is meant for https is never sent in the clear, so that alias runs one way.
+# https also gets the options for http, but not the reverse: that would send secrets in the clear.
 _ALIASES = {name: group for group in _ALIAS_GROUPS for name in group} | {"https": ("https", "http")}
-# Here each host is a store, whereas one endpoint serves all of S3's buckets.
+# With these protocols each host is a store, whereas one endpoint serves all of S3's buckets.
 _BY_HOST = {"http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs"}
 _NOT_REMOTE = {"file", "local", "memory"}
 _URL = re.compile(r"(?P<protocol>\w[\w+-]+)(:/+(?P<user>[^/?#]*@)?(?P<host>[^/?#]*)|$)")
@@ -34,30 +34,30 @@ def scoped(options: StorageOptions | None, paths: Iterable[Any]) -> dict[str, di
     """Group the options by scope. Unscoped ones go to the one remote store among `paths`."""
     if not options:
         return {}
-    tables, unscoped = _by_scope(options)
+    by_scope, unscoped = _by_scope(options)
     # The last link of a chained URL is the store; the others cache or unpack it.
     urls = (os.fspath(p).rpartition("::")[2] for p in paths if isinstance(p, str | os.PathLike))
-    stores = {store: url for url in urls if (store := _remote_store(url, tables))}
+    stores = {store: url for url in urls if (store := _remote_store(url, by_scope))}
     if unscoped and len(stores) > 1:
         name = min(unscoped)
-        spellings = " or ".join(spelling(store, name) for store in stores)
+        examples = " or ".join(option_example(store, name) for store in stores)
         raise refusal(
             "The paths are on several stores ({}), and {storage_options} does not say which of "
             "them may see {}. Put the store before each name, as in {}.",
-            *(", ".join(stores), ", ".join(map(repr, sorted(unscoped))), spellings),
+            *(", ".join(stores), ", ".join(map(repr, sorted(unscoped))), examples),
         )
     for store, url in stores.items() if unscoped else ():
-        tables[store] = unscoped | options_for(url, tables)
-    return tables
+        by_scope[store] = unscoped | options_for(url, by_scope)
+    return by_scope
 
 
-def options_for(url: str, tables: StorageOptions) -> dict[str, Any]:
+def options_for(url: str, by_scope: StorageOptions) -> dict[str, Any]:
     """Return the options of the URL's narrowest scope. A wider one's may be for another server."""
-    return next((dict(tables[scope]) for scope in _scopes(url) if scope in tables), {})
+    return next((dict(by_scope[scope]) for scope in _scopes(url) if scope in by_scope), {})
 
 
-def spelling(scope: str, name: str) -> str:
-    """Show how to give an option to one store."""
+def option_example(scope: str, name: str) -> str:
+    """Show how to write an option for one store, for an error message."""
     return f'{scope}={{"{name}": …}}' if "://" in scope else f"{scope}.{name}"
 
 
@@ -65,21 +65,21 @@ def _by_scope(options: StorageOptions) -> tuple[dict[str, dict[str, Any]], dict[
     import fsspec
 
     protocols = {*fsspec.available_protocols(), *fsspec.registry}
-    tables: dict[str, dict[str, Any]] = {}
+    by_scope: dict[str, dict[str, Any]] = {}
     unscoped = {}
     for name, value in options.items():
         protocol, dot, rest = name.partition(".")
         if "://" in name or name.lower() in protocols:
             scope = (_scopes(name) or [name])[0]
             if not isinstance(value, Mapping):
-                example = spelling(scope, "token")
+                example = option_example(scope, "token")
                 raise refusal("In {storage_options}, {} is a store. Write {}.", scope, example)
-            tables.setdefault(scope, {}).update(value)
+            by_scope.setdefault(scope, {}).update(value)
         elif dot and protocol.lower() in protocols:
-            tables.setdefault(protocol.lower(), {})[rest] = value
+            by_scope.setdefault(protocol.lower(), {})[rest] = value
         else:
             unscoped[name] = value
-    return tables, unscoped
+    return by_scope, unscoped
 
 
 def _scopes(url: str) -> list[str]:
@@ -91,7 +91,7 @@ def _scopes(url: str) -> list[str]:
     return [f"{name}://{host}" for name in protocols if host] + protocols
 
 
-def _remote_store(url: str, tables: StorageOptions) -> str | None:
+def _remote_store(url: str, by_scope: StorageOptions) -> str | None:
     """Name the URL's store by a scope, if it is one that may get unscoped options."""
     parts = _URL.match(url)
     if not parts or parts["host"] is None:
@@ -101,4 +101,4 @@ def _remote_store(url: str, tables: StorageOptions) -> str | None:
     usual_name = _ALIASES.get(protocol, [protocol])[0]
     if protocol in _BY_HOST or parts["user"]:  # Azure's container@account too
         return f"{usual_name}://{parts['host'].lower()}"
-    return next((scope for scope in _scopes(url) if scope in tables), usual_name)
+    return next((scope for scope in _scopes(url) if scope in by_scope), usual_name)

@@ -23,7 +23,7 @@ _VERSION_KEYS = (
 
 
 class Entry(NamedTuple):
-    """What a listing says of a file or a folder.
+    """A file or a folder, as a listing describes it.
 
     `version` is a modification time or an entity tag. `problem` says why it cannot be read.
     """
@@ -47,11 +47,11 @@ class Place(NamedTuple):
 
 
 class Walk:
-    """The `files` below a folder or a glob, found when the walk is made.
+    """The `files` below a folder or a glob, which are listed when the walk is created.
 
-    Links are followed last, so each folder is walked once, and by its real name if it can be.
-    `is_hidden` is asked of a name, and `is_wanted` of a relative path. `marked` collects the
-    folders that hold one of the `marks`, and `links` the targets of the links that were followed.
+    Links are followed last, so each folder is walked once, and by its real name if possible.
+    `is_hidden` takes a name, and `is_wanted` a relative path. `marked` collects the folders that
+    hold a name in `marks`, and `links` the targets of the links that were followed.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Walk:
     ) -> None:
         self.root, self.glob = split_glob(path)
         self.files: list[tuple[Place, Entry]] = []
-        self.passed: list[tuple[str, str]] = []  # the paths that were passed over, and why
+        self.passed: list[tuple[str, str]] = []  # the paths that were skipped, and why
         self.marked: list[tuple[Place, set[str]]] = []
         self.links: list[Location] = []
         self._is_hidden, self._is_wanted, self._marks = is_hidden, is_wanted, marks
@@ -152,7 +152,7 @@ def has_version(location: Location, stored: Any, version: str) -> bool:
         return str(os.fstat(stored.fileno()).st_mtime_ns) == version
     if stored.raw.details and _remote_entry(stored.raw.details).version == version:
         return True
-    # Some stores spell a version otherwise for a file than in a listing.
+    # Some stores format a version differently for one file and in a listing.
     if (entry := entry_at(location)) and entry.version == version:
         return True
     listed = location.parent.listing(deep=False).get(location.name)
@@ -179,7 +179,7 @@ def _local_entry(path: str, is_link: bool) -> Entry:
     except OSError as error:
         if not (is_link or isinstance(error, FileNotFoundError)):
             raise
-        problem = f"it is a broken link: {error.strerror}" if is_link else "it has just gone"
+        problem = f"it is a broken link: {error.strerror}" if is_link else "it was just removed"
         return Entry(is_link=is_link, problem=problem)
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
         return Entry(problem="it is a pipe or a device; save its content to a file")

@@ -8,8 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from bpe_spark import BpeSparkError
-from bpe_spark.storage import Location
-from bpe_spark.storage import remote as azure
+from bpe_spark.storage import Location, remote
 from tests.cluster.store import BUCKET, KEY, SECRET, Store
 
 
@@ -48,7 +47,7 @@ class SlowCopies(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def blobs(monkeypatch):
-    monkeypatch.setattr(azure, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(remote, "_POLL_SECONDS", 0)
     monkeypatch.setattr("tenacity.nap.time.sleep", lambda _: None)
     with ThreadingHTTPServer(("127.0.0.1", 0), SlowCopies) as server:
         server.events, server.outcome, server.looks_left, server.has_target = (

@@ -104,8 +104,8 @@ def test_an_older_folder_takes_an_append(spark, tmp_path, name, options):
 @pytest.mark.parametrize(
     ("name", "corpus", "options", "difference"),
     [
-        ("v1/shards/pointer", "v1/pointer.txt", {}, "reads some inputs otherwise"),
-        ("v2/shards/labels", "v2/samples.tar", {}, "reads some inputs otherwise"),
+        ("v1/shards/pointer", "v1/pointer.txt", {}, "reads some inputs differently"),
+        ("v2/shards/labels", "v2/samples.tar", {}, "reads some inputs differently"),
         ("v1/shards/npy", "v1/corpus.jsonl", {"bos_id": 5}, "its bos was None and is now 5"),
         ("v1/shards/npy", "v1/corpus.jsonl", {"include": "*.jsonl"}, "its include was"),
     ],

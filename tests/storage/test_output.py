@@ -60,7 +60,7 @@ def test_an_attempt_that_gets_nowhere_leaves_no_trace(tmp_path):
 
 
 @pytest.mark.parametrize("sizes", [(3, 2), (1, 3)])
-def test_a_swap_survives_a_kill_at_any_point(tmp_path, monkeypatch, sizes):
+def test_a_commit_survives_a_kill_at_any_point(tmp_path, monkeypatch, sizes):
     """From the kill on, nothing more changes on disk but the lease, which a real kill voids."""
 
     def dying(action, changes, last):

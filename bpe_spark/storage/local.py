@@ -1,4 +1,4 @@
-"""Write local files so that they outlast a crash of the machine."""
+"""Write local files and sync them to disk, so that they survive a crash of the machine."""
 
 import io
 import os
@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 _SYNC_BYTES = 32 << 20
-# A smaller file, such as a part of a word table, may be read again soon.
+# A file this large is dropped from the page cache.
+# A smaller one, such as a part of a word table, may be read again soon.
 _LEAST_UNCACHED_BYTES = 128 << 20
 
 
 @contextmanager
 def local_file(path: str, synced: bool) -> Iterator[IO[bytes]]:
-    """A new file. If `synced`, it is on the disk when the block ends, before any marker of it."""
+    """Create a file. If `synced`, it is on disk when the block ends, before a marker names it."""
     if not synced:
         with io.BufferedWriter(io.FileIO(path, "w")) as file:
             yield file
@@ -28,7 +29,7 @@ def local_file(path: str, synced: bool) -> Iterator[IO[bytes]]:
 
 
 class _EagerWriter(io.BufferedWriter):
-    """Syncs on a thread while the file is written, so that the last sync has little to wait for."""
+    """A writer that syncs on a thread as it goes, so that the last sync has little to wait for."""
 
     def __init__(self, raw: io.FileIO, thread: ThreadPoolExecutor) -> None:
         super().__init__(raw)
@@ -45,7 +46,7 @@ class _EagerWriter(io.BufferedWriter):
         return size
 
     def check(self) -> None:
-        """The system reports a failed write to one sync only, which may be the thread's."""
+        """Raise the thread's error, if any. The system reports a failed write to only one sync."""
         if self._syncing:
             self._syncing.result()
 
