@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from tests.cli.following import ROOT, TUTORIALS, follow
+from tests.cli.doc_runner import ROOT, TUTORIALS, follow
 
 
 def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch):

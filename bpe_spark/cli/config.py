@@ -1,8 +1,8 @@
-"""`--config FILE.toml`: defaults for the flags.
+"""Read the flags' defaults from `--config FILE.toml`.
 
-A key is a flag's name. At the top level it serves every command that has the flag, and in
-`[count]`, `[train]`, `[encode]`, `[run]` or `[evaluate]` that command alone. `[spark]` holds Spark
-properties and `[storage]` fsspec options.
+A key is a flag's name. At the top level it applies to every command that has the flag, and in a
+table such as `[encode]` to that command alone. `[spark]` holds Spark properties, and `[storage]`
+holds fsspec options.
 """
 
 import difflib
@@ -20,12 +20,14 @@ _COMMAND_TABLES = ("count", "train", "encode", "mix", "run", "evaluate")
 
 
 class Flag(click.Option):
+    """A click option that is made from one of our declared options."""
+
     def __init__(self, *names: Any, declared: Option, **settings: Any) -> None:
         super().__init__(*names, **settings)
         self.declared = declared
 
     def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
-        """click would silently keep the last of several."""
+        """Collect every value of a flag that must not repeat. click would keep only the last."""
         if self.declared.if_repeated:
             parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append", nargs=1)
         else:
@@ -40,6 +42,7 @@ class Flag(click.Option):
         return super().type_cast_value(ctx, value)
 
     def process_value(self, ctx: click.Context, value: Any) -> Any:
+        """Let a dry run leave out the required flags, except those that name its input."""
         try:
             return super().process_value(ctx, value)
         except click.MissingParameter:
@@ -49,6 +52,7 @@ class Flag(click.Option):
 
 
 def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
+    """Check the whole config file, and set the current command's defaults from it."""
     if path is None:
         return
     try:
@@ -65,17 +69,23 @@ def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
     group = context.find_root().command
     assert isinstance(group, click.Group)
     keys = {name: _keys_of(group.commands[name]) for name in _COMMAND_TABLES}
-    _values(path, content, {key: each for own in keys.values() for key, each in own.items()})
+    _values(
+        path, content, {key: option for known in keys.values() for key, option in known.items()}
+    )
     for name in _COMMAND_TABLES:
         _values(f"{path}, [{name}]", tables[name], keys[name])
 
-    own = _keys_of(context.command)
-    apart = {"decode": ("tokens",)}  # at the top, that is the budget of a mix
+    command_keys = _keys_of(context.command)
+    not_inherited = {"decode": ("tokens",)}  # a top-level `tokens` is the budget of `mix`
     name = context.command.name or ""
-    shared = {key: value for key, value in content.items() if key not in apart.get(name, ())}
+    shared = {
+        key: value for key, value in content.items() if key not in not_inherited.get(name, ())
+    }
     given = shared | tables.get(name, {})
-    given = {key: value for key, value in given.items() if key.replace("_", "-") in own}
-    context.default_map = _values(path, given, own)  # a key may repeat in one command alone
+    given = {key: value for key, value in given.items() if key.replace("_", "-") in command_keys}
+    context.default_map = _values(
+        path, given, command_keys
+    )  # a key may repeat in one command alone
 
 
 def _keys_of(command: click.Command) -> dict[str, Option]:
@@ -84,7 +94,7 @@ def _keys_of(command: click.Command) -> dict[str, Option]:
 
 
 def _values(place: str, table: dict[str, Any], keys: dict[str, Option]) -> dict[str, Any]:
-    """By the options' names. They are checked here, since click would turn 2.5 into 2."""
+    """Return a table's values by option name. Check them here, as click would turn 2.5 into 2."""
     values = {}
     for key, value in table.items():
         if (declared := keys.get(key.replace("_", "-"))) is None:
@@ -101,7 +111,7 @@ def _values(place: str, table: dict[str, Any], keys: dict[str, Option]) -> dict[
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """`executor.memory`, `spark.executor.memory` and its quoted form are one property."""
+    """Yield Spark properties from nested tables, adding the prefix `spark.` where it is missing."""
     for key, value in table.items():
         name = prefix + key
         if isinstance(value, dict):

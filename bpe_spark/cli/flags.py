@@ -1,4 +1,4 @@
-"""A command's flags, made from the options that it takes."""
+"""Make a command's flags from the options that it declares."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -20,7 +20,9 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON ins
 def flags(*groups: type[Options]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         command = config.flag(command)
-        for declared in reversed([each for group in groups for each in group.declared.values()]):
+        for declared in reversed(
+            [option for group in groups for option in group.declared.values()]
+        ):
             command = _flag(declared)(command)
         return command
 
@@ -28,8 +30,8 @@ def flags(*groups: type[Options]) -> Callable[[Command], Command]:
 
 
 def take(group: type[Group], given: dict[str, Any]) -> Group:
-    """The group's options, of the values that click gives a command."""
-    if given.get("storage_options"):  # by all the command's paths, since a dry run takes only some
+    """Build a group of options from the values that click passes to a command."""
+    if given.get("storage_options"):  # scope by all paths, though the group may have only some
         params = click.get_current_context().command.params
         declared = {str(p.name): p.declared for p in params if isinstance(p, config.Flag)}
         options = scoped(given["storage_options"], paths_among(declared, given))
@@ -72,7 +74,7 @@ def _amount_of(declared: Option) -> Callable[[Any], int]:
 
 
 def _pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    """Each NAME=VALUE, over those of the config file."""
+    """Parse NAME=VALUE pairs into a dict. They override the config file's."""
     if not all("=" in pair for pair in given):
         raise click.BadParameter("write it as NAME=VALUE.")
     pairs: dict[str, Any] = dict(pair.split("=", 1) for pair in given)

@@ -1,4 +1,4 @@
-"""A command's `--help`: an example, the flags that most runs need, and the rest in named groups."""
+"""Lay out `--help`: an example, the flags that most runs need, and the rest in named groups."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,12 +15,12 @@ from bpe_spark.trainers.options import TrainOptions
 from bpe_spark.wordcount.options import CountOptions, RuleOptions
 
 _FIRST, _OTHER = "Most runs need", "Other"
-_FILLERS = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
+_OVERRIDES = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
 _MODEL = "For the model that will use it"
-_LAST = ["on_error", "overlong"]  # in their groups
-_TUNING = [name for name, own in TrainOptions.declared.items() if not own.recorded]
+_LAST = ["on_error", "overlong"]  # shown last in their groups
+_TUNING = [name for name, option in TrainOptions.declared.items() if not option.recorded]
 _PARITY = [name for name in TrainOptions.declared if name.startswith(("parity_", "global_"))]
-# By the options' names. A flag goes to the first group that has it, and they are shown in order.
+# The option names under each title, in the order shown. A flag goes to the first group that has it.
 _GROUPS: dict[str, Iterable[str]] = {
     "Reading the documents": ReadOptions.declared,
     "Conversations and loss masks": [*ChatOptions.declared, "overlong"],
@@ -39,14 +39,15 @@ _GROUPS: dict[str, Iterable[str]] = {
     "Learning": TrainOptions.declared.keys() - {*_TUNING},
     "How text is encoded": ["allow_special", *Mode.declared.keys() - {"seed"}],
     "The shards": [*EncodeOptions.declared, *MixOptions.declared, "append"],
-    _FILLERS: (),
+    _OVERRIDES: (),
     "Speed and memory (a slice is a task's share of the words, and a slot is a core)": [
         *_TUNING,
         *CountOptions.declared,
     ],
     "Spark and storage": [*SparkOptions.declared, "storage_options"],
 }
-_ELSEWHERE = {
+# For one command, the flags that go to another group than usual.
+_EXCEPTIONS = {
     "evaluate": dict.fromkeys(["names", "patterns", "parity_texts"], "The report"),
     "train": dict.fromkeys(SetupOptions.declared, _MODEL),
     "run": {"pad": "The shards", "chat_template": _MODEL},
@@ -57,9 +58,10 @@ _ELSEWHERE = {
 }
 
 
-class TeachingCommand(click.Command):
+class GroupedHelpCommand(click.Command):
+    """A command whose help opens with examples. `first` names the flags to list first, in order."""
+
     def __init__(self, *args: Any, examples: list[str], first: str = "", **settings: Any) -> None:
-        """`first` names the options that most runs need, in order."""
         super().__init__(*args, **settings)
         self._examples, self._first = examples, first.split()
 
@@ -72,7 +74,9 @@ class TeachingCommand(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         place = {name: number for number, name in enumerate([*self._first, *_LAST], 1)}
-        groups: dict[str, list[tuple[str, str]]] = {own: [] for own in (_FIRST, *_GROUPS, _OTHER)}
+        groups: dict[str, list[tuple[str, str]]] = {
+            title: [] for title in (_FIRST, *_GROUPS, _OTHER)
+        }
         for flag in sorted(self.get_params(ctx), key=lambda flag: place.get(flag.name or "", 0)):
             if isinstance(flag, click.Option) and (row := flag.get_help_record(ctx)):
                 groups[self._group_of(flag.name or "")].append(row)
@@ -85,12 +89,12 @@ class TeachingCommand(click.Command):
         if name in self._first:
             return _FIRST
         usual = next((title for title, names in _GROUPS.items() if name in names), _OTHER)
-        if name in RuleOverrides.declared and any(own.name == "tokenizer" for own in self.params):
-            usual = _FILLERS
-        return _ELSEWHERE.get(self.name or "", {}).get(name, usual)
+        if name in RuleOverrides.declared and any(flag.name == "tokenizer" for flag in self.params):
+            usual = _OVERRIDES
+        return _EXCEPTIONS.get(self.name or "", {}).get(name, usual)
 
 
 def command(
     *examples: str, first: str = "", name: str | None = None
 ) -> Callable[[Callable[..., None]], click.Command]:
-    return click.command(name, cls=TeachingCommand, examples=examples, first=first)
+    return click.command(name, cls=GroupedHelpCommand, examples=examples, first=first)

@@ -1,6 +1,7 @@
-"""Tell what a folder is: one stage's output, finished or not, or the several that `run` writes.
+"""Collect the facts that `inspect` reports about a folder.
 
-MERGED: The facts that `inspect` reports of a folder, as JSON, but with words and tokens as bytes.
+The folder is one command's output, finished or not, or the several outputs that `run` writes. The
+facts are JSON values, except that words and tokens are bytes.
 """
 
 import heapq
@@ -39,20 +40,6 @@ from bpe_spark.trainers.folder import load_checkpoint
 from bpe_spark.wordcount import table
 from bpe_spark.wordcount.rules import SPLITTING, VOCABULARY
 
-
-def is_output(folder: Location) -> bool:
-    return (folder / MANIFEST_NAME).exists() or (folder / RUN).exists()
-
-
-def stages_of_run(root: Location) -> list[Location]:
-    """In order, with those that it has yet to start. None if `run` did not write this folder."""
-    if is_output(root):
-        return []
-    weighted = takewhile(is_output, (root / f"words-{number}" for number in count(1)))
-    tables = [*filter(is_output, [root / "words"]), *weighted]
-    return [*tables, root / "tokenizer", root / "shards"] if tables else []
-
-
 Facts = dict[str, Any]
 SHOWN = 10  # words, merges or tokens
 _READING = ("files", "documents", "text_bytes", "empty", "rejected", *LEFT_OUT)
@@ -60,15 +47,28 @@ _COUNTED_STEP = re.compile(r"(^|/)done/steps/[\d-]+\.json$")  # `train` counts i
 _ENCODE_STEPS = {"parts": "splits_encoded", "groups": "groups_of_shards_written"}
 
 
+def is_output(folder: Location) -> bool:
+    return (folder / MANIFEST_NAME).exists() or (folder / RUN).exists()
+
+
+def folders_of_run(root: Location) -> list[Location]:
+    """List the subfolders of a `run` in order, started or not. Any other folder has none."""
+    if is_output(root):
+        return []
+    weighted = takewhile(is_output, (root / f"words-{number}" for number in count(1)))
+    tables = [*filter(is_output, [root / "words"]), *weighted]
+    return [*tables, root / "tokenizer", root / "shards"] if tables else []
+
+
 def inspect_folder(folder: Location) -> Facts:
     if not folder.exists():
         raise BpeSparkError(f"{folder} does not exist. Name a folder that bpe-spark wrote.")
-    if stages := stages_of_run(folder):
-        parts = [_stage(stage) for stage in stages]
+    if subfolders := folders_of_run(folder):
+        parts = list(map(_output, subfolders))
         state = "finished" if all(part["state"] == "finished" for part in parts) else "unfinished"
         return _heading(folder, "run", state) | {"stages": parts}
     if is_output(folder):
-        return _stage(folder)
+        return _output(folder)
     if (folder / MODEL_FILE).exists():  # one of several sizes, or the copy beside shards
         return _heading(folder, trained.FORMAT, "finished") | _model(folder)
     raise BpeSparkError(
@@ -81,14 +81,14 @@ def _heading(folder: Location, kind: str | None, state: str) -> Facts:
     return {"folder": str(folder), "format": kind, "state": state}
 
 
-def _stage(folder: Location) -> Facts:
+def _output(folder: Location) -> Facts:
     if not is_output(folder):
         return _heading(folder, None, "not started")
     if not (folder / MANIFEST_NAME).exists():
         return _unfinished(folder)
     kind = Manifest.read(folder).format
     if kind not in _FORMATS:
-        raise BpeSparkError(f"{folder} holds a {kind!r}, which is newer. Upgrade bpe-spark.")
+        raise BpeSparkError(f"{folder} holds a {kind!r}, from a newer release. Upgrade bpe-spark.")
     read, describe = _FORMATS[kind]
     manifest, arriving = read(folder), arriving_names(folder)
     verify_sizes(folder, [record for record in manifest.files if record["name"] not in arriving])
@@ -112,15 +112,15 @@ def _word_table(folder: Location, manifest: table.WordTableManifest) -> Facts:
     from bpe_spark.wordcount.parquet import read_words
 
     def most_frequent(file: Location) -> list[tuple[bytes, int]]:
-        """Each file is sorted, so its first rows will do."""
+        """Return a file's first rows, since it is sorted by count."""
         rows = (row for batch in read_words(file) for row in batch.to_dict().items())
         return list(islice(rows, SHOWN))
 
     sources = manifest.sources
     with ThreadPoolExecutor(8) as pool:  # a table by source has no such order
         files = [] if sources else table.open_table(folder).files
-        leaders = chain.from_iterable(pool.map(most_frequent, files))
-    top = heapq.nsmallest(SHOWN, leaders, key=lambda row: (-row[1], row[0]))
+        candidates = chain.from_iterable(pool.map(most_frequent, files))
+    top = heapq.nsmallest(SHOWN, candidates, key=lambda row: (-row[1], row[0]))
     return {
         **_pick(manifest, *SPLITTING, "unicode_version", *VOCABULARY),
         **_pick(manifest.totals, "words", "distinct_words", "text_bytes"),
@@ -241,7 +241,7 @@ def _unfinished(folder: Location) -> Facts:
 
 
 def _work_done(work: Location) -> Iterator[tuple[str, int]]:
-    """What the same command would not have to do again."""
+    """Count the saved work that a rerun would skip, by kind."""
     names, markers = list(work.files()), Markers(work)
     steps = (read_sealed(work / name)["result"] for name in names if _COUNTED_STEP.search(name))
     yield "splits_counted", sum(len(split_stats) for _, split_stats, _ in steps)

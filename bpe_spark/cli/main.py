@@ -1,4 +1,4 @@
-"""The entry point: one message and an exit code for whatever goes wrong."""
+"""The entry point. It runs a command, and turns any failure into one message and an exit code."""
 
 import atexit
 import gc
@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 import click
 
 from bpe_spark import __version__
-from bpe_spark.cli import stage_commands, tool_commands
+from bpe_spark.cli import spark_commands, tool_commands
 from bpe_spark.cli.tokenize_command import tokenize
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable
 from bpe_spark.progress import log
 from bpe_spark.spark.processes import kill_descendants
 
-_INTERRUPTED = "Interrupted. The same command goes on from what is finished."
+_INTERRUPTED = "Interrupted. Run the same command again to resume."
 
 
 class _Commands(click.Group):
@@ -26,7 +26,7 @@ class _Commands(click.Group):
         return list(self.commands)  # the most used come first
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write(f"Example:\n  bpe-spark encode {stage_commands.ENCODE_EXAMPLE}\n\n")
+        formatter.write(f"Example:\n  bpe-spark encode {spark_commands.ENCODE_EXAMPLE}\n\n")
         super().format_help(ctx, formatter)
 
 
@@ -42,7 +42,7 @@ def cli() -> None:
     """
 
 
-for _command in (*stage_commands.COMMANDS, tokenize, *tool_commands.COMMANDS):
+for _command in (*spark_commands.COMMANDS, tokenize, *tool_commands.COMMANDS):
     cli.add_command(_command)
 
 
@@ -50,13 +50,13 @@ class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        said = record.msg
-        text = said.render(as_flag) if isinstance(said, Message) else record.getMessage()
+        message = record.msg
+        text = message.render(as_flag) if isinstance(message, Message) else record.getMessage()
         return clear_bar + label + printable(text)
 
 
 def _interrupt(*_: object) -> NoReturn:
-    """The first signal stops the run in order. A second one does not wait for that."""
+    """Stop the run cleanly on the first signal, and exit at once on a second."""
     _on_signals(_exit_at_once)
     raise KeyboardInterrupt
 
@@ -82,9 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
     _on_signals(_interrupt)
-    # The stages use no linear algebra, and its threads cost every process time to start.
+    # The commands use no linear algebra, and its threads cost every process time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and models are many objects that stay, and collecting would only walk them.
+    # Imports and models make many long-lived objects, which frequent collections would only scan.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:

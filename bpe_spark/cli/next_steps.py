@@ -1,6 +1,6 @@
-"""How each format's own trainer or loader is told to read a folder of shards.
+"""Print a command's last lines, which say how to read what it wrote.
 
-MERGED: A command's last lines: how to read what it wrote.
+For shards, each format has a function that gives the settings for its trainer or loader.
 """
 
 import json
@@ -31,18 +31,19 @@ def trainer_lines(folder: ShardFolder) -> Iterator[str]:
         yield from _LINES[folder.layout.format](folder, splits)
 
 
-def in_python(place: Location) -> str:
+def _literal(place: Location) -> str:
+    """Quote a path as a Python string."""
     return json.dumps(str(place), ensure_ascii=False)
 
 
 def _megatron(folder: ShardFolder, splits: Splits) -> Iterator[str]:
-    """With `--data-path`, it would hold out a part of the training shards instead of ours."""
+    """Name each split's shards. With `--data-path`, Megatron-LM would make its own splits."""
     flags = {"train": "--train-data-path", "validation": "--valid-data-path"}
     yield "Or in Megatron-LM: " + " ".join(f"{flags[s]} {_blend(folder, s)}" for s in splits)
 
 
 def _blend(folder: ShardFolder, split: str) -> str:
-    """Weigh each shard by its tokens. With no weights, several would give one epoch at most."""
+    """List shards weighted by their tokens. Without weights, several give at most one epoch."""
     root, shards = folder.location, folder.shards(split)
     prefixes = [shlex.quote(str(root / shard.name)) for shard in shards]
     if len(shards) == 1:
@@ -54,7 +55,7 @@ def _blend(folder: ShardFolder, split: str) -> str:
 
 
 def _parquet(folder: ShardFolder, splits: Splits) -> Iterator[str]:
-    layout, source = folder.layout, in_python(folder.location)
+    layout, source = folder.layout, _literal(folder.location)
     if not folder.location.is_local:
         files = {name: str(place / "shard-*.parquet") for name, place in splits.items()}
         source = f'"parquet", data_files={json.dumps(files, ensure_ascii=False)}'
@@ -68,7 +69,7 @@ def _parquet(folder: ShardFolder, splits: Splits) -> Iterator[str]:
 
 
 def _nanotron(_: ShardFolder, splits: Splits) -> Iterator[str]:
-    yield f"Or in nanotron's config: dataset_folder: {in_python(splits['train'])}"
+    yield f"Or in nanotron's config: dataset_folder: {_literal(splits['train'])}"
 
 
 def _llmc(folder: ShardFolder, splits: Splits) -> Iterator[str]:
@@ -82,12 +83,12 @@ def _llmc(folder: ShardFolder, splits: Splits) -> Iterator[str]:
 
 def _olmo(folder: ShardFolder, splits: Splits) -> Iterator[str]:
     layout, train = folder.layout, splits["train"]
-    settings = [f"paths=[{in_python(train / 'shard-*.npy')}]", "expand_glob=True"]
+    settings = [f"paths=[{_literal(train / 'shard-*.npy')}]", "expand_glob=True"]
     if layout.has_mask:
-        settings.append(f"label_mask_paths=[{in_python(train / 'shard-*.mask')}]")
+        settings.append(f"label_mask_paths=[{_literal(train / 'shard-*.mask')}]")
     if layout.pack:
         settings.append(f"sequence_length={layout.pack}")
-    if layout.eos_id is not None:  # by which it finds the documents
+    if layout.eos_id is not None:  # OLMo-core finds the documents by it
         pad_id = layout.eos_id if layout.pad_id is None else layout.pad_id
         ids = f"eos_token_id={layout.eos_id}, pad_token_id={pad_id}"
         settings.append(f"tokenizer=TokenizerConfig(vocab_size={layout.vocab_size}, {ids})")
@@ -95,22 +96,22 @@ def _olmo(folder: ShardFolder, splits: Splits) -> Iterator[str]:
 
 
 def _npy(folder: ShardFolder, _: Splits) -> Iterator[str]:
-    yield f"Or a shard with NumPy: numpy.load({in_python(folder.shards('train')[0].file('.npy'))})"
+    yield f"Or a shard with NumPy: numpy.load({_literal(folder.shards('train')[0].file('.npy'))})"
 
 
 def _mds(folder: ShardFolder, splits: Splits) -> Iterator[str]:
-    places = f"local={in_python(splits['train'])}"
+    places = f"local={_literal(splits['train'])}"
     if not folder.location.is_local:
         # A cache keeps the first index that it saw, so each state of the folder gets a new one.
         cache = f"/tmp/streaming-{folder.manifest.checksum[:12]}"
-        places = f'remote={in_python(splits["train"])}, local="{cache}"'
+        places = f'remote={_literal(splits["train"])}, local="{cache}"'
     yield f"Or with Streaming: StreamingDataset({places}, batch_size=batch_size)"
 
 
 def _bridge(folder: ShardFolder, splits: Splits) -> Iterator[str]:
     layout, names = folder.layout, {"train": "train", "validation": "val"}
     settings = [f"packed_sequence_size={layout.pack}"]
-    settings += [f"packed_{names[name]}_data_path={in_python(at)}" for name, at in splits.items()]
+    settings += [f"packed_{names[name]}_data_path={_literal(at)}" for name, at in splits.items()]
     if layout.pad_multiple:
         settings.append(f"pad_seq_to_mult={layout.pad_multiple}")
     yield f"Or in Megatron-Bridge: PackedSequenceSpecs({', '.join(settings)})"
@@ -140,12 +141,12 @@ def _lines(manifest: Manifest, folder: Location) -> Iterator[str]:
             layout = written.layout
             rows = f", sequence_length={layout.pack}" if layout.pack else ""
             rows += ", boundaries=True" * layout.is_best_fit
-            yield f"Read it in Python: bpe_spark.ShardReader({in_python(folder)}{rows})"
+            yield f"Read it in Python: bpe_spark.ShardReader({_literal(folder)}{rows})"
             yield from trainer_lines(written)
         case trained.FORMAT:
-            yield f"Load it in Python: bpe_spark.Tokenizer.load({in_python(folder)})"
+            yield f"Load it in Python: bpe_spark.Tokenizer.load({_literal(folder)})"
             if folder.is_local and any(file["name"] == JSON_FILE for file in manifest.files):
-                yield f"Or with transformers: AutoTokenizer.from_pretrained({in_python(folder)})"
+                yield f"Or with transformers: AutoTokenizer.from_pretrained({_literal(folder)})"
         case table.FORMAT:
             words = f"--words {shlex.quote(str(folder))}"
             yield f"Train on it: bpe-spark train {words} --vocab-size 32k --output tokenizer"

@@ -1,4 +1,4 @@
-"""`tokenize`: how one string is cut and encoded."""
+"""The `tokenize` command: show how one string is split and encoded."""
 
 import json
 import sys
@@ -41,25 +41,25 @@ def tokenize(text: str, explain: bool, as_json: bool, **given: Any) -> None:
     except UnicodeError as error:
         raise BpeSparkError("The text is not valid UTF-8. Convert it first.") from error
     options = take(_Arguments, given)
-    loaded = Tokenizer.load(
+    tokenizer = Tokenizer.load(
         options.tokenizer,
         **vars(options.only(RuleOverrides)),
         storage_options=options.storage_options,
     )
     if options.chat_fields:
-        _show_conversation(text, loaded, options, as_json)
+        _show_conversation(text, tokenizer, options, as_json)
         return
     if explain:
-        _require_explainable(loaded, options)
-    pieces = loaded.pieces(text, allow_special=options.allow_special, **vars(options.only(Mode)))
-    ids = [id_ for _, own in pieces for id_ in own]
+        _require_explainable(tokenizer, options)
+    pieces = tokenizer.pieces(text, allow_special=options.allow_special, **vars(options.only(Mode)))
+    ids = [id_ for _, piece_ids in pieces for id_ in piece_ids]
     if not as_json:
-        for line in _lines(loaded, pieces, explain):
+        for line in _lines(tokenizer, pieces, explain):
             click.echo(line)
         click.echo(f"IDs: {ids}")
         return
     try:
-        click.echo(json.dumps({"ids": ids, "pieces": list(_entries(loaded, pieces, explain))}))
+        click.echo(json.dumps({"ids": ids, "pieces": list(_entries(tokenizer, pieces, explain))}))
     except RecursionError:
         raise BpeSparkError("A token's tree is too deep for JSON. Leave out --json.") from None
 
@@ -96,22 +96,22 @@ def _require_explainable(tokenizer: "Tokenizer", mode: Mode) -> None:
 
 
 def _lines(tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool) -> Iterator[str]:
-    from bpe_spark.cli.tokenize_text import Narrator
+    from bpe_spark.cli.tokenize_text import ExplanationFormatter
 
-    narrator = Narrator(tokenizer) if explain else None
+    formatter = ExplanationFormatter(tokenizer) if explain else None
     for data, ids in pieces:
         tokens = "  ".join(f"{id_} {quoted(label(tokenizer, id_))}" for id_ in ids)
         yield f"{quoted(data):<20}  {tokens}".rstrip()
-        if narrator:
-            yield from (f"    {line}" for line in narrator.lines((data, ids)))
+        if formatter:
+            yield from (f"    {line}" for line in formatter.lines((data, ids)))
 
 
 def _entries(
     tokenizer: "Tokenizer", pieces: list["Piece"], explain: bool
 ) -> Iterator[dict[str, Any]]:
-    from bpe_spark.cli.tokenize_text import Narrator
+    from bpe_spark.cli.tokenize_text import ExplanationFormatter
 
-    narrator = Narrator(tokenizer) if explain else None
+    formatter = ExplanationFormatter(tokenizer) if explain else None
     for data, ids in pieces:
         entry = {"text": readable(data), "ids": ids, "names": list(map(tokenizer.token_name, ids))}
-        yield entry | narrator.json((data, ids)) if narrator else entry
+        yield entry | formatter.json((data, ids)) if formatter else entry

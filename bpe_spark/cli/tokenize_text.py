@@ -1,7 +1,4 @@
-"""What `tokenize` prints of a conversation.
-
-MERGED: What `tokenize --explain` prints of a piece, as lines or as JSON.
-"""
+"""Format what `tokenize` shows of a conversation, and the steps that `--explain` shows."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -26,11 +23,13 @@ from bpe_spark.tokenizer.engine import Piece
 from bpe_spark.tokenizer.explain import Explainer, Match, Path, Tree
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
+_REST_SHOWN = 40  # characters of a word that are still to be matched
+
 
 def tokenized_conversation(
     text: str, reading: ReadOptions, tokenizer: Tokenizer, **mode: Any
 ) -> list[dict[str, Any]]:
-    """Encode each document of a record in JSON, or of its messages alone, with no separator."""
+    """Encode each document of a JSON record, or of a bare list of messages, with no separator."""
     assert reading.conversations and reading.chat
     try:
         record = json.loads(text)
@@ -65,10 +64,9 @@ def _tokenized(rendered: Rendered, tokenizer: Tokenizer, mode: dict[str, Any]) -
     }
 
 
-_REST_SHOWN = 40  # characters
+class ExplanationFormatter:
+    """Formats the steps that encoded a piece, as lines or as JSON."""
 
-
-class Narrator:
     def __init__(self, tokenizer: Tokenizer) -> None:
         assert tokenizer.model is not None
         self._tokenizer, self._explainer = tokenizer, Explainer(tokenizer.model)

@@ -25,16 +25,16 @@ def decode(folder: str, **given: Any) -> None:
     """Print a shard folder's documents as JSON Lines."""
     import orjson
 
-    from bpe_spark.cli.inspect import stages_of_run
+    from bpe_spark.cli.inspect import folders_of_run
     from bpe_spark.shards.decode import decode_range
 
     root = Location.of(folder, given["storage_options"])
     options, on_terminal = take(DecodeOptions, given), sys.stdout.isatty()
-    for text, origin in decode_range(root / "shards" if stages_of_run(root) else root, options):
+    for text, origin in decode_range(root / "shards" if folders_of_run(root) else root, options):
         shown = origin if options.is_traced else {}
         line = orjson.dumps({"text": text.decode(errors="replace"), **shown})
         if on_terminal:
-            line = _CONTROLS_THAT_JSON_ALLOWS.sub(lambda found: b"\\u%04x" % found[0][-1], line)
+            line = _CONTROLS_THAT_JSON_ALLOWS.sub(lambda match: b"\\u%04x" % match[0][-1], line)
         sys.stdout.buffer.write(line + b"\n")
     sys.stdout.buffer.flush()
 
@@ -44,22 +44,22 @@ def decode(folder: str, **given: Any) -> None:
 @flags(StoreOptions)
 def verify(folder: str, **given: Any) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
-    from bpe_spark.cli.inspect import stages_of_run
+    from bpe_spark.cli.inspect import folders_of_run
     from bpe_spark.shards.manifest import FORMAT, read_shard_manifest
     from bpe_spark.shards.verify import verify_shards
     from bpe_spark.storage.manifest import Manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     root = Location.of(folder, given["storage_options"])
-    stages = stages_of_run(root)
-    for location in stages or [root]:
+    subfolders = folders_of_run(root)
+    for location in subfolders or [root]:
         manifest = Manifest.read(location)
         if manifest.format == FORMAT:
             verify_shards(location)
         else:
             verify_files(location, manifest.files)
         click.echo(printable(f"{location}: all {len(manifest.files):,} files are intact."))
-    if not stages:
+    if not subfolders:
         return
     encoded_with = read_shard_manifest(root / "shards").tokenizer
     if encoded_with.sha256 != Tokenizer.load(root / "tokenizer").sha256:
@@ -85,7 +85,7 @@ def inspect(folder: str, as_json: bool, **given: Any) -> None:
 @command("--tokenizer tekken.json --output converted", first="tokenizer output eos overwrite")
 @flags(ConvertArguments)
 def convert(**given: Any) -> None:
-    """Write a tokenizer in every format that gives its IDs."""
+    """Write a tokenizer in every format that gives the same IDs."""
     from bpe_spark.cli.next_steps import tell_how_to_read
     from bpe_spark.commands.convert import convert_command
 
@@ -98,7 +98,7 @@ def convert(**given: Any) -> None:
 def compile_kernels() -> None:
     """Compile the kernels ahead of time.
 
-    They go into the installed package, for an image or an archive to carry.
+    They are stored in the installed package, so an image or an archive of it includes them.
     """
     from bpe_spark.cache import CARRIED
     from bpe_spark.commands.precompile import carry_kernels

@@ -44,7 +44,10 @@ class InputOptions(Options):
         required=True,
     )
     input_key: str | None = tuning(
-        None, "Names a DataFrame's rows, so that a rerun skips or resumes.", "TEXT", check=some_text
+        None,
+        "A name for a DataFrame's content, so that a rerun can skip or resume.",
+        "TEXT",
+        check=some_text,
     )
     dry_run: bool = tuning(
         False, "Write nothing. List the files to read and, for `encode`, estimate the output."
@@ -97,7 +100,7 @@ class TrainArguments(
     """What `train` takes: documents or word tables, but not both."""
 
     words: tuple[Any, ...] = option(
-        (), "In place of documents: word tables from `count`, which add up.", "PATH", check=a_path
+        (), "Word tables from `count`, in place of documents. Counts add up.", "PATH", check=a_path
     )
 
     def __post_init__(self) -> None:
@@ -122,14 +125,14 @@ class EncodeArguments(EncodingArguments, OutputOptions):
             )
         if self.append and any(map(is_dataframe, self.input)):
             raise refusal(
-                "{append} goes by files, and a DataFrame has none. Write it to files first."
+                "{append} tracks files, and a DataFrame has none. Write it to files first."
             )
 
 
 class MixPreviewArguments(MixOptions, StoreOptions):
     """What a dry run of `mix` takes. It needs no output."""
 
-    dry_run: bool = tuning(False, "Write nothing. Show what each source would give.")
+    dry_run: bool = tuning(False, "Write nothing. Show the tokens that each source would give.")
 
 
 class MixArguments(MixPreviewArguments, OutputOptions):
@@ -145,7 +148,11 @@ class RunArguments(
 ):
     """What `run` takes. `bos` and `pad` apply to both the tokenizer and the shards."""
 
-    bos: str | None = option(None, "The token before each document, and each text.", "TOKEN")
+    bos: str | None = option(
+        None,
+        "The token that starts each document, and each text that the tokenizer encodes.",
+        "TOKEN",
+    )
     pad: str | None = option(
         None, "The tokenizer's padding token, which also fills up rows.", "TOKEN"
     )
@@ -165,7 +172,10 @@ class EvaluateArguments(
         (), "Folders, files or Hub names.", "T", check=a_tokenizer, required=True, flag="tokenizer"
     )
     names: tuple[str, ...] = option(
-        (), "What to call each tokenizer, in order. Default: its path's end.", "NAME", flag="name"
+        (),
+        "What to call each tokenizer, in order. Default: the end of its path.",
+        "NAME",
+        flag="name",
     )
     patterns: tuple[str, ...] = option(
         (), f"For each tokenizer, in order: a pattern, or {OWN_PATTERN}.", "PATTERN", flag="pattern"
@@ -178,7 +188,7 @@ class EvaluateArguments(
         self.require_one_for_each("names", "tokenizers")
         self.require_one_for_each("patterns", "tokenizers")
         if len(set(self.names)) != len(self.names):
-            raise refusal("Two tokenizers have the same name. Give each its own with {names}.")
+            raise refusal("Two tokenizers have the same name. Give distinct ones with {names}.")
 
 
 def preview_class(arguments: type[Options]) -> type[PreviewArguments]:
@@ -199,7 +209,7 @@ def read_options(arguments: Options) -> ReadOptions:
 def with_loss(
     reading: ReadOptions, options: ChatOptions, chat: ChatSettings | None = None
 ) -> ReadOptions:
-    """Add to the options for reading the roles or template fields that carry loss."""
+    """Return the reading options, with the roles or template fields that carry loss added."""
     if reading.conversations:
         return replace(reading, chat=chat, loss_on=options.learned)
     if options.learned in ((), (ALL,)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.following import TUTORIALS, follow
+from tests.cli.doc_runner import TUTORIALS, follow
 from tests.support import ROOT
 
 PROGRAMS = [Path(sys.executable).parent]

@@ -7,7 +7,7 @@ import tokenizers
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.cli.evaluation_text import summary_lines
+from bpe_spark.cli.summaries import summary_lines
 from bpe_spark.evaluation.metrics import gini
 from tests.support import write_jsonl
 

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import bpe_spark
 from bpe_spark import Tokenizer
-from bpe_spark.cli.evaluation_text import summary_lines
+from bpe_spark.cli.summaries import summary_lines
 from bpe_spark.errors import printable
 from tests.support import write_jsonl
 from tests.tokenizer.support import small_model

@@ -1,4 +1,4 @@
-"""Follow a page of the manual as a reader does, and compare what is printed with what it shows."""
+"""Run the code blocks of a page of the manual, and compare their output with the page's."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Help, dry runs, progress and last lines: what tells a newcomer what is going on."""
+"""Help texts, dry runs and progress lines."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""The commands that run a stage on Spark."""
+"""The commands that run on Spark: count, train, encode, mix, run and evaluate."""
 
 from typing import Any
 
@@ -19,23 +19,26 @@ from bpe_spark.storage.options import OutputOptions
 ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoftext|>' --output out"
 
 
-def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
+def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, Any]) -> None:
+    """Run a command, or its dry run. `target` is "module:function" in `bpe_spark.commands`."""
     from bpe_spark.commands.precompile import precompile_in_background
     from bpe_spark.spark.runners import launch
 
     if given["dry_run"]:
-        from bpe_spark.cli.dry_run_text import preview_lines
+        from bpe_spark.cli.summaries import preview_lines
         from bpe_spark.commands.dry_run import dry_run
 
-        click.echo("\n".join(preview_lines(dry_run(take(arguments.preview_class(taken), given)))))
+        click.echo(
+            "\n".join(preview_lines(dry_run(take(arguments.preview_class(arguments_class), given))))
+        )
         return
     settings = take(SparkOptions, given)
-    with precompile_in_background(stage.partition(":")[0], settings), launch(settings) as runner:
-        deferred(f"commands.{stage}")(runner, take(taken, given))
+    with precompile_in_background(target.partition(":")[0], settings), launch(settings) as runner:
+        deferred(f"commands.{target}")(runner, take(arguments_class, given))
     from bpe_spark.cli.next_steps import tell_how_to_read
 
     folder = take(OutputOptions, given).folder
-    if taken is arguments.RunArguments:
+    if arguments_class is arguments.RunArguments:
         log.info(f"The tokenizer is in {folder / 'tokenizer'}.")
         folder /= "shards"
     tell_how_to_read(folder)
@@ -45,7 +48,7 @@ def _run_stage(stage: str, taken: type[Options], given: dict[str, Any]) -> None:
 @flags(arguments.CountArguments, SparkOptions)
 def count(**given: Any) -> None:
     """Count a corpus's words into a Parquet table."""
-    _run_stage("count:count_command", arguments.CountArguments, given)
+    _run_on_spark("count:count_command", arguments.CountArguments, given)
 
 
 @command(
@@ -58,9 +61,9 @@ def train(**given: Any) -> None:
     """Train a tokenizer on word tables, or on a corpus."""
     origin = click.get_current_context().get_parameter_source
     if given["words"] and given["input"] and origin("words") != origin("input"):
-        # A flag overrides the file.
+        # One came from the config file, and the command line overrides it.
         given["input" if origin("words") == ParameterSource.COMMANDLINE else "words"] = ()
-    _run_stage("train:train_command", arguments.TrainArguments, given)
+    _run_on_spark("train:train_command", arguments.TrainArguments, given)
 
 
 @command(
@@ -70,7 +73,7 @@ def train(**given: Any) -> None:
 @flags(arguments.EncodeArguments, SparkOptions)
 def encode(**given: Any) -> None:
     """Encode a corpus into token shards."""
-    _run_stage("encode:encode_command", arguments.EncodeArguments, given)
+    _run_on_spark("encode:encode_command", arguments.EncodeArguments, given)
 
 
 @command(
@@ -79,9 +82,9 @@ def encode(**given: Any) -> None:
 )
 @flags(arguments.MixArguments, SparkOptions)
 def mix(**given: Any) -> None:
-    """Draw folders of shards into one, by shares of tokens."""
+    """Mix folders of shards into one, by shares of tokens."""
     if not given["dry_run"]:
-        _run_stage("mix:mix_command", arguments.MixArguments, given)
+        _run_on_spark("mix:mix_command", arguments.MixArguments, given)
         return
     from bpe_spark.commands.mix import planned_shares
     from bpe_spark.shards.summary import share_lines
@@ -98,7 +101,7 @@ def mix(**given: Any) -> None:
 @flags(arguments.RunArguments, SparkOptions)
 def run(**given: Any) -> None:
     """Count, train and encode, into DIR/words, tokenizer and shards."""
-    _run_stage("run:run_command", arguments.RunArguments, given)
+    _run_on_spark("run:run_command", arguments.RunArguments, given)
 
 
 @command(
@@ -108,10 +111,10 @@ def run(**given: Any) -> None:
 @flags(arguments.EvaluateArguments, SparkOptions)
 def evaluate(**given: Any) -> None:
     """Compare tokenizers on a corpus, in an HTML report."""
-    from bpe_spark.cli.evaluation_text import summary_lines
+    from bpe_spark.cli.summaries import summary_lines
     from bpe_spark.storage.manifest import read_json
 
-    _run_stage("evaluate:evaluate_command", arguments.EvaluateArguments, given)
+    _run_on_spark("evaluate:evaluate_command", arguments.EvaluateArguments, given)
     if not given["dry_run"]:
         report = read_json(take(OutputOptions, given).folder / JSON_NAME)
         click.echo("\n".join(summary_lines(report)))
