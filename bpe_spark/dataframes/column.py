@@ -1,7 +1,7 @@
-"""A column function: text to token IDs, in any DataFrame.
+"""`token_ids`, a column function that turns text into token IDs in any DataFrame.
 
-The tokenizer travels with the function, which Spark sends to each executor once. A task takes
-Arrow batches from the JVM, and answers each with runs of rows that are far below Arrow's limits.
+The tokenizer is part of the function, which Spark sends to each executor once. A task takes Arrow
+batches from the JVM, and returns the IDs in smaller batches that stay far below Arrow's limits.
 """
 
 from collections import Counter
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # An Arrow buffer in the JVM and a Spark row both end at 2 GiB, and an ID takes 4 bytes.
 _MOST_TOKENS = 500_000_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
-# A Python worker outlives its tasks, and so do these, with their warm word caches.
+# A Python worker outlives its tasks, so it keeps its tokenizers and their word caches.
 _load = lru_cache(maxsize=4)(Tokenizer.deserialize)
 
 
@@ -48,12 +48,12 @@ def token_ids(
     pattern: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> "Column":
-    """The IDs of a string or binary column, as `array<int>`, with no separator added.
+    """Encode a string or binary column as `array<int>`, with no separator added.
 
     Args:
         column: The column, or its name. A null gives null.
         tokenizer: A Tokenizer, or a path or Hub name, which the driver loads now.
-        allow_special: Let text that spells a special token be it.
+        allow_special: Encode a special token's text as that token.
         on_error: Invalid UTF-8 fails the query, or with "skip" gives null.
         pattern: As for `Tokenizer.load`.
         storage_options: As for `Tokenizer.load`.
@@ -79,7 +79,10 @@ def token_ids(
 
 
 def _through_pandas(column: "Column", encoder: "ColumnEncoder") -> "Column":
-    """Before Spark 4.1. The text goes as bytes, which pandas takes even if they are not UTF-8."""
+    """Encode through a pandas UDF, since Spark before 4.1 has no Arrow UDF.
+
+    The text is passed as bytes, which pandas accepts even if they are not UTF-8.
+    """
     try:
         import pandas as pd
     except ImportError:
@@ -109,7 +112,7 @@ def _not_text(kind: object) -> BpeSparkError:
 
 @dataclass(frozen=True)
 class ColumnEncoder:
-    """What a task does."""
+    """Encodes a column's Arrow batches, inside a task."""
 
     serialized: bytes
     options: ColumnOptions
@@ -117,7 +120,7 @@ class ColumnEncoder:
     def encode(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         tokenizer = _load(self.serialized)
         losses: Counter[str] = Counter()
-        for rows in _short_runs(batches):
+        for rows in _small_batches(batches):
             texts, is_null = self._valid_texts(rows)
             encoded = tokenizer.encode_texts(texts, allow_special=self.options.allow_special)
             losses.update(encoded.losses)
@@ -126,7 +129,7 @@ class ColumnEncoder:
             log.warning(f"token_ids: {name.replace('_', ' ')} in this task: {count:,}.")
 
     def _valid_texts(self, rows: pa.Array) -> tuple[Texts, Array]:
-        """The texts, and which rows give null. Those are empty among the texts."""
+        """Return the texts, and a mask of the rows that give null. Those rows' texts are empty."""
         from bpe_spark.readers.utf8 import invalid_texts
 
         texts, is_invalid = Texts.from_arrow(rows), np.zeros(len(rows), bool)
@@ -134,7 +137,7 @@ class ColumnEncoder:
             if self.options.on_error == "stop":
                 around = error.object[max(error.start - 20, 0) : error.start + 20]
                 raise refusal(
-                    "{}. Mend the column with make_valid_utf8, or pass {on_error:skip} for nulls.",
+                    "{}. Fix the column with make_valid_utf8, or pass {on_error:skip} for nulls.",
                     f"A text has invalid UTF-8 at byte offset {error.start:,}, in {around!r}",
                 )
             is_invalid[row] = True
@@ -153,8 +156,8 @@ def id_lists(encoded: Encoded, is_null: Array) -> pa.Array:
     return pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(ids), mask=pa.array(is_null))
 
 
-def _short_runs(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
-    """IDs may take four times the room of their text, so a batch that fits may not fit back."""
+def _small_batches(batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
+    """Cut batches into smaller ones, since IDs may take four times the room of their text."""
     for batch in batches:
         if batch.type not in _TEXT_TYPES:
             raise _not_text(batch.type)

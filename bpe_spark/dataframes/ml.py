@@ -1,4 +1,4 @@
-"""Training and encoding as stages of a `pyspark.ml` Pipeline."""
+"""Train and encode as stages of a `pyspark.ml` Pipeline."""
 
 import os
 import tempfile
@@ -39,7 +39,8 @@ class _FitOptions(Options):
     work_dir: os.PathLike = option(None, "A folder that the driver and executors can all write.")  # type: ignore[type-arg]
 
 
-# One column is one source, which has nothing to be weighed against. A model stores no config.
+# The training options that are params. Weights and parity are left out because a column is one
+# source, and the setup options because a `TokenizerModel` stores no config.
 _TRAINING = {
     name: declared
     for name, declared in TrainOptions.declared.items()
@@ -50,12 +51,12 @@ _TRAINING = {
 
 
 class _Encoding(StoredStage):
-    """The params that an estimator hands on to its model."""
+    """The base of both stages, with the params that an estimator passes to its model."""
 
     options = _TransformOptions.declared
 
     def _text(self, frame: DataFrame) -> Column:
-        """The input column, once both columns' names are known to be right."""
+        """Check the input and output columns' names, and return the input column."""
         name, output = self.getInputCol(), self.getOutputCol()
         if output.lower() in map(str.lower, frame.columns):  # Spark would replace it
             raise BpeSparkError(
@@ -77,7 +78,7 @@ class _Encoding(StoredStage):
 
 
 class TokenizerModel(_Encoding, Model):
-    """Adds a column of token IDs. `tokenizer` is a Tokenizer, a path or a Hub name."""
+    """A stage that adds a column of token IDs. `tokenizer` is a Tokenizer, a path or a Hub name."""
 
     def __init__(self, tokenizer: Tokenizer | PathLike, **params: Any) -> None:
         super().__init__(**params)
@@ -112,10 +113,10 @@ class TokenizerModel(_Encoding, Model):
 
 
 class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
-    """Trains a tokenizer on a text column. The params are `bpe_spark.train`'s, in camel case.
+    """A stage that trains a tokenizer on a text column.
 
-    `storageOptions`, for `workDir` and `extend`, may hold secrets. So it is no param: it is never
-    shown or saved.
+    The params are the keywords of `bpe_spark.train`, in camel case. `storageOptions`, for `workDir`
+    and `extend`, may hold secrets, so it is not a param and is never shown or saved.
     """
 
     options = _Encoding.options | _TRAINING | _FitOptions.declared
@@ -128,7 +129,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
         texts = dataset.select(self._text(dataset).alias("text")).dropna()
         given = {name: self.getOrDefault(as_param(name)) for name in (*_TRAINING, "on_error")}
         given |= {"storage_options": self.storageOptions, **(self.getTrainOptions() or {})}
-        with _naming_params():  # all paths decide whose the storage options are, before any is used
+        with _naming_params():  # this scopes the storage options by all paths, before any is used
             arguments = TrainArguments(input=(texts,), output=self.getWorkDir() or ".", **given)
         with (
             runner_of(dataset.sparkSession) as runner,
@@ -142,7 +143,7 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
 
     @contextmanager
     def _work_folder(self, runner: Runner, work_dir: Location) -> Iterator[Location]:
-        """A folder for this fit alone. A fit on a DataFrame cannot resume, so nothing is kept."""
+        """Make a folder for one fit, and remove it afterwards, since a fit cannot resume."""
         if self.getWorkDir() is None:
             if not runner.is_local:
                 raise BpeSparkError(
@@ -156,13 +157,15 @@ class TokenizerEstimator(_Encoding, Estimator[TokenizerModel]):
         try:
             yield folder
         finally:
-            with suppress(BpeSparkError):  # a failure here must not hide the fit's own
+            with suppress(BpeSparkError):  # a failure here must not hide the fit's error
                 remove_files(folder, folder.files())
             folder.remove_empty_folders()
 
 
 @contextmanager
 def _naming_params() -> Iterator[None]:
+    """Reword errors so that they name the stage's params instead of keywords."""
+
     def naming(name: str, value: str) -> str:
         name = {"text_field": "input_col", "output": "work_dir"}.get(name, name)
         return (as_param if name in TokenizerEstimator.options else as_keyword)(name, value)

@@ -1,4 +1,4 @@
-"""What our `pyspark.ml` stages share: accessors for their params, and a stored form.
+"""The base class of our `pyspark.ml` stages, which makes their params and saves and loads them.
 
 A stage is stored as Spark's usual line of JSON in `metadata/`, with one more key for our version
 and the stage's state. Spark writes and reads it, so a path means what it does for any other stage.
@@ -28,7 +28,7 @@ from bpe_spark.spark import private
 VERSION = 1
 _KEY = "bpeSpark"
 
-
+# By whether an option repeats, and its type.
 _CONVERTERS: dict[tuple[bool, type], Callable[[Any], Any]] = {
     (False, int): TypeConverters.toInt,
     (False, float): TypeConverters.toFloat,
@@ -41,11 +41,12 @@ _CONVERTERS: dict[tuple[bool, type], Callable[[Any], Any]] = {
 
 
 def as_param(name: str, value: str = "") -> str:
-    return as_keyword(re.sub("_(.)", lambda found: found[1].upper(), name), value)
+    """Spell an option as a param, in camel case."""
+    return as_keyword(re.sub("_(.)", lambda match: match[1].upper(), name), value)
 
 
 def _param(declared: Option) -> Any:
-    """It takes None too, for "not given", and can be saved with it."""
+    """Make the param for an option. It also accepts and saves None, which means "not given"."""
     convert: Callable[[Any], Any] = _CONVERTERS.get(
         (declared.repeats, declared.kind), TypeConverters.toString
     )
@@ -54,7 +55,7 @@ def _param(declared: Option) -> Any:
 
 
 class StoredStage(Params, MLWritable, MLReadable[Any]):
-    """Each of a subclass's `options` is a param, in camel case, with a getter and a setter."""
+    """A stage with a param, a getter and a setter for each of its subclass's `options`."""
 
     options: ClassVar[dict[str, Option]] = {}
 
@@ -79,12 +80,8 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
 
         def __getattr__(self, accessor: str) -> Any: ...
 
-    @classmethod
-    def own_params(cls) -> list[str]:
-        return list(map(as_param, vars(cls).get("options", ())))
-
     def setParams(self, **params: Any) -> Self:
-        """None puts a param back to its default."""
+        """Set params by name. None resets a param to its default."""
         for name, value in params.items():
             if not self.hasParam(name):
                 raise TypeError(f"{type(self).__name__} has no param {name!r}")
@@ -105,7 +102,7 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
         return self.setParams(**{name: value})
 
     def _state(self) -> dict[str, Any]:
-        """What there is to store besides the params, as JSON."""
+        """Return the JSON to store besides the params."""
         return {}
 
     @classmethod
@@ -114,13 +111,13 @@ class StoredStage(Params, MLWritable, MLReadable[Any]):
 
 
 def _stored_name(stage: type[StoredStage]) -> str:
-    """A Pipeline imports this. For our own classes it is the public name, which will not move."""
+    """Return the class path that a Pipeline imports. Ours use the public name, which is stable."""
     is_ours = stage.__module__.startswith("bpe_spark.")
     return f"{'bpe_spark' if is_ours else stage.__module__}.{stage.__name__}"
 
 
-def _spark_of(user: MLWriter | MLReader[Any]) -> Any:
-    return user.sc if pyspark.__version__.startswith("3.") else user.sparkSession
+def _spark_of(saver: MLWriter | MLReader[Any]) -> Any:
+    return saver.sc if pyspark.__version__.startswith("3.") else saver.sparkSession
 
 
 class _Writer(MLWriter):
