@@ -16,7 +16,7 @@ from bpe_spark.trainers.loop import Learned, Training
 from bpe_spark.trainers.slicing import NO_WORDS, Slicer, SliceRows, count_slices
 from bpe_spark.trainers.spec import TrainerSpec
 from bpe_spark.wordcount.table import TablePart, WordTable
-from bpe_spark.wordcount.tasks import deal_words, write_part
+from bpe_spark.wordcount.tasks import repartition_words, write_part
 
 _COMBINED_PARTITION_BYTES = 128 << 20
 
@@ -97,7 +97,7 @@ def _slicer_of(
         groups = [(group, weights[group.part]) for group in row_groups(list(weights))]
         nbytes, folder = sum(group.nbytes for group, _ in groups), work / "combined"
         count = nbytes // _COMBINED_PARTITION_BYTES + 1
-        send, receive = partial(deal_words, count), partial(write_part, folder)
+        send, receive = partial(repartition_words, count), partial(write_part, folder)
         parts = runner.shuffle("Adding up the tables", send, groups, nbytes, receive, count)
         weights = Counter(TablePart(folder / part.file["name"]) for part in parts)
     return Slicer(weights, min_count * spec.count_unit if min_count > 1 else 1)

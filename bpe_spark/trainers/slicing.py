@@ -111,7 +111,7 @@ class SliceRows:
             return WordBatch.join(self.kept_batches(pruned))
         groups = ({file: self.groups[file] for file in files} for files in self.languages)
         by_language = [replace(self, groups=part, languages=())._words(pruned) for part in groups]
-        return WordsByLanguage.of_each(by_language)
+        return WordsByLanguage.of_languages(by_language)
 
     def text_bytes(self) -> int:
         return sum(batch.text_bytes for batch in self.kept_batches(Counter()))

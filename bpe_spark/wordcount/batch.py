@@ -13,7 +13,7 @@ from bpe_spark.arrays import I64, PADDING, Array, Texts, offsets_of
 class WordBatch:
     words: Texts
     counts: I64
-    source: str | None = field(default=None, kw_only=True)  # on the way to a table by source
+    source: str | None = field(default=None, kw_only=True)  # if the table keeps sources apart
 
     @classmethod
     def of(cls, counts: Mapping[bytes, int]) -> Self:
@@ -53,7 +53,7 @@ class WordBatch:
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
     def sorted_by_spelling(self) -> Self:
-        """Most frequent first, then in byte order."""
+        """Sort the words by falling count, and equal counts in byte order."""
         import pyarrow.compute as pc
 
         order = pc.sort_indices(self.words.to_arrow()).to_numpy()
@@ -65,11 +65,11 @@ class WordBatch:
 
 @dataclass(frozen=True, eq=False)
 class WordsByLanguage(WordBatch):
-    """Language i has the rows from `rows[i]` to `rows[i + 1]`."""
+    """The words of several languages. Language i has the rows from `rows[i]` to `rows[i + 1]`."""
 
     rows: I64
 
     @classmethod
-    def of_each(cls, languages: Sequence[WordBatch]) -> Self:
+    def of_languages(cls, languages: Sequence[WordBatch]) -> Self:
         joined = WordBatch.join(languages)
         return cls(joined.words, joined.counts, offsets_of(list(map(len, languages))))

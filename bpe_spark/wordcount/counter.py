@@ -18,8 +18,10 @@ _UNWEIGHTED = np.empty(0, np.int64)
 
 
 class WordCounter:
+    """A growing hash table of words and counts. Long words' bytes are kept in an arena."""
+
     def __init__(self) -> None:
-        # Words arrive in the entry order of other counters, which under one seed would cluster.
+        # Words arrive in other counters' table order, so a shared seed would make them cluster.
         self._seed = secrets.randbits(63)
         self._keys = np.empty(3 * hash_table.LOOKAHEAD, np.int64)
         self.clear()
@@ -34,16 +36,16 @@ class WordCounter:
 
     @property
     def least_bytes(self) -> int:
-        """What its words take in a table that is half full. It depends on the words alone."""
+        """The size of a half-full table of these words, which does not depend on their order."""
         return 2 * _ENTRY_BYTES * self._words + self._arena_used
 
     def bytes_after(self, bounds: I64) -> int:
-        """The most that the table can take once these words are added."""
+        """Return the most bytes that the table can take once these words are added."""
         arena = self._arena_used + int(bounds[-1] - bounds[0])
         return _ENTRY_BYTES * self._capacity_for(len(bounds) - 1) + arena
 
     def add(self, data: U8, bounds: I64, weights: I64 = _UNWEIGHTED) -> None:
-        """Count each `data[bounds[i] : bounds[i + 1]]`. None is empty."""
+        """Count the words `data[bounds[i] : bounds[i + 1]]`, which must not be empty."""
         self._make_room(len(bounds) - 1, int(bounds[-1] - bounds[0]))
         table = (self._entries, self._arena, self._arena_used, self._seed)
         new_words, self._arena_used = hash_table.add_words(
@@ -60,9 +62,9 @@ class WordCounter:
     def partitions(
         self, count: int, batch_words: int, salt: int = 0
     ) -> Iterator[tuple[int, WordBatch]]:
-        """The words in batches, split by a hash that depends on the word alone."""
-        places, hashes, lengths, counts = self._list()
-        for _ in range(salt):  # one partition's words split again
+        """Yield batches of words with their partition, by a hash that depends only on the word."""
+        places, hashes, lengths, counts = self._list_words()
+        for _ in range(salt):  # rehash, to split one partition's words again
             hashes = (hashes ^ hashes >> 29) * 0x2545F4914F6CDD1D
         partition = ((hashes >> 32 if salt else hashes) % count).astype(np.min_scalar_type(count))
         order = np.argsort(partition, kind="stable")
@@ -70,23 +72,23 @@ class WordCounter:
         for index, (first, last) in enumerate(pairwise(edges)):
             for start in range(first, last, batch_words):
                 rows = order[start : min(start + batch_words, last)]
-                yield index, WordBatch(self._spell(places[rows], lengths[rows]), counts[rows])
+                yield index, WordBatch(self._texts_at(places[rows], lengths[rows]), counts[rows])
 
     def sorted_batch(self) -> WordBatch:
-        """The words, most frequent first, in an order that depends on the words alone."""
-        places, hashes, lengths, counts = self._list()
+        """Return the words, most frequent first, in an order that depends only on the words."""
+        places, hashes, lengths, counts = self._list_words()
         order = np.argsort(hashes)
         hashes_collide = not np.diff(hashes[order]).all()
         order = order[np.argsort(-counts[order], kind="stable")]
-        batch = WordBatch(self._spell(places[order], lengths[order]), counts[order])
+        batch = WordBatch(self._texts_at(places[order], lengths[order]), counts[order])
         return batch.sorted_by_spelling() if hashes_collide else batch
 
-    def _list(self) -> tuple[I64, I64, I64, I64]:
+    def _list_words(self) -> tuple[I64, I64, I64, I64]:
         places, hashes, lengths, counts = np.empty((4, self._words), np.int64)
         hash_table.list_words(self._entries, places, hashes, lengths, counts)
         return places, hashes, lengths, counts
 
-    def _spell(self, places: I64, lengths: I64) -> Texts:
+    def _texts_at(self, places: I64, lengths: I64) -> Texts:
         offsets = offsets_of(lengths)
         data = np.empty(offsets[-1] + PADDING, np.uint8)
         hash_table.spell_words(self._entries, self._arena, places, data, offsets)

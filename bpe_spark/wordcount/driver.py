@@ -1,4 +1,4 @@
-"""The driver's side of counting: run the tasks, in steps if the input is large, and check the sums.
+"""Run the jobs that count a corpus, in steps if it is large, and check their totals.
 
 Each step writes a partial table into the work folder, so a rerun loses one step at most. A last job
 adds the partial tables up.
@@ -109,7 +109,7 @@ def count_texts(texts: Texts, pre_tokenizer: PreTokenizer) -> WordBatch:
 def _count_in_steps(
     runner: Runner, corpus: Corpus, task: CountTask, folder: OutputFolder, step_bytes: int | None
 ) -> tuple[list[WrittenPart], list[ReadStats]]:
-    """Count what no marker covers, and return the table's files and each input split's stats."""
+    """Count the input splits that have no marker. Return the table's files and splits' stats."""
 
     def count(label: str, splits: list[InputSplit], into: Location) -> list[WrittenPart]:
         nbytes = sum(split.nbytes for split in splits)

@@ -29,7 +29,7 @@ def _copy(target: U8, to: int, source: U8, start: int, length: int) -> None:
 
 @inline
 def _find(entries: I64, arena: U8, entry: int, head: int, tail: int, data: U8, start: int) -> int:
-    """The word's entry, or the empty one where it belongs."""
+    """Return the word's entry, or the empty entry where it belongs."""
     while True:
         stored_tail = get(entries, entry + TAIL)
         if (get(entries, entry + HEAD) ^ head) | (stored_tail ^ tail) == 0:
@@ -95,7 +95,7 @@ def move_entries(old: I64, new: I64, seed: int) -> None:
 
 @kernel
 def list_words(entries: I64, places: I64, hashes: I64, lengths: I64, counts: I64) -> None:
-    """Describe each word. Its hash, of 63 bits, is the same in every counter."""
+    """Fill in each word's entry, hash, length and count. The hash is the same in every counter."""
     row = 0
     for entry in range(0, len(entries), ENTRY_FIELDS):
         tail = get(entries, entry + TAIL)

@@ -1,6 +1,7 @@
-"""One Parquet file of a word table: `word` (binary) and `count` (int64).
+"""Write and read a word table's Parquet files, which have `word` (binary) and `count` (int64).
 
-A table by source also has `source`. A row group then holds one, and the footer says which.
+A table that keeps sources apart also has `source`. Each row group then holds one source, and the
+file's footer lists them.
 """
 
 import json
@@ -25,7 +26,7 @@ from bpe_spark.storage.row_groups import read_row_group
 from bpe_spark.wordcount.batch import WordBatch
 from bpe_spark.wordcount.table import TablePart
 
-# Row groups are the units that slices share out, so they are small.
+# Training divides a table among its slices by row groups, so they are small.
 ROW_GROUP_BYTES = 1 << 19
 _SOURCES_KEY = b"bpe_spark.row_group_sources"
 _WORD_TYPES = {"binary", "large_binary", "binary_view", "string", "large_string", "string_view"}
@@ -68,23 +69,25 @@ def write_words(
 
 
 def row_groups(parts: Sequence[TablePart]) -> list[RowGroup]:
-    def listed(location: Location) -> dict[TablePart, list[RowGroup]]:
-        found = defaultdict(list)
+    """List the row groups of these parts, from their files' footers."""
+
+    def read_footer(location: Location) -> dict[TablePart, list[RowGroup]]:
+        by_part = defaultdict(list)
         with _open(location) as file:
             for number, source in enumerate(_sources(file)):
                 nbytes = file.metadata.row_group(number).total_byte_size
                 for part in {TablePart(location), TablePart(location, source)}:
-                    found[part].append(RowGroup(part, number, nbytes))
-        return found
+                    by_part[part].append(RowGroup(part, number, nbytes))
+        return by_part
 
     with ThreadPoolExecutor(16) as pool:
-        footers = pool.map(listed, dict.fromkeys(part.file for part in parts))
-        groups = {part: own for footer in footers for part, own in footer.items()}
+        footers = pool.map(read_footer, dict.fromkeys(part.file for part in parts))
+        groups = {part: listed for footer in footers for part, listed in footer.items()}
     return [group for part in parts for group in groups.get(part, ())]
 
 
 def _sources(file: pq.ParquetFile) -> list[str | None]:
-    """Of each row group."""
+    """Return the source of each row group."""
     listed = (file.metadata.metadata or {}).get(_SOURCES_KEY)
     return json.loads(listed) if listed else [None] * int(file.num_row_groups)
 

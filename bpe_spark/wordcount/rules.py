@@ -1,4 +1,4 @@
-"""What a word table and its tokenizer must agree on, and who has said what."""
+"""Merge the rules that word tables, options and a parent tokenizer give, and refuse conflicts."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +10,9 @@ from bpe_spark.pretokenize.regex.dialects import PYTHON
 from bpe_spark.wordcount.options import RuleOptions
 
 SPLITTING = ("pattern", "normalize", "digits")
-_OF_THE_PATTERN = ("dialect", "before")
+_PATTERN_DETAILS = ("dialect", "before")
 VOCABULARY = ("special_tokens", "added_tokens", "reserved_tokens", "initial_alphabet")
-Rules = dict[str, Any]  # by those names; one that is left out is open
+Rules = dict[str, Any]  # by the names above; a missing rule may take any value
 
 
 def given_rules(options: RuleOptions) -> Rules:
@@ -21,24 +21,32 @@ def given_rules(options: RuleOptions) -> Rules:
 
 
 def agreed_rules(claims: Iterable[tuple[str, Rules]]) -> Rules:
-    """Join what each origin says, such as "x was counted with". A contradiction is refused."""
+    """Merge the rules from several origins, and refuse a contradiction.
+
+    An origin is the start of a sentence for the error message, such as "x was counted with".
+    """
     rules: Rules = {}
     origins: dict[str, str] = {}
     python_pattern = None
     for origin, claimed in claims:
         for name, given in claimed.items():
             value = _canonical(name, given)
-            if name in _OF_THE_PATTERN:
+            if name in _PATTERN_DETAILS:
                 if rules.setdefault(name, value) != value:
-                    problem = f"{origin} a pattern that splits otherwise than {origins[name]}"
+                    problem = f"{origin} a pattern that splits differently from {origins[name]}"
                     raise refusal("{}. Give {input} in place of {words}.", problem)
             elif rules.setdefault(name, value) != value:
                 raise refusal(
                     "{} {}, but {} {}. Leave the option out, or count again with one setting.",
-                    *(origin, _spelled(name, value), origins[name], _spelled(name, rules[name])),
+                    *(
+                        origin,
+                        _described(name, value),
+                        origins[name],
+                        _described(name, rules[name]),
+                    ),
                 )
             origins.setdefault(name, origin)
-        if claimed.get("dialect") == PYTHON:  # it only looks like a named one
+        if claimed.get("dialect") == PYTHON:  # keep its regex, which only resembles a named pattern
             python_pattern = claimed["pattern"]
     return rules | {"pattern": python_pattern} if python_pattern else rules
 
@@ -68,7 +76,7 @@ def _canonical(name: str, value: Any) -> Any:
     return value
 
 
-def _spelled(name: str, value: Any) -> Message:
+def _described(name: str, value: Any) -> Message:
     values = value if isinstance(value, tuple) else () if value is None else (value,)
     listed = ", ".join(map(repr, values))
     return Message("{} {}", named(name), listed) if values else Message("no {}", named(name))

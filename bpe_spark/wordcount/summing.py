@@ -1,4 +1,4 @@
-"""Add up one partition's words in bounded memory. What does not fit is split by hash, on disk."""
+"""Add up one partition's words in bounded memory. Words that do not fit spill to disk by hash."""
 
 import pickle
 import tempfile
@@ -13,54 +13,60 @@ import numpy as np
 from bpe_spark.wordcount.batch import WordBatch
 from bpe_spark.wordcount.counter import WordCounter
 
-# Whether a partition is split shows in the order of its rows, so it is no option's to decide.
+# Spilling changes the order of a partition's rows, so this limit is fixed and not an option.
 MOST_BYTES = 256 << 20
-_WAYS, _BATCH_WORDS, _LEADERS = 16, 1 << 16, 1 << 10
+_SPILL_FILES, _BATCH_WORDS, _TOP_WORDS = 16, 1 << 16, 1 << 10
 
 
 def summed(batches: Iterable[WordBatch]) -> Iterator[WordBatch]:
-    """Each word once. The most frequent come first; in a split partition, only the first 1,024."""
+    """Yield each word once with its total count, most frequent first.
+
+    If the partition had to spill, only the first 1,024 words are sure to be in that order.
+    """
     with ExitStack() as stack:
-        leaders, rest = WordCounter(), None
+        top_words, rest = WordCounter(), None
         for batch, is_all in _parts(batches, 0):
             if is_all:
                 yield batch
                 return
             rest = rest or stack.enter_context(tempfile.TemporaryFile())
-            is_leader = np.arange(len(batch)) < _LEADERS
-            leaders.add_batch(batch.where(is_leader))
-            pickle.dump(batch.where(~is_leader), rest)
-        yield leaders.sorted_batch()
-        yield from _stored(rest) if rest else ()
+            is_top = np.arange(len(batch)) < _TOP_WORDS
+            top_words.add_batch(batch.where(is_top))
+            pickle.dump(batch.where(~is_top), rest)
+        yield top_words.sorted_batch()
+        yield from _read_spill(rest) if rest else ()
 
 
 def summed_by_source(batches: Iterable[WordBatch]) -> Iterator[WordBatch]:
-    """Each source's sums in turn. The batches wait on disk until all have come."""
+    """Yield the sums of one source after another. Batches wait on disk until all have arrived."""
 
-    def load(place: int) -> WordBatch:
-        file.seek(place)
-        batch: WordBatch = pickle.load(file)  # it has no name, so this process wrote it
+    def load(offset: int) -> WordBatch:
+        file.seek(offset)
+        batch: WordBatch = pickle.load(file)  # safe: no other process can name the file
         return batch
 
-    places = defaultdict(list)
+    offsets = defaultdict(list)
     with tempfile.TemporaryFile() as file:
         for batch in batches:
-            places[str(batch.source)].append(file.tell())
+            offsets[str(batch.source)].append(file.tell())
             pickle.dump(batch, file)
-        for source in sorted(places):
-            yield from (replace(own, source=source) for own in summed(map(load, places[source])))
+        for source in sorted(offsets):
+            sums = summed(map(load, offsets[source]))
+            yield from (replace(batch, source=source) for batch in sums)
 
 
 def _parts(batches: Iterable[WordBatch], depth: int) -> Iterator[tuple[WordBatch, bool]]:
-    """Sorted sums of disjoint sets of words, each with whether it is the only one."""
+    """Yield sorted sums of disjoint sets of words, each with whether it is the only set."""
     counter, files = WordCounter(), list[IO[bytes]]()
     with ExitStack() as stack:
 
         def spill() -> None:
             if not files:
-                files.extend(stack.enter_context(tempfile.TemporaryFile()) for _ in range(_WAYS))
-            for way, words in counter.partitions(_WAYS, _BATCH_WORDS, salt=depth + 1):
-                pickle.dump(words, files[way])
+                files.extend(
+                    stack.enter_context(tempfile.TemporaryFile()) for _ in range(_SPILL_FILES)
+                )
+            for number, words in counter.partitions(_SPILL_FILES, _BATCH_WORDS, salt=depth + 1):
+                pickle.dump(words, files[number])
             counter.clear()
 
         for batch in batches:
@@ -72,12 +78,12 @@ def _parts(batches: Iterable[WordBatch], depth: int) -> Iterator[tuple[WordBatch
             return
         spill()
         for file in files:
-            yield from _parts(_stored(file), depth + 1)
+            yield from _parts(_read_spill(file), depth + 1)
             file.close()
 
 
-def _stored(file: IO[bytes]) -> Iterator[WordBatch]:
-    """It has no name, so only this process can have written it."""
+def _read_spill(file: IO[bytes]) -> Iterator[WordBatch]:
+    """Yield a spill file's batches. Unpickling is safe: no other process can name the file."""
     end = file.tell()
     file.seek(0)
     while file.tell() < end:

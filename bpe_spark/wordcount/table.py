@@ -1,4 +1,4 @@
-"""Word tables on disk: ours, with a manifest, and bare Parquet files of words and counts."""
+"""Open word tables: those that `count` wrote, and bare Parquet files of words and counts."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -17,7 +17,7 @@ from bpe_spark.storage.walk import Walk
 from bpe_spark.wordcount.rules import VOCABULARY, Rules
 
 FORMAT = "word table"
-VERSION = 2  # with sources; any other table is of version 1
+VERSION = 2  # of a table that keeps sources apart; others are written as version 1
 _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 
@@ -89,7 +89,7 @@ class WordTableManifest(Manifest, kw_only=True):
 
 
 class TablePart(NamedTuple):
-    """The rows of a file that one source has, or all of them."""
+    """One source's rows in a file, or all its rows if `source` is None."""
 
     file: Location
     source: str | None = None
@@ -102,8 +102,8 @@ class WordTable:
     fingerprint: str
     rules: Rules = field(default_factory=dict)
     text_bytes: int | None = None
-    sources: dict[str, int] = field(default_factory=dict)  # each one's bytes of text
-    repeats_words: bool = True
+    sources: dict[str, int] = field(default_factory=dict)  # the bytes of text in each source
+    repeats_words: bool = True  # whether a word may have several rows
 
     @property
     def files(self) -> list[Location]:
@@ -111,7 +111,7 @@ class WordTable:
 
     @property
     def is_bare(self) -> bool:
-        """If so, it has no manifest."""
+        """Whether the table is plain Parquet files, with no manifest."""
         return self.text_bytes is None
 
 
@@ -148,19 +148,19 @@ def open_table(location: Location) -> WordTable:
 
 
 def tables_by_source(tables: Sequence[WordTable]) -> dict[str, WordTable]:
-    """A table that has no sources is one itself."""
-    found: dict[str, WordTable] = {}
+    """Regroup tables into one for each source. A table without sources counts as one source."""
+    by_source: dict[str, WordTable] = {}
     for table in tables:
         if not table.sources:
-            found[str(table.location)] = table
+            by_source[str(table.location)] = table
         for name, nbytes in table.sources.items():
-            parts, before = [TablePart(file, name) for file in table.files], found.get(name)
+            parts, before = [TablePart(file, name) for file in table.files], by_source.get(name)
             if before:
                 parts, nbytes = before.parts + parts, nbytes + (before.text_bytes or 0)
-            found[name] = replace(
+            by_source[name] = replace(
                 table, parts=parts, text_bytes=nbytes, sources={}, repeats_words=bool(before)
             )
-    return found
+    return by_source
 
 
 def _bare_files(location: Location) -> list[Location]:

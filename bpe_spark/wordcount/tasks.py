@@ -1,8 +1,8 @@
-"""What executors do to make a word table.
+"""The tasks that executors run to make a word table.
 
-A map task counts its splits in one capped table, and sends it through Spark's shuffle as batches
-of flat arrays, keyed by partition. Its tallies go the same way, so that they are summed exactly
-when its words are. A reduce task adds up one partition and writes it.
+A map task counts its input splits in a table of limited size, and sends that through Spark's
+shuffle as batches of flat arrays, keyed by partition. Its stats go the same way, so that they are
+summed exactly when its words are. A reduce task adds up one partition and writes it.
 """
 
 from collections import Counter
@@ -37,21 +37,25 @@ _WORDS_PER_RECORD = 1 << 16
 
 @dataclass
 class WrittenPart:
+    """The file that one reduce task wrote, with its totals."""
+
     file: FileRecord
     totals: dict[str, int]
     split_stats: dict[int, ReadStats]
-    sources: dict[str, int]  # each one's bytes of text, in a table by source
+    sources: dict[str, int]  # the bytes of text in each source, if they are kept apart
 
 
 @dataclass(frozen=True)
 class CountTask:
+    """The map task: it reads input splits, and yields their word counts by partition."""
+
     options: ReadOptions
     pre_tokenizer: PreTokenizer
     partitions: int
     table_bytes: int
     work: Location
     by_source: bool = False
-    special_tokens: Sequence[str] = ()  # which are no words where a template writes them
+    special_tokens: Sequence[str] = ()  # not counted as words where a template writes them
     preparation: "Preparation | None" = None  # if the tokenizer does more than the rules say
 
     def __call__(self, splits: Iterable[InputSplit]) -> Iterator[Shuffled]:
@@ -66,33 +70,31 @@ class CountTask:
         yield 0, split_stats
 
     def _texts(self, split: InputSplit, stats: ReadStats) -> Iterator[tuple[str | None, Texts]]:
-        """As they are to be cut into words."""
+        """Yield the split's texts with their source, normalized and ready to cut into words."""
         from bpe_spark.readers.batch import by_value, ranges_in, texts_of
         from bpe_spark.readers.read import read_split
 
-        split_points, columns = (
-            self.pre_tokenizer.find_split_point,
-            ["source"] if self.by_source else [],
-        )
-        if split_points and self.preparation:
+        find_point = self.pre_tokenizer.find_split_point
+        columns = ["source"] if self.by_source else []
+        if find_point and self.preparation:
             added = (token for token in self.preparation.added_tokens if not token.special)
-            split_points = partial(
-                _seam_outside, [token.content.encode() for token in added], split_points
+            find_point = partial(
+                _split_point_outside, [token.content.encode() for token in added], find_point
             )
         for batch in read_split(
-            split, self.options, stats, self.work, find_split_point=split_points, columns=columns
+            split, self.options, stats, self.work, find_split_point=find_point, columns=columns
         ):
-            for source, own in by_value(batch, "source") if self.by_source else [(None, batch)]:
-                read, cut = texts_of(own), None
-                if self.special_tokens and (markup := ranges_in(own, "markup")):
-                    cut = self._finder.cut_within(read, markup)
-                texts, normalized = self._prepared(read, cut)
+            for source, rows in by_value(batch, "source") if self.by_source else [(None, batch)]:
+                raw_texts, cut = texts_of(rows), None
+                if self.special_tokens and (markup := ranges_in(rows, "markup")):
+                    cut = self._finder.cut_within(raw_texts, markup)
+                texts, normalized = self._prepared(raw_texts, cut)
                 stats.normalized += normalized
-                stats.added_bytes += texts.nbytes - read.nbytes
+                stats.added_bytes += texts.nbytes - raw_texts.nbytes
                 yield source, texts
 
     def _prepared(self, texts: Texts, cut: "Cut | None") -> tuple[Texts, int]:
-        """With how many a normalizer changed."""
+        """Return the normalized texts, and how many of them a normalizer changed."""
         if self.preparation is None:
             texts, changed = self.pre_tokenizer.normalized(cut.parts if cut else texts)
             return texts, len(changed)
@@ -106,10 +108,10 @@ class CountTask:
         return AddedTokenFinder([AddedToken(0, token) for token in self.special_tokens])
 
 
-def _seam_outside(
+def _split_point_outside(
     tokens: list[bytes], find: SplitPointFinder, data: bytes, start: int
 ) -> int | None:
-    """Find a seam that cuts no added token, by the byte on either side of it."""
+    """Find a safe split point that cuts no added token, judging by the byte on either side."""
     split_point = find(data, start)
     while split_point is not None and any(
         data[split_point - 1 : split_point + 1] in token for token in tokens
@@ -119,7 +121,7 @@ def _seam_outside(
 
 
 class _Counters:
-    """A table of words for each source, which are all sent on when they fill their cap."""
+    """A word counter for each source. All are flushed when together they pass the limit."""
 
     def __init__(self, partitions: int, most_bytes: int) -> None:
         self._partitions, self._most_bytes = partitions, most_bytes
@@ -142,7 +144,7 @@ class _Counters:
                 yield partition, replace(batch, source=source)
 
     def _grow(self, source: str | None, bounds: I64) -> int:
-        """What all will take with these words."""
+        """Account for these words, and return the bytes that all counters will then take."""
         if source not in self._counters:
             from bpe_spark.wordcount.counter import WordCounter
 
@@ -154,7 +156,9 @@ class _Counters:
         return self._nbytes
 
 
-def deal_words(partitions: int, weighted: Iterable[tuple["RowGroup", int]]) -> Iterator[Shuffled]:
+def repartition_words(
+    partitions: int, weighted: Iterable[tuple["RowGroup", int]]
+) -> Iterator[Shuffled]:
     """Send row groups of existing tables through the shuffle, each with its weight."""
     from bpe_spark.wordcount.counter import WordCounter
     from bpe_spark.wordcount.parquet import read_words
@@ -193,7 +197,7 @@ def write_part(
             else:
                 split_stats.update(item)
 
-    def tallied(batch: WordBatch) -> WordBatch:
+    def add_to_totals(batch: WordBatch) -> WordBatch:
         counts = len(batch), batch.words.nbytes, int(batch.counts.sum()), batch.text_bytes
         totals.update({name: totals[name] + n for name, n in zip(totals, counts, strict=True)})
         if batch.source:
@@ -201,5 +205,5 @@ def write_part(
         return batch
 
     sums = summed_by_source(words()) if by_source else summed(words())
-    record = write_words(folder, part_name(partition), map(tallied, sums), by_source)
+    record = write_words(folder, part_name(partition), map(add_to_totals, sums), by_source)
     return WrittenPart(record, totals, split_stats, sources)

@@ -66,7 +66,9 @@ def our_merges(languages, parallel, options, slices, stop_at=None, scale=1):
             [batch.take(np.arange(index, len(batch), slices)) for batch in batches]
             for index in range(slices)
         )
-        built = [learner.build_slice(WordsByLanguage.of_each(share), in_memory) for share in shares]
+        built = [
+            learner.build_slice(WordsByLanguage.of_languages(share), in_memory) for share in shares
+        ]
         for number, _ in enumerate(learner.rounds(InProcessExchange(built), checkpoint)):
             if number == last:
                 break

@@ -33,7 +33,7 @@ class LanguageTurns:
         self._share_limit = options.parity_share / self.languages
         self._parallel = None
         if parallel:
-            self._parallel = Slice.build(WordsByLanguage.of_each(parallel), in_memory, tokens)
+            self._parallel = Slice.build(WordsByLanguage.of_languages(parallel), in_memory, tokens)
         self._recent: deque[int] = deque()
         self._recent_turns: Counter[int] = Counter()
         self._spent: list[int] = []  # the languages whose pairs ran out
