@@ -13,7 +13,6 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.source import Source
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
-from bpe_spark.shards.writing import plan as grouping
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER
@@ -108,7 +107,7 @@ def test_a_shuffle_resumes_on_other_workers_to_the_same_bytes(
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(grouping, "_LEAST_GROUP_TOKENS", 1)
+    monkeypatch.setattr("bpe_spark.shards.writing.plan._LEAST_GROUP_TOKENS", 1)
     settings = {"format": "olmo", "shuffle": True, "seed": 3, "validation_fraction": 0.2}
     clean, resumed = tmp_path / "clean", tmp_path / "resumed"
     encode(runner, source, clean, **settings)

@@ -1,4 +1,4 @@
-"""Weights, rules, sizes and extension, through the train stage."""
+"""Weights, rules, sizes and extension, through the train command."""
 
 import json
 import logging

@@ -4,7 +4,7 @@ import pytest
 
 import bpe_spark
 from bpe_spark import BpeSparkError
-from bpe_spark.dedup import driver as screening
+from bpe_spark.dedup import driver
 from bpe_spark.readers.discovery import plan
 from tests.shards.building import encode, make_texts, make_tokenizer, mix, traced, write_records
 
@@ -34,7 +34,7 @@ def checksums(manifest):
 
 def test_spark_and_a_dataframe_give_what_one_process_does(spark, runner, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_MIN_SPLIT_BYTES", 4096)
-    monkeypatch.setattr(screening, "HASHES_PER_PARTITION", 300)
+    monkeypatch.setattr(driver, "HASHES_PER_PARTITION", 300)
     (tmp_path / "ids.txt").write_text("\n".join(map(str, range(0, 600, 5))))
     corpus = write_records(tmp_path / "a.jsonl", RECORDS)
     options = OPTIONS | {"exclude_ids": tmp_path / "ids.txt"}
