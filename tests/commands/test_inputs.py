@@ -11,11 +11,11 @@ import bpe_spark
 from bpe_spark import BpeSparkError
 from bpe_spark.commands.arguments import RunArguments
 from bpe_spark.commands.run import run_command
-from bpe_spark.shards.writing.sharder import Sharder
 from tests.readers.reading import read, refusal
 from tests.support import ROOT, contents, make_texts, write_jsonl
 
 TOKENIZER = ROOT / "tests/stored/v1/tokenizers/byte-bpe"
+BALANCE = "bpe_spark.shards.writing.sharder.Sharder.balance"
 
 
 @pytest.mark.parametrize("codec", ["snappy", "lz4", "deflate"])
@@ -61,14 +61,14 @@ def stop(monkeypatch, name):
     def stopped(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Sharder, name, stopped)
+    monkeypatch.setattr(name, stopped)
     return pytest.raises(KeyboardInterrupt)
 
 
 def test_a_resume_keeps_the_table_s_version(spark, tmp_path, monkeypatch):
     table, output = tmp_path / "table", tmp_path / "out"
     write_deltalake(table, pa.table({"text": ["a", "b"]}))
-    with monkeypatch.context() as patch, stop(patch, "balance"):
+    with monkeypatch.context() as patch, stop(patch, BALANCE):
         bpe_spark.encode(spark, table, TOKENIZER, output)
     write_deltalake(table, pa.table({"text": ["c"]}), mode="overwrite")
     reading = bpe_spark.encode(spark, table, TOKENIZER, output)["input"]
@@ -95,7 +95,7 @@ def with_a_hole(data):
 def test_a_resume_redoes_what_is_damaged(spark, tmp_path, monkeypatch, caplog, pattern, damage):
     path = write_jsonl(tmp_path / "in.jsonl", [*make_texts(300), 5])
     options = {"shard_tokens": 8000, "shuffle": "parts" in pattern, "on_error": "skip"}
-    step = "write_shuffled" if "parts" in pattern else "balance"
+    step = "bpe_spark.mixing.writing._write_shuffled" if "parts" in pattern else BALANCE
     with monkeypatch.context() as patch, stop(patch, step):
         bpe_spark.encode(spark, path, TOKENIZER, tmp_path / "out", **options)
     for file in (tmp_path / "out").glob(pattern):
@@ -130,7 +130,7 @@ def test_run_replaces_nothing_until_all_is_complete(runner, tmp_path, monkeypatc
 
     run(vocab_size=[300, 320], weights=[1, 2])
     old = contents(output)
-    with monkeypatch.context() as patch, stop(patch, "balance"):
+    with monkeypatch.context() as patch, stop(patch, BALANCE):
         run(vocab_size=310)
     assert old.items() <= contents(output).items()
     run(vocab_size=310)
