@@ -17,6 +17,7 @@ from benchmarks import (
     records,
     scale,
     training,
+    windows,
 )
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
@@ -33,12 +34,14 @@ SUITES = {
     "parity": methods.parity,
     "fitting": methods.fitting,
     "kernel": encoding.kernel,
+    "calls": encoding.calls,
     "job": jobs.job,
     "shuffle": jobs.shuffle,
     "estimates": jobs.estimates,
     "records": records.records,
     "driver": records.driver,
     "chats": chats.chats,
+    "windows": windows.windows,
     "room": jobs.room,
     "upload": jobs.upload,
     "mix": mixing.mix,

@@ -22,7 +22,7 @@ def chats(bench: Bench) -> Table:
     table = Table(
         ["Template", "bpe-spark", "Our memory", "`datasets.map`", "Its memory", "Its time ÷ ours"]
     )
-    corpus = _conversations(bench)
+    corpus = conversations(bench)
     # `transformers` gives no mask without tags, so it gets the twin that has them.
     templates = {
         "SmolLM3's, with tags": (None, None),
@@ -64,7 +64,7 @@ def _theirs(bench: Bench, corpus: Path, file: Path | None) -> Run:
     return run
 
 
-def _conversations(bench: Bench) -> Path:
+def conversations(bench: Bench) -> Path:
     """The documents of *text*, cut into turns. None spells a special token."""
     folder = bench.work / "chats"
     if not folder.exists():

@@ -2,18 +2,26 @@
 
 import json
 from functools import partial
+from itertools import product
 from os.path import getsize
 from pathlib import Path
+from statistics import median
 
 from benchmarks.corpora import megabytes_in
 from benchmarks.harness import Bench, ProgramError, Run, require
 from benchmarks.report import Table
-from benchmarks.vocabularies import vocabularies
+from benchmarks.vocabularies import llama3_file, vocabularies
 from bpe_spark import Tokenizer
 
 _REFERENCE = "tokenizers-1.0"
 _PEERS = ("gigatoken", "snaptokens", "fastokens", "tokie", _REFERENCE)
 _FILE_STEPS = {"text": 4, "code": 16}
+_CALLS = {
+    "line": "`encode` a line",
+    "decode line": "`decode` a line",
+    "decode lists": "`decode` a document from a list",
+    "decode arrays": "`decode` a document from an array",
+}
 
 
 def kernel(bench: Bench) -> Table:
@@ -47,8 +55,30 @@ def kernel(bench: Bench) -> Table:
     return table
 
 
+def calls(bench: Bench) -> Table:
+    """Time single calls of `encode` and `decode` with Llama 3."""
+    tools = ("bpe-spark", "gigatoken", "snaptokens", "fastokens", _REFERENCE)
+    table = Table(["Call", "Corpus", *tools, "Ours ÷ fastest"])
+    for corpus, step in _FILE_STEPS.items():
+        given = {"tokenizer": llama3_file(), "files": bench.corpora.files(corpus)[1::step]}
+        runs: dict[str, list[Run]] = {tool: [] for tool in tools}
+        for _, tool in product(range(bench.repeats), tools):
+            runs[tool].append(bench.peer(tool, "short_calls", tool=_module_of(tool), **given))
+            last = runs[tool][-1]
+            require(last.facts["is_right"] and _agree(last, runs["bpe-spark"][0]), tool)
+        for key, call in _CALLS.items():
+            ours, *peers = (median(run.facts[key] for run in runs[tool]) for tool in tools)
+            cells = (f"{seconds * 1e6:.1f}" for seconds in (ours, *peers))
+            table.add(call, corpus, *cells, f"{ours / min(peers):.2f}")
+    return table
+
+
+def _module_of(tool: str) -> str:
+    return tool.removesuffix("-1.0").replace("-", "_")
+
+
 def encode_with(bench: Bench, tool: str, tokenizer: Path, files: list[Path], **more: object) -> Run:
-    name = tool.removesuffix("-1.0").replace("-", "_")
+    name = _module_of(tool)
     return bench.peer(tool, "encode", tool=name, tokenizer=tokenizer, files=files, **more)
 
 

@@ -4,6 +4,8 @@ A function's result is printed as JSON. Encoders time themselves, after loading 
 the texts, from Python strings to one NumPy array a batch, and report a digest of their IDs.
 """
 
+import gc
+import importlib
 import json
 import os
 import sys
@@ -223,6 +225,57 @@ def _tiktoken_encoder(tokenizer: str, regex: str | None, nfc: bool) -> Encoder:
     )
     return lambda batch: np.concatenate(
         [loaded.encode_to_numpy(unicodedata.normalize("NFC", t) if nfc else t) for t in batch]
+    )
+
+
+def short_calls(tool: str, tokenizer: str, files: list[str]) -> Facts:
+    """Time one call for each line or document, on one core. Encoding meets each line once."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    import numpy as np
+    import xxhash
+
+    encode_one, decode_one = _single_calls(tool, tokenizer)
+    documents, digest, facts = list(_texts(files))[::8], xxhash.xxh3_64(), {}
+
+    def timed(name: str, call: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        gc.disable()
+        started = time.perf_counter()
+        for item in items:
+            call(item)
+        facts[name] = (time.perf_counter() - started) / len(items)
+        gc.enable()
+        return list(map(call, items))
+
+    lines = [line for text in documents for line in text.splitlines() if line.strip()][:200_000]
+    decode_one(list(encode_one("Build the tables. Этого нет в корпусе.")) * 200_000)
+    rows = [list(map(int, ids)) for ids in timed("line", encode_one, lines)]
+    facts["is_right"] = timed("decode line", decode_one, rows) == lines
+    rows = [list(map(int, encode_one(text))) for text in documents]
+    facts["is_right"] &= timed("decode lists", decode_one, rows) == documents
+    arrays = [np.array(ids, np.uint32) for ids in rows]
+    decode_one(arrays[0])
+    facts["is_right"] &= timed("decode arrays", decode_one, arrays) == documents
+    digest.update(np.concatenate(arrays))
+    return facts | {"digest": digest.hexdigest()}
+
+
+def _single_calls(tool: str, path: str) -> tuple[Callable[[str], Any], Callable[[Any], str]]:
+    """Return a tool's calls from a string to a list of IDs, and back to a string."""
+    if tool == "bpe_spark":
+        from bpe_spark import Tokenizer
+
+        ours = Tokenizer.load(path)
+        return lambda text: ours.encode(text, allow_special=True), lambda ids: ours.decode(ids)
+    module = importlib.import_module(tool)
+    if tool == "gigatoken":
+        giga = module.Tokenizer(path)
+        return lambda text: giga.encode(text).tolist(), lambda ids: giga.decode(ids).decode()
+    loaded = module.Tokenizer.from_file(path)
+    if tool == "tokenizers":
+        loaded = loaded.compile()
+    return (
+        lambda text: loaded.encode(text, add_special_tokens=False).ids,
+        lambda ids: loaded.decode(ids, skip_special_tokens=False),
     )
 
 

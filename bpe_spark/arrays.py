@@ -1,6 +1,7 @@
 """The array types that modules share, `Texts` for a batch of byte strings, and small helpers."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -52,6 +53,22 @@ def offsets_of(lengths: Array | list[int]) -> I64:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def ranges_across(offsets: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each item that holds some of these positions: its index, and their range in it.
+
+    An array's `data` serves as `offsets`, and is searched several times as fast as the array.
+
+    >>> list(ranges_across([0, 2, 2, 5], 1, 9))
+    [(0, 1, 2), (2, 0, 3)]
+    """
+    stop = min(stop, offsets[-1])
+    while start < stop:
+        index = bisect_right(offsets, start) - 1
+        low, high = offsets[index], offsets[index + 1]
+        yield index, start - low, min(stop, high) - low
+        start = high
 
 
 @dataclass(frozen=True, eq=False)

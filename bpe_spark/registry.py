@@ -1,12 +1,14 @@
 """Tables of the things that come in kinds: formats, patterns, models and pair tables."""
 
 from collections.abc import Callable
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, NoReturn, TypeVar
 
 from bpe_spark.errors import refusal
 
 Entry = TypeVar("Entry")
+_resolve = cache(resolve_name)
 
 
 class Registry(dict[str, Entry]):
@@ -25,4 +27,4 @@ def deferred(path: str, *first: Any) -> Callable[..., Any]:
 
     `first` are passed ahead of the call's arguments.
     """
-    return lambda *rest: resolve_name(f"bpe_spark.{path}")(*first, *rest)
+    return lambda *rest: _resolve(f"bpe_spark.{path}")(*first, *rest)

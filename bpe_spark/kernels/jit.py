@@ -25,10 +25,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from (bpe_spark[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, *, nogil: bool = True) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
     key = cache_key(function.__module__)
-    return cast(Function, compile_cached(function, private_folder("kernels") / key, CARRIED / key))
+    folders = private_folder("kernels") / key, CARRIED / key
+    return cast(Function, compile_cached(function, *folders, nogil=nogil))
+
+
+def kernel_with_gil(function: Function) -> Function:
+    """Compile a kernel that keeps Python's lock, since it reads objects that may change."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: Function) -> Function:

@@ -78,12 +78,20 @@ class _KernelCache:
         return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
 
 
-def compile_cached(function: Any, folder: Path, bundled: Path) -> Any:
+def compile_cached(function: Any, folder: Path, bundled: Path, *, nogil: bool) -> Any:
     """Compile a function on its first call, unless `bundled` or `folder` has its machine code."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS | {"nogil": nogil})(function)
     compiled._cache = _KernelCache(function, folder, bundled)
     compiled.compile = partial(compiled._cache.one_at_a_time, compiled.compile)
     return compiled
+
+
+def bind(compiled: Any, *arguments: Any) -> Callable[[], Any]:
+    """Fix all of a kernel's arguments, so that a call need not work out their types again.
+
+    For the encoder's tuples of arrays, that takes far longer than encoding a line.
+    """
+    return partial(compiled.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
 
 def compile_step(function: Any, *, inlined: bool) -> Any:
@@ -167,6 +175,20 @@ def _string_at(_: Any, address: Any) -> Any:
     return types.UniTuple(types.int64, 3)(types.int64), generate
 
 
+def _list_item(_: Any, address: Any, index: Any) -> Any:
+    """Return an item of the list with this `id`, or -1 if it is no int64. It needs the GIL."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        python = context.get_python_api(builder)
+        item = python.list_getitem(builder.inttoptr(values[0], python.pyobj), values[1])
+        number = python.long_as_longlong(item)
+        with builder.if_then(builder.icmp_signed("==", number, number.type(-1)), likely=False):
+            python.err_clear()
+        return number
+
+    return types.int64(types.int64, types.int64), generate
+
+
 def _array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
     """Return an array over memory that the caller keeps alive."""
     kind = types.Array(dtype.instance_type, 1, "C")
@@ -184,6 +206,7 @@ def _array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
 
 
 string_at: Callable[[int], tuple[int, int, int]] = intrinsic(_string_at)
+list_item: Callable[[int, int], int] = intrinsic(_list_item)
 array_at: Callable[[int, int, Any], Any] = intrinsic(_array_at)
 
 

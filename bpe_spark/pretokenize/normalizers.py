@@ -69,10 +69,3 @@ def with_prefix_space(texts: Texts, chosen: Array) -> Texts:
     """Put a space before each text whose entry in `chosen` is true."""
     data = np.insert(texts.data, texts.offsets[:-1][chosen], ord(" "))
     return Texts(data, texts.offsets + offsets_of(chosen))
-
-
-def without_prefix_space(texts: Texts) -> Texts:
-    """Remove one leading space from each text that has one."""
-    spaced = start_with_space(texts)
-    data = np.delete(texts.data, texts.offsets[:-1][spaced])
-    return Texts(data, texts.offsets - offsets_of(spaced))

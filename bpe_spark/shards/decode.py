@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.arrays import I64, Array, offsets_of, ranges_across
 from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import unframe
 from bpe_spark.shards.folder import ShardFolder
@@ -14,7 +14,7 @@ from bpe_spark.shards.loss_mask import marked_text
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.shards.provenance import read_origins
-from bpe_spark.shards.reader import ranges_in, spans_of
+from bpe_spark.shards.reader import spans_of
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import verify_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -37,7 +37,9 @@ def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
             "{} has {:,} {} in its {} split. Lower the range.", folder, offsets[-1], unit, split
         )
     ranges = list(
-        ranges_in(offsets, *((wanted.start, wanted.stop) if wanted else (0, offsets[-1])))
+        ranges_across(
+            offsets.data, *((wanted.start, wanted.stop) if wanted else (0, offsets.data[-1]))
+        )
     )
     shard_format = FORMATS[shard_folder.layout.format]()
     names = {name for number, _, _ in ranges for name in shard_format.names(shards[number])}

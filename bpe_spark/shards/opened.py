@@ -1,13 +1,14 @@
 """Read one shard's documents and stored tokens, whatever its format and packing."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import I64, Array, offsets_of
-from bpe_spark.pretokenize.ranges import bounds_within, mask_at
+from bpe_spark.arrays import I64, Array, offsets_of, ranges_across
+from bpe_spark.pretokenize.ranges import bounds_within
 from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.rebatch import in_sizes
 from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
@@ -48,11 +49,22 @@ class OpenShard:
             return np.array([0, self.shard.tokens])
         return loss_bounds(*read_loss(self.shard))
 
-    def loss_mask(self, fragments: Fragments) -> I64:
-        sizes, is_real = np.diff(fragments.offsets), fragments.documents != PADDING
-        shifts = self.offsets[fragments.documents] + fragments.skipped - offsets_of(sizes)[:-1]
-        places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
-        return np.where(np.repeat(is_real, sizes), mask_at(self.loss, places), 0)
+    def walk_fragments(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Divide a range of stored tokens as `fragments` does, with no array made.
+
+        Yield each fragment's size, and its position as `offsets` count, or PADDING.
+        """
+        offsets, positions = self._fragment_positions
+        for index, low, high in ranges_across(offsets, start, stop):
+            yield high - low, PADDING if positions[index] == PADDING else positions[index] + low
+
+    def learned(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Yield the ranges with loss among these positions, counted from `start`."""
+        bounds = self.loss.data
+        index = bisect_right(bounds, start) & ~1
+        while index < len(bounds) and bounds[index] < stop:
+            yield max(bounds[index], start) - start, min(bounds[index + 1], stop) - start
+            index += 2
 
     def loss_within(self, document: int, start: int, stop: int) -> I64:
         """Return the loss bounds in a range of a document's tokens, counted from its `start`."""
@@ -138,3 +150,11 @@ class OpenShard:
     @cached_property
     def _best_fit_fragments(self) -> Fragments:
         return fragments_of(np.diff(self.offsets), self._placement, self._width)
+
+    @cached_property
+    def _fragment_positions(self) -> tuple[memoryview, memoryview]:
+        if not self.shard.layout.is_best_fit:
+            return self.offsets.data, self.offsets.data
+        offsets, documents, skipped, _ = self._best_fit_fragments
+        positions = np.where(documents == PADDING, PADDING, self.offsets[documents] + skipped)
+        return offsets.data, positions.data

@@ -6,7 +6,7 @@ conversation keeps its ranges of loss.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,12 +46,19 @@ class Provenance(NamedTuple):
 
 
 @contextmanager
-def table_writer(shard: Shard, name: str, schema: pa.Schema) -> Iterator[Callable[[Batch], None]]:
+def table_writer(
+    shard: Shard, name: str, schema: pa.Schema, **pages: Any
+) -> Iterator[Callable[[Batch], None]]:
     """Write the schema's columns of each batch as a row group."""
     with (
         shard.create(name) as file,
         pq.ParquetWriter(
-            file, schema, compression="zstd", use_dictionary=_REPEATING, write_statistics=False
+            file,
+            schema,
+            compression="zstd",
+            use_dictionary=_REPEATING,
+            write_statistics=False,
+            **pages,
         ) as writer,
     ):
         yield lambda batch: writer.write_batch(batch.select(schema.names).cast(schema))

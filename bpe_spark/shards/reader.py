@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.arrays import I64, offsets_of, ranges_across
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.pretokenize.ranges import mask_at
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.holdout import Holdouts
 from bpe_spark.shards.loss_mask import MASK, NO_LABEL
@@ -20,6 +19,7 @@ from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
 
 _FILLS = {"input_ids": 0, "labels": NO_LABEL, "attention_mask": 0, "position_ids": 0}
+_Fragment = tuple[OpenShard, int, int]  # with its size and position: see `walk_fragments`
 
 
 class Span(NamedTuple):
@@ -43,7 +43,7 @@ class ShardReader:
     folder has loss masks, so has each item: `loss_mask` is 1 at each token that is learned. Windows
     run across documents, shards and folders; with best-fit packing they are the rows.
 
-    Local files are memory-mapped when first read. Parquet is decoded a row group at a time, and a
+    Local files are memory-mapped when first read. Parquet is decoded a page at a time, and a
     remote folder is read by ranges. A pickled reader holds no tokens. If a folder is overwritten
     meanwhile, an item is either the old one or an error that says so.
 
@@ -106,36 +106,26 @@ class ShardReader:
 
     def __getitem__(self, index: int) -> dict[str, I64]:
         index, length = self._checked(index), self.sequence_length
-        loss_mask = None
         if length is None:
             shard, document = self._locate(self._document_offsets, index)
             input_ids = shard.documents(document, document + 1)[0].astype(np.int64)
-            if self._has_mask:
-                bounds = shard.loss_within(document, 0, len(input_ids))
-                loss_mask = mask_at(bounds, np.arange(len(input_ids)))
-            return self._item(input_ids, np.array([len(input_ids)]), np.array([True]), loss_mask)
-        ranges = list(self._ranges(index * length, (index + 1) * length))
-        tokens = [self._open(number).read(start, stop) for number, start, stop in ranges]
-        fill = self.layout.pad_id if self.layout.pack else self.layout.eos_id
-        input_ids, count = np.full(length, fill or 0, np.int64), sum(map(len, tokens))
-        np.concatenate(tokens, out=input_ids[:count])
-        sizes, are_real = np.array([count]), np.array([True])
-        if self.boundaries or self.layout.is_best_fit or self._has_mask:
-            shard_fragments = [
-                self._open(number).fragments(start, stop) for number, start, stop in ranges
-            ]
-            sizes = np.concatenate([np.diff(fragments.offsets) for fragments in shard_fragments])
-            are_real = np.concatenate(
-                [fragments.documents != PADDING for fragments in shard_fragments]
-            )
-        if self._has_mask:
-            masks = [
-                self._open(number).loss_mask(fragments)
-                for (number, _, _), fragments in zip(ranges, shard_fragments, strict=True)
-            ]
-            loss_mask = np.concatenate([*masks, np.zeros(length - count, np.int64)])
-        sizes, are_real = np.append(sizes, length - count), np.append(are_real, False)
-        return self._item(input_ids, sizes, are_real, loss_mask)
+            return self._item(input_ids, [(shard, len(input_ids), shard.offsets.data[document])])
+        input_ids, filled = np.empty(length, np.int64), 0
+        fragments: list[_Fragment] = []
+        for number, start, stop in self._ranges(index * length, (index + 1) * length):
+            shard = self._open(number)
+            input_ids[filled : filled + stop - start] = shard.read(start, stop)
+            filled += stop - start
+            if self.boundaries or self.layout.is_best_fit:
+                fragments += [(shard, *fragment) for fragment in shard.walk_fragments(start, stop)]
+            else:  # the documents need not be told apart
+                fragments.append((shard, stop - start, start))
+        if filled < length:
+            input_ids[filled:] = (
+                self.layout.pad_id if self.layout.pack else self.layout.eos_id
+            ) or 0
+            fragments.append((shard, length - filled, PADDING))
+        return self._item(input_ids, fragments)
 
     def __iter__(self) -> Iterator[dict[str, I64]]:
         return (self[index] for index in range(len(self)))
@@ -163,47 +153,49 @@ class ShardReader:
             spans += spans_of(shard, shard.fragments(start, stop), shift, first_document)
         return spans
 
-    def _item(
-        self, input_ids: I64, sizes: I64, are_real: Array, loss_mask: I64 | None
-    ) -> dict[str, I64]:
-        """Make an item's arrays. `sizes` are those of its documents and runs of padding."""
-        mask = np.repeat(are_real.astype(np.int64), sizes)
-        labels = np.where(mask if loss_mask is None else loss_mask, input_ids, NO_LABEL)
-        item = {"input_ids": input_ids, "labels": labels}
-        if self.boundaries:  # given any attention_mask, transformers lets documents see each other
-            starts = offsets_of(sizes)[:-1]
-            item["position_ids"] = (np.arange(len(mask)) - np.repeat(starts, sizes)) * mask
-            item["document_ids"] = np.repeat(np.cumsum(are_real), sizes) * mask
-            labels[starts[are_real]] = NO_LABEL  # or the document before would predict it
-        else:
-            item["attention_mask"] = mask
-        return item if loss_mask is None else item | {MASK: loss_mask}
+    def _item(self, input_ids: I64, fragments: list[_Fragment]) -> dict[str, I64]:
+        """Make an item's arrays a fragment at a time, which is quickest for the usual few."""
+        # Given any attention_mask, transformers lets documents see each other.
+        names = ["position_ids", "document_ids"] if self.boundaries else ["attention_mask"]
+        item = {"input_ids": input_ids, "labels": input_ids.copy()}
+        for name in [*names, MASK] if self._has_mask else names:
+            item[name] = np.zeros(len(input_ids), np.int64)
+        labels, start, documents = item["labels"], 0, 0
+        for shard, size, position in fragments:
+            stop = start + size
+            if position == PADDING or self._has_mask:
+                labels[start:stop] = NO_LABEL
+            if position != PADDING:
+                for low, high in shard.learned(position, position + size) if self._has_mask else ():
+                    learned = slice(start + low, start + high)
+                    labels[learned], item[MASK][learned] = input_ids[learned], 1
+                if self.boundaries:
+                    documents += 1
+                    item["position_ids"][start:stop] = np.arange(size)
+                    item["document_ids"][start:stop] = documents
+                    labels[start] = NO_LABEL  # or the document before would predict it
+                else:
+                    item["attention_mask"][start:stop] = 1
+            start = stop
+        return item
 
     def _checked(self, index: int) -> int:
-        if not -len(self) <= (index := operator.index(index)) < len(self):
-            raise IndexError(f"There is no item {index} among {len(self)}.")
-        return index % len(self)
+        index, count = operator.index(index), len(self)
+        if not -count <= index < count:
+            raise IndexError(f"There is no item {index} among {count}.")
+        return index % count
 
     def _ranges(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        return ranges_in(self._token_offsets, start, stop)
+        return ranges_across(self._token_offsets.data, start, stop)
 
     def _locate(self, offsets: I64, position: int) -> tuple[OpenShard, int]:
-        number, within, _ = next(ranges_in(offsets, position, position + 1))
+        number, within, _ = next(ranges_across(offsets.data, position, position + 1))
         return self._open(number), within
 
     def _open(self, number: int) -> OpenShard:
         if number not in self._readers:
             self._readers[number] = OpenShard(self._shards[number])
         return self._readers[number]
-
-
-def ranges_in(offsets: I64, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Yield the number of each shard that holds some of these positions, and their range in it."""
-    while start < min(stop, offsets[-1]):
-        number = int(offsets.searchsorted(start, "right")) - 1
-        low, high = offsets[number : number + 2].tolist()
-        yield number, start - low, min(stop, high) - low
-        start = high
 
 
 def spans_of(shard: OpenShard, fragments: Fragments, shift: int, first_document: int) -> list[Span]:

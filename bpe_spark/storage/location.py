@@ -21,6 +21,7 @@ from bpe_spark.storage.remote import AZURE_PROTOCOLS, RemoteReader, copy_azure_b
 from bpe_spark.storage.scopes import StorageOptions, option_example, options_for, scoped
 
 PathLike = str | os.PathLike[str]
+ReadRange = Callable[[int, int], bytes]
 Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".bpe-spark-tmp-"
@@ -163,6 +164,17 @@ class Location:
         return self.attempt(
             "read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=end))
         )
+
+    def pinned_reader(self) -> ReadRange | None:
+        """Return a function that reads a range in one request, which fails if the file has changed.
+
+        Only S3's client sends such a condition. The function does not retry.
+        """
+        if self.protocol not in ("s3", "s3a"):
+            return None
+        file = self.attempt("read", lambda: self.fs.open(self.path, cache_type="none"))
+        read: ReadRange = file.cache.fetcher
+        return read
 
     @contextmanager
     def open(self, *, is_read_whole: bool = False) -> Iterator[IO[bytes]]:

@@ -8,6 +8,7 @@ from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import Mode
 
 Piece = tuple[bytes, list[int]]  # its text and its IDs
+Spans = list[tuple[int, int]]  # for each token, where it starts and ends in a string
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,8 @@ class Encoded:
 class Engine(Protocol):
     """Encodes and decodes for a `Tokenizer`.
 
-    The `Tokenizer` checks IDs and modes first, and lets only one thread at a time encode.
+    The `Tokenizer` checks modes first, and lets only one thread at a time encode. It checks IDs for
+    a library, and our own `decode` returns None if one has no token.
     """
 
     name: str
@@ -45,4 +47,5 @@ class Engine(Protocol):
     def tokenizer_json(self) -> bytes | None: ...
     def encode(self, texts: Texts, allow_special: bool, mode: Mode) -> Encoded: ...
     def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]: ...
-    def decode(self, ids: Array, offsets: I64) -> Texts: ...
+    def offsets(self, text: str, allow_special: bool, mode: Mode) -> tuple[list[int], Spans]: ...
+    def decode(self, ids: Array, offsets: I64) -> Texts | None: ...

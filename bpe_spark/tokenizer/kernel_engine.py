@@ -4,25 +4,20 @@ import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from bpe_spark.arrays import I64, PADDING, Array, Texts
-from bpe_spark.pretokenize.normalizers import without_prefix_space
-from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.arrays import I64, Array, Texts
+from bpe_spark.tokenizer.decoder import Decoder
+from bpe_spark.tokenizer.engine import Encoded, Piece, Spans
 from bpe_spark.tokenizer.io.hugging_face import writing
 from bpe_spark.tokenizer.io.native import write_model
 from bpe_spark.tokenizer.models.byte_bpe import unspell
-from bpe_spark.tokenizer.models.kinds import NEVER
-from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
+from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.offsets import spans_of
 from bpe_spark.tokenizer.options import Mode
 
 if TYPE_CHECKING:
     from bpe_spark.tokenizer.encoder.added_tokens import Cut
     from bpe_spark.tokenizer.encoder.pipeline import Pipeline
-
-# Fewer IDs than this decode faster in Python than pyarrow can be imported or called.
-_FEW_IDS = 1 << 12
-_MANY_IDS = 1 << 18
+    from bpe_spark.tokenizer.encoder.short_text import ShortTextEncoder
 
 
 class KernelEngine:
@@ -70,55 +65,20 @@ class KernelEngine:
     def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
         return self._pipeline.pieces(text, allow_special, mode)
 
-    def decode(self, ids: Array, offsets: I64) -> Texts:
-        texts = self._decode_in_chunks(ids, offsets)
-        is_spaced = self.model.prefix != NEVER and not self.model.traits.of_bytes
-        return without_prefix_space(texts) if is_spaced else texts
+    def offsets(self, text: str, allow_special: bool, mode: Mode) -> tuple[list[int], Spans]:
+        pieces = self.pieces(Texts.of([text.encode()]), allow_special, mode)
+        return [id_ for _, ids in pieces for id_ in ids], spans_of(self.model, text, pieces)
 
-    def _decode_in_chunks(self, ids: Array, offsets: I64) -> Texts:
-        """Decode a chunk at a time, since each ID takes some 30 bytes while it is decoded."""
-        if len(ids) <= _MANY_IDS:
-            return self._decode(ids, offsets)
-        data, ends = bytearray(), np.zeros(len(offsets), np.int64)
-        for start in range(0, len(ids), _MANY_IDS):
-            stop = min(start + _MANY_IDS, len(ids))
-            first, last = offsets.searchsorted([start, stop], "right")
-            # The ID before says whether a space comes first, unless a text starts here.
-            before = int(start > offsets[first - 1])
-            bounds = (
-                np.concatenate([[start - before], offsets[first:last], [stop]]) - start + before
-            )
-            part = self._decode(ids[start - before : stop], bounds)
-            skipped = len(self.tokens[ids[start - 1]]) if before else 0
-            ends[first:last] = part.offsets[1:-1] - skipped + len(data)
-            data += part.data[skipped : part.nbytes].data
-        data += bytes(PADDING)
-        return Texts(np.frombuffer(data, np.uint8), ends)
-
-    def _decode(self, ids: Array, offsets: I64) -> Texts:
-        """Join the tokens' bytes, with a space between words if the tokens hold no spaces."""
-        if self.model.word_edges is not None:
-            edges = self.model.word_edges[ids]
-            spaced = np.zeros(len(ids) + 1, bool)
-            spaced[1:-1] = edges[:-1] & ENDS_WORD | edges[1:] & STARTS_WORD
-            spaced[offsets] = False
-            ids = ids.astype(np.int64) + len(self.tokens) * spaced[:-1]
-        if len(ids) < _FEW_IDS:
-            tokens = Texts.of(map(self._spellings.__getitem__, ids.tolist()))
-        else:
-            tokens = self._spelling_texts.take(ids)
-        return Texts(tokens.data, tokens.offsets[offsets])
+    def decode(self, ids: Array, offsets: I64) -> Texts | None:
+        return self.decoder.decode_texts(ids, offsets)
 
     @cached_property
-    def _spellings(self) -> list[bytes]:
-        """Each token's bytes. If the model keeps no spaces, all follow again after a space."""
-        if self.model.traits.keeps_spaces:
-            return self.tokens
-        return [*self.tokens, *(b" " + token for token in self.tokens)]
+    def decoder(self) -> Decoder:
+        return Decoder(self.model)
 
     @cached_property
-    def _spelling_texts(self) -> Texts:
-        return Texts.of(self._spellings)
+    def short_texts(self) -> "ShortTextEncoder":
+        return self._pipeline.short_text_encoder()
 
     @cached_property
     def _ids_by_name(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bpe_spark.arrays import I64, Array, Texts, offsets_of
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.tokenizer.engine import Encoded, Piece
+from bpe_spark.tokenizer.engine import Encoded, Piece, Spans
 from bpe_spark.tokenizer.io.common import without_randomness
 from bpe_spark.tokenizer.io.sentencepiece import proto
 from bpe_spark.tokenizer.io.sentencepiece.reading import ModelProto
@@ -93,19 +93,26 @@ class LibraryEngine:
         ids = self.encode(text, allow_special, mode).ids.tolist()
         return [(self.tokens[id_], [id_]) for id_ in ids]
 
+    def offsets(self, text: str, allow_special: bool, mode: Mode) -> tuple[list[int], Spans]:
+        (encoding,) = self._encodings([text], allow_special, with_offsets=True)
+        return list(map(int, encoding.ids)), [(int(a), int(b)) for a, b in encoding.offsets]
+
     def decode(self, ids: Array, offsets: I64) -> Texts:
         rows = (ids[start:end].tolist() for start, end in pairwise(offsets.tolist()))
         return Texts.of(
             self._library.decode(row, skip_special_tokens=False).encode() for row in rows
         )
 
-    def _encodings(self, strings: list[str], allow_special: bool) -> Any:
+    def _encodings(
+        self, strings: list[str], allow_special: bool, with_offsets: bool = False
+    ) -> Any:
         if self._is_compiled:
             return self._library.encode_batch(
                 strings, add_special_tokens=False, encode_special_tokens=not allow_special
             )
         self._library.encode_special_tokens = not allow_special
-        return self._library.encode_batch_fast(strings, add_special_tokens=False)
+        encode = self._library.encode_batch if with_offsets else self._library.encode_batch_fast
+        return encode(strings, add_special_tokens=False)
 
 
 def _kind_of(model: dict[str, Any]) -> str:
@@ -173,6 +180,12 @@ class SentencePieceEngine:
     def pieces(self, text: Texts, allow_special: bool, mode: Mode) -> list[Piece]:
         ids = self.encode(text, allow_special, mode).ids.tolist()
         return [(self.tokens[id_], [id_]) for id_ in ids]
+
+    def offsets(self, text: str, allow_special: bool, mode: Mode) -> tuple[list[int], Spans]:
+        raise BpeSparkError(
+            "A tokenizer that runs on the sentencepiece library gives no offsets. "
+            "Load the model's tokenizer.json."
+        )
 
     def decode(self, ids: Array, offsets: I64) -> Texts:
         return Texts.of(

@@ -5,14 +5,14 @@ read that memory in place. `str.encode` is the plain version.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from bpe_spark.arrays import I64, PADDING, U8, U32, Array, Texts
 from bpe_spark.kernels.intrinsics import NARROWED, get, narrow, put, store64
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.kernels.numba_private import array_at, string_at
+from bpe_spark.kernels.numba_private import array_at, bind, string_at
 from bpe_spark.pretokenize.characters import write_character
 
 _TABLED = 1 << 16
@@ -29,6 +29,11 @@ def packed_strings(strings: Sequence[str]) -> Texts | None:
     data = np.empty(_most_bytes(addresses) + PADDING, np.uint8)
     offsets = np.zeros(len(strings) + 1, np.int64)
     return Texts(data, offsets) if _pack(_encodings(), addresses, data, offsets) else None
+
+
+def bound_packer(addresses: I64, texts: Texts) -> Callable[[], bool]:
+    """Return a call that does as `packed_strings` does, into `texts`, which must have room."""
+    return bind(_pack, _encodings(), addresses, texts.data, texts.offsets)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from bpe_spark.arrays import I64, U32, Array, Texts
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.storage import Location, PathLike, StorageOptions
-from bpe_spark.tokenizer.engine import Encoded, Engine, Piece
+from bpe_spark.tokenizer.engine import Encoded, Engine, Piece, Spans
 from bpe_spark.tokenizer.flat import encode_in_groups, utf8
 from bpe_spark.tokenizer.io.bos import Bos
 from bpe_spark.tokenizer.io.hugging_face.model_setup import ChatFiles
@@ -25,12 +25,14 @@ from bpe_spark.tokenizer.locks import ForkSafeLock
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.subword import Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleOverrides
+from bpe_spark.tokenizer.stream import DecodeStream
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
+Ids = Sequence[int] | Array
 _PLAIN = Mode()
 
 
@@ -52,6 +54,7 @@ class Tokenizer:
         self, engine: Engine, origin: Origin | None = None, bos: Bos | None = None
     ) -> None:
         self._engine, self.origin, self._bos = engine, origin or Origin(), bos or Bos()
+        self._kernel = engine if isinstance(engine, KernelEngine) else None
         self._lock = ForkSafeLock()
         self._engines = [engine]  # one for each thread of `encode_flat`
 
@@ -205,9 +208,28 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> list[int]:
+        if self._kernel and not dropout and not seed and segmentation == DEFAULT:
+            with self._lock.lock:  # held too briefly to keep a fork waiting
+                if (quick := self._kernel.short_texts.encode(text, allow_special)) is not None:
+                    return quick
         mode = self._mode(dropout, seed, segmentation)
         ids: list[int] = self._encode(Texts.of([utf8(text)]), allow_special, mode).ids.tolist()
         return ids
+
+    def encode_with_offsets(
+        self,
+        text: str,
+        *,
+        allow_special: bool = False,
+        dropout: float = 0.0,
+        seed: int = 0,
+        segmentation: str = DEFAULT,
+    ) -> tuple[list[int], Spans]:
+        """Return the IDs, and for each a `(start, end)` such that `text[start:end]` gave it."""
+        mode = self._mode(dropout, seed, segmentation)
+        utf8(text)
+        with self._lock:
+            return self._engine.offsets(text, allow_special, mode)
 
     def encode_batch(
         self,
@@ -247,8 +269,8 @@ class Tokenizer:
             raise BpeSparkError(f"threads cannot be {threads!r}. Give a whole number, at least 1.")
         mode = self._mode(dropout, seed, segmentation)
         with self._lock:
-            while len(self._engines) < threads and isinstance(self._engine, KernelEngine):
-                self._engines.append(self._engine.thread_copy())
+            while len(self._engines) < threads and self._kernel:
+                self._engines.append(self._kernel.thread_copy())
             encoders = [
                 partial(engine.encode, allow_special=allow_special, mode=mode)
                 for engine in self._engines[:threads]
@@ -295,17 +317,28 @@ class Tokenizer:
         with self._lock:
             return self._engine.pieces(Texts.of([utf8(text)]), allow_special, mode)
 
-    def decode(self, ids: Sequence[int] | Array) -> str:
+    def decode(self, ids: Ids, *, skip_special_tokens: bool = False) -> str:
         """Return the text of the IDs, with U+FFFD where they start or end inside a character."""
-        return self.decode_bytes(ids).decode(errors="replace")
+        return str(self._decode(ids, skip_special_tokens), "utf-8", "replace")
 
-    def decode_bytes(self, ids: Sequence[int] | Array) -> bytes:
-        return self.decode_texts(ids, np.array([0, len(ids)])).to_list()[0]
+    def decode_bytes(self, ids: Ids, *, skip_special_tokens: bool = False) -> bytes:
+        return bytes(self._decode(ids, skip_special_tokens))
 
-    def decode_texts(self, ids: Sequence[int] | Array, offsets: I64) -> Texts:
+    def decode_stream(self, *, skip_special_tokens: bool = False) -> DecodeStream:
+        """Return a decoder that takes one ID at a time, as a model generates them."""
+        decode_bytes = partial(self.decode_bytes, skip_special_tokens=skip_special_tokens)
+        return DecodeStream(decode_bytes, is_exact=self._kernel is not None)
+
+    def decode_texts(self, ids: Ids, offsets: I64) -> Texts:
         """Decode a batch: text i comes from `ids[offsets[i] : offsets[i + 1]]`."""
-        used = self._checked(ids[offsets[0] : offsets[-1]])
-        return self._engine.decode(used, offsets - offsets[0])
+        ids = _as_array(ids[offsets[0] : offsets[-1]])
+        texts = self._engine.decode(
+            ids if self._kernel else self._checked(ids), offsets - offsets[0]
+        )
+        if texts is None:
+            self._checked(ids)
+        assert texts is not None
+        return texts
 
     def __reduce__(self) -> tuple[Any, ...]:
         state: dict[str, Any] = {"_bos": self._bos}
@@ -334,6 +367,12 @@ class Tokenizer:
             return np.ones(self.vocab_size, bool)
         return np.fromiter(map(bool, self._engine.tokens), bool)
 
+    @cached_property
+    def _is_special(self) -> Array:
+        is_special = np.zeros(self.vocab_size, bool)
+        is_special[list(self._engine.special_tokens.values())] = True
+        return is_special
+
     def _mode(self, dropout: float, seed: int, segmentation: str) -> Mode:
         if not dropout and not seed and segmentation == DEFAULT:  # checks would slow a short text
             return _PLAIN
@@ -345,11 +384,17 @@ class Tokenizer:
         with self._lock:
             return self._engine.encode(texts, allow_special, mode)
 
-    def _checked(self, ids: Sequence[int] | Array) -> Array:
+    def _decode(self, ids: Ids, skip_special_tokens: bool) -> bytes | memoryview:
+        if skip_special_tokens:
+            ids = self._checked(ids)
+            ids = ids[~self._is_special[ids]]
+        if self._kernel and (data := self._kernel.decoder.decode(ids)) is not None:
+            return data
+        return self.decode_texts(ids, np.array([0, len(ids)])).to_list()[0]
+
+    def _checked(self, ids: Ids) -> Array:
         """Return the IDs as an array, and refuse any that is not a token's."""
-        array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)
-        if array.ndim != 1 or array.dtype.kind not in "iu":
-            raise BpeSparkError("Token IDs must be a flat sequence of integers.")
+        array = _as_array(ids)
         known = (array >= 0) & (array < self.vocab_size)
         if known.all():
             known = self._is_used[array]
@@ -359,3 +404,11 @@ class Tokenizer:
                 "Decode with the tokenizer that encoded."
             )
         return array
+
+
+def _as_array(ids: Ids) -> Array:
+    with suppress(ValueError):  # of a ragged list
+        array = np.asarray(ids) if len(ids) else np.empty(0, np.int64)
+        if array.ndim == 1 and array.dtype.kind in "iu":
+            return array
+    raise BpeSparkError("Token IDs must be a flat sequence of integers.")

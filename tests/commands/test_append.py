@@ -183,5 +183,7 @@ def test_an_archive_that_was_unpacked_in_place_is_not_added_again(spark, tmp_pat
     append(spark, tmp_path)
     shutil.unpack_archive(archive, tmp_path / "in")
     write_jsonl(tmp_path / "in/data/b.jsonl", NEW)
-    append(spark, tmp_path)
+    with pytest.raises(BpeSparkError, match="several kinds of files"):
+        append(spark, tmp_path)
+    append(spark, tmp_path, include="*.jsonl")
     assert texts_in(tmp_path) == OLD + NEW

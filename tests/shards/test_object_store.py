@@ -29,6 +29,16 @@ def test_parts_and_shards_live_on_s3(build, bucket, form):
     assert ShardReader(folder.url, storage_options=folder.options).provenance(-1).id == "c-6"
 
 
+def test_a_window_takes_one_request(build, bucket, monkeypatch):
+    folder, requests = build(make_texts(20), output=bucket / "windows"), []
+    reader = ShardReader(folder.url, sequence_length=8, storage_options=folder.options)
+    expected, call = reader[3]["input_ids"].tolist(), folder.fs._call_s3
+    monkeypatch.setattr(
+        folder.fs, "_call_s3", lambda *args, **kw: requests.append(args[0]) or call(*args, **kw)
+    )
+    assert (reader[3]["input_ids"].tolist(), requests) == (expected, ["get_object"])
+
+
 def test_a_reader_notices_an_overwrite_on_s3(build, bucket, monkeypatch):
     folder = build(["aaa", "bbb"], output=bucket / "replaced")
     reader = ShardReader(folder.url, storage_options=folder.options)

@@ -4,7 +4,7 @@ A chunk is an array of bounds: piece i is `data[bounds[i] : bounds[i + 1]]`. ASC
 of 64 bytes by `masks.py`. A piece that a block cannot decide goes to a scalar scanner.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from bpe_spark.kernels.intrinsics import (
     put,
 )
 from bpe_spark.kernels.jit import inline, kernel
-from bpe_spark.kernels.numba_private import by_class
+from bpe_spark.kernels.numba_private import bind, by_class
 from bpe_spark.pretokenize.characters import class_table
 from bpe_spark.pretokenize.scanners import deepseek, masks
 from bpe_spark.pretokenize.scanners.scalar import cl100k_piece_end, gpt2_piece_end, o200k_piece_end
@@ -28,6 +28,7 @@ CHUNK_PIECES = 1 << 17
 # Qwen's is cl100k with single digits, and Tekken's is o200k with those and no contractions.
 _GPT2, _CL100K, _QWEN, _O200K, _TEKKEN = range(5)
 _SCANNERS = {"gpt2": _GPT2, "cl100k": _CL100K, "qwen": _QWEN, "o200k": _O200K, "tekken": _TEKKEN}
+PATTERNS = (*_SCANNERS, "deepseek")
 _BLOCK_ROOM = 64 + 8
 _HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
@@ -44,8 +45,7 @@ _Rules = _Common | deepseek.DeepSeek
 
 def scan(pattern: str, texts: Texts) -> Iterator[I64]:
     """Yield chunks that tile the texts. Each is overwritten by the next."""
-    is_common = pattern in _SCANNERS
-    rules = _Common(_SCANNERS[pattern], class_table()) if is_common else deepseek.deepseek()
+    rules = _rules_of(pattern)
     bounds = np.empty(min(CHUNK_PIECES, texts.nbytes) + 1 + _BLOCK_ROOM, np.int64)
     position = text = 0
     while position < texts.nbytes:
@@ -53,6 +53,16 @@ def scan(pattern: str, texts: Texts) -> Iterator[I64]:
         count, text = _scan_chunk(rules, texts.data, texts.offsets, text, bounds)
         position = int(bounds[count])
         yield bounds[: count + 1]
+
+
+def bound_scan(pattern: str, texts: Texts, bounds: I64) -> Callable[[], tuple[int, int]]:
+    """Return a call that cuts the texts into `bounds`, which must start at 0 and have room."""
+    return bind(_scan_chunk, _rules_of(pattern), texts.data, texts.offsets, 0, bounds)
+
+
+def _rules_of(pattern: str) -> _Rules:
+    is_common = pattern in _SCANNERS
+    return _Common(_SCANNERS[pattern], class_table()) if is_common else deepseek.deepseek()
 
 
 @inline

@@ -1,5 +1,6 @@
 """Define what every format provides, and a base for those with a flat file of tokens."""
 
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from bpe_spark.readers.batch import Batch
 from bpe_spark.shards.batches import tokens_of
 from bpe_spark.shards.packing import Fragments
 from bpe_spark.shards.shard import Shard, scratch_file
+from bpe_spark.storage.location import ReadRange
 from bpe_spark.storage.manifest import FileRecord
 
 # Takes the shard's documents in order or, if they are packed, their `fragments`.
@@ -34,7 +36,17 @@ def write_with_header(shard: Shard, name: str, header: bytes, body: IO[bytes]) -
 def byte_reader(shard: Shard, suffix: str) -> Callable[[int, int], Array]:
     """Return a function that reads a range of a file's bytes. A local file is memory-mapped."""
 
+    pinned_reads: dict[int, ReadRange | None] = {}  # by process, since a client dies in a fork
+
     def fetch(start: int, stop: int) -> Array:
+        if (process := os.getpid()) not in pinned_reads:
+            with shard.reading(shard.name + suffix) as location:
+                pinned_reads[process] = location.pinned_reader()
+        if read := pinned_reads[process]:
+            try:
+                return np.frombuffer(read(start, stop), np.uint8)
+            except Exception:  # the way below retries, and explains a failure or a replacement
+                pinned_reads.pop(process, None)
         with shard.reading(shard.name + suffix) as location:
             return np.frombuffer(location.read_bytes(start, stop), np.uint8)
 

@@ -9,6 +9,7 @@ With `pad_multiple`, each sequence is padded until what Bridge feeds of it is su
 `document_ends` does not count that padding.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -16,14 +17,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.arrays import I64, Array, offsets_of, ranges_across
 from bpe_spark.readers.batch import to_numpy
 from bpe_spark.shards.batches import token_column
+from bpe_spark.shards.formats.base import ReadTokens
 from bpe_spark.shards.formats.parquet import Parquet, ends_column
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.packing import PackedRows
 from bpe_spark.shards.shard import Shard
 from bpe_spark.storage.manifest import FileRecord
+
+_ROW_GROUPS_KEPT = 16
 
 
 class Bridge(Parquet):
@@ -58,7 +62,18 @@ class Bridge(Parquet):
             "document_ends": ends_column(rows, layout.pack or 1),
         }
 
+    def reader(self, shard: Shard) -> ReadTokens:
+        """Read whole row groups, since the rows must get their padding back."""
+        offsets = offsets_of([chunk.tokens for chunk in self.column_chunks(shard)])
+        return lambda start, stop: np.concatenate(
+            [
+                _row_group(self, shard, group)[low:high]
+                for group, low, high in ranges_across(offsets.data, start, stop)
+            ]
+        )
+
     def stored_tokens(self, table: pq.ParquetFile, group: int, layout: Layout) -> Array:
+        """Read a row group's tokens, end to end and with their padding."""
         columns = table.read_row_group(group, ["input_ids", "document_ends"], use_threads=False)
         ids, ends = (column.combine_chunks() for column in columns.columns)
         tokens, lengths = to_numpy(ids.flatten()), to_numpy(ids.value_lengths())
@@ -78,6 +93,16 @@ class Bridge(Parquet):
     ) -> dict[str, bytes]:
         """Write no card for `datasets`, whose trainers would misread the shifted mask."""
         return {}
+
+
+@functools.lru_cache(_ROW_GROUPS_KEPT)
+def _row_group(shard_format: Bridge, shard: Shard, group: int) -> Array:
+    """Read a row group's tokens, through one cache for all shards.
+
+    Each reader has a `Bridge` object of its own, which keys the cache, as a file may be rewritten.
+    """
+    with shard_format.open(shard) as table:
+        return shard_format.stored_tokens(table, group, shard.layout)
 
 
 def _padded_sizes(sizes: I64, multiple: int) -> I64:

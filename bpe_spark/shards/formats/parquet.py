@@ -9,7 +9,6 @@ trl reads two columns by its own names. `assistant_masks` is the loss mask, or f
 packed row into documents and padding, which then do not attend to each other.
 """
 
-import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,18 +18,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from bpe_spark.arrays import I64, Array, offsets_of
+from bpe_spark.arrays import Array
+from bpe_spark.errors import refusal
 from bpe_spark.readers.batch import Batch, to_arrow, to_numpy
 from bpe_spark.shards.batches import token_column
-from bpe_spark.shards.formats.base import Format, ReadTokens, Write
+from bpe_spark.shards.formats.base import Format, ReadTokens, Write, byte_reader
+from bpe_spark.shards.formats.parquet_pages import SMALL_PAGES, ColumnChunk, PageReader
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import MASK
 from bpe_spark.shards.packing import Fragments, PackedRows, RowGatherer
 from bpe_spark.shards.provenance import table_writer
 from bpe_spark.shards.shard import Shard, open_arrow
-from bpe_spark.storage.manifest import FileRecord
+from bpe_spark.storage.manifest import REWRITE, FileRecord
 
-_ROW_GROUPS_KEPT = 16
 _TRL_MASK, _TRL_LENGTHS = "assistant_masks", "seq_lengths"
 # `datasets` reads this as it does a README.md, which Spark and pyarrow would take for a shard.
 _DATASET_CARD = ".huggingface.yaml"
@@ -68,11 +68,6 @@ class Parquet(Format):
             _TRL_LENGTHS: token_column(np.diff(cuts), cuts.searchsorted(edges)),
         }
 
-    def stored_tokens(self, table: pq.ParquetFile, group: int, layout: Layout) -> Array:
-        """Read a row group's tokens, end to end and with any padding."""
-        rows = table.read_row_group(group, ["input_ids"], use_threads=False)
-        return to_numpy(rows.column(0).combine_chunks().flatten())
-
     @contextmanager
     def writer(self, shard: Shard) -> Iterator[Write]:
         def write_packed(fragments: Batch) -> None:
@@ -83,7 +78,7 @@ class Parquet(Format):
             write(batch.append_column(_TRL_MASK, batch[MASK]) if layout.has_mask else batch)
 
         layout, gatherer = shard.layout, RowGatherer(shard.layout)
-        with table_writer(shard, self.names(shard)[0], self.schema(layout)) as write:
+        with table_writer(shard, self.names(shard)[0], self.schema(layout), **SMALL_PAGES) as write:
             yield write_packed if layout.pack else write_documents
 
     def folder_files(
@@ -104,17 +99,14 @@ class Parquet(Format):
         return {_DATASET_CARD: json.dumps({"configs": [config]}, indent=2).encode()}
 
     def reader(self, shard: Shard) -> ReadTokens:
-        offsets = self._row_group_offsets(shard)
+        pages = PageReader(self.column_chunks(shard), byte_reader(shard, self.suffixes[0]))
 
         def read(start: int, stop: int) -> Array:
-            first = int(np.searchsorted(offsets, start, "right")) - 1
-            return np.concatenate(
-                [
-                    _row_group(self, shard, group)[max(start - offset, 0) : stop - offset]
-                    for group, offset in enumerate(offsets[first:].tolist(), first)
-                    if offset < stop
-                ]
-            )
+            try:
+                return pages(start, stop).astype(shard.layout.token_type, copy=False)
+            except (ValueError, LookupError, TypeError, OSError) as error:
+                damaged = shard.file(self.suffixes[0])
+                raise refusal("{} is damaged: {}. {}", damaged, error, REWRITE) from error
 
         return read
 
@@ -131,7 +123,7 @@ class Parquet(Format):
                 else:
                     document_ends.append(before + np.cumsum(to_numpy(column.value_lengths())))
                     before = int(document_ends[-1][-1])
-        is_whole = self._row_group_offsets(shard)[-1] == shard.stored
+        is_whole = sum(chunk.tokens for chunk in self.column_chunks(shard)) == shard.stored
         return is_whole and np.array_equal(
             np.concatenate(document_ends), fragments.offsets[1:][fragments.are_last]
         )
@@ -141,29 +133,19 @@ class Parquet(Format):
         with shard.reading(self.names(shard)[0]) as location, open_arrow(location) as file:
             yield pq.ParquetFile(file)
 
-    def _row_group_offsets(self, shard: Shard) -> I64:
-        """Count the tokens before each row group."""
+    def column_chunks(self, shard: Shard) -> list[ColumnChunk]:
+        """Locate each row group's tokens. A packed row counts as full, whatever it stores."""
+        chunks, pack = [], shard.layout.pack
         with self.open(shard) as table:
-            column, pack = table.schema_arrow.get_field_index("input_ids"), shard.layout.pack
-            groups = map(table.metadata.row_group, range(table.num_row_groups))
-            return offsets_of(
-                [
-                    group.num_rows * pack if pack else group.column(column).num_values
-                    for group in groups
-                ]
-            )
+            index = table.schema_arrow.get_field_index("input_ids")
+            for group in map(table.metadata.row_group, range(table.num_row_groups)):
+                column = group.column(index)
+                start, size = column.data_page_offset, column.total_compressed_size
+                tokens = group.num_rows * pack if pack else column.num_values
+                chunks.append(ColumnChunk(start, start + size, tokens))
+        return chunks
 
 
 def ends_column(rows: PackedRows, width: int) -> pa.Array:
     firsts = rows.ends.searchsorted(np.arange(0, len(rows.tokens) + 1, width), "right")
     return token_column((rows.ends - 1) % width + 1, firsts)
-
-
-@functools.lru_cache(_ROW_GROUPS_KEPT)
-def _row_group(shard_format: Parquet, shard: Shard, group: int) -> Array:
-    """Read a row group's tokens, through one cache for all shards.
-
-    Each reader has a `Parquet` object of its own, which keys the cache, as a file may be rewritten.
-    """
-    with shard_format.open(shard) as table:
-        return shard_format.stored_tokens(table, group, shard.layout)

@@ -6,6 +6,7 @@
     lockstep.py       merges the new words of byte-level BPE, many at once
     word_models.py    encodes any other piece, by `merging.py` or `automaton.py`
 
+`short_text.py` runs the same kernels on one string, without making a batch of it.
 `reference.py` defines the same results in plain Python, and is the easiest to read first.
 
 A kernel that writes IDs takes `ids` and `out`, the index at which to start, and returns the index

@@ -7,7 +7,7 @@ The tokens form a trie with one row per node and one column per class of bytes.
 `reference.cut_added_tokens` is the plain version.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from bpe_spark.kernels.intrinsics import (
     trailing_zeros,
 )
 from bpe_spark.kernels.jit import inline, kernel
+from bpe_spark.kernels.numba_private import bind
 from bpe_spark.pretokenize.characters import WHITESPACE, class_table, read_character, skip_run
 from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.tokenizer.engine import Encoded
@@ -80,6 +81,13 @@ class AddedTokenFinder:
             if self._tokens
             else 0
         )
+
+    def bound_search(self, texts: Texts, allow_special: bool) -> Callable[[], int] | None:
+        """Return a call that counts the texts that `cut` would cut, or None if it never would."""
+        if not (self._has_ordinary or (allow_special and self._tokens)):
+            return None
+        ignored = 0 if allow_special else _SPECIAL
+        return bind(_count_texts_with_tokens, self._trie, ignored, texts.data, texts.offsets)
 
     def cut(self, texts: Texts, allow_special: bool) -> Cut | None:
         """Cut the texts at their added tokens. Return None if they hold none."""

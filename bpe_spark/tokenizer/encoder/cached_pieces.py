@@ -287,9 +287,9 @@ def encode_chunk(
 
     Return the number of bytes that had no token, or MISS if `space` is too small for a piece.
     """
-    mark = dropped = 0
-    for first in range(0, len(chunk.bounds) - 1, _BATCH):
-        bounds = chunk.bounds[first : first + _BATCH + 1]
+    mark, dropped, pieces = 0, 0, get(chunk.marks, len(chunk.marks) - 1)
+    for first in range(0, pieces, _BATCH):
+        bounds = chunk.bounds[first : min(first + _BATCH, pieces) + 1]
         _copy_hits(cache.table, state, chunk.data, bounds)
         misses = _list_misses(state, len(bounds) - 1)
         if not fits(space, _key_misses(cache.table, state, chunk.data, bounds, misses)):

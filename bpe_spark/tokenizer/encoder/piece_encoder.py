@@ -5,7 +5,7 @@ of superwords (`phrases.py`); or, with dropout, with no cache at all.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ import numpy as np
 from bpe_spark.arrays import I64, U32, Texts
 from bpe_spark.kernels.intrinsics import get, put
 from bpe_spark.kernels.jit import kernel
+from bpe_spark.kernels.numba_private import bind
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder import word_cache
 from bpe_spark.tokenizer.encoder.cached_pieces import Chunk, encode_chunk, new_lookups
@@ -108,6 +109,17 @@ class PieceEncoder:
             self._fill(Chunk(texts.data, bounds, np.arange(len(bounds)), ids, starts), 0, draws)
             for i in range(len(bounds) - 1):
                 yield int(bounds[i]), int(bounds[i + 1]), ids[starts[i] : starts[i + 1]].tolist()
+
+    def bound_fill(self, chunk: Chunk) -> Callable[[], int] | None:
+        """Return a call that runs `encode_chunk` on this chunk, or None for superwords.
+
+        The call keeps the present cache, so bind it again now and then to let the cache grow.
+        """
+        if self._stages:
+            return None
+        self._cache = word_cache.grown(self._cache, self._max_lines)
+        state = self._word_model, self._cache, self._space, self._lookups
+        return bind(encode_chunk, *state, chunk, 0)
 
     def _output_for(self, texts: Texts) -> U32:
         """Allocate room for a token and a `</w>` per byte. Unwritten pages take no memory."""

@@ -15,6 +15,7 @@ from bpe_spark.tokenizer.encoder.added_tokens import Cut
 from bpe_spark.tokenizer.encoder.merging import Draws
 from bpe_spark.tokenizer.encoder.piece_encoder import PieceEncoder
 from bpe_spark.tokenizer.encoder.preparation import Preparation
+from bpe_spark.tokenizer.encoder.short_text import ShortTextEncoder
 from bpe_spark.tokenizer.engine import Encoded, Piece
 from bpe_spark.tokenizer.models.subword import ENDS_WORD, STARTS_WORD, Model
 from bpe_spark.tokenizer.options import DEFAULT, Mode
@@ -40,6 +41,10 @@ class Pipeline:
         if segmentation not in self._encoders:
             self._encoders[segmentation] = PieceEncoder(self._model, segmentation)
         return self._encoders[segmentation]
+
+    def short_text_encoder(self) -> ShortTextEncoder:
+        """Return an encoder of single strings, which shares this pipeline's word cache."""
+        return ShortTextEncoder(self._preparation, self._encoder(DEFAULT))
 
     def encode(self, texts: Texts, allow_special: bool, mode: Mode, cut: Cut | None) -> Encoded:
         """Encode the texts. `cut`, if given, has already cut out the markup's special tokens."""

@@ -19,7 +19,7 @@ from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder, Cut
 from bpe_spark.tokenizer.engine import Encoded
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
-from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING
+from bpe_spark.tokenizer.models.kinds import ALWAYS, IF_FIRST, IF_MISSING, NEVER
 from bpe_spark.tokenizer.models.subword import Model
 
 
@@ -56,7 +56,7 @@ class Preparation:
 
     def parts(self, texts: Texts, allow_special: bool, first_cut: Cut | None = None) -> "Parts":
         """Run the steps. Return the texts' parts, ready for the pattern."""
-        parts, (raw, normalized) = Parts(texts, self.misread), self._finders
+        parts, (raw, normalized) = Parts(texts, self.misread), self.finders
         parts.cut(first_cut)
         parts.cut(raw.cut(parts.texts, allow_special))
         parts.change(self.rules.normalized)
@@ -71,8 +71,25 @@ class Preparation:
             parts.put_spaces_first(self.prefix, self.of_bytes)
         return parts
 
+    @property
+    def may_rewrite(self) -> bool:
+        return bool(self.rules.normalize) or self.reads_space_sign or self.prefix != NEVER
+
+    def rewritten(self, text: str) -> str | None:
+        """Return what the steps make of a text that holds no added token, if it is simple.
+
+        That is the text itself, perhaps after a space. For any other result, return None.
+        """
+        if self.rules.normalize_string(text) != text or (self.reads_space_sign and "▁" in text):
+            return None
+        if self.prefix == NEVER:
+            return text
+        if self.rules.digits:
+            return None
+        return text if text[0] == " " and self.prefix != ALWAYS else f" {text}"
+
     @cached_property
-    def _finders(self) -> list[AddedTokenFinder]:
+    def finders(self) -> list[AddedTokenFinder]:
         """The finders of added tokens: for raw text, and for normalized text."""
         return [
             AddedTokenFinder([token for token in self.added_tokens if token.normalized == is_late])
