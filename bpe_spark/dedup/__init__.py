@@ -8,5 +8,6 @@ Start at `driver`, which runs these steps:
    `jobs` runs it from the driver, and resumes it.
 4. `dropping` leaves those documents out while the command's main job reads the input.
 
-`shards/keys.py` gives the keys of stored shards, to an append and to `mixing/dedup.py`.
+`shards/keys.py` gives the keys of stored shards, to `shards/append.py` and `mixing/dedup.py`. The
+validation split has a hash of its own, in `shards/encoding.py`.
 """

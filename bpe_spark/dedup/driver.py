@@ -46,7 +46,8 @@ class History:
     ids: Sequence[KeyStream]  # of each shard's documents
     texts: Sequence[KeyStream]  # of each shard's documents too
     refuse_listed: Callable[[MatchFiles], None]  # raises if a stored document is listed
-    compared_keys: Callable[[Batch], Array] | None = None  # to make keys as `texts` has them
+    # Hashes new documents as they would decode, where `texts` comes from decoding old shards.
+    compared_keys: Callable[[Batch], Array] | None = None
 
 
 _NO_HISTORY = History((), (), (), (), lambda _: None)

@@ -3,6 +3,10 @@
 id     of its ID, or zero if it has none
 text   of its text
 mask   of the places where its loss starts and stops, or zero if all of it is learned
+
+Two functions hash texts, and must follow one rule: `keys_of` for the input, and `keys_as_decoded`
+in `shards/keys.py` for shards that store no keys. Shard folders store these hashes, so a change to
+them is a change to that format.
 """
 
 import re
@@ -79,7 +83,11 @@ def is_zero(hashes: Array) -> Array:
 
 
 def mask_hashes(loss: Ranges, sizes: I64) -> U64:
-    """Hash each document's ranges. Equal bounds cancel, so only what is learned counts."""
+    """Hash where each document's loss starts and stops.
+
+    The bounds' hashes are joined by XOR, so an empty range adds nothing, and two ranges that touch
+    hash like one.
+    """
     bounds = np.minimum(loss.bounds, loss.spread(sizes)).astype(np.uint64)
     running = np.append(np.uint64(0), np.bitwise_xor.accumulate(mix_bits(bounds)))
     whole = mix_bits(sizes.astype(np.uint64))  # the hash of a range from 0 to the end

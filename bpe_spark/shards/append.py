@@ -218,7 +218,7 @@ class AppendTarget:
             ids=from_shards(id_keys),
             texts=from_shards(decoded if decodes else stored_keys),
             refuse_listed=self._refuse_blocklisted,
-            compared_keys=encoder.keys_as_stored if decodes else None,
+            compared_keys=encoder.keys_after_round_trip if decodes else None,
         )
 
     def join(

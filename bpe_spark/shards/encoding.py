@@ -141,7 +141,7 @@ class SplitEncoder:
                 if len(rows := np.flatnonzero(is_chosen & has_tokens)):
                     yield name, taken(batch, rows)
 
-    def keys_as_stored(self, batch: Batch) -> Array:
+    def keys_after_round_trip(self, batch: Batch) -> Array:
         """Make the keys that these documents would have if they were decoded from shards."""
         texts, markup, loss = texts_of(batch), ranges_in(batch, "markup"), ranges_in(batch, LOSS)
         encoded = self._encode(texts, markup)

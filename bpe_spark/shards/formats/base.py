@@ -98,6 +98,7 @@ class FlatFormat(Format):
     """A header, then all tokens end to end, and perhaps an index in files beside it."""
 
     def header(self, shard: Shard) -> bytes:
+        """Return what precedes the tokens. Its length must be known before the shard's totals."""
         return b""
 
     def index_agrees(self, shard: Shard, fragments: Fragments) -> bool:

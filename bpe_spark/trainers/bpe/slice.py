@@ -107,7 +107,7 @@ class Slice:
         return done, self._sums[:sums]
 
     def _merge(self, pairs: I32) -> I64:
-        """Apply merges, and return the weight of each run of the new tokens."""
+        """Apply merges, and return the count of each pair that holds a new token."""
         done, sums = self._apply(pairs)
         parts = []
         while 2 * done < len(pairs):
