@@ -17,16 +17,16 @@ _LENGTH, _WINDOWS, _REMOTE_WINDOWS = 2048, 5000, 20
 
 
 def windows(bench: Bench) -> Table:
-    texts = ("--input", bench.corpora.copies("text", 1), "--eos", "<|end_of_text|>")
-    chats = ("--input", conversations(bench), "--chat-field", "messages", "--no-eos")
+    end, chats = "<|end_of_text|>", ("--input", conversations(bench), "--chat-field", "messages")
+    texts = ("--input", bench.corpora.copies("text", 1), "--eos", end)
     megatron = _encode(bench, "megatron", *texts)
-    packed = _encode(bench, "packed", *chats, "--pack", _LENGTH, "--overlong", "drop")
+    masked = _encode(bench, "olmo", *chats, "--eos", end, "--format", "olmo")
+    packing = ("--no-eos", "--pad", end, "--pack", _LENGTH, "--overlong", "drop")
+    packed = _encode(bench, "packed", *chats, *packing)
     readers = {
         "`megatron`": _reader(megatron),
         "`megatron`, with `boundaries`": _reader(megatron, boundaries=True),
-        "`olmo`, with a mask": _reader(
-            _encode(bench, "olmo", *chats[:-1], *texts[2:], "--format", "olmo")
-        ),
+        "`olmo`, with a mask": _reader(masked),
         "`parquet`": _reader(_encode(bench, "parquet", *texts, "--format", "parquet")),
         "`parquet`, packed conversations": _reader(packed),
     }

@@ -88,7 +88,7 @@ def _compile_encode(work: Path) -> None:
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     model = BpeModel((b"r", b"i", b"ri"), ((0, 1),), PreTokenizer())
-    Tokenizer.from_model(model).encode(_TEXTS[0])
+    Tokenizer.from_model(model).encode_flat(_TEXTS)
 
 
 def _compile_train(work: Path) -> None:
