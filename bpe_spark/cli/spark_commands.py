@@ -32,9 +32,9 @@ def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, 
             "\n".join(preview_lines(dry_run(take(arguments.preview_class(arguments_class), given))))
         )
         return
-    settings = take(SparkOptions, given)
+    settings, taken = take(SparkOptions, given), take(arguments_class, given)
     with precompile_in_background(target.partition(":")[0], settings), launch(settings) as runner:
-        deferred(f"commands.{target}")(runner, take(arguments_class, given))
+        deferred(f"commands.{target}")(runner, taken)
     from bpe_spark.cli.next_steps import tell_how_to_read
 
     folder = take(OutputOptions, given).folder

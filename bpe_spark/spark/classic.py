@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import psutil
@@ -20,8 +20,8 @@ from bpe_spark.spark.jobs import (
     map_arrow_partitions,
     result_row,
 )
-from bpe_spark.spark.launch import spark_context
-from bpe_spark.spark.master import is_local_master
+from bpe_spark.spark.launch import SparkLaunch
+from bpe_spark.spark.master import is_local_master, starts_local_spark
 from bpe_spark.spark.options import SparkOptions
 from bpe_spark.spark.private import partition_by_number
 from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, task_shares
@@ -62,7 +62,7 @@ class RddJob(BackgroundJob):
 class ClassicRunner:
     """Runs tasks on a SparkContext.
 
-    The context is started when first needed, so a refusal or a finished output costs no JVM.
+    The context is made when first needed, so an early refusal asks nothing of a cluster.
     """
 
     def __init__(self, start: Callable[[], "SparkContext"]) -> None:
@@ -86,7 +86,11 @@ class ClassicRunner:
     def launch(cls, settings: SparkOptions) -> Iterator[Self]:
         """Yield a runner that starts Spark when it needs to, and stop Spark afterwards."""
         with ExitStack() as stack:
-            runner = cls(lambda: stack.enter_context(spark_context(settings)))
+            launched = cache(lambda: stack.enter_context(SparkLaunch(settings)))
+            runner = cls(lambda: launched().context())
+            if starts_local_spark(settings):
+                with suppress(BpeSparkError):  # Java is missed only when a job needs it
+                    launched()
             if _is_application_master():  # YARN fails one that starts no SparkContext in 100 s
                 _ = runner.context
             with runner.watched():

@@ -7,10 +7,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import psutil
 
@@ -19,7 +20,7 @@ from bpe_spark.progress import log
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.master import starts_local_spark
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.spark.private import jvm_process, launch_jvm, silence_accumulators
+from bpe_spark.spark.private import jvm_process, launch_jvm, release_jvm, silence_accumulators
 from bpe_spark.spark.processes import kill_descendants
 from bpe_spark.spark.quick_start import QuickStart
 
@@ -34,53 +35,89 @@ _INSTALL_JAVA = (
 _EXIT_SECONDS, _ARCHIVING_SECONDS = 5, 60
 
 
-@contextmanager
-def spark_context(settings: SparkOptions) -> Iterator["SparkContext"]:
-    """Yield a new SparkContext, and afterwards leave none of its processes running."""
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.pop("SPARK_REMOTE", None)  # a master was asked for
-    properties = {"spark.master": settings.master} if settings.master else {}
-    properties |= settings.conf
-    quick_start = None
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
-        java = require_java()
-        if starts_local_spark(settings):
-            quick_start = QuickStart(java)
-            properties = quick_start.properties | properties
-    from pyspark import SparkContext
+class SparkLaunch:
+    """Starts a JVM in the background, so that the driver can load a tokenizer meanwhile.
 
-    with tempfile.TemporaryFile() as console:
-        gateway, on_interrupt = None, signal.getsignal(signal.SIGINT)
-        patience = _EXIT_SECONDS
-        older_children = set(psutil.Process().children())
+    Leaving its block ends all the processes that it started.
+    """
+
+    def __init__(self, settings: SparkOptions) -> None:
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.pop("SPARK_REMOTE", None)  # a master was asked for
+        properties = {"spark.master": settings.master} if settings.master else {}
+        properties |= settings.conf
+        self._settings = settings
+        self._quick_start: QuickStart | None = None
+        self._context: SparkContext | None = None
+        if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
+            java = require_java()
+            if starts_local_spark(settings):
+                self._quick_start = QuickStart(java)
+                properties = self._quick_start.properties | properties
+        import_module("pyspark")  # here, since two threads must not import it at once
+        self._older_children = set(psutil.Process().children())
+        self._console = tempfile.TemporaryFile()  # noqa: SIM115
+        sink: Any = self._console if settings.spark_log_level == "OFF" else sys.stderr
+        self._launching = ThreadPoolExecutor(1).submit(launch_jvm, properties, sink)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def context(self) -> "SparkContext":
+        """Wait for the JVM, and make the SparkContext."""
+        from pyspark import SparkContext
+
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
-            try:
-                sink: Any = console if settings.spark_log_level == "OFF" else sys.stderr
-                gateway, conf = launch_jvm(properties, sink)
-                context = SparkContext(gateway=gateway, conf=_with_defaults(conf, settings))
-            except Exception as error:
-                raise _start_failure(error, console) from error
-            # PySpark's Ctrl-C handler calls the JVM, and may interrupt another call to it.
-            signal.signal(signal.SIGINT, on_interrupt)
-            silence_accumulators(context)
-            try:
-                yield context
-                if quick_start and quick_start.writes_archive:
-                    log.info("Saving Spark's Java classes to a cache, once, for quicker starts.")
-                    patience = _ARCHIVING_SECONDS
-            finally:
-                with suppress(Exception):  # the JVM may be what failed
-                    context.stop()
+            gateway, conf = self._launching.result()
+            self._context = SparkContext(gateway=gateway, conf=_with_defaults(conf, self._settings))
+        except Exception as error:
+            raise _start_failure(error, self._console) from error
+        # PySpark's Ctrl-C handler calls the JVM, and may interrupt another call to it.
+        signal.signal(signal.SIGINT, on_interrupt)
+        silence_accumulators(self._context)
+        return self._context
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        quick_start = self._quick_start if self._context else None
+        patience = _EXIT_SECONDS
+        if quick_start and quick_start.writes_archive and not error_type:
+            log.info("Saving Spark's Java classes to a cache, once, for quicker starts.")
+            patience = _ARCHIVING_SECONDS
+        try:
+            with suppress(Exception):  # the JVM may be what failed
+                if self._context:
+                    self._context.stop()
+                elif error_type is not KeyboardInterrupt:
+                    self._launching.result()  # a JVM that is killed leaves its temporary folder
         finally:
-            if gateway is None:  # a JVM that is still starting ignores Ctrl-C
-                for child in set(psutil.Process().children()) - older_children:
-                    kill_descendants(child.pid)
-                    with suppress(psutil.Error):
-                        child.kill()
-            elif jvm := jvm_process(gateway):
-                exited = _end_processes(jvm, patience)
-                if quick_start:
-                    quick_start.finish(exited)
+            exited = self._end_processes(patience)
+            if quick_start:
+                quick_start.finish(exited)
+            self._console.close()
+
+    def _end_processes(self, patience: float) -> bool:
+        """End the JVM and its children. Return whether it got through its exit hooks in time."""
+        while not self._launching.done():  # a JVM that is still starting ignores Ctrl-C
+            for child in set(psutil.Process().children()) - self._older_children:
+                kill_descendants(child.pid)
+                with suppress(psutil.Error):
+                    child.kill()
+            wait([self._launching], timeout=0.1)
+        if self._launching.exception():
+            return False
+        gateway, _ = self._launching.result()
+        if not (jvm := jvm_process(gateway)):
+            return False
+        kill_descendants(jvm.pid)
+        try:
+            release_jvm(gateway)
+            jvm.wait(patience)
+        except subprocess.TimeoutExpired:
+            return False
+        finally:
+            jvm.kill()
+        return True
 
 
 def require_java() -> str:
@@ -134,16 +171,3 @@ def _start_failure(error: Exception, console: IO[bytes]) -> BpeSparkError:
         f"Spark did not start: {explain(report or str(error))}. "
         "Check --master and --conf; --spark-log-level INFO shows Spark's own log."
     )
-
-
-def _end_processes(jvm: "subprocess.Popen[bytes]", patience: float) -> bool:
-    """Stop the JVM and its children. Return whether it got through its exit hooks in time."""
-    kill_descendants(jvm.pid)
-    jvm.terminate()
-    try:
-        jvm.wait(patience)
-    except subprocess.TimeoutExpired:
-        return False
-    finally:
-        jvm.kill()
-    return True

@@ -40,6 +40,12 @@ def jvm_process(gateway: Any) -> Any:
     return gateway.proc
 
 
+def release_jvm(gateway: Any) -> None:
+    """Have our JVM exit. It would wait 0.3 s for any thread that still reads a socket or stdin."""
+    gateway.shutdown()
+    gateway.proc.stdin.close()
+
+
 def silence_accumulators(context: Any) -> None:
     """Keep PySpark's accumulator server, which we never use, from delaying or cluttering an exit.
 

@@ -49,9 +49,9 @@ def test_only_a_local_jvm_is_tuned_to_start_quickly(
     monkeypatch.setattr(launch, "launch_jvm", stop)
     with (
         pytest.raises(BpeSparkError, match="stopped before the JVM"),
-        launch.spark_context(SparkOptions(master=master)),
+        launch.SparkLaunch(SparkOptions(master=master)) as launched,
     ):
-        pass
+        launched.context()
     assert ("spark.driver.defaultJavaOptions" in launched_with) == is_tuned
 
 

@@ -9,10 +9,11 @@ from tests.support import run
 
 START = """
 import psutil
-from bpe_spark.spark.launch import spark_context
+from bpe_spark.spark.launch import SparkLaunch
 from bpe_spark.spark.options import SparkOptions
 
-with spark_context(SparkOptions(master="local[1]")):
+with SparkLaunch(SparkOptions(master="local[1]")) as launch:
+    launch.context()
     maps = (part.path for child in psutil.Process().children() for part in child.memory_maps())
     print(any("bpe-spark-classes" in path for path in maps))
 """
