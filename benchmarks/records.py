@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -28,23 +29,24 @@ _FILE_ROWS = 250_000
 
 
 def records(bench: Bench) -> Table:
-    folders = {copies: _code_with_columns(bench, copies) for copies in (1, _COPIES)}
+    table = Table(["Files", "With", "Text kept", "Each added GB that is kept", "÷ plain"])
     tokenizer = ("--tokenizer", llama3_file(), "--eos", "<|end_of_text|>")
-    programs = {
-        f"{name} {copies}": partial(
-            bench.manifested, "encode", "--input", folder, *tokenizer, *flags
-        )
-        for copies, folder in folders.items()
-        for name, flags in _VARIANTS.items()
-    }
-    runs, added, kept = bench.alternate("records", programs), {}, {}
-    table = Table(["With", "Text kept", "Each added GB that is kept", "÷ plain"])
-    for name in _VARIANTS:
-        one, many = runs[f"{name} 1"], runs[f"{name} {_COPIES}"]
-        kept[name] = many.facts["input"]["text_bytes"] - one.facts["input"]["text_bytes"]
-        added[name] = (many.seconds - one.seconds) / kept[name] * 1e9
-        share, ratio = kept[name] / kept["plain"], added[name] / added["plain"]
-        table.add(name, f"{share:.1%}", f"{added[name]:.1f} s", f"{ratio:.2f}")
+    for form in ("parquet", "jsonl"):
+        folders = {copies: _code_with_columns(bench, copies, form) for copies in (1, _COPIES)}
+        programs = {
+            f"{name} {copies}": partial(
+                bench.manifested, "encode", "--input", folder, *tokenizer, *flags
+            )
+            for copies, folder in folders.items()
+            for name, flags in _VARIANTS.items()
+        }
+        runs, added, kept = bench.alternate(f"records as {form}", programs), {}, {}
+        for name in _VARIANTS:
+            one, many = runs[f"{name} 1"], runs[f"{name} {_COPIES}"]
+            kept[name] = many.facts["input"]["text_bytes"] - one.facts["input"]["text_bytes"]
+            added[name] = (many.seconds - one.seconds) / kept[name] * 1e9
+            share, ratio = kept[name] / kept["plain"], added[name] / added["plain"]
+            table.add(form, name, f"{share:.1%}", f"{added[name]:.1f} s", f"{ratio:.2f}")
     return table
 
 
@@ -63,17 +65,20 @@ def driver(bench: Bench) -> Table:
     return table
 
 
-def _code_with_columns(bench: Bench, copies: int) -> Path:
+def _code_with_columns(bench: Bench, copies: int, form: str) -> Path:
     """Each copy's texts end in its number, so that copies are no duplicates."""
-    folder = bench.work / f"code-x{copies}-columns"
+    folder, draft = bench.work / f"code-x{copies}-columns-{form}", bench.work / "draft"
     folder.mkdir(exist_ok=True)
     for copy in range(copies):
         for file in bench.corpora.files("code"):
-            if (path := folder / f"{copy}-{file.stem}.parquet").exists():
+            if (path := folder / f"{copy}-{file.stem}.{form}").exists():
                 continue
             rows = [_row(json.loads(line), copy) for line in file.read_bytes().splitlines()]
-            pq.write_table(pa.Table.from_pylist(rows), bench.work / "draft", row_group_size=1000)
-            (bench.work / "draft").rename(path)
+            if form == "parquet":
+                pq.write_table(pa.Table.from_pylist(rows), draft, row_group_size=1000)
+            else:
+                draft.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in rows))
+            draft.rename(path)
     return folder
 
 

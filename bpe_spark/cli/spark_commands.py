@@ -1,5 +1,6 @@
 """The commands that run on Spark: count, train, encode, mix, run and evaluate."""
 
+from importlib import import_module
 from typing import Any
 
 import click
@@ -34,6 +35,8 @@ def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, 
         return
     settings, taken = take(SparkOptions, given), take(arguments_class, given)
     with precompile_in_background(target.partition(":")[0], settings), launch(settings) as runner:
+        if isinstance(taken, arguments.TrainArguments | arguments.RunArguments):
+            import_module("bpe_spark.trainers.learners")  # Numba loads while the JVM starts
         deferred(f"commands.{target}")(runner, taken)
     from bpe_spark.cli.next_steps import tell_how_to_read
 
