@@ -16,6 +16,7 @@ from bpe_spark import Tokenizer
 _REFERENCE = "tokenizers-1.0"
 _PEERS = ("gigatoken", "snaptokens", "fastokens", "tokie", _REFERENCE)
 _FILE_STEPS = {"text": 4, "code": 16}
+_HAN = {"Chinese": "-zh", "Japanese": "-ja"}
 _CALLS = {
     "line": "`encode` a line",
     "decode line": "`decode` a line",
@@ -29,8 +30,10 @@ def kernel(bench: Bench) -> Table:
     table = Table(["Vocabulary", "Corpus", "bpe-spark", *_PEERS, "tiktoken"])
     table.columns += ["Ours ÷ fastest", "Two threads ÷ one", "Our loading", "Its loading"]
     for name, tokenizer in vocabularies(bench).items():
-        for corpus, step in _FILE_STEPS.items():
-            files = bench.corpora.files(corpus)[::step]
+        corpora = {name: bench.corpora.files(name)[::step] for name, step in _FILE_STEPS.items()}
+        if name == "Llama 3":
+            corpora |= {language: _manuals_in(bench, code) for language, code in _HAN.items()}
+        for corpus, files in corpora.items():
             run = partial(encode_with, bench, tokenizer=tokenizer, files=files)
             size = megabytes_in(files)
             tried = {peer: _attempt(run, peer) for peer in _PEERS}
@@ -71,6 +74,10 @@ def calls(bench: Bench) -> Table:
             cells = (f"{seconds * 1e6:.1f}" for seconds in (ours, *peers))
             table.add(call, corpus, *cells, f"{ours / min(peers):.2f}")
     return table
+
+
+def _manuals_in(bench: Bench, language: str) -> list[Path]:
+    return [file for file in bench.corpora.files("text") if language in file.name]
 
 
 def _module_of(tool: str) -> str:

@@ -6,6 +6,7 @@ batches from the JVM, and returns the IDs in smaller batches that stay far below
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # An Arrow buffer in the JVM and a Spark row both end at 2 GiB, and an ID takes 4 bytes.
 _MOST_TOKENS = 500_000_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
+COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
 # A Python worker outlives its tasks, so it keeps its tokenizers and their word caches.
 _load = lru_cache(maxsize=4)(Tokenizer.deserialize)
 
@@ -74,8 +76,23 @@ def token_ids(
     def token_ids(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return encoder.encode(batches)
 
+    _avoid_columnar_results()
     ids: Column = functions.arrow_udf(token_ids, "array<int>")(column)
     return ids
+
+
+def _avoid_columnar_results() -> None:
+    """Have Spark take a UDF's results row by row, unless the user has chosen.
+
+    After a Parquet scan it would else copy the IDs of thousands of documents at once to its heap,
+    which is slower, and more than the default heap holds.
+    """
+    from pyspark.sql import SparkSession
+
+    session = SparkSession.getActiveSession()
+    with suppress(Exception):  # a managed Spark may forbid the setting
+        if session and session.conf.get(COLUMNAR_INPUT, None) is None:
+            session.conf.set(COLUMNAR_INPUT, "false")
 
 
 def _through_pandas(column: "Column", encoder: "ColumnEncoder") -> "Column":

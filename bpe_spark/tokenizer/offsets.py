@@ -6,9 +6,11 @@ character of the pieces in the text. A token that has only some bytes of a chara
 """
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from bpe_spark.arrays import I64
 from bpe_spark.tokenizer.engine import Piece, Spans
 from bpe_spark.tokenizer.models.kinds import SPACE_SIGN
 from bpe_spark.tokenizer.models.subword import Model
@@ -16,12 +18,26 @@ from bpe_spark.tokenizer.models.subword import Model
 _MOST_COMBINED = 64  # characters that a normalizer may join or reorder
 
 
+def spans_if_spelled(model: Model, text: str, ids: list[int]) -> Spans | None:
+    """Return each token's start and end in the text, if the tokens spell it as it is."""
+    tokens = list(map(model.decoded_tokens.__getitem__, ids))
+    if (spelled := b"".join(tokens)) != text.encode():
+        return None
+    edges = list(accumulate(map(len, tokens), initial=0))
+    if text.isascii():
+        return list(pairwise(edges))
+    return _character_spans(model, text, spelled, np.array([edges[:-1], edges[1:]]).T)
+
+
 def spans_of(model: Model, text: str, pieces: list[Piece]) -> Spans:
-    """Return each token's start and end in the text."""
-    spelled = b"".join(piece for piece, _ in pieces)
+    """Return each token's start and end in the text, whatever was done to it."""
     in_bytes = np.array(list(_byte_spans(model, pieces)), np.int64).reshape(-1, 2)
-    if not len(in_bytes):
-        return []
+    spelled = b"".join(piece for piece, _ in pieces)
+    return _character_spans(model, text, spelled, in_bytes) if len(in_bytes) else []
+
+
+def _character_spans(model: Model, text: str, spelled: bytes, in_bytes: I64) -> Spans:
+    """Turn ranges of the bytes that the model saw into ranges of the text's characters."""
     character_at = np.cumsum(np.frombuffer(spelled, np.uint8) & 0xC0 != 0x80) - 1
     is_empty = in_bytes[:, 0] == in_bytes[:, 1]  # as a bare `</w>` is
     lasts = character_at[in_bytes[:, 1] - 1]

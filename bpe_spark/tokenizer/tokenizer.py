@@ -24,6 +24,7 @@ from bpe_spark.tokenizer.loading import deserialize_engine, load_engine
 from bpe_spark.tokenizer.locks import ForkSafeLock
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
 from bpe_spark.tokenizer.models.subword import Model
+from bpe_spark.tokenizer.offsets import spans_if_spelled
 from bpe_spark.tokenizer.options import DEFAULT, Mode, RuleOverrides
 from bpe_spark.tokenizer.stream import DecodeStream
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from bpe_spark.tokenizer.encoder.added_tokens import AddedTokenFinder
 
 Ids = Sequence[int] | Array
+_FEW_TEXTS = 32  # these are encoded one by one sooner than a batch's arrays are made
 _PLAIN = Mode()
 
 
@@ -228,6 +230,10 @@ class Tokenizer:
         """Return the IDs, and for each a `(start, end)` such that `text[start:end]` gave it."""
         mode = self._mode(dropout, seed, segmentation)
         utf8(text)
+        if self._kernel and mode is _PLAIN:
+            ids = self.encode(text, allow_special=allow_special)
+            if (spans := spans_if_spelled(self._kernel.model, text, ids)) is not None:
+                return ids, spans
         with self._lock:
             return self._engine.offsets(text, allow_special, mode)
 
@@ -240,14 +246,12 @@ class Tokenizer:
         seed: int = 0,
         segmentation: str = DEFAULT,
     ) -> list[list[int]]:
-        ids, offsets = self.encode_flat(
-            texts,
-            allow_special=allow_special,
-            dropout=dropout,
-            seed=seed,
-            segmentation=segmentation,
-        )
-        return [ids[start:end].tolist() for start, end in pairwise(offsets.tolist())]
+        mode: dict[str, Any] = {"dropout": dropout, "seed": seed, "segmentation": segmentation}
+        if type(texts) is list and 0 < len(texts) < _FEW_TEXTS:
+            return [self.encode(text, allow_special=allow_special, **mode) for text in texts]
+        ids, offsets = self.encode_flat(texts, allow_special=allow_special, **mode)
+        numbers, bounds = self._numbers, pairwise(offsets.tolist())
+        return [numbers.take(ids[start:end]).tolist() for start, end in bounds]
 
     def encode_flat(
         self,
@@ -360,6 +364,11 @@ class Tokenizer:
         known = {token.id: token for token in self.model.added_tokens} if self.model else {}
         special = self.special_tokens.items()
         return AddedTokenFinder([known.get(id_) or AddedToken(id_, text) for text, id_ in special])
+
+    @cached_property
+    def _numbers(self) -> Array:
+        """A Python int for each ID. Lists that share them take half the time and far less room."""
+        return np.arange(self.vocab_size).astype(object)
 
     @cached_property
     def _is_used(self) -> Array:

@@ -159,3 +159,14 @@ def test_a_worker_loads_a_tokenizer_once(tokenizer):
 def test_a_task_reports_what_a_tokenizer_loses(caplog):
     run_task(Tokenizer.load(SMOL), pa.array(["a\x04b"]), pa.array(["\x04"]))
     assert "dropped bytes in this task: 2." in caplog.text
+
+
+@pytest.mark.parametrize(("chosen", "then"), [(None, "false"), ("true", "true")])
+def test_results_skip_the_columnar_copy_unless_the_user_chose_it(spark, tokenizer, chosen, then):
+    spark.conf.unset(column.COLUMNAR_INPUT)
+    if chosen:
+        spark.conf.set(column.COLUMNAR_INPUT, chosen)
+    token_ids("text", tokenizer)
+    found = spark.conf.get(column.COLUMNAR_INPUT)
+    spark.conf.unset(column.COLUMNAR_INPUT)
+    assert found == then
