@@ -10,7 +10,6 @@ from bpe_spark.cli.flags import flags, take
 from bpe_spark.cli.help_text import command
 from bpe_spark.commands import arguments
 from bpe_spark.errors import printable
-from bpe_spark.evaluation.folder import JSON_NAME
 from bpe_spark.options import Options
 from bpe_spark.progress import log
 from bpe_spark.registry import deferred
@@ -115,6 +114,7 @@ def run(**given: Any) -> None:
 def evaluate(**given: Any) -> None:
     """Compare tokenizers on a corpus, in an HTML report."""
     from bpe_spark.cli.summaries import summary_lines
+    from bpe_spark.evaluation.folder import JSON_NAME
     from bpe_spark.storage.manifest import read_json
 
     _run_on_spark("evaluate:evaluate_command", arguments.EvaluateArguments, given)

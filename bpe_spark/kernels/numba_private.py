@@ -78,7 +78,7 @@ class _KernelCache:
         return Path(f"{self._stem}-{xxhash.xxh3_64_hexdigest(repr(signature).encode())}.kernel")
 
 
-def compile_cached(function: Any, folder: Path, bundled: Path, *, nogil: bool) -> Any:
+def compile_cached(function: Any, folder: Path, bundled: Path, *, nogil: bool = True) -> Any:
     """Compile a function on its first call, unless `bundled` or `folder` has its machine code."""
     compiled: Any = numba.njit(**_OPTIONS | {"nogil": nogil})(function)
     compiled._cache = _KernelCache(function, folder, bundled)
