@@ -113,13 +113,18 @@ class ClassicRunner:
     def context(self) -> "SparkContext":
         return self._start()
 
+    @cached_property
+    def _setting(self) -> Callable[[str], str | None]:
+        """Looks up a Spark property. Each `getConf` would copy them all from the JVM again."""
+        return dict(self.context.getConf().getAll()).get
+
     @property
     def is_local(self) -> bool:
         return _is_local(self.context)
 
     @property
     def slots(self) -> int:
-        setting = self.context.getConf().get
+        setting = self._setting
         cpus = task_cpus(setting)
         if self.is_local:
             threads = re.search(r"\d+|\*", str(self.context.master).partition(",")[0])
@@ -135,11 +140,11 @@ class ClassicRunner:
         if self.is_local:
             memory = psutil.virtual_memory().total + psutil.swap_memory().total
             return Capacity(self.slots, memory // self.slots)
-        return capacity_of(self.context.getConf().get)
+        return capacity_of(self._setting)
 
     @property
     def driver_address(self) -> tuple[str, str]:
-        setting = self.context.getConf().get
+        setting = self._setting
         host = "127.0.0.1" if self.is_local else setting("spark.driver.host") or "127.0.0.1"
         return setting("spark.driver.bindAddress") or host, host
 
