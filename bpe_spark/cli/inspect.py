@@ -16,7 +16,8 @@ from typing import Any
 from bpe_spark.cli.terminal import label
 from bpe_spark.errors import BpeSparkError, as_flag
 from bpe_spark.evaluation import folder as evaluation
-from bpe_spark.readers.accounting import AnonymousInput, InputRecord, without_names
+from bpe_spark.readers.accounting import without_names
+from bpe_spark.readers.input_record import AnonymousInput, InputRecord
 from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards import manifest as shards
 from bpe_spark.storage import Location

@@ -17,7 +17,7 @@ from bpe_spark.evaluation.labels import (
     verdicts,
 )
 from bpe_spark.progress import size_text
-from bpe_spark.readers.splits import UnreadFile
+from bpe_spark.readers.input_record import UnreadFile
 
 _NAME_COLUMNS = 28
 _HEADINGS = ("vocabulary", "tokens", "bytes/token", "tokens/word", "unknown", "1-byte", "altered")

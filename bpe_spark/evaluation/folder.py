@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from bpe_spark.readers.accounting import InputRecord
+from bpe_spark.readers.input_record import InputRecord
 from bpe_spark.storage.manifest import Manifest, Record
 
 FORMAT, VERSION = "evaluation", 1

@@ -14,82 +14,17 @@ from bpe_spark.progress import log
 from bpe_spark.readers.discovery.filters import unmatched_pattern
 from bpe_spark.readers.discovery.plan import Corpus
 from bpe_spark.readers.filter.columns import remedy_in
+from bpe_spark.readers.input_record import AnonymousInput, InputRecord, RecordCounts
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.splits import InputSplit, UnreadFile, rejects_name
+from bpe_spark.readers.splits import InputSplit, rejects_name
 from bpe_spark.readers.stats import ReadStats, reject_lines
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import FileRecord, Record, create_recorded
+from bpe_spark.storage.manifest import FileRecord, create_recorded
 from bpe_spark.storage.output import OutputFolder
 
 REJECTS_NAME = "_rejects.jsonl"
 _UNREAD_SHOWN = 5
 _MOST_SOURCES = 10_000
-
-
-class RecordCounts(Record, kw_only=True):
-    """What became of the records that were read.
-
-    records + extra_samples = documents + empty + rejected + filtered + excluded + duplicate
-    + overlong
-    """
-
-    records: int
-    """The records that were read: lines of JSON, rows of a table, or whole text files."""
-    documents: int
-    """The documents that those records gave."""
-    empty: int
-    """Records with no text."""
-    rejected: int
-    """Bad records that were skipped."""
-    filtered: int = 0
-    """Records that `where` filtered out."""
-    excluded: int = 0
-    """Documents that the blocklist of `exclude_ids` left out."""
-    duplicate: int = 0
-    """Documents that repeated an earlier one."""
-    overlong: int = 0
-    """Conversations that were dropped for being longer than a packed row."""
-    text_bytes: int
-    """The size of the documents' text, in UTF-8."""
-    replaced_surrogates: int
-    """Lone surrogates that were replaced by U+FFFD."""
-    partly_rendered: int = 0
-    """Conversations of which the chat template left some text out."""
-    extra_samples: int = 0
-    """Documents that conversations gave beyond their first."""
-    above_header: int = 0
-    """Titles and blank lines above a CSV's header, which are not records."""
-
-
-class _InputTotals(RecordCounts):  # not `kw_only`, so that these fields are stored first
-    tables: dict[str, int] = {}
-    """The version at which each Delta or Iceberg table was read."""
-    files: int = 0
-    """The number of files that were read."""
-
-
-class InputRecord(_InputTotals, kw_only=True):
-    """A manifest's `input`: what the command read, and what it did not."""
-
-    rejects_file: str | None
-    """The file that lists the rejected records, if there are any."""
-    sources: dict[str, RecordCounts]
-    """The counts of each input."""
-    unread: list[UnreadFile]
-    """The files that were passed over."""
-
-    @property
-    def unread_files(self) -> int:
-        return sum(entry.file_count for entry in self.unread)
-
-
-class AnonymousInput(_InputTotals, kw_only=True):
-    """The `input` of a folder that people publish, which has counts and no paths."""
-
-    unread_files: int
-    """The number of files that were passed over."""
-
-
 _COUNT_FIELDS = ("files", *RecordCounts.__struct_fields__)
 
 

@@ -14,10 +14,11 @@ from bpe_spark.readers.content import open_content
 from bpe_spark.readers.detection import UnreadableError
 from bpe_spark.readers.discovery.files import Listing
 from bpe_spark.readers.filter.columns import Column, as_strings, is_present, remedy_in
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import check_schema, read_segment
 from bpe_spark.readers.sink import RecordSink
-from bpe_spark.readers.splits import InputFile, Segment, UnreadFile
+from bpe_spark.readers.splits import InputFile, Segment
 
 _SAMPLED_FILES, _SAMPLED_RECORDS = 64, 1 << 20  # in all, if a field does not turn up sooner
 

@@ -9,18 +9,12 @@ from bpe_spark.errors import as_flag, refusal
 from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.content import open_content
 from bpe_spark.readers.detection import UnreadableError
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.lines import CutFinder
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.registry import INPUT_FORMATS
 from bpe_spark.readers.sink import RecordSink
-from bpe_spark.readers.splits import (
-    DocumentDropper,
-    InputFile,
-    InputSplit,
-    Segment,
-    UnreadFile,
-    rejects_name,
-)
+from bpe_spark.readers.splits import DocumentDropper, InputFile, InputSplit, Segment, rejects_name
 from bpe_spark.readers.stats import ReadStats, Reject
 from bpe_spark.storage import Location
 

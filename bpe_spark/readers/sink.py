@@ -22,8 +22,9 @@ from bpe_spark.readers.batch import (
     to_arrow,
 )
 from bpe_spark.readers.filter.columns import SURROGATE, Column, as_strings, rounded_ids, taken
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions, RecordField
-from bpe_spark.readers.splits import Segment, UnreadFile
+from bpe_spark.readers.splits import Segment
 from bpe_spark.readers.stats import Counts, Reject
 
 MoreColumns = Mapping[str, Ranges | Array]  # for a batch, by name, with a row for each text

@@ -9,8 +9,9 @@ from functools import cache, partial
 from bpe_spark.progress import log
 from bpe_spark.readers.discovery.files import Listing, list_files
 from bpe_spark.readers.discovery.plan import MOST_SPLIT_BYTES, Corpus, plan_corpus
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.splits import InputFile, UnreadFile
+from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.table_parts import TableColumns, paths_to
 from bpe_spark.storage import Location
 from bpe_spark.storage.identity import Identity, fingerprint

@@ -10,7 +10,6 @@ from urllib.parse import unquote
 from bpe_spark.errors import refusal
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
-from bpe_spark.storage.manifest import Record
 from bpe_spark.storage.walk import has_version
 
 if TYPE_CHECKING:
@@ -63,26 +62,6 @@ class InputFile:
                 self.location,
             )
         stored.seek(0)
-
-
-class UnreadFile(Record):
-    """A file among the inputs that is not read, as manifests and dry runs list it."""
-
-    file: str
-    """Its path."""
-    why: str
-    """The reason, in words."""
-    file_count: int = 1
-    """How many files the entry stands for, since millions may have the same reason."""
-
-    @property
-    def reason(self) -> str:
-        if self.file_count == 1:
-            return self.why
-        return f"{self.why}; the same goes for {self.file_count - 1:,} more"
-
-    def __str__(self) -> str:
-        return f"{self.file}: {self.reason}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
-from bpe_spark.readers.splits import InputSplit, UnreadFile
+from bpe_spark.readers.input_record import UnreadFile
+from bpe_spark.readers.splits import InputSplit
 
 
 class Reject(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from bpe_spark.readers.accounting import InputRecord
+from bpe_spark.readers.input_record import InputRecord
 from bpe_spark.shards.layout import Layout
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest, Record, read_stored_manifest

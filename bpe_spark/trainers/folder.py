@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 
 from bpe_spark.errors import too_new
-from bpe_spark.readers.accounting import AnonymousInput
+from bpe_spark.readers.input_record import AnonymousInput
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest, Record, read_sealed, write_sealed
 from bpe_spark.tokenizer.io.native import write_model

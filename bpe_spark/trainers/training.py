@@ -15,7 +15,8 @@ from bpe_spark.pretokenize.patterns import FAMILIES, PATTERNS
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.pretokenize.regex.dialects import PYTHON
 from bpe_spark.progress import log
-from bpe_spark.readers.accounting import InputRecord, without_names
+from bpe_spark.readers.accounting import without_names
+from bpe_spark.readers.input_record import InputRecord
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import RUN, Destination, read_run

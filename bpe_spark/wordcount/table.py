@@ -9,7 +9,7 @@ import xxhash
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.pretokenize.regex.dialects import PYTHON
-from bpe_spark.readers.accounting import InputRecord
+from bpe_spark.readers.input_record import InputRecord
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER
 from bpe_spark.storage.manifest import MANIFEST_NAME, Manifest, Record, verify_sizes

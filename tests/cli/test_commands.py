@@ -119,6 +119,15 @@ def test_a_bad_config_file_is_refused(tmp_path, content, phrase):
     assert_refused(bpe_spark("count", "--config", tmp_path / "job.toml"), "job.toml", phrase)
 
 
+def test_a_training_loop_imports_neither_spark_nor_the_readers_of_inputs(demo_run):
+    program = (
+        "import sys, bpe_spark;"
+        f"bpe_spark.ShardReader({str(demo_run / 'shards')!r})[0];"
+        "print(sorted({'pyspark', 'numba', 'bpe_spark.readers.content'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
 def test_help_and_loading_a_tokenizer_import_nothing_heavy(demo_run):
     program = (
         "import sys, bpe_spark, bpe_spark.cli.main;"

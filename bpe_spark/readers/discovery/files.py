@@ -13,8 +13,9 @@ from bpe_spark.readers.discovery import indexes, non_data, subsets
 from bpe_spark.readers.discovery.choices import require_one_dataset
 from bpe_spark.readers.discovery.filters import Filters, may_match_in_archives, unmatched_pattern
 from bpe_spark.readers.discovery.kinds import Files, is_folder_of_records
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.readers.splits import InputFile, UnreadFile
+from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
 from bpe_spark.storage.walk import Entry, Walk, entry_at

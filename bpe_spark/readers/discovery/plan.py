@@ -18,9 +18,10 @@ from bpe_spark.readers.detection import (
     format_of_name,
 )
 from bpe_spark.readers.discovery.files import Listing
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.registry import INPUT_FORMATS
-from bpe_spark.readers.splits import InputFile, InputSplit, Segment, UnreadFile
+from bpe_spark.readers.splits import InputFile, InputSplit, Segment
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20

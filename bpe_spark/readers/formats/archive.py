@@ -23,12 +23,13 @@ from bpe_spark.readers.discovery import non_data
 from bpe_spark.readers.discovery.choices import require_one_dataset
 from bpe_spark.readers.discovery.filters import Filters
 from bpe_spark.readers.discovery.kinds import has_record_names
+from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import read_segment
 from bpe_spark.readers.rebatch import gathered
 from bpe_spark.readers.registry import ARCHIVES
 from bpe_spark.readers.sink import RecordSink
-from bpe_spark.readers.splits import InputFile, Segment, UnreadFile
+from bpe_spark.readers.splits import InputFile, Segment
 from bpe_spark.readers.streams import DamagedError
 from bpe_spark.storage import Location
 
