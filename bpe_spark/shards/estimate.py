@@ -10,7 +10,7 @@ reports its figures to the user, so it takes a large one, and writes it out to l
 
 import math
 import tempfile
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -51,7 +51,11 @@ _MOST_SAMPLE_SHARD_TOKENS = 1 << 28
 
 @dataclass
 class Sampler:
-    """Reads `read_bytes` of an input split's text, and encodes every `stride`-th document of it."""
+    """Reads `read_bytes` of an input split's text, and encodes every `stride`-th document of it.
+
+    Each batch is sampled and scaled up on its own. So a huge document, which fills a batch, is
+    never judged by small ones, whose tokens may be much longer.
+    """
 
     encoder: SplitEncoder
     read_bytes: int
@@ -64,25 +68,28 @@ class Sampler:
         """Yield the sample's encoded batches, as `SplitEncoder.read` does, and note its rates."""
         split = replace(split, dropper=None)  # which would need the whole split
         counts, sinks = EncodeCounts(), deque[RecordSink]()
-        read, encoded, stored_bytes = Counter[str](), Counter[str](), float(split.nbytes)
+        documents, tokens, stored_bytes = 0.0, 0.0, float(split.nbytes)
 
         def thinned() -> Iterator[Batch]:
-            nonlocal stored_bytes
+            nonlocal documents, tokens, stored_bytes
+            text_bytes = 0
             for batch in self.encoder.documents(split, counts, sinks, rejects_folder=None):
-                rows = np.arange(-read["documents"] % self.stride, len(batch), self.stride)
-                read.update(documents=len(batch), bytes=batch["text"].nbytes)
-                if len(rows):
-                    sample = batch if self.stride == 1 else batch.take(to_arrow(rows))
-                    encoded.update(documents=len(sample), bytes=sample["text"].nbytes)
-                    yield sample
-                if read["bytes"] >= self.read_bytes:
+                if not len(batch):
+                    continue
+                rows = to_arrow(np.arange(0, len(batch), self.stride))
+                sample = batch if self.stride == 1 else batch.take(rows)
+                documents_before, tokens_before = counts.documents, counts.tokens
+                yield sample  # the encoder has counted it when it asks for the next
+                documents += (counts.documents - documents_before) * len(batch) / len(sample)
+                scale = batch["text"].nbytes / sample["text"].nbytes
+                tokens += (counts.tokens - tokens_before) * scale
+                text_bytes += batch["text"].nbytes
+                if text_bytes >= self.read_bytes:
                     *done, current = (segment.nbytes for segment in split.segments[: len(sinks)])
                     stored_bytes = sum(done) + current * min(sinks[-1].share_read(), 1)
                     return
 
         yield from self.encoder.encoded(split, thinned(), counts, sinks)
-        documents = counts.documents * read["documents"] / max(encoded["documents"], 1)
-        tokens = counts.tokens * read["bytes"] / max(encoded["bytes"], 1)
         self.document_rates.append(documents / max(stored_bytes, 1))
         self.token_rates.append(tokens / max(stored_bytes, 1))
 

@@ -71,6 +71,16 @@ def test_a_larger_input_is_estimated_from_its_start(corpus, monkeypatch):
     assert 0 < abs(estimate(corpus)["tokens"] / whole["tokens"] - 1) < 0.1
 
 
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_a_huge_document_is_not_estimated_from_small_ones(tmp_path, monkeypatch, place):
+    texts = make_texts(40, seed=place)
+    texts.insert(place, "\u2603" * (1 << 20))  # a token for each byte
+    write_jsonl(tmp_path / "corpus.jsonl", texts)
+    whole = estimate(tmp_path)
+    monkeypatch.setattr("bpe_spark.shards.estimate._ENCODED_BYTES", 1 << 19)
+    assert estimate(tmp_path)["tokens"] == pytest.approx(whole["tokens"], rel=0.01)
+
+
 def test_a_dry_run_stops_where_the_job_would(corpus):
     assert estimate(corpus, where="length(text) < 0")["tokens"] == 0
     with pytest.raises(BpeSparkError, match="has no token '<none>'"):
