@@ -51,6 +51,7 @@ SUITES = {
     "files": many_files,
     "exactness": training.exactness,
 }
+_CHARTED = ("train", "kernel", "job")
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -81,11 +82,12 @@ def main(suites: list[str], work: Path, corpus: Path | None, repeats: int, to_do
 
 
 def _draw_chart(bench: Bench) -> None:
-    """From each suite's latest results."""
+    """Draw the latest results. Keep the old chart if a suite has none, so that it loses no bars."""
     speedups = {}
-    for suite in SUITES:
-        if (saved := bench.work / f"{suite}.json").exists():
-            speedups |= Table(**json.loads(saved.read_text())).speedups
+    for suite in _CHARTED:
+        if not (saved := bench.work / f"{suite}.json").exists():
+            return
+        speedups |= Table(**json.loads(saved.read_text())).speedups
     draw_speedups(speedups, DOCS / "benchmarks.png")
 
 
