@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bpe_spark.api import count, encode, evaluate, mix, train
+    from bpe_spark.api import build, count, encode, evaluate, import_tokens, mix, train
     from bpe_spark.dataframes.column import token_ids
     from bpe_spark.dataframes.ml import TokenizerEstimator, TokenizerModel
     from bpe_spark.errors import BpeSparkError
@@ -23,10 +23,12 @@ __all__ = [
     "Tokenizer",
     "TokenizerEstimator",
     "TokenizerModel",
+    "build",
     "collate",
     "count",
     "encode",
     "evaluate",
+    "import_tokens",
     "mix",
     "token_ids",
     "train",
@@ -39,10 +41,12 @@ _MODULES = {
     "Tokenizer": "tokenizer.tokenizer",
     "TokenizerEstimator": "dataframes.ml",
     "TokenizerModel": "dataframes.ml",
+    "build": "api",
     "collate": "shards.reader",
     "count": "api",
     "encode": "api",
     "evaluate": "api",
+    "import_tokens": "api",
     "mix": "api",
     "token_ids": "dataframes.column",
     "train": "api",

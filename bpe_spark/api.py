@@ -8,18 +8,23 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from bpe_spark.commands.arguments import (
+    BuildArguments,
     CountArguments,
     EncodeArguments,
     EvaluateArguments,
+    ImportArguments,
     InputOptions,
     MixArguments,
     TrainArguments,
     preview_class,
 )
+from bpe_spark.commands.build import build_command
+from bpe_spark.commands.build_preview import preview_build
 from bpe_spark.commands.count import count_command
 from bpe_spark.commands.dry_run import dry_run
 from bpe_spark.commands.encode import encode_command
 from bpe_spark.commands.evaluate import evaluate_command
+from bpe_spark.commands.import_tokens import import_command
 from bpe_spark.commands.mix import mix_command, preview_mix
 from bpe_spark.commands.train import train_command
 from bpe_spark.options import Option, Options
@@ -124,6 +129,30 @@ def mix(
         return preview_mix(arguments)
     with runner_of(spark) as runner:
         return mix_command(runner, arguments)
+
+
+@_documented_by(BuildArguments)
+def build(spark: "SparkSession", recipe: PathLike, **options: Any) -> dict[str, Any]:
+    """Encode a recipe's sources and mix its stages. The result has the manifest of each."""
+    arguments = BuildArguments(recipe=recipe, **options)
+    if arguments.dry_run:
+        return preview_build(arguments)
+    with runner_of(spark) as runner:
+        return build_command(runner, arguments)
+
+
+@_documented_by(ImportArguments)
+def import_tokens(
+    spark: "SparkSession",
+    input: PathLike | Sequence[PathLike],
+    tokenizer: Tokenizer | PathLike,
+    output: PathLike,
+    **options: Any,
+) -> StoredManifest:
+    """Copy the token files that another tool wrote into a folder of shards, `output`."""
+    options |= {"input": input, "tokenizer": tokenizer, "output": output}
+    with runner_of(spark) as runner:
+        return import_command(runner, ImportArguments(**options))
 
 
 @_documented_by(EvaluateArguments)

@@ -49,6 +49,11 @@ class Message:
                 shown = repr(value) if conversion else value
                 self.parts.append(printable(format(shown, spec or "")))
 
+    def replaced(self, old: str, new: str) -> "Message":
+        message = Message()
+        message.parts = [p.replace(old, new) if isinstance(p, str) else p for p in self.parts]
+        return message
+
     def render(self, naming: Naming) -> str:
         return "".join(part if isinstance(part, str) else naming(*part) for part in self.parts)
 

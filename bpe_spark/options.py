@@ -147,6 +147,11 @@ class Options:
         for name, declared in self.declared.items():
             object.__setattr__(self, name, declared.accept(getattr(self, name)))
 
+    @classmethod
+    def shared(cls, name: str) -> Any:
+        """Declare one of this group's options in another group too."""
+        return cls.declared[name]
+
     def require_one_for_each(self, name: str, other: str) -> None:
         """Refuse the option `name` unless it is absent or has as many values as `other`."""
         count, needed = len(getattr(self, name)), len(getattr(self, other))

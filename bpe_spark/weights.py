@@ -10,12 +10,16 @@ _NAMES_SHOWN = 10
 
 
 def a_weight(
-    least: float, most: float, zero_by_name: bool = True, needs_name: bool = False
+    least: float,
+    most: float,
+    zero_by_name: bool = True,
+    needs_name: bool = False,
+    zero_alone: bool = False,
 ) -> Callable[[Any], float | str]:
     """Return an option's check for a weight from `least` to `most`.
 
     It gives a float for a bare weight, and `name=weight` for a named one. With `zero_by_name`, a
-    named weight may also be 0.
+    named weight may also be 0, and with `zero_alone` a bare one.
     """
 
     def check(value: Any) -> float | str:
@@ -24,7 +28,7 @@ def a_weight(
             weight = float(number)
         except ValueError:
             weight = math.nan
-        is_zero = weight == 0 and bool(equals) and zero_by_name
+        is_zero = weight == 0 and (zero_by_name if equals else zero_alone)
         if not (least <= weight <= most or is_zero) or ((equals or needs_name) and not name):
             place = "after a name" if needs_name else "alone or after a source's name"
             raise ValueError(f"a number from {least:g} to {most:g}, {place}, as in en=5")
@@ -40,7 +44,7 @@ def by_name(option: str, values: Sequence[Any]) -> dict[str, str]:
         raise refusal("Only some of {} name a source. Name one in each, or in none.", named(option))
     if len(dict(pairs)) < len(pairs):
         raise refusal("{} has one name twice. Give each name once.", named(option))
-    if pairs and not any(float(number) for _, number in pairs):
+    if values and not any(float(str(value).rpartition("=")[2]) for value in values):
         raise refusal("Every {} is 0. Raise one.", named(option))
     return dict(pairs)
 
@@ -50,15 +54,15 @@ def require_each_named(option: str, names: Collection[str], sizes: Mapping[str, 
     if unknown := [name for name in names if name not in sizes]:
         raise refusal(
             "{} names {}, and the sources are {}. Check the name, and {source_field}.",
-            *(named(option), _names_text(unknown), _names_text(list(sizes))),
+            *(named(option), names_text(unknown), names_text(list(sizes))),
         )
     if unnamed := [name for name, size in sizes.items() if size and name not in names]:
         raise refusal(
             "{} has nothing for {}. Name every source; a {weights} of 0 leaves one out.",
-            *(named(option), _names_text(unnamed)),
+            *(named(option), names_text(unnamed)),
         )
 
 
-def _names_text(names: list[str]) -> str:
+def names_text(names: list[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

@@ -17,6 +17,8 @@ from bpe_spark.errors import BpeSparkError, Message, named, refusal
 from bpe_spark.options import Option
 
 _COMMAND_TABLES = ("count", "train", "encode", "mix", "run", "evaluate")
+# At the top level, these keys are meant for other commands, in which they mean other things.
+_NOT_INHERITED = {"decode": ("tokens", "seed"), "mix": ("where", "exclude-ids", "name")}
 
 
 class Flag(click.Option):
@@ -76,10 +78,11 @@ def _load(context: click.Context, _: click.Parameter, path: str | None) -> None:
         _values(f"{path}, [{name}]", tables[name], keys[name])
 
     command_keys = _keys_of(context.command)
-    not_inherited = {"decode": ("tokens",)}  # a top-level `tokens` is the budget of `mix`
     name = context.command.name or ""
     shared = {
-        key: value for key, value in content.items() if key not in not_inherited.get(name, ())
+        key: value
+        for key, value in content.items()
+        if key.replace("_", "-") not in _NOT_INHERITED.get(name, ())
     }
     given = shared | tables.get(name, {})
     given = {key: value for key, value in given.items() if key.replace("_", "-") in command_keys}

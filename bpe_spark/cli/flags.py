@@ -9,7 +9,7 @@ import click
 from bpe_spark.cli import config
 from bpe_spark.errors import as_flag
 from bpe_spark.options import Group, Option, Options
-from bpe_spark.storage.options import paths_among
+from bpe_spark.storage.options import StoreOptions, paths_among
 from bpe_spark.storage.scopes import scoped
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -17,13 +17,15 @@ _LONGEST_CHOICES = 24
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
-def flags(*groups: type[Options]) -> Callable[[Command], Command]:
+def flags(*groups: type[Options], but: str = "") -> Callable[[Command], Command]:
+    """Give a command the groups' flags, `but` for one that it takes as an argument."""
+
     def decorate(command: Command) -> Command:
         command = config.flag(command)
         for declared in reversed(
             [option for group in groups for option in group.declared.values()]
         ):
-            command = _flag(declared)(command)
+            command = command if declared.name == but else _flag(declared)(command)
         return command
 
     return decorate
@@ -31,7 +33,8 @@ def flags(*groups: type[Options]) -> Callable[[Command], Command]:
 
 def take(group: type[Group], given: dict[str, Any]) -> Group:
     """Build a group of options from the values that click passes to a command."""
-    if given.get("storage_options"):  # scope by all paths, though the group may have only some
+    if issubclass(group, StoreOptions) and given["storage_options"]:
+        # They are scoped by all the command's paths, though the group may have only some.
         params = click.get_current_context().command.params
         declared = {str(p.name): p.declared for p in params if isinstance(p, config.Flag)}
         options = scoped(given["storage_options"], paths_among(declared, given))

@@ -17,6 +17,7 @@ from bpe_spark.wordcount.options import CountOptions, RuleOptions
 _FIRST, _OTHER = "Most runs need", "Other"
 _OVERRIDES = "For a tokenizer file with only a vocabulary (tiktoken's, or a bare vocab.json)"
 _MODEL = "For the model that will use it"
+_DECODING = "Which documents, and how they are shown"
 _LAST = ["on_error", "overlong"]  # shown last in their groups
 _TUNING = [name for name, option in TrainOptions.declared.items() if not option.recorded]
 _PARITY = [name for name in TrainOptions.declared if name.startswith(("parity_", "global_"))]
@@ -27,7 +28,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "Tokens around each document": ["eos", "eos_id", "no_eos", "bos", "bos_id", "no_bos"],
     _MODEL: (),
     "The report": EvaluateOptions.declared.keys() - {"allow_special", "parity_texts"},
-    "Which documents, and how they are shown": DecodeOptions.declared,
+    _DECODING: DecodeOptions.declared.keys() - {"seed"},
     "Starting from a model's tokenizer": ["extend", "shrink", "add_tokens", "scripts"],
     "Tokens across words (superwords), and fairness between languages (parity)": [
         "superwords_from",
@@ -50,10 +51,13 @@ _GROUPS: dict[str, Iterable[str]] = {
 _EXCEPTIONS = {
     "evaluate": dict.fromkeys(["names", "patterns", "parity_texts"], "The report"),
     "train": dict.fromkeys(SetupOptions.declared, _MODEL),
+    "decode": {"seed": _DECODING},
     "run": {"pad": "The shards", "chat_template": _MODEL},
     "convert": dict.fromkeys(
         [*SetupOptions.declared, "special_tokens", "added_tokens", "rename_tokens"], _MODEL
     ),
+    "mix": dict.fromkeys(["names", "select", "validation_shards"], "Each source's share"),
+    "import": dict.fromkeys(["token_type", "trust_tokenizer"], "Reading the documents"),
     "tokenize": {"seed": "How text is encoded"},
 }
 

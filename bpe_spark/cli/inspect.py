@@ -1,7 +1,7 @@
 """Collect the facts that `inspect` reports about a folder.
 
-The folder is one command's output, finished or not, or the several outputs that `run` writes. The
-facts are JSON values, except that words and tokens are bytes.
+The folder is one command's output, finished or not, or the several outputs that `run` or `build`
+writes. The facts are JSON values, except that words and tokens are bytes.
 """
 
 import heapq
@@ -20,6 +20,8 @@ from bpe_spark.readers.accounting import without_names
 from bpe_spark.readers.input_record import AnonymousInput, InputRecord
 from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards import manifest as shards
+from bpe_spark.shards import stages
+from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER, arriving_names
 from bpe_spark.storage.destination import RUN, read_run
@@ -64,10 +66,13 @@ def folders_of_run(root: Location) -> list[Location]:
 def inspect_folder(folder: Location) -> Facts:
     if not folder.exists():
         raise BpeSparkError(f"{folder} does not exist. Name a folder that bpe-spark wrote.")
-    if subfolders := folders_of_run(folder):
-        parts = list(map(_output, subfolders))
+    if subfolders := folders_of_run(folder) or stages.folders_of_recipe(folder):
+        parts, kind = (
+            list(map(_output, subfolders)),
+            stages.FORMAT if stages.is_built(folder) else "run",
+        )
         state = "finished" if all(part["state"] == "finished" for part in parts) else "unfinished"
-        return _heading(folder, "run", state) | {"stages": parts}
+        return _heading(folder, kind, state) | {"stages": parts}
     if is_output(folder):
         return _output(folder)
     if (folder / MODEL_FILE).exists():  # one of several sizes, or the copy beside shards
@@ -192,7 +197,8 @@ def _model(folder: Location, parent: trained.ParentComparison | None = None) -> 
     }
 
 
-def _shards(_: Location, manifest: shards.ShardManifest) -> Facts:
+def _shards(folder: Location, manifest: shards.ShardManifest) -> Facts:
+    opened = ShardFolder(folder, manifest)
     layout, counts = asdict(manifest.layout), Counter(shard.split for shard in manifest.shards)
     return {
         "shard_format": layout["format"],
@@ -207,6 +213,8 @@ def _shards(_: Location, manifest: shards.ShardManifest) -> Facts:
             "cut_documents",
             "cuts",
             "appends",
+            "imported",
+            "added_separators",
         ),
         "splits": [
             {"split": split, "shards": counts[split], **totals.to_json()}
@@ -215,6 +223,16 @@ def _shards(_: Location, manifest: shards.ShardManifest) -> Facts:
         "sources": [
             {"source": name, **totals.to_json()} for name, totals in manifest.sources.items()
         ],
+        **(
+            {"after": [link.path for link in opened.earlier_stages]}
+            if opened.earlier_stages
+            else {}
+        ),
+        **(
+            {"tokens_in": [str(f.location) for f, _ in opened.indexed_links]}
+            if opened.layout.is_index
+            else {}
+        ),
         "tokenizer_sha256": manifest.tokenizer.sha256,
         **_pick(manifest.tokenizer, "engine", "losses"),
     }

@@ -55,10 +55,14 @@ class _PlainFormatter(logging.Formatter):
         return clear_bar + label + printable(text)
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Python would exit by the signal if a plain one passed through `exec`, as in an import."""
+
+
 def _interrupt(*_: object) -> NoReturn:
     """Stop the run cleanly on the first signal, and exit at once on a second."""
     _on_signals(_exit_at_once)
-    raise KeyboardInterrupt
+    raise _Interrupted
 
 
 def _exit_at_once(*_: object) -> NoReturn:

@@ -117,7 +117,13 @@ def _bridge(folder: ShardFolder, splits: Splits) -> Iterator[str]:
     yield f"Or in Megatron-Bridge: PackedSequenceSpecs({', '.join(settings)})"
 
 
+def _index(folder: ShardFolder, _: Splits) -> Iterator[str]:
+    flags = f"--shards {shlex.quote(str(folder.location))} --format megatron --output copy"
+    yield f"It holds no tokens, so keep its sources. For another loader: bpe-spark mix {flags}"
+
+
 _LINES = {
+    "index": _index,
     "megatron": _megatron,
     "parquet": _parquet,
     "nanotron": _nanotron,
@@ -132,6 +138,10 @@ _LINES = {
 def tell_how_to_read(folder: Location) -> None:
     for line in _lines(Manifest.read(folder), folder):
         log.info(line)
+
+
+def tell_how_to_read_stages(folder: Location) -> None:
+    log.info(f"Read the stages in order, in Python: bpe_spark.ShardReader({_literal(folder)})")
 
 
 def _lines(manifest: Manifest, folder: Location) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The commands that run on Spark: count, train, encode, mix, run and evaluate."""
+"""The commands that run on Spark: count, train, encode, mix, build, import, run and evaluate."""
 
 from importlib import import_module
 from typing import Any
@@ -14,17 +14,27 @@ from bpe_spark.options import Options
 from bpe_spark.progress import log
 from bpe_spark.registry import deferred
 from bpe_spark.spark.options import SparkOptions
+from bpe_spark.storage import Location
 from bpe_spark.storage.options import OutputOptions
 
 ENCODE_EXAMPLE = "--input data --tokenizer openai-community/gpt2 --eos '<|endoftext|>' --output out"
 
 
-def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, Any]) -> None:
-    """Run a command, or its dry run. `target` is "module:function" in `bpe_spark.commands`."""
+def _call_on_spark(target: str, arguments_class: type[Options], given: dict[str, Any]) -> Any:
+    """Start Spark, and run a command. `target` is "module:function" in `bpe_spark.commands`."""
     from bpe_spark.commands.precompile import precompile_in_background
     from bpe_spark.spark.runners import launch
 
-    if given["dry_run"]:
+    settings, taken = take(SparkOptions, given), take(arguments_class, given)
+    with precompile_in_background(target.partition(":")[0], settings), launch(settings) as runner:
+        if isinstance(taken, arguments.TrainArguments | arguments.RunArguments):
+            import_module("bpe_spark.trainers.learners")  # Numba loads while the JVM starts
+        return deferred(f"commands.{target}")(runner, taken)
+
+
+def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, Any]) -> None:
+    """Run a command and say how to read its output, or do its dry run."""
+    if given.get("dry_run"):
         from bpe_spark.cli.summaries import preview_lines
         from bpe_spark.commands.dry_run import dry_run
 
@@ -32,11 +42,7 @@ def _run_on_spark(target: str, arguments_class: type[Options], given: dict[str, 
             "\n".join(preview_lines(dry_run(take(arguments.preview_class(arguments_class), given))))
         )
         return
-    settings, taken = take(SparkOptions, given), take(arguments_class, given)
-    with precompile_in_background(target.partition(":")[0], settings), launch(settings) as runner:
-        if isinstance(taken, arguments.TrainArguments | arguments.RunArguments):
-            import_module("bpe_spark.trainers.learners")  # Numba loads while the JVM starts
-        deferred(f"commands.{target}")(runner, taken)
+    _call_on_spark(target, arguments_class, given)
     from bpe_spark.cli.next_steps import tell_how_to_read
 
     folder = take(OutputOptions, given).folder
@@ -80,7 +86,7 @@ def encode(**given: Any) -> None:
 
 @command(
     "--shards web --weight 3 --shards code --weight 1 --tokens 10B --output mixed",
-    first="shards weights tokens output format dry_run overwrite",
+    first="shards weights tokens after output format dry_run overwrite",
 )
 @flags(arguments.MixArguments, SparkOptions)
 def mix(**given: Any) -> None:
@@ -91,9 +97,40 @@ def mix(**given: Any) -> None:
     from bpe_spark.commands.mix import planned_shares
     from bpe_spark.shards.summary import share_lines
 
-    shares = planned_shares(take(arguments.MixPreviewArguments, given))
+    budget, shares = planned_shares(take(arguments.MixPreviewArguments, given))
     click.echo("\n".join(map(printable, share_lines(shares))))
-    click.echo(f"Would write {sum(share.tokens for share in shares.values()):,} training tokens.")
+    click.echo(f"Would write {budget:,} training tokens.")
+
+
+@command("recipe.toml --dry-run", "recipe.toml", first="dry_run overwrite")
+@click.argument("recipe", metavar="RECIPE.toml")
+@flags(arguments.BuildArguments, SparkOptions, but="recipe")
+def build(**given: Any) -> None:
+    """Encode a recipe's sources, and mix its stages."""
+    if not given["dry_run"]:
+        built = _call_on_spark("build:build_command", arguments.BuildArguments, given)
+        from bpe_spark.cli.next_steps import tell_how_to_read_stages
+
+        tell_how_to_read_stages(Location.of(built["output"]))
+        return
+    from bpe_spark.cli.summaries import recipe_lines
+    from bpe_spark.commands.build_preview import preview_build
+
+    click.echo("\n".join(recipe_lines(preview_build(take(arguments.BuildArguments, given)))))
+
+
+@command(
+    "--input old/ --tokenizer openai-community/gpt2 --eos '<|endoftext|>' --output shards",
+    first="input tokenizer eos output overwrite",
+    name="import",
+)
+@flags(arguments.ImportArguments, SparkOptions)
+def import_tokens(**given: Any) -> None:
+    """Make shards of another tool's token files.
+
+    It reads those of Megatron, nanotron, OLMo and llm.c, NumPy's arrays, and bare tokens.
+    """
+    _run_on_spark("import_tokens:import_command", arguments.ImportArguments, given)
 
 
 @command(
@@ -123,4 +160,4 @@ def evaluate(**given: Any) -> None:
         click.echo("\n".join(summary_lines(report)))
 
 
-COMMANDS = (encode, mix, train, run, count, evaluate)
+COMMANDS = (encode, build, mix, train, run, count, evaluate, import_tokens)

@@ -58,6 +58,31 @@ def _estimate_lines(**estimate: Any) -> Iterator[str]:
         yield f"While it runs it needs up to {twice}, if Spark has more cores than it has shards."
 
 
+def recipe_lines(preview: dict[str, Any]) -> Iterator[str]:
+    """Yield the dry run of `build`: what it would do, each stage's shares, and the repeats."""
+    for name, source in preview["sources"].items():
+        yield printable(f"Would {_step(source, f'the source {name}')}.")
+    for name, stage in preview["stages"].items():
+        yield ""
+        yield printable(f"Would {_step(stage, f'the stage {name}')}: {stage['tokens']:,} tokens.")
+        rows = [["source", "share", "tokens", "of its", "repeats", "with earlier stages"]]
+        for source, part in stage["sources"].items():
+            tokens = (f"{part[key]:,}" for key in ("tokens", "available_tokens"))
+            repeats = (f"{part[key]:.2f}" for key in ("repeats", "total_repeats"))
+            rows.append([printable(source), f"{part['share']:.1%}", *tokens, *repeats])
+        yield from (f"  {line}" for line in table_lines(rows, [True, *[False] * 5]))
+    repeats_shown = ", ".join(f"{name} {times:.2f}" for name, times in preview["repeats"].items())
+    yield from ("", printable(f"Repeats over the whole run: {repeats_shown}."))
+    if sampled := [name for name, source in preview["sources"].items() if source["is_estimate"]]:
+        yield f"The sizes of {', '.join(sampled)} are estimated from a sample."
+    yield "All sizes are before duplicates, listed IDs and held-out texts are left out."
+
+
+def _step(step: dict[str, Any], folder: str) -> str:
+    verb = "append to" if step["action"] == "append" else step["action"]
+    return f"{verb} {folder}" + (f" ({step['reason']})" if step["reason"] else "")
+
+
 def _rounded(count: int) -> int:
     """Round to three significant figures."""
     return round(count, 3 - len(str(count)))

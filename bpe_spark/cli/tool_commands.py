@@ -18,7 +18,11 @@ from bpe_spark.storage.options import StoreOptions
 _CONTROLS_THAT_JSON_ALLOWS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
-@command("shards --documents 0:3 --provenance", "shards --containing 'SolidGoldMagikarp'")
+@command(
+    "shards --documents 0:3 --provenance",
+    "shards --containing 'SolidGoldMagikarp'",
+    "runs/base --step 4100 --global-batch-size 512 --sequence-length 2048",
+)
 @click.argument("folder", metavar="DIR")
 @flags(DecodeOptions, StoreOptions)
 def decode(folder: str, **given: Any) -> None:
@@ -46,16 +50,17 @@ def verify(folder: str, **given: Any) -> None:
     """Check a folder that bpe-spark wrote against its manifest."""
     from bpe_spark.cli.inspect import folders_of_run
     from bpe_spark.shards.manifest import FORMAT, read_shard_manifest
+    from bpe_spark.shards.stages import folders_of_recipe
     from bpe_spark.shards.verify import verify_shards
     from bpe_spark.storage.manifest import Manifest, verify_files
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
     root = Location.of(folder, given["storage_options"])
-    subfolders = folders_of_run(root)
-    for location in subfolders or [root]:
+    subfolders, verified = folders_of_run(root), set[str]()
+    for location in subfolders or folders_of_recipe(root) or [root]:
         manifest = Manifest.read(location)
         if manifest.format == FORMAT:
-            verify_shards(location)
+            verify_shards(location, verified)
         else:
             verify_files(location, manifest.files)
         click.echo(printable(f"{location}: all {len(manifest.files):,} files are intact."))

@@ -5,6 +5,8 @@ give tasks to a `Runner`, and write the manifest. The logic of each step is in i
 Start with `encode.py`.
 
     count, train, encode, mix, evaluate, convert    one command each
+    import_tokens   `import`
+    build           encode and mix as a recipe says, with `recipe`, `build_plan`, `build_preview`
     append          `encode` into a finished folder
     write_shards    the steps that `encode` and `append` share
     run             count, train and encode in turn

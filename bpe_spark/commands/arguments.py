@@ -5,6 +5,7 @@ are those between options of different groups.
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.evaluation.options import OWN_PATTERN, EvaluateOptions
 from bpe_spark.options import Options, a_path, option, path_check, some_text, tuning
 from bpe_spark.readers.options import ReadOptions
-from bpe_spark.shards.options import EncodeOptions, MixOptions
+from bpe_spark.shards.options import EncodeOptions, ImportOptions, MixOptions
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.tokenizer.options import ConvertOptions, LoadOptions, a_tokenizer
 from bpe_spark.trainers.options import TrainOptions
@@ -137,6 +138,22 @@ class MixPreviewArguments(MixOptions, StoreOptions):
 
 class MixArguments(MixPreviewArguments, OutputOptions):
     """What `mix` takes."""
+
+
+class BuildArguments(Options):
+    """What `build` takes. All else is in the recipe."""
+
+    recipe: Any = tuning(None, "The TOML file.", "RECIPE.toml", check=a_path, required=True)
+    dry_run: bool = tuning(
+        False, "Write nothing. Show each stage's shares, and each source's repeats in all stages."
+    )
+    overwrite: bool = tuning(False, "Replace the sources and stages that have changed.")
+    # They are scoped once the recipe's paths are known.
+    storage_options: Mapping[str, Any] = StoreOptions.shared("storage_options")
+
+
+class ImportArguments(ImportOptions, LoadOptions, OutputOptions):
+    """What `import` takes."""
 
 
 class ConvertArguments(ConvertOptions, OutputOptions):

@@ -22,7 +22,12 @@ from bpe_spark.errors import BpeSparkError
 from bpe_spark.spark.master import starts_local_spark
 from bpe_spark.spark.options import SparkOptions
 
-_WORKLOADS = {"run": ("encode", "train"), "train": ("train",), "encode": ("encode",)}
+_WORKLOADS = {
+    "run": ("encode", "train"),
+    "train": ("train",),
+    "encode": ("encode",),
+    "build": ("encode",),
+}
 _TEXTS = [
     "The river rises in 1887, and the rivers fall.\n" * 9,
     "Река́ поднимается. ﬁ 河水上涨。<s>" * 9,

@@ -139,9 +139,7 @@ class Deduplicator:
         """Hash the blocklist, and select the IDs that the folder does not keep already."""
         if (id_list := self.sources[0].id_list) is None:
             return []
-        hashed = _hash_splits(jobs, LISTED_SUFFIX, id_list.plan().splits, id_list.options)
-        streams = [KeyStream.of_file(jobs.work, split.file) for split in hashed]
-        earlier = list(map(Selection, self.history.lists))
+        streams, earlier = blocklist_keys(jobs, id_list), list(map(Selection, self.history.lists))
         known = jobs.match("known", "id", earlier, list(map(Selection, streams)))
         self._kept[LISTED_SUFFIX] = list(map(Selection, streams, known))
         return self._kept[LISTED_SUFFIX]
@@ -192,6 +190,11 @@ class Deduplicator:
         copies = jobs.match("excluded", "text", originals, documents)
         self.history.refuse_listed(copies[len(streams) :])
         return list(map(tuple.__add__, listed, copies))
+
+
+def blocklist_keys(jobs: HashJoinJobs, id_list: Source) -> list[KeyStream]:
+    hashed = _hash_splits(jobs, LISTED_SUFFIX, id_list.plan().splits, id_list.options)
+    return [KeyStream.of_file(jobs.work, split.file) for split in hashed]
 
 
 def _hash_splits(

@@ -1,12 +1,15 @@
 """Count what each source gave to a folder of shards, for its manifest."""
 
 from collections.abc import Mapping
+from functools import reduce
 
 from msgspec.structs import asdict
 
+from bpe_spark.mixing.budget import Given
+from bpe_spark.mixing.draw import Draw, Taken
 from bpe_spark.mixing.folders import MixInputs
-from bpe_spark.mixing.sampling import SourceSampling
 from bpe_spark.mixing.source_shards import Size, Sizes, source_shards_of, source_stats
+from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards.manifest import (
     EncodedSource,
     MixedSource,
@@ -19,6 +22,7 @@ from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.publish import ReadyShards
 from bpe_spark.shards.writing.sharder import Sharder
 from bpe_spark.shards.writing.staged import StagedShard
+from bpe_spark.storage import Location
 
 
 def count_encoded_sources(
@@ -49,18 +53,21 @@ def count_encoded_sources(
     return sources
 
 
-def describe_shares(sizes: Mapping[str, Size], drawn: Mapping[str, int]) -> dict[str, SourceShare]:
+def describe_shares(
+    sizes: Sizes, drawn: Mapping[str, int], given: Mapping[str, Given]
+) -> dict[str, SourceShare]:
     """Compare the tokens that are drawn from each source with those that it has."""
     total = max(sum(drawn.values()), 1)
     return {
         name: SourceShare(
-            tokens=drawn[name],
-            share=drawn[name] / total,
-            repeats=drawn[name] / max(size.tokens, 1),
+            tokens=(tokens := drawn.get(name, 0)),
+            share=tokens / total,
+            repeats=tokens / max(size.tokens, 1),
             available_tokens=size.tokens,
-            held_out_documents=size.held_out,
+            held_out_documents=sum(sizes[split][name].held_out for split in sizes),
+            total_repeats=(given.get(name, Given()).tokens + tokens) / max(size.tokens, 1),
         )
-        for name, size in sizes.items()
+        for name, size in sizes["train"].items()
     }
 
 
@@ -69,39 +76,40 @@ def describe_mix(
     inputs: MixInputs,
     options: MixOptions,
     sizes: Sizes,
-    samplings: Mapping[str, SourceSampling],
+    draw: Draw,
+    output: Location,
 ) -> MixManifest:
-    """Make a mix's manifest, and refuse shards that do not hold all that was sampled."""
-    written = sum(sampling.documents for sampling in samplings.values())
-    shards.require_totals(written, sum(sampling.tokens for sampling in samplings.values()))
-    draws, validation = samplings["train"].draws, samplings.get("validation")
-    shares = describe_shares(sizes["train"], {name: draw.tokens for name, draw in draws.items()})
+    """Make a mix's manifest, and refuse shards that do not hold all that was drawn."""
+    validation = sizes.get("validation", {})
+    counts: list[Taken | Size] = [*draw.taken.values(), *validation.values()]
+    written = sum(count.documents for count in counts)
+    shards.require_totals(written, sum(count.tokens for count in counts))
+    drawn = {name: taken.tokens for name, taken in draw.taken.items()}
     sources = {
         name: MixedSource(
             **asdict(share),
-            documents=draws[name].documents,
+            documents=(taken := draw.taken.get(name, Taken())).documents,
             duplicate_documents=sum(sizes[split][name].duplicate for split in sizes),
-            validation_documents=validation.draws[name].documents if validation else None,
+            most_copies=taken.most_copies * sizes["train"][name].copies,
+            validation_documents=validation[name].documents if validation else None,
         )
-        for name, share in shares.items()
+        for name, share in describe_shares(sizes, drawn, draw.given).items()
     }
-    all_sizes = [size for split in sizes for size in sizes[split].values()]
-    duplicate = sum(size.duplicate for size in all_sizes)
-    overlong = sum(size.overlong for size in all_sizes)
+    lost = reduce(Size.plus, (size for split in sizes for size in sizes[split].values()))
+    left_out = {name: getattr(lost, name) for name in LEFT_OUT}
+    # A conversion of a stage is still that stage.
+    first, is_converted = inputs.folders[0], options.is_conversion and not options.is_shuffled
+    earlier = map(first.follow, first.earlier_stages) if is_converted else inputs.earlier
+    indexed = inputs.folders if shards.listing.layout.is_index else []
     return MixManifest(
         **asdict(shards.listing),
-        records=RecordOutcomes(
-            read=written + duplicate + overlong,
-            written=written,
-            empty=0,
-            rejected=0,
-            filtered=0,
-            excluded=0,
-            duplicate=duplicate,
-            overlong=overlong,
-        ),
-        truncated_documents=sum(size.truncated for size in all_sizes),
+        records=RecordOutcomes.of(written=written, **left_out),
+        truncated_documents=lost.truncated,
         tokenizer=TokenizerId(inputs.tokenizer.sha256),
         sources=sources,
         validation_rule=inputs.holdouts.shared_rule(truncates=options.overlong == "truncate"),
+        validation_folders=inputs.validation_folders,
+        is_stage=first.is_stage if is_converted else options.is_shuffled,
+        after=[stage.link_from(output) for stage in earlier],
+        indexed=[folder.link_from(output) for folder in indexed],
     )

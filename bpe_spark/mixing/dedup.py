@@ -1,4 +1,4 @@
-"""Leave out of a mix the training documents that some folder holds out, and the duplicates."""
+"""Leave out of a mix the documents that are listed, held out for validation, or duplicates."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -7,70 +7,94 @@ from functools import partial
 import numpy as np
 
 from bpe_spark.arrays import Array
+from bpe_spark.dedup.driver import blocklist_keys
 from bpe_spark.dedup.hash_join import LeftOut
 from bpe_spark.dedup.jobs import HashJoinJobs
 from bpe_spark.dedup.key_files import Selection
-from bpe_spark.dedup.keys import KeyStream
+from bpe_spark.dedup.keys import KeyStream, is_zero
+from bpe_spark.errors import dead_end
 from bpe_spark.mixing.folders import MixInputs
 from bpe_spark.mixing.source_shards import SourceShard, SourceShards
+from bpe_spark.progress import log
+from bpe_spark.readers.source import Source
+from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.holdout import Holdouts
-from bpe_spark.shards.keys import decoded_keys, record_keys
+from bpe_spark.shards.keys import decoded_keys, id_keys, record_keys
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
-from bpe_spark.spark.runner import Runner
-from bpe_spark.storage import Location
 
 KeyReader = Callable[[Shard], Iterator[Array]]
+Matches = list[tuple[LeftOut, ...]]  # the matched documents of each shard
 
 
-def drop_held_out_and_duplicates(
-    runner: Runner, inputs: MixInputs, options: MixOptions, output: Location
+def leave_out_documents(
+    jobs: HashJoinJobs, inputs: MixInputs, options: MixOptions, blocklist: Source | None
 ) -> SourceShards:
     """Return the mix's source shards, each with the documents that it must leave out."""
     source_shards, may_leak = inputs.source_shards, inputs.holdouts.may_leak
-    if not (may_leak or options.deduplicate):
+    other_stages = inputs.stages_that_may_leak
+    if not (may_leak or other_stages or options.deduplicate or blocklist):
         return source_shards
-    tokenizer = SharedTokenizer(inputs.tokenizer.sha256, runner.share(inputs.tokenizer.serialize()))
-    text_keys = partial(decoded_keys, tokenizer, inputs.keeps_masks)
-    deduplicator = MixDeduplicator(
-        HashJoinJobs(runner, output), text_keys, options.sources_left_out
-    )
+    shared = jobs.runner.share(inputs.tokenizer.serialize())
+    tokenizer = SharedTokenizer(inputs.tokenizer.sha256, shared)
+    deduplicator = MixDeduplicator(jobs, partial(decoded_keys, tokenizer, inputs.keeps_masks))
+    if blocklist:
+        source_shards = deduplicator.without_listed(source_shards, blocklist, options)
     if may_leak:
         source_shards = deduplicator.without_held_out(source_shards, inputs.holdouts)
+    if other_stages:
+        source_shards = deduplicator.apart_from(source_shards, other_stages)
     if options.deduplicate:
-        source_shards = deduplicator.without_duplicates(source_shards)
+        source_shards = deduplicator.without_duplicates(source_shards, inputs.sources_left_out)
     return source_shards
 
 
 @dataclass(frozen=True)
 class MixDeduplicator:
-    """Finds the documents that a mix leaves out.
-
-    `text_keys` hashes a shard's texts. The `ignored` sources have no weight, so they match nothing.
-    """
+    """Finds the documents that a mix leaves out. `text_keys` hashes a shard's texts."""
 
     jobs: HashJoinJobs
     text_keys: KeyReader
-    ignored: Collection[str]
+
+    def without_listed(
+        self, source_shards: SourceShards, blocklist: Source, options: MixOptions
+    ) -> SourceShards:
+        """Leave out the documents with a listed ID and, with `deduplicate`, their copies."""
+        shards = [shard for split in source_shards.values() for shard in split]
+        self._require_ids([shard.shard for shard in shards], options)
+        lists = list(map(Selection, blocklist_keys(self.jobs, blocklist)))
+        listed = self.jobs.match("excluded", "id", lists, _remaining(shards, id_keys))
+        if not (any(listed) or options.allow_unmatched_list):
+            raise dead_end(
+                "No document has an ID that {exclude_ids} lists. Check the list. If none is meant "
+                "to, add {allow_unmatched_list:True}."
+            )
+        source_shards = _all_leaving_out(source_shards, listed)
+        if not options.deduplicate:
+            return source_shards
+        texts = _remaining((s for split in source_shards.values() for s in split), self.text_keys)
+        originals = [text._replace(is_matched=True) for text in texts if text.files]
+        return _all_leaving_out(
+            source_shards, self.jobs.match("excluded", "text", originals, texts)
+        )
 
     def without_held_out(self, source_shards: SourceShards, holdouts: Holdouts) -> SourceShards:
         """Leave out training documents whose text, or whose original record, is held out."""
         train, validation = source_shards["train"], source_shards["validation"]
-        by_text = self.jobs.match("held_out", "text", self._texts(validation), self._texts(train))
+        held_out = _all((shard.shard for shard in validation), self.text_keys)
+        by_text = self.jobs.match("held_out", "text", held_out, _remaining(train, self.text_keys))
         train = _leaving_out(train, by_text)
         pairs = holdouts.pairs_with_other_texts
         readers = [partial(record_keys, names) for names in holdouts.file_aliases] if pairs else []
         for number in sorted({number for pair in pairs for number in pair}):
             others = {other for pair in pairs if number in pair for other in pair} - {number}
             held_out = [
-                self._selected(shard, readers[shard.folder])
+                Selection(_keys_of(shard.shard, readers[shard.folder]))
                 for shard in validation
                 if shard.folder in others
             ]
-            training = [
-                self._selected(shard, readers[number]) for shard in train if shard.folder == number
-            ]
+            training = _remaining((s for s in train if s.folder == number), readers[number])
             jobs = replace(self.jobs, prefix=f"{self.jobs.prefix}/folder-{number}")
             matches = iter(jobs.match("held_out", "id", held_out, training))
             train = _leaving_out(
@@ -79,39 +103,82 @@ class MixDeduplicator:
             )
         return source_shards | {"train": train}
 
-    def without_duplicates(self, source_shards: SourceShards) -> SourceShards:
-        documents = self._texts(shard for split in source_shards.values() for shard in split)
-        matches = iter(
-            self.jobs.match("duplicate", "text_and_mask", [], documents, keeps_first=True)
-        )
-        return {
-            name: _leaving_out(split, [next(matches) for _ in split])
-            for name, split in source_shards.items()
-        }
+    def apart_from(self, source_shards: SourceShards, stages: list[ShardFolder]) -> SourceShards:
+        """Leave out of each split the texts that earlier stages have in the other split."""
+        kept = {}
+        for split, shards in source_shards.items():
+            other = "validation" if split == "train" else "train"
+            known = _all((s for stage in stages for s in stage.shards(other)), self.text_keys)
+            jobs = replace(self.jobs, prefix=f"{self.jobs.prefix}/earlier-{other}")
+            matches = jobs.match("held_out", "text", known, _remaining(shards, self.text_keys))
+            kept[split] = _leaving_out(shards, matches)
+        return kept
 
-    def _texts(self, source_shards: Iterable[SourceShard]) -> list[Selection]:
-        return [self._selected(source_shard, self.text_keys) for source_shard in source_shards]
+    def without_duplicates(
+        self, source_shards: SourceShards, unweighted: Collection[str]
+    ) -> SourceShards:
+        """Keep the first of equal documents, among those that the mix may take."""
+        documents = []
+        for split, shards in source_shards.items():
+            for shard in shards:
+                ignored = unweighted if split == "train" else ()
+                read_keys = partial(_keys_to_compare, shard, self.text_keys, ignored)
+                documents.append(
+                    Selection(KeyStream(read_keys, shard.shard.documents), shard.left_out)
+                )
+        matches = self.jobs.match("duplicate", "text_and_mask", [], documents, keeps_first=True)
+        return _all_leaving_out(source_shards, matches)
 
-    def _selected(self, source_shard: SourceShard, read_keys: KeyReader) -> Selection:
-        keys = KeyStream(
-            partial(_keys_in, source_shard, read_keys, self.ignored), source_shard.shard.documents
-        )
-        return Selection(keys, source_shard.left_out)
+    def _require_ids(self, shards: list[Shard], options: MixOptions) -> None:
+        """Refuse documents with no ID, since the blocklist may mean one of them."""
+        counts = self.jobs.runner.map("Checking IDs", _count_without_id, shards, 1)
+        if sum(counts) and not options.allow_missing_ids:
+            raise dead_end(
+                "Documents with no ID to look up in {exclude_ids}: {:,}, the first in {}. Keep "
+                "them with {allow_missing_ids:True}.",
+                *(sum(counts), shards[np.flatnonzero(counts)[0]].folder),
+            )
+        if sum(counts):
+            log.info(f"Documents that were kept with no ID to look up: {sum(counts):,}.")
 
 
-def _leaving_out(
-    source_shards: list[SourceShard], matches: list[tuple[LeftOut, ...]]
-) -> list[SourceShard]:
+def _count_without_id(shard: Shard) -> int:
+    return sum(int(is_zero(keys["id"]).sum()) for keys in id_keys(shard))
+
+
+def _keys_of(shard: Shard, read_keys: KeyReader) -> KeyStream:
+    return KeyStream(partial(read_keys, shard), shard.documents)
+
+
+def _all(shards: Iterable[Shard], read_keys: KeyReader) -> list[Selection]:
+    return [Selection(_keys_of(shard, read_keys)) for shard in shards]
+
+
+def _remaining(source_shards: Iterable[SourceShard], read_keys: KeyReader) -> list[Selection]:
+    """Select the keys of the documents that have not been left out yet."""
+    return [Selection(_keys_of(shard.shard, read_keys), shard.left_out) for shard in source_shards]
+
+
+def _leaving_out(source_shards: list[SourceShard], matches: Matches) -> list[SourceShard]:
     pairs = zip(source_shards, matches, strict=True)
     return [shard._replace(left_out=shard.left_out + files) for shard, files in pairs]
 
 
-def _keys_in(
+def _all_leaving_out(source_shards: SourceShards, matches: Matches) -> SourceShards:
+    rest = iter(matches)
+    return {
+        split: _leaving_out(shards, [next(rest) for _ in shards])
+        for split, shards in source_shards.items()
+    }
+
+
+def _keys_to_compare(
     source_shard: SourceShard, read_keys: KeyReader, ignored: Collection[str]
 ) -> Iterator[Array]:
-    """Yield a shard's keys. The documents of an ignored source get keys that match nothing."""
-    names, codes = source_shard.sources()
-    is_ignored, first = np.array([name in ignored for name in names])[codes], 0
+    """Yield a shard's keys. Documents that the mix cannot take get keys that match nothing."""
+    (names, codes), first = source_shard.sources(), 0
+    is_ignored = np.array([name in ignored for name in names])[codes]
+    is_ignored |= ~source_shard.meets_condition()
     for keys in read_keys(source_shard.shard):
         keys[is_ignored[first : first + len(keys)]] = 0
         first += len(keys)

@@ -1,24 +1,27 @@
-"""Read the sampled documents of source shards, with their shuffle keys, a range to a task."""
+"""Read the drawn documents of source shards, with their keys in the mix, a range to a task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_spark.arrays import offsets_of
-from bpe_spark.mixing.sampling import SourceSampling
+from bpe_spark.arrays import I64, U64, offsets_of
+from bpe_spark.mixing.order import DRAWN
 from bpe_spark.mixing.source_shards import SourceShard
 from bpe_spark.readers.batch import Batch, to_arrow, with_column
-from bpe_spark.shards.batches import lengths_of, taken, token_column, tokens_of, unframe
+from bpe_spark.shards.batches import has_tokens, lengths_of, taken, token_column, tokens_of, unframe
+from bpe_spark.shards.keys import with_hashes
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import LOSS, learning_all, truncated
 from bpe_spark.shards.opened import OpenShard
+from bpe_spark.shards.provenance import ADDRESS, DOCUMENT_HASH, carried_schema
 from bpe_spark.shards.shuffle import shuffle_keys
 
 _RANGE_TOKENS = 2**25
+_RUN_DOCUMENTS = 2**16  # that are read at once, if their tokens are not
 
 
 class ShardRange(NamedTuple):
@@ -28,67 +31,99 @@ class ShardRange(NamedTuple):
     source_shard: SourceShard
     number: int
     total: int
-    firsts: range  # the position of the shard's first document in the split, for each copy
-    tokens: float  # about how many are drawn
+
+    @property
+    def tokens(self) -> float:
+        """About how many of its tokens are drawn."""
+        return self.source_shard.drawn_tokens / self.total
 
 
-def ranges_of(
-    split: str, source_shards: Sequence[SourceShard], sampling: SourceSampling
-) -> list[ShardRange]:
-    """Cut a split's source shards into ranges, and give each copy of a document a position."""
-    ranges, position = [], 0
-    all_tokens = sum(source_shard.shard.tokens for source_shard in source_shards)
-    for _, run in groupby(source_shards, lambda source_shard: source_shard.folder):
-        folder_shards = list(run)
-        draws = sampling.draws_of(folder_shards[0])
-        documents = sum(source_shard.shard.documents for source_shard in folder_shards)
-        folder_tokens = sum(source_shard.shard.tokens for source_shard in folder_shards)
-        stored = folder_tokens if folder_shards[0].source else all_tokens
-        repeats = sum(draw.tokens for draw in draws) / stored
-        end = position + (max(draw.copies for draw in draws) + 1) * documents
-        for source_shard in folder_shards if repeats else ():
-            count = -(-source_shard.shard.tokens // _RANGE_TOKENS)
-            firsts = range(position + source_shard.first, end, documents)
-            tokens = repeats * source_shard.shard.tokens / count
-            ranges += [
-                ShardRange(split, source_shard, number, count, firsts, tokens)
-                for number in range(count)
-            ]
-        position = end
-    return ranges
+def ranges_of(split: str, source_shards: Sequence[SourceShard], whole: bool) -> list[ShardRange]:
+    """Cut a split's source shards into ranges, or make one of each `whole` shard."""
+    totals = (1 if whole else -(-shard.shard.tokens // _RANGE_TOKENS) for shard in source_shards)
+    return [
+        ShardRange(split, source_shard, number, total)
+        for source_shard, total in zip(source_shards, totals, strict=True)
+        for number in range(total)
+    ]
 
 
 @dataclass(frozen=True)
 class RangeReader:
-    """The task that reads a `ShardRange`. `reframe` is the output's layout, if that may differ."""
+    """The task that reads a `ShardRange`. Only a mix has the `layout` and the fields after it."""
 
-    seed: int
-    samplings: Mapping[str, SourceSampling]  # by split
+    seed: int = 0  # of the keys of shards that have no draw
+    layout: Layout | None = None
     carried: pa.Schema | None = None  # the columns of all sources together
-    reframe: Layout | None = None
     drops_masks: bool = False
 
-    def keyed(self, item: ShardRange) -> Iterator[Batch]:
-        """Yield each sampled copy of the range's documents, with a column `key` to shuffle by."""
-        source_shard = item.source_shard
-        shard = OpenShard(source_shard.shard)
-        copies = self.samplings[item.split].copies(source_shard)
-        edges = [source_shard.shard.tokens * (item.number + step) // item.total for step in (0, 1)]
-        runs = list(shard.runs(*shard.offsets.searchsorted(edges).tolist()))
-        for (start, stop), batch in zip(runs, shard.batches(runs, self.carried), strict=True):
-            if self.reframe:
-                batch = _reframed(batch, source_shard.shard.layout, self.reframe)
+    @property
+    def is_index(self) -> bool:
+        return bool(self.layout and self.layout.is_index)
+
+    def keyed(self, item: ShardRange, in_any_order: bool = True) -> Iterator[Batch]:
+        """Yield each drawn copy of the range's documents, with a column `key` to sort by."""
+        source_shard, shard = item.source_shard, OpenShard(item.source_shard.shard)
+        documents, keys = self._drawn(source_shard)
+        edges = [shard.shard.tokens * (item.number + step) // item.total for step in (0, 1)]
+        first, last = shard.offsets.searchsorted(edges).tolist()
+        if self.is_index and in_any_order and not self._lacks_hashes(source_shard):
+            runs = list(pairwise([*range(first, last, _RUN_DOCUMENTS), last]))
+        else:
+            runs = list(shard.runs(first, last))
+        for (start, stop), batch in zip(runs, self._read(source_shard, shard, runs), strict=True):
+            low, high = documents.searchsorted([start, stop])
+            rows = documents[low:high] - start
+            copies = np.arange(len(rows)) - rows.searchsorted(rows)  # the number of each
+            order = np.argsort(copies, kind="stable")
+            for a, b in pairwise(offsets_of(np.bincount(copies)).tolist()):
+                column = to_arrow(keys[low + order[a:b]])
+                yield taken(batch, rows[order[a:b]]).append_column("key", column)
+
+    def in_order(self, item: ShardRange, _: object) -> Iterator[tuple[str, Batch]]:
+        return ((item.split, batch.drop_columns("key")) for batch in self.keyed(item, False))
+
+    def _drawn(self, source_shard: SourceShard) -> tuple[I64, U64]:
+        """Return the drawn documents' numbers in order, once for each copy, and their keys."""
+        if source_shard.draw:
+            drawn = np.frombuffer(source_shard.draw.read_bytes(), DRAWN)
+            return drawn["document"].copy(), drawn["key"]
+        keys = shuffle_keys(source_shard.first, source_shard.shard.documents, self.seed)
+        documents = np.flatnonzero(source_shard.is_kept())
+        return documents, keys[documents]
+
+    def _read(
+        self, source_shard: SourceShard, shard: OpenShard, runs: list[tuple[int, int]]
+    ) -> Iterator[Batch]:
+        """Yield a batch for each run of documents, as the new shards are to hold them."""
+        if self.layout is None:
+            yield from shard.batches(runs)
+            return
+        old, lacks_hashes = shard.shard.layout, self._lacks_hashes(source_shard)
+        batches = shard.batches(runs, self.carried, with_tokens=lacks_hashes or not self.is_index)
+        for (start, stop), batch in zip(runs, batches, strict=True):
+            batch = source_shard.with_folder(with_hashes(batch, old) if lacks_hashes else batch)
+            if self.is_index:
+                first = source_shard.address + len(old.prefix) - len(self.layout.prefix)
+                batch = _addressed(batch, first + shard.offsets[start:stop])
+            else:
+                batch = _reframed(batch, old, self.layout)
             if self.drops_masks and LOSS in batch.column_names:
                 batch = learning_all(batch)
             if source_shard.rows and source_shard.truncates:
                 batch = truncated(batch, source_shard.rows)
-            for copy in range(copies[start:stop].max()):
-                keys = shuffle_keys(item.firsts[copy] + start, len(batch), self.seed)
-                rows = np.flatnonzero(copies[start:stop] > copy)
-                yield taken(batch.append_column("key", to_arrow(keys)), rows)
+            yield batch
 
-    def in_order(self, item: ShardRange, _: object) -> Iterator[tuple[str, Batch]]:
-        return ((item.split, batch.drop_columns("key")) for batch in self.keyed(item))
+    @staticmethod
+    def _lacks_hashes(source_shard: SourceShard) -> bool:
+        return DOCUMENT_HASH not in carried_schema(source_shard.shard).names
+
+
+def _addressed(batch: Batch, addresses: I64) -> Batch:
+    """Put the documents' addresses in the place of their tokens."""
+    if has_tokens(batch):
+        batch = with_column(batch, "tokens", to_arrow(lengths_of(batch))).drop_columns("input_ids")
+    return batch.append_column(ADDRESS, to_arrow(addresses))
 
 
 def _reframed(batch: Batch, old: Layout, new: Layout) -> Batch:

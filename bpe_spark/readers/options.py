@@ -1,7 +1,7 @@
 """The options that say which files, records and fields to read."""
 
 import codecs
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from bpe_spark.template import Template, a_template
 if TYPE_CHECKING:
     from bpe_spark.readers.filter.condition import Condition
 
-_condition_of = deferred("readers.filter.condition:condition_of")
+condition_of: Callable[[str], "Condition"] = deferred("readers.filter.condition:condition_of")
 
 
 def _text_encoding(name: str) -> str:
@@ -28,7 +28,7 @@ def _text_encoding(name: str) -> str:
 
 
 def _a_condition(sql: str) -> str:
-    _condition_of(sql)
+    condition_of(sql)
     return sql
 
 
@@ -173,8 +173,7 @@ class ReadOptions(ErrorOptions):
 
     @property
     def condition(self) -> "Condition":
-        condition: Condition = _condition_of(self.where)
-        return condition
+        return condition_of(str(self.where))
 
     @property
     def text_option(self) -> str:

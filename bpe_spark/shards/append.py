@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from msgspec import structs
@@ -89,7 +90,9 @@ class AppendTarget:
         self.folder = ShardFolder.open(location)
         verify_sizes(location, self.folder.manifest.files)
         if not isinstance(self.folder.manifest, EncodeManifest):
-            raise refusal("{} is a mix. Append to one of its sources, and mix again.", location)
+            raise refusal(
+                "{} is a mix or an import. Encode the new files apart, and mix again.", location
+            )
         self.location, self.manifest = location, self.folder.manifest
 
     @property
@@ -122,6 +125,23 @@ class AppendTarget:
                 ", ".join(differences.values()),
                 _HOW_TO_START_AGAIN,
             )
+
+    def difference(self, source: Source, identity: Identity) -> str:
+        """Say why the folder is not a part of what this run would encode, or return ""."""
+        differences = list(
+            identity_differences(self.manifest.identity, identity, _MAY_DIFFER).values()
+        )
+        if self.manifest.id_lists != ([source.id_list.fingerprint] if source.id_list else []):
+            differences.append("the list of IDs changed")
+        listed = {facts.file: facts for facts in source.inputs.files}
+        changes = (
+            change_of(before, listed[before.file])
+            if before.file in listed
+            else f"{before.file} is gone"
+            for before in self.folder.inputs
+            if listed.get(before.file) != before
+        )
+        return ", ".join([*differences, *islice(changes, 1)])
 
     def require_unchanged_files(self, source: Source, store: StoreOptions) -> None:
         """Refuse if a file that the folder was encoded from has changed, or is gone."""

@@ -1,6 +1,6 @@
 """Work with batches of encoded documents, whose `input_ids` include the separators.
 
-No document's `input_ids` is empty.
+No document's `input_ids` is empty. A batch for an index has only their lengths, as `tokens`.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,13 @@ def tokens_of(batch: Batch, name: str = "input_ids") -> Array:
     return to_numpy(column.values)[offsets[0] : offsets[-1]]
 
 
+def has_tokens(batch: Batch) -> bool:
+    return "input_ids" in batch.column_names
+
+
 def lengths_of(batch: Batch) -> I64:
+    if not has_tokens(batch):
+        return to_numpy(batch["tokens"])
     return np.diff(to_numpy(batch["input_ids"].offsets))
 
 
@@ -45,6 +51,8 @@ def taken(batch: Batch, rows: Array) -> Batch:
     """Take these rows, in order. Each is copied as one string: Arrow copies lists item by item."""
     if np.array_equal(rows, np.arange(len(batch))):
         return batch
+    if not has_tokens(batch):
+        return batch.take(to_arrow(rows))
     tokens, lengths, indices = tokens_of(batch), lengths_of(batch), to_arrow(rows)
     buffers = [None, pa.py_buffer(offsets_of(lengths * tokens.itemsize)), pa.py_buffer(tokens)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(batch), buffers).take(indices)
@@ -67,3 +75,8 @@ def runs(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
 def weights_of(batch: Batch, padding: int = 0) -> I64:
     """Weigh each document, with room for up to `padding` pad tokens."""
     return lengths_of(batch) + max(DOCUMENT_WEIGHT, padding)
+
+
+def held_weights_of(batch: Batch) -> I64:
+    """Weigh what the batch holds of each document, which for an index is no token."""
+    return weights_of(batch) if has_tokens(batch) else np.full(len(batch), DOCUMENT_WEIGHT)

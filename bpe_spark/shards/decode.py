@@ -1,6 +1,7 @@
 """Decode shards back into the documents' text."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from bpe_spark.arrays import I64, Array, offsets_of, ranges_across
 from bpe_spark.errors import refusal
 from bpe_spark.shards.batches import unframe
-from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.folder import ShardFolder, widest, with_indexed
 from bpe_spark.shards.loss_mask import marked_text
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.shards.provenance import read_origins
-from bpe_spark.shards.reader import spans_of
+from bpe_spark.shards.reader import ShardReader, spans_of
+from bpe_spark.shards.sampler import ShardSampler
+from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.stages import open_folders
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import verify_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
@@ -22,44 +25,74 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 Decoded = tuple[bytes, dict[str, Any]]  # text, and where it is from
 
 
-def decode_range(folder: Location, options: DecodeOptions) -> Iterator[Decoded]:
+def decode_range(location: Location, options: DecodeOptions) -> Iterator[Decoded]:
     """Yield the chosen documents in shard order, `train` first, once their files are verified."""
-    shard_folder, wanted = ShardFolder.open(folder), options.documents or options.token_range
-    split = options.split or ("train" if wanted else None)
+    wanted, is_step = options.documents or options.token_range, options.step is not None
+    split = options.split or ("train" if wanted or is_step else None)
+    folders = open_folders(location, split)
     if split:
-        shard_folder.require_split(split)
-    shards = shard_folder.shards(split)
+        folders[-1].require_split(split)
+    shards = [shard for folder in folders for shard in folder.shards(split or "train")]
+    shards += [] if split else folders[-1].shards("validation")
     documents = offsets_of([shard.documents for shard in shards])
     tokens = offsets_of([shard.tokens + (shard.padding or 0) for shard in shards])
-    offsets, unit = (tokens, "tokens") if options.token_range else (documents, "documents")
+    in_tokens = bool(options.token_range or options.sequence_length)
+    offsets, unit = (tokens, "tokens") if in_tokens else (documents, "documents")
     if wanted and wanted.start >= offsets[-1]:
         raise refusal(
-            "{} has {:,} {} in its {} split. Lower the range.", folder, offsets[-1], unit, split
+            "{} has {:,} {} in its {} split. Lower the range.", location, offsets[-1], unit, split
         )
-    ranges = list(
-        ranges_across(
-            offsets.data, *((wanted.start, wanted.stop) if wanted else (0, offsets.data[-1]))
-        )
-    )
-    shard_format = FORMATS[shard_folder.layout.format]()
-    names = {name for number, _, _ in ranges for name in shard_format.names(shards[number])}
-    verify_files(
-        shard_folder.location,
-        [record for record in shard_folder.files if not wanted or record["name"] in names],
-    )
-    tokenizer = shard_folder.tokenizer()
+    if is_step:  # which shows what the loader gets, so nothing is verified
+        items = _items_of_step(location, options)
+    else:
+        items = [({}, wanted or range(offsets[-1]))]
+        _verify(folders, [shards[n] for n, _, _ in _across(offsets, wanted)] if wanted else None)
+    tokenizer = widest(folders).tokenizer()
     if (options.token_id or 0) >= tokenizer.vocab_size:
         raise refusal(
-            "The IDs of {} end at {}. Lower {token_id}.", folder, tokenizer.vocab_size - 1
+            "The IDs of {} end at {}. Lower {token_id}.", location, tokenizer.vocab_size - 1
         )
-    for number, start, stop in ranges:
-        shard, first_document = OpenShard(shards[number]), int(documents[number])
-        if options.token_range:
-            yield from _decode_spans(
-                tokenizer, shard, start, stop, int(tokens[number]), first_document, options
-            )
-        else:
-            yield from _decode_documents(tokenizer, shard, start, stop, first_document, options)
+    open_shard = lru_cache(2)(lambda number: OpenShard(shards[number]))
+    for label, item in items:
+        for number, start, stop in _across(offsets, item):
+            place, first = (tokenizer, open_shard(number), start, stop), int(documents[number])
+            if in_tokens:
+                decoded = _decode_spans(*place, int(tokens[number]), first, options)
+            else:
+                decoded = _decode_documents(*place, first, options)
+            yield from ((text, label | origin) for text, origin in decoded)
+
+
+def _across(offsets: I64, wanted: range) -> Iterator[tuple[int, int, int]]:
+    return ranges_across(offsets.data, wanted.start, wanted.stop)
+
+
+def _items_of_step(
+    location: Location, options: DecodeOptions
+) -> list[tuple[dict[str, int], range]]:
+    """Label each item of a training step with its row in the batch, and give its range."""
+    reader = ShardReader(
+        str(location),
+        split=options.split or "train",
+        sequence_length=options.sequence_length,
+        storage_options=location.options,
+    )
+    size, length = options.global_batch_size or 1, options.sequence_length or 1
+    sampler = ShardSampler(
+        reader, global_batch_size=size, seed=options.seed, reshuffle=options.reshuffle
+    )
+    return [
+        ({"row": row, "item": item}, range(item * length, (item + 1) * length))
+        for row, item in enumerate(sampler.batch_at(options.step or 0))
+    ]
+
+
+def _verify(folders: list[ShardFolder], shards: list[Shard] | None) -> None:
+    """Verify the files of some shards, or else all files, with those that an index points into."""
+    for shard in shards or ():
+        verify_files(shard.folder, [file.record for file in shard.pinned.values()])
+    for folder in with_indexed(folders) if shards is None else ():
+        verify_files(folder.location, folder.files)
 
 
 def _decode_documents(

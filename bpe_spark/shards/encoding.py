@@ -26,7 +26,7 @@ from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.readers.stats import ReadStats
 from bpe_spark.shards.batches import lengths_of, taken, token_column
-from bpe_spark.shards.keys import key_columns, keys_as_decoded
+from bpe_spark.shards.keys import key_columns, keys_as_decoded, with_hashes
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import (
     LOSS,
@@ -129,6 +129,7 @@ class SplitEncoder:
             del texts
             batch = batch.append_column("input_ids", token_column(*self._frame(encoded, markup)))
             del encoded
+            batch = with_hashes(batch, self.layout)
             if loss:
                 batch, kept = self._fit_to_rows(
                     self._with_loss(batch, loss), text_sizes, sinks[-1], counts

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from bpe_spark.arrays import Array
 from bpe_spark.readers.batch import Batch, to_arrow
@@ -26,18 +27,22 @@ from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.shards.encoding import EncodeCounts, SplitEncoder
 from bpe_spark.shards.layout import Layout
+from bpe_spark.shards.manifest import FORMAT, VERSION, ImportManifest, RecordOutcomes, TokenizerId
 from bpe_spark.shards.options import EncodeOptions
-from bpe_spark.shards.publish import name_and_index
+from bpe_spark.shards.publish import ReadyShards, name_and_index, publish
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.shards.writing.plan import Group, group_count, groups_of
 from bpe_spark.shards.writing.tasks import ShardTasks
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.spark.runner import Enclosed, Runner
 from bpe_spark.storage import Location
+from bpe_spark.storage.destination import Destination
 from bpe_spark.storage.markers import Markers
+from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.exports import portable_files
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
+SAMPLE_SCALE = "scale"  # a column: how many tokens each of a sampled document's stands for
 # A job samples 16 input splits. A large input gets one in 8, and a small input one for each 32 MiB.
 _JOB_SAMPLES, _SPLITS_PER_SAMPLE, _INPUT_BYTES_PER_SAMPLE = 16, 8, 32 << 20
 _JOB_READ_BYTES, _JOB_ENCODED_BYTES = 1 << 20, 128 << 10  # of each sampled split's text
@@ -68,10 +73,10 @@ class Sampler:
         """Yield the sample's encoded batches, as `SplitEncoder.read` does, and note its rates."""
         split = replace(split, dropper=None)  # which would need the whole split
         counts, sinks = EncodeCounts(), deque[RecordSink]()
-        documents, tokens, stored_bytes = 0.0, 0.0, float(split.nbytes)
+        documents, tokens, stored_bytes, scale = 0.0, 0.0, float(split.nbytes), 1.0
 
         def thinned() -> Iterator[Batch]:
-            nonlocal documents, tokens, stored_bytes
+            nonlocal documents, tokens, stored_bytes, scale
             text_bytes = 0
             for batch in self.encoder.documents(split, counts, sinks, rejects_folder=None):
                 if not len(batch):
@@ -79,9 +84,9 @@ class Sampler:
                 rows = to_arrow(np.arange(0, len(batch), self.stride))
                 sample = batch if self.stride == 1 else batch.take(rows)
                 documents_before, tokens_before = counts.documents, counts.tokens
+                scale = batch["text"].nbytes / sample["text"].nbytes
                 yield sample  # the encoder has counted it when it asks for the next
                 documents += (counts.documents - documents_before) * len(batch) / len(sample)
-                scale = batch["text"].nbytes / sample["text"].nbytes
                 tokens += (counts.tokens - tokens_before) * scale
                 text_bytes += batch["text"].nbytes
                 if text_bytes >= self.read_bytes:
@@ -89,7 +94,8 @@ class Sampler:
                     stored_bytes = sum(done) + current * min(sinks[-1].share_read(), 1)
                     return
 
-        yield from self.encoder.encoded(split, thinned(), counts, sinks)
+        for name, encoded in self.encoder.encoded(split, thinned(), counts, sinks):
+            yield name, encoded.append_column(SAMPLE_SCALE, to_arrow(np.full(len(encoded), scale)))
         self.document_rates.append(documents / max(stored_bytes, 1))
         self.token_rates.append(tokens / max(stored_bytes, 1))
 
@@ -126,25 +132,15 @@ def estimate_output(
     layout: Layout,
 ) -> dict[str, Any]:
     """Estimate what `encode` would write, by writing a sample into a temporary folder."""
-    splits = _evenly_spread(corpus, _DRY_RUN_SAMPLES)
-    read_bytes = _CHAT_BYTES if reading.chat else _READ_BYTES
     with tempfile.TemporaryDirectory() as folder:
-        tasks = ShardTasks(Location.of(folder), layout, _MOST_SAMPLE_SHARD_TOKENS, is_synced=False)
-        shared = SharedTokenizer(tokenizer.sha256, Enclosed(tokenizer.serialize()))
-        one_split = replace(options, validation_fraction=0.0)
-        encoder = SplitEncoder(tasks.work, reading, one_split, layout, False, shared)
-        sampler = _sampler(
-            encoder, corpus, read_bytes // len(splits), _ENCODED_BYTES // len(splits)
+        sample, tokens, documents = _sampled(
+            Location.of(folder), corpus, reading, tokenizer, options, layout
         )
-        group = Group("sample", splits, [1.0] * len(splits))
-        written = tasks.write_group(sampler.read, {"train": 1}, group)
-        sample = name_and_index(InlineRunner(), tasks, written.staged_shards)
-    tokens = _scaled_up(corpus, splits, sampler.token_rates)
     sample_tokens = max(sample.listing.tokens, 1)
     padded = tokens * (1 + sample.listing.padding_tokens / sample_tokens)
     shard_bytes = tokens.sum() / sample_tokens * sum(file["bytes"] for file in sample.files)
     return {
-        "documents": round(_scaled_up(corpus, splits, sampler.document_rates).sum()),
+        "documents": round(documents.sum()),
         "tokens": round(tokens.sum()),
         "shards": sum(_count_shards(padded * share, options) for share in options.shares.values()),
         "format": options.format,
@@ -152,6 +148,54 @@ def estimate_output(
         "is_shuffled": options.shuffle,
         "is_upper_bound": bool(options.deduplicate or reading.exclude_ids),
     }
+
+
+def write_sample(
+    folder: Location,
+    corpus: Corpus,
+    reading: ReadOptions,
+    tokenizer: Tokenizer,
+    options: EncodeOptions,
+    layout: Layout,
+) -> float:
+    """Write a sample as a folder that a dry run can mix. Return the corpus's tokens ÷ its own."""
+    with OutputFolder(Destination(folder), FORMAT, VERSION, {}) as output:
+        sample, tokens, _ = _sampled(folder, corpus, reading, tokenizer, options, layout)
+        manifest = ImportManifest(
+            **asdict(sample.listing),
+            records=RecordOutcomes.of(written=sample.listing.documents),
+            tokenizer=TokenizerId(tokenizer.sha256),
+            sources={},
+            imported={},
+            added_separators=0,
+        )
+        publish(output, manifest, sample, tokenizer)
+    return round(float(tokens.sum()) / max(sample.listing.tokens, 1), 9)
+
+
+def _sampled(
+    folder: Location,
+    corpus: Corpus,
+    reading: ReadOptions,
+    tokenizer: Tokenizer,
+    options: EncodeOptions,
+    layout: Layout,
+) -> tuple[ReadyShards, Array, Array]:
+    """Stage a dry run's sample, and estimate each input split's tokens and documents from it."""
+    splits = _evenly_spread(corpus, _DRY_RUN_SAMPLES)
+    read_bytes = _CHAT_BYTES if reading.chat else _READ_BYTES
+    tasks = ShardTasks(folder, layout, _MOST_SAMPLE_SHARD_TOKENS, is_synced=False)
+    shared = SharedTokenizer(tokenizer.sha256, Enclosed(tokenizer.serialize()))
+    one_split = replace(options, validation_fraction=0.0)
+    encoder = SplitEncoder(tasks.work, reading, one_split, layout, False, shared)
+    sampler = _sampler(encoder, corpus, read_bytes // len(splits), _ENCODED_BYTES // len(splits))
+    group = Group("sample", splits, [1.0] * len(splits))
+    written = tasks.write_group(sampler.read, {"train": 1}, group)
+    return (
+        name_and_index(InlineRunner(), tasks, written.staged_shards),
+        _scaled_up(corpus, splits, sampler.token_rates),
+        _scaled_up(corpus, splits, sampler.document_rates),
+    )
 
 
 def _sampler(encoder: SplitEncoder, corpus: Corpus, read_bytes: int, encoded_bytes: int) -> Sampler:

@@ -4,7 +4,7 @@ A document is held out by the hash of its text, so folders with one fraction agr
 They disagree on a record if they both read it, and make different texts of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -13,7 +13,7 @@ from typing import Any
 from bpe_spark.chat.options import ChatOptions
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.manifest import MixManifest
+from bpe_spark.shards.manifest import ImportManifest, MixManifest
 from bpe_spark.storage.identity import fingerprint
 from bpe_spark.storage.migrations import recorded_option
 
@@ -31,11 +31,12 @@ class Holdouts:
     """Compares the ways in which several folders hold documents out for validation."""
 
     folders: Sequence[ShardFolder]
+    validation_only: Collection[int] = ()  # the numbers of the folders that are held out whole
 
     @property
     def may_leak(self) -> bool:
         """Whether one folder may train on a document that another holds out."""
-        if not any(folder.shards("validation") for folder in self.folders):
+        if not (self.validation_only or any(folder.has_validation for folder in self.folders)):
             return False
         fractions = {rule.get("fraction") for rule in self._rules}
         return len(fractions) > 1 or None in fractions or bool(self.pairs_with_other_texts)
@@ -87,13 +88,18 @@ class Holdouts:
 
     @cached_property
     def _rules(self) -> list[Rule]:
-        return list(map(_rule_of, self.folders))
+        return [
+            _rule_of(folder) | ({"fraction": 1.0} if number in self.validation_only else {})
+            for number, folder in enumerate(self.folders)
+        ]
 
 
 def _rule_of(folder: ShardFolder) -> Rule:
     """Return a folder's validation fraction, and a fingerprint of how it made its texts."""
     if isinstance(folder.manifest, MixManifest):
         return folder.manifest.validation_rule
+    if isinstance(folder.manifest, ImportManifest):
+        return {"fraction": 0.0, "texts": "imported"}
     identity = folder.manifest.identity
     cut_at = identity["pack"] if recorded_option(identity, "overlong") == "truncate" else None
     options = [recorded_option(identity, name) or None for name in _TEXT_OPTIONS]

@@ -1,6 +1,6 @@
-"""Read or compute the deduplication keys of documents that are in shards.
+"""Read or compute the hashes of documents that are in shards, to order or to deduplicate them.
 
-Texts are compared, and not token IDs, since dropout gives one text many spellings.
+Deduplication compares texts, and not token IDs, since dropout gives one text many spellings.
 """
 
 from collections.abc import Iterator, Mapping
@@ -8,22 +8,59 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
-from bpe_spark.arrays import Array, Texts, offsets_of
+from bpe_spark.arrays import U64, Array, Texts, offsets_of
 from bpe_spark.dedup.hash_join import HASH, hashes_of
 from bpe_spark.dedup.keys import KEYS, id_hashes, mask_hashes
-from bpe_spark.readers.batch import Batch, ranges_in, to_arrow, to_numpy
+from bpe_spark.readers.batch import Batch, ranges_in, to_arrow, to_numpy, with_column
 from bpe_spark.readers.detection import format_of_name
 from bpe_spark.readers.registry import ARCHIVES
 from bpe_spark.shards.batches import lengths_of, tokens_of, unframe
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import LOSS, has_prompt
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.provenance import MASK_HASH, TEXT_HASH, carried_schema, read_rows
+from bpe_spark.shards.provenance import (
+    DOCUMENT_HASH,
+    MASK_HASH,
+    TEXT_HASH,
+    carried_schema,
+    read_numbers,
+    read_rows,
+)
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage.inputs import is_path
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+
+def document_hashes(batch: Batch, layout: Layout) -> U64:
+    """Hash each document's ID and tokens, whatever its separators and the width of its tokens.
+
+    Shards store these hashes, and a mix's order follows from them, so they must never change.
+    """
+    tokens = tokens_of(batch).astype("<u2" if layout.vocab_size <= 2**16 else "<u4", copy=False)
+    offsets, data = offsets_of(lengths_of(batch)), tokens.data
+    starts, stops = offsets[:-1] + len(layout.prefix), offsets[1:] - len(layout.suffix)
+    seeds = np.zeros(len(batch), np.uint64)
+    if batch["id"].null_count < len(batch):
+        ids = Texts.from_arrow(batch["id"])
+        seeds = np.where(np.diff(ids.offsets) > 0, ids.hashes(), seeds)
+    bodies = map(data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+    return np.fromiter(map(xxh3_64_intdigest, bodies, seeds.tolist()), np.uint64, len(batch))
+
+
+def with_hashes(batch: Batch, layout: Layout) -> Batch:
+    return with_column(batch, DOCUMENT_HASH, to_arrow(document_hashes(batch, layout)))
+
+
+def hashes_in(shard: Shard) -> U64:
+    """Read a shard's `document_hashes`. Release 0.3 stored none, so its tokens are hashed."""
+    if DOCUMENT_HASH in carried_schema(shard).names:
+        return read_numbers(shard, DOCUMENT_HASH)[0].view(np.uint64)
+    opened = OpenShard(shard)
+    batches = opened.batches(opened.runs(0, shard.documents))
+    return np.concatenate([document_hashes(batch, shard.layout) for batch in batches])
 
 
 def key_columns(keys: Array, has_mask: bool) -> dict[str, pa.Array]:

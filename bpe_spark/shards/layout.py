@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 CONCAT, BEST_FIT = "concat", "best-fit"
-BRIDGE = "megatron-bridge"
-MASKED_FORMATS = ("parquet", "mds", "olmo", BRIDGE)  # whose loaders heed a loss mask
+BRIDGE, INDEX = "megatron-bridge", "index"
+MASKED_FORMATS = ("parquet", "mds", "olmo", BRIDGE, INDEX)  # whose loaders heed a loss mask
 # Since release 0.4, Parquet has trl's columns, and a conversation may not hold a separator that its
 # loader would cut it at. An append keeps its folder's revision, so that the files agree.
 REVISION = 1
@@ -44,6 +44,11 @@ class Layout:
     @property
     def is_best_fit(self) -> bool:
         return self.packing == BEST_FIT
+
+    @property
+    def is_index(self) -> bool:
+        """Whether the shards hold no tokens, and only point to those of other folders."""
+        return self.format == INDEX
 
     @property
     def token_type(self) -> np.dtype[Any]:

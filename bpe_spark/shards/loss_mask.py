@@ -13,7 +13,7 @@ import pyarrow as pa
 from bpe_spark.arrays import I64, U8, Array, offsets_of
 from bpe_spark.pretokenize.ranges import Ranges
 from bpe_spark.readers.batch import Batch, range_column, ranges_in, to_arrow, with_column
-from bpe_spark.shards.batches import lengths_of, token_column, tokens_of
+from bpe_spark.shards.batches import has_tokens, lengths_of, token_column, tokens_of
 from bpe_spark.shards.layout import Layout
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -99,6 +99,8 @@ def truncated(batch: Batch, layout: Layout) -> Batch:
     batch, lengths = cut_short(batch, old_lengths, layout)
     if lengths is old_lengths:
         return batch
+    if not has_tokens(batch):
+        return with_column(batch, "tokens", to_arrow(lengths))
     ends, tokens = offsets_of(old_lengths)[1:], tokens_of(batch)
     is_kept = np.ones(len(tokens), bool)
     for row in np.flatnonzero(lengths < old_lengths).tolist():

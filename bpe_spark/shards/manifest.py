@@ -1,8 +1,9 @@
-"""The manifest of a folder of shards, as `encode` or `mix` writes it."""
+"""The manifest of a folder of shards, as `encode`, `mix` or `import` writes it."""
 
 from typing import Any, TypeAlias
 
 from bpe_spark.readers.input_record import InputRecord
+from bpe_spark.readers.stats import LEFT_OUT
 from bpe_spark.shards.layout import Layout
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import Manifest, Record, read_stored_manifest
@@ -62,9 +63,15 @@ class RecordOutcomes(Record, kw_only=True):
     extra_samples: int = 0
     """Documents that conversations gave beyond their first."""
 
+    @classmethod
+    def of(cls, **outcomes: int) -> "RecordOutcomes":
+        """Make the counts from those that are not 0."""
+        zeros = dict.fromkeys(("written", "empty", "rejected", *LEFT_OUT), 0)
+        return cls(read=sum(outcomes.values()), **zeros | outcomes)
+
 
 class ShardListing(Manifest, kw_only=True):
-    """The shards of a folder. Both kinds of manifest start with these fields."""
+    """The shards of a folder. Every kind of manifest starts with these fields."""
 
     FORMAT = FORMAT
     VERSION = VERSION
@@ -171,6 +178,8 @@ class SourceShare(Record):
     """The tokens that the source has."""
     held_out_documents: int
     """Documents that were left out because a folder has them in its validation split."""
+    total_repeats: float
+    """How many times over the source has been taken, with the earlier stages counted."""
 
 
 class MixedSource(SourceShare):
@@ -180,8 +189,23 @@ class MixedSource(SourceShare):
     """Its training documents in the mix, with each repeat counted."""
     duplicate_documents: int
     """Its documents that were left out as duplicates."""
+    most_copies: int
+    """The most times that the mix may hold one of its documents."""
     validation_documents: int | None = None
     """Its documents in the validation split, if there is one."""
+
+
+class FolderLink(Record):
+    """Another folder of shards that a mix depends on."""
+
+    path: str
+    """Where it was when the mix was written."""
+    relative_path: str | None
+    """The way there from the mix, if both are on one store, so that they can move together."""
+    shards: dict[str, int]
+    """The number of shards that each split had. An append adds others after those."""
+    digest: str
+    """A fingerprint of those shards' checksums."""
 
 
 class MixManifest(ShardListing, kw_only=True):
@@ -197,12 +221,36 @@ class MixManifest(ShardListing, kw_only=True):
     """What each folder, or each source inside them, gave."""
     validation_rule: dict[str, Any]
     """What the folders' ways of holding documents out have in common: see `holdout.py`."""
+    validation_folders: list[str] = []
+    """The checksums of the manifests of the folders that gave its validation split."""
+    is_stage: bool = False
+    """Whether every long stretch of it has its shares, so that a loader should read it in order."""
+    after: list[FolderLink] = []
+    """All the earlier stages that it continues."""
+    indexed: list[FolderLink] = []
+    """For an index, the folders that hold its tokens, in the order of their addresses."""
 
 
-ShardManifest: TypeAlias = EncodeManifest | MixManifest
+class ImportManifest(ShardListing, kw_only=True):
+    """The manifest of a folder that `import` wrote."""
+
+    records: RecordOutcomes
+    """What became of each document."""
+    tokenizer: TokenizerId
+    """The tokenizer that the IDs were checked against."""
+    sources: dict[str, EncodedSource]
+    """The size of each input."""
+    imported: dict[str, int]
+    """The number of files of each token format."""
+    added_separators: int
+    """The separators that documents lacked, and were given."""
+
+
+ShardManifest: TypeAlias = EncodeManifest | MixManifest | ImportManifest
 
 
 def read_shard_manifest(folder: Location) -> ShardManifest:
     stored = read_stored_manifest(folder, FORMAT, VERSION)
-    kind = EncodeManifest if "input" in stored else MixManifest
-    return kind.parse(stored, folder)
+    if "imported" in stored:
+        return ImportManifest.parse(stored, folder)
+    return (EncodeManifest if "input" in stored else MixManifest).parse(stored, folder)

@@ -13,6 +13,7 @@ from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.rebatch import in_sizes
 from bpe_spark.shards.batches import BATCH_WEIGHT, DOCUMENT_WEIGHT, runs, token_column
 from bpe_spark.shards.formats.base import ReadTokens
+from bpe_spark.shards.formats.index import IndexReader
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.loss_mask import loss_bounds
 from bpe_spark.shards.packing import (
@@ -35,7 +36,15 @@ class OpenShard:
 
     @cached_property
     def read(self) -> ReadTokens:
+        if self.shard.indexed:
+            fragments = self.fragments(0, self.shard.stored)
+            return IndexReader(self.shard, fragments, lambda shard: OpenShard(shard).read_unpacked)
         return FORMATS[self.shard.layout.format]().reader(self.shard)
+
+    @property
+    def read_unpacked(self) -> ReadTokens:
+        """Like `read`, for a range inside one document that is counted as `offsets` are."""
+        return self._read_from_rows if self.shard.layout.is_best_fit else self.read
 
     @cached_property
     def offsets(self) -> I64:
@@ -115,7 +124,10 @@ class OpenShard:
         return ((start + first, start + last) for first, last in runs(weights, weight))
 
     def batches(
-        self, ranges: Iterable[tuple[int, int]], carried: pa.Schema | None = None
+        self,
+        ranges: Iterable[tuple[int, int]],
+        carried: pa.Schema | None = None,
+        with_tokens: bool = True,
     ) -> Iterator[Batch]:
         """Yield a batch for each of these consecutive ranges, with the provenance columns."""
         if not (ranges := list(ranges)):
@@ -130,6 +142,9 @@ class OpenShard:
                 else pa.nulls(len(rows), field.type)
                 for field in schema
             ]
+            if not with_tokens:
+                yield Batch.from_arrays([*columns, rows["tokens"]], [*schema.names, "tokens"])
+                continue
             tokens, offsets = self.documents(start, stop)
             column = token_column(np.require(tokens, requirements="A"), offsets)
             yield Batch.from_arrays([*columns, column], [*schema.names, "input_ids"])
@@ -141,6 +156,14 @@ class OpenShard:
         else:
             cuts = (self.offsets[1:] - 1) // self._width - self.offsets[:-1] // self._width
         return int(np.count_nonzero(cuts)), int(cuts.sum())
+
+    def _read_from_rows(self, start: int, stop: int) -> Array:
+        document = bisect_right(self.offsets.data, start) - 1
+        first, end = self.offsets[document : document + 2].tolist()
+        edges = [first, end - (end - first) % self._width, end]  # of its whole rows and remainder
+        places = [int(starts[document]) for starts in self._placement[:2]]
+        pieces = ranges_across(edges, start, stop)
+        return np.concatenate([self.read(places[n] + a, places[n] + b) for n, a, b in pieces])
 
     @cached_property
     def _placement(self) -> Placement:

@@ -1,15 +1,17 @@
-"""Declare and check the options of `encode`, `decode` and `mix`."""
+"""Declare and check the options of `encode`, `import`, `decode` and `mix`."""
 
 import re
 from typing import Any
 
-from bpe_spark.errors import named, refusal
-from bpe_spark.options import Options, a_path, option, some_text
-from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.errors import Message, named, refusal
+from bpe_spark.options import Options, a_path, option, some_text, tuning
+from bpe_spark.readers.options import ReadOptions, condition_of
+from bpe_spark.shards.formats.registry import FORMATS, TOKEN_FORMATS
 from bpe_spark.shards.layout import BEST_FIT, BRIDGE, CONCAT
 from bpe_spark.tokenizer.options import EosOptions, Mode, SpecialOptions
 from bpe_spark.weights import a_weight, by_name
 
+SELECTABLE = ("tokens", "source", "id", "file", "line", "folder")  # by a mix
 _INT32_MAX = 2**31 - 1
 # Their files count tokens in 31 bits, or bytes in 32.
 _LARGEST_SHARDS = {"llmc": _INT32_MAX, "mds": 2**29}
@@ -25,7 +27,7 @@ class ShardOptions(Options):
     """The options that lay out documents in files, which `encode` and `mix` share."""
 
     format: str = option(
-        "megatron", "Your trainer's format. Conversations get parquet.", choices=FORMATS
+        "megatron", "Your trainer's format. Conversations get parquet.", choices=TOKEN_FORMATS
     )
     dtype: str | None = option(
         None, "The IDs' type. Default: the narrowest that fits.", choices=("uint16", "uint32")
@@ -180,6 +182,27 @@ class EncodeOptions(ShardOptions, EosOptions, SpecialOptions, Mode):
         return {"train": 1 - held_out, "validation": held_out} if held_out else {"train": 1}
 
 
+class ImportOptions(EosOptions):
+    """The options of `import`."""
+
+    input: tuple[Any, ...] = option(
+        (), "Token files, or folders or globs of them.", "PATH", check=a_path, required=True
+    )
+    token_type: str | None = option(
+        None,
+        "The IDs' type, in files with no header. Default: the narrowest that fits.",
+        choices=("uint16", "uint32"),
+    )
+    trust_tokenizer: bool = tuning(
+        False, "Go on if the tokenizer would have encoded the files' text in another way."
+    )
+    eos_id: int | None = EncodeOptions.shared("eos_id")
+    bos: str | None = EncodeOptions.shared("bos")
+    bos_id: int | None = EncodeOptions.shared("bos_id")
+    no_bos: bool = EncodeOptions.shared("no_bos")
+    shard_tokens: int = EncodeOptions.shared("shard_tokens")
+
+
 def _a_range(given: str) -> range:
     match = re.fullmatch(r"(\d*):(\d*)|(\d+)", given.replace("_", "").replace(",", ""))
     if match and match[3]:
@@ -194,6 +217,15 @@ class DecodeOptions(Options):
     token_range: Any = option(
         None, "Only these tokens, by document.", "START:STOP", check=_a_range, flag="tokens"
     )
+    step: int | None = option(
+        None, "Only the batch that ShardSampler gives after this many, and where it is from.", ge=0
+    )
+    global_batch_size: int | None = option(None, "For a step: its items, over all ranks.", ge=1)
+    sequence_length: int | None = option(
+        None, "For a step: the tokens in a window. Default: an item is a document.", ge=1
+    )
+    seed: int = option(0, "For a step: the sampler's seed.", ge=0)
+    reshuffle: bool = option(False, "For a step: the sampler shuffled each stage.")
     split: str | None = option(
         None,
         "Only this split. Default: train for a range, and else both.",
@@ -212,6 +244,12 @@ class DecodeOptions(Options):
         super().__post_init__()
         if self.documents and self.token_range:
             raise refusal("Give {documents} or {token_range}, not both.")
+        if self.step is None and (self.global_batch_size or self.sequence_length or self.reshuffle):
+            raise refusal("{global_batch_size} and {sequence_length} describe a {step}. Add it.")
+        if self.step is not None and not self.global_batch_size:
+            raise refusal("{step} needs the run's {global_batch_size}, and any {sequence_length}.")
+        if self.step is not None and (self.documents or self.token_range or self.is_search):
+            raise refusal("{step} chooses what is printed. Leave out any range or search.")
         if self.is_search and self.token_range:
             raise refusal("A search gives whole documents. Use {documents} for {token_range}.")
 
@@ -221,19 +259,72 @@ class DecodeOptions(Options):
 
     @property
     def is_traced(self) -> bool:
-        return self.provenance or self.is_search
+        return self.provenance or self.is_search or self.step is not None
+
+
+def _a_condition_on_shards(sql: str) -> str:
+    import pyarrow as pa
+
+    condition = condition_of(sql)
+    if not set(condition.fields) <= set(SELECTABLE):
+        raise ValueError(f"a condition on {', '.join(SELECTABLE)}: shards keep no other field")
+    types = {name: pa.int64() if name in ("tokens", "line") else pa.string() for name in SELECTABLE}
+    if cause := condition.type_error(types):
+        raise ValueError(f"a condition whose types agree, with a cast if need be ({cause})")
+    return sql
+
+
+def _a_selection(given: str) -> str:
+    if not (match := re.fullmatch(r"([\w.-]+)=(.+)", given, re.DOTALL)):
+        raise ValueError("a name and a condition, as in 'long=tokens >= 8192'")
+    _a_condition_on_shards(match[2])
+    return given
 
 
 class MixOptions(ShardOptions):
+    """The options of `mix`."""
+
     shards: tuple[Any, ...] = option(
         (), "Finished folders of shards.", "DIR", check=a_path, required=True
     )
+    validation_shards: tuple[Any, ...] = option(
+        (), "Folders for validation alone. Their texts are never trained on.", "DIR", check=a_path
+    )
+    names: tuple[str, ...] = option(
+        (),
+        "What to call each folder, in order, with those for validation last. Default: its path.",
+        "NAME",
+        flag="name",
+        check=some_text,
+    )
+    after: tuple[Any, ...] = option(
+        (),
+        "An earlier stage, whose documents come again only after all others.",
+        "DIR",
+        check=a_path,
+    )
+    where: str | None = option(
+        None,
+        "Keep the documents that match, as in 'tokens >= 64'.",
+        "SQL",
+        check=_a_condition_on_shards,
+        if_repeated=Message("Join the conditions with AND."),
+    )
+    select: tuple[str, ...] = option(
+        (),
+        "Make a source of the documents that match, as in 'long=tokens >= 8192'.",
+        "NAME=SQL",
+        check=_a_selection,
+    )
+    exclude_ids: Any = ReadOptions.shared("exclude_ids")
+    allow_unmatched_list: bool = ReadOptions.shared("allow_unmatched_list")
+    allow_missing_ids: bool = ReadOptions.shared("allow_missing_ids")
     weights: tuple[Any, ...] = option(
         (),
         "Each folder's share of the tokens, in order, or each named source's. Default: its size.",
         "[SOURCE=]W",
         flag="weight",
-        check=a_weight(1e-18, 1e18),
+        check=a_weight(1e-18, 1e18, zero_alone=True),
     )
     temperature: float | None = option(
         None,
@@ -247,7 +338,9 @@ class MixOptions(ShardOptions):
         units=True,
         ge=1,
     )
-    max_repeats: float = option(4, "The most times that a source may be drawn.", gt=0, le=10**6)
+    max_repeats: float = option(
+        4, "The most times that a source may be drawn, in all stages.", gt=0, le=10**6
+    )
     seed: int | None = option(
         None, "The seed of the draw and the shuffle. Default: 0.", ge=0, lt=2**64
     )
@@ -257,7 +350,11 @@ class MixOptions(ShardOptions):
     loss_on: tuple[str, ...] = option(
         (), "Drop the loss masks, so that all tokens are learned.", choices=("all",)
     )
-    format: str = option(None, "The shards' format. Default: the first folder's.", choices=FORMATS)
+    format: str = option(
+        None,
+        "The shards' format; index copies no token. Default: the first folder's.",
+        choices=FORMATS,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -265,6 +362,20 @@ class MixOptions(ShardOptions):
             raise refusal("Give {shards} at least one folder.")
         if not by_name("weights", self.weights):
             self.require_one_for_each("weights", "shards")
+        if self.names and len(self.names) != len(self.shards) + len(self.validation_shards):
+            raise refusal(
+                "Give one {names} for each of {shards} and then {validation_shards}, or none."
+            )
+        names = [*self.names, *(given.partition("=")[0] for given in self.select)]
+        for name in (name for name in names if names.count(name) > 1):
+            raise refusal("Two sources are called {!r}. Give each a name of its own.", name)
+        for name in self.selections.keys() - by_name("weights", self.weights).keys():
+            raise refusal("The selection {!r} has no weight. Name it in {weights}.", name)
+
+    @property
+    def selections(self) -> dict[str, str]:
+        """Each selection's condition, by its name."""
+        return dict(given.split("=", 1) for given in self.select)
 
     @property
     def weighs_inner_sources(self) -> bool:
@@ -273,13 +384,11 @@ class MixOptions(ShardOptions):
         return evens_one or bool(by_name("weights", self.weights))
 
     @property
-    def sources_left_out(self) -> list[str]:
-        return [
-            name for name, weight in by_name("weights", self.weights).items() if not float(weight)
-        ]
+    def is_conversion(self) -> bool:
+        """Whether the mix is one folder with no draw from it."""
+        is_drawn = self.tokens or self.seed is not None or self.after or self.weighs_inner_sources
+        return len(self.shards) == 1 and not is_drawn
 
     @property
     def is_shuffled(self) -> bool:
-        is_conversion = len(self.shards) == 1 and self.tokens is None and self.seed is None
-        is_conversion &= not self.weighs_inner_sources
-        return not is_conversion if self.shuffle is None else self.shuffle
+        return not self.is_conversion if self.shuffle is None else self.shuffle

@@ -25,6 +25,9 @@ PLACES = ("start", "remainder_start")  # with best-fit packing: see `packing`
 LINES_FROM = "lines_from"
 # With `deduplicate`, so that an append need not decode the shards. See `dedup.keys`.
 TEXT_HASH, MASK_HASH = "text_xxh3_128", "mask_hash"
+DOCUMENT_HASH = "document_hash"  # which decides its place in a mix: see `keys.document_hashes`
+FOLDER = "folder"  # in a mix, the name of the folder that it was drawn from
+ADDRESS = "address"  # in an index, where its tokens are: see `shard.IndexedShards`
 _STORED_TYPES = {
     "source": pa.string(),
     "file": pa.string(),
@@ -33,7 +36,7 @@ _STORED_TYPES = {
     "tokens": pa.int64(),
 }
 _GROUP_ROWS = 1 << 13
-_REPEATING = ["source", "file"]
+_REPEATING = ["source", "file", FOLDER]
 
 
 class Provenance(NamedTuple):
@@ -119,10 +122,14 @@ def read_rows(
             yield from rows[max(start - before, 0) : stop - before].to_batches()
 
 
+def read_table(shard: Shard, columns: Sequence[str] | None = None) -> Batch:
+    return joined(list(read_rows(shard, 0, shard.documents, columns)))
+
+
 def read_loss(shard: Shard) -> tuple[Batch, I64]:
     """Read all documents' `loss` ranges, if they have any, and their lengths."""
     columns = ["tokens", LOSS] if LOSS in carried_schema(shard).names else ["tokens"]
-    rows = joined(list(read_rows(shard, 0, shard.documents, columns)))
+    rows = read_table(shard, columns)
     return rows, to_numpy(rows["tokens"])
 
 
@@ -139,6 +146,9 @@ def origins_of(shard: Shard, documents: I64) -> Batch:
 
 @contextmanager
 def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
+    if shard.table is not None:
+        yield pq.ParquetFile(pa.BufferReader(shard.table))
+        return
     with shard.reading(shard.provenance_name) as location, open_arrow(location) as file:
         try:
             yield pq.ParquetFile(file)

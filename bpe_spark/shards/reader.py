@@ -9,14 +9,17 @@ import numpy as np
 
 from bpe_spark.arrays import I64, offsets_of, ranges_across
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.folder import ShardFolder, widest
 from bpe_spark.shards.holdout import Holdouts
 from bpe_spark.shards.loss_mask import MASK, NO_LABEL
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.packing import PADDING, Fragments
 from bpe_spark.shards.provenance import Provenance, origins_of, read_origins
+from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.stages import are_stages, last_stages, open_folders
 from bpe_spark.storage import Location, PathLike, StorageOptions
 from bpe_spark.storage.manifest import verify_sizes
+from bpe_spark.weights import names_text
 
 _FILLS = {"input_ids": 0, "labels": NO_LABEL, "attention_mask": 0, "position_ids": 0}
 _Fragment = tuple[OpenShard, int, int]  # with its size and position: see `walk_fragments`
@@ -49,7 +52,10 @@ class ShardReader:
 
     Args:
         folder: A folder of shards, or a list of folders with one tokenizer, to read in turn.
+            The output of `build` stands for its stages.
         split: "train" or "validation".
+        source: Read only the documents of this source: a folder of a mix, such as "web", a source
+            inside the folders, such as "el", or both, as "web.el".
         sequence_length: The tokens in a window.
         boundaries: Keep an item's documents apart. In place of `attention_mask` it then has
             `position_ids`, which start again with each document, and `document_ids`, which number
@@ -62,6 +68,7 @@ class ShardReader:
         folder: PathLike | Sequence[PathLike],
         *,
         split: str = "train",
+        source: str | None = None,
         sequence_length: int | None = None,
         boundaries: bool = False,
         storage_options: StorageOptions | None = None,
@@ -69,12 +76,15 @@ class ShardReader:
         if sequence_length is not None and sequence_length < 1:
             raise BpeSparkError(f"sequence_length must be at least 1, not {sequence_length}.")
         paths = [folder] if isinstance(folder, str | os.PathLike) else folder
-        folders = list(map(ShardFolder.open, Location.all_of(list(paths), storage_options)))
+        locations = Location.all_of(list(paths), storage_options)
+        folders = [opened for location in locations for opened in open_folders(location, split)]
         if not folders:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         for opened in folders:
             _require_readable_together(opened, folders[0], split, sequence_length)
-        if split == "train" and folders[1:] and Holdouts(folders).may_leak:
+        widest(folders)  # refuses other tokenizers
+        last = last_stages(folders)  # a mix keeps itself apart from the stages that it continues
+        if split == "train" and last[1:] and Holdouts(last).may_leak:
             raise BpeSparkError(
                 f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "
                 "different fractions, or make different texts of the same files, so one may train "
@@ -84,11 +94,25 @@ class ShardReader:
         self.sequence_length, self.boundaries = sequence_length, boundaries
         self.layout = folders[0].layout
         self._has_mask = any(opened.layout.has_mask for opened in folders)
-        self._shards = [shard for opened in folders for shard in opened.shards(split)]
+        by_folder = [opened.shards(split) for opened in folders]
+        if source is not None:
+            by_folder = _of_source(by_folder, source, split)
+        self._shards = [shard for shards in by_folder for shard in shards]
         self._document_offsets = offsets_of([shard.documents for shard in self._shards])
         # Windows lie in these tokens, which hold the padding of best-fit rows and no other.
         self._token_offsets = offsets_of([s.tokens + (s.padding or 0) for s in self._shards])
         self._readers: dict[int, OpenShard] = {}
+        self._only_moves_forward = True
+        self._stage_ends = offsets_of(list(map(len, by_folder)))[1:]  # counted in shards
+        if not are_stages(folders) or split != "train":
+            self._stage_ends = self._stage_ends[:0]
+
+    @property
+    def stage_ends(self) -> list[int]:
+        """For each stage, the number of items up to its end. Other folders have no stages."""
+        if self.sequence_length is None:
+            return list(self._document_offsets[self._stage_ends].tolist())
+        return list((-(-self._token_offsets[self._stage_ends] // self.sequence_length)).tolist())
 
     @property
     def documents(self) -> int:
@@ -193,9 +217,27 @@ class ShardReader:
         return self._open(number), within
 
     def _open(self, number: int) -> OpenShard:
+        """Open a shard. Read in order, those behind are let go, so that memory stays flat."""
         if number not in self._readers:
+            if self._only_moves_forward and number < max(self._readers, default=0) - 1:
+                self._only_moves_forward = False
+            if self._only_moves_forward:
+                self._readers = {n: one for n, one in self._readers.items() if n >= number - 1}
             self._readers[number] = OpenShard(self._shards[number])
         return self._readers[number]
+
+
+def _of_source(by_folder: list[list[Shard]], source: str, split: str) -> list[list[Shard]]:
+    from bpe_spark.shards.one_source import shards_of_source, source_names
+
+    selected = [shards_of_source(shards, source) for shards in by_folder]
+    if not any(selected):
+        names = source_names([shard for shards in by_folder for shard in shards])
+        raise BpeSparkError(
+            f"The {split} split has no document of the source {source!r}. "
+            f"Choose from {names_text(names)}."
+        )
+    return selected
 
 
 def spans_of(shard: OpenShard, fragments: Fragments, shift: int, first_document: int) -> list[Span]:
@@ -217,7 +259,6 @@ def _require_readable_together(
 ) -> None:
     folder.require_split(split)
     verify_sizes(folder.location, folder.files)
-    first.require_same_tokens(folder)
     if folder.layout.suffix != first.layout.suffix:
         before, after = (first, folder) if folder.layout.suffix else (folder, first)
         raise BpeSparkError(

@@ -1,12 +1,13 @@
 """Give a training loop batches of indices, in an order that resumes with any number of ranks.
 
-An epoch's order is a seeded permutation that is computed position by position, so nothing is
-stored.
+An epoch's order is that of a mix, or a seeded permutation that is computed position by position,
+so nothing is stored.
 """
 
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping, Sized
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,7 +45,8 @@ class Prefetcher(NamedTuple):
         return self.fields.get("_num_yielded") if is_exact else None
 
 
-_VERSION, _ROUNDS = 1, 8
+_VERSION, _ROUNDS = 2, 8  # a state with no stages keeps version 1, which older releases read
+_STAGE_KEYS = {"reshuffle", "sequence_length", "global_batch_size"}
 
 
 class _Place(NamedTuple):
@@ -60,12 +62,16 @@ class ShardSampler:
     order, are the same global batch for any world size. An epoch has whole global batches only,
     and the few items that it leaves out are others each time.
 
+    A mix is shuffled already, and has its shares all along, so the first epoch reads it in order.
+    Later epochs shuffle each stage on its own. Any other dataset is shuffled as a whole.
+
     Args:
         reader: A `ShardReader`, or any other dataset with a length.
         global_batch_size: The items in one step of all ranks together.
         rank: This process's number, from 0.
         world_size: The number of ranks. It must divide `global_batch_size`.
         seed: The seed of the order. Give every rank the same.
+        reshuffle: Shuffle each stage of a mix in the first epoch too. A stage can then not be cut.
     """
 
     def __init__(
@@ -75,6 +81,7 @@ class ShardSampler:
         rank: int = 0,
         world_size: int = 1,
         seed: int = 0,
+        reshuffle: bool = False,
     ) -> None:
         self._items, self._global_batch_size = len(reader), global_batch_size
         if not 0 <= rank < world_size:
@@ -90,7 +97,9 @@ class ShardSampler:
                 "items. Lower it."
             )
         self._rank_offsets = np.arange(global_batch_size).reshape(world_size, -1)[rank]
-        self.seed = int(seed)
+        self.seed, self._reshuffle = int(seed), reshuffle
+        self._stage_ends: list[int] = getattr(reader, "stage_ends", [])
+        self._sequence_length: int = getattr(reader, "sequence_length", None) or 0
         self._next_pass = self._reached = _Place(0)
         # A loader that draws ahead of its loop, and where its pass began.
         self._prefetching: tuple[Prefetcher, _Place] | None = None
@@ -145,20 +154,64 @@ class ShardSampler:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a saved state, with this sampler's rank, world size and global batch size."""
-        if missing := self._state_at(_Place(0)).keys() - state.keys():
+        needed = {"version", "items", "seed", *_Place._fields}
+        if missing := (needed | (_STAGE_KEYS if state.get("version") == 2 else set())) - {*state}:
             raise BpeSparkError(f"This is not a ShardSampler's state: it has no {min(missing)!r}.")
         if state["version"] > _VERSION:
             raise too_new("The sampler's state", state["version"], _VERSION)
-        if state["items"] != self._items:
+        place = _Place(int(state["epoch"]), int(state["position"]))
+        if state["version"] == 2 and not self._stage_ends:
             raise BpeSparkError(
-                f"The state is of {state['items']:,} items, and this dataset has {self._items:,}. "
-                "Read the same shards with the same sequence_length, or start a new sampler."
+                "The state is of a mix's stages, and this dataset has none. Give the sampler a "
+                "ShardReader of the same stages, or start a new sampler."
             )
-        self.seed = int(state["seed"])
-        self._resume(_Place(int(state["epoch"]), int(state["position"])))
+        if state["items"] != self._items:
+            place = self._place_in_other_stages(state, place)
+        if state["version"] == 1:
+            self._stage_ends = []
+        self.seed, self._reshuffle = int(state["seed"]), bool(state.get("reshuffle"))
+        self._resume(place)
+
+    def batch_at(self, step: int) -> list[int]:
+        """Return this rank's batch after `step` global batches, as `set_step` counts them."""
+        epoch, batches = divmod(step, len(self))
+        return self._batch(epoch, batches * self._global_batch_size)
+
+    def _batch(self, epoch: int, position: int) -> list[int]:
+        places, key = position + self._rank_offsets, f"{self.seed} {epoch}"
+        if not self._stage_ends:
+            places = permuted(places, self._items, key)
+        elif epoch or self._reshuffle:
+            for start, stop in pairwise([0, *self._stage_ends]):
+                rows = np.flatnonzero((start <= places) & (places < stop))
+                places[rows] = start + permuted(
+                    places[rows] - start, stop - start, f"{key} {start}"
+                )
+        return list(places.tolist())
+
+    def _place_in_other_stages(self, state: Mapping[str, Any], place: _Place) -> _Place:
+        """Go on where stages that were read in order have been cut short, or added to."""
+        if state["version"] == 2 and place == _Place(1):  # all that there was has been read
+            place = _Place(0, state["items"] - state["items"] % state["global_batch_size"])
+        is_in_order = state["version"] == 2 and not (place.epoch or state["reshuffle"])
+        has_same_items = is_in_order and state["sequence_length"] == self._sequence_length
+        if has_same_items and place.position <= self._items:
+            return place
+        raise BpeSparkError(
+            f"The state is of {state['items']:,} items, and this dataset has {self._items:,}. "
+            "Read the same shards with the same sequence_length, or start a new sampler."
+        )
 
     def _state_at(self, place: _Place) -> dict[str, int]:
-        return {"version": _VERSION, "items": self._items, "seed": self.seed, **place._asdict()}
+        state = {"version": 1, "items": self._items, "seed": self.seed, **place._asdict()}
+        if not self._stage_ends:
+            return state
+        return state | {
+            "version": _VERSION,
+            "reshuffle": int(self._reshuffle),
+            "sequence_length": self._sequence_length,
+            "global_batch_size": self._global_batch_size,
+        }
 
     def _handed_out(self) -> _Place | None:
         """Find the place after the last batch that the loop got, if that can be known."""
@@ -187,7 +240,6 @@ class ShardSampler:
     def _pass(self) -> Iterator[list[int]]:
         (epoch, start), advances_epoch = self._next_pass, not self._may_be_discarded
         self._named_epoch, self._resumed_at, self._may_be_discarded = None, None, False
-        key = f"{self.seed} {epoch}"
         positions = range(start, self._items - self._global_batch_size + 1, self._global_batch_size)
         self._next_pass = _Place(epoch if positions else epoch + 1)
         loader = Prefetcher.of_caller()
@@ -197,7 +249,7 @@ class ShardSampler:
             # A loop that counts its steps never asks for the batch after the last.
             if position == positions[-1] and advances_epoch and self.epoch == epoch:
                 self._next_pass = _Place(epoch + 1)
-            yield permuted(position + self._rank_offsets, self._items, key).tolist()
+            yield self._batch(epoch, position)
         self._reached = self._next_pass
 
 

@@ -2,13 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
 
+from bpe_spark.arrays import offsets_of
 from bpe_spark.errors import refusal
 from bpe_spark.shards.layout import Layout
 from bpe_spark.storage import Location
@@ -56,6 +57,18 @@ def _stamp(entry: Entry) -> Stamp:
     return entry.size, entry.version.strip('"')  # a store may quote a tag in only some answers
 
 
+class IndexedShards:
+    """The shards that an index points into. An *address* counts their tokens end to end."""
+
+    def __init__(self, shards: Sequence["Shard"]) -> None:
+        self.shards = shards
+        self.addresses: list[int] = offsets_of([shard.tokens for shard in shards]).tolist()
+        self.opened: dict[int, Any] = {}  # by number; all shards of the index share them
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "opened": {}}
+
+
 @dataclass(frozen=True)
 class Shard:
     """One shard. `name` is relative to `folder` and has no suffix. `tokens` excludes padding."""
@@ -70,6 +83,8 @@ class Shard:
     is_staged: bool = False
     is_synced: bool = True
     pinned: dict[str, PinnedFile] = field(default_factory=dict, compare=False)  # once finished
+    indexed: IndexedShards | None = field(default=None, compare=False)  # for an index
+    table: bytes | None = None  # the provenance table of an index that is only in memory
 
     @property
     def stored(self) -> int:
@@ -79,7 +94,7 @@ class Shard:
 
     @property
     def provenance_name(self) -> str:
-        return f"_provenance/{self.name}.parquet"
+        return f"{self.name}.index" if self.layout.is_index else f"_provenance/{self.name}.parquet"
 
     def file(self, suffix: str) -> Location:
         return self.folder / f"{self.name}{suffix}"

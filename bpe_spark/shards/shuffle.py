@@ -1,7 +1,8 @@
 """Shuffle documents: give each a key, deal them into buckets, and sort each bucket.
 
-A document's key is a seeded one-to-one mix of its position, and the shuffled order is that of the
-keys. Buckets are ranges of keys, so their number has no say in the order.
+The shuffled order is that of the keys. For `encode`, a key is a seeded one-to-one mix of the
+document's position, and for a mix it comes from `mixing/order.py`. Buckets are ranges of keys, so
+their number has no say in the order.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,11 +18,10 @@ from bpe_spark.readers.batch import Batch, joined, to_numpy
 from bpe_spark.readers.rebatch import Rebatcher
 from bpe_spark.shards.batches import (
     BATCH_WEIGHT,
-    DOCUMENT_WEIGHT,
+    held_weights_of,
     lengths_of,
     runs,
     taken,
-    weights_of,
 )
 from bpe_spark.shards.shard import scratch_file
 
@@ -30,11 +30,11 @@ _MESSAGE_WEIGHT = 2**17
 
 
 class Bucket(NamedTuple):
-    """One of a split's `total` even ranges of keys, which has about this `weight`."""
+    """One of a split's ranges of `width` keys. A full one has about this `weight`."""
 
     split: str
     number: int
-    total: int
+    width: int
     weight: int
 
     @property
@@ -49,10 +49,12 @@ def shuffle_keys(first: int, count: int, seed: int) -> U64:
     return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
 
 
-def deal(batches: Iterable[Batch], buckets: int) -> Iterator[tuple[int, bytes]]:
-    """Deal out documents that have a `key`, as (bucket, message)."""
+def deal(batches: Iterable[Batch], buckets: int, width: int) -> Iterator[tuple[int, bytes]]:
+    """Deal out documents that have a `key` to buckets of this width, as (bucket, message)."""
     at_once = min(max(buckets * _MESSAGE_WEIGHT, BATCH_WEIGHT), SORT_WEIGHT)
-    for bucket, documents in _by_range(Rebatcher(at_once, weights_of).rebatched(batches), buckets):
+    for bucket, documents in _by_range(
+        Rebatcher(at_once, held_weights_of).rebatched(batches), width
+    ):
         yield bucket, _as_message(documents).to_pybytes()
 
 
@@ -70,14 +72,12 @@ def sorted_ranges(
     """
     count = max(-(-bucket.weight // SORT_WEIGHT), 1)
     range_extents: list[list[tuple[int, int]]] = [[] for _ in range(count)]
-    tokens = [0] * count
+    tokens, width, first_key = [0] * count, -(-bucket.width // count), bucket.number * bucket.width
     with scratch_file() as spill:
-        batches = Rebatcher(SORT_WEIGHT, weights_of).rebatched(map(read_message, messages))
-        for number, documents in _by_range(batches, bucket.total * count):
-            range_extents[number % count].append(
-                (spill.tell(), spill.write(_as_message(documents)))
-            )
-            tokens[number % count] += int(lengths_of(documents).sum())
+        batches = Rebatcher(SORT_WEIGHT, held_weights_of).rebatched(map(read_message, messages))
+        for number, documents in _by_range(batches, width, first_key):
+            range_extents[number].append((spill.tell(), spill.write(_as_message(documents))))
+            tokens[number] += int(lengths_of(documents).sum())
         yield [_sorted(spill, extents) for extents in range_extents], tokens
 
 
@@ -91,14 +91,17 @@ def _sorted(spill: IO[bytes], extents: list[tuple[int, int]]) -> Iterator[Batch]
     batch = joined([load(*extent) for extent in extents])
     order = np.argsort(to_numpy(batch["key"]))
     batch = batch.drop_columns("key")
-    for start, stop in runs(offsets_of(lengths_of(batch)[order] + DOCUMENT_WEIGHT), BATCH_WEIGHT):
+    for start, stop in runs(offsets_of(held_weights_of(batch)[order]), BATCH_WEIGHT):
         yield taken(batch, order[start:stop])
 
 
-def _by_range(batches: Iterable[Batch], ranges: int) -> Iterator[tuple[int, Batch]]:
+def _by_range(
+    batches: Iterable[Batch], width: int, first_key: int = 0
+) -> Iterator[tuple[int, Batch]]:
     """Divide each batch among even ranges of keys, and yield (range number, documents)."""
     for batch in batches:
-        numbers = (to_numpy(batch["key"]) >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
+        places = to_numpy(batch["key"]) - np.uint64(first_key)
+        numbers = places // np.uint64(width) if width < 2**64 else np.zeros_like(places)
         order = np.argsort(numbers, kind="stable")
         batch, (present, starts) = taken(batch, order), np.unique(numbers[order], return_index=True)
         for number, (start, stop) in zip(

@@ -1,4 +1,4 @@
-"""Log the summaries and the warnings with which `encode` and `mix` end."""
+"""Log the summaries and the warnings with which `encode`, `mix` and `import` end."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +8,7 @@ from bpe_spark.readers.accounting import warn_of_reading
 from bpe_spark.shards.manifest import (
     EncodedSource,
     EncodeManifest,
+    ImportManifest,
     MixedSource,
     MixManifest,
     ShardManifest,
@@ -48,11 +49,25 @@ def summarize_encoding(
 def summarize_mix(manifest: MixManifest, output: Location, seconds: float) -> None:
     for line in share_lines(manifest.sources):
         log.info(line)
+    if count := manifest.records.filtered:
+        log.info(Message("Documents that {where} filtered out: {:,}.", count))
+    if count := manifest.records.excluded:
+        log.info(Message("Documents that {exclude_ids} left out: {:,}.", count))
     if count := manifest.records.duplicate:
         log.info(f"Duplicates left out: {count:,}.")
     _log_validation(manifest.sources)
     _log_layout(manifest)
     log.info(f"Mixed {manifest.documents:,} documents in {seconds:.1f} s.")
+    _log_written(manifest, output)
+
+
+def summarize_import(manifest: ImportManifest, output: Location, seconds: float) -> None:
+    if count := manifest.added_separators:
+        log.info(f"Separators that documents lacked, and were given: {count:,}.")
+    if count := manifest.records.empty:
+        log.info(f"Separators with no document, left out: {count:,}.")
+    files = ", ".join(f"{count:,} {name}" for name, count in manifest.imported.items())
+    log.info(f"Imported {manifest.documents:,} documents (files: {files}) in {seconds:.1f} s.")
     _log_written(manifest, output)
 
 
@@ -70,6 +85,8 @@ def share_lines(sources: Mapping[str, SourceShare]) -> Iterator[str]:
             f"{name}: {source.tokens:,} tokens, {source.share:.1%} of the mix. "
             f"That is {used} the {source.available_tokens:,} that it has."
         )
+        if source.total_repeats > source.repeats:
+            yield f"{name}: with the earlier stages, {source.total_repeats:.3g} times."
         if count := source.held_out_documents:
             yield f"{name}: left out {count:,} documents whose text is in the validation split."
     if len(sources) > _SOURCES_SHOWN:
@@ -98,7 +115,7 @@ def _largest(sources: Mapping[str, EncodedSource | SourceShare]) -> list[str]:
     return [name for name in sources if name in chosen]
 
 
-def _log_layout(manifest: ShardManifest) -> None:
+def _log_layout(manifest: EncodeManifest | MixManifest) -> None:
     """Log what loss masks and packing did to the documents."""
     if count := manifest.records.overlong:
         log.info(f"Conversations left out for being longer than a row: {count:,}.")
@@ -119,4 +136,8 @@ def _log_layout(manifest: ShardManifest) -> None:
 def _log_written(manifest: ShardManifest, output: Location) -> None:
     layout, count = manifest.layout, len(manifest.shards)
     shards = f"{count:,} {layout.format} {'shard' if count == 1 else 'shards'}"
-    log.info(f"Wrote {manifest.tokens:,} tokens ({layout.dtype}) in {shards}: {output}")
+    tokens = f"{manifest.tokens:,} tokens"
+    if held_out := manifest.splits.get("validation"):
+        training = manifest.tokens - held_out.tokens
+        tokens = f"{training:,} training and {held_out.tokens:,} validation tokens"
+    log.info(f"Wrote {tokens} ({layout.dtype}) in {shards}: {output}")

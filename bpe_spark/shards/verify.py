@@ -2,7 +2,7 @@
 
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.readers.stats import LEFT_OUT
-from bpe_spark.shards.folder import ShardFolder
+from bpe_spark.shards.folder import ShardFolder, with_indexed
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.opened import OpenShard
 from bpe_spark.shards.shard import Shard
@@ -14,11 +14,17 @@ from bpe_spark.storage.output import foreign_files
 _OUTCOMES = ("written", "empty", "rejected", *LEFT_OUT)
 
 
-def verify_shards(folder: Location) -> StoredManifest:
-    """Read every file, and return the manifest if nothing is wrong."""
-    shard_folder = ShardFolder.open(folder)
+def verify_shards(folder: Location, verified: set[str] | None = None) -> StoredManifest:
+    """Read every file, and return the manifest if nothing is wrong.
+
+    An index's sources are read too. Those in `verified` are skipped, and the others added to it.
+    """
+    shard_folder, verified = ShardFolder.open(folder), set() if verified is None else verified
     manifest, shards = shard_folder.manifest, shard_folder.shards()
-    verify_files(folder, shard_folder.files)
+    for one in with_indexed([shard_folder]):
+        if one.location.real_url not in verified:
+            verify_files(one.location, one.files)
+            verified.add(one.location.real_url)
     _refuse_strays(shard_folder)
     for shard in shards:
         _verify_structure(shard)
@@ -50,5 +56,5 @@ def _verify_structure(shard: Shard) -> None:
     if not (is_whole and shard_format.agrees(shard, opened.fragments(0, shard.stored))):
         raise refusal(
             "{} does not hold the {:,} documents and {:,} tokens that its manifest lists. {}",
-            *(shard.file(shard_format.suffixes[0]), shard.documents, shard.tokens, REWRITE),
+            *(shard.folder / shard_format.names(shard)[0], shard.documents, shard.tokens, REWRITE),
         )

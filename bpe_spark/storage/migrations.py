@@ -7,6 +7,7 @@ Each upgrade looks at the keys and not at `version`. An append raises a folder's
 earlier appends did so without adding the keys that the folder lacked.
 """
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -94,9 +95,17 @@ def _upgrade_shards(manifest: Json) -> Json:
     identity = manifest["identity"] | {"tokenizer_name": layout["tokenizer_name"]}
     manifest = _filled(manifest, truncated_documents=0)
     manifest |= {"layout": layout, "records": records, "identity": identity}
+    if "imported" in manifest:
+        return manifest
     if "input" not in manifest:  # a mix
         sources = {
-            name: _filled(source, held_out_documents=0, duplicate_documents=0)
+            name: _filled(
+                source,
+                held_out_documents=0,
+                duplicate_documents=0,
+                total_repeats=source["repeats"],
+                most_copies=math.ceil(source["repeats"]),
+            )
             for name, source in manifest["sources"].items()
         }
         return _filled(manifest, validation_rule={}) | {"sources": sources}

@@ -13,7 +13,7 @@ from bpe_spark.commands.mix import mix_command
 from bpe_spark.pretokenize.pretokenizer import PreTokenizer
 from bpe_spark.shards.batches import token_column
 from bpe_spark.shards.decode import decode_range
-from bpe_spark.shards.formats.registry import FORMATS
+from bpe_spark.shards.formats.registry import TOKEN_FORMATS
 from bpe_spark.shards.options import DecodeOptions
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
@@ -23,7 +23,7 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 EOS, BOS = "<|endoftext|>", "<s>"
 WORDS = ["the", " cat", " naïve", " 猫が", " 🙂", "\n", "\0", "\u2028", " 1234", f" {EOS}", "~~~"]
 _NEEDED = {"megatron-bridge": {"pack": 16, "packing": "best-fit"}}
-EVERY_FORMAT = [{"format": name, **_NEEDED.get(name, {})} for name in FORMATS]
+EVERY_FORMAT = [{"format": name, **_NEEDED.get(name, {})} for name in TOKEN_FORMATS]
 
 
 def make_tokenizer(vocab_size=9000):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from bpe_spark.registry import Registry, deferred
+from bpe_spark.shards.layout import INDEX
 
 if TYPE_CHECKING:
     from bpe_spark.shards.formats.base import Format
@@ -19,5 +20,7 @@ FORMATS: Registry[Callable[[], "Format"]] = Registry(
         "npy": deferred("shards.formats.npy:Npy"),
         "mds": deferred("shards.formats.mds:Mds"),
         "megatron-bridge": deferred("shards.formats.bridge:Bridge"),
+        INDEX: deferred("shards.formats.index:Index"),
     },
 )
+TOKEN_FORMATS = [name for name in FORMATS if name != INDEX]  # only a mix can write an index

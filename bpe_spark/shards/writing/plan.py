@@ -40,6 +40,11 @@ def group_count(tokens: float, capacity: int) -> int:
     return count if count > _FEW_GROUPS else 1 << (count - 1).bit_length()
 
 
+def group_tokens(capacity: int) -> int:
+    """Size a group whose cuts must not depend on the total."""
+    return math.ceil(_FILL * max(capacity, _LEAST_GROUP_TOKENS))
+
+
 def groups_of(
     name: str, items: Sequence[Any], tokens: Sequence[float], capacity: int
 ) -> list[Group]:

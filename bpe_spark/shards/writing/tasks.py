@@ -103,7 +103,7 @@ class ShardTasks:
             for staged_shard, first, last in plan:
                 edges = offsets_of(staged_shard.block_documents)[first : last + 1].tolist()
                 shard = OpenShard(staged_shard.shard(self.work, self.layout))
-                for block in shard.batches(pairwise(edges)):
+                for block in shard.batches(pairwise(edges), with_tokens=not self.layout.is_index):
                     writer.write(block)
                     writer.flush()
             staged_shards = writer.finish()

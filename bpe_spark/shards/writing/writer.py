@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 
 from bpe_spark.arrays import offsets_of
-from bpe_spark.readers.batch import Batch, to_arrow
+from bpe_spark.readers.batch import Batch, to_arrow, with_column
 from bpe_spark.readers.rebatch import Rebatcher
-from bpe_spark.shards.batches import BATCH_WEIGHT, lengths_of, weights_of
+from bpe_spark.shards.batches import BATCH_WEIGHT, has_tokens, lengths_of, weights_of
 from bpe_spark.shards.formats.registry import FORMATS
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import count_learned, with_mask
@@ -43,7 +43,8 @@ class StagedShardWriter(ExitStack):
 
     def write(self, batch: Batch, block_tokens: int) -> None:
         self._write_provenance(batch)
-        self._write_tokens(self._masked(batch))
+        if not self._layout.is_index:
+            self._write_tokens(self._masked(batch))
         self.staged_shard.fill_blocks(lengths_of(batch), block_tokens)
 
     def write_packed(self, block: Batch, placement: Placement) -> None:
@@ -51,8 +52,9 @@ class StagedShardWriter(ExitStack):
         for name, starts in zip(PLACES, placement[:2], strict=True):
             placed = placed.append_column(name, to_arrow(starts + self.staged_shard.size))
         self._write_provenance(placed)
-        for fragments in best_fit_fragments(self._masked(block), placement, self._layout):
-            self._write_tokens(fragments)
+        if not self._layout.is_index:
+            for fragments in best_fit_fragments(self._masked(block), placement, self._layout):
+                self._write_tokens(fragments)
         self.staged_shard.add_block(lengths_of(block), placement.size)
 
     def finish(self) -> StagedShard:
@@ -65,8 +67,8 @@ class StagedShardWriter(ExitStack):
         return self.staged_shard
 
     def _write_provenance(self, batch: Batch) -> None:
-        rows = batch.drop_columns("input_ids").append_column("tokens", to_arrow(lengths_of(batch)))
-        self._write_rows(rows)
+        rows = batch.drop_columns("input_ids") if has_tokens(batch) else batch
+        self._write_rows(with_column(rows, "tokens", to_arrow(lengths_of(batch))))
         if self._layout.has_mask:
             self.staged_shard.loss_tokens += int(count_learned(batch, lengths_of(batch)).sum())
 

@@ -1,0 +1,98 @@
+"""The `build` command: encode a recipe's sources, and mix its stages in turn.
+
+It only calls `encode` and `mix`, and each of those resumes by itself. `build_plan.py` decides which
+calls are needed, and `build_preview.py` has the dry run.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from bpe_spark.commands.arguments import BuildArguments
+from bpe_spark.commands.build_plan import Action, BuildPlan, Step
+from bpe_spark.commands.encode import encode_command
+from bpe_spark.commands.mix import mix_command
+from bpe_spark.commands.recipe import Recipe
+from bpe_spark.errors import refusal
+from bpe_spark.progress import log
+from bpe_spark.shards.manifest import read_shard_manifest
+from bpe_spark.shards.stages import BuiltRecipe, is_built
+from bpe_spark.spark.runner import Runner
+from bpe_spark.storage import Location
+from bpe_spark.storage.commit import WORK_FOLDER, holds_output
+from bpe_spark.storage.destination import locked
+from bpe_spark.storage.manifest import read_stored_manifest
+
+
+def build_command(runner: Runner, arguments: BuildArguments) -> dict[str, Any]:
+    """Build the recipe, and return its output's path and the manifest of each of its folders."""
+    plan = open_plan(arguments)
+    recipe, record = plan.recipe, BuiltRecipe(list(plan.sources), list(plan.stages), [])
+    with locked(recipe.output):
+        if not is_built(recipe.output):
+            record.write(recipe.output)
+        for name, step in plan.sources.items():
+            encoding = plan.encodings[name]
+            if _is_needed(f"source {name}", step, encoding.folder):
+                replaces = _replaces(step, arguments)
+                appends = step.action == Action.APPEND or _has_appends(step, encoding.folder)
+                encode_command(runner, replace(encoding, overwrite=replaces, append=appends))
+        for name in recipe.stages:
+            plan.plan_stages(first=name)
+            plan.require_leave(arguments.overwrite, first=name)
+            step, folder = plan.stages[name], recipe.stage_folder(name)
+            if _is_needed(f"stage {name}", step, folder):
+                mixing = recipe.mix_arguments(name, plan.sources_of(name))
+                replaces = _replaces(step, arguments)
+                mix_command(runner, replace(mixing, overwrite=replaces, allow_unmatched_list=True))
+            plan.stages[name] = Step(Action.KEEP)
+        _require_matched_lists(recipe)
+        stages = {name: read_stored_manifest(recipe.stage_folder(name)) for name in recipe.stages}
+        record.checksums = [manifest["xxh3_128"] for manifest in stages.values()]
+        record.write(recipe.output)
+    tokens = sum(manifest["splits"]["train"]["tokens"] for manifest in stages.values())
+    log.info(f"{recipe.output} has {tokens:,} training tokens, in {', '.join(stages)}.")
+    sources = {name: read_stored_manifest(one.folder) for name, one in plan.encodings.items()}
+    return {"output": str(recipe.output), "sources": sources, "stages": stages}
+
+
+def open_plan(arguments: BuildArguments) -> BuildPlan:
+    recipe = Recipe.read(arguments)
+    if holds_output(recipe.output) or (recipe.output.exists() and not recipe.output.is_folder()):
+        raise refusal("{} is taken. Give {} another output.", recipe.output, recipe.file)
+    plan = BuildPlan(recipe)
+    plan.require_leave(arguments.overwrite)
+    return plan
+
+
+def _is_needed(label: str, step: Step, folder: Location) -> bool:
+    """Log a step, and tell whether to run its command. One that was killed may have to tidy up."""
+    verbs = {Action.KEEP: "Keeping", Action.WRITE: "Writing", Action.APPEND: "Appending to"}
+    reason = f" ({step.reason})" if step.reason else ""
+    log.info(f"{verbs.get(step.action, 'Replacing')} the {label}{reason}.")
+    is_untidy = not step.reason and bool((folder / WORK_FOLDER).files())
+    return step.action != Action.KEEP or is_untidy
+
+
+def _replaces(step: Step, arguments: BuildArguments) -> bool:
+    return arguments.overwrite and step.action in (Action.WRITE, Action.REPLACE)
+
+
+def _has_appends(step: Step, folder: Location) -> bool:
+    return step.action == Action.KEEP and "appends" in read_stored_manifest(folder)
+
+
+def _require_matched_lists(recipe: Recipe) -> None:
+    """Refuse a blocklist that matches in no stage. One stage may well lack what it names."""
+    has_matched: dict[str, bool] = {}
+    for name, options in recipe.stages.items():
+        if "exclude_ids" in options and not options.get("allow_unmatched_list"):
+            count = read_shard_manifest(recipe.stage_folder(name)).records.excluded
+            has_matched[options["exclude_ids"]] = (
+                has_matched.get(options["exclude_ids"]) or count > 0
+            )
+    for path in (path for path, is_matched in has_matched.items() if not is_matched):
+        raise refusal(
+            "No document has an ID that {} lists. Check the list. If none is meant to, add "
+            "allow_unmatched_list = true to {}.",
+            *(path, recipe.file),
+        )
