@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from bpe_spark.errors import Message, dead_end
+from bpe_spark.errors import dead_end
 from bpe_spark.mixing.source_shards import Size
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.weights import by_name, require_each_named
@@ -93,10 +93,10 @@ def _most_passes(size: Size, options: MixOptions) -> Fraction:
     return min(limit, Fraction(1)) if options.is_conversion else Fraction(limit // size.copies)
 
 
-def _why_more(size: Size, before: Given) -> Message:
+def _why_more(size: Size, before: Given) -> str:
     if size.copies > 1:
-        return Message(", as it is a mix that holds a document up to {} times", size.copies)
-    return Message(" with the earlier stages" if before.tokens else "")
+        return f", as it is a mix that holds a document up to {size.copies} times"
+    return " with the earlier stages" if before.tokens else ""
 
 
 def _weights(sizes: Mapping[str, Size], options: MixOptions) -> dict[str, float]:

@@ -80,9 +80,9 @@ class ShardReader:
         folders = [opened for location in locations for opened in open_folders(location, split)]
         if not folders:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
+        widest(folders)  # refuses other tokenizers
         for opened in folders:
             _require_readable_together(opened, folders[0], split, sequence_length)
-        widest(folders)  # refuses other tokenizers
         last = last_stages(folders)  # a mix keeps itself apart from the stages that it continues
         if split == "train" and last[1:] and Holdouts(last).may_leak:
             raise BpeSparkError(
@@ -109,10 +109,14 @@ class ShardReader:
 
     @property
     def stage_ends(self) -> list[int]:
-        """For each stage, the number of items up to its end. Other folders have no stages."""
-        if self.sequence_length is None:
+        """For each stage, the number of items up to its end. Other folders have no stages.
+
+        A last window that needs padding is not counted, since a later stage would fill it.
+        """
+        if (length := self.sequence_length) is None:
             return list(self._document_offsets[self._stage_ends].tolist())
-        return list((-(-self._token_offsets[self._stage_ends] // self.sequence_length)).tolist())
+        ends = -(-self._token_offsets[self._stage_ends] // length)
+        return list(np.minimum(ends, self._token_offsets[-1] // length).tolist())
 
     @property
     def documents(self) -> int:

@@ -83,7 +83,9 @@ class ShardSampler:
         seed: int = 0,
         reshuffle: bool = False,
     ) -> None:
-        self._items, self._global_batch_size = len(reader), global_batch_size
+        self._stage_ends: list[int] = getattr(reader, "stage_ends", [])
+        self._items = self._stage_ends[-1] if self._stage_ends else len(reader)
+        self._global_batch_size = global_batch_size
         if not 0 <= rank < world_size:
             raise BpeSparkError(f"rank is {rank}. It must be from 0 to world_size - 1.")
         if global_batch_size < 1 or global_batch_size % world_size:
@@ -98,7 +100,6 @@ class ShardSampler:
             )
         self._rank_offsets = np.arange(global_batch_size).reshape(world_size, -1)[rank]
         self.seed, self._reshuffle = int(seed), reshuffle
-        self._stage_ends: list[int] = getattr(reader, "stage_ends", [])
         self._sequence_length: int = getattr(reader, "sequence_length", None) or 0
         self._next_pass = self._reached = _Place(0)
         # A loader that draws ahead of its loop, and where its pass began.
@@ -160,15 +161,13 @@ class ShardSampler:
         if state["version"] > _VERSION:
             raise too_new("The sampler's state", state["version"], _VERSION)
         place = _Place(int(state["epoch"]), int(state["position"]))
-        if state["version"] == 2 and not self._stage_ends:
+        if (state["version"] == 2) != bool(self._stage_ends):
             raise BpeSparkError(
-                "The state is of a mix's stages, and this dataset has none. Give the sampler a "
-                "ShardReader of the same stages, or start a new sampler."
+                "The state is of another dataset: only one of the two is a mix that is read in "
+                "order. Read the same shards, or start a new sampler."
             )
         if state["items"] != self._items:
             place = self._place_in_other_stages(state, place)
-        if state["version"] == 1:
-            self._stage_ends = []
         self.seed, self._reshuffle = int(state["seed"]), bool(state.get("reshuffle"))
         self._resume(place)
 
@@ -191,9 +190,9 @@ class ShardSampler:
 
     def _place_in_other_stages(self, state: Mapping[str, Any], place: _Place) -> _Place:
         """Go on where stages that were read in order have been cut short, or added to."""
-        if state["version"] == 2 and place == _Place(1):  # all that there was has been read
+        if self._stage_ends and place == _Place(1):  # all that there was has been read
             place = _Place(0, state["items"] - state["items"] % state["global_batch_size"])
-        is_in_order = state["version"] == 2 and not (place.epoch or state["reshuffle"])
+        is_in_order = self._stage_ends and not (place.epoch or state["reshuffle"])
         has_same_items = is_in_order and state["sequence_length"] == self._sequence_length
         if has_same_items and place.position <= self._items:
             return place

@@ -175,7 +175,20 @@ CHANGES_IN = {
     "append": LOADING | {"input": None, "include": None, "exclude": None},  # they say what to add
     "train": CHOSEN_EOS | SETUP,
     "run": CHOSEN_EOS | SETUP | {"eos_id": (7,), "no_eos": (True,)},
-    "mix": {"weights": ([1, 3],), "temperature": (2,), "shuffle": (False,), "loss_on": ("all",)},
+    "mix": {
+        "weights": ([1, 3],),
+        "temperature": (2,),
+        "shuffle": (False,),
+        "loss_on": ("all",),
+        "validation_shards": ("b", {"shards": "a"}),
+        "names": (["x", "y"],),
+        "after": ("a", {"tokens": 1000}),
+        "where": ("tokens > 30",),
+        "select": (
+            "x=line < 5",
+            {"names": ["a", "b"], "weights": {"a": 1, "b": 1, "x": 1}, "select": "x=line < 9"},
+        ),
+    },
 }
 ANOTHER_RUN = "of another run|Cannot append|has all these files already|An append removes nothing"
 

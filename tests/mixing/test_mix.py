@@ -59,7 +59,7 @@ def test_shares_repeats_and_provenance(spark, root, tmp_path, budget):
         assert all(lines[e["line"] - 1] == {"id": e["id"], "text": e["text"]} for e, _ in of_source)
         said, tokens = manifest["sources"][str(source)], sum(n for _, n in of_source)
         assert (said["tokens"], said["documents"]) == (tokens, len(of_source))
-        assert abs(tokens - share * budget) <= max(lengths) / 2 + 1e-4 * budget
+        assert 0 <= tokens - share * budget < max(lengths)
         times, repeats = Counter(document["line"] for document, _ in of_source), said["repeats"]
         assert {times[n + 1] for n in range(len(lines))} == {
             math.floor(repeats),
@@ -90,7 +90,7 @@ def test_the_bytes_depend_on_the_seed_alone(spark, root, tmp_path, monkeypatch):
         lambda *given, **more: jobs.append(given[1]) or shuffle(*given, **more),
     )
     assert mixed("resumed", 1) == first != other
-    assert set(jobs) == {"Choosing documents"}
+    assert jobs == []
 
 
 def interrupt(*_, **__):
@@ -211,7 +211,7 @@ def test_shares_are_met_with_what_is_left_for_training(spark, root, tmp_path):
     sources = [root / "held", tmp_path / "all"]
     manifest = bpe_spark.mix(spark, sources, tmp_path / "out", weights=[1, 3], tokens=20_000)
     drawn = [entry["tokens"] for entry in manifest["sources"].values()]
-    assert drawn == pytest.approx([5000, 15_000], abs=40)
+    assert 5000 <= drawn[0] < 5100 and 15_000 <= drawn[1] < 15_100
     assert sum(drawn) == ShardReader(tmp_path / "out").tokens
     held = {document["text"] for document in texts_in(root / "held", "validation")}
     assert not held & {document["text"] for document in texts_in(tmp_path / "out")}

@@ -1,9 +1,12 @@
 import pytest
 from moto.server import ThreadedMotoServer
 
+from bpe_spark.commands.arguments import BuildArguments
+from bpe_spark.commands.build import build_command
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.shards.reader import ShardReader
 from bpe_spark.shards.verify import verify_shards
+from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
 from tests.shards.building import decode_documents, make_texts
 
@@ -27,6 +30,18 @@ def test_parts_and_shards_live_on_s3(build, bucket, form):
     assert len(verify_shards(folder)["shards"]) > 1
     assert [document.decode() for document in decode_documents(folder)] == texts
     assert ShardReader(folder.url, storage_options=folder.options).provenance(-1).id == "c-6"
+
+
+def test_a_recipe_and_its_index_live_on_s3(build, bucket, tmp_path):
+    texts, options = make_texts(20), bucket.options["s3"]
+    source = build(texts, output=bucket / "source")
+    recipe = f'output = "{bucket}/run"\nsources.a.shards = "{source}"\nstages = [{{name = "all"}}]'
+    (tmp_path / "recipe.toml").write_text(recipe)
+    arguments = BuildArguments(recipe=tmp_path / "recipe.toml", storage_options=options)
+    build_command(InlineRunner(), arguments)
+    assert sorted(text.decode() for text in decode_documents(bucket / "run")) == sorted(texts)
+    windows = ShardReader(f"{bucket}/run", sequence_length=64, storage_options=options)
+    assert sum(window["attention_mask"].sum() for window in windows) == windows.tokens
 
 
 def test_a_window_takes_one_request(build, bucket, monkeypatch):

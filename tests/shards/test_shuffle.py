@@ -16,12 +16,13 @@ from tests.shards.building import make_batch
 
 def shuffled(count, seed, buckets, step):
     batch, messages = make_batch([1] * count, key=shuffle_keys(0, count, seed)), defaultdict(list)
+    width = -(-(2**64) // buckets)
     for start in reversed(range(0, count, step)):
-        for bucket, message in deal([batch[start : start + step]], buckets):
+        for bucket, message in deal([batch[start : start + step]], buckets, width):
             messages[bucket].append(message)
 
     def received(number):
-        bucket = Bucket("train", number, buckets, 3 * SORT_WEIGHT)
+        bucket = Bucket("train", number, width, 3 * SORT_WEIGHT)
         with sorted_ranges(bucket, messages[number]) as (ranges, tokens):
             by_range = [
                 [t for batch in items for t in tokens_of(batch).tolist()] for items in ranges

@@ -148,10 +148,10 @@ def test_named_weights_set_the_shares_inside_a_folder(languages, tmp_path, shuff
     assert manifest["sources"]["el"]["repeats"] > 1
 
 
-def test_a_weight_of_zero_leaves_a_source_out_of_both_splits(languages, tmp_path):
+def test_a_weight_of_zero_leaves_a_source_out_of_training(languages, tmp_path):
     mix(languages[0], tmp_path, weights=["en=1", "de=0", "el=0", "rare=0"])
-    assert {document["source"] for document in traced(tmp_path)} == {"en"}
-    assert len(traced(tmp_path)) == SIZES["en"]
+    trained = [document["source"] for document in traced(languages[0], split="train")]
+    assert [d["source"] for d in traced(tmp_path, split="train")] == ["en"] * trained.count("en")
 
 
 def test_a_temperature_evens_out_one_folders_sources_and_weighs_several_folders(
