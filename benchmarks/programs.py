@@ -336,5 +336,21 @@ def _texts(files: Iterable[str]) -> Iterator[str]:
             yield from (loads(line)["text"] for line in lines)
 
 
+def read_windows(folders: list[str], in_order: bool) -> dict[str, Any]:
+    """Read windows from all over a run. Mapped files are the page cache's, and are not counted."""
+    import random
+
+    import psutil
+
+    from bpe_spark import ShardReader
+
+    reader, process, peak = ShardReader(folders, sequence_length=2048), psutil.Process(), 0
+    numbers = random.Random(0).sample(range(len(reader)), 2000)
+    for number in sorted(numbers) if in_order else numbers:
+        reader[number]
+        peak = max(peak, (memory := process.memory_info()).rss - memory.shared)
+    return {"bytes": peak}
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2])) or {}))

@@ -53,7 +53,7 @@ def records(bench: Bench) -> Table:
 def driver(bench: Bench) -> Table:
     table = Table(["Documents", "Sources", "`encode`", "`mix`"])
     for documents, sources in (10**6, 10), (10**7, 10), (10**7, 10**4):
-        corpus, ids = _short_records(bench, documents, sources)
+        corpus, ids = short_records(bench, documents, sources)
         flags = ("--source-field", "source", "--deduplicate", "--exclude-ids", ids)
         tokenizer, shards = ("--tokenizer", gpt2_file(), "--eos", SEPARATOR), bench.output("source")
         encoded = bench.ours("encode", "--input", corpus, *tokenizer, *flags, "--output", shards)
@@ -94,7 +94,7 @@ def _row(record: dict[str, str], copy: int) -> dict[str, object]:
     }
 
 
-def _short_records(bench: Bench, documents: int, sources: int) -> tuple[Path, Path]:
+def short_records(bench: Bench, documents: int, sources: int) -> tuple[Path, Path]:
     """A tenth repeat the text before them, and the list of IDs names another tenth."""
     corpus, ids = bench.output("short-records"), bench.output("ids.parquet")
     corpus.mkdir()

@@ -33,7 +33,7 @@ def windows(bench: Bench) -> Table:
     seconds = dict.fromkeys(readers, float("inf"))
     for seed in range(bench.repeats):
         for name, reader in readers.items():
-            seconds[name] = min(seconds[name], _seconds_for_one(reader, _WINDOWS, seed))
+            seconds[name] = min(seconds[name], seconds_for_one(reader, _WINDOWS, seed))
     table = Table(["Shards", "A window", "÷ `megatron`"])
     for name, taken in seconds.items():
         table.add(name, f"{taken * 1e6:.0f} µs", f"{taken / seconds['`megatron`']:.1f}")
@@ -51,7 +51,7 @@ def _reader(folder: Path, boundaries: bool = False) -> ShardReader:
     return ShardReader(folder, sequence_length=_LENGTH, boundaries=boundaries)
 
 
-def _seconds_for_one(reader: ShardReader, count: int, seed: int) -> float:
+def seconds_for_one(reader: ShardReader, count: int, seed: int) -> float:
     indices, started = random.Random(seed).choices(range(len(reader)), k=count), time.perf_counter()
     for index in indices:
         reader[index]
@@ -69,5 +69,5 @@ def _requests_for_one(folder: Path) -> float:
         reader = ShardReader(url, sequence_length=_LENGTH, storage_options=options)
         reader[0]
         store.reset()
-        _seconds_for_one(reader, _REMOTE_WINDOWS, 0)
+        seconds_for_one(reader, _REMOTE_WINDOWS, 0)
         return len(store.requests) / _REMOTE_WINDOWS

@@ -101,7 +101,7 @@ def test_a_dry_run_writes_nothing_and_foretells_the_repeats(root):
                 true = built["stages"][name]["sources"][part]
                 assert share["share"] == pytest.approx(true["share"], abs=0.05)
                 assert share["total_repeats"] == pytest.approx(true["total_repeats"], abs=0.12)
-        assert list(planned["repeats"]) == ["web", "code", "web.el", "long"]
+        assert list(planned["repeats"]) == ["web", "code", "long", "web.el"]
 
 
 def test_a_rerun_does_only_what_changed(root):
