@@ -182,6 +182,26 @@ def test_a_packed_document_has_the_logits_that_it_has_alone(outputs, tiny, name,
     assert len(rows.spans(0)) > 1
 
 
+def test_trainer_keeps_a_recipes_stages_in_order(tiny, tmp_path):
+    for name, numbers in {"web": range(500), "code": range(1000, 1500)}.items():
+        write_chats(tmp_path / f"{name}.jsonl", numbers)
+    (tmp_path / "recipe.toml").write_text(
+        f'output = "runs/base"\ntokenizer = "{MODEL}"\neos = "<|endoftext|>"\n'
+        "validation_fraction = 0.1\n"
+        'sources = { web.input = "web.jsonl", code.input = "code.jsonl" }\n'
+        'stages = [{ name = "a", weights.web = 1 }, { name = "b", weights.code = 1 }]'
+    )
+    ours, environment = os.environ["BPE_SPARK_PYTHON"], os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([ours, "-m", "bpe_spark", "build", "recipe.toml"], check=True, env=environment)
+    page = (ROOT / "docs/recipes.md").read_text().replace("2048", "256")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.S))
+    exec(code.replace("HuggingFaceTB/SmolLM2-135M", tiny), names := {})
+    trainer, documents = names["trainer"], ShardReader("runs/base")
+    labels = torch.cat([batch["labels"].flatten() for batch in trainer.get_train_dataloader()])
+    assert labels[labels != -100].tolist() == [n for item in documents for n in item["input_ids"]]
+    assert trainer.state.global_step > 0 and trainer.evaluate()["eval_web_loss"] > 0
+
+
 def test_the_manuals_recipes(tiny, tmp_path):
     page = (ROOT / "docs/finetuning.md").read_text()
     write_chats(tmp_path / "chats.jsonl", range(70))

@@ -34,6 +34,12 @@ def stages(spark, corpus, out):
     )
     bpe_spark.encode(spark, corpus, tokenizer, out / "shards", shuffle=True, shard_tokens=20_000)
     bpe_spark.mix(spark, out / "shards", out / "mixed", tokens=30_000, format="mds", pack=64)
+    later = {
+        "after": out / "mixed",
+        "tokens": 5_000_000,
+        "max_repeats": 1000,
+    }  # too long for the driver
+    bpe_spark.mix(spark, out / "shards", out / "later", names="all", format="index", **later)
     bpe_spark.evaluate(spark, corpus, tokenizer, out / "report", names="ours")
 
 

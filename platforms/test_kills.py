@@ -1,4 +1,4 @@
-"""The driver is killed at 100 seeded moments of writing shards, and all end in the same bytes.
+"""The driver is killed at 120 seeded moments of writing shards, and all end in the same bytes.
 
 A moment is a count of the files that have come or gone in the output, so that the kills fall where
 the work is, and not into the JVM's start. A resumed run may be killed in its turn.
@@ -36,7 +36,20 @@ CASES = {
     "append": ("half", encode("--format", "mds", "--append")),
     "overwrite": ("half", encode("--overwrite")),
     "mix": (None, ("mix", "--shards", "half", "--shards", "held", "--tokens", "8M", *SHARDS)),
+    "build": (None, ("build", "recipe.toml")),
 }
+RECIPE = f"""
+output = "out"
+tokenizer = "{TOKENIZER}"
+shard_tokens = "1.1M"
+sources.new = {{ input = "in", include = "b.jsonl", validation_fraction = 0.05 }}
+sources.held = {{ shards = "held" }}
+sources.long = {{ from = "new", where = "tokens >= 100" }}
+stages = [
+    {{ name = "stable", tokens = "5M", weights = {{ new = 1, held = 1 }} }},
+    {{ name = "anneal", tokens = "3M", weights = {{ long = 1, held = 3 }}, format = "npy" }},
+]
+"""
 
 
 class Run(Command):
@@ -71,6 +84,7 @@ def folder(tmp_path_factory):
         write_jsonl(
             folder / f"in/{name}.jsonl", [f"{name}{n} {t}" for n in range(9) for t in texts]
         )
+    (folder / "recipe.toml").write_text(RECIPE)
     sources = {"half": ("--format", "mds", "--include", "a.jsonl"), "held": HELD_OUT}
     for name, flags in sources.items():
         with closing(Run(folder, (*encode(*flags), "--output", name))) as run:
@@ -82,6 +96,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_every_kill_ends_in_the_same_bytes(folder, case):
     (first, arguments), output, chance = CASES[case], folder / "out", random.Random(case)
+    named = () if case == "build" else ("--output", output)
 
     def start_afresh():
         shutil.rmtree(output, ignore_errors=True)
@@ -90,7 +105,7 @@ def test_every_kill_ends_in_the_same_bytes(folder, case):
 
     def attempt(most_changes=None):
         """Whether it ran to its end, and the changes that it made."""
-        with closing(Run(folder, (*arguments, "--output", output), chance.choice([2, 16]))) as run:
+        with closing(Run(folder, (*arguments, *named), chance.choice([2, 16]))) as run:
             changes = run.watch(output, most_changes)
             is_killed = run.process.returncode == -9
             assert is_killed or run.succeeds()

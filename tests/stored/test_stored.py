@@ -95,6 +95,29 @@ def test_version_4_shards_remember_their_list_and_what_they_left_out(tmp_path):
     assert [document["id"] for document in traced(folder)] == ["r0", "new"]
 
 
+def test_a_built_recipe_gives_its_stages_and_resumes_its_sampler():
+    assert command("verify", V4 / "built").stdout.count("intact") == 3
+    assert [document["text"] for document in traced(V4 / "built")] == TEXTS
+    windows = ShardReader(V4 / "built", sequence_length=4)
+    sampler = bpe_spark.ShardSampler(windows, global_batch_size=2)
+    sampler.load_state_dict(json.loads((V4 / "sampler.json").read_text()))
+    assert (windows.stage_ends, next(iter(sampler))) == ([2, 11], [2, 3])
+
+
+def test_an_imported_folder_gives_its_documents():
+    assert "intact" in command("verify", V4 / "imported").stdout
+    assert [document["text"] for document in traced(V4 / "imported")] == TEXTS
+
+
+def test_a_mix_of_an_older_release_is_shuffled_as_it_was():
+    reader = ShardReader(V2 / "shards/mix", sequence_length=4)
+    state = {"version": 1, "items": len(reader), "seed": 5, "epoch": 0, "position": 2}
+    samplers = [bpe_spark.ShardSampler(items, 2) for items in (reader, range(len(reader)))]
+    for sampler in samplers:
+        sampler.load_state_dict(state)
+    assert list(samplers[0]) == list(samplers[1]) != []
+
+
 def test_a_version_2_tokenizer_folder_gives_its_counts():
     facts = json.loads(command("inspect", "--json", V4 / "trained").stdout)
     assert (facts["vocab_size"], facts["input"]["documents"]) == (260, 3)
