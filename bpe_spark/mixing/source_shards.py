@@ -94,8 +94,9 @@ class SourceShard(NamedTuple):
     def sizes(self) -> Iterator[tuple[str, Size]]:
         whole = [(str(self.source), Size(self.shard.documents, self.shard.tokens))]
         most_copies = max(self.copies.values(), default=1)
+        by_name = {} if isinstance(self.source, str) else self.copies
         for name, size in whole if self.is_plain else self._counted_sizes():
-            yield name, size._replace(copies=self.copies.get(name, most_copies))
+            yield name, size._replace(copies=by_name.get(name, most_copies))
 
     def _counted_sizes(self) -> Iterator[tuple[str, Size]]:
         (names, codes), (lengths, is_overlong, is_unfit) = self.sources(), self._fit_to_rows()

@@ -22,7 +22,8 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 ADDED = "added_separators"  # its key in `EncodeCounts.losses`
 _RANGE_TOKENS = 2**24
 _LONGEST_DOCUMENT = 2**27  # of a file with no index, in tokens
-_SAMPLE_TOKENS, _LEAST_AGREEMENT = 2**15, 0.9
+_SAMPLE_TOKENS, _LEAST_AGREEMENT = 2**15, 0.99
+_PAIRS_AT_CUTS = 8  # that may differ because the sample starts and ends inside a word
 
 
 class FileRange(NamedTuple):
@@ -133,12 +134,14 @@ def require_right_tokenizer(importer: Importer, file: TokenFile, tokenizer: Toke
     """
     ids = importer.checked(file, 0, min(file.tokens, _SAMPLE_TOKENS))
     specials = {id_: token for token, id_ in tokenizer.special_tokens.items()}
-    pieces = np.split(ids, np.flatnonzero(np.isin(ids, [*specials, importer.layout.eos_id or 0])))
-    pieces = [pieces[0], *(piece[1:] for piece in pieces[1:])]
+    separators = {*importer.layout.prefix, *importer.layout.suffix}
+    first, *later = np.split(ids, np.flatnonzero(np.isin(ids, [*specials, *separators])))
+    # After any other special token, such as <unk>, a piece may start inside a word.
+    pieces = [first, *(piece[1:] for piece in later if piece[0] in separators)]
     again = tokenizer.encode_batch([tokenizer.decode(piece) for piece in pieces])
     theirs = Counter(pair for piece in pieces for pair in pairwise(piece.tolist()))
     ours = Counter(pair for piece in again for pair in pairwise(piece))
-    if (theirs & ours).total() < _LEAST_AGREEMENT * theirs.total():
+    if (theirs & ours).total() + _PAIRS_AT_CUTS < _LEAST_AGREEMENT * theirs.total():
         raise dead_end(
             "{} does not look like the work of this tokenizer: it starts {!r}, and only {:.0%} of "
             "its tokens come back when its text is encoded again. Check {tokenizer}. If it is "
@@ -146,7 +149,7 @@ def require_right_tokenizer(importer: Importer, file: TokenFile, tokenizer: Toke
             *(file.location, tokenizer.decode(ids[:16]), (theirs & ours).total() / theirs.total()),
         )
     present = specials.keys() & set(ids.tolist())
-    if present and not present & {importer.layout.eos_id, importer.layout.bos_id}:
+    if present and not present & separators:
         raise dead_end(
             "The start of {} has the token {}, and none with the ID {}. Name the one that ends "
             "its documents with {eos}, or add {trust_tokenizer:True}.",

@@ -110,7 +110,7 @@ def test_an_imported_folder_gives_its_documents():
 
 
 def test_a_mix_of_an_older_release_is_shuffled_as_it_was():
-    reader = ShardReader(V2 / "shards/mix", sequence_length=4)
+    reader = ShardReader(V2 / "shards/mix", sequence_length=8)
     state = {"version": 1, "items": len(reader), "seed": 5, "epoch": 0, "position": 2}
     samplers = [bpe_spark.ShardSampler(items, 2) for items in (reader, range(len(reader)))]
     for sampler in samplers:
