@@ -26,7 +26,13 @@ def by_megatron(folder, dtype):
 
 def by_datatrove(folder, dtype):
     width = np.dtype(dtype).itemsize
-    file = TokenizedFile(str(folder), "a.ds", tokenizer_name_or_path="ours", token_size=width)
+    file = TokenizedFile(
+        str(folder),
+        "a.ds",
+        tokenizer_name_or_path="ours",
+        save_final_metadata=True,
+        token_size=width,
+    )
     for ids in DOCUMENTS:
         file.write(ids, None)
     file.close()

@@ -7,14 +7,18 @@ calls are needed, and `build_preview.py` has the dry run.
 from dataclasses import replace
 from typing import Any
 
-from bpe_spark.commands.arguments import BuildArguments
+from bpe_spark.commands.arguments import BuildArguments, MixArguments
 from bpe_spark.commands.build_plan import Action, BuildPlan, Step
 from bpe_spark.commands.encode import encode_command
-from bpe_spark.commands.mix import mix_command
+from bpe_spark.commands.mix import mix_command, open_mix_blocklist
 from bpe_spark.commands.recipe import Recipe
 from bpe_spark.errors import refusal
+from bpe_spark.mixing.budget import shares_of
+from bpe_spark.mixing.folders import MixInputs
+from bpe_spark.mixing.forecast import StageInputs
 from bpe_spark.progress import log
 from bpe_spark.shards.manifest import read_shard_manifest
+from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.stages import BuiltRecipe, is_built
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
@@ -36,14 +40,19 @@ def build_command(runner: Runner, arguments: BuildArguments) -> dict[str, Any]:
                 replaces = _replaces(step, arguments)
                 appends = step.action == Action.APPEND or _has_appends(step, encoding.folder)
                 encode_command(runner, replace(encoding, overwrite=replaces, append=appends))
+        if any(step.action != Action.KEEP for step in plan.stages.values()):
+            for name in recipe.stages:  # so that a late mistake replaces no earlier stage
+                open_stage(runner, recipe, name, plan.mix_arguments(name))
         for name in recipe.stages:
             plan.plan_stages(first=name)
             plan.require_leave(arguments.overwrite, first=name)
             step, folder = plan.stages[name], recipe.stage_folder(name)
             if _is_needed(f"stage {name}", step, folder):
-                mixing = recipe.mix_arguments(name, plan.sources_of(name))
-                replaces = _replaces(step, arguments)
-                mix_command(runner, replace(mixing, overwrite=replaces, allow_unmatched_list=True))
+                mixing = replace(plan.mix_arguments(name), overwrite=_replaces(step, arguments))
+                if len(mixing.names) < len(recipe.sources):  # another may have the listed IDs
+                    mixing = replace(mixing, allow_unmatched_list=True)
+                with recipe.reporting(name):
+                    mix_command(runner, mixing)
             plan.stages[name] = Step(Action.KEEP)
         _require_matched_lists(recipe)
         stages = {name: read_stored_manifest(recipe.stage_folder(name)) for name in recipe.stages}
@@ -64,13 +73,25 @@ def open_plan(arguments: BuildArguments) -> BuildPlan:
     return plan
 
 
+def open_stage(runner: Runner, recipe: Recipe, stage: str, arguments: MixArguments) -> StageInputs:
+    """Open a stage's sources, and make the checks of `mix` that need no earlier stage."""
+    with recipe.reporting(stage):
+        arguments = replace(arguments, after=())
+        inputs, options = MixInputs(arguments, arguments), arguments.only(MixOptions)
+        open_mix_blocklist(arguments)
+        layout = inputs.choose_layout(options, arguments.folder)
+        source_shards = inputs.fitted_to_rows(inputs.source_shards, layout)
+        sizes = inputs.measure(runner, source_shards)["train"]
+        shares_of(sizes, options)
+    return StageInputs(options, source_shards["train"], sizes)
+
+
 def _is_needed(label: str, step: Step, folder: Location) -> bool:
     """Log a step, and tell whether to run its command. One that was killed may have to tidy up."""
     verbs = {Action.KEEP: "Keeping", Action.WRITE: "Writing", Action.APPEND: "Appending to"}
     reason = f" ({step.reason})" if step.reason else ""
     log.info(f"{verbs.get(step.action, 'Replacing')} the {label}{reason}.")
-    is_untidy = not step.reason and bool((folder / WORK_FOLDER).files())
-    return step.action != Action.KEEP or is_untidy
+    return step.action != Action.KEEP or bool((folder / WORK_FOLDER).files())
 
 
 def _replaces(step: Step, arguments: BuildArguments) -> bool:

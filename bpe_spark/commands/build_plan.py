@@ -14,7 +14,6 @@ from bpe_spark.mixing.folders import MixInputs
 from bpe_spark.shards.append import AppendTarget
 from bpe_spark.shards.encode_setup import choose_layout, encode_identity
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.holdout import Holdouts
 from bpe_spark.shards.manifest import read_shard_manifest
 from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.spark.inline import InlineRunner
@@ -74,15 +73,25 @@ class BuildPlan:
             )
 
     def sources_of(self, stage: str) -> list[str]:
-        """List the sources that a stage weighs, and all those that it has to validate on."""
-        weighed = self.recipe.sources_weighed_in(stage)
-        return [name for name in self.recipe.sources if name in weighed or self._validates(name)]
+        """List the sources that a stage weighs, and those that it only validates on.
 
-    def _validates(self, name: str) -> bool:
-        source = self.recipe.sources[name]
-        if source.is_validation_only or source.encoding is None:
-            return source.is_validation_only or ShardFolder.open(source.folder).has_validation
-        return source.encoding.validation_fraction > 0
+        A finished stage gains none of the latter, unless it is the last: what they hold out would
+        change its order. Conversations stay out too, since they need another format and other rows.
+        """
+        recipe, folder = self.recipe, self.recipe.stage_folder(stage)
+        weighed, allowed = recipe.sources_weighed_in(stage), list(recipe.sources)
+        if _is_finished(folder) and stage != list(recipe.stages)[-1]:
+            allowed = read_shard_manifest(folder).identity.get("names", [])
+        return [
+            name
+            for name, source in recipe.sources.items()
+            if name in weighed
+            or source.is_validation_only
+            or (name in allowed and source.has_validation and not source.has_prompts)
+        ]
+
+    def mix_arguments(self, stage: str) -> MixArguments:
+        return self.recipe.mix_arguments(stage, self.sources_of(stage))
 
     def _stage_step(self, stage: str, pending: dict[str, Step], before: Step) -> Step:
         """Plan a stage. `pending` has the sources that are not ready yet."""
@@ -94,25 +103,13 @@ class BuildPlan:
                 return Step(Action.REPLACE, f"the source {name} changes")
         if before.action == Action.REPLACE:
             return Step(Action.REPLACE, "the stage before it changes")
+        if len(ShardFolder.open(folder).earlier_stages) != list(self.recipe.stages).index(stage):
+            return Step(Action.REPLACE, "other stages come before it")
         if before.action == Action.WRITE or pending.keys() & sources:
             return Step(Action.WRITE, "if it turns out to differ")
-        reason = _difference(self.recipe.mix_arguments(stage, sources))
-        if reason and self._only_gains_validation(stage, sources):
-            return Step(Action.KEEP, "with the validation split that it has")
+        with self.recipe.reporting(stage):
+            reason = _difference(self.mix_arguments(stage))
         return Step(Action.REPLACE, reason) if reason else Step(Action.KEEP)
-
-    def _only_gains_validation(self, stage: str, sources: list[str]) -> bool:
-        """Whether the stage differs only by new sources that leave its training split as it is."""
-        recipe = self.recipe
-        known = read_shard_manifest(recipe.stage_folder(stage)).identity.get("names", ())
-        kept = [name for name in sources if name in (*known, *recipe.sources_weighed_in(stage))]
-        if kept == sources or any(
-            recipe.sources[n].is_validation_only for n in {*sources} - {*kept}
-        ):
-            return False
-        trained = (recipe.sources[name] for name in sources)
-        folders = [ShardFolder.open(one.folder) for one in trained if not one.is_validation_only]
-        return not (Holdouts(folders).may_leak or _difference(recipe.mix_arguments(stage, kept)))
 
     def _tokenizer_of(self, arguments: EncodeArguments) -> Tokenizer:
         key = arguments.tokenizer, arguments.only(RuleOverrides)

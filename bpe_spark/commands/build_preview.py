@@ -9,17 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from bpe_spark.commands.arguments import BuildArguments, EncodeArguments
-from bpe_spark.commands.build import open_plan
+from bpe_spark.commands.build import open_plan, open_stage
 from bpe_spark.commands.build_plan import Action, BuildPlan
 from bpe_spark.commands.encode import open_encoding
-from bpe_spark.commands.mix import open_mix_blocklist
 from bpe_spark.errors import BpeSparkError, refusal
-from bpe_spark.mixing.folders import MixInputs
 from bpe_spark.mixing.forecast import StageInputs, forecast
 from bpe_spark.readers.discovery.files import list_files
 from bpe_spark.readers.discovery.plan import plan_corpus
 from bpe_spark.shards.estimate import write_sample
-from bpe_spark.shards.options import EncodeOptions, MixOptions
+from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.separators import layout_for
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
@@ -79,13 +77,8 @@ def _write_sample(arguments: EncodeArguments, folder: Location) -> float:
 
 
 def _open_stage(plan: BuildPlan, stage: str, folders: dict[str, str]) -> StageInputs:
-    """Open a stage's folders, and make the checks that `mix` starts with."""
-    arguments = plan.recipe.mix_arguments(stage, plan.sources_of(stage))
+    """Open a stage with each source in the given folder, which may be a sample."""
+    arguments = plan.mix_arguments(stage)
     paths, count = tuple(folders[name] for name in arguments.names), len(arguments.shards)
-    arguments = replace(arguments, shards=paths[:count], validation_shards=paths[count:], after=())
-    inputs, options = MixInputs(arguments, arguments), arguments.only(MixOptions)
-    open_mix_blocklist(arguments)
-    layout = inputs.choose_layout(options, arguments.folder)
-    source_shards = inputs.fitted_to_rows(inputs.source_shards, layout)
-    sizes = inputs.measure(InlineRunner(), source_shards)
-    return StageInputs(options, source_shards["train"], sizes["train"])
+    arguments = replace(arguments, shards=paths[:count], validation_shards=paths[count:])
+    return open_stage(InlineRunner(), plan.recipe, stage, arguments)

@@ -26,6 +26,8 @@ from bpe_spark.storage.manifest import StoredManifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.options import RuleOverrides
 
+_FILES_JUDGED = 64  # at most, of each input
+
 
 def import_command(runner: Runner, arguments: ImportArguments) -> StoredManifest:
     output, options = arguments.folder, arguments.only(EncodeOptions)
@@ -45,8 +47,10 @@ def import_command(runner: Runner, arguments: ImportArguments) -> StoredManifest
         bos=layout.bos_id,
     )
     if not arguments.trust_tokenizer:
-        for first in {file.facts.source: file for file in reversed(files) if file.tokens}.values():
-            require_right_tokenizer(importer, first, tokenizer)
+        for path in paths:
+            of_path = [file for file in files if file.facts.source == str(path) and file.tokens]
+            for file in of_path[:: len(of_path) // _FILES_JUDGED + 1]:
+                require_right_tokenizer(importer, file, tokenizer)
     with OutputFolder(
         open_destination(runner, arguments), FORMAT, VERSION, identity, inputs
     ) as folder:

@@ -8,15 +8,19 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from bpe_spark.commands.arguments import BuildArguments, EncodeArguments, MixArguments
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.options import Option, Options
+from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.layout import INDEX
+from bpe_spark.shards.loss_mask import LOSS
+from bpe_spark.shards.manifest import EncodeManifest
 from bpe_spark.shards.options import MixOptions
+from bpe_spark.shards.provenance import carried_schema
 from bpe_spark.shards.stages import SOURCES, STAGES
 from bpe_spark.storage import Location
 from bpe_spark.storage.scopes import scoped
@@ -39,6 +43,7 @@ def _keys_of(arguments: type[Options]) -> dict[str, Option]:
 
 
 _SOURCE_KEYS, _STAGE_KEYS = _keys_of(EncodeArguments), _keys_of(MixArguments)
+_TOP_KEYS = _SOURCE_KEYS | _STAGE_KEYS | {key: _SOURCE_KEYS[key] for key in _FOR_SOURCES}
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,23 @@ class RecipeSource:
     def has_inner_sources(self) -> bool:
         return self.encoding is None or bool(self.encoding.source_field)
 
+    def may_have(self, inner_source: str) -> bool:
+        """Whether its documents may be of this source. Only a finished `encode` lists them all."""
+        manifest = None if self.encoding else ShardFolder.open(self.folder).manifest
+        return not isinstance(manifest, EncodeManifest) or inner_source in manifest.sources
+
+    @property
+    def has_validation(self) -> bool:
+        if self.encoding is None:
+            return ShardFolder.open(self.folder).has_validation
+        return self.encoding.validation_fraction > 0
+
+    @property
+    def has_prompts(self) -> bool:
+        if self.encoding is None:
+            return LOSS in carried_schema(ShardFolder.open(self.folder).tables()[0]).names
+        return bool(self.encoding.chat_fields or self.encoding.learned)
+
 
 class Selection(NamedTuple):
     """The documents of a source that meet its condition, and those of any that it is from."""
@@ -64,7 +86,7 @@ class Selection(NamedTuple):
 
 @dataclass
 class Recipe:
-    """A recipe's sources, selections and stages, each by its name and in the file's order."""
+    """A recipe's sources, selections and stages, each by its name and in order."""
 
     file: Location
     output: Location
@@ -75,7 +97,7 @@ class Recipe:
 
     @classmethod
     def read(cls, arguments: BuildArguments) -> Self:
-        """Read the file, and refuse all that can be told from it alone."""
+        """Read the file, and refuse a wrong key, value or name."""
         file = Location.of(arguments.recipe, arguments.storage_options)
         try:
             top = tomllib.loads(file.read_bytes().decode("utf-8-sig"))
@@ -90,7 +112,10 @@ class Recipe:
             if not (stages and _are_tables(stages)):
                 raise BpeSparkError("it has no stages. Write each as a table, [[stages]].")
             output = _beside(file, _text(top, "output", "the folder to write"))
-            top = _values(file, top, _SOURCE_KEYS | _STAGE_KEYS)
+            top = _values(file, top, _TOP_KEYS)
+            if not any("input" in table for table in sources.values()):
+                for key in _FOR_SOURCES & top.keys():
+                    raise refusal("{} is for sources with an input. Move it into a table.", key)
         recipe = cls(file, Location.of(output, options), options)
         for_stages = {k: v for k, v in top.items() if k in _STAGE_KEYS and k not in _FOR_SOURCES}
         for_sources = {k: v for k, v in top.items() if k not in for_stages or k in _FOR_BOTH}
@@ -98,9 +123,13 @@ class Recipe:
             with _reported_at(f"{file}, [sources.{name}]"):
                 recipe._add_source(name, table, for_sources)
         for number, table in enumerate(stages, 1):
-            with _reported_at(f"{file}, stage {table.get('name', number)}"):
+            with recipe.reporting(table.get("name", number)):
                 recipe._add_stage(table, for_stages)
         return recipe
+
+    def reporting(self, stage: object) -> AbstractContextManager[None]:
+        """Name the recipe and this stage in any refusal."""
+        return _reported_at(f"{self.file}, stage {stage}")
 
     def stage_folder(self, stage: str) -> Location:
         return self.output / STAGES / stage
@@ -128,7 +157,8 @@ class Recipe:
             inner = by_name("weights", given).keys() - {*self.sources, *self.selections}
             zeros = [*trained, *(n for n in inner if self._root_of(n) in (*trained, None))]
             options["weights"] = dict.fromkeys(sorted(zeros), "0") | weights
-        conditions = [options["where"]] if "where" in options else []
+        exempt = "".join(f"folder = '{name}' OR " for name in apart)
+        conditions = [exempt + _all_of([options["where"]])] if "where" in options else []
         for name in sources:
             if where := self.sources[name].where:
                 conditions.append(f"folder != '{name}' OR {_all_of([where])}")
@@ -137,7 +167,9 @@ class Recipe:
             "shards": [str(self.sources[name].folder) for name in trained],
             "validation_shards": [str(self.sources[name].folder) for name in apart],
             "names": [*trained, *apart],
-            "select": {name: sql for name, sql in self._selecting() if name in weights},
+            "select": {
+                n: _all_of(one.conditions) for n, one in self.selections.items() if n in weights
+            },
             "where": _all_of(conditions) or None,
             "after": [
                 str(self.stage_folder(name)) for name in earlier[: earlier.index(stage)][-1:]
@@ -146,11 +178,6 @@ class Recipe:
         }
         defaults: Table = {"format": INDEX, "shuffle": True}
         return MixArguments(**defaults | options)
-
-    def _selecting(self) -> list[tuple[str, str]]:
-        """List the selections' conditions as the file does, but each before the one it is from."""
-        ordered = sorted(self.selections.items(), key=lambda item: -len(item[1].conditions))
-        return [(name, _all_of(selection.conditions)) for name, selection in ordered]
 
     def _root_of(self, weighted: str) -> str | None:
         """Return the source that a weight draws from, or None for a name inside any of them."""
@@ -193,7 +220,11 @@ class Recipe:
             known = names_text([*self.sources, *self.selections]) or "none"
             raise refusal("from names {!r}, and the sources above it are {}.", parent, known)
         root, conditions = self.selections.get(parent, (parent, [f"folder = '{parent}'"]))
-        self.selections[name] = Selection(root, [*conditions, where])
+        # A document belongs to the first that it matches, so this goes before the one it is from.
+        ranked = list(self.selections.items())
+        place = list(self.selections).index(parent) if parent in self.selections else len(ranked)
+        ranked.insert(place, (name, Selection(root, [*conditions, where])))
+        self.selections = dict(ranked)
 
     def _add_stage(self, table: Table, shared: Table) -> None:
         name = _text(table, "name", "its folder's name")
@@ -202,10 +233,10 @@ class Recipe:
         given = self.stages[name].get("weights", ())
         if given and not by_name("weights", given):
             raise BpeSparkError("give each weight a name, as in weights = { web = 7, code = 3 }.")
-        has_inner = any(source.has_inner_sources for source in self.sources.values())
+        inner = [source for source in self.sources.values() if source.has_inner_sources]
         for weighted in by_name("weights", given):
             root = self._root_of(weighted)
-            if root is None and not has_inner:
+            if root is None and not any(source.may_have(weighted) for source in inner):
                 known = names_text([*self.sources, *self.selections])
                 raise refusal("weights names {!r}, and the sources are {}.", weighted, known)
             if root and self.sources[root].is_validation_only:
@@ -221,9 +252,14 @@ def _reported_at(place: object) -> Iterator[None]:
     try:
         yield
     except BpeSparkError as error:
-        message = error.message.render(lambda key, value: f'{key} = "{value}"' if value else key)
-        message = message.replace('"True"', "true").replace('"False"', "false")
+        message = error.message.render(_as_key)
         raise refusal("{}: {}", place, message) from None
+
+
+def _as_key(name: str, value: str) -> str:
+    if name == "overwrite" or not value:
+        return name
+    return f"{name} = {value.lower()}" if value in ("True", "False") else f'{name} = "{value}"'
 
 
 def _all_of(conditions: list[str]) -> str:

@@ -11,7 +11,7 @@ from bpe_spark.dedup.driver import blocklist_keys
 from bpe_spark.dedup.hash_join import LeftOut
 from bpe_spark.dedup.jobs import HashJoinJobs
 from bpe_spark.dedup.key_files import Selection
-from bpe_spark.dedup.keys import KeyStream, is_zero
+from bpe_spark.dedup.keys import KEYS, KeyStream, is_zero
 from bpe_spark.errors import dead_end
 from bpe_spark.mixing.folders import MixInputs
 from bpe_spark.mixing.source_shards import SourceShard, SourceShards
@@ -19,7 +19,7 @@ from bpe_spark.progress import log
 from bpe_spark.readers.source import Source
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.holdout import Holdouts
-from bpe_spark.shards.keys import decoded_keys, id_keys, record_keys
+from bpe_spark.shards.keys import decoded_keys, hashes_in, id_keys, record_keys
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
@@ -45,6 +45,8 @@ def leave_out_documents(
         source_shards = deduplicator.without_held_out(source_shards, inputs.holdouts)
     if other_stages:
         source_shards = deduplicator.apart_from(source_shards, other_stages)
+    if options.deduplicate and inputs.earlier:
+        source_shards = deduplicator.without_copies_of(source_shards, inputs.earlier)
     if options.deduplicate:
         source_shards = deduplicator.without_duplicates(source_shards, inputs.sources_left_out)
     return source_shards
@@ -114,6 +116,17 @@ class MixDeduplicator:
             kept[split] = _leaving_out(shards, matches)
         return kept
 
+    def without_copies_of(
+        self, source_shards: SourceShards, stages: list[ShardFolder]
+    ) -> SourceShards:
+        """Leave out the duplicates of what earlier stages trained on, but not those documents."""
+        train, jobs = source_shards["train"], replace(self.jobs, prefix=f"{self.jobs.prefix}/given")
+        given = [shard for stage in stages for shard in stage.shards("train")]
+        same = jobs.match("given", "id", _all(given, _hash_keys), _remaining(train, _hash_keys))
+        others = _remaining(_leaving_out(train, same), self.text_keys)
+        copies = jobs.match("duplicate", "text_and_mask", _all(given, self.text_keys), others)
+        return source_shards | {"train": _leaving_out(train, copies)}
+
     def without_duplicates(
         self, source_shards: SourceShards, unweighted: Collection[str]
     ) -> SourceShards:
@@ -140,6 +153,13 @@ class MixDeduplicator:
             )
         if sum(counts):
             log.info(f"Documents that were kept with no ID to look up: {sum(counts):,}.")
+
+
+def _hash_keys(shard: Shard) -> Iterator[Array]:
+    """Give each document's own hash in the place of its ID's."""
+    keys = np.zeros(shard.documents, KEYS)
+    keys["id"]["high"] = keys["id"]["low"] = hashes_in(shard)
+    yield keys
 
 
 def _count_without_id(shard: Shard) -> int:

@@ -32,7 +32,7 @@ from bpe_spark.shards.provenance import (
 )
 from bpe_spark.shards.separators import layout_around
 from bpe_spark.shards.shard import Shard
-from bpe_spark.shards.stages import open_folders
+from bpe_spark.shards.stages import is_built, open_folders
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.inputs import INPUTS_NAME, Inputs
@@ -51,6 +51,8 @@ class MixInputs:
 
     def __init__(self, options: MixOptions, store: StoreOptions) -> None:
         paths, self._options = (*options.shards, *options.validation_shards), options
+        for built in filter(is_built, map(store.location, paths)):
+            raise refusal("{} is a recipe's output. Name a folder in its stages or sources.", built)
         self.folders = [ShardFolder.open(store.location(path)) for path in paths]
         self.names = list(options.names or (str(folder.location) for folder in self.folders))
         self._validation_only = range(len(options.shards), len(paths))

@@ -183,13 +183,18 @@ class ShardFolder:
         relative = posixpath.relpath(path, output_path) if store == output_store else None
         return FolderLink(str(self.location), relative, self._shard_counts, self.digest)
 
-    def follow(self, link: FolderLink) -> "ShardFolder":
-        """Open a linked folder, where it lies beside this one or else where it was."""
+    def places_of(self, link: FolderLink) -> list[Location]:
+        """List where a linked folder may be: beside this one as it lay, and at its old path."""
         store, path = _store_and_path(self.location)
-        places = [Location.of(link.path, self.location.options)]
-        if link.relative_path:
-            beside = store + posixpath.normpath(f"{path}/{link.relative_path}")
-            places.insert(0, replace(self.location, url=beside))
+        old = Location.of(link.path, self.location.options)
+        if not link.relative_path:
+            return [old]
+        beside = store + posixpath.normpath(f"{path}/{link.relative_path}")
+        return [replace(self.location, url=beside), old]
+
+    def follow(self, link: FolderLink) -> "ShardFolder":
+        """Open a linked folder, and refuse one that has changed."""
+        places = self.places_of(link)
         problem = f"{places[0]}, which is gone"
         for place in (place for place in places if (place / MANIFEST_NAME).exists()):
             folder = ShardFolder.open(place)

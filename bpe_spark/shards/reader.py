@@ -81,9 +81,12 @@ class ShardReader:
         if not folders:
             raise BpeSparkError("The list of folders is empty. Name at least one.")
         widest(folders)  # refuses other tokenizers
+        # A stage has the validation documents of its sources, and keeps its splits apart from
+        # those of the stages that it continues.
+        last = last_stages(folders)
+        folders = last if split == "validation" else folders
         for opened in folders:
             _require_readable_together(opened, folders[0], split, sequence_length)
-        last = last_stages(folders)  # a mix keeps itself apart from the stages that it continues
         if split == "train" and last[1:] and Holdouts(last).may_leak:
             raise BpeSparkError(
                 f"{', '.join(str(opened.location) for opened in folders)} hold out documents by "

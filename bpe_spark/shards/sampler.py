@@ -4,8 +4,10 @@ An epoch's order is that of a mix, or a seeded permutation that is computed posi
 so nothing is stored.
 """
 
+import copy
 import hashlib
 import inspect
+import zlib
 from collections.abc import Iterator, Mapping, Sized
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -46,7 +48,8 @@ class Prefetcher(NamedTuple):
 
 
 _VERSION, _ROUNDS = 2, 8  # a state with no stages keeps version 1, which older releases read
-_STAGE_KEYS = {"reshuffle", "sequence_length", "global_batch_size"}
+_STAGE_KEYS = {"reshuffle", "sequence_length", "global_batch_size", "landmark"}
+_LANDMARK_BITS = 8
 
 
 class _Place(NamedTuple):
@@ -86,6 +89,9 @@ class ShardSampler:
         self._stage_ends: list[int] = getattr(reader, "stage_ends", [])
         self._items = self._stage_ends[-1] if self._stage_ends else len(reader)
         self._global_batch_size = global_batch_size
+        # A copy, so that looking back does not make the loop's reader keep old shards open.
+        self._reader: Any = copy.copy(reader) if self._stage_ends else None
+        self._landmarks: dict[int, int] = {}  # the last one, by its position
         if not 0 <= rank < world_size:
             raise BpeSparkError(f"rank is {rank}. It must be from 0 to world_size - 1.")
         if global_batch_size < 1 or global_batch_size % world_size:
@@ -168,6 +174,11 @@ class ShardSampler:
             )
         if state["items"] != self._items:
             place = self._place_in_other_stages(state, place)
+        if self._stage_ends and self._landmark(_read_in_order(state)) != state["landmark"]:
+            raise BpeSparkError(
+                "The state is of another mix: this one differs in what has been read. Read the "
+                "same stages, or go to a step of these with set_step."
+            )
         self.seed, self._reshuffle = int(state["seed"]), bool(state.get("reshuffle"))
         self._resume(place)
 
@@ -191,7 +202,7 @@ class ShardSampler:
     def _place_in_other_stages(self, state: Mapping[str, Any], place: _Place) -> _Place:
         """Go on where stages that were read in order have been cut short, or added to."""
         if self._stage_ends and place == _Place(1):  # all that there was has been read
-            place = _Place(0, state["items"] - state["items"] % state["global_batch_size"])
+            place = _Place(0, _read_in_order(state))
         is_in_order = self._stage_ends and not (place.epoch or state["reshuffle"])
         has_same_items = is_in_order and state["sequence_length"] == self._sequence_length
         if has_same_items and place.position <= self._items:
@@ -205,12 +216,22 @@ class ShardSampler:
         state = {"version": 1, "items": self._items, "seed": self.seed, **place._asdict()}
         if not self._stage_ends:
             return state
-        return state | {
+        state |= {
             "version": _VERSION,
             "reshuffle": int(self._reshuffle),
             "sequence_length": self._sequence_length,
             "global_batch_size": self._global_batch_size,
         }
+        return state | {"landmark": self._landmark(_read_in_order(state))}
+
+    def _landmark(self, position: int) -> int:
+        """Hash an item shortly before this position. It moves seldom, since it must be read."""
+        rounding = max(position.bit_length() - _LANDMARK_BITS, 0)
+        if not (position := position >> rounding << rounding):
+            return 0
+        if position not in self._landmarks:
+            self._landmarks = {position: zlib.crc32(self._reader[position - 1]["input_ids"])}
+        return self._landmarks[position]
 
     def _handed_out(self) -> _Place | None:
         """Find the place after the last batch that the loop got, if that can be known."""
@@ -250,6 +271,12 @@ class ShardSampler:
                 self._next_pass = _Place(epoch + 1)
             yield self._batch(epoch, position)
         self._reached = self._next_pass
+
+
+def _read_in_order(state: Mapping[str, Any]) -> int:
+    """Count the items of the first epoch that a state of stages has behind it."""
+    whole_epoch = state["items"] - state["items"] % state["global_batch_size"]
+    return int(whole_epoch if state["epoch"] else state["position"])
 
 
 def permuted(places: I64, size: int, key: str) -> I64:

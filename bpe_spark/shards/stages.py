@@ -74,6 +74,13 @@ def are_stages(folders: Sequence[ShardFolder]) -> bool:
 
 
 def last_stages(folders: Sequence[ShardFolder]) -> list[ShardFolder]:
-    """Return the folders that no other one among them continues."""
-    continued = {link.digest for folder in folders for link in folder.earlier_stages}
-    return [folder for folder in folders if not continued or folder.digest not in continued]
+    """Return the folders that no other one among them continues, and refuse one that is stale."""
+    links = [(folder, link) for folder in folders for link in folder.earlier_stages]
+    if not links:
+        return list(folders)
+    urls, digests = {f.location.real_url for f in folders}, {f.digest for f in folders}
+    for folder, link in links:
+        if link.digest not in digests and urls & {p.real_url for p in folder.places_of(link)}:
+            folder.follow(link)
+    continued = {link.digest for _, link in links}
+    return [f for f in folders if f.digest not in continued or f is folders[-1]]

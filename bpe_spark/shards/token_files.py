@@ -10,6 +10,8 @@ The last three have no index, so their documents are found by their separators.
 """
 
 import io
+import os
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +29,7 @@ from bpe_spark.storage.walk import Entry, Walk, entry_at
 _SUFFIXES = (".bin", ".ds", ".npy")
 _BESIDE_TOKENS = (".idx", ".ds.index", ".ds.metadata", ".csv.gz")
 _MASKS = (".ds.loss", ".mask")
+_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|test)(?![a-z])", re.IGNORECASE)
 _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 _MEGATRON_TYPES = {1: "u1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _LLMC_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
@@ -85,12 +88,25 @@ def list_token_files(
             raise refusal(
                 "{} has no file that ends in {}. Check {input}.", path, ", ".join(_SUFFIXES)
             )
+        _refuse_two_splits(path, [location for location, _ in found])
         for location, entry in found:
             facts = FileFacts(str(location), entry.size, entry.version, str(path))
             if location.real_url in files:
                 raise refusal("{} is named twice. Give it once in {input}.", location)
             files[location.real_url] = _described(location, facts, token_type, vocab_size)
     return list(files.values())
+
+
+def _refuse_two_splits(path: Location, files: list[Location]) -> None:
+    """Refuse held-out files among others, as nanoGPT's `val.bin` is: all would be trained on."""
+    shared = len(os.path.commonpath([file.path for file in files]))
+    held_out = [file for file in files if _HELD_OUT.search(file.path[shared:])]
+    if 0 < len(held_out) < len(files):
+        raise refusal(
+            "{} has files that look held out, such as {}, among others. Import each split apart, "
+            "with a glob as {input}. To train on both, give {input} a glob for each.",
+            *(path, held_out[0]),
+        )
 
 
 def _files_under(path: Location) -> Iterator[tuple[Location, Entry]]:

@@ -9,7 +9,7 @@ from bpe_spark.commands.arguments import BuildArguments
 from bpe_spark.commands.build import build_command
 from bpe_spark.shards.writing.sharder import Sharder
 from bpe_spark.spark.inline import InlineRunner
-from tests.mixing.model import ids_in, records_of, source
+from tests.mixing.model import documents_in, ids_in, records_of, source
 from tests.shards.building import mix, write_records
 from tests.support import bpe_spark as command
 from tests.support import contents
@@ -152,16 +152,67 @@ def test_a_document_is_taken_down_when_the_raw_data_is_gone(root):
     )
     build(root, stored)
     (root / "ids.txt").write_text("nobody\n")
-    with pytest.raises(BpeSparkError, match=r"No document has an ID that .*ids\.txt lists"):
+    with pytest.raises(BpeSparkError, match="stage stable: No document has an ID"):
         build(root, 'exclude_ids = "ids.txt"' + stored, overwrite=True)
     (root / "ids.txt").write_text(before[0])
     build(root, 'exclude_ids = "ids.txt"' + stored, overwrite=True)
     assert set(before) - set(ids_in(run)) == {before[0]}
 
 
+def test_a_cut_keeps_its_prefix_when_a_new_source_holds_out_other_texts(root):
+    run = root / "runs/base"
+    build(root)
+    before = ids_in(run)
+    books = NEW_SOURCE.replace("raw/books", "raw/web") + "validation_fraction = 0.5\n"
+    build(root, RECIPE.replace("1500", "1000") + NEW_STAGE + books, overwrite=True)
+    kept = ids_in(run / "stages/stable") + ids_in(run / "stages/anneal")
+    assert kept == before[: len(kept)] and not {*ids_in(run)} & {*ids_in(run, "validation")}
+
+
+def test_conversations_do_not_trouble_a_stage_without_them(root):
+    answers = NEW_SOURCE + 'text_template = "{id}: {text}"\nloss_on = "text"\n'
+    recipe = RECIPE.replace('"2k"', '"2k"\nformat = "megatron"') + NEW_STAGE + answers
+    stages = build(root, "where = \"lang != 'fr'\"" + recipe)["stages"]
+    assert [stage["layout"]["has_mask"] for stage in stages.values()] == [False, False, True]
+
+
+def test_a_selection_ranks_by_its_place(root):
+    selections = 'mid = { from = "web", where = "tokens >= 9" }\n'
+    selections += 'deep = { from = "mid", where = "line > 99" }'
+    recipe = RECIPE.replace("web.el = 2", "mid = 1, deep = 1") + f"[sources]\n{selections}"
+    sources = build(root, recipe)["stages"]["anneal"]["sources"]
+    documents = documents_in(root / "runs/base/sources/web")
+    assert sources["long"]["available_tokens"] == sum(d.tokens for d in documents if d.tokens >= 20)
+    assert sources["deep"]["tokens"] and sources["mid"]["tokens"]
+
+
+def test_a_list_must_match_in_some_stage(root):
+    recipe = 'exclude_ids = "ids.txt"' + RECIPE.replace("0.1", "0") + NEW_STAGE + NEW_SOURCE
+    recipe = recipe.replace("books = 1", "books = 1, code = 1")
+    (root / "ids.txt").write_text("nobody\n")
+    with pytest.raises(BpeSparkError, match=r"No document has an ID that .*ids\.txt lists"):
+        build(root, recipe)
+    (root / "ids.txt").write_text("books7\n")
+    assert build(root, recipe, overwrite=True)["stages"]["last"]["records"]["excluded"] == 1
+
+
+def test_a_late_mistake_replaces_no_stage(root):
+    build(root)
+    before = stamps(root / "runs")
+    for old, new in ("web.el", "web.fr"), ("long = 5", "lnog = 5"):
+        with pytest.raises(BpeSparkError, match="stage anneal: weights names"):
+            build(root, RECIPE.replace("2k", "1k").replace(old, new), overwrite=True)
+    inserted = RECIPE.replace(
+        'name = "anneal"', 'name = "mid"\ntokens = 9\n[[stages]]\nname = "anneal"'
+    )
+    with pytest.raises(BpeSparkError, match="other stages come before it"):
+        build(root, inserted)
+    assert stamps(root / "runs") == before
+
+
 def test_a_source_for_validation_alone(root):
     write_records(root / "raw/books/a.jsonl", records_of("web", 100))
-    build(root, RECIPE + NEW_SOURCE + "validation_only = true")
+    build(root, RECIPE + 'where = "tokens > 9"\n' + NEW_SOURCE + "validation_only = true")
     assert not {f"web{n}" for n in range(100)} & set(ids_in(root / "runs/base"))
     assert len(ShardReader(root / "runs/base", split="validation", source="books")) == 100
 

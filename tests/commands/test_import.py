@@ -111,6 +111,17 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, format, suffix):
         imported(file.parent, tmp_path / "out")
 
 
+def test_each_file_of_a_folder_is_judged(tmp_path):
+    (folder := tmp_path / "test").mkdir()
+    FLAT.tofile(folder / "train.bin")
+    np.random.default_rng(0).integers(0, 590, 500).astype("<u2").tofile(folder / "val.bin")
+    with pytest.raises(BpeSparkError, match=r"look held out, such as .*val\.bin"):
+        imported(folder, tmp_path / "out")
+    (folder / "val.bin").rename(folder / "value.bin")
+    with pytest.raises(BpeSparkError, match=r"value\.bin does not look like"):
+        imported(folder, tmp_path / "out")
+
+
 def test_a_loss_mask_is_not_dropped_unasked(tmp_path):
     theirs = source(tmp_path, "theirs", 20, format="nanotron")
     shutil.copy(theirs / "shard-00000.ds", theirs / "shard-00000.ds.loss")

@@ -77,6 +77,22 @@ def test_a_state_is_refused_where_its_place_means_something_else(root):
             ShardSampler(reader, global_batch_size=BATCH).load_state_dict(state)
 
 
+def test_a_state_is_refused_by_a_mix_with_other_weights(root, tmp_path):
+    mix([root / "web", root / "code"], tmp_path, weights=[3, 1], tokens=3000, format="index")
+    sampler = ShardSampler(windows(root / "stable"), global_batch_size=BATCH)
+    sampler.set_step(20)
+    with pytest.raises(BpeSparkError, match="another mix"):
+        ShardSampler(windows(tmp_path), BATCH).load_state_dict(sampler.state_dict())
+
+
+def test_a_stage_is_refused_after_one_that_was_replaced(root, tmp_path):
+    mix(root / "web", tmp_path / "a", tokens=500)
+    mix(root / "web", tmp_path / "b", tokens=500, after=tmp_path / "a")
+    mix(root / "web", tmp_path / "a", tokens=900, overwrite=True)
+    with pytest.raises(BpeSparkError, match="a, which has changed since"):
+        windows(tmp_path / "a", tmp_path / "b")
+
+
 @pytest.mark.parametrize(("name", "step"), [("stable", 5), ("stable", 60), ("web", 5)])
 @pytest.mark.parametrize("length", [LENGTH, None])
 def test_decode_prints_a_step_as_the_loader_gives_it(root, name, step, length):

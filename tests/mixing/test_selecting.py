@@ -76,6 +76,27 @@ def test_a_filtered_document_removes_no_duplicate(root, tmp_path):
     assert mix([root / "web", tmp_path / "copy"], tmp_path / "out", **options)["documents"] == 200
 
 
+def test_deduplication_holds_across_stages(root, tmp_path):
+    copies = [record | {"id": f"copy-{record['id']}"} for record in records_of("web", 200)]
+    corpus = write_records(tmp_path / "copies.jsonl", copies)
+    encode(corpus, tmp_path / "copies", TOKENIZER, validation_fraction=0.2)
+    options = {"format": "index", "deduplicate": True}
+    mix(root / "web", tmp_path / "0", tokens=1000, **options)
+    mix(
+        [tmp_path / "copies", root / "web"],
+        tmp_path / "1",
+        after=tmp_path / "0",
+        weights=[1, 0],
+        **options,
+    )
+    texts = [d["text"] for stage in "01" for d in traced(tmp_path / stage, split="train")]
+    assert sorted(texts) == sorted(d["text"] for d in traced(root / "web", split="train"))
+    stages = ShardReader([tmp_path / "0", tmp_path / "1"], split="validation")
+    assert len(stages) == len(ids_in(root / "web", "validation"))
+    again = mix(root / "web", tmp_path / "2", after=tmp_path / "0", **options)
+    assert again["records"]["duplicate"] == 0
+
+
 def test_validation_does_not_move_with_the_weights_or_the_seed(root, tmp_path):
     orders = []
     for seed, weights in enumerate(([1, 1], [0, 1], [5, 1])):
