@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 from pyspark.ml import Pipeline, PipelineModel
@@ -33,13 +34,9 @@ def stages(spark, corpus, out):
         spark, words=out / "words", output=out / "unigram", vocab_size=700, model="unigram"
     )
     bpe_spark.encode(spark, corpus, tokenizer, out / "shards", shuffle=True, shard_tokens=20_000)
-    bpe_spark.mix(spark, out / "shards", out / "mixed", tokens=30_000, format="mds", pack=64)
-    later = {
-        "after": out / "mixed",
-        "tokens": 5_000_000,
-        "max_repeats": 1000,
-    }  # too long for the driver
-    bpe_spark.mix(spark, out / "shards", out / "later", names="all", format="index", **later)
+    mix = partial(bpe_spark.mix, spark, out / "shards", names="all")  # or its path is stored
+    mix(out / "mixed", tokens=30_000, format="mds", pack=64)
+    mix(out / "later", tokens="20M", max_repeats=1000, after=out / "mixed", format="index")
     bpe_spark.evaluate(spark, corpus, tokenizer, out / "report", names="ours")
 
 
