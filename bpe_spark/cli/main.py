@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -65,6 +66,15 @@ def _interrupt(*_: object) -> NoReturn:
     raise _Interrupted
 
 
+def _interrupt_again(ignored: Any) -> None:
+    """Send an interrupt anew if it was raised in a finalizer, where Python ignores errors."""
+    if not isinstance(ignored.exc_value, _Interrupted):
+        sys.__unraisablehook__(ignored)
+        return
+    _on_signals(_interrupt)
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+
 def _exit_at_once(*_: object) -> NoReturn:
     _on_signals(signal.SIG_IGN)
     kill_descendants(os.getpid())
@@ -86,13 +96,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
     _on_signals(_interrupt)
+    sys.unraisablehook = _interrupt_again
     # The commands use no linear algebra, and its threads cost every process time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and models make many long-lived objects, which frequent collections would only scan.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        sys.exit(cli.main(arguments, "bpe-spark", standalone_mode=False))
+        sys.exit(_run(arguments))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -103,3 +114,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _on_signals(signal.SIG_IGN)
         log.error(_INTERRUPTED)
         sys.exit(130)
+
+
+def _run(arguments: Sequence[str] | None) -> Any:
+    """Run the command. An import that is interrupted may raise any other error in its place."""
+    try:
+        return cli.main(arguments, "bpe-spark", standalone_mode=False)
+    except Exception:
+        if signal.getsignal(signal.SIGTERM) is _exit_at_once:
+            raise _Interrupted from None
+        raise

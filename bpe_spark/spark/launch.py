@@ -88,8 +88,9 @@ class SparkLaunch:
             with suppress(Exception):  # the JVM may be what failed
                 if self._context:
                     self._context.stop()
-                elif error_type is not KeyboardInterrupt:
-                    self._launching.result()  # a JVM that is killed leaves its temporary folder
+                elif not (error_type and issubclass(error_type, KeyboardInterrupt)):
+                    # A JVM that is killed leaves its temporary folder.
+                    self._launching.result(_EXIT_SECONDS)
         finally:
             exited = self._end_processes(patience)
             if quick_start:

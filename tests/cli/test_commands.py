@@ -135,3 +135,25 @@ def test_help_and_loading_a_tokenizer_import_nothing_heavy(demo_run):
         "print(sorted({'pyspark', 'numba', 'pyarrow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        "exec('interrupt()')",
+        "type('Finalized', (), {'__del__': interrupt})()",
+        "type('Owner', (), {'field': type('Named', (), {'__set_name__': interrupt})()})",
+    ],
+)
+def test_ctrl_c_is_heard_in_what_an_import_runs(tmp_path, hazard):
+    """Python would exit by the signal, ignore the interrupt, or raise a RuntimeError for it."""
+    (tmp_path / "program.py").write_text(
+        "import signal, time\n"
+        "from bpe_spark.cli.main import cli, main\n"
+        "interrupt = lambda *_: signal.raise_signal(signal.SIGTERM)\n"
+        f"cli.command('slow')(lambda: (bool({hazard}), time.sleep(60)))\n"
+        "main(['slow'])\n"
+    )
+    command = [sys.executable, "-m", "program"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr.strip()[:18]) == (130, "Error: Interrupted")
