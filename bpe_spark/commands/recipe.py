@@ -10,6 +10,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from bpe_spark.commands.arguments import BuildArguments, EncodeArguments, MixArguments
@@ -61,20 +62,25 @@ class RecipeSource:
 
     def may_have(self, inner_source: str) -> bool:
         """Whether its documents may be of this source. Only a finished `encode` lists them all."""
-        manifest = None if self.encoding else ShardFolder.open(self.folder).manifest
+        manifest = None if self.encoding else self._finished.manifest
         return not isinstance(manifest, EncodeManifest) or inner_source in manifest.sources
 
     @property
     def has_validation(self) -> bool:
         if self.encoding is None:
-            return ShardFolder.open(self.folder).has_validation
+            return self._finished.has_validation
         return self.encoding.validation_fraction > 0
 
-    @property
+    @cached_property
     def has_prompts(self) -> bool:
         if self.encoding is None:
-            return LOSS in carried_schema(ShardFolder.open(self.folder).tables()[0]).names
+            return LOSS in carried_schema(self._finished.tables()[0]).names
         return bool(self.encoding.chat_fields or self.encoding.learned)
+
+    @cached_property
+    def _finished(self) -> ShardFolder:
+        """The folder of a source that `build` does not write. Opening it lists all its files."""
+        return ShardFolder.open(self.folder)
 
 
 class Selection(NamedTuple):

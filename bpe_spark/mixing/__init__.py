@@ -10,4 +10,5 @@ draw            runs those tasks, from the driver
 ranges          reads the drawn documents, in a task
 writing         writes them into new shards; `encode --shuffle` uses it too
 accounting      counts what each source gave, for the manifest
+forecast        works out a run's shares and repeats, for the dry run of `build`
 """

@@ -1,14 +1,13 @@
 """Leave out of a mix the documents that are listed, held out for validation, or duplicates."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from bpe_spark.arrays import Array
-from bpe_spark.dedup.driver import blocklist_keys
-from bpe_spark.dedup.hash_join import LeftOut
+from bpe_spark.dedup.driver import MatchFiles, blocklist_keys
 from bpe_spark.dedup.jobs import HashJoinJobs
 from bpe_spark.dedup.key_files import Selection
 from bpe_spark.dedup.keys import KEYS, KeyStream, is_zero
@@ -19,13 +18,17 @@ from bpe_spark.progress import log
 from bpe_spark.readers.source import Source
 from bpe_spark.shards.folder import ShardFolder
 from bpe_spark.shards.holdout import Holdouts
-from bpe_spark.shards.keys import decoded_keys, hashes_in, id_keys, record_keys
+from bpe_spark.shards.keys import (
+    KeyReader,
+    decoded_keys,
+    hashes_in,
+    id_keys,
+    key_stream,
+    record_keys,
+)
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
-
-KeyReader = Callable[[Shard], Iterator[Array]]
-Matches = list[tuple[LeftOut, ...]]  # the matched documents of each shard
 
 
 def leave_out_documents(
@@ -92,7 +95,7 @@ class MixDeduplicator:
         for number in sorted({number for pair in pairs for number in pair}):
             others = {other for pair in pairs if number in pair for other in pair} - {number}
             held_out = [
-                Selection(_keys_of(shard.shard, readers[shard.folder]))
+                Selection(key_stream(shard.shard, readers[shard.folder]))
                 for shard in validation
                 if shard.folder in others
             ]
@@ -166,25 +169,23 @@ def _count_without_id(shard: Shard) -> int:
     return sum(int(is_zero(keys["id"]).sum()) for keys in id_keys(shard))
 
 
-def _keys_of(shard: Shard, read_keys: KeyReader) -> KeyStream:
-    return KeyStream(partial(read_keys, shard), shard.documents)
-
-
 def _all(shards: Iterable[Shard], read_keys: KeyReader) -> list[Selection]:
-    return [Selection(_keys_of(shard, read_keys)) for shard in shards]
+    return [Selection(key_stream(shard, read_keys)) for shard in shards]
 
 
 def _remaining(source_shards: Iterable[SourceShard], read_keys: KeyReader) -> list[Selection]:
     """Select the keys of the documents that have not been left out yet."""
-    return [Selection(_keys_of(shard.shard, read_keys), shard.left_out) for shard in source_shards]
+    return [
+        Selection(key_stream(shard.shard, read_keys), shard.left_out) for shard in source_shards
+    ]
 
 
-def _leaving_out(source_shards: list[SourceShard], matches: Matches) -> list[SourceShard]:
+def _leaving_out(source_shards: list[SourceShard], matches: MatchFiles) -> list[SourceShard]:
     pairs = zip(source_shards, matches, strict=True)
     return [shard._replace(left_out=shard.left_out + files) for shard, files in pairs]
 
 
-def _all_leaving_out(source_shards: SourceShards, matches: Matches) -> SourceShards:
+def _all_leaving_out(source_shards: SourceShards, matches: MatchFiles) -> SourceShards:
     rest = iter(matches)
     return {
         split: _leaving_out(shards, [next(rest) for _ in shards])

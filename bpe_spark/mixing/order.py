@@ -30,6 +30,7 @@ from bpe_spark.mixing.source_shards import SourceShard
 from bpe_spark.shards.batches import runs
 from bpe_spark.shards.keys import hashes_in
 from bpe_spark.shards.shard import Shard
+from bpe_spark.shards.shuffle import GOLDEN_GAMMA
 from bpe_spark.spark.runner import Keyed
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, write_recorded
@@ -46,7 +47,6 @@ DRAWN = np.dtype([("document", "<i8"), ("key", "<u8")])
 VALIDATION = 0  # the number of the stream that has the validation documents of all sources
 ENTRIES_PER_PARTITION = 1 << 20
 _GIVEN = -1  # in place of an owner: an earlier stage has this document
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A source shard with its number and split, or a shard of an earlier stage.
 Listed = tuple[int, str, SourceShard] | Shard
 
@@ -193,7 +193,7 @@ class Order:
         """
         entries = entries[np.lexsort([entries[name] for name in ("document", "owner", "key")])]
         hashes, places = entries["key"].copy(), _places_in_runs(counts)
-        entries["key"] += places.astype(np.uint64) * _GOLDEN
+        entries["key"] += places.astype(np.uint64) * GOLDEN_GAMMA
         entries["pass"], left_over = np.divmod(entries["pass"], np.repeat(counts, counts))
         entries = entries[np.lexsort([self._keys(entries), hashes])]
         entries["pass"] += places < left_over
@@ -202,7 +202,7 @@ class Order:
     def _keys(self, entries: Array) -> U64:
         """Return each entry's key in its pass. The seed has no say in the validation split."""
         seed = mix_bits(np.array([self.seed], np.uint64)) * (entries["stream"] != VALIDATION)
-        salts = mix_bits(seed + (entries["pass"] + 1).astype(np.uint64) * _GOLDEN)
+        salts = mix_bits(seed + (entries["pass"] + 1).astype(np.uint64) * GOLDEN_GAMMA)
         return mix_bits(entries["key"] ^ salts)
 
     def _sums(self, entries: Array, values: Array | int) -> I64:

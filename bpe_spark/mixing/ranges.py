@@ -13,11 +13,11 @@ from bpe_spark.mixing.order import DRAWN
 from bpe_spark.mixing.source_shards import SourceShard
 from bpe_spark.readers.batch import Batch, to_arrow, with_column
 from bpe_spark.shards.batches import has_tokens, lengths_of, taken, token_column, tokens_of, unframe
-from bpe_spark.shards.keys import with_hashes
+from bpe_spark.shards.keys import stores_hashes, with_hashes
 from bpe_spark.shards.layout import Layout
 from bpe_spark.shards.loss_mask import LOSS, learning_all, truncated
 from bpe_spark.shards.opened import OpenShard
-from bpe_spark.shards.provenance import ADDRESS, DOCUMENT_HASH, carried_schema
+from bpe_spark.shards.provenance import ADDRESS
 from bpe_spark.shards.shuffle import shuffle_keys
 
 _RANGE_TOKENS = 2**25
@@ -67,11 +67,13 @@ class RangeReader:
         documents, keys = self._drawn(source_shard)
         edges = [shard.shard.tokens * (item.number + step) // item.total for step in (0, 1)]
         first, last = shard.offsets.searchsorted(edges).tolist()
-        if self.is_index and in_any_order and not self._lacks_hashes(source_shard):
+        lacks_hashes = self.layout is not None and not stores_hashes(shard.shard)
+        if self.is_index and in_any_order and not lacks_hashes:
             runs = list(pairwise([*range(first, last, _RUN_DOCUMENTS), last]))
         else:
             runs = list(shard.runs(first, last))
-        for (start, stop), batch in zip(runs, self._read(source_shard, shard, runs), strict=True):
+        batches = self._read(source_shard, shard, runs, lacks_hashes)
+        for (start, stop), batch in zip(runs, batches, strict=True):
             low, high = documents.searchsorted([start, stop])
             rows = documents[low:high] - start
             copies = np.arange(len(rows)) - rows.searchsorted(rows)  # the number of each
@@ -93,13 +95,17 @@ class RangeReader:
         return documents, keys[documents]
 
     def _read(
-        self, source_shard: SourceShard, shard: OpenShard, runs: list[tuple[int, int]]
+        self,
+        source_shard: SourceShard,
+        shard: OpenShard,
+        runs: list[tuple[int, int]],
+        lacks_hashes: bool,
     ) -> Iterator[Batch]:
         """Yield a batch for each run of documents, as the new shards are to hold them."""
         if self.layout is None:
             yield from shard.batches(runs)
             return
-        old, lacks_hashes = shard.shard.layout, self._lacks_hashes(source_shard)
+        old = shard.shard.layout
         batches = shard.batches(runs, self.carried, with_tokens=lacks_hashes or not self.is_index)
         for (start, stop), batch in zip(runs, batches, strict=True):
             batch = source_shard.with_folder(with_hashes(batch, old) if lacks_hashes else batch)
@@ -113,10 +119,6 @@ class RangeReader:
             if source_shard.rows and source_shard.truncates:
                 batch = truncated(batch, source_shard.rows)
             yield batch
-
-    @staticmethod
-    def _lacks_hashes(source_shard: SourceShard) -> bool:
-        return DOCUMENT_HASH not in carried_schema(source_shard.shard).names
 
 
 def _addressed(batch: Batch, addresses: I64) -> Batch:

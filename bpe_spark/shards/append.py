@@ -6,7 +6,6 @@ inside the folder's work folder, and `AppendTarget.join` moves them into place.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -14,7 +13,6 @@ from typing import Any
 
 from msgspec import structs
 
-from bpe_spark.arrays import Array
 from bpe_spark.dedup.driver import LEFT_OUT_FOLDER, History, MatchFiles
 from bpe_spark.dedup.hash_join import numbers_in
 from bpe_spark.dedup.keys import LISTED_SUFFIX, KeyStream
@@ -26,12 +24,18 @@ from bpe_spark.readers.source import Source
 from bpe_spark.readers.splits import InputFile
 from bpe_spark.shards.encoding import SplitEncoder
 from bpe_spark.shards.folder import ShardFolder
-from bpe_spark.shards.keys import decoded_keys, id_keys, stored_keys, stores_keys
+from bpe_spark.shards.keys import (
+    KeyReader,
+    decoded_keys,
+    id_keys,
+    key_stream,
+    stored_keys,
+    stores_keys,
+)
 from bpe_spark.shards.manifest import VERSION, Append, EncodeManifest, read_shard_manifest
 from bpe_spark.shards.options import EncodeOptions
 from bpe_spark.shards.provenance import read_origins
 from bpe_spark.shards.publish import ReadyShards
-from bpe_spark.shards.shard import Shard
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER, add_to
@@ -227,8 +231,8 @@ class AppendTarget:
                 if file["name"].endswith(LISTED_SUFFIX) == is_blocklist
             ]
 
-        def from_shards(read: Callable[[Shard], Iterator[Array]]) -> list[KeyStream]:
-            return [KeyStream(partial(read, shard), shard.documents) for shard in shards]
+        def from_shards(read: KeyReader) -> list[KeyStream]:
+            return [key_stream(shard, read) for shard in shards]
 
         decodes = encoder.options.deduplicate and bool(shards) and not stores_keys(shards[0])
         decoded = partial(decoded_keys, encoder.tokenizer, self.manifest.layout.has_mask)

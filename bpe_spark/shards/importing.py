@@ -88,19 +88,19 @@ class Importer:
         file = item.file
         if file.documents is not None:
             return file.edges(item.start, item.stop)
-        found = [self._starts_among(file, item.start, item.stop)]
-        if not len(found[0]):
+        starts = self._starts_among(file, item.start, item.stop)
+        if not len(starts):
             return np.array([item.stop])
         for start in range(item.stop, file.tokens, BATCH_WEIGHT):
             following = self._starts_among(file, start, min(start + BATCH_WEIGHT, file.tokens))
             if len(following):
-                return np.concatenate([*found, following[:1]])
+                return np.append(starts, following[0])
             if start - item.stop > _LONGEST_DOCUMENT:
                 raise dead_end(
                     "{} has no separator in the {:,} tokens from token {:,}. Check {eos}.",
                     *(file.location, _LONGEST_DOCUMENT, item.stop),
                 )
-        return np.append(found[0], file.tokens)
+        return np.append(starts, file.tokens)
 
     def checked(self, file: TokenFile, start: int, stop: int) -> Array:
         """Read tokens, and refuse one that the tokenizer does not have."""

@@ -3,7 +3,7 @@
 Deduplication compares texts, and not token IDs, since dropout gives one text many spellings.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from bpe_spark.arrays import U64, Array, Texts, offsets_of
 from bpe_spark.dedup.hash_join import HASH, hashes_of
-from bpe_spark.dedup.keys import KEYS, id_hashes, mask_hashes
+from bpe_spark.dedup.keys import KEYS, KeyStream, id_hashes, mask_hashes
 from bpe_spark.readers.batch import Batch, ranges_in, to_arrow, to_numpy, with_column
 from bpe_spark.readers.detection import format_of_name
 from bpe_spark.readers.registry import ARCHIVES
@@ -32,6 +32,12 @@ from bpe_spark.shards.shard import Shard
 from bpe_spark.shards.shared_tokenizer import SharedTokenizer
 from bpe_spark.storage.inputs import is_path
 from bpe_spark.tokenizer.tokenizer import Tokenizer
+
+KeyReader = Callable[[Shard], Iterator[Array]]
+
+
+def key_stream(shard: Shard, read_keys: KeyReader) -> KeyStream:
+    return KeyStream(partial(read_keys, shard), shard.documents)
 
 
 def document_hashes(batch: Batch, layout: Layout) -> U64:
@@ -54,9 +60,13 @@ def with_hashes(batch: Batch, layout: Layout) -> Batch:
     return with_column(batch, DOCUMENT_HASH, to_arrow(document_hashes(batch, layout)))
 
 
+def stores_hashes(shard: Shard) -> bool:
+    return DOCUMENT_HASH in carried_schema(shard).names
+
+
 def hashes_in(shard: Shard) -> U64:
     """Read a shard's `document_hashes`. Release 0.3 stored none, so its tokens are hashed."""
-    if DOCUMENT_HASH in carried_schema(shard).names:
+    if stores_hashes(shard):
         return read_numbers(shard, DOCUMENT_HASH)[0].view(np.uint64)
     opened = OpenShard(shard)
     batches = opened.batches(opened.runs(0, shard.documents))

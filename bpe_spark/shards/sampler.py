@@ -146,8 +146,7 @@ class ShardSampler:
         """Resume after this many global batches, counted from the start of epoch 0."""
         if step < 0:
             raise BpeSparkError(f"step is {step}. Give the number of batches trained on so far.")
-        epoch, batches = divmod(int(step), len(self))
-        self._resume(_Place(epoch, batches * self._global_batch_size))
+        self._resume(self._place_after(step))
 
     def state_dict(self) -> dict[str, int]:
         """Return the place after the last batch that the loop got, the same on every rank."""
@@ -184,8 +183,11 @@ class ShardSampler:
 
     def batch_at(self, step: int) -> list[int]:
         """Return this rank's batch after `step` global batches, as `set_step` counts them."""
-        epoch, batches = divmod(step, len(self))
-        return self._batch(epoch, batches * self._global_batch_size)
+        return self._batch(*self._place_after(step))
+
+    def _place_after(self, step: int) -> _Place:
+        epoch, batches = divmod(int(step), len(self))
+        return _Place(epoch, batches * self._global_batch_size)
 
     def _batch(self, epoch: int, position: int) -> list[int]:
         places, key = position + self._rank_offsets, f"{self.seed} {epoch}"

@@ -26,6 +26,7 @@ from bpe_spark.shards.batches import (
 from bpe_spark.shards.shard import scratch_file
 
 SORT_WEIGHT = 2**23  # what a task sorts at once
+GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)  # the step of SplitMix64
 _MESSAGE_WEIGHT = 2**17
 
 
@@ -46,7 +47,7 @@ def shuffle_keys(first: int, count: int, seed: int) -> U64:
     """Return `count` outputs of a SplitMix64 generator, from output number `first` on."""
     origin = mix_bits(np.array([seed], np.uint64))
     steps = np.arange(first + 1, first + count + 1, dtype=np.uint64)
-    return mix_bits(origin + steps * np.uint64(0x9E3779B97F4A7C15))
+    return mix_bits(origin + steps * GOLDEN_GAMMA)
 
 
 def deal(batches: Iterable[Batch], buckets: int, width: int) -> Iterator[tuple[int, bytes]]:
