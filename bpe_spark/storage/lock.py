@@ -2,7 +2,8 @@
 
 A run writes its lease and then lists the other leases. Of two runs that start together, at least
 one sees the other. A lease is void once it expires, or as soon as its process is known to be gone
-from this host.
+from this host. A run on another host is known to live only by its renewals, so a new run watches
+its lease until it is renewed or expires.
 """
 
 import json
@@ -19,10 +20,12 @@ from typing import Any
 import psutil
 
 from bpe_spark.errors import BpeSparkError, refusal
+from bpe_spark.progress import log
 from bpe_spark.storage.location import TEMPORARY_PREFIX, Location
 
 LEASE_SECONDS = 120.0
 _ATTEMPTS = 3
+_POLL_SECONDS = 1.0
 
 
 class Lock:
@@ -33,19 +36,17 @@ class Lock:
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def acquire(self) -> None:
-        for _ in range(_ATTEMPTS):
-            self._write()
-            rival = self._live_rival()
-            if rival is None:
-                self._renewer.start()
-                return
-            self._lease.remove()
-            time.sleep(random.uniform(0.05, 0.4))  # the rival may be stepping back too
-        raise refusal(
-            "Another run is writing {} (process {} on {}). "
-            "Wait for it or choose another {output}. If it has died, its lock ends in {:.0f} s.",
-            *(self._guarded, rival["pid"], rival["host"], rival["expires"] - time.time()),
-        )
+        """Take the lock, or refuse if a live run holds it."""
+        while rival := self._try_to_acquire():
+            # A lease that outlasts any of ours by far is from a wrong clock, and may never end.
+            ends_soon = rival["expires"] - time.time() < 2 * LEASE_SECONDS
+            if not (_is_elsewhere(rival) and ends_soon and self._wait_out(rival)):
+                raise refusal(
+                    "Another run is writing {} (process {} on {}). Wait for it or choose another "
+                    "{output}. If it has died, its lock ends in {:.0f} s.",
+                    *(self._guarded, rival["pid"], rival["host"], rival["expires"] - time.time()),
+                )
+        self._renewer.start()
 
     def check(self) -> None:
         """Stop if another run took over while this one was suspended or cut off."""
@@ -62,6 +63,26 @@ class Lock:
         self._renewer.join()
         with suppress(BpeSparkError):  # it expires by itself
             self._lease.remove()
+
+    def _try_to_acquire(self) -> Any:
+        """Return the lease that stands in the way, or None if ours now stands alone."""
+        for _ in range(_ATTEMPTS):
+            self._write()
+            if not (rival := self._live_rival()):
+                break
+            self._lease.remove()
+            time.sleep(random.uniform(0.05, 0.4))  # the rival may be stepping back too
+        return rival
+
+    def _wait_out(self, rival: dict[str, Any]) -> bool:
+        """Wait until a lease changes. Return True if it ended, and False if it was renewed."""
+        log.info(
+            f"A run on {rival['host']} holds {self._guarded}, and may have died. "
+            f"Waiting up to {max(rival['expires'] - time.time(), 0):.0f} s for its lock to end."
+        )
+        while (latest := self._live_rival()) == rival:
+            time.sleep(_POLL_SECONDS)
+        return latest is None
 
     def _write(self) -> None:
         lease = {
@@ -100,10 +121,14 @@ class Lock:
 def _is_live(lease: dict[str, Any]) -> bool:
     if lease["expires"] < time.time():
         return False
-    if (lease["host"], lease["process_space"]) != (socket.gethostname(), _process_space()):
+    if _is_elsewhere(lease):
         return True
     started = _start_time(lease["pid"])
     return started is not None and bool(abs(started - lease["started"]) < 1)
+
+
+def _is_elsewhere(lease: dict[str, Any]) -> bool:
+    return (lease["host"], lease["process_space"]) != (socket.gethostname(), _process_space())
 
 
 def _start_time(pid: int) -> float | None:
