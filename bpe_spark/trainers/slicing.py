@@ -35,7 +35,7 @@ class SliceCount(NamedTuple):
     """How many slices training wants, and how few it can make do with."""
 
     wanted: int
-    least: int  # fewer cannot fit in memory
+    least: int  # fewer would not fit in memory
 
 
 def useful_slices(table_bytes: int) -> int:
@@ -58,11 +58,11 @@ def count_slices(
     options, memory_factor = spec.options, 0.85 if spec.traits.learner == "pruning" else 1
     if spec.parent and spec.pre_tokenizer.traits.spans_words:
         memory_factor = 0.7  # a slice starts from tokens, and not from bytes
+    least_bytes = table_bytes * memory_factor * _LEAST_MEMORY
+    least = max(math.ceil(least_bytes / (slot_bytes or _ASSUMED_SLOT_BYTES)), 1)
     # Pruned or encoded words are fewer than the table says, and the other exchange maps files.
     is_known = options.min_word_count == 1 and not spec.parent and options.exchange == "resident"
-    least_bytes = table_bytes * memory_factor * _LEAST_MEMORY
-    least = max(math.ceil(least_bytes / slot_bytes), 1) if slot_bytes and is_known else 1
-    if most_slots and slot_bytes and least > most_slots:
+    if is_known and most_slots and slot_bytes and least > most_slots:
         raise refusal(
             "The word table of {} needs over {} of memory, and Spark can give {:,} tasks of {} "
             "each. Give it more executors or more memory, raise {min_word_count}, or use "
@@ -73,14 +73,14 @@ def count_slices(
             size_text(slot_bytes),
         )
     if options.workers:
-        return SliceCount(options.workers, min(least, options.workers))
+        return SliceCount(options.workers, min(least, options.workers, most_slots or least))
     useful = useful_slices(table_bytes)
     fitting = math.ceil(
         table_bytes * memory_factor * _USUAL_MEMORY / (slot_bytes or _ASSUMED_SLOT_BYTES)
     )
     wanted = max(useful if is_elastic else min(useful, slots), fitting)
-    limit = most_slots or (wanted if is_elastic else slots)
-    return SliceCount(max(min(wanted, limit), 1), least)
+    wanted = max(min(wanted, most_slots or (wanted if is_elastic else slots)), 1)
+    return SliceCount(wanted, min(least, wanted))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from bpe_spark.commands.train import train_command
 from bpe_spark.spark.failures import JobError, UnreachableError
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.spark.runner import Capacity
+from bpe_spark.trainers import slicing
 from bpe_spark.trainers.exchange import leaders, sockets
 from bpe_spark.trainers.messages import Ask, Request
 from tests.support import make_texts, write_jsonl
@@ -157,6 +158,15 @@ def test_a_stalled_slice_gets_a_new_job(train, leader, monkeypatch, caplog):
 def test_too_few_slots_share_the_words(train, leader, caplog):
     train(ThreadRunner(leader, slots=2), connect_timeout=2)
     assert "Only 2 of 3 slices got a slot" in caplog.text
+
+
+def test_too_few_slots_for_the_table_are_not_taken(train, leader, monkeypatch, caplog):
+    """The table is small, so a slot of unknown memory is taken to be smaller yet."""
+    monkeypatch.setattr(slicing, "_ASSUMED_SLOT_BYTES", 1000)
+    with pytest.raises(BpeSparkError, match=r"ran 2 training tasks in 2 s, .* needs 3 to fit"):
+        train(ThreadRunner(leader, slots=2), connect_timeout=1, slice_timeout=2)
+    assert "needs 3 to fit in memory. Waiting up to 2 s" in caplog.text
+    assert "Going on" not in caplog.text
 
 
 def test_a_task_that_comes_late_gets_a_slice(train, leader, monkeypatch, caplog):

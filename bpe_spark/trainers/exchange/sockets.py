@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from bpe_spark.arrays import I32
-from bpe_spark.errors import BpeSparkError, Message
+from bpe_spark.errors import Message, refusal
 from bpe_spark.spark.failures import JobError
 from bpe_spark.trainers.exchange.channel import Address, Link, connect
 from bpe_spark.trainers.messages import NO_PAIRS, Answerer, Ask, Request, SliceBuilder
@@ -71,17 +71,8 @@ class SocketExchange:
 
     def _load_slices(self) -> None:
         """Wait for enough tasks, and have each load its share of the words afresh."""
-        wanted, timeout = self.count.wanted, self.options.slice_timeout
-        while not self._can_start(self.count.least):
-            self.check_job()
-            if self._quiet_seconds() > timeout and len(self._links) < self.count.least:
-                raise BpeSparkError(
-                    f"Spark ran {len(self._links)} training tasks in {timeout:g} s, and the word "
-                    f"table needs {self.count.least} to fit in memory. Give it more free "
-                    "executors, and run the same command again to resume."
-                )
-            with suppress(queue.Empty):
-                self.arrivals.put(self.arrivals.get(timeout=_POLL_SECONDS))  # wake when one comes
+        self._wait_for_tasks()
+        wanted = self.count.wanted
         self._slices, self._merges_sent = min(len(self._links), wanted), 0
         if self._slices < wanted:
             self.warn(f"Only {self._slices} of {wanted} slices got a slot and connected. Going on.")
@@ -89,6 +80,27 @@ class SocketExchange:
         self._links.sort(key=lambda link: link.task)
         loads = [Request(Ask.LOAD, index, self._slices) for index in range(self._slices)]
         self._round_trip(load.to_bytes(NO_PAIRS) for load in loads)
+
+    def _wait_for_tasks(self) -> None:
+        least, timeout, has_warned = self.count.least, self.options.slice_timeout, False
+        while not self._can_start(least):
+            self.check_job()
+            waited = self._quiet_seconds() if len(self._links) < least else 0
+            if waited > timeout:
+                raise refusal(
+                    "Spark ran {} training tasks in {:g} s, and the word table needs {} to fit in "
+                    "memory. Give it more free executors, or set {workers} if fewer have room. "
+                    "The same command resumes the run.",
+                    *(len(self._links), timeout, least),
+                )
+            if waited > self.options.connect_timeout and not has_warned:
+                has_warned = True
+                self.warn(
+                    f"{len(self._links)} training tasks have a slot, and the word table needs "
+                    f"{least} to fit in memory. Waiting up to {timeout:g} s for more."
+                )
+            with suppress(queue.Empty):
+                self.arrivals.put(self.arrivals.get(timeout=_POLL_SECONDS))  # wake when one comes
 
     def _can_start(self, least: int) -> bool:
         """Return whether all tasks are connected, or `least` are and no more seem to come."""
