@@ -1,5 +1,6 @@
 """The exception that users see, and messages that name options as a shell or Python does."""
 
+import sys
 from collections.abc import Callable
 from string import Formatter
 from typing import Any
@@ -104,3 +105,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def require_unix() -> None:
+    """Refuse Windows, which lacks the file locks and the `fork` that kernels and workers need."""
+    if sys.platform == "win32":
+        raise BpeSparkError("bpe-spark needs Linux or macOS. On Windows, run it in WSL.")

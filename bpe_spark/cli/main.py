@@ -15,7 +15,7 @@ import click
 from bpe_spark import __version__
 from bpe_spark.cli import spark_commands, tool_commands
 from bpe_spark.cli.tokenize_command import tokenize
-from bpe_spark.errors import BpeSparkError, Message, as_flag, printable
+from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, require_unix
 from bpe_spark.progress import log
 from bpe_spark.spark.processes import kill_descendants
 
@@ -88,10 +88,11 @@ def _on_signals(handler: Any) -> None:
         signal.signal(signal.SIGINT, handler)
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. On success it returns, since Databricks fails a job that exits at all."""
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
-    log.addHandler(handler)
+    log.handlers = [handler]
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
@@ -103,7 +104,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        sys.exit(_run(arguments))
+        require_unix()
+        if exit_code := _run(arguments):
+            sys.exit(exit_code)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

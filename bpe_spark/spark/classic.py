@@ -8,10 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
-import psutil
-
 from bpe_spark.errors import BpeSparkError
-from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, task_cpus
+from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, slots_in
 from bpe_spark.spark.failures import JVM_GONE, JobError, run_task
 from bpe_spark.spark.jobs import (
     ROWS,
@@ -23,7 +21,7 @@ from bpe_spark.spark.jobs import (
 from bpe_spark.spark.launch import SparkLaunch
 from bpe_spark.spark.master import is_local_master, starts_local_spark
 from bpe_spark.spark.options import SparkOptions
-from bpe_spark.spark.private import partition_by_number
+from bpe_spark.spark.private import jvm_cores, jvm_memory, partition_by_number
 from bpe_spark.spark.runner import Capacity, Item, Keyed, MiddleStage, Result, Shared, task_shares
 
 if TYPE_CHECKING:
@@ -125,12 +123,14 @@ class ClassicRunner:
     @property
     def slots(self) -> int:
         setting = self._setting
-        cpus = task_cpus(setting)
         if self.is_local:
             threads = re.search(r"\d+|\*", str(self.context.master).partition(",")[0])
             cores = threads[0] if threads else "1"
-            return max((_usable_cores() if cores == "*" else int(cores)) // cpus, 1)
-        requested, available = slots_asked_for(setting), self.context.defaultParallelism // cpus
+            return max(
+                slots_in(jvm_cores(self.context) if cores == "*" else int(cores), setting), 1
+            )
+        requested = slots_asked_for(setting)
+        available = slots_in(self.context.defaultParallelism, setting)
         return (
             max(requested, available, 1) if is_elastic(setting) else max(requested or available, 1)
         )
@@ -138,8 +138,7 @@ class ClassicRunner:
     @property
     def capacity(self) -> Capacity:
         if self.is_local:
-            memory = psutil.virtual_memory().total + psutil.swap_memory().total
-            return Capacity(self.slots, memory // self.slots)
+            return Capacity(self.slots, jvm_memory(self.context) // self.slots)
         return capacity_of(self._setting)
 
     @property
@@ -234,7 +233,3 @@ def _is_alive(context: "SparkContext") -> bool:
     with suppress(Exception):
         return bool(context.version)
     return False
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.spark.artifacts import SharedArtifact, artifact_of
-from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for
+from bpe_spark.spark.capacity import capacity_of, is_elastic, slots_asked_for, slots_in
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.jobs import (
     ROWS,
@@ -84,7 +84,10 @@ class ConnectRunner:
         (row,) = _Query(
             "count slots", self.session, parts.agg({"number": "max"}).collect, self._secret
         ).watch()
-        requested, available = slots_asked_for(self._setting), int(row[0])
+        requested, available = (
+            slots_asked_for(self._setting),
+            max(slots_in(int(row[0]), self._setting), 1),
+        )
         return max(requested, available) if is_elastic(self._setting) else requested or available
 
     @property

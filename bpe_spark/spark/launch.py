@@ -17,6 +17,7 @@ import psutil
 
 from bpe_spark.errors import BpeSparkError
 from bpe_spark.progress import log
+from bpe_spark.spark.capacity import pod_defaults
 from bpe_spark.spark.failures import explain
 from bpe_spark.spark.master import starts_local_spark
 from bpe_spark.spark.options import SparkOptions
@@ -142,6 +143,8 @@ def require_java() -> str:
 
 def _with_defaults(conf: Any, settings: SparkOptions) -> Any:
     """Add our defaults for the properties that neither the user nor spark-submit has set."""
+    from pyspark.version import __version__ as spark
+
     defaults = {
         "spark.log.level": settings.spark_log_level,
         "spark.ui.showConsoleProgress": "false",
@@ -158,6 +161,8 @@ def _with_defaults(conf: Any, settings: SparkOptions) -> Any:
         conf.setMaster(f"local[{plain_local[1] or 1},{_LOCAL_ATTEMPTS}]")
     if master.startswith("local"):
         defaults |= {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
+    if not spark.startswith("3."):  # it would ignore them
+        defaults |= pod_defaults(conf.get)
     if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
         conf.setAppName("bpe-spark")
     for name, value in defaults.items():

@@ -1,6 +1,7 @@
 """Every use of PySpark's private parts. That is why pyproject.toml bounds its version."""
 
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -44,6 +45,35 @@ def release_jvm(gateway: Any) -> None:
     """Have our JVM exit. It would wait 0.3 s for any thread that still reads a socket or stdin."""
     gateway.shutdown()
     gateway.proc.stdin.close()
+
+
+def jvm_cores(context: Any) -> int:
+    """Return the cores that `local[*]` stands for. The JVM heeds a container's limit."""
+    return int(context._jvm.java.lang.Runtime.getRuntime().availableProcessors())
+
+
+def jvm_memory(context: Any) -> int:
+    """Return the bytes of memory and swap that the driver's container or machine has."""
+    java = context._jvm.java.lang
+    system = java.management.ManagementFactory.getOperatingSystemMXBean()
+    # The bean's own class is hidden, so its methods are called through the interface.
+    interface = java.Class.forName("com.sun.management.OperatingSystemMXBean")
+    getters = ("getTotalPhysicalMemorySize", "getTotalSwapSpaceSize")
+    return sum(
+        max(int(interface.getMethod(name, None).invoke(system, None)), 0) for name in getters
+    )
+
+
+def running_session() -> Any:
+    """Return the session of a Spark that this process has already started or joined, or None."""
+    if "pyspark" not in sys.modules:
+        return None
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    if SparkContext._active_spark_context:
+        return SparkSession.builder.getOrCreate()
+    return SparkSession.getActiveSession()  # one of Spark Connect
 
 
 def silence_accumulators(context: Any) -> None:

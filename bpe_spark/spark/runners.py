@@ -3,9 +3,11 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from bpe_spark.errors import refusal
 from bpe_spark.spark.classic import ClassicRunner
 from bpe_spark.spark.connect import ConnectRunner
 from bpe_spark.spark.options import SparkOptions, uses_connect
+from bpe_spark.spark.private import running_session
 from bpe_spark.spark.processes import hide_pandas
 from bpe_spark.spark.runner import Runner
 
@@ -18,7 +20,17 @@ def runner_of(session: Any) -> AbstractContextManager[Runner]:
 
 
 def launch(settings: SparkOptions) -> AbstractContextManager[Runner]:
-    """Return a runner that starts Spark, or connects to it, as the options say."""
+    """Return a runner that starts Spark, or connects to it, as the options say.
+
+    A Spark that runs in this process already, as in a Databricks job, is used and left running.
+    """
+    if session := running_session():
+        if settings.master or settings.remote or settings.conf:
+            raise refusal(
+                "Spark is already running here, so {master}, {remote} and {conf} can change "
+                "nothing. Leave them out."
+            )
+        return runner_of(session)
     if uses_connect(settings):
         return ConnectRunner.launch(settings)
     hide_pandas()
