@@ -34,6 +34,8 @@ def preview_lines(preview: dict[str, Any]) -> Iterator[str]:
         yield printable(f"{'not read':24}  {unread.file} ({unread.reason})")
     for table, version in preview["tables"].items():
         yield printable(f"The table {table} is read at version {version}.")
+    for dataset, commit in preview["commits"].items():
+        yield printable(f"The dataset {dataset} is read at commit {commit}.")
     for name, count in sorted(files.items()):
         counted = f"{count:,} {name} file{'s' * (count > 1)}"
         yield f"Would read {counted}, {nbytes[name]:,} bytes as stored."

@@ -39,7 +39,8 @@ def build_command(runner: Runner, arguments: BuildArguments) -> dict[str, Any]:
             if _is_needed(f"source {name}", step, encoding.folder):
                 replaces = _replaces(step, arguments)
                 appends = step.action == Action.APPEND or _has_appends(step, encoding.folder)
-                encode_command(runner, replace(encoding, overwrite=replaces, append=appends))
+                encoding = replace(encoding, overwrite=replaces, append=appends)
+                encode_command(runner, encoding, plan.commits)
         if any(step.action != Action.KEEP for step in plan.stages.values()):
             for name in recipe.stages:  # so that a late mistake replaces no earlier stage
                 open_stage(runner, recipe, name, plan.mix_arguments(name))

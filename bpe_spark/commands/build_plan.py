@@ -18,6 +18,7 @@ from bpe_spark.shards.manifest import read_shard_manifest
 from bpe_spark.shards.options import EncodeOptions, MixOptions
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
+from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.identity import identity_differences
 from bpe_spark.storage.manifest import MANIFEST_NAME
 from bpe_spark.tokenizer.options import RuleOverrides
@@ -46,7 +47,10 @@ class BuildPlan:
             for name, source in recipe.sources.items()
             if source.encoding
         }
-        self.sources = {name: _source_step(one) for name, one in self.encodings.items()}
+        self.commits: Commits = {}  # all sources are encoded at these, however long it takes
+        self.sources = {
+            name: _source_step(one, self.commits) for name, one in self.encodings.items()
+        }
         self.stages: dict[str, Step] = {}
         self.plan_stages()
 
@@ -122,10 +126,10 @@ def _is_finished(folder: Location) -> bool:
     return (folder / MANIFEST_NAME).exists()
 
 
-def _source_step(arguments: EncodeArguments) -> Step:
+def _source_step(arguments: EncodeArguments, commits: Commits) -> Step:
     """Plan a source. This lists its files and checks its options, even if it is not there yet."""
     tokenizer, reading = open_encoding(arguments, arguments.folder)
-    source = open_source(InlineRunner(), arguments.input, arguments, reading)
+    source = open_source(InlineRunner(), arguments.input, arguments, reading, commits=commits)
     options = arguments.only(EncodeOptions)
     layout = choose_layout(options, tokenizer, source.options, arguments.folder, None)
     if not _is_finished(arguments.folder):

@@ -31,6 +31,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import holds_output
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.manifest import StoredManifest
 from bpe_spark.storage.output import OutputFolder
 from bpe_spark.tokenizer.chat_templates import chat_settings
@@ -39,9 +40,11 @@ from bpe_spark.tokenizer.tokenizer import Tokenizer
 from bpe_spark.trainers.options import DEFAULT_SPECIAL_TOKEN
 
 
-def encode_command(runner: Runner, arguments: EncodeArguments) -> StoredManifest:
+def encode_command(
+    runner: Runner, arguments: EncodeArguments, commits: Commits | None = None
+) -> StoredManifest:
     tokenizer, reading = open_encoding(arguments, arguments.folder)
-    source = open_source(runner, arguments.input, arguments, reading)
+    source = open_source(runner, arguments.input, arguments, reading, commits=commits)
     destination = open_destination(runner, arguments)
     if arguments.append and holds_output(arguments.folder):
         return append_source(runner, source, tokenizer, destination, arguments)

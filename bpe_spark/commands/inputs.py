@@ -15,6 +15,7 @@ from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location, PathLike
 from bpe_spark.storage.commit import WORK_FOLDER
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.identity import fingerprint
 from bpe_spark.storage.options import OutputOptions, StoreOptions
 from bpe_spark.storage.output import NOTES
@@ -28,10 +29,12 @@ def open_source(
     arguments: OutputOptions,
     reading: ReadOptions,
     split_points: bool = False,
+    commits: Commits | None = None,
 ) -> Source:
     """Open paths or a DataFrame as a source of documents, with its blocklist.
 
-    With `split_points`, one large text may be cut among tasks at safe split points.
+    With `split_points`, one large text may be cut among tasks at safe split points. A command
+    that opens several sources gives each the same `commits`.
     """
     input_key = getattr(arguments, "input_key", None)
     source: Source
@@ -42,7 +45,7 @@ def open_source(
     else:
         paths = list(map(arguments.location, inputs))
         pins = _table_versions_file(arguments, paths)
-        source = Source(paths, reading, split_points=split_points, pins=pins)
+        source = Source(paths, reading, split_points=split_points, pins=pins, commits=commits)
         _check_schemas(source)
     source.id_list = open_blocklist(arguments, reading)
     return source

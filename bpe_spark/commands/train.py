@@ -23,6 +23,7 @@ from bpe_spark.readers.source import Source, reading_identity
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.destination import Destination
+from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.identity import Identity, identity_of
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.manifest import MANIFEST_NAME, StoredManifest
@@ -98,8 +99,10 @@ def weighable_sources(
         # A pattern need match in only one input, so check the patterns against all inputs at once.
         Source(list(map(arguments.location, inputs)), reading)
         reading = replace(reading, trusted_patterns=reading.filters)
+    commits: Commits = {}
     return [
-        open_source(runner, group, arguments, reading, spec.has_split_points) for group in groups
+        open_source(runner, group, arguments, reading, spec.has_split_points, commits)
+        for group in groups
     ]
 
 

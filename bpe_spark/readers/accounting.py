@@ -71,6 +71,7 @@ def reading_record(corpus: Corpus, total: ReadStats) -> InputRecord:
             raise nothing_readable(file.source, str(file.location), unread[str(file.location)])
     return InputRecord(
         tables=corpus.tables,
+        commits=corpus.commits,
         files=sum(str(file.location) not in unread for file in corpus.files),
         **total.counts(),
         rejects_file=REJECTS_NAME if total.rejected else None,
@@ -140,6 +141,7 @@ def add_readings(readings: Sequence[InputRecord]) -> InputRecord:
     return InputRecord(
         **counts,
         tables={name: version for reading in readings for name, version in reading.tables.items()},
+        commits={name: commit for reading in readings for name, commit in reading.commits.items()},
         rejects_file=REJECTS_NAME if counts["rejected"] else None,
         sources={name: totals for reading in readings for name, totals in reading.sources.items()},
         unread=[file for reading in readings for file in reading.unread],

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, cast
 
@@ -62,14 +62,17 @@ class Content:
 
 
 @contextmanager
-def open_content(file: InputFile, options: ReadOptions) -> Iterator[Content]:
+def open_content(
+    file: InputFile, options: ReadOptions, opened: AbstractContextManager[IO[bytes]] | None = None
+) -> Iterator[Content]:
     """Open a file for reading. A format that we do not read raises UnreadableError.
 
     Any other failure, also one while the caller reads, becomes a refusal that names the file.
+    `opened` stands in for `file.open()`.
     """
     location = file.location
     try:
-        with file.open() as stored:
+        with opened or file.open() as stored:
             yield _unwrap(stored, file, options)
     except DamagedError as error:
         raise refusal("Cannot read {}: {}.", location, error.message) from error

@@ -19,6 +19,7 @@ from bpe_spark.readers.source import Source
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import remove_files
+from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.inputs import Inputs
 from bpe_spark.storage.markers import Markers
 
@@ -67,6 +68,10 @@ class FrameSource(Source):
             include=(),
             exclude=(),
         )
+
+    @property
+    def commits(self) -> Commits:
+        return {}
 
     @property
     def id_field(self) -> str | None:

@@ -77,6 +77,8 @@ class InputRecord(_InputTotals, kw_only=True):
     """The counts of each input."""
     unread: list[UnreadFile]
     """The files that were passed over."""
+    commits: dict[str, str] = {}
+    """The commit at which each dataset on the Hugging Face Hub was read."""
 
     @property
     def unread_files(self) -> int:

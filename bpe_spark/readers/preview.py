@@ -1,6 +1,6 @@
 """Report what a command would read, without Spark, from each file's start and a few records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -11,7 +11,7 @@ from bpe_spark.progress import log
 from bpe_spark.readers.accounting import nothing_readable
 from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.content import open_content
-from bpe_spark.readers.detection import UnreadableError
+from bpe_spark.readers.detection import UnreadableError, ending_of_name
 from bpe_spark.readers.discovery.files import Listing
 from bpe_spark.readers.filter.columns import Column, as_strings, is_present, remedy_in
 from bpe_spark.readers.input_record import UnreadFile
@@ -21,10 +21,11 @@ from bpe_spark.readers.sink import RecordSink
 from bpe_spark.readers.splits import InputFile, Segment
 
 _SAMPLED_FILES, _SAMPLED_RECORDS = 64, 1 << 20  # in all, if a field does not turn up sooner
+_OPENED_ON_HUB = 256
 
 
 def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
-    """Return the `files`, `unread` and `tables` of a dry run, or refuse as the job would."""
+    """Return a dry run's `files`, `unread`, `tables` and `commits`, or refuse as the job would."""
 
     def describe(file: InputFile) -> dict[str, Any]:
         try:
@@ -36,8 +37,7 @@ def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
 
     for warning in listing.warnings:
         log.warning(warning)
-    with ThreadPoolExecutor(16) as pool:
-        entries = list(zip(listing.files, pool.map(describe, listing.files), strict=True))
+    entries = list(zip(listing.files, _described(listing.files, describe), strict=True))
     readable = [file for file, entry in entries if "format" in entry]
     readable_sources = {file.source for file in readable}
     for file, entry in entries:
@@ -49,7 +49,32 @@ def preview(listing: Listing, options: ReadOptions) -> dict[str, Any]:
         "files": [entry for _, entry in entries if "format" in entry],
         "unread": [unread.to_json() for unread in listing.unread] + unreadable,
         "tables": listing.tables,
+        "commits": listing.commits,
     }
+
+
+def _described(
+    files: list[InputFile], describe: Callable[[InputFile], dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    """Describe each file. The Hub limits downloads, so there one stands for others like it."""
+    stride = sum(file.location.is_pinned for file in files) // _OPENED_ON_HUB + 1
+    first_like: dict[object, InputFile] = {}
+    examples = [
+        first_like.setdefault((number // stride, file.source, ending), file)
+        if file.location.is_pinned and (ending := ending_of_name(file.location.name))
+        else file
+        for number, file in enumerate(files)
+    ]
+    opened = list(dict.fromkeys(examples))
+    if len(opened) < len(files):
+        log.info(f"Opening {len(opened):,} of the {len(files):,} files, to save the Hub's limit.")
+    with ThreadPoolExecutor(16) as pool:
+        found = dict(zip(opened, pool.map(describe, opened), strict=True))
+    for file, example in zip(files, examples, strict=True):
+        if file is not example and "format" in found[example]:
+            yield found[example] | {"file": str(file.location), "bytes": file.size}
+        else:
+            yield found.get(file) or describe(file)
 
 
 class _FieldFinder(RecordSink):
@@ -76,7 +101,8 @@ def _require_fields(files: list[InputFile], options: ReadOptions) -> None:
     sample, count = files[:: len(files) // _SAMPLED_FILES + 1], 0
     seen_fields = {name for file in files for name in file.folder_fields}
     for file in sample:
-        sink = _FieldFinder(Segment(0, file, file.size), options, lambda _: None, ("source",))
+        segment = Segment(0, file, file.size, is_sample=True)
+        sink = _FieldFinder(segment, options, lambda _: None, ("source",))
         with suppress(UnreadableError):
             for _ in read_segment(sink):
                 seen_fields |= sink.counts.fields

@@ -14,6 +14,7 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.table_parts import TableColumns, paths_to
 from bpe_spark.storage import Location
+from bpe_spark.storage.hub import Commits, pin
 from bpe_spark.storage.identity import Identity, fingerprint
 from bpe_spark.storage.inputs import FileFacts, Inputs
 from bpe_spark.storage.manifest import read_sealed, seal
@@ -26,7 +27,8 @@ class Source:
     """The files of some inputs. They are listed at once, to refuse a bad path before Spark starts.
 
     With `split_points`, one large text may be cut among tasks, which only `count` can use.
-    `pins` is the file in which a stopped run of this command left its tables' versions.
+    `pins` is the file in which a stopped run of this command left its tables' versions and its
+    datasets' commits. A command's sources share `commits`, so that all read a dataset at one.
     """
 
     inputs: Inputs
@@ -39,19 +41,23 @@ class Source:
         *,
         split_points: bool = False,
         pins: Location | None = None,
+        commits: Commits | None = None,
     ) -> None:
-        pinned = read_sealed(pins)["tables"] if pins and pins.exists() else {}
-        for table, version in pinned.items():
-            resuming = f"Going on with version {version} of {table}, as the stopped run did"
+        stopped = read_sealed(pins) if pins and pins.exists() else {}
+        tables, commits = stopped.get("tables", {}), {} if commits is None else commits
+        for name, version in (tables | stopped.get("commits", {})).items():
+            resuming = f"Going on with version {version} of {name}, as the stopped run did"
             log.info(f"{resuming}. To read the latest, delete {pins}.")
-        self.paths, self.options = paths, options
+        commits |= stopped.get("commits", {})
+        self.paths, self.options = [pin(path, commits) for path in paths], options
         self._split_points = split_points and options.may_stream
-        self._set_listing(list_files(paths, options, pinned), {})
+        self._set_listing(list_files(self.paths, options, tables), {})
         for warning in self._listing.warnings:
             log.warning(warning)
-        if pins and self._listing.tables:
-            versions = json.dumps(seal({"version": 1, "tables": self._listing.tables})).encode()
-            self.inputs = replace(self.inputs, notes={pins: versions})
+        versions = {"tables": self._listing.tables, "commits": self.commits}
+        if pins and any(versions.values()):
+            note = json.dumps(seal({"version": 1, **versions})).encode()
+            self.inputs = replace(self.inputs, notes={pins: note})
 
     def joined(self, others: Sequence["Source"]) -> "Source":
         """Join sources into one that keeps documents whole, and tables at the same versions."""
@@ -87,6 +93,10 @@ class Source:
     @property
     def tables(self) -> list[str]:
         return list(self._listing.tables)
+
+    @property
+    def commits(self) -> Commits:
+        return self._listing.commits
 
     def _set_listing(self, listing: Listing, notes: dict[Location, bytes]) -> None:
         schema_of = cache(partial(_schema_fingerprint, self.options))

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Protocol
 from urllib.parse import unquote
 
@@ -47,7 +47,7 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the file, and fail if it has changed since it was listed."""
-        with self.location.open(is_read_whole=self.size <= _SMALL_BYTES) as stored:
+        with self.location.open(is_read_whole=self.size <= _SMALL_BYTES, size=self.size) as stored:
             self._require_unchanged(stored)
             yield stored
             if self.location.is_local and not stored.closed:  # it can change while it is open
@@ -77,6 +77,7 @@ class Segment:
     nbytes: int
     start: int = 0
     end: int | None = None
+    is_sample: bool = False  # whether only its start will be read, so little is fetched ahead
 
     @property
     def is_whole(self) -> bool:
@@ -105,6 +106,10 @@ class InputSplit:
     def nbytes(self) -> int:
         """Count the stored bytes, before decompression."""
         return sum(segment.nbytes for segment in self.segments)
+
+    def as_sample(self) -> "InputSplit":
+        """Return the split for reading only its start. A dropper would need all of it."""
+        return InputSplit(self.index, tuple(replace(s, is_sample=True) for s in self.segments))
 
 
 def _folder_fields(file: Location) -> dict[str, str | None]:

@@ -39,6 +39,7 @@ from bpe_spark.shards.publish import ReadyShards
 from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import WORK_FOLDER, add_to
+from bpe_spark.storage.hub import pin
 from bpe_spark.storage.identity import Identity, identity_differences
 from bpe_spark.storage.inputs import INPUTS_NAME, change_of
 from bpe_spark.storage.manifest import (
@@ -154,7 +155,7 @@ class AppendTarget:
                 "it has no list of its files, since a DataFrame or release 0.1 made it"
             )
         listed = {facts.file: facts for facts in source.inputs.files}
-        tables = tuple(f"{table}/" for table in source.tables)
+        tables, commits = tuple(f"{table}/" for table in source.tables), dict(source.commits)
         for before in self.folder.inputs:
             now = listed.get(before.file)
             if now is None and before.file.startswith(tables):
@@ -162,7 +163,7 @@ class AppendTarget:
                     f"{before.file} is no longer in its table, whose new files may hold its rows"
                 )
             if now is None:  # it is not among this run's inputs
-                if not (entry := entry_at(store.location(before.file))):
+                if not (entry := entry_at(pin(store.location(before.file), commits))):
                     raise self._cannot_append(f"{before.file} is gone")
                 now = before.found_alone(entry.size, entry.version)
             is_same_file = (now.bytes, now.version) == (before.bytes, before.version)
@@ -172,8 +173,11 @@ class AppendTarget:
     def without_known_files(self, runner: Runner, source: Source, store: StoreOptions) -> Source:
         """Return the source without the files that the folder has, by the same path or another."""
         known = self.folder.inputs
-        names = {facts.file for facts in known}
-        old = [InputFile(store.location(facts.file), facts.bytes, facts.source) for facts in known]
+        names, commits = {facts.file for facts in known}, dict(source.commits)
+        old = [
+            InputFile(pin(store.location(facts.file), commits), facts.bytes, facts.source)
+            for facts in known
+        ]
         new = source.without(names, {}).files
         repeats = find_repeats(old, new, runner.map) if new else {}
         if repeats:
@@ -348,6 +352,7 @@ def _add_manifests(old: EncodeManifest, added: EncodeManifest) -> EncodeManifest
     total = restored(_add_json(old.to_json(), counts), EncodeManifest)
     total.shards.sort(key=lambda shard: shard.split)
     total.input.tables = old.input.tables | added.input.tables  # versions do not add up
+    total.input.commits = old.input.commits | added.input.commits
     return total
 
 

@@ -71,7 +71,7 @@ class Sampler:
 
     def read(self, split: InputSplit, _: object = None) -> Iterator[tuple[str, Batch]]:
         """Yield the sample's encoded batches, as `SplitEncoder.read` does, and note its rates."""
-        split = replace(split, dropper=None)  # which would need the whole split
+        split = split.as_sample()
         counts, sinks = EncodeCounts(), deque[RecordSink]()
         documents, tokens, stored_bytes, scale = 0.0, 0.0, float(split.nbytes), 1.0
 

@@ -3,12 +3,15 @@
 Start with `location.py` for a file, and with `output.py` for an output folder.
 
     location      a path on any fsspec store, with retries and atomic writes
+    retries       retries a request, and waits out a rate limit
+    hub           pins a dataset on the Hugging Face Hub to a commit
+    hub_client    makes the requests for such a dataset
     local         syncs local files to disk
     remote        reads ahead in remote files, and copies Azure blobs
     scopes        decides which store gets each storage option
     options       the flags for storage and for the output folder
     walk, globs   find the files below a folder or a glob
-    row_groups    reads a Parquet row group, and checks that no rows are missing
+    row_groups    fetches and reads Parquet row groups, and checks that no rows are missing
 
     output        claims, resumes and finishes an output folder
     destination   where a command writes, and the record of an unfinished run

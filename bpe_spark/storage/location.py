@@ -17,7 +17,8 @@ from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.local import local_file
-from bpe_spark.storage.remote import AZURE_PROTOCOLS, RemoteReader, copy_azure_blob
+from bpe_spark.storage.remote import AZURE_PROTOCOLS, RemoteFile, RemoteReader, copy_azure_blob
+from bpe_spark.storage.retries import retried
 from bpe_spark.storage.scopes import StorageOptions, option_example, options_for, scoped
 
 PathLike = str | os.PathLike[str]
@@ -81,6 +82,11 @@ class Location:
     @property
     def is_object_store(self) -> bool:
         return self.protocol in _OBJECT_STORES
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it is read at a commit, so that it cannot change (`hub.py`)."""
+        return False
 
     @property
     def _hides_failures(self) -> bool:
@@ -177,16 +183,24 @@ class Location:
         return read
 
     @contextmanager
-    def open(self, *, is_read_whole: bool = False) -> Iterator[IO[bytes]]:
-        """Open the file for reading and seeking. `is_read_whole` fetches further ahead."""
+    def open(self, *, is_read_whole: bool = False, size: int | None = None) -> Iterator[IO[bytes]]:
+        """Open the file for reading and seeking. `is_read_whole` fetches further ahead.
+
+        `size` is the file's in a listing, which saves a request if the file is pinned.
+        """
         if self.is_local:
             with self.attempt("read", lambda: Path(self.url).open("rb")) as file:
                 yield file
         else:
-            with self.attempt("read", lambda: self.fs.open(self.path, cache_type="none")) as remote:
+            with self._open_remote(size) as remote:
                 yield io.BufferedReader(
                     RemoteReader(remote, partial(self.attempt, "read"), is_read_whole)
                 )
+
+    @contextmanager
+    def _open_remote(self, size: int | None) -> Iterator[RemoteFile]:
+        with self.attempt("read", lambda: self.fs.open(self.path, cache_type="none")) as file:
+            yield self.attempt("read", lambda: RemoteFile.of(file))
 
     def write_bytes(self, data: bytes) -> None:
         def write() -> None:
@@ -266,7 +280,7 @@ class Location:
     def attempt(self, verb: str, action: Callable[[], Result]) -> Result:
         """Run a request, retry it on a remote store, and turn a failure into a `BpeSparkError`."""
         try:
-            return action() if self.is_local else _retrying()(action)
+            return action() if self.is_local else retried(action, self)
         except BpeSparkError:
             raise
         except Exception as error:  # each store's client raises different exceptions
@@ -282,7 +296,8 @@ class Location:
             remedy = "Free some space and run the same command again; it resumes."
         elif not self.is_local:
             remedy = Message("Check the address and {storage_options}, then run it again.")
-            if not options_for(store := self.url.rpartition("::")[2], self.options):
+            store = self.url.rpartition("::")[2]
+            if not (self.is_pinned or options_for(store, self.options)):
                 example = option_example(store.partition(":")[0], "token")
                 remedy = Message("{} It got no options. Name the store, as in {}.", remedy, example)
         return refusal("Cannot {} {}: {}. {}", verb, self, self._masked(cause).rstrip("."), remedy)
@@ -372,18 +387,6 @@ def _is_native_hdfs(protocol: str) -> bool:
 
 def _with_slashes(url: re.Match[str]) -> str:
     return f"{url[1]}://" if url[1] in _OBJECT_STORES else f"{url[1]}:///"
-
-
-def _retrying() -> Any:
-    import tenacity
-
-    final = (BpeSparkError, FileNotFoundError, PermissionError, KeyboardInterrupt, SystemExit)
-    return tenacity.Retrying(
-        stop=tenacity.stop_after_attempt(4),
-        wait=tenacity.wait_exponential(0.2, exp_base=4),
-        retry=tenacity.retry_if_not_exception_type(final),
-        reraise=True,
-    )
 
 
 def _secrets(options: StorageOptions) -> Iterator[str]:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bpe_spark.errors import refusal
 from bpe_spark.options import Option, Options, a_path, tuning
 from bpe_spark.storage.location import Location, PathLike
-from bpe_spark.storage.scopes import StorageOptions, scoped
+from bpe_spark.storage.scopes import HUB, StorageOptions, scoped
 
 _SOURCE_BEFORE_URL = re.compile(r"^[^=]*=(?=[\w:]+:/)")
 
@@ -53,4 +54,11 @@ class OutputOptions(StoreOptions):
 
     @property
     def folder(self) -> Location:
-        return self.location(self.output)
+        folder = self.location(self.output)
+        if folder.protocol == HUB:
+            raise refusal(
+                "Cannot write to {}: a job moves and replaces files too often for the Hugging Face "
+                "Hub. Give {output} a folder on another store, and copy it with `hf upload`.",
+                folder,
+            )
+        return folder

@@ -1,12 +1,16 @@
-"""Read a row group of a Parquet file, and check that no rows are missing."""
+"""Read the row groups of a Parquet file: in few requests, and with no rows missing."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Sequence
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 
+from bpe_spark.storage.remote import Span, remote_reader
+
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
+
+_LONGEST_GAP = 32 << 20  # bytes of other columns that are fetched to save a request
 
 
 def read_row_group(
@@ -19,3 +23,50 @@ def read_row_group(
         yield batch
     if rows_read != expected:
         raise pa.ArrowInvalid(f"row group {group + 1} has {rows_read:,} of its {expected:,} rows")
+
+
+def fetched_ahead(
+    stored: IO[bytes], footer: "pq.FileMetaData", groups: range, columns: Collection[str]
+) -> Iterator[int]:
+    """Yield each row group once a remote file's reader expects these columns of it.
+
+    Neighbouring groups share a request while they fit in the reader's memory.
+    """
+    if not (reader := remote_reader(stored)):
+        yield from groups
+        return
+    prefixes = tuple(f"{column}." for column in columns)
+    paths = (footer.schema.column(index).path for index in range(footer.num_columns))
+    wanted = [index for index, path in enumerate(paths) if f"{path}.".startswith(prefixes)]
+    run: list[int] = []
+    spans: list[Span] = []
+    for group in groups:
+        chunks = [_span_of(footer.row_group(group).column(index)) for index in wanted]
+        joined = _joined([*spans, *chunks], reader.most_bytes)
+        if run and sum(end - start for start, end in joined) > reader.most_bytes:
+            reader.expect(spans)
+            yield from run
+            run, joined = [], _joined(chunks, reader.most_bytes)
+        run, spans = [*run, group], joined
+    reader.expect(spans)
+    yield from run
+
+
+def _span_of(chunk: "pq.ColumnChunkMetaData") -> Span:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _joined(spans: list[Span], most_bytes: int) -> list[Span]:
+    """Join spans that lie close, while one request can fetch the result.
+
+    >>> _joined([(0, 10), (12, 20), (22, 40)], 30)
+    [(0, 20), (22, 40)]
+    """
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start - joined[-1][1] <= _LONGEST_GAP and end - joined[-1][0] <= most_bytes:
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        else:
+            joined.append((start, end))
+    return joined

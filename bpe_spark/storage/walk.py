@@ -150,7 +150,9 @@ def has_version(location: Location, stored: Any, version: str) -> bool:
     """Say whether a file that `location.open` gave has this modification time or entity tag."""
     if location.is_local:
         return str(os.fstat(stored.fileno()).st_mtime_ns) == version
-    if stored.raw.details and _remote_entry(stored.raw.details).version == version:
+    if location.is_pinned:
+        return True
+    if (details := stored.raw.file.details()) and _remote_entry(details).version == version:
         return True
     # Some stores format a version differently for one file and in a listing.
     if (entry := entry_at(location)) and entry.version == version:

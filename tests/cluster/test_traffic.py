@@ -13,6 +13,11 @@ from bpe_spark.arrays import Texts
 from bpe_spark.commands.arguments import EncodeArguments, MixArguments
 from bpe_spark.commands.encode import encode_command
 from bpe_spark.commands.mix import mix_command
+from bpe_spark.readers.discovery.files import list_files
+from bpe_spark.readers.discovery.plan import plan_corpus
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.read import read_split
+from bpe_spark.readers.stats import ReadStats
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import remove_files
@@ -78,6 +83,20 @@ def test_encode_and_mix_fetch_what_they_need(store, folder, tmp_path, kind):
         MixArguments(shards=options["output"], **options | {"output": tmp_path / "mix"}),
     )
     assert fetched(store, ".bin") < 2.1 * nbytes  # once for the checksums
+
+
+def test_small_row_groups_among_other_columns_share_requests(store, folder, tmp_path):
+    rng = random.Random(0)
+    columns = {name: [rng.randbytes(500).hex() for _ in range(6000)] for name in ("text", "html")}
+    pq.write_table(pa.table(columns), tmp_path / "a", row_group_size=50)
+    (folder / "corpus.parquet").write_bytes((tmp_path / "a").read_bytes())
+    options = ReadOptions()
+    splits = plan_corpus(list_files([folder], options, {}), options).splits
+    store.reset()
+    batches = [batch for split in splits for batch in read_split(split, options, ReadStats())]
+    assert sum(map(len, batches)) == 6000
+    # One for each input split, after the file's details, its head and its footer in two parts.
+    assert len(splits) > 4 and len(store.requests) == 4 + len(splits)
 
 
 def test_many_files_go_in_few_requests(store, folder):

@@ -18,6 +18,7 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
+from bpe_spark.storage.hub import Commits, commit_of, pin
 from bpe_spark.storage.walk import Entry, Walk, entry_at
 
 Versions = dict[str, int]  # of tables, by their location
@@ -31,6 +32,7 @@ class Listing:
     files: list[InputFile] = field(default_factory=list)
     unread: list[UnreadFile] = field(default_factory=list)
     tables: Versions = field(default_factory=dict)
+    commits: Commits = field(default_factory=dict)
     links: list[Location] = field(default_factory=list)  # the targets of links in the inputs
     warnings: list[Message] = field(default_factory=list)
     packed_patterns: list[str] = field(default_factory=list)  # of `exclude`, for tasks to match
@@ -53,6 +55,9 @@ def list_files(paths: Sequence[Location], options: ReadOptions, pinned: Versions
         raise refusal("There is no input. Give {input} a file, a folder or a glob.")
     lister = _Lister(paths, options, pinned)
     listing = lister.listing
+    for path in paths:
+        listing.commits |= commit_of(path)
+    paths = [pin(path, listing.commits) for path in paths]
     by_real_url: dict[str, _Listed] = {}
     named: set[Location] = set()
     for path in paths:
@@ -95,7 +100,7 @@ class _Lister:
             self._filters.includes(path.name)  # a pattern that fits a named file is not mistyped
             file = InputFile(path, entry.size, source, entry.version, named=True)
             if not path.is_local:
-                return [_Listed(file, path.url, is_link=False)]
+                return [_Listed(file, path.real_url if path.is_pinned else path.url, is_link=False)]
             real_url = f"{path.parent.real_url.rstrip('/')}/{path.name}"
             return [_Listed(file, real_url, Path(path.url).is_symlink())]
         elif listed := self._list_folder(path, source):

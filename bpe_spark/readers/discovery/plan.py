@@ -22,6 +22,7 @@ from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.registry import INPUT_FORMATS
 from bpe_spark.readers.splits import InputFile, InputSplit, Segment
+from bpe_spark.storage.hub import Commits
 
 _TARGET_SPLITS = 32
 _MIN_SPLIT_BYTES, MOST_SPLIT_BYTES = 4 << 20, 128 << 20
@@ -39,6 +40,7 @@ class Corpus:
     unread: list[UnreadFile]
     tables: dict[str, int] = field(default_factory=dict)  # the version that each is read at
     packed_patterns: Sequence[str] = ()  # of `exclude`, which some archive's member must match
+    commits: Commits = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
@@ -72,20 +74,25 @@ def plan_corpus(
     target = split_bytes or max(
         min(total // _TARGET_SPLITS, most_split_bytes, MOST_SPLIT_BYTES), _MIN_SPLIT_BYTES
     )
-    wholes = [Segment(index, file, file.size) for index, file in enumerate(files)]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        cuts = {
-            whole.file: pool.submit(_cut, whole, count, options, split_points)
-            for whole, ratio in zip(wholes, ratios, strict=True)
-            if ratio != _COMPRESSION_RATIO and (count := round(whole.nbytes * ratio / target)) > 1
-        }
-    segments = chain.from_iterable(
-        cuts[whole.file].result() if whole.file in cuts else [whole] for whole in wholes
-    )
+    counts = {
+        index: count
+        for index, (file, ratio) in enumerate(zip(files, ratios, strict=True))
+        if ratio != _COMPRESSION_RATIO and (count := round(file.size * ratio / target)) > 1
+    }
+
+    def whole(index: int) -> Segment:
+        return Segment(index, files[index], files[index].size)
+
+    with ThreadPoolExecutor(_THREADS) as pool:  # a failure in its `map` cancels the rest
+        cut = pool.map(lambda i: _cut(whole(i), counts[i], options, split_points), counts)
+        cuts = dict(zip(counts, cut, strict=True))
+    segments = chain.from_iterable(cuts.get(index) or [whole(index)] for index in range(len(files)))
     splits = [
         InputSplit(index, group) for index, group in enumerate(_pack(segments, ratios, target))
     ]
-    return Corpus(files, splits, listing.unread, listing.tables, listing.packed_patterns)
+    return Corpus(
+        files, splits, listing.unread, listing.tables, listing.packed_patterns, listing.commits
+    )
 
 
 def _expansion(name: str) -> int:

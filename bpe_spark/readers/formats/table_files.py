@@ -17,7 +17,7 @@ from bpe_spark.readers.content import Content
 from bpe_spark.readers.rebatch import gathered, in_sizes
 from bpe_spark.readers.splits import Segment
 from bpe_spark.readers.streams import DamagedError
-from bpe_spark.storage.row_groups import read_row_group
+from bpe_spark.storage.row_groups import fetched_ahead, read_row_group
 
 _MAX_PARQUET_ROWS = 4096
 _MAX_PREFIXED_ROWS = 64  # a prefixed value may repeat all of the last, whatever the footer says
@@ -70,7 +70,8 @@ class ParquetTable:
             for index, column in enumerate(self._file.schema)
             if column.path in by_column
         }
-        for group in range(self._file.num_row_groups)[start:end]:
+        groups = range(self._file.num_row_groups)[start:end]
+        for group in fetched_ahead(self._stored, self._file.metadata, groups, by_column):
             metadata = self._file.metadata.row_group(group)
             rows = self._batch_bytes * metadata.num_rows // max(metadata.total_byte_size, 1)
             rows = max(min(rows, _MAX_PARQUET_ROWS), 1)

@@ -1,0 +1,68 @@
+"""Open a segment's file so that a remote store gets few requests.
+
+A file that fits in memory is fetched at once. In a larger one, the reader is told which bytes will
+be read: here for a stream, and in `formats/table_files.py` for Parquet.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, NamedTuple
+
+from bpe_spark.readers.content import Content
+from bpe_spark.readers.registry import ARCHIVES
+from bpe_spark.readers.splits import InputFile, Segment
+from bpe_spark.storage.remote import MOST_EXPECTED_BYTES, remote_reader
+
+_SAMPLE_BYTES = 2 << 20
+
+
+class _OpenFile(NamedTuple):
+    input: InputFile
+    next_start: int | None
+    stored: IO[bytes]
+    stack: ExitStack
+
+
+# A task often goes on to a file's next segment, and then needs no new head, footer or version.
+_left_open: dict[tuple[int, int], _OpenFile] = {}  # by process and thread
+
+
+@contextmanager
+def open_segment(segment: Segment) -> Iterator[IO[bytes]]:
+    """Open the segment's file, or go on in it if this thread has just read the segment before."""
+    file, owner = segment.input, (os.getpid(), threading.get_ident())
+    with ExitStack() as stack:
+        last = _left_open.pop(owner, None)
+        if last and _continues(segment, last):
+            stack.push(last.stack)
+            stored = last.stored
+            stored.seek(0)
+        else:
+            if last:
+                last.stack.close()
+            stored = stack.enter_context(file.open())
+        if reader := remote_reader(stored):
+            reader.most_bytes = _SAMPLE_BYTES if segment.is_sample else MOST_EXPECTED_BYTES
+            if segment.is_whole and file.size <= reader.most_bytes:
+                reader.expect([(0, file.size)])
+        yield stored
+        if reader and segment.end is not None and not segment.is_sample:
+            reader.expect([])
+            _left_open[owner] = _OpenFile(file, segment.end, stored, stack.pop_all())
+
+
+def _continues(segment: Segment, last: _OpenFile) -> bool:
+    is_next = (segment.input, segment.start) == (last.input, last.next_start)
+    return is_next and segment.input.location.options == last.input.location.options
+
+
+def expect_stream(segment: Segment, content: Content) -> None:
+    """Have the segment's bytes fetched in large pieces, if its format is read from start to end."""
+    if not (reader := remote_reader(content.stored)):
+        return
+    # Parquet and archives are read out of order, and a table's segments do not count bytes.
+    is_cut_table = content.format == "arrow" and not segment.is_whole
+    if not content.is_plain or not (is_cut_table or content.format in ("parquet", *ARCHIVES)):
+        reader.expect([(segment.start, segment.end or segment.input.size)])

@@ -1,0 +1,93 @@
+"""The ranges that are fetched of a remote file, with the reader's memory scaled down to 1 MiB."""
+
+import gzip
+import io
+import random
+import uuid
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bpe_spark.readers.options import ReadOptions
+from bpe_spark.readers.read import read_split
+from bpe_spark.readers.stats import ReadStats
+from bpe_spark.storage import Location
+from bpe_spark.storage.remote import RemoteFile
+from bpe_spark.wordcount.driver import _runs
+from tests.readers.reading import jsonl, read
+
+MOST = 1 << 20
+RNG = random.Random(0)
+TEXTS = [RNG.randbytes(500).hex() for _ in range(6000)]
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The size of each range."""
+    sizes, wrap = [], RemoteFile.of
+
+    def recorded(file):
+        remote = wrap(file)
+        return remote._replace(read=lambda a, b: sizes.append(b - a) or remote.read(a, b))
+
+    monkeypatch.setattr(RemoteFile, "of", recorded)
+    monkeypatch.setattr("bpe_spark.readers.fetching.MOST_EXPECTED_BYTES", MOST)
+    monkeypatch.setattr("bpe_spark.readers.fetching._SAMPLE_BYTES", MOST // 4)
+    monkeypatch.setattr("bpe_spark.storage.row_groups._LONGEST_GAP", MOST // 3)
+    return sizes
+
+
+@pytest.fixture
+def upload():
+    folder = Location.of(f"memory:///{uuid.uuid4().hex}")
+
+    def upload(name, data):
+        (folder / name).write_bytes(data)
+        return folder / name
+
+    yield upload
+    folder.remove_all(folder.files())
+
+
+def table(rows, **columns):
+    file, ids = io.BytesIO(), list(map(str, range(len(TEXTS))))
+    pq.write_table(pa.table({**columns, "id": ids}), file, rows, use_dictionary=False)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("rows", "share"), [(20, 1.02), (2000, 0.55), (6000, 0.65)])
+@pytest.mark.parametrize("field", ["text", "doc.body"])
+def test_parquet_comes_in_large_ranges_that_fit_in_memory(fetched, upload, rows, share, field):
+    column = TEXTS if field == "text" else [{"body": text} for text in TEXTS]
+    data = table(rows, **{field.partition(".")[0]: column}, html=TEXTS[::-1])
+    result = read(upload("a.parquet", data), split_bytes=1 << 30, text_field=field)
+    assert (result.texts, result.ids[-1]) == (TEXTS, "5999")
+    assert max(fetched) <= MOST and sum(fetched) < share * len(data)
+    assert len(fetched) < 4 + 2 * sum(fetched) / MOST
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.jsonl", bytes), ("a.jsonl.gz", gzip.compress)])
+def test_a_stream_is_fetched_once_in_large_ranges(fetched, upload, name, pack):
+    data = pack(jsonl(TEXTS * 2))
+    assert read(upload(name, data), split_bytes=4 << 20).texts == TEXTS * 2
+    assert max(fetched) <= MOST and sum(fetched) < 1.05 * len(data)
+    assert len(fetched) < 2 + 1.6 * len(data) / MOST  # the head, and a search for each cut
+
+
+def test_a_small_file_takes_one_request(fetched, upload):
+    assert len(read(upload("a.parquet", table(100, text=["a"] * 6000))).texts) == 6000
+    assert len(fetched) == 1
+
+
+def test_a_sample_fetches_little(fetched, upload):
+    file = upload("a.parquet", table(100, text=TEXTS))
+    (split,) = read(file, split_bytes=1 << 30).corpus.splits
+    fetched.clear()
+    next(read_split(split.as_sample(), ReadOptions(), ReadStats()))
+    assert sum(fetched) < MOST / 2
+
+
+def test_a_task_of_count_gets_neighbouring_splits(upload):
+    splits = read(upload("a.jsonl", jsonl(TEXTS)), split_bytes=MOST).corpus.splits
+    assert _runs(splits, 6 * MOST, slots=2) == [splits[:3], splits[3:]]
