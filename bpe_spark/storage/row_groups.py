@@ -1,5 +1,6 @@
 """Read the row groups of a Parquet file: in few requests, and with no rows missing."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO, TYPE_CHECKING
 
@@ -42,10 +43,11 @@ def fetched_ahead(
     spans: list[Span] = []
     for group in groups:
         chunks = [_span_of(footer.row_group(group).column(index)) for index in wanted]
-        joined = _joined([*spans, *chunks], reader.most_bytes)
-        if run and sum(end - start for start, end in joined) > reader.most_bytes:
-            reader.expect(spans)
-            yield from run
+        joined = _joined([*spans, *chunks])
+        if sum(end - start for start, end in joined) > reader.most_bytes:
+            if run:
+                reader.expect(spans)
+                yield from run
             run, joined = [], _joined(chunks, reader.most_bytes)
         run, spans = [*run, group], joined
     reader.expect(spans)
@@ -57,8 +59,8 @@ def _span_of(chunk: "pq.ColumnChunkMetaData") -> Span:
     return start, start + chunk.total_compressed_size
 
 
-def _joined(spans: list[Span], most_bytes: int) -> list[Span]:
-    """Join spans that lie close, while one request can fetch the result.
+def _joined(spans: list[Span], most_bytes: float = math.inf) -> list[Span]:
+    """Join spans that lie close, while the result has at most `most_bytes`.
 
     >>> _joined([(0, 10), (12, 20), (22, 40)], 30)
     [(0, 20), (22, 40)]

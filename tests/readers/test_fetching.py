@@ -52,7 +52,9 @@ def upload():
 
 def table(rows, **columns):
     file, ids = io.BytesIO(), list(map(str, range(len(TEXTS))))
-    pq.write_table(pa.table({**columns, "id": ids}), file, rows, use_dictionary=False)
+    pq.write_table(
+        pa.table({**columns, "id": ids}), file, rows, use_dictionary=False, write_statistics=False
+    )
     return file.getvalue()
 
 
@@ -64,7 +66,7 @@ def test_parquet_comes_in_large_ranges_that_fit_in_memory(fetched, upload, rows,
     result = read(upload("a.parquet", data), split_bytes=1 << 30, text_field=field)
     assert (result.texts, result.ids[-1]) == (TEXTS, "5999")
     assert max(fetched) <= MOST and sum(fetched) < share * len(data)
-    assert len(fetched) < 4 + 2 * sum(fetched) / MOST
+    assert len(fetched) < 4 + 1.5 * sum(fetched) / MOST
 
 
 @pytest.mark.parametrize(("name", "pack"), [("a.jsonl", bytes), ("a.jsonl.gz", gzip.compress)])
@@ -72,7 +74,7 @@ def test_a_stream_is_fetched_once_in_large_ranges(fetched, upload, name, pack):
     data = pack(jsonl(TEXTS * 2))
     assert read(upload(name, data), split_bytes=4 << 20).texts == TEXTS * 2
     assert max(fetched) <= MOST and sum(fetched) < 1.05 * len(data)
-    assert len(fetched) < 2 + 1.6 * len(data) / MOST  # the head, and a search for each cut
+    assert len(fetched) < 2 * len(data) / MOST  # with the head, and a search for each cut
 
 
 def test_a_small_file_takes_one_request(fetched, upload):

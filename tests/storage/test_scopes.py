@@ -118,7 +118,8 @@ def test_a_secret_goes_only_where_it_was_meant(seen, tmp_path, job):
 
     assert reached("s3://b", "hf://b", SECRET) == {("s3", "hunter2")}
     assert reached("s3://b", "gs://b", {"s3a.token": "A"}) == {("s3", "A")}
-    assert reached("gs://b", "hf://b", {"hf.token": "A"}) == {("hf", "A")}
+    if job not in (convert, estimator):  # they write to `one`, which the Hub cannot be
+        assert reached("hf://b", "gs://b", {"hf.token": "A"}) == {("hf", "A")}
     assert ("gcs", "hunter2") in reached("gcs://b", "gs://c", SECRET)
     for one, other, spelling in [
         ("s3://b", "gs://b", "s3.token"),
