@@ -118,7 +118,8 @@ def _bridge(folder: ShardFolder, splits: Splits) -> Iterator[str]:
 
 
 def _index(folder: ShardFolder, _: Splits) -> Iterator[str]:
-    flags = f"--shards {shlex.quote(str(folder.location))} --format megatron --output copy"
+    format = "parquet" if folder.layout.has_mask else "megatron"
+    flags = f"--shards {shlex.quote(str(folder.location))} --format {format} --output copy"
     yield f"It holds no tokens, so keep its sources. For another loader: bpe-spark mix {flags}"
 
 

@@ -2,12 +2,14 @@
 
 import json
 import pickle
+import re
 import shutil
 from dataclasses import replace
 
 import pytest
 
 from bpe_spark import BpeSparkError, ShardReader, Tokenizer
+from bpe_spark.cli.next_steps import tell_how_to_read
 from bpe_spark.shards.verify import verify_shards
 from bpe_spark.storage import Location
 from bpe_spark.tokenizer.models.byte_bpe import AddedToken
@@ -61,6 +63,16 @@ def test_an_index_reads_through_any_format(tmp_path, stored):
 def test_an_index_keeps_masks_and_packing(tmp_path, options):
     chats = source(tmp_path, "chats", 80, validation_fraction=0.1, **ANSWERS)
     require_as_a_copy([chats, source(tmp_path, "web", 50)], tmp_path, tokens=5000, **options)
+
+
+@pytest.mark.parametrize("options", [{}, ANSWERS])
+def test_the_line_that_is_printed_converts_an_index(tmp_path, caplog, options):
+    mix(source(tmp_path, "web", 20, **options), tmp_path / "index", format="index")
+    caplog.set_level("INFO")
+    tell_how_to_read(Location.of(tmp_path / "index"))
+    (format,) = re.findall(r"bpe-spark mix .* --format (\S+)", caplog.text)
+    mix(tmp_path / "index", tmp_path / "copy", format=format)
+    assert traced(tmp_path / "copy", mask=True) == traced(tmp_path / "index", mask=True)
 
 
 def test_an_index_is_a_source_and_converts_in_its_order(tmp_path):
