@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start hundreds of Pythons, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo check test lint release interop bench sparks connect yarn hosts tables llama kills arm
+.PHONY: setup demo check test lint release interop bench sparks connect yarn kubernetes hosts tables llama kills arm
 
 setup: .venv/installed
 	@scripts/ensure_java.sh
@@ -36,7 +36,7 @@ lint: .venv/installed
 
 # Each keeps about one core busy, so two run at a time. The longest go first.
 release: setup
-	$(MAKE) --jobs 2 --keep-going --output-sync kills sparks yarn interop tables connect hosts llama
+	$(MAKE) --jobs 2 --keep-going --output-sync kubernetes kills sparks yarn interop tables connect hosts llama
 
 kills: setup
 	$(BIN)/pytest -q platforms/test_kills.py
@@ -53,6 +53,16 @@ connect: setup
 yarn: setup
 	@scripts/ensure_packages.sh mvn:maven javac:openjdk-17-jdk-headless
 	$(BIN)/pytest -q platforms/test_yarn.py
+
+kubernetes: setup build/kubernetes/programs
+	@scripts/ensure_packages.sh buildah:buildah mmdebstrap:mmdebstrap busybox:busybox-static \
+		containerd:containerd /usr/lib/cni/bridge:containernetworking-plugins \
+		ip:iproute2 nft:nftables tini:tini
+	$(BIN)/python -m platforms.kubernetes $(ARGS)
+
+build/kubernetes/programs:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns
 
 hosts: setup
 	@scripts/ensure_packages.sh ip:iproute2 nft:nftables

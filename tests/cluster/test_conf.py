@@ -13,6 +13,7 @@ PLACES = ("local", "standalone", "yarn", "kubernetes")
 
 def test_every_file_is_covered_here():
     expected = {f"{place}.{kind}" for place in PLACES for kind in ("toml", "properties")}
+    expected.add("kubernetes.yaml")  # `make kubernetes` applies it
     assert {path.name for path in CONF.iterdir()} == expected
 
 
