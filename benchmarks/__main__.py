@@ -16,6 +16,7 @@ from benchmarks import (
     mixing,
     models,
     records,
+    rounds,
     scale,
     training,
     windows,
@@ -51,6 +52,7 @@ SUITES = {
     "packing": mixing.packing,
     "memory": footprint.memory,
     "zipf": scale.zipf,
+    "rounds": rounds.rounds,
     "files": many_files,
     "exactness": training.exactness,
 }
