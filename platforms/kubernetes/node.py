@@ -88,6 +88,8 @@ class Node(ExitStack):
             *(f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"),
             f"--token-auth-file={self._write('tokens.csv', f'{token},admin,0,system:masters')}",
             *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+            "--kubelet-preferred-address-types=InternalIP",
+            *(f"--kubelet-client-certificate={certificate}", f"--kubelet-client-key={key}"),
             *("--service-account-issuer=node", "--service-cluster-ip-range=10.96.0.0/24"),
             "--feature-gates=WatchList=false",  # with an old etcd, spark-submit would never return
         )
@@ -122,6 +124,8 @@ class Node(ExitStack):
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],
             "localStorageCapacityIsolation": False,
+            "authentication": {"x509": {"clientCAFile": str(self.folder / "certificate.pem")}},
+            "authorization": {"mode": "AlwaysAllow"},
             "failSwapOn": False,
             "evictionHard": {"memory.available": "1Mi"},
             "imageGCHighThresholdPercent": 100,

@@ -16,7 +16,7 @@ from tests.cluster.store import KEY, SECRET
 from tests.support import QUICK_JVM, ROOT
 
 _SIDES = ("driver", "executor")
-_SMALL_CLUSTER = {
+SMALL_CLUSTER = {
     "spark.master": f"k8s://https://{API}:443",
     "spark.kubernetes.container.image": IMAGE,
     "spark.executor.instances": 2,
@@ -33,11 +33,15 @@ SMALL_PODS = {
 }
 
 
+def environment_of(node):
+    return {"SPARK_HOME": str(SPARK_HOME), "KUBECONFIG": str(node.kubeconfig)}
+
+
 class Submission:
     def __init__(self, node, job, *flags, properties=SMALL_PODS, file=None):
         self._node, self.driver = node, f"driver-{uuid.uuid4().hex[:8]}"
         self.peaks = Counter()  # the most bytes that each pod was seen to use
-        properties = _SMALL_CLUSTER | properties | {"spark.kubernetes.driver.pod.name": self.driver}
+        properties = SMALL_CLUSTER | properties | {"spark.kubernetes.driver.pod.name": self.driver}
         properties["spark.kubernetes.executor.podNamePrefix"] = self.driver
         self.command = Command(
             [
@@ -47,8 +51,7 @@ class Submission:
                 *("--config", "/etc/bpe-spark/kubernetes.toml", *flags),
             ],
             node.folder / f"{self.driver}.log",
-            SPARK_HOME=str(SPARK_HOME),
-            KUBECONFIG=str(node.kubeconfig),
+            **environment_of(node),
         )
 
     @property

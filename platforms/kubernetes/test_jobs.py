@@ -1,6 +1,7 @@
 """The steps of docs/kubernetes.md on a real node, with S3. Every job gives local mode's bytes."""
 
 import logging
+import os
 import re
 import sys
 import uuid
@@ -13,9 +14,10 @@ import pytest
 import yaml
 
 from bpe_spark.spark.capacity import container_bytes, pod_defaults
-from platforms.kubernetes.node import NODE
-from platforms.kubernetes.submission import SMALL_PODS, Submission
+from platforms.kubernetes.node import NODE, PROGRAMS
+from platforms.kubernetes.submission import SMALL_CLUSTER, SMALL_PODS, Submission, environment_of
 from tests.cluster import job
+from tests.cluster.processes import SPARK_HOME, Command
 from tests.cluster.store import BUCKET, KEY, SECRET, Store
 from tests.support import ROOT, run
 
@@ -72,9 +74,26 @@ def submit(node, store):
     node.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")
 
 
-def test_the_three_jobs(submit, store):
-    for name in ("count_words", "train_tokenizer", "encode_dataset"):
-        assert "Warning" not in submit(name).succeeds()
+def test_the_manuals_loop_stops_at_a_refusal_and_else_runs_the_three_jobs(node, store, tmp_path):
+    (loop,) = re.findall(
+        r"^for job.*?^done", (ROOT / "docs/kubernetes.md").read_text(), re.M | re.S
+    )
+    (tmp_path / "conf").mkdir()
+    changes = "".join(f"{name} {value}\n" for name, value in (SMALL_CLUSTER | SMALL_PODS).items())
+    properties = "conf/kubernetes.properties"
+    (tmp_path / properties).write_text((ROOT / properties).read_text() + changes)
+
+    def follow():
+        path = f"{SPARK_HOME}/bin:{PROGRAMS}:{os.environ['PATH']}"
+        shell = Command(["sh", "-c", loop], tmp_path / "log", PATH=path, **environment_of(node))
+        shell.process.wait(800)
+        assert "Traceback" not in shell.output and SECRET not in shell.output
+        return re.findall(r"^(Error|Warning|Counted|Trained|Encoded)\b", shell.output, re.M)
+
+    store.deny("corpus")
+    assert follow() == ["Error"]
+    store.reset()
+    assert follow() == ["Counted", "Trained", "Encoded"]
     for local in (WORDS, TOKENIZER, SHARDS):
         assert store.read(local.replace("local", "bpe")) == store.read(local)
 
@@ -177,10 +196,8 @@ def test_pods_of_the_default_size_stay_within_their_requests(submit, store, outp
         submission = submit(*arguments, properties={}, file=file)
         requests = submission.requests(pods=3)
         submission.succeeds()
-        print(
-            arguments[0],
-            {pod[15:]: (submission.peaks[pod] >> 20, size >> 20) for pod, size in requests.items()},
-        )
+        for pod, size in requests.items():  # shown with -s, for the manual
+            print(f"{arguments[0]}, {pod}: {submission.peaks[pod] >> 20} of {size >> 20} MiB")
         assert all(0 < submission.peaks[pod] < size for pod, size in requests.items())
         setting = {"spark.master": "k8s://", "spark.kubernetes.memoryOverheadFactor": "0.4"}
         expected = container_bytes((setting | pod_defaults(setting.get)).get)
