@@ -24,7 +24,7 @@ from benchmarks import (
 from benchmarks.chart import draw_speedups
 from benchmarks.corpora import Corpora
 from benchmarks.harness import Bench
-from benchmarks.many_files import many_files
+from benchmarks.many_files import listing, many_files
 from benchmarks.report import DOCS, Table, publish
 
 SUITES = {
@@ -54,6 +54,7 @@ SUITES = {
     "zipf": scale.zipf,
     "rounds": rounds.rounds,
     "files": many_files,
+    "listing": listing,
     "exactness": training.exactness,
 }
 _CHARTED = ("train", "kernel", "job")

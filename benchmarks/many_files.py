@@ -1,9 +1,10 @@
-"""The memory of a plan of very many files."""
+"""The time and the memory of a plan of very many files."""
 
 import shutil
+import sys
 
 from benchmarks.corpora import SEPARATOR
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, measure
 from benchmarks.report import Table, gigabytes
 from benchmarks.vocabularies import gpt2_file
 
@@ -24,4 +25,17 @@ def many_files(bench: Bench) -> Table:
     shutil.rmtree(folder)
     table = Table(["Files", "The driver's Python", "All processes"])
     table.add(f"{_FILES:,}", *map(gigabytes, (run.own_peak_bytes, run.peak_bytes)))
+    return table
+
+
+def listing(_: Bench) -> Table:
+    """The driver's steps for files of 1 MB on a simulated object store, in CPU seconds."""
+    steps = {"list": "List", "record": "Fingerprint", "plan": "Plan", "pickle": "Pickle tasks"}
+    table = Table(["Files", *steps.values(), "In all", "The driver's Python", "Tasks"])
+    for files in (_FILES, 10 * _FILES):
+        facts = measure([sys.executable, "-m", "benchmarks.simulated_listing", files]).facts
+        seconds = [facts["cpu"][step] for step in steps]
+        times = (f"{each:.0f} s" for each in [*seconds, sum(seconds)])
+        sizes = map(gigabytes, (facts["peak_bytes"], facts["task_bytes"]))
+        table.add(f"{facts['files']:,}", *times, *sizes)
     return table

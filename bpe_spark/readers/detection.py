@@ -53,8 +53,10 @@ def compression_of_name(name: str) -> str | None:
 
 
 def format_of_name(name: str) -> str | None:
-    suffixes = [part for part in name.lower().split(".")[1:] if part not in COMPRESSION_SUFFIXES]
-    return _FORMAT_SUFFIXES.get(suffixes[-1]) if suffixes else None
+    stem, dot, suffix = name.lower().rpartition(".")
+    while dot and suffix in COMPRESSION_SUFFIXES:
+        stem, dot, suffix = stem.rpartition(".")
+    return _FORMAT_SUFFIXES.get(suffix) if dot else None
 
 
 def is_script_or_config(name: str) -> bool:

@@ -4,12 +4,13 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote
 
 from bpe_spark.errors import refusal
 from bpe_spark.readers.table_parts import FileInTable
 from bpe_spark.storage import Location
+from bpe_spark.storage.pickling import fields_as_arguments
 from bpe_spark.storage.walk import has_version
 
 if TYPE_CHECKING:
@@ -34,6 +35,14 @@ class InputFile:
     label: str = ""  # stands for its path in messages
     beside_records: bool = False  # if so, a script is skipped and other plain text is refused
     table: FileInTable | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return fields_as_arguments(self)
+
+    def among_records(self) -> "InputFile":
+        """Return a listed file with `beside_records` set, in half the time of `replace`."""
+        location, size, source, version = self.location, self.size, self.source, self.version
+        return InputFile(location, size, source, version, self.named, self.label, True, self.table)
 
     @property
     def can_seek(self) -> bool:
@@ -78,6 +87,9 @@ class Segment:
     start: int = 0
     end: int | None = None
     is_sample: bool = False  # whether only its start will be read, so little is fetched ahead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return fields_as_arguments(self)
 
     @property
     def is_whole(self) -> bool:

@@ -50,7 +50,7 @@ class PinnedFile:
 def stamps_in(folder: Location) -> dict[str, Stamp]:
     """Stamp a folder's files by name. Do so before reading the manifest, so none is newer."""
     walk = Walk(folder, is_hidden=lambda name: name == WORK_FOLDER)
-    return {place.name: _stamp(entry) for place, entry in walk.files}
+    return {name: _stamp(entry) for name, (_, entry) in walk.files.items()}
 
 
 def _stamp(entry: Entry) -> Stamp:

@@ -118,17 +118,17 @@ def _files_under(path: Location) -> Iterator[tuple[Location, Entry]]:
         raise refusal("{} does not exist. Check {input}.", path)
     walk, others = Walk(path, is_hidden=lambda name: name.startswith((".", "_"))), []
     folder = walk.root
-    for place, entry in sorted(walk.files, key=lambda file: file[0].name):
-        if place.name.endswith(_MASKS):
+    for name, (_, entry) in sorted(walk.files.items()):
+        if name.endswith(_MASKS):
             raise refusal(
                 "{} is a loss mask, which cannot be imported. To learn every token, give {input} "
                 "a glob of the token files alone.",
-                folder / place.name,
+                folder / name,
             )
-        if place.name.endswith(_SUFFIXES):
-            yield folder / place.name, entry
-        elif not place.name.endswith(_BESIDE_TOKENS):
-            others.append(place.name)
+        if name.endswith(_SUFFIXES):
+            yield folder / name, entry
+        elif not name.endswith(_BESIDE_TOKENS):
+            others.append(name)
     if others:
         log.info(f"Files in {folder} that are not read: {len(others):,}, such as {others[0]!r}.")
 

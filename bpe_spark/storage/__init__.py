@@ -10,6 +10,7 @@ Start with `location.py` for a file, and with `output.py` for an output folder.
     remote        reads ahead in remote files, and copies Azure blobs
     scopes        decides which store gets each storage option
     options       the flags for storage and for the output folder
+    pickling      pickles locations and the records that hold them quickly
     walk, globs   find the files below a folder or a glob
     row_groups    fetches and reads Parquet row groups, and checks that no rows are missing
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 from bpe_spark.errors import BpeSparkError, refusal
 from bpe_spark.storage.hub_client import Dataset, HubFile
 from bpe_spark.storage.location import Location
 from bpe_spark.storage.remote import RemoteFile
-from bpe_spark.storage.scopes import options_for
+from bpe_spark.storage.scopes import StorageOptions, options_for
 
 Commits = dict[str, str]  # by a dataset's URL with its revision, as `hf://datasets/a/b@main`
 
@@ -28,12 +28,16 @@ _ROOT = re.compile(
 )
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, repr=False)
 class HubLocation(Location):
     """A file or folder in one commit of a dataset. Only `info` and `listing` need the Hub's API."""
 
+    options: StorageOptions = field(compare=False)
     root: str = field(compare=False)  # the start of `url` that names the dataset and the revision
     dataset: Dataset = field(compare=False)
+
+    def at(self, url: str) -> Self:
+        return type(self)(url, self.options, self.root, self.dataset)
 
     @property
     def is_pinned(self) -> bool:
@@ -103,7 +107,7 @@ def pin(location: Location, commits: Commits) -> Location:
         form = f"{_DATASETS}/OWNER/NAME[@REVISION][/PATH]"
         raise BpeSparkError(f"{location} names no dataset. Write {form}, with a glob only in PATH.")
     dataset = _dataset_of(location, root["name"], unquote(root["revision"] or "main"))
-    pinned = HubLocation(location.url, location.options, root=root[0], dataset=dataset)
+    pinned = HubLocation(location.url, location.options, root[0], dataset)
     if (key := _key(root)) not in commits:
         commits[key] = pinned.attempt("read", dataset.commit)
     return replace(pinned, dataset=replace(dataset, revision=commits[key]))

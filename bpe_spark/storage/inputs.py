@@ -4,9 +4,10 @@ import gzip
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from json.encoder import encode_basestring_ascii as quoted
 from typing import NamedTuple
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
@@ -16,6 +17,7 @@ from bpe_spark.storage.location import Location
 
 INPUTS_NAME = "_inputs.jsonl.gz"
 _IN_TABLE = " in a table: "
+_CHUNK_FILES = 10_000
 _MOST_NAMED_FILES = 3  # in a message, for each kind of change
 
 
@@ -66,9 +68,15 @@ class Inputs:
         files = [Location(file) for file in first.values()] or self.paths
         return [file for file in files if file.is_local]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps([file[:4] for file in self.files]).encode()).hexdigest()
+        """Hash the files' facts as one JSON array, which is too large to hold."""
+        digest = hashlib.sha256(b"[")
+        for number, files in enumerate(self._chunks()):
+            items = json.dumps([file[:4] for file in files])[1:-1]
+            digest.update(f"{', ' * bool(number)}{items}".encode())
+        digest.update(b"]")
+        return digest.hexdigest()
 
     @property
     def schemas(self) -> str | None:
@@ -78,8 +86,14 @@ class Inputs:
 
     @cached_property
     def stored(self) -> bytes:
-        lines = "".join(json.dumps(file._asdict()) + "\n" for file in self.files)
-        return gzip.compress(lines.encode(), 6, mtime=0)
+        packer = zlib.compressobj(6, wbits=zlib.MAX_WBITS | 16)  # as gzip
+        parts = [packer.compress("".join(map(_line, files)).encode()) for files in self._chunks()]
+        return b"".join([*parts, packer.flush()])
+
+    def _chunks(self) -> Iterator[Sequence[FileFacts]]:
+        return (
+            self.files[at : at + _CHUNK_FILES] for at in range(0, len(self.files), _CHUNK_FILES)
+        )
 
     def changes_since(self, stored: Location) -> str:
         """Describe how the files differ from a stored list. Return "" if that is unreadable."""
@@ -105,6 +119,15 @@ class Inputs:
             if output.contains(path):
                 inside = f"The input {path} lies inside the output {output}"
                 raise refusal("{}. Choose another {output}.", inside)
+
+
+def _line(facts: FileFacts) -> str:
+    """Write the facts as `json.dumps` does, in a third of its time."""
+    file, nbytes, version, source, schema = facts
+    return (
+        f'{{"file": {quoted(file)}, "bytes": {nbytes}, "version": {quoted(version)}, '
+        f'"source": {quoted(source)}, "schema": {quoted(schema)}}}\n'
+    )
 
 
 def read_inputs(stored: Location) -> list[FileFacts]:

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import IO, Any, Self, TypeVar
 
 from bpe_spark.errors import BpeSparkError, Message, refusal
 from bpe_spark.storage.local import local_file
+from bpe_spark.storage.pickling import fields_as_arguments
 from bpe_spark.storage.remote import AZURE_PROTOCOLS, RemoteFile, RemoteReader, copy_azure_blob
 from bpe_spark.storage.retries import retried
 from bpe_spark.storage.scopes import StorageOptions, option_example, options_for, scoped
@@ -32,10 +33,11 @@ _HADOOP_STORES = {"hdfs", "viewfs", "webhdfs"}
 # fsspec drops its clients in a forked child, where hdfs-native's would wait for threads for ever.
 _HDFS_CLIENTS: dict[int, Any] = {}
 _HADOOP_URL = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")  # as Hadoop prints one, and pathlib leaves it
+_URL_SECRET = re.compile(r"(?<=://)[^/]*:[^/]*@|\?.*=.*")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Location:
     """A file or folder. It is sent to executors with its options, and prints without secrets.
 
@@ -63,10 +65,18 @@ class Location:
         return [cls.of(path, options) for path in paths]
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url.rstrip('/')}/{name}")
+        return self.at(f"{self.url.rstrip('/')}/{name}")
+
+    def at(self, url: str) -> Self:
+        """Locate another path of the same store. `replace` is too slow for millions of files."""
+        return type(self)(url, self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return fields_as_arguments(self)
 
     def __str__(self) -> str:
-        return self.url if self.is_local else re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*=.*", "", self.url)
+        may_have_secret = ("@" in self.url or "?" in self.url) and not self.is_local
+        return _URL_SECRET.sub("", self.url) if may_have_secret else self.url
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
@@ -99,7 +109,7 @@ class Location:
 
     @property
     def parent(self) -> Self:
-        return replace(self, url=self.url.rpartition("/")[0] or "/")
+        return self.at(self.url.rpartition("/")[0] or "/")
 
     @property
     def fs(self) -> Any:
@@ -154,10 +164,13 @@ class Location:
         for info in self.attempt("list", request):
             is_folder = info["type"] == "directory" and not info.get("islink")
             name = (info["name"].rstrip("/") if is_folder else info["name"]).removeprefix(prefix)
-            if not info["name"].startswith(prefix) or not name or name.endswith("/"):
+            if is_folder and info["name"] == prefix and self.is_object_store and not deep:
+                entries[""] = info  # some keys have two slashes in a row
+            elif not info["name"].startswith(prefix) or not name or name.endswith("/"):
                 continue  # the folder itself, or an object that stands for one
-            if not (deep and is_folder):
-                entries[name] = info
+            elif not (deep and is_folder):
+                if is_folder or name not in entries:  # an object may have a folder's name
+                    entries[name] = info
             elif not is_flat:
                 entries |= {f"{name}/{n}": i for n, i in (self / name).listing(deep=True).items()}
         return entries

@@ -4,6 +4,7 @@ import os
 import stat
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from bpe_spark.storage.globs import Positions, split_glob
@@ -20,6 +21,8 @@ _VERSION_KEYS = (
     "modification_time",
     "modificationTime",
 )
+_THREADS = 16
+_FEW_FILES = 100  # in a subfolder, on average
 
 
 class Entry(NamedTuple):
@@ -49,9 +52,12 @@ class Place(NamedTuple):
 class Walk:
     """The `files` below a folder or a glob, which are listed when the walk is created.
 
+    Each is under its name, with its `real_url` and its entry.
+
     Links are followed last, so each folder is walked once, and by its real name if possible.
     `is_hidden` takes a name, and `is_wanted` a relative path. `marked` collects the folders that
-    hold a name in `marks`, and `links` the targets of the links that were followed.
+    hold a name in `marks`, and `links` the targets of the links that were followed. A folder
+    that `may_be_large` takes a few more requests, which are quicker for millions of files.
     """
 
     def __init__(
@@ -60,13 +66,15 @@ class Walk:
         is_hidden: Callable[[str], object],
         is_wanted: Callable[[str], bool] = lambda _: True,
         marks: Collection[str] = (),
+        may_be_large: bool = False,
     ) -> None:
         self.root, self.glob = split_glob(path)
-        self.files: list[tuple[Place, Entry]] = []
+        self.files: dict[str, tuple[str, Entry]] = {}
         self.passed: list[tuple[str, str]] = []  # the paths that were skipped, and why
         self.marked: list[tuple[Place, set[str]]] = []
         self.links: list[Location] = []
         self._is_hidden, self._is_wanted, self._marks = is_hidden, is_wanted, marks
+        self._may_be_large = may_be_large
         self._listed: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._walked: dict[tuple[str, Positions], str] = {}
         self._linked = deque([Place("", self.root.real_url, self.glob.start)])
@@ -87,34 +95,35 @@ class Walk:
         entries = self._entries(folder)
         if marks := entries.keys() & self._marks:
             self.marked.append((folder, marks))
-        for name, entry in sorted(entries.items()):
+        inside, real_inside = f"{folder.name}/".removeprefix("/"), f"{folder.real_url.rstrip('/')}/"
+        for name in sorted(entries):
+            entry, path = entries[name], inside + name
             positions = self.glob.step(folder.positions, name, bool(self._is_hidden(name)))
-            real_url = f"{folder.real_url.rstrip('/')}/{name}"
-            place = Place(f"{folder.name}/{name}".removeprefix("/"), real_url, positions)
             is_match = self.glob.is_match(positions)
             could_match = is_match or (positions and (entry.is_folder or entry.problem))
-            if not could_match or not self._is_wanted(place.name):
+            if not could_match or not self._is_wanted(path):
                 continue
+            real_url = real_inside + name
             if entry.is_link:
-                place = self._follow(place, entry)
+                real_url = self._follow(Place(path, real_url, positions), entry)
             if entry.problem:
                 if is_match:
-                    self.passed.append((place.name, entry.problem))
+                    self.passed.append((path, entry.problem))
             elif not entry.is_folder:
-                self.files.append((place, entry))
+                self.files[path] = real_url, entry
             elif entry.is_link:
-                self._linked.append(place)
+                self._linked.append(Place(path, real_url, positions))
             else:
-                yield place
+                yield Place(path, real_url, positions)
 
-    def _follow(self, link: Place, entry: Entry) -> Place:
-        """Note where a link leads, and resolve it if that is a folder."""
+    def _follow(self, link: Place, entry: Entry) -> str:
+        """Note where a link leads, and return its `real_url`, resolved if that is a folder."""
         target = Location(os.path.realpath(link.real_url))
         if self.glob.is_match(link.positions):
             self.links.append(target)
         else:
             self.links += (target / "/".join(self.glob.parts[at:]) for at in link.positions)
-        return link._replace(real_url=target.url) if entry.is_folder else link
+        return target.url if entry.is_folder else link.real_url
 
     def _entries(self, folder: Place) -> dict[str, Entry]:
         location = self.locate(folder.name)
@@ -123,20 +132,44 @@ class Walk:
         if folder.name not in self._listed:
             # One flat listing takes far fewer requests than one for each folder.
             wants_all = self.glob.is_match(folder.positions) or "**" in self.glob.parts
-            self._cache_listing(
-                folder.name, location.listing(deep=wants_all and location.is_object_store)
-            )
+            is_flat = wants_all and location.is_object_store
+            listing = location.listing(deep=is_flat and not self._may_be_large)
+            has_unnamed = listing.pop("", None)
+            self._cache_listing(folder.name, listing)
+            if is_flat and self._may_be_large:
+                self._list_below(folder.name, at_once=bool(has_unnamed))
         return self._listed.pop(folder.name, {})
+
+    def _list_below(self, folder: str, at_once: bool) -> None:
+        """List the subfolders on an object store side by side, unless they prove many and small.
+
+        The pages of one flat listing come one after another, and its client keeps them all.
+        """
+        entries = self._listed[folder].items()
+        names = [f"{folder}/{name}".removeprefix("/") for name, entry in entries if entry.is_folder]
+        names = [folder] if at_once else names
+
+        def list_flat(name: str) -> int:
+            self._cache_listing(name, listing := self.locate(name).listing(deep=True))
+            return len(listing)
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            first, rest = names[:_THREADS], names[_THREADS:]
+            are_small = sum(pool.map(list_flat, first)) < _THREADS * _FEW_FILES
+            list(pool.map(list_flat, [folder] if are_small and rest else rest))
 
     def _cache_listing(self, folder: str, listing: dict[str, dict[str, Any]]) -> None:
         """Sort a flat listing into the entries of each folder."""
+        by_parent = {"": self._listed[folder]}
         for path, info in listing.items():
-            *parents, name = path.split("/")
-            inside = folder
-            for parent in parents:
-                self._listed[inside][parent] = Entry(is_folder=True)
-                inside = f"{inside}/{parent}".removeprefix("/")
-            self._listed[inside].setdefault(name, _remote_entry(info))
+            parents, _, name = path.rpartition("/")
+            if parents not in by_parent:
+                inside = folder
+                for parent in parents.split("/"):
+                    self._listed[inside][parent] = Entry(is_folder=True)
+                    inside = f"{inside}/{parent}".removeprefix("/")
+                by_parent[parents] = self._listed[inside]
+            by_parent[parents].setdefault(name, _remote_entry(info))
 
 
 def entry_at(location: Location) -> Entry | None:
@@ -162,7 +195,7 @@ def has_version(location: Location, stored: Any, version: str) -> bool:
 
 
 def _remote_entry(info: dict[str, Any]) -> Entry:
-    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+    version = str(next(filter(None, map(info.get, _VERSION_KEYS)), ""))
     return Entry(info["type"] == "directory", int(info.get("size") or 0), version)
 
 

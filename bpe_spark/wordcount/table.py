@@ -173,7 +173,7 @@ def _bare_files(location: Location) -> list[Location]:
                 f"The word table in {walk.locate(folder.name)} is unfinished. "
                 "Run its `count` command again."
             )
-    return [walk.locate(name) for name in sorted(place.name for place, _ in walk.files)]
+    return [walk.locate(name) for name in sorted(walk.files)]
 
 
 def _digest(value: Any) -> str:

@@ -21,6 +21,7 @@ from bpe_spark.readers.stats import ReadStats
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage import Location
 from bpe_spark.storage.commit import remove_files
+from bpe_spark.storage.walk import Walk
 from bpe_spark.trainers.slicing import Slicer
 from bpe_spark.wordcount.batch import WordBatch
 from bpe_spark.wordcount.parquet import write_words
@@ -97,6 +98,23 @@ def test_small_row_groups_among_other_columns_share_requests(store, folder, tmp_
     assert sum(map(len, batches)) == 6000
     # One for each input split, after the file's details, its head and its footer in two parts.
     assert len(splits) > 4 and len(store.requests) == 4 + len(splits)
+
+
+@pytest.mark.parametrize(("few_files", "listings"), [(1, 1 + 40), (100, 1 + 16 + 1)])
+def test_subfolders_are_listed_apart_unless_they_are_small(
+    store, folder, monkeypatch, few_files, listings
+):
+    monkeypatch.setattr("bpe_spark.storage.walk._FEW_FILES", few_files)
+    names = ["00.txt", *(f"{number:02}/in/a.txt" for number in range(40))]
+    store.write(folder.url, dict.fromkeys(names, b"a") | {"07": b"", "08/": b""})
+    walk = Walk(folder, lambda _: False, may_be_large=True)
+    assert sorted(walk.files) == sorted(names)
+    assert len(store.seen("list-type")) == listings
+
+
+def test_a_key_with_two_slashes_is_not_lost(store, folder):
+    store.write(folder.url, {"a.txt": b"a", "/b.txt": b"b"})
+    assert len(Walk(folder, lambda _: False, may_be_large=True).files) == 2
 
 
 def test_many_files_go_in_few_requests(store, folder):

@@ -50,7 +50,8 @@ def require_one_dataset(
         ):
             groups = {label: group for label, group in groups.items() if group}
             # A config such as `default` may have all the files of the others.
-            if groups and max(map(len, groups.values())) < len(set().union(*groups.values())):
+            lists = list(groups.values())
+            if lists[1:] and max(map(len, lists)) < len(set().union(*lists)):
                 raise refusal(
                     "{} holds {}. To read one, {}:{} {}.",
                     source,
@@ -72,7 +73,8 @@ def _groupings(
     has_samples: bool,
 ) -> Iterator[tuple[str, Groups, Message]]:
     """Yield each way to group the paths, with what to call the groups and how to read them all."""
-    chosen, each_kind = {path: files[path] for path in paths}, _EACH_KIND if walk else _UNPACK
+    chosen = files if len(paths) == len(files) else {path: files[path] for path in paths}
+    each_kind = _EACH_KIND if walk else _UNPACK
     if has_records and (sources := kinds.source_files(paths)):
         groups = {"source files": sources, OTHER_FILES: [*files.keys() - sources]}
         yield "both source files and records", groups, _AS_TEXT

@@ -118,15 +118,17 @@ class _Lister:
             return not is_excluded
 
         marks = {*indexes.INDEXES, *subsets.MARKS}
-        walk = Walk(folder, non_data.HIDDEN_OR_MARKER.fullmatch, is_wanted, marks)
+        walk = Walk(
+            folder, non_data.HIDDEN_OR_MARKER.fullmatch, is_wanted, marks, may_be_large=True
+        )
         self.listing.links += walk.links
         self._note_passed_over(walk)
-        entries = {place.name: (place.real_url, entry) for place, entry in walk.files}
+        entries = walk.files
         in_tables = self._apply_indexes(walk, entries)
         files, not_included = {}, []
-        for path, (_, entry) in entries.items():
+        for path, (real_url, entry) in entries.items():
             if self._filters.includes(path):
-                location, table = _locate(walk, path), in_tables.get(path)
+                location, table = _locate(walk, path, real_url), in_tables.get(path)
                 files[path] = InputFile(location, entry.size, source, entry.version, table=table)
             else:
                 not_included.append(path)
@@ -140,8 +142,9 @@ class _Lister:
         by_real_url: dict[str, _Listed] = {}
         to_check: dict[str, _Listed] = {}
         for path, file in files.items():  # those without links come first
-            real_url, entry = entries[path]
-            listed = _Listed(replace(file, beside_records=has_records), real_url, entry.is_link)
+            real_url, entry = entries.pop(path)
+            files[path] = file = file.among_records() if has_records else file
+            listed = _Listed(file, real_url, entry.is_link)
             if (first := by_real_url.setdefault(real_url, listed)) is not listed:
                 why = f"a link makes it {first.file.location}, read once"
                 self._note_unread(walk, [path], why)
@@ -239,10 +242,12 @@ class _Lister:
             self.listing.packed_patterns.append(pattern)
 
 
-def _locate(walk: Walk, path: str) -> Location:
+def _locate(walk: Walk, path: str, real_url: str = "") -> Location:
     """Locate a path inside the walk, or the whole URL of a table's file outside it."""
-    is_url = path.startswith("/") or "://" in path
-    return Location(path, walk.root.options) if is_url else walk.locate(path)
+    if path.startswith("/") or "://" in path:
+        return Location(path, walk.root.options)
+    url = f"{walk.root.url.rstrip('/')}/{path}" if path else walk.root.url
+    return walk.root.at(real_url if real_url == url else url)  # one string for both
 
 
 def _drop_links_to_inputs(

@@ -39,7 +39,7 @@ def grouped(paths: Iterable[str], label_of: Callable[[str], str]) -> Groups:
 
 
 def _kind_of_name(path: str) -> str:
-    format_name = format_of_name(basename(path))
+    format_name = format_of_name(path.rpartition("/")[2])
     if format_name is None:
         return "unknown"
     return (
@@ -99,13 +99,13 @@ def by_kind(files: Files, options: ReadOptions, has_records: bool) -> Groups:
 
 def by_extraction(files: Files, options: ReadOptions) -> Groups:
     """Set archives apart from the other files, if those include an archive's first members."""
-    kinds = grouped(files, _kind_of_name)
-    others = [*files.keys() - kinds["archives"]] if kinds["archives"] else []
+    archives = [path for path in files if _kind_of_name(path) == "archives"]
+    others = [*files.keys() - archives] if archives else []
     loose = grouped(others, basename)
-    for archive in kinds["archives"] if loose else ():
+    for archive in archives if loose else ():
         for member in islice(member_names(files[archive], options), _FEW_FILES):
             if any(f"/{path}".endswith(f"/{member}") for path in loose.get(basename(member), ())):
-                return {"archives": kinds["archives"], OTHER_FILES: others}
+                return {"archives": archives, OTHER_FILES: others}
     return {}
 
 
@@ -131,8 +131,11 @@ def by_copy_mark(files: Files) -> Groups:
 
 def by_ending(paths: Collection[str]) -> Groups:
     """Group files by their endings, if a name occurs with two, as `a.jsonl` and `a.parquet`."""
+    suffixes = {path[path.find(".", path.rfind("/") + 1) :] for path in paths}
+    if len(set(map(ending_of_name, suffixes))) < 2:
+        return {}
     endings = {path: ending_of_name(path) for path in paths}
-    rivals = next(_rival_endings(endings), ()) if len(set(endings.values())) > 1 else ()
+    rivals = next(_rival_endings(endings), ())
     return grouped(paths, lambda path: (endings[path] in rivals and endings[path]) or OTHER_FILES)
 
 

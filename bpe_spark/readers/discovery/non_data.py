@@ -78,7 +78,7 @@ def find_non_data(paths: Collection[str], has_records: bool) -> dict[str, str]:
 
     Among texts, or alone, a README is one more text. Pass the result to `refuse_misnamed_data`.
     """
-    names = set(map(basename, paths))
+    names = {path.rpartition("/")[2] for path in paths}
     backups = set(filter(_is_backup, names))
     names -= backups
     metadata, readmes = set(filter(_METADATA.fullmatch, names)), set(filter(is_readme, names))
@@ -93,7 +93,11 @@ def find_non_data(paths: Collection[str], has_records: bool) -> dict[str, str]:
     by_name = dict.fromkeys(descriptions, "it describes the data")
     by_name |= dict.fromkeys(logs, "it is a log, a config or a notebook beside records")
     by_name |= dict.fromkeys(backups, "an editor or a download left it behind")
-    reasons = {path: by_name[basename(path)] for path in paths if basename(path) in by_name}
+    if not by_name:
+        return {}
+    reasons = {
+        path: by_name[basename(path)] for path in paths if path.rpartition("/")[2] in by_name
+    }
     # datatrove writes a folder `stats` beside its `executor.json`.
     jobs = [path for path in reasons if basename(path) == "executor.json"]
     stats = tuple(path.removesuffix("executor.json") + "stats/" for path in jobs)

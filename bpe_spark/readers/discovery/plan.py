@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 
 from bpe_spark.readers.content import open_content
@@ -42,7 +43,7 @@ class Corpus:
     packed_patterns: Sequence[str] = ()  # of `exclude`, which some archive's member must match
     commits: Commits = field(default_factory=dict)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(file.size for file in self.files)
 
@@ -50,10 +51,10 @@ class Corpus:
     def has_cut_files(self) -> bool:
         return any(split.segments[0].start for split in self.splits)
 
-    @property
+    @cached_property
     def expanded_bytes(self) -> int:
         """Estimate the bytes of text, once the files are decompressed."""
-        return sum(file.size * _expansion(file.location.name) for file in self.files)
+        return sum(file.size * _expansion(file) for file in self.files)
 
 
 def plan_corpus(
@@ -69,7 +70,7 @@ def plan_corpus(
     With `split_points`, a large text that is one document is cut too: see `read_split`.
     """
     files = listing.files
-    ratios = [_expansion(file.location.name) for file in files]
+    ratios = [_expansion(file) for file in files]
     total = sum(_work(file.size, ratio) for file, ratio in zip(files, ratios, strict=True))
     target = split_bytes or max(
         min(total // _TARGET_SPLITS, most_split_bytes, MOST_SPLIT_BYTES), _MIN_SPLIT_BYTES
@@ -95,12 +96,18 @@ def plan_corpus(
     )
 
 
-def _expansion(name: str) -> int:
+def _expansion(file: InputFile) -> int:
     """Estimate from a file's name how many bytes of text each stored byte holds."""
-    if compression_of_name(name) in LIGHT_COMPRESSIONS:
+    name = file.location.name
+    return _expansion_of(name[max(name.find("."), 0) :])
+
+
+@lru_cache(maxsize=1024)
+def _expansion_of(suffixes: str) -> int:
+    if compression_of_name(suffixes) in LIGHT_COMPRESSIONS:
         return 1
-    ratio = INPUT_FORMATS[format_of_name(name) or "text"].expansion
-    return _COMPRESSION_RATIO if ratio == 1 and compression_of_name(name) else ratio
+    ratio = INPUT_FORMATS[format_of_name(suffixes) or "text"].expansion
+    return _COMPRESSION_RATIO if ratio == 1 and compression_of_name(suffixes) else ratio
 
 
 def _work(stored_bytes: int, ratio: int) -> int:

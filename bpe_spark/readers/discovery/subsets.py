@@ -29,6 +29,7 @@ _REVISION = re.compile(r"((?:.*/)?snapshots/|)([0-9a-f]{40})/")
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])|^sample$"
 )
+_SPLIT_STEM = re.compile("train|test|val|dev|sample")  # a quick test for those
 _NUMBERING = re.compile(r"[\d._ -]*(of-\d.*)?")
 _SHARD_NUMBER = re.compile(r"\d+")
 # Unlike `dev` or `train`, these name a split even where no other is named.
@@ -53,6 +54,8 @@ def by_split_name(paths: Collection[str], has_records: bool) -> Iterator[Groups]
                     words.append(word[0].removesuffix("ing"))
         return "/".join(dict.fromkeys(words)) or OTHER_FILES
 
+    if not any(_SPLIT_STEM.search(path.lower()) for path in paths):
+        return
     for is_whole_name in (False, True):
         groups = defaultdict(list)
         for path in paths:
