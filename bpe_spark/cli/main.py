@@ -17,6 +17,7 @@ from bpe_spark.cli import spark_commands, tool_commands
 from bpe_spark.cli.tokenize_command import tokenize
 from bpe_spark.errors import BpeSparkError, Message, as_flag, printable, require_unix
 from bpe_spark.progress import log
+from bpe_spark.spark.private import running_session
 from bpe_spark.spark.processes import kill_descendants
 
 _INTERRUPTED = "Interrupted. Run the same command again to resume."
@@ -96,6 +97,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs tracebacks at the root
+    is_guest, hook = running_session() is not None, sys.unraisablehook
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     _on_signals(_interrupt)
     sys.unraisablehook = _interrupt_again
     # The commands use no linear algebra, and its threads cost every process time to start.
@@ -117,6 +120,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _on_signals(signal.SIG_IGN)
         log.error(_INTERRUPTED)
         sys.exit(130)
+    finally:
+        if is_guest:  # the process goes on, and Ctrl-C is no longer ours to handle
+            sys.unraisablehook = hook
+            for number, earlier in handlers.items():
+                signal.signal(number, earlier)
 
 
 def _run(arguments: Sequence[str] | None) -> Any:

@@ -17,6 +17,7 @@ from bpe_spark.mixing.budget import shares_of
 from bpe_spark.mixing.folders import MixInputs
 from bpe_spark.mixing.forecast import StageInputs
 from bpe_spark.progress import log
+from bpe_spark.readers.source import versions_note
 from bpe_spark.shards.manifest import read_shard_manifest
 from bpe_spark.shards.options import MixOptions
 from bpe_spark.shards.stages import BuiltRecipe, is_built
@@ -34,6 +35,8 @@ def build_command(runner: Runner, arguments: BuildArguments) -> dict[str, Any]:
     with locked(recipe.output):
         if not is_built(recipe.output):
             record.write(recipe.output)
+        if plan.commits:
+            plan.pins.write_bytes(versions_note({"commits": plan.commits}))
         for name, step in plan.sources.items():
             encoding = plan.encodings[name]
             if _is_needed(f"source {name}", step, encoding.folder):
@@ -59,6 +62,8 @@ def build_command(runner: Runner, arguments: BuildArguments) -> dict[str, Any]:
         stages = {name: read_stored_manifest(recipe.stage_folder(name)) for name in recipe.stages}
         record.checksums = [manifest["xxh3_128"] for manifest in stages.values()]
         record.write(recipe.output)
+        if plan.commits:
+            plan.pins.remove()
     tokens = sum(manifest["splits"]["train"]["tokens"] for manifest in stages.values())
     log.info(f"{recipe.output} has {tokens:,} training tokens, in {', '.join(stages)}.")
     sources = {name: read_stored_manifest(one.folder) for name, one in plan.encodings.items()}

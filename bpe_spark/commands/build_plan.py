@@ -11,6 +11,7 @@ from bpe_spark.commands.mix import mix_identity, open_mix_blocklist
 from bpe_spark.commands.recipe import Recipe
 from bpe_spark.errors import refusal
 from bpe_spark.mixing.folders import MixInputs
+from bpe_spark.readers.source import stopped_versions
 from bpe_spark.shards.append import AppendTarget
 from bpe_spark.shards.encode_setup import choose_layout, encode_identity
 from bpe_spark.shards.folder import ShardFolder
@@ -21,6 +22,7 @@ from bpe_spark.storage import Location
 from bpe_spark.storage.hub import Commits
 from bpe_spark.storage.identity import identity_differences
 from bpe_spark.storage.manifest import MANIFEST_NAME
+from bpe_spark.storage.output import NOTES
 from bpe_spark.tokenizer.options import RuleOverrides
 from bpe_spark.tokenizer.tokenizer import Tokenizer
 
@@ -47,7 +49,9 @@ class BuildPlan:
             for name, source in recipe.sources.items()
             if source.encoding
         }
-        self.commits: Commits = {}  # all sources are encoded at these, however long it takes
+        # All sources are encoded at these commits, even if the build is stopped and run again.
+        self.pins = recipe.output / NOTES / "commits.json"
+        self.commits: Commits = stopped_versions(self.pins).get("commits", {})
         self.sources = {
             name: _source_step(one, self.commits) for name, one in self.encodings.items()
         }

@@ -45,19 +45,24 @@ def open_source(
     else:
         paths = list(map(arguments.location, inputs))
         pins = _table_versions_file(arguments, paths)
-        source = Source(paths, reading, split_points=split_points, pins=pins, commits=commits)
+        listed = None if reading.exclude_ids is None else arguments.location(reading.exclude_ids)
+        source = Source(
+            paths, reading, split_points=split_points, pins=pins, commits=commits, list_path=listed
+        )
         _check_schemas(source)
-    source.id_list = open_blocklist(arguments, reading)
+    source.id_list = open_blocklist(arguments, reading, source.commits)
     return source
 
 
-def open_blocklist(store: StoreOptions, reading: ReadOptions) -> Source | None:
+def open_blocklist(
+    store: StoreOptions, reading: ReadOptions, commits: Commits | None = None
+) -> Source | None:
     """Open the list of `exclude_ids`, if any, as a source whose documents are the IDs."""
     if reading.exclude_ids is None:
         return None
     template = "{" + (reading.id_field or "id") + "}"
     options = ReadOptions(text_template=template, split_on="line", is_id_list=True)
-    blocklist = Source([store.location(reading.exclude_ids)], options)
+    blocklist = Source([store.location(reading.exclude_ids)], options, commits=commits)
     _check_schemas(blocklist)
     return blocklist
 

@@ -14,6 +14,7 @@ from bpe_spark.readers.content import Content
 from bpe_spark.readers.registry import ARCHIVES
 from bpe_spark.readers.splits import InputFile, Segment
 from bpe_spark.storage.remote import MOST_EXPECTED_BYTES, remote_reader
+from bpe_spark.storage.walk import entry_at
 
 _SAMPLE_BYTES = 2 << 20
 
@@ -55,7 +56,14 @@ def open_segment(segment: Segment) -> Iterator[IO[bytes]]:
 
 def _continues(segment: Segment, last: _OpenFile) -> bool:
     is_next = (segment.input, segment.start) == (last.input, last.next_start)
-    return is_next and segment.input.location.options == last.input.location.options
+    file, location = segment.input, segment.input.location
+    if not is_next or location.options != last.input.location.options:
+        return False
+    # A commit never changes, and S3's client has the store refuse a range of another version.
+    if location.is_pinned or location.protocol in ("s3", "s3a"):
+        return True
+    entry = entry_at(location)
+    return entry is not None and (entry.size, entry.version) == (file.size, file.version)
 
 
 def expect_stream(segment: Segment, content: Content) -> None:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 from bpe_spark.progress import log
 from bpe_spark.readers.discovery.files import Listing, list_files
@@ -14,7 +15,7 @@ from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.splits import InputFile
 from bpe_spark.readers.table_parts import TableColumns, paths_to
 from bpe_spark.storage import Location
-from bpe_spark.storage.hub import Commits, pin
+from bpe_spark.storage.hub import Commits, commit_of, pin
 from bpe_spark.storage.identity import Identity, fingerprint
 from bpe_spark.storage.inputs import FileFacts, Inputs
 from bpe_spark.storage.manifest import read_sealed, seal
@@ -29,6 +30,7 @@ class Source:
     With `split_points`, one large text may be cut among tasks, which only `count` can use.
     `pins` is the file in which a stopped run of this command left its tables' versions and its
     datasets' commits. A command's sources share `commits`, so that all read a dataset at one.
+    That of `list_path`, the list of IDs to exclude, is noted too.
     """
 
     inputs: Inputs
@@ -42,22 +44,21 @@ class Source:
         split_points: bool = False,
         pins: Location | None = None,
         commits: Commits | None = None,
+        list_path: Location | None = None,
     ) -> None:
-        stopped = read_sealed(pins) if pins and pins.exists() else {}
+        stopped = stopped_versions(pins) if pins else {}
         tables, commits = stopped.get("tables", {}), {} if commits is None else commits
-        for name, version in (tables | stopped.get("commits", {})).items():
-            resuming = f"Going on with version {version} of {name}, as the stopped run did"
-            log.info(f"{resuming}. To read the latest, delete {pins}.")
         commits |= stopped.get("commits", {})
         self.paths, self.options = [pin(path, commits) for path in paths], options
         self._split_points = split_points and options.may_stream
         self._set_listing(list_files(self.paths, options, tables), {})
+        if list_path:
+            self.commits.update(commit_of(pin(list_path, commits)))
         for warning in self._listing.warnings:
             log.warning(warning)
         versions = {"tables": self._listing.tables, "commits": self.commits}
         if pins and any(versions.values()):
-            note = json.dumps(seal({"version": 1, **versions})).encode()
-            self.inputs = replace(self.inputs, notes={pins: note})
+            self.inputs = replace(self.inputs, notes={pins: versions_note(versions)})
 
     def joined(self, others: Sequence["Source"]) -> "Source":
         """Join sources into one that keeps documents whole, and tables at the same versions."""
@@ -123,6 +124,20 @@ class Source:
             split_points=self._split_points,
             most_split_bytes=most_split_bytes,
         )
+
+
+def versions_note(versions: Mapping[str, object]) -> bytes:
+    """Return the content of a file from which a rerun takes its `tables` and `commits`."""
+    return json.dumps(seal({"version": 1, **versions})).encode()
+
+
+def stopped_versions(pins: Location) -> dict[str, Any]:
+    """Return the `tables` and `commits` that a stopped run noted in this file, if there is one."""
+    stopped = read_sealed(pins) if pins.exists() else {}
+    for name, version in (stopped.get("tables", {}) | stopped.get("commits", {})).items():
+        resuming = f"Going on with version {version} of {name}, as the stopped run did"
+        log.info(f"{resuming}. To read the latest, delete {pins}.")
+    return stopped
 
 
 def reading_identity(sources: Sequence[Source]) -> Identity:

@@ -5,6 +5,7 @@ requests in every process and a download for every range. Here a commit's tree i
 a file costs a process one download, whose redirect gives the address that serves all its ranges.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -92,11 +93,14 @@ class Dataset:
         code, status = response.headers.get("X-Error-Code"), response.status_code
         if code == "EntryNotFound":
             return FileNotFoundError()
+        if code == "RevisionNotFound" and re.fullmatch("[0-9a-f]{40}", self.revision):
+            problem = f"{self} has no commit {self.revision}"
+            return BpeSparkError(f"{problem}. If a stopped run chose it, choose another output.")
         if code == "RevisionNotFound":
             problem = f"{self} has no branch, tag or commit {self.revision!r}"
             return BpeSparkError(f"{problem}. Check what follows the @, and write a / as %2F.")
         if code == "GatedRepo":
-            page = f"{self.endpoint}/datasets/{self.name}"
+            page = re.sub("//[^/]*@", "//", f"{self.endpoint}/datasets/{self.name}")  # a password
             remedy = "let your token read gated datasets" if self.token else _LOG_IN
             return refusal("{} is gated. Ask for access at {}, and {}.", self, page, remedy)
         if status not in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):

@@ -133,8 +133,13 @@ class Location:
         """Return fsspec's details of the file or folder, or None if it does not exist."""
 
         def request() -> dict[str, Any] | None:
-            with suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 return dict(self.fs.info(self.real_url if self.is_local else self.path))
+            except (FileNotFoundError, NotADirectoryError) as error:
+                # fsspec takes any HTTP error for a missing file.
+                status = getattr(error.__cause__, "status", 0)
+                if error.__cause__ and (status == 429 or status >= 500):
+                    raise error.__cause__ from None
             if self._hides_failures:  # unlike `info`, a listing raises its failure
                 return self.parent.listing(deep=False).get(self.name)
             return None
@@ -307,6 +312,8 @@ class Location:
             cause, remedy = "it does not exist", "Check the path, and that executors can see it."
         elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "Free some space and run the same command again; it resumes."
+        elif type(error).__name__ == "FileExpired":  # s3fs's
+            cause, remedy = "it changed during the job", "Once it stays as it is, run it again."
         elif not self.is_local:
             remedy = Message("Check the address and {storage_options}, then run it again.")
             store = self.url.rpartition("::")[2]

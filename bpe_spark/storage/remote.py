@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 Span = tuple[int, int]  # the start and the end of a range of bytes
@@ -157,7 +158,18 @@ class RemoteReader(io.RawIOBase):
         return self._blocks[0]
 
     def _fetch(self, start: int, end: int) -> _Block:
-        return _Block(start, self._attempt(lambda: self.file.read(start, end)))
+        """Fetch all of a range, though a server may answer with only its first part."""
+
+        def read(position: int) -> bytes:
+            if not (data := self.file.read(position, end)):
+                raise OSError(f"it ends after {position:,} of its {self.file.size:,} bytes")
+            return data
+
+        parts, position = [], start
+        while position < end:
+            parts.append(self._attempt(partial(read, position)))
+            position += len(parts[-1])
+        return _Block(start, b"".join(parts))
 
 
 def remote_reader(stored: IO[bytes]) -> RemoteReader | None:

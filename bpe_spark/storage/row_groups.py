@@ -1,6 +1,5 @@
 """Read the row groups of a Parquet file: in few requests, and with no rows missing."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO, TYPE_CHECKING
 
@@ -48,7 +47,9 @@ def fetched_ahead(
             if run:
                 reader.expect(spans)
                 yield from run
-            run, joined = [], _joined(chunks, reader.most_bytes)
+            run, joined = [], _joined(chunks)
+            if sum(end - start for start, end in joined) > reader.most_bytes:
+                joined = sorted(chunks)  # columns are read side by side, so each needs its pieces
         run, spans = [*run, group], joined
     reader.expect(spans)
     yield from run
@@ -59,15 +60,15 @@ def _span_of(chunk: "pq.ColumnChunkMetaData") -> Span:
     return start, start + chunk.total_compressed_size
 
 
-def _joined(spans: list[Span], most_bytes: float = math.inf) -> list[Span]:
-    """Join spans that lie close, while the result has at most `most_bytes`.
+def _joined(spans: list[Span]) -> list[Span]:
+    """Join spans that lie close.
 
-    >>> _joined([(0, 10), (12, 20), (22, 40)], 30)
-    [(0, 20), (22, 40)]
+    >>> _joined([(0, 10), (12, 20), (1 << 30, 1 << 31)])
+    [(0, 20), (1073741824, 2147483648)]
     """
     joined: list[Span] = []
     for start, end in sorted(spans):
-        if joined and start - joined[-1][1] <= _LONGEST_GAP and end - joined[-1][0] <= most_bytes:
+        if joined and start - joined[-1][1] <= _LONGEST_GAP:
             joined[-1] = joined[-1][0], max(joined[-1][1], end)
         else:
             joined.append((start, end))

@@ -65,8 +65,8 @@ def count_slices(
     if is_known and most_slots and slot_bytes and least > most_slots:
         raise refusal(
             "The word table of {} needs over {} of memory, and Spark can give {:,} tasks of {} "
-            "each. Give it more executors or more memory, raise {min_word_count}, or use "
-            "{exchange:jobs}.",
+            "each. Give it more executors or more memory (spark.executor.memoryOverhead), raise "
+            "{min_word_count}, or use {exchange:jobs}.",
             size_text(table_bytes),
             size_text(least_bytes),
             most_slots,

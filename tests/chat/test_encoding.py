@@ -5,6 +5,7 @@ import datetime
 import json
 import pickle
 import re
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -154,6 +155,7 @@ def test_every_way_to_store_a_conversation_gives_the_same_tokens(model, tmp_path
 
 def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
     image = {"type": "image_url", "image_url": {"url": "a.png"}}
+    depth = 600 if sys.version_info < (3, 12) else 1000  # comprehensions then take no frame
     bad = {
         "role 'narrator'": [{"role": "narrator", "content": "a"}, assistant("b")],
         "type 'image_url'": [user([image]), assistant("b")],
@@ -167,7 +169,7 @@ def test_bad_conversations_are_listed_with_their_lines(model, tmp_path):
         "no content; its fields are 'text', 'role'": [{"from": "gpt", "text": "a"}],
         "no question": [assistant("b")],
         "no assistant turn that counts": [user("a"), assistant("b", weight=0)],
-        "too deeply": [user("a"), assistant("b", more=json.loads("[" * 600 + "]" * 600))],
+        "too deeply": [user("a"), assistant("b", more=json.loads("[" * depth + "]" * depth))],
         "would drop message 1": [{"role": "developer", "content": "a"}, assistant("b")],
     }
     corpus = write_chats(tmp_path / "a.jsonl", [*bad.values(), [], None, CONVERSATIONS[0]])

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from bpe_spark import BpeSparkError
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import read_split
 from bpe_spark.readers.stats import ReadStats
 from bpe_spark.storage import Location
 from bpe_spark.storage.remote import RemoteFile
 from bpe_spark.wordcount.driver import _runs
-from tests.readers.reading import jsonl, read
+from tests.readers.reading import jsonl, read, refusal
 
 MOST = 1 << 20
 RNG = random.Random(0)
@@ -75,6 +76,39 @@ def test_a_stream_is_fetched_once_in_large_ranges(fetched, upload, name, pack):
     assert read(upload(name, data), split_bytes=4 << 20).texts == TEXTS * 2
     assert max(fetched) <= MOST and sum(fetched) < 1.05 * len(data)
     assert len(fetched) < 2 * len(data) / MOST  # with the head, and a search for each cut
+
+
+def test_the_columns_of_a_large_row_group_are_fetched_once(fetched, upload):
+    short = [text[:60] for text in TEXTS]
+    data = table(6000, a=TEXTS, b=short, c=short[::-1])
+    assert (
+        len(read(upload("a.parquet", data), split_bytes=1 << 30, text_template="{a}{b}{c}").texts)
+        == 6000
+    )
+    assert sum(fetched) < 1.05 * len(data)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_short_answers_lose_nothing_and_an_early_end_is_refused(upload, monkeypatch, name):
+    def short(file):
+        remote = wrap(file)
+        return remote._replace(read=lambda a, b: remote.read(a, min(b, a + 77_777)) * (a < end))
+
+    file = upload(name, jsonl(TEXTS) if name == "a.jsonl" else table(500, text=TEXTS))
+    wrap, end = RemoteFile.of, 1 << 30
+    monkeypatch.setattr(RemoteFile, "of", short)
+    monkeypatch.setattr("bpe_spark.storage.retries._PAUSES", ())
+    assert read(file, split_bytes=MOST).texts == TEXTS
+    end = 2 * MOST
+    assert "it ends after" in refusal(file)
+
+
+def test_a_file_that_is_replaced_between_two_splits_is_refused(upload):
+    first, second, *_ = read(upload("a.jsonl", jsonl(TEXTS)), split_bytes=MOST).corpus.splits
+    list(read_split(first, ReadOptions(), ReadStats()))
+    upload("a.jsonl", jsonl(TEXTS[1:]))
+    with pytest.raises(BpeSparkError, match="changed during the job"):
+        list(read_split(second, ReadOptions(), ReadStats()))
 
 
 def test_a_small_file_takes_one_request(fetched, upload):

@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ from bpe_spark.readers.stats import ReadStats
 from bpe_spark.readers.streams import zstd
 from bpe_spark.spark.inline import InlineRunner
 from bpe_spark.storage.hub_client import Dataset
+from bpe_spark.storage.output import OutputFolder
 from tests.readers.dataset_hub import TOKEN, URL, dataset_hub
 from tests.readers.reading import jsonl, parquet, read, refusal, unread
 from tests.support import ROOT, contents
@@ -132,6 +134,7 @@ def test_a_table_in_a_dataset_is_read_by_its_index(hub, tmp_path):
         ("gated", "", URL, "/datasets/maker/corpus, and run `hf auth login`"),
         ("not granted", TOKEN, URL, "is gated. Ask for access at"),
         ("public", TOKEN, f"{URL}@old", "has no branch, tag or commit 'old'"),
+        ("public", TOKEN, f"{URL}@{'0' * 40}", "If a stopped run chose it"),
         ("public", TOKEN, f"{URL}/date", "No file to read matches"),
         ("public", TOKEN, "hf://datasets/maker", "Write hf://datasets/OWNER/NAME"),
         ("public", TOKEN, "hf://datasets/maker/*", "with a glob only in PATH"),
@@ -144,6 +147,13 @@ def test_what_cannot_be_read_is_refused_at_once(hub, monkeypatch, access, token,
     monkeypatch.setenv("HF_TOKEN", token)
     assert message in (said := refusal(path))
     assert TOKEN not in said and not hub.waits
+
+
+def test_a_password_in_the_endpoint_is_not_shown(hub, monkeypatch):
+    hub.push(numbered(2))
+    hub.access = "gated"
+    monkeypatch.setattr(constants, "ENDPOINT", hub.endpoint.replace("//", "//me:hunter2@"))
+    assert "is gated" in (said := refusal(URL)) and "hunter2" not in said
 
 
 def test_the_missing_extra_is_named(hub, monkeypatch):
@@ -233,14 +243,47 @@ def test_a_later_commit_is_up_to_date_or_appended_unless_it_changes_a_file(hub, 
         encode(tmp_path / "out", append=True)
 
 
-def test_a_recipe_reads_all_its_sources_at_one_commit(hub, tmp_path):
+def stop_before(name, monkeypatch):
+    """Stop the next run as it is about to finish the folder of this name."""
+    finish = OutputFolder.finish
+
+    def stop(folder, *arguments, **keywords):
+        if folder.target.name != name:
+            return finish(folder, *arguments, **keywords)
+        monkeypatch.setattr(OutputFolder, "finish", finish)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(OutputFolder, "finish", stop)
+    return pytest.raises(KeyboardInterrupt)
+
+
+@pytest.mark.parametrize("revision", ["main", "lists"])
+def test_a_list_of_ids_keeps_its_commit_too(hub, tmp_path, monkeypatch, revision):
+    data = {"data/a.jsonl": b"".join(b'{"id": "%d", "text": "a"}\n' % n for n in range(3))}
+    hub.push(data)
+    commit = hub.push(data | {"ids.txt": b"0\n"}, revision)
+    arguments = {"path": f"{URL}/data", "exclude_ids": f"{URL}@{revision}/ids.txt"}
+    with stop_before("out", monkeypatch):
+        encode(tmp_path / "out", **arguments)
+    hub.push(data | {"ids.txt": b"0\n1\n"}, revision)
+    resumed = encode(tmp_path / "out", **arguments)
+    assert (resumed["documents"], resumed["input"]["commits"][f"{URL}@{revision}"]) == (2, commit)
+
+
+@pytest.mark.parametrize("stopped_in", ["s0", "s1", "all"])
+def test_a_recipe_reads_all_its_sources_at_one_commit(hub, tmp_path, monkeypatch, stopped_in):
     commit = hub.push(numbered(2, "old"))
     hub.on_download = lambda _: hub.push(numbered(2, "newer"))
     shutil.copytree(TOKENIZER, tmp_path / "tokenizer")
     sources = "".join(f"[sources.s{n}]\ninput = '{URL}/data/0{n}'\n" for n in range(2))
     recipe = f"output = 'out'\ntokenizer = './tokenizer'\n{sources}[[stages]]\nname = 'all'\n"
     (tmp_path / "recipe.toml").write_text(recipe)
-    built = build_command(InlineRunner(), BuildArguments(recipe=tmp_path / "recipe.toml"))
+    build = partial(build_command, InlineRunner(), BuildArguments(recipe=tmp_path / "recipe.toml"))
+    with stop_before(stopped_in, monkeypatch):
+        build()
+    built = build()
+    with pytest.raises(BpeSparkError, match="would replace"):  # a finished build follows the branch
+        build()
     assert [one["input"]["commits"] for one in built["sources"].values()] == [{MAIN: commit}] * 2
 
 

@@ -134,7 +134,7 @@ BAD_LINES = {
     b"null": "not an object",
     b'{"text": "caf\xe9"}': "invalid UTF-8",
     b'{"text": "\xed\xa0\x80"}': "invalid UTF-8",
-    b'{"text": "a", "x": ' + b"[" * 5000: "nested too deeply",
+    b'{"text": "a", "x": ' + b"[" * 500_000: "nested too deeply",
 }
 
 

@@ -16,7 +16,7 @@ def test_a_job_uses_the_spark_that_is_running_and_leaves_it_so(tmp_path):
         "spark.driver.extraJavaOptions": "-XX:ActiveProcessorCount=1",
     }
     program = f"""
-import runpy, sys, pyspark
+import runpy, signal, sys, pyspark
 from bpe_spark.spark.classic import ClassicRunner
 
 def submit(*flags):
@@ -25,7 +25,9 @@ def submit(*flags):
 
 context = pyspark.SparkContext(conf=pyspark.SparkConf().setAll({list(properties.items())}))
 sys.stderr = sys.stdout
+handler = signal.getsignal(signal.SIGINT)
 submit("--vocab-size", "300", "--workers", "2")
+assert signal.getsignal(signal.SIGINT) is handler
 print("slots:", ClassicRunner(lambda: context).slots, "sum:", context.range(4).sum())
 try:
     submit("--master", "yarn")

@@ -21,6 +21,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"ok")
 
+    do_HEAD = do_GET
+
     def log_message(self, *_):
         pass
 
@@ -47,6 +49,11 @@ def test_a_429_waits_as_its_headers_ask(server):
     assert server.file.read_bytes() == b"ok"
     for (_, seconds), waited in zip(asked, server.waits, strict=True):
         assert seconds < waited < 1.1 * seconds + 1
+
+
+def test_a_file_behind_a_429_is_not_taken_for_missing(server):
+    server.answers = [(429, {"Retry-After": "5"})] * 2  # fsspec tries HEAD, and then GET
+    assert server.file.info()["size"] == 2 and len(server.waits) == 1
 
 
 def test_other_failures_get_four_attempts(server):
