@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bpe_spark.shards.sampler import ShardSampler
     from bpe_spark.tokenizer.tokenizer import Tokenizer
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BpeSparkError",
     "ShardReader",

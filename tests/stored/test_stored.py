@@ -129,6 +129,13 @@ def test_a_version_2_word_table_keeps_its_sources_apart(spark, tmp_path):
     assert [len(Tokenizer.load(tmp_path).encode(word)) for word in ("río", "low")] == [1, 3]
 
 
+def test_a_word_table_from_the_hub_names_its_commit_and_trains(spark, tmp_path):
+    facts = json.loads(command("inspect", "--json", V4 / "hub-words").stdout)
+    assert list(facts["input"]["commits"]) == ["hf://datasets/maker/corpus@main"]
+    bpe_spark.train(spark, words=V4 / "hub-words", output=tmp_path)
+    assert len(Tokenizer.load(tmp_path).encode("low")) == 1
+
+
 def test_a_shrunk_tokenizer_names_its_parent():
     facts = json.loads(command("inspect", "--json", V3 / "shrunk").stdout)
     assert facts["parent"] == "byte-bpe" and facts["vocab_size"] + facts["removed_tokens"] == 268
