@@ -101,6 +101,8 @@ def _output(folder: Location) -> Facts:
     facts = _heading(folder, kind, "finished") | describe(folder, manifest)
     reading = getattr(manifest, "input", None)  # a mix has none
     if isinstance(reading, InputRecord):
+        if reading.commits:
+            facts["commits"] = reading.commits
         reading = without_names(reading)
     if isinstance(reading, AnonymousInput):
         facts["input"] = _pick(reading, *_READING, "unread_files")

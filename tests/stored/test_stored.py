@@ -131,7 +131,7 @@ def test_a_version_2_word_table_keeps_its_sources_apart(spark, tmp_path):
 
 def test_a_word_table_from_the_hub_names_its_commit_and_trains(spark, tmp_path):
     facts = json.loads(command("inspect", "--json", V4 / "hub-words").stdout)
-    assert list(facts["input"]["commits"]) == ["hf://datasets/maker/corpus@main"]
+    assert list(facts["commits"]) == ["hf://datasets/maker/corpus@main"]
     bpe_spark.train(spark, words=V4 / "hub-words", output=tmp_path)
     assert len(Tokenizer.load(tmp_path).encode("low")) == 1
 
