@@ -16,7 +16,8 @@ from bpe_spark.readers.splits import InputFile, Segment
 from bpe_spark.storage.remote import MOST_EXPECTED_BYTES, remote_reader
 from bpe_spark.storage.walk import entry_at
 
-_SAMPLE_BYTES = 2 << 20
+_SAMPLE_BYTES = 4 << 20
+_FILE_BYTES_PER_FOOTER_BYTE, _USUAL_FOOTER_BYTES = 128, 4 << 20  # few footers are larger
 
 
 class _OpenFile(NamedTuple):
@@ -66,11 +67,13 @@ def _continues(segment: Segment, last: _OpenFile) -> bool:
     return entry is not None and (entry.size, entry.version) == (file.size, file.version)
 
 
-def expect_stream(segment: Segment, content: Content) -> None:
-    """Have the segment's bytes fetched in large pieces, if its format is read from start to end."""
+def fetch_ahead(segment: Segment, content: Content) -> None:
+    """Tell a remote file's reader what the format will read next, as far as that is known."""
     if not (reader := remote_reader(content.stored)):
         return
-    # Parquet and archives are read out of order, and a table's segments do not count bytes.
-    is_cut_table = content.format == "arrow" and not segment.is_whole
-    if not content.is_plain or not (is_cut_table or content.format in ("parquet", *ARCHIVES)):
-        reader.expect([(segment.start, segment.end or segment.input.size)])
+    size, form = segment.input.size, content.format if content.is_plain else "stream"
+    if form == "parquet":  # Arrow would fetch the footer's length, and then the footer
+        reader.keep_tail(min(size // _FILE_BYTES_PER_FOOTER_BYTE, _USUAL_FOOTER_BYTES))
+    # An archive is read out of order, and the segments of an Arrow file do not count bytes.
+    elif form not in ARCHIVES and (form != "arrow" or segment.is_whole):
+        reader.expect([(segment.start, segment.end or size)])

@@ -9,7 +9,7 @@ from bpe_spark.errors import as_flag, refusal
 from bpe_spark.readers.batch import Batch
 from bpe_spark.readers.content import open_content
 from bpe_spark.readers.detection import UnreadableError
-from bpe_spark.readers.fetching import expect_stream, open_segment
+from bpe_spark.readers.fetching import fetch_ahead, open_segment
 from bpe_spark.readers.input_record import UnreadFile
 from bpe_spark.readers.lines import CutFinder
 from bpe_spark.readers.options import ReadOptions
@@ -89,7 +89,7 @@ def read_segment(sink: RecordSink) -> Iterator[Batch]:
     """Yield the documents of the sink's segment. A file with no records counts as one empty one."""
     segment = sink.segment
     with open_content(segment.input, sink.options, open_segment(segment)) as content:
-        expect_stream(segment, content)
+        fetch_ahead(segment, content)
         sink.encoding = content.encoding
         sink.share_read = lambda: (content.stored.tell() - segment.start) / max(segment.nbytes, 1)
         yield from INPUT_FORMATS[content.format].read(content, sink)

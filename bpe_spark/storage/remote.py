@@ -108,6 +108,13 @@ class RemoteReader(io.RawIOBase):
             for start, end in spans
         }
 
+    def keep_tail(self, nbytes: int) -> None:
+        """Fetch at least the file's last `nbytes` in one request, unless they are here."""
+        position, self._position = self._position, max(self.file.size - nbytes, 0)
+        if nbytes > _LEAST_AHEAD and not (self._kept_block() or self._expected_piece()):
+            self._new_block(nbytes)
+        self._position = position
+
     def readable(self) -> bool:
         return True
 

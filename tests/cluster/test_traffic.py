@@ -96,7 +96,7 @@ def test_small_row_groups_among_other_columns_share_requests(store, folder, tmp_
     store.reset()
     batches = [batch for split in splits for batch in read_split(split, options, ReadStats())]
     assert sum(map(len, batches)) == 6000
-    # One for each input split, after the file's details, its head and its footer in two parts.
+    # One for each input split, after the file's details, its head and a footer of an unusual size.
     assert len(splits) > 4 and len(store.requests) == 4 + len(splits)
 
 

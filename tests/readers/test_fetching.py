@@ -127,3 +127,12 @@ def test_a_sample_fetches_little(fetched, upload):
 def test_a_task_of_count_gets_neighbouring_splits(upload):
     splits = read(upload("a.jsonl", jsonl(TEXTS)), split_bytes=MOST).corpus.splits
     assert _runs(splits, 6 * MOST, slots=2) == [splits[:3], splits[3:]]
+
+
+def test_a_task_fetches_a_footer_of_a_usual_size_at_once(fetched, upload):
+    data = table(15, text=TEXTS, html=TEXTS, more=TEXTS, most=TEXTS)
+    assert 1 << 16 < pq.read_metadata(io.BytesIO(data)).serialized_size < len(data) // 128
+    split = read(upload("a.parquet", data), split_bytes=MOST).corpus.splits[3]
+    fetched.clear()
+    assert list(read_split(split, ReadOptions(), ReadStats()))
+    assert len(fetched) == 3  # the head, the footer and the rows
