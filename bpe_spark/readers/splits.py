@@ -119,6 +119,11 @@ class InputSplit:
         """Count the stored bytes, before decompression."""
         return sum(segment.nbytes for segment in self.segments)
 
+    @property
+    def cheaper_in_order(self) -> bool:
+        """Whether it goes on in a remote file, which the reader of the split before has open."""
+        return any(s.start and not s.input.location.is_local for s in self.segments[:1])
+
     def as_sample(self) -> "InputSplit":
         """Return the split for reading only its start. A dropper would need all of it."""
         return InputSplit(self.index, tuple(replace(s, is_sample=True) for s in self.segments))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 Item = TypeVar("Item")
@@ -145,10 +146,21 @@ def task_shares(items: Sequence[Item], nbytes: int, slots: int) -> list[Sequence
     """Divide the items among tasks, and return each task's share.
 
     Without `nbytes`, each item gets a task. With it, each slot gets a few long tasks, and a large
-    job gets more, so that an elastic cluster sees that it should grow.
+    job gets more, so that an elastic cluster sees that it should grow. Items are dealt in turn, which
+    evens out the work, unless they say that they are `cheaper_in_order`.
     """
     tasks = len(items)
     if nbytes:
         waves = min(math.ceil(nbytes / slots / _TASK_BYTES), _MOST_TASKS_PER_SLOT)
         tasks = min(max(slots * waves, nbytes // _LARGEST_TASK_BYTES), tasks)
+    if tasks < len(items) and any(map(_is_cheaper_in_order, items)):
+        cuts = (len(items) * task // tasks for task in range(tasks + 1))
+        return [items[start:stop] for start, stop in pairwise(cuts)]
     return [items[task::tasks] for task in range(tasks)]
+
+
+def _is_cheaper_in_order(item: Any) -> bool:
+    """Ask an item, which may be wrapped with a name or a number."""
+    if isinstance(item, tuple | list):
+        return any(map(_is_cheaper_in_order, item))
+    return getattr(item, "cheaper_in_order", False)

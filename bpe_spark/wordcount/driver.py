@@ -6,9 +6,8 @@ adds the partial tables up.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from bpe_spark.arrays import Texts
@@ -27,7 +26,7 @@ from bpe_spark.readers.discovery.plan import Corpus
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.splits import InputSplit
 from bpe_spark.readers.stats import ReadStats
-from bpe_spark.spark.runner import Keyed, Runner, task_shares
+from bpe_spark.spark.runner import Runner
 from bpe_spark.storage import Location
 from bpe_spark.storage.manifest import FileRecord, is_intact
 from bpe_spark.storage.markers import Markers
@@ -107,17 +106,6 @@ def count_texts(texts: Texts, pre_tokenizer: PreTokenizer) -> WordBatch:
     return counter.sorted_batch()
 
 
-def _runs(splits: list[InputSplit], nbytes: int, slots: int) -> list[list[InputSplit]]:
-    """Give a task neighbouring input splits of remote files, so that it opens each file once."""
-    is_local = all(split.segments[0].input.location.is_local for split in splits)
-    count = len(splits) if is_local else len(task_shares(splits, nbytes, slots))
-    return [splits[n * len(splits) // count : (n + 1) * len(splits) // count] for n in range(count)]
-
-
-def _count_runs(task: CountTask, runs: Iterable[list[InputSplit]]) -> Keyed:
-    return task(chain.from_iterable(runs))
-
-
 def _count_in_steps(
     runner: Runner, corpus: Corpus, task: CountTask, folder: OutputFolder, step_bytes: int | None
 ) -> tuple[list[WrittenPart], list[ReadStats]]:
@@ -127,8 +115,8 @@ def _count_in_steps(
         nbytes = sum(split.nbytes for split in splits)
         return runner.shuffle(
             sized(label, nbytes, BYTES),
-            partial(_count_runs, task),
-            _runs(splits, nbytes, runner.slots),
+            task,
+            splits,
             nbytes,
             partial(write_part, into, by_source=task.by_source),
             task.partitions,

@@ -13,9 +13,10 @@ from bpe_spark import BpeSparkError
 from bpe_spark.readers.options import ReadOptions
 from bpe_spark.readers.read import read_split
 from bpe_spark.readers.stats import ReadStats
+from bpe_spark.shards.writing.plan import Group
+from bpe_spark.spark.runner import task_shares
 from bpe_spark.storage import Location
 from bpe_spark.storage.remote import RemoteFile
-from bpe_spark.wordcount.driver import _runs
 from tests.readers.reading import jsonl, read, refusal
 
 MOST = 1 << 20
@@ -124,9 +125,10 @@ def test_a_sample_fetches_little(fetched, upload):
     assert sum(fetched) < MOST / 2
 
 
-def test_a_task_of_count_gets_neighbouring_splits(upload):
+def test_a_task_gets_neighbouring_splits(upload):
     splits = read(upload("a.jsonl", jsonl(TEXTS)), split_bytes=MOST).corpus.splits
-    assert _runs(splits, 6 * MOST, slots=2) == [splits[:3], splits[3:]]
+    for items in (splits, [Group("", [split], [0]) for split in splits]):
+        assert task_shares(items, 6 * MOST, slots=2) == [items[:3], items[3:]]
 
 
 def test_a_task_fetches_a_footer_of_a_usual_size_at_once(fetched, upload):
