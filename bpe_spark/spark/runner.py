@@ -146,8 +146,8 @@ def task_shares(items: Sequence[Item], nbytes: int, slots: int) -> list[Sequence
     """Divide the items among tasks, and return each task's share.
 
     Without `nbytes`, each item gets a task. With it, each slot gets a few long tasks, and a large
-    job gets more, so that an elastic cluster sees that it should grow. Items are dealt in turn, which
-    evens out the work, unless they say that they are `cheaper_in_order`.
+    job gets more, so that an elastic cluster sees that it should grow. Items are dealt in turn,
+    which evens out the work, unless they say that they are `cheaper_in_order`.
     """
     tasks = len(items)
     if nbytes:
