@@ -119,7 +119,7 @@ def test_pods_are_selected_by_the_policy_have_no_home_and_compile_nothing(submit
 
 
 def test_an_executor_and_then_the_driver_are_deleted(submit, store, output):
-    """In training and in encoding. The second drivers start together, to wait out one lease."""
+    """In training and in encoding. Training's next driver waits while encoding has its turn."""
     train, encode = (*TRAIN, "--output", f"{output}/a"), (*ENCODE, "--output", f"{output}/b")
     hold = store.hold(job.CHECKPOINTING, skip=3)
     first = submit(*train)
@@ -131,6 +131,7 @@ def test_an_executor_and_then_the_driver_are_deleted(submit, store, output):
     assert "A slice was lost" in first.output
     first.kill(first.driver)
     hold.drop()
+    training = submit(*train)
 
     hold, last = store.hold(job.MID_SHARD), store.hold(r"PUT .*/b/.*_manifest\.json")
     first = submit(*encode)
@@ -141,7 +142,7 @@ def test_an_executor_and_then_the_driver_are_deleted(submit, store, output):
     first.kill(first.driver)
     last.drop()
 
-    training, encoding = submit(*train), submit(*encode)
+    encoding = submit(*encode)
     assert re.search("for its lock to end.*from the checkpoint", training.succeeds(), re.DOTALL)
     assert "for its lock to end" in encoding.succeeds()
     assert store.read(f"{output}/a") == store.read(TOKENIZER)
