@@ -14,14 +14,13 @@ from contextlib import closing
 
 from benchmarks.harness import Bench, measure, require
 from benchmarks.report import Table, gigabytes
-from benchmarks.scale import BUILD, CRITERIA
+from benchmarks.scale import BUILD, train
 from benchmarks.zipf import zipf_table
 from bpe_spark.arrays import I32
 from bpe_spark.storage import Location
-from bpe_spark.trainers.bpe.driver import Trainer
 from bpe_spark.trainers.exchange.channel import Address, Listener, connect
 from bpe_spark.trainers.exchange.sockets import SocketExchange
-from bpe_spark.trainers.messages import Exchange, Request
+from bpe_spark.trainers.messages import Request
 from bpe_spark.trainers.options import TrainOptions
 from bpe_spark.trainers.slicing import SliceCount, Slicer
 from bpe_spark.wordcount.table import open_table
@@ -79,20 +78,13 @@ def _replay(address: Address, recorded: list[list[bytes]]) -> None:
             connection.send_bytes(answer)
 
 
-def _train(exchange: Exchange) -> Trainer:
-    trainer = Trainer(exchange, CRITERIA, 4 * CRITERIA.tokens)
-    for _ in trainer.rounds():
-        pass
-    return trainer
-
-
 def _simulate(words: str, slices: int) -> dict[str, float]:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     slicer = Slicer(dict.fromkeys(open_table(Location.of(words)).parts, 1), 1)
-    _train(_Recorder(Slicer({}, 1), 1))  # loads the kernels
+    train(_Recorder(Slicer({}, 1), 1))  # loads the kernels
     recorder, options = _Recorder(slicer, slices), TrainOptions()
-    merges = _train(recorder).merges
+    merges = train(recorder).merges
     with closing(Listener(_LOOPBACK, _LOOPBACK, b"secret", options)) as listener:
         arguments = (listener.address, recorder.answers)
         multiprocessing.get_context("fork").Process(target=_replay, args=arguments).start()
@@ -101,7 +93,7 @@ def _simulate(words: str, slices: int) -> dict[str, float]:
         count = SliceCount(slices, slices)
         exchange = SocketExchange(listener.arrivals, count, options, lambda: None, print)
         started, busy = time.perf_counter(), time.thread_time()
-        trainer = _train(exchange)
+        trainer = train(exchange)
         times = {"replay": time.perf_counter() - started, "driver": time.thread_time() - busy}
     require(trainer.merges == merges, "the replay's merges")
     return {"table": slicer.nbytes, "slices": recorder.slowest_seconds, **times, **trainer.traffic}

@@ -15,6 +15,7 @@ from bpe_spark.storage import Location
 from bpe_spark.trainers.bpe.driver import Trainer
 from bpe_spark.trainers.bpe.slice import Slice
 from bpe_spark.trainers.criteria import Criteria
+from bpe_spark.trainers.messages import Exchange
 from bpe_spark.trainers.slicing import Slicer
 from bpe_spark.wordcount.batch import WordBatch
 from bpe_spark.wordcount.table import open_table
@@ -41,17 +42,19 @@ def zipf(bench: Bench) -> Table:
     return table
 
 
-def _train(exchange: InProcessExchange, criteria: Criteria) -> None:
-    for _ in Trainer(exchange, criteria, 4 * criteria.tokens).rounds():
+def train(exchange: Exchange, criteria: Criteria = CRITERIA) -> Trainer:
+    trainer = Trainer(exchange, criteria, 4 * criteria.tokens)
+    for _ in trainer.rounds():
         pass
+    return trainer
 
 
 def _slice_memory(words: str) -> int:
     """All that loading and training add to the process's peak, the driver's table included."""
-    _train(InProcessExchange.of(WordBatch.of({b"aaab": 3}), BUILD, 1), Criteria(3))
+    train(InProcessExchange.of(WordBatch.of({b"aaab": 3}), BUILD, 1), Criteria(3))
     [rows] = Slicer(dict.fromkeys(open_table(Location.of(words)).parts, 1), 1).deal(1)
     before = psutil.Process().memory_info().rss
-    _train(InProcessExchange([rows.load(BUILD)]), CRITERIA)
+    train(InProcessExchange([rows.load(BUILD)]), CRITERIA)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
 
 

@@ -138,7 +138,8 @@ class ClassicRunner:
     @property
     def capacity(self) -> Capacity:
         if self.is_local:
-            return Capacity(self.slots, jvm_memory(self.context) // self.slots)
+            slots = self.slots  # it may ask the JVM
+            return Capacity(slots, jvm_memory(self.context) // slots)
         return capacity_of(self._setting)
 
     @property

@@ -43,16 +43,20 @@ def fetched_ahead(
     for group in groups:
         chunks = [_span_of(footer.row_group(group).column(index)) for index in wanted]
         joined = _joined([*spans, *chunks])
-        if sum(end - start for start, end in joined) > reader.most_bytes:
+        if _nbytes(joined) > reader.most_bytes:
             if run:
                 reader.expect(spans)
                 yield from run
             run, joined = [], _joined(chunks)
-            if sum(end - start for start, end in joined) > reader.most_bytes:
+            if _nbytes(joined) > reader.most_bytes:
                 joined = sorted(chunks)  # columns are read side by side, so each needs its pieces
         run, spans = [*run, group], joined
     reader.expect(spans)
     yield from run
+
+
+def _nbytes(spans: list[Span]) -> int:
+    return sum(end - start for start, end in spans)
 
 
 def _span_of(chunk: "pq.ColumnChunkMetaData") -> Span:
